@@ -90,9 +90,8 @@ def replay(
     job = plan_job(_loaded(scenario), 1, seed, router)
     if len(job.variants) > 1:
         raise InputError("a replay is of one router, or one value of each list; name just one")
-    with (
-        nullcontext() if events is None else write_csv(Path(events), job.variants[0].inputs) as log
-    ):
+    inputs = job.variants[0].document.inputs
+    with nullcontext() if events is None else write_csv(Path(events), inputs) as log:
         return job.simulator.replay(job.variants[0], int(job.seeds[0]), log)
 
 

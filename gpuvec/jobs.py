@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -31,22 +31,24 @@ class Job:
     seeds: NDArray[np.uint32]
     wanted: Wanted
 
-    def run(self, progress: Callable[[int], None] = lambda seeds: None) -> list[Results]:
-        """Each variant's results, in the order of the seeds."""
+    def run(self, progress: Callable[[int, int], None] = lambda *_: None) -> list[Results]:
+        """Each variant's results, in the order of the seeds. `progress` gets (done, total)."""
         import pandas as pd
+
+        from gpuvec.core.runner import Runner
 
         def in_order(frame: pd.DataFrame) -> pd.DataFrame:
             place = pd.Index(self.seeds).get_indexer(frame["seed"])
             return frame.iloc[np.argsort(place, kind="stable")].reset_index(drop=True)
 
-        results = []
-        for variant in self.variants:
-            parts = []
-            for part in self.simulator.run(variant, self.seeds, self.wanted):
-                parts.append(part)
-                progress(len(part.rows))
-            results.append(joined(parts, in_order))
-        return results
+        points, seeds = [self.simulator.point(variant) for variant in self.variants], self.seeds
+        which = np.repeat(np.arange(len(points)), len(seeds))
+        parts: list[list[Results]] = [[] for _ in points]
+        progress(done := 0, len(which))
+        for index, batch in Runner(points).run(which, np.tile(seeds, len(points))):
+            parts[index].append(points[index].results(batch, self.wanted, len(seeds)))
+            progress(done := done + len(batch.seeds), len(which))
+        return [joined(own, in_order) for own in parts]
 
 
 def joined(
@@ -65,6 +67,12 @@ def joined(
     )
 
 
+def changed(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
+    """One variant, with new values at dotted paths."""
+    new: Scenario = SIMULATORS[scenario.kind].parse(scenario.document.changed(overrides))
+    return new
+
+
 def plan_job(
     scenario: Scenario,
     seeds: int | Iterable[int] | None,
@@ -81,7 +89,7 @@ def plan_job(
             f"{scenario.kind}, ask for its detail"
         )
     variants = simulator.variants(scenario, router)
-    chosen = _choose_seeds(scenario.repeat if seeds is None else seeds, first_seed, scenario.seed)
+    chosen = choose_seeds(scenario.repeat if seeds is None else seeds, first_seed, scenario.seed)
     extra_rows = sum(simulator.extra_rows(variant, wanted) for variant in variants)
     require_memory(
         len(chosen) * (len(variants) * _ROW_BYTES + extra_rows * _EXTRA_ROW_BYTES),
@@ -92,9 +100,7 @@ def plan_job(
     return Job(simulator, variants, chosen, wanted)
 
 
-def _choose_seeds(
-    seeds: int | Iterable[int], first: int | None, default: int
-) -> NDArray[np.uint32]:
+def choose_seeds(seeds: int | Iterable[int], first: int | None, default: int) -> NDArray[np.uint32]:
     if not isinstance(seeds, Iterable):
         first = default if first is None else first
         seeds = range(first, first + seeds)

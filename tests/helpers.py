@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pytest
 
+from gpuvec.core import runner
 from gpuvec.core.batch import Blocks
 from gpuvec.core.document import Document
 from gpuvec.fabric.engine import driver
@@ -60,8 +61,8 @@ def roomy(scenario):
 def on_engine(scenario, seeds=(1, 2), shape=None, block=2):
     """Outcomes with a leading axis, in the order of `seeds`. Any number share one compilation."""
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2)
-    with patch.object(driver, "plan_blocks", lambda *_: blocks):
-        batches = list(driver.simulate(scenario, np.array(seeds, np.uint32), shape))
+    with patch.object(runner, "plan_blocks", lambda *_: blocks):
+        batches = list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
     done = np.concatenate([batch.seeds for batch in batches]).tolist()
     assert sorted(done) == sorted(seeds)
     order = [done.index(seed) for seed in seeds]

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from gpuvec.core import runner
 from gpuvec.core.batch import Blocks
 from gpuvec.core.compare import differing_total
 from gpuvec.core.document import Document
@@ -46,8 +47,8 @@ def covering(scenarios, **sizes):
 
 def batches(scenario, seeds, shape=None, block=4):
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True)
-    with patch.object(driver, "plan_blocks", lambda *_: blocks):
-        return list(driver.simulate(scenario, np.array(seeds, np.uint32), shape))
+    with patch.object(runner, "plan_blocks", lambda *_: blocks):
+        return list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
 
 
 def table(make, scenario, seeds=(1,), shape=None, block=4):

@@ -12,7 +12,7 @@ import pytest
 from helpers import SMALL, build, checked, covering, flows, on_engine, on_replay, roomy, small
 
 import gpuvec
-from gpuvec.core import batch, devices
+from gpuvec.core import batch, devices, runner
 from gpuvec.fabric.engine import driver, ordering
 from gpuvec.fabric.engine.chunks import Packing
 
@@ -34,7 +34,7 @@ def test_a_row_is_the_same_alone_in_a_batch_and_on_one_device_or_two(monkeypatch
 
 
 def shapes_used(scenario, shape):
-    [found] = driver.simulate(scenario, np.array([1], np.uint32), shape=shape)
+    [found] = runner.simulate(driver.Point(scenario), np.array([1], np.uint32), shape=shape)
     assert found.outcome.digest[0].tolist() == on_replay(scenario)[1].digest.tolist()
     return found.shape
 
@@ -61,13 +61,13 @@ def test_a_flow_that_waited_for_a_lane_is_run_again_with_more():
 
 def test_a_ticks_work_does_not_grow_with_waiting_flows():
     few, many = (small(flows(*[(0, 2, 4096, f"{50 * i}us") for i in range(n)])) for n in (10, 5000))
-    assert covering([few]).row_width == covering([many]).row_width
+    assert covering([few]).cells == covering([many]).cells
     assert covering([small({"type": "ring_all_reduce", "size": "1MiB", "rounds": 99})]).lanes == 1
 
 
 def test_the_forms_for_gpus_and_large_fabrics_give_the_same(monkeypatch):
     """Unrolled loops, XLA's sort and 64-bit words."""
-    monkeypatch.setattr(driver, "_for_device", lambda scenario, shape, device: shape)
+    monkeypatch.setattr(driver.Point, "on_device", lambda self, shape, device: shape)
     monkeypatch.setattr(ordering, "_MOST_PAIRWISE", 16)
     scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
     shape = replace(covering([scenario]), lanes=6000, unroll=4)

@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT
 
 import gpuvec
-from gpuvec.cli import backend
+from gpuvec.core import backend
 from gpuvec.core.document import bundled
 from gpuvec.fabric.replay import links
 

@@ -16,7 +16,7 @@ def outputs(
     job: Job, detail: Path | None, metrics: Path | None, omnet: Path | None
 ) -> Iterator[Callable[[Sequence[Results]], None]]:
     """Refuses a bad path before the run. Gives the function that saves each variant's results."""
-    inputs = job.variants[0].inputs
+    inputs = job.variants[0].document.inputs
     for folder in filter(None, (metrics, omnet)):
         check_folder(folder)
 

@@ -8,18 +8,12 @@ import pandas as pd
 from rich import box
 from rich.table import Table
 
+from gpuvec.core.columns import unit_for
 from gpuvec.core.intervals import Estimate, estimate, paired_change
 from gpuvec.core.simulator import Simulator
 
 Variant = tuple[str, pd.DataFrame]  # its label and its rows
 
-_UNITS = {
-    "_us": {"us": 1.0, "ms": 1e3, "s": 1e6},
-    "_bytes": {"B": 1.0, "KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30},
-    "_gbytes_per_s": {"GB/s": 1.0},
-    "_joules": {"mJ": 1e-3, "J": 1.0, "kJ": 1e3, "kWh": 3.6e6},
-    "_s": {"us": 1e-6, "ms": 1e-3, "s": 1.0, "h": 3600.0},
-}
 _LONGEST_HEADING = 24
 _ABREAST = 2  # variants beside the first, in one table
 
@@ -41,7 +35,7 @@ def _table(simulator: Simulator, variants: list[Variant]) -> Table:
     changes = ["change" if len(others) == 1 else f"{name} change" for name in names[1:]]
     for heading in (*names, *changes):
         table.add_column(heading, justify="right", overflow="fold")
-    for column, label in simulator.HEADLINE.items():
+    for column in simulator.HEADLINE:
         if column not in rows:
             continue
         # The first row stays, to say that work was left undone.
@@ -49,19 +43,14 @@ def _table(simulator: Simulator, variants: list[Variant]) -> Table:
         if rows[column].isna().all() and (table.row_count or not undone):
             continue
         means = [estimate(variant[column]) for variant in (baseline, *others)]
-        unit, scale = _unit(column, max((m.mean for m in means if m.mean >= 0), default=0))
+        unit, scale = unit_for(column, max((m.mean for m in means if m.mean >= 0), default=0))
+        label = simulator.METRICS[column].label
         table.add_row(
             f"{label} ({unit})" if unit else label,
             *(_show(mean, scale, simulator.NO_MEAN) for mean in means),
             *(_show_change(paired_change(baseline[column], other[column])) for other in others),
         )
     return table
-
-
-def _unit(column: str, largest: float) -> tuple[str, float]:
-    units = next((units for end, units in _UNITS.items() if column.endswith(end)), {"": 1.0})
-    most = max(largest or 1, min(units.values()))
-    return max(units.items(), key=lambda unit: (unit[1] <= most, unit[1]))
 
 
 def _figures(value: float) -> Callable[[float], str]:

@@ -1,9 +1,17 @@
 """How every command prints: users' text stays text, and a missing number is null."""
 
 import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+_LOG_SECONDS = 30
 
 
 def console(stderr: bool = False) -> Console:
@@ -11,6 +19,27 @@ def console(stderr: bool = False) -> Console:
     if not plain.is_terminal:
         plain.width = 200
     return plain
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of (done, total). It draws a bar or, in a batch job's log, prints lines."""
+    errors = console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task, logged = bar.add_task(what, total=None), time.monotonic()
+
+        def show(done: int, total: int) -> None:
+            nonlocal logged
+            if bar.tasks[0].total is None:  # what was done before says nothing of the speed
+                bar.reset(task, total=total, completed=done)
+            bar.update(task, completed=done, total=total)
+            if not errors.is_terminal and time.monotonic() > logged + _LOG_SECONDS:
+                left, logged = bar.tasks[0].time_remaining, time.monotonic()
+                tail = f", about {timedelta(seconds=left)} left" if left else ""
+                print(f"{what}: {done:,} of {total:,}{tail}", file=sys.stderr)
+
+        yield show
 
 
 def or_null(value: Any) -> Any:

@@ -23,6 +23,7 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
 }
+_SHARED, _BLOCKED = PartitionSpec(), PartitionSpec("block")
 _REFILL_SHARE = 8  # a refill rewrites the whole block, so it waits until 1/8 of it has stopped
 
 
@@ -64,6 +65,22 @@ def plan_blocks(devices: Sequence[Any], seeds: int, cells: int, seed_bytes: int)
     return Blocks(tuple(devices[:count]), block, on_cpu and block * cells * 10 > _CPU_CELLS)
 
 
+class Work(NamedTuple):
+    """Seeds, each of a numbered point."""
+
+    points: NDArray[np.int64]
+    seeds: NDArray[np.uint32]
+    params: Callable[[int], Any]  # of a point
+    varied: frozenset[int]  # the leaves of the params in which points differ
+
+
+class Seated(NamedTuple):
+    """The params of a block, as two trees. Each has None where the other has the leaf."""
+
+    shared: Any
+    own: Any = None  # with a leading axis of seeds
+
+
 class Harvest(NamedTuple):
     """Some seeds that have stopped."""
 
@@ -86,33 +103,47 @@ class _Programs(NamedTuple):
     refill: Any  # (params, states, seeds, fresh) -> states
 
 
-def advance(engine: Engine, shape: Hashable, params: Any, states: Any) -> Any:
+def _for_each(function: Callable[..., Any], shape: Hashable, params: Seated) -> Any:
+    """An engine's function, over a block's seeds or states."""
+
+    def one(own: Any, item: Any) -> Any:
+        if own is None:
+            return function(shape, params.shared, item)
+        trees = params.shared, own
+        whole = jax.tree.map(lambda a, b: b if a is None else a, *trees, is_leaf=_is_none)
+        return function(shape, whole, item)
+
+    return partial(jax.vmap(one), params.own)
+
+
+def _is_none(x: Any) -> bool:
+    return x is None
+
+
+def advance(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any:
     """One device's block, some ticks later, and which of its seeds are done."""
-    step: Callable[[Any], Any] = jax.vmap(lambda state: engine.step(shape, params, state)[0])
+    step = _for_each(lambda *arguments: engine.step(*arguments)[0], shape, params)
     states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
-    return states, jax.vmap(partial(engine.done, shape, params))(states)
+    return states, _for_each(engine.done, shape, params)(states)
 
 
 @lru_cache(maxsize=32)
 def _programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) -> _Programs:
-    def each(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-        return jax.vmap(partial(function, shape), in_axes=(None, 0))
+    def start(params: Seated, seeds: jax.Array) -> Any:
+        return _for_each(engine.init, shape, params)(seeds)
 
-    start = each(engine.init)
+    def audit(params: Seated, states: Any) -> Any:
+        return [_for_each(f, shape, params)(states) for f in (engine.overflowed, engine.summary)]
 
-    def audit(params: Any, states: Any) -> Any:
-        return each(engine.overflowed)(params, states), each(engine.summary)(params, states)
-
-    def refill(params: Any, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
+    def refill(params: Seated, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
         return jax.tree.map(partial(jax.vmap(jnp.where), fresh), start(params, seeds), states)
 
     options = _CPU_OPTIONS if tuned_for_cpu else None
 
     def spread(function: Callable[..., Any], blocked: int, donate: Sequence[int]) -> Any:
-        block = PartitionSpec("block")
-        specs = (PartitionSpec(), *[block] * blocked)
+        specs = (Seated(_SHARED, _BLOCKED), *[_BLOCKED] * blocked)
         mapped = jax.shard_map(
-            function, mesh=mesh, in_specs=specs, out_specs=block, check_vma=False
+            function, mesh=mesh, in_specs=specs, out_specs=_BLOCKED, check_vma=False
         )
         return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
 
@@ -124,20 +155,60 @@ def _programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) 
     )
 
 
+class _Seats:
+    """Which piece of the work each place in the blocks holds."""
+
+    def __init__(self, work: Work, mesh: Mesh, width: int) -> None:
+        self._work, self._blocked = work, NamedSharding(mesh, _BLOCKED)
+        self.places = np.resize(np.arange(min(width, len(work.seeds))), width)
+        self._next, self._points = width, np.full(width, -1)
+        self._tree: Any
+        leaves, self._tree = jax.tree.flatten(work.params(int(work.points[0])))
+        self._own = {i: np.empty((width, *leaves[i].shape), leaves[i].dtype) for i in work.varied}
+        shared = [None if i in work.varied else leaf for i, leaf in enumerate(leaves)]
+        shared = jax.device_put(shared, NamedSharding(mesh, _SHARED))
+        self.params = Seated(self._tree.unflatten(shared))
+        self._load()
+
+    @property
+    def seeds(self) -> NDArray[np.uint32]:
+        return self._work.seeds[self.places]
+
+    def refill(self, free: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Gives the places that were filled."""
+        fresh = free & (np.cumsum(free) <= len(self._work.seeds) - self._next)
+        self.places[fresh] = self._next + np.arange(fresh.sum())
+        self._next += int(fresh.sum())
+        self._load()
+        return fresh
+
+    def _load(self) -> None:
+        points = self._work.points[self.places]
+        new, self._points = np.unique(points[points != self._points]).tolist(), points
+        if not (self._own and new):
+            return
+        self._own = {i: x.copy() for i, x in self._own.items()}  # a device may be reading the old
+        for point in new:
+            leaves, seats = jax.tree.leaves(self._work.params(point)), points == point
+            for i, table in self._own.items():
+                table[seats] = leaves[i]
+        own = self._tree.unflatten(map(self._own.get, range(self._tree.num_leaves)))
+        self.params = self.params._replace(own=jax.device_put(own, self._blocked))
+
+
 def run_blocks(
-    engine: Engine, shape: Hashable, params: Any, seeds: NDArray[np.uint32], blocks: Blocks
-) -> Iterator[Harvest]:
-    """Harvest each seed once. Those that have stopped make way for those that wait."""
+    engine: Engine, shape: Hashable, work: Work, blocks: Blocks
+) -> Iterator[tuple[NDArray[np.int64], Harvest]]:
+    """Harvest each seed once, with its place in the work. Stopped seeds make way for others."""
     mesh = Mesh(np.array(blocks.devices), ("block",))
     programs = _programs(engine, shape, mesh, blocks.tuned_for_cpu)
     width = blocks.seeds * len(blocks.devices)
-    seated, waiting = np.resize(seeds, width), seeds[width:]
-    wanted = np.arange(width) < len(seeds)
+    wanted = np.arange(width) < len(work.seeds)
 
     # The setting is entered anew at each pause, so that it never reaches the caller's code.
     with jax.enable_x64(True):
-        params = jax.device_put(params, NamedSharding(mesh, PartitionSpec()))
-        states, done = programs.advance(params, programs.start(params, seated))
+        seats = _Seats(work, mesh, width)
+        states, done = programs.advance(seats.params, programs.start(seats.params, seats.seeds))
     pauses = 0
     while wanted.any():
         pauses += 1
@@ -147,19 +218,18 @@ def run_blocks(
             # An audit may read the whole state. Between harvests it only has to end a run that an
             # overflow has stalled, so the gaps between them double.
             if due or pauses.bit_count() == 1:
-                overflowed, summary = programs.audit(params, states)
+                overflowed, summary = programs.audit(seats.params, states)
                 if full := np.bitwise_or.reduce(np.asarray(overflowed)):
                     raise Overflow(int(full))
             if due:
                 results = jax.tree.map(partial(_rows, stopped), (engine.totals(states), summary))
-                harvest, wanted = Harvest(seated[stopped], *results), wanted & ~stopped
-            if due and len(waiting):
-                fresh = stopped & (np.cumsum(stopped) <= len(waiting))
-                seated = seated.copy()  # a device may still be reading the old one
-                seated[fresh], waiting = np.split(waiting, [fresh.sum()])
-                states, wanted = programs.refill(params, states, seated, fresh), wanted | fresh
+                harvest = seats.places[stopped], Harvest(seats.seeds[stopped], *results)
+                fresh = seats.refill(stopped)
+                wanted = wanted & ~stopped | fresh
+                if fresh.any():
+                    states = programs.refill(seats.params, states, seats.seeds, fresh)
             if wanted.any():
-                states, done = programs.advance(params, states)
+                states, done = programs.advance(seats.params, states)
         if harvest is not None:
             yield harvest
 

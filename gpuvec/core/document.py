@@ -1,31 +1,59 @@
 """A scenario as plain JSON: finding it, reading it, and changing it by dotted paths."""
 
 import json
-from collections import Counter
-from collections.abc import Mapping
-from copy import deepcopy
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.files import data_folder, read_text
 
 FILE_LIMIT = 64 * 2**20
+_REMEMBERED = 16
+
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
 class Document:
+    """Its content is never changed in place, so documents may share parts of it."""
+
     name: str
-    source: str  # what messages call it
+    source: str  # what messages call it: a file as it was typed, or a bundled name
     folder: Path  # what the file names inside it are relative to
     content: dict[str, Any]
     inputs: list[Path] = field(default_factory=list)  # the files read, which no output may replace
+    config: str | None = None  # of an omnetpp.ini
+    settings: tuple[tuple[str, Any], ...] = ()  # how it differs from its source, in order
+    _parts: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: defaultdict(list))
 
     def file(self, name: str | Path) -> Path:
         """The path of a file that it names."""
-        self.inputs.append(self.folder / name)
-        return self.inputs[-1]
+        if (path := self.folder / name) not in self.inputs:
+            self.inputs.append(path)
+        return path
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Document":
+        """With new values at dotted paths. It shares `inputs`, and what `once` has made."""
+        content = self.content
+        for path, value in overrides.items():
+            try:
+                content = _assigned(content, path, value)
+            except ValueError as error:
+                raise InputError(f"{self.source}: cannot set {quote(path)}: {error}") from None
+        return replace(self, content=content, settings=(*self.settings, *overrides.items()))
+
+    def once(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
+        """A costly part that depends only on `key`, made once for all the points of a grid."""
+        made = self._parts[name]
+        for known, part in made:
+            if known == key:
+                return part  # type: ignore[no-any-return]
+        made[:] = [(key, fresh := make()), *made[: _REMEMBERED - 1]]
+        return fresh
 
 
 def bundled() -> dict[str, Path]:
@@ -52,19 +80,7 @@ def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Doc
     elif source == path.stem and len(source) < 100 and not path.exists():
         raise InputError(f"{source}: no such file or bundled scenario; {suggest(source, names)}")
     content = _parse(read_text(path, FILE_LIMIT), source)
-    return make_document(path.stem, source, given, content, overrides)
-
-
-def make_document(
-    name: str, source: str, path: Path, content: dict[str, Any], overrides: Mapping[str, Any]
-) -> Document:
-    """Of `content`, which came from `path` and is changed in place."""
-    for key, value in overrides.items():
-        try:
-            _assign(content, key, deepcopy(value))
-        except ValueError as error:
-            raise InputError(f"{source}: cannot set {quote(key)}: {error}") from None
-    return Document(name, source, path.parent, content, [path])
+    return Document(path.stem, source, given.parent, content, [given]).changed(overrides)
 
 
 def _parse(text: str, source: str) -> dict[str, Any]:
@@ -103,9 +119,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def _assign(content: dict[str, Any], path: str, value: Any) -> None:
-    parts = path.split(".")
-    node: Any = content
+def _assigned(content: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
+    parts, root = path.split("."), dict(content)
+    node: Any = root
     for depth, part in enumerate(parts):
         above = ".".join(parts[:depth])
         key: Any = part
@@ -116,8 +132,9 @@ def _assign(content: dict[str, Any], path: str, value: Any) -> None:
         elif not isinstance(node, dict) or part.isdecimal():
             raise ValueError(f"{above or 'the scenario'} has no entry {part}; set the whole value")
         if depth == len(parts) - 1:
-            node[key] = value
+            node[key] = deepcopy(value)
         else:
-            if isinstance(node, dict) and node.get(key) is None:
-                node[key] = {}
+            absent = isinstance(node, dict) and node.get(key) is None
+            node[key] = {} if absent else copy(node[key])
             node = node[key]
+    return root

@@ -1,6 +1,8 @@
 """The parts that scenario schemas are made of, and their errors in a user's words."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -22,32 +24,31 @@ from gpuvec.core.errors import InputError, quote, suggest
 FORMAT_VERSION = 1
 
 
-def _quantity(parse: Callable[[object], int], low: str, high: str) -> BeforeValidator:
-    least, most = parse(low), parse(high)
+@dataclass(frozen=True)
+class Quantity:
+    """Reads a value with a unit, as an integer within limits."""
 
-    def check(value: object) -> int:
-        number = parse(value)
-        if not least <= number <= most:
-            raise ValueError(f"{quote(value)} is out of range; use {low} to {high}")
+    unit: units.Unit
+    low: str
+    high: str
+
+    @cached_property
+    def limits(self) -> tuple[int, int]:
+        return self.unit.parse(self.low), self.unit.parse(self.high)
+
+    def __call__(self, value: object) -> int:
+        if not self.limits[0] <= (number := self.unit.parse(value)) <= self.limits[1]:
+            raise ValueError(f"{quote(value)} is out of range; use {self.low} to {self.high}")
         return number
 
-    return BeforeValidator(check)
+
+def _quantity(unit: units.Unit, low: str, high: str) -> BeforeValidator:
+    return BeforeValidator(Quantity(unit, low, high))
 
 
-def size(low: str, high: str) -> BeforeValidator:
-    return _quantity(units.parse_size, low, high)
-
-
-def time(low: str, high: str) -> BeforeValidator:
-    return _quantity(units.parse_time, low, high)
-
-
-def rate(low: str, high: str) -> BeforeValidator:
-    return _quantity(units.parse_rate, low, high)
-
-
-def power(low: str, high: str) -> BeforeValidator:
-    return _quantity(units.parse_power, low, high)
+size, time, rate, power = (
+    partial(_quantity, unit) for unit in (units.SIZE, units.TIME, units.RATE, units.POWER)
+)
 
 
 def word(*choices: str) -> BeforeValidator:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TextIO
 
 if TYPE_CHECKING:
-    import numpy as np
     import pandas as pd
-    from numpy.typing import NDArray
 
+    from gpuvec.core.columns import Metric
     from gpuvec.core.document import Document
+    from gpuvec.core.runner import Point
+    from gpuvec.core.settings import Setting
 
 
 class Scenario(Protocol):
@@ -33,7 +33,7 @@ class Scenario(Protocol):
     def repeat(self) -> int: ...  # how many seeds to run, unless told
 
     @property
-    def inputs(self) -> tuple[Path, ...]: ...
+    def document(self) -> Document: ...
 
 
 class Wanted(NamedTuple):
@@ -66,9 +66,11 @@ class Verdict:
 class Simulator(Protocol):
     """Importing one and parsing with it must not import JAX, so that bad input fails quickly."""
 
+    VERSION: int  # of the model: raised whenever any scenario's rows change
+    METRICS: Mapping[str, Metric]  # every numeric column that its rows can have, in order
     TABLES: tuple[str, ...]  # the names of its metrics by module, if it has any
     NO_MEAN: str  # what to show where some seed has no value
-    HEADLINE: Mapping[str, str]  # the columns to show people, with their labels
+    HEADLINE: tuple[str, ...]  # the columns to show people, the chief one first
 
     def parse(self, document: Document) -> Any: ...
 
@@ -76,6 +78,15 @@ class Simulator(Protocol):
 
     def label(self, scenario: Any) -> str:
         """What tells a variant from the others."""
+
+    def keys(self, scenario: Any) -> dict[str, Any]:
+        """The same, as columns of its rows."""
+
+    def metrics(self, scenario: Any) -> Mapping[str, Metric]:
+        """Those that its rows have."""
+
+    def setting(self, scenario: Any, path: str) -> Setting:
+        """The number, or list of numbers, at a dotted path."""
 
     def extra_rows(self, scenario: Any, wanted: Wanted) -> int:
         """About how many a seed has."""
@@ -86,11 +97,13 @@ class Simulator(Protocol):
     def cut_short(self, scenario: Any) -> str:
         """What a run did whose status is not `ok`, and the remedy."""
 
-    def caveat(self, scenario: Any, rows: pd.DataFrame) -> str | None:
+    def caveat(self, rows: pd.DataFrame, scenario: Any = None) -> str | None:
         """What would make a variant's means misleading."""
 
-    def run(
-        self, scenario: Any, seeds: NDArray[np.uint32], wanted: Wanted
-    ) -> Iterator[Results]: ...
+    def turned_away(self, rows: pd.DataFrame) -> int:
+        """Pieces of work that were refused, and that its `partial` metrics leave out."""
+
+    def point(self, scenario: Any) -> Point:
+        """For a `Runner`."""
 
     def replay(self, scenario: Any, seed: int, log: TextIO | None) -> Verdict: ...

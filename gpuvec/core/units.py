@@ -1,8 +1,11 @@
 """Quantities as users write them, read into integers: bytes, nanoseconds and so on."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from fractions import Fraction
+from typing import NamedTuple
 
 from gpuvec.core.errors import quote
 
@@ -83,6 +86,43 @@ def parse_power(value: object) -> int:
     if scale is None:
         raise ValueError(f"{quote(value)} is not in W or kW; write a power like '300W'")
     return round(number * scale)
+
+
+class Unit(NamedTuple):
+    """A kind of quantity, which a scenario holds as a whole number of grains."""
+
+    name: str  # of the unit in which it is a float
+    grains: int  # in one of those
+    parse: Callable[[object], int]
+    spellings: tuple[tuple[str, int], ...]  # with their grains, largest first
+
+    def write(self, grains: int) -> str:
+        """Exactly, with at most three decimals."""
+        name, size = next(
+            (name, size)
+            for name, size in self.spellings
+            if size <= max(grains, self.spellings[-1][1]) and grains * 1000 % size == 0
+        )
+        return f"{Decimal(grains * 1000 // size).scaleb(-3).normalize():f}{name}"
+
+
+def _ladder(names: str, step: int) -> tuple[tuple[str, int], ...]:
+    return tuple((name, step**power) for power, name in enumerate(names.split()))[::-1]
+
+
+SIZE = Unit("B", 1, parse_size, _ladder("B KiB MiB GiB TiB", 1024))
+TIME = Unit("s", 10**9, parse_time, (("h", 3600 * 10**9), *_ladder("ns us ms s", 1000)))
+RATE = Unit("bit/s", 1, parse_rate, _ladder("bps kbps Mbps Gbps Tbps", 1000))
+POWER = Unit("W", 1000, parse_power, (("kW", 10**6), ("W", 1000)))
+
+
+def read_quantity(value: object) -> tuple[Unit, float] | None:
+    """A value whose kind its unit tells, as a float in bytes, seconds, bit/s or watts."""
+    for unit in (SIZE, TIME, RATE, POWER):
+        with suppress(ValueError):
+            if isinstance(value, str) and value.strip()[-1:].isalpha():
+                return unit, unit.parse(value) / unit.grains
+    return None
 
 
 def _show(value: float, scales: dict[str, int]) -> str:

@@ -42,4 +42,5 @@ def read_draw(spec: Energy | None, document: Document) -> Draw | None:
         return Draw((spec.idle or 0) / 1000, (spec.busy or 0) / 1000)
     from gpuvec.energy.model import kernel_watts
 
-    return Draw(*kernel_watts(document.file(spec.model), document.file(spec.counts), spec.kernel))
+    files = document.file(spec.model), document.file(spec.counts)
+    return document.once("draw", spec, lambda: Draw(*kernel_watts(*files, spec.kernel)))

@@ -6,8 +6,9 @@ from typing import TextIO
 import numpy as np
 
 from gpuvec.core.compare import differing_event, differing_total, run_through
+from gpuvec.core.runner import simulate
 from gpuvec.core.simulator import Verdict
-from gpuvec.fabric.engine.driver import engine_events, simulate
+from gpuvec.fabric.engine.driver import Point, engine_events
 from gpuvec.fabric.metrics import Metrics
 from gpuvec.fabric.outcome import Event, Kind, Outcome
 from gpuvec.fabric.replay import Replay
@@ -15,7 +16,7 @@ from gpuvec.fabric.scenario import Scenario
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
-    [batch] = simulate(scenario, np.array([seed], np.uint32))
+    [batch] = simulate(Point(scenario), np.array([seed], np.uint32))
     [row] = Metrics(scenario).rows(batch.seeds, batch.outcome).to_dict("records")
     links = [*scenario.network.clos.link_names(), ""]
     replay = Replay(scenario, seed)

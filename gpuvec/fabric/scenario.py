@@ -4,7 +4,6 @@ import warnings
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
-from pathlib import Path
 from typing import Any, ClassVar
 
 from gpuvec.core.document import Document
@@ -32,7 +31,7 @@ class Scenario:
     name: str
     description: str
     seed: int
-    inputs: tuple[Path, ...]
+    document: Document
     time_limit_ns: int
     network: Network
     transport: schema.Transport
@@ -64,7 +63,8 @@ def parse(document: Document) -> Scenario:
     spec = validate(schema.Fabric, document.content, document)
     network = _network(spec.topology, document)
     _check_fit(spec, network, document.source)
-    flows, workloads = compile_workloads(spec.workloads, network.clos.hosts, document)
+    given = spec.workloads, network.clos.hosts
+    flows, workloads = document.once("flows", given, lambda: compile_workloads(*given, document))
     if (latest := int(flows.start_ns.max())) >= spec.time_limit:
         warnings.warn(
             f"{document.source}: a flow starts at {show_time(latest)}, which is not before the "
@@ -77,7 +77,7 @@ def parse(document: Document) -> Scenario:
         name=document.name,
         description=spec.description,
         seed=spec.seed,
-        inputs=tuple(document.inputs),
+        document=document,
         time_limit_ns=spec.time_limit,
         network=network,
         transport=spec.transport,

@@ -145,19 +145,26 @@ _TYPES: dict[str, tuple[type[schema.Workload], Callable[[Any, _Site], Flows]]] =
 }
 
 
+def read_workload(entry: dict[str, Any], document: Document, path: str) -> schema.Workload:
+    name = _type_of(entry)
+    if name not in _TYPES:
+        problem = f"{quote(entry['type'])} is not supported" if name else "this key is required"
+        raise InputError(f"{document.source}: {path}.type: {problem}; {suggest(name, _TYPES)}")
+    return validate(_TYPES[name][0], entry, document, path)
+
+
+def _type_of(entry: dict[str, Any]) -> str:
+    return str(entry.get("type", "")).strip().lower()
+
+
 def compile_workloads(
     entries: list[dict[str, Any]], hosts: int, document: Document
 ) -> tuple[Flows, tuple[Workload, ...]]:
     tables, workloads, total, free_bytes = [], [], 0, host_memory()
     for index, entry in enumerate(entries):
         site = _Site(document, f"workloads.{index}", hosts, total, free_bytes)
-        name = str(entry.get("type", "")).strip().lower()
-        if name not in _TYPES:
-            problem = f"{quote(entry['type'])} is not supported" if name else "this key is required"
-            raise site.error("type", f"{problem}; {suggest(name, _TYPES)}")
-        section, build = _TYPES[name]
-        spec = validate(section, entry, document, site.path)
-        table = build(spec, site)
+        name, spec = _type_of(entry), read_workload(entry, document, site.path)
+        table = _TYPES[name][1](spec, site)
         site.check_room(len(table))
         total += len(table)
         jitter = np.where(table.wait == NONE, spec.jitter, 0)

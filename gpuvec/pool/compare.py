@@ -6,16 +6,18 @@ import jax
 import numpy as np
 
 from gpuvec.core.compare import differing_event, differing_total, run_through
+from gpuvec.core.runner import simulate
 from gpuvec.core.simulator import Verdict
 from gpuvec.pool import metrics
-from gpuvec.pool.engine.driver import record_events, simulate
+from gpuvec.pool.engine.driver import Point
+from gpuvec.pool.engine.recorder import record_events
 from gpuvec.pool.outcome import Event, Kind
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.scenario import Scenario
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
-    [batch] = simulate(scenario, np.array([seed], np.uint32))
+    [batch] = simulate(Point(scenario), np.array([seed], np.uint32))
     [row] = metrics.rows(scenario, batch.seeds, batch.outcome).to_dict("records")
     replay = Replay(scenario, seed)
     run_through(replay.events(), log, Event._fields, _in_words)

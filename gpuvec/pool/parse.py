@@ -108,7 +108,7 @@ class _Parser:
             name=self.document.name,
             description=spec.description,
             seed=spec.seed,
-            inputs=tuple(self.document.inputs),
+            document=self.document,
             time_limit=limit,
             warmup=_ticks(spec.warmup),
             network=self.network(),
@@ -182,7 +182,9 @@ class _Parser:
         if (spec := self.spec.jobs) is None:
             return None
         self.document.file(spec.file)
-        log = Log(read_log(spec, self.document.folder), self.segment(spec.vlan), None)
+        how = spec.model_dump(exclude={"vlan", "resample"}, exclude_unset=True)
+        jobs = self.document.once("log", how, lambda: read_log(spec, self.document.folder))
+        log = Log(jobs, self.segment(spec.vlan), None)
         if spec.resample is None:
             first, last = (
                 int(log.jobs.submit.min()),

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
+from gpuvec.core.document import Document
 from gpuvec.energy.draw import Draw
 from gpuvec.pool.logs import MAX_TIME, JobLog
 
@@ -86,7 +86,7 @@ class Scenario:
     name: str
     description: str
     seed: int
-    inputs: tuple[Path, ...]
+    document: Document
     time_limit: int | None
     warmup: int
     network: Network | None  # with none, every segment is 0 and there are no flows

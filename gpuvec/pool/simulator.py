@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuvec.core.document import make_document
+from gpuvec.core.columns import HIGHER, NEITHER, Metric
+from gpuvec.core.document import Document
 from gpuvec.core.errors import InputError
-from gpuvec.core.simulator import Results, Verdict, Wanted
+from gpuvec.core.schema import validate
+from gpuvec.core.settings import Setting, find_setting
+from gpuvec.core.simulator import Verdict, Wanted
 from gpuvec.core.units import show_time
-from gpuvec.pool import outcome
+from gpuvec.pool import outcome, schema
 from gpuvec.pool.ini import read_ini
 from gpuvec.pool.limits import event_count, job_count
 from gpuvec.pool.parse import parse as parse
@@ -23,35 +23,47 @@ from gpuvec.pool.scenario import TICK_NS, Scenario
 if TYPE_CHECKING:
     import pandas as pd
 
+    from gpuvec.core.runner import Point
+
+VERSION = 1
 TABLES = outcome.TABLES
 NO_MEAN = "none in a seed"
-HEADLINE: Mapping[str, str] = {
-    "jct_mean_s": "JCT, mean",
-    "jct_p95_s": "JCT, p95",
-    "jobs_unfinished": "Jobs unfinished",
-    "jobs_completed": "Jobs completed",
-    "jobs_rejected": "Jobs rejected",
-    "restarts": "Restarts",
-    "wait_mean_s": "Wait, mean",
-    "wait_p95_s": "Wait, p95",
-    "gpu_utilization": "GPU utilisation",
-    "queue_length_mean": "Queue length, mean",
-    "routed_frames": "Routed frames",
-    "bus_bytes": "Bus traffic",
-    "energy_joules": "Energy",
-    "energy_per_job_joules": "Energy per job",
+METRICS: Mapping[str, Metric] = {
+    "jct_mean_s": Metric("JCT, mean", partial=True),
+    "jct_p95_s": Metric("JCT, p95", partial=True),
+    "wait_mean_s": Metric("Wait, mean", partial=True),
+    "wait_p95_s": Metric("Wait, p95", partial=True),
+    "gpu_utilization": Metric("GPU utilisation", NEITHER),
+    "queue_length_mean": Metric("Queue length, mean", partial=True),
+    "jobs_submitted": Metric("Jobs submitted", NEITHER, whole=True),
+    "jobs_completed": Metric("Jobs completed", HIGHER, whole=True),
+    "jobs_unfinished": Metric("Jobs unfinished", whole=True),
+    "jobs_rejected": Metric("Jobs rejected", whole=True),
+    "restarts": Metric("Restarts", whole=True),
+    "routed_frames": Metric("Routed frames", NEITHER, whole=True),
+    "bus_bytes": Metric("Bus traffic", NEITHER, whole=True),
+    "energy_joules": Metric("Energy", partial=True),
+    "energy_per_job_joules": Metric("Energy per job", partial=True),
+    "run_s": Metric("Length of the run", partial=True),
+    "events": Metric("Events", NEITHER, whole=True),
 }
+HEADLINE: tuple[str, ...] = (
+    *("jct_mean_s", "jct_p95_s", "jobs_unfinished", "jobs_completed", "jobs_rejected", "restarts"),
+    *("wait_mean_s", "wait_p95_s", "gpu_utilization", "queue_length_mean", "routed_frames"),
+    *("bus_bytes", "energy_joules", "energy_per_job_joules"),
+)
 _MANY = 0.1  # of the jobs
 
 
 def load_ini(path: Path, config: str | None, overrides: Mapping[str, Any]) -> Scenario:
     study = read_ini(path, config)
     name = path.stem if study.config == "General" else study.config
-    points = []
+    points, inputs = [], [path]
     for varied, content in study.points:
-        document = make_document(name, str(path), path, content, overrides)
+        document = Document(name, str(path), path.parent, content, inputs, study.config)
+        document = document.changed(overrides)
         points.append(replace(parse(document), varied=varied, repeat=study.repeat))
-    if len({repr(point.content) for point in study.points}) < len(points):
+    if len({repr(point.document.content) for point in points}) < len(points):
         raise InputError(
             f"{path}: {', '.join(overrides)}: setting this overrides what the config varies "
             f"({', '.join(points[0].varied)}); change the list in the file instead"
@@ -73,6 +85,19 @@ def label(scenario: Scenario) -> str:
     return varied or f"{scenario.queue}, {scenario.placement}"
 
 
+def keys(scenario: Scenario) -> dict[str, Any]:
+    return dict(scenario.varied)
+
+
+def metrics(scenario: Scenario) -> Mapping[str, Metric]:
+    return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
+
+
+def setting(scenario: Scenario, path: str) -> Setting:
+    document = scenario.document
+    return find_setting(validate(schema.Pool, document.content, document), path, document.source)
+
+
 def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
     jobs, modules = job_count(scenario).mean, len(scenario.buses) + len(scenario.flows)
     tables = event_count(scenario) + 100 * (modules + len(scenario.clients))
@@ -86,9 +111,9 @@ def sameness(scenario: Scenario) -> str | None:
     return "Every seed gets the same jobs. For intervals, add --set jobs.resample=true --seeds 64."
 
 
-def caveat(scenario: Scenario, rows: pd.DataFrame) -> str | None:
+def caveat(rows: pd.DataFrame, scenario: Scenario | None = None) -> str | None:
     submitted = rows["jobs_submitted"].sum()
-    if not submitted and (scenario.clients or scenario.log):
+    if not submitted and scenario and (scenario.clients or scenario.log):
         return "no job was submitted between the warm-up and the end; check warmup and time_limit"
     reasons = {
         "unfinished": "the pool is overloaded or failing, or the run is short for its jobs",
@@ -111,17 +136,14 @@ def cut_short(scenario: Scenario) -> str:
     )
 
 
-def run(scenario: Scenario, seeds: NDArray[np.uint32], wanted: Wanted) -> Iterator[Results]:
-    from gpuvec.pool import metrics
-    from gpuvec.pool.engine.driver import simulate
-    from gpuvec.pool.tables import tabulate
+def turned_away(rows: pd.DataFrame) -> int:
+    return int(rows["jobs_rejected"].sum())
 
-    for batch in simulate(scenario, seeds):
-        yield Results(
-            metrics.rows(scenario, batch.seeds, batch.outcome),
-            metrics.detail(scenario, batch.seeds, batch.outcome) if wanted.detail else None,
-            tabulate(scenario, batch, len(seeds)) if wanted.tables else {},
-        )
+
+def point(scenario: Scenario) -> Point:
+    from gpuvec.pool.engine import driver
+
+    return driver.Point(scenario)
 
 
 def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:

@@ -6,8 +6,9 @@ import jax
 import numpy as np
 import pandas as pd
 
+from gpuvec.core.runner import Batch
 from gpuvec.pool import modules, series
-from gpuvec.pool.engine.driver import Batch, record_events
+from gpuvec.pool.engine.recorder import record_events
 from gpuvec.pool.outcome import TABLES
 from gpuvec.pool.recorded import Recorded
 from gpuvec.pool.scenario import Scenario

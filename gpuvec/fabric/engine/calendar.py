@@ -32,7 +32,7 @@ class Row(NamedTuple):
 
 
 def empty(shape: Shape) -> Array:
-    return jnp.zeros((shape.depth, shape.row_width), Packing(shape).dtype)
+    return jnp.zeros((shape.depth, shape.cells), Packing(shape).dtype)
 
 
 def far_end_ns(departure_ps: Array, delay_ns: Array) -> Array:
@@ -63,7 +63,7 @@ def _feedback(shape: Shape, cell: Array, due_ns: Array, value: Array) -> Entries
 
 def add(shape: Shape, state: State, valid: Array, entries: Entries) -> Array:
     row = state.row + entries.ahead
-    cell = jnp.where(row < shape.depth, row, row - shape.depth) * shape.row_width + entries.column
+    cell = jnp.where(row < shape.depth, row, row - shape.depth) * shape.cells + entries.column
     return add_at(state.calendar, cell, entries.value, valid)
 
 

@@ -1,23 +1,25 @@
-"""Runs a scenario's seeds on the engine, and again with larger arrays where one was too small."""
+"""A fabric scenario as the runner sees it, and the engine's own log of events."""
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuvec.core.batch import TICKS, Engine, Overflow, plan_blocks, run_blocks
+from gpuvec.core.batch import TICKS, Engine, Harvest
 from gpuvec.core.devices import device_memory, require_memory
 from gpuvec.core.errors import InputError
+from gpuvec.core.runner import Batch
+from gpuvec.core.simulator import Results, Wanted
 from gpuvec.core.units import show_time
 from gpuvec.fabric.engine import finish
-from gpuvec.fabric.engine.lanes import Streams, lanes_wanted, plan_streams
+from gpuvec.fabric.engine.lanes import lanes_wanted, plan_streams
 from gpuvec.fabric.engine.params import Params, make_params
 from gpuvec.fabric.engine.shape import MOST_HORIZON_NS, MOST_SEED_BYTES, Shape, fit_shape
 from gpuvec.fabric.engine.step import init, step
+from gpuvec.fabric.metrics import Metrics
 from gpuvec.fabric.outcome import Event, Outcome
 from gpuvec.fabric.scenario import Scenario
 
@@ -27,68 +29,62 @@ ENGINE = Engine(
 GPU_UNROLL = 64  # every step of a rolled loop is several launches; a CPU is quickest with none
 
 
-class Batch(NamedTuple):
-    seeds: NDArray[np.uint32]
-    outcome: Outcome
-    shape: Shape  # which was large enough for them
+class Point:
+    """A `gpuvec.core.runner.Point`."""
+
+    engine = ENGINE
+
+    def __init__(self, scenario: Scenario) -> None:
+        self.scenario, self.streams = scenario, plan_streams(scenario)
+
+    def fit(self, shared: Shape | None) -> Shape:
+        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots)
+        return fit_shape(self.scenario, self.streams, *sizes)
+
+    def on_device(self, shape: Shape, device: Any) -> Shape:
+        name, horizon = self.scenario.name, shape.depth * shape.tick_ns
+        sooner = "use a smaller buffer, window, chunk, delay or retry_delay, or faster links"
+        if horizon > MOST_HORIZON_NS:
+            raise InputError(
+                f"{name}: a chunk could take about {show_time(horizon)} to cross one link, "
+                f"and the limit is {show_time(MOST_HORIZON_NS)}; {sooner}"
+            )
+        require_memory(
+            shape.seed_bytes,
+            min(device_memory(device), MOST_SEED_BYTES),
+            f"{name}: one seed",
+            f"use fewer links (it has {shape.clos.links:,}) or flows at once on a host "
+            f"({shape.lanes:,}); or, as it looks {show_time(horizon)} ahead, {sooner}",
+        )
+        return replace(shape, unroll=1 if device.platform == "cpu" else GPU_UNROLL)
+
+    def params(self, shape: Shape) -> Params:
+        return make_params(self.scenario, shape, self.streams)
+
+    def enlarged(self, shape: Shape, overflowed: int) -> Shape:
+        return replace(shape, slots=2 * shape.slots)
+
+    def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, Shape | None]:
+        outcome = finish.to_outcome(self.scenario, harvest.totals)
+        if lanes := lanes_wanted(self.scenario, harvest.seeds, outcome):
+            return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
+        return outcome, None
+
+    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
+        detail = self._metrics.detail(batch.seeds, batch.outcome) if wanted.detail else None
+        return Results(self._metrics.rows(batch.seeds, batch.outcome), detail, {})
+
+    @cached_property
+    def _metrics(self) -> Metrics:
+        return Metrics(self.scenario)
 
 
 def prepare(scenario: Scenario) -> tuple[Shape, Params]:
     """What `init` and `step` take, sized so that no seed can run out of room."""
-    streams = plan_streams(scenario)
-    shape = fit_shape(scenario, streams, lanes=len(scenario.flows), slots=scenario.network.tick_ns)
-    shape = _for_device(scenario, shape, jax.local_devices()[0])
-    return shape, make_params(scenario, shape, streams)
-
-
-def simulate(
-    scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape | None = None
-) -> Iterator[Batch]:
-    """Yield each of the distinct `seeds` once, in any order, beginning with `shape` if given."""
-    devices, streams = jax.local_devices(), plan_streams(scenario)
-    shape = shape or fit_shape(scenario, streams)
-    while len(seeds):
-        shape = _for_device(scenario, shape, devices[0])
-        blocks = plan_blocks(devices, len(seeds), shape.row_width, shape.seed_bytes)
-        params, done = make_params(scenario, shape, streams), [seeds[:0]]
-        try:
-            for harvest in run_blocks(ENGINE, shape, params, seeds, blocks):
-                outcome = finish.to_outcome(scenario, harvest.totals)
-                if lanes := lanes_wanted(scenario, harvest.seeds, outcome):
-                    lanes = 2 * max(lanes, shape.lanes)
-                    shape = _grow(scenario, streams, shape, lanes, shape.slots)
-                    break
-                done.append(harvest.seeds)
-                yield Batch(harvest.seeds, outcome, shape)
-        except Overflow:
-            shape = _grow(scenario, streams, shape, shape.lanes, 2 * shape.slots)
-        seeds = seeds[~np.isin(seeds, np.concatenate(done))]
-
-
-def _grow(scenario: Scenario, streams: Streams, shape: Shape, lanes: int, slots: int) -> Shape:
-    larger = fit_shape(scenario, streams, lanes, slots)
-    if larger.lanes <= shape.lanes and larger.slots <= shape.slots:
-        raise RuntimeError(f"{shape} overflowed at its largest size; this is a fault in gpuvec")
-    return larger
-
-
-def _for_device(scenario: Scenario, shape: Shape, device: Any) -> Shape:
-    """The shape as `device` wants it, if one seed fits there."""
-    horizon = shape.depth * shape.tick_ns
-    sooner = "use a smaller buffer, window, chunk, delay or retry_delay, or faster links"
-    if horizon > MOST_HORIZON_NS:
-        raise InputError(
-            f"{scenario.name}: a chunk could take about {show_time(horizon)} to cross one link, "
-            f"and the limit is {show_time(MOST_HORIZON_NS)}; {sooner}"
-        )
-    require_memory(
-        shape.seed_bytes,
-        min(device_memory(device), MOST_SEED_BYTES),
-        f"{scenario.name}: one seed",
-        f"use fewer links (it has {shape.clos.links:,}) or flows at once on a host "
-        f"({shape.lanes:,}); or, as it looks {show_time(horizon)} ahead, {sooner}",
-    )
-    return replace(shape, unroll=1 if device.platform == "cpu" else GPU_UNROLL)
+    point = Point(scenario)
+    shape = fit_shape(scenario, point.streams, len(scenario.flows), scenario.network.tick_ns)
+    shape = point.on_device(shape, jax.local_devices()[0])
+    return shape, point.params(shape)
 
 
 def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event]:
@@ -100,7 +96,7 @@ def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event
         return state, log, finish.done(shape, params, state)
 
     with jax.enable_x64(True):
-        params = jax.device_put(make_params(scenario, shape, plan_streams(scenario)))
+        params = jax.device_put(Point(scenario).params(shape))
         state = jax.jit(partial(init, shape))(params, np.uint32(seed))
     stopped = False
     while not stopped:

@@ -1,5 +1,6 @@
 """What fixes the sizes of the engine's arrays, and so what one compilation can serve."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,11 +32,16 @@ class Shape:
     unroll: int = 1  # steps of a short loop that are compiled as one
 
     @property
+    def family(self) -> Hashable:
+        """What scenarios must have in common to share a shape."""
+        return self.clos, self.tick_ns, self.policy, self.candidates
+
+    @property
     def tick_ps(self) -> int:
         return self.tick_ns * PS_PER_NS
 
     @property
-    def row_width(self) -> int:
+    def cells(self) -> int:
         """Cells in a row of the calendar."""
         return self.clos.links * self.slots + 2 * self.clos.hosts * self.lanes
 
@@ -43,7 +49,7 @@ class Shape:
     def seed_bytes(self) -> int:
         """A generous estimate of one seed's memory: two states, and a tick's scratch space."""
         lanes, chunks = self.clos.hosts * self.lanes, self.clos.links * self.slots
-        calendar = 8 * self.depth * self.row_width
+        calendar = 8 * self.depth * self.cells
         tables = 40 * self.flows + 4 * self.counters + 24 * self.connections
         links = (100 + 8 * self.samples) * self.clos.links
         return 2 * (calendar + tables + links + 200 * lanes) + 300 * (chunks + lanes)

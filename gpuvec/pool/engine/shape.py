@@ -1,5 +1,6 @@
 """What a compilation is for: the sizes of the arrays, and which parts of the model are in use."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from enum import IntFlag
 
@@ -40,6 +41,11 @@ class Shape:
     spanning: bool  # whether a job can take several hosts
     failing: bool
     revoking: bool
+
+    @property
+    def family(self) -> Hashable:
+        """What scenarios must have in common to share a shape."""
+        return self.queue, self.segments > 0, self.log_rows > 0
 
     @property
     def leases(self) -> int:

@@ -12,13 +12,13 @@ import psutil
 from gpuvec.core.devices import describe
 
 
-def start_backend() -> str:
+def start_backend(cores: int | None = None) -> str:
     """Use every core and the compilation cache, unless told otherwise. Names the devices."""
     import jax
 
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.getenv("XLA_FLAGS", ""):
         with suppress(RuntimeError):  # JAX is running already, inside a larger program
-            jax.config.update("jax_num_cpu_devices", _cores())
+            jax.config.update("jax_num_cpu_devices", cores or _cores())
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
         with suppress(OSError):  # a read-only home only costs time
             cache = platformdirs.user_cache_path("gpuvec", ensure_exists=True) / "jax"

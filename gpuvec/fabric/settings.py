@@ -1,0 +1,30 @@
+"""A fabric's numbers by dotted path, with the values that a file or another key gives them."""
+
+from gpuvec.core.schema import validate
+from gpuvec.core.settings import Setting, find_setting
+from gpuvec.fabric import schema
+from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.workloads import read_workload
+
+
+def setting(scenario: Scenario, path: str) -> Setting:
+    document, network = scenario.document, scenario.network
+    spec = validate(schema.Fabric, document.content, document)
+    for index, entry in enumerate(spec.workloads):
+        if path.startswith(f"workloads.{index}."):
+            workload = read_workload(entry, document, f"workloads.{index}")
+            return find_setting(workload, path, document.source, skip=2)
+    flows = scenario.flows
+    implied = {
+        "topology.bandwidth": network.host_rate,
+        "topology.uplink_bandwidth": network.spine_rates,
+        "topology.delay": network.host_delay_ns,
+        "topology.uplink_delay": network.uplink_delay_ns,
+        "topology.switch_delay": network.leaf_delay_ns,
+        "topology.buffer": network.leaf_down_buffer,
+        "routing.weights": scenario.routing.weights or [1] * network.clos.spines,
+        "transport.retry_delay": scenario.transport.retry_delay
+        or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
+    }
+    found = find_setting(spec, path, document.source)
+    return found.at(implied[path]) if path in implied else found
