@@ -1,0 +1,48 @@
+"""What changes in one seed's run. Bytes are bytes on the wire, with headers."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from gpuvec.fabric.fluid.lanes import Lanes
+from gpuvec.fabric.fluid.params import STAGES, Params
+
+# A lane's phases. DELIVERING is skipped where no receiver raises a counter.
+WAITING, SENDING, DELIVERING, ACKNOWLEDGING = range(4)
+
+
+class State(NamedTuple):
+    now: Array  # µs
+    flow: Array  # [lane] the one under way or next to start
+    phase: Array  # [lane]
+    counts: Array  # [counter + 1]
+    began: Array  # [lane] µs
+    left: Array  # [lane] bytes that are unsent, or were dropped
+    countdown: Array  # [lane] µs to the end of a phase after SENDING
+    queued: tuple[Array, ...]  # for each hop, [lane, path] bytes
+    unacknowledged: Array  # [stage, lane] bytes past the last queue
+    lost: Array  # [stage, lane] bytes dropped that the sender does not know of
+    drop_rate: Array  # [lane] bytes/µs in the last step
+    retried: Array  # bytes of payload
+    backlog: Array  # bytes x µs, over all switch outputs
+
+
+def init(lanes: Lanes, params: Params) -> State:
+    count, dtype = len(lanes.first), params.step.dtype
+    zero, each = jnp.zeros((), dtype), jnp.zeros(count, dtype)
+    return State(
+        now=zero,
+        flow=jnp.asarray(lanes.first, jnp.int32),
+        phase=jnp.full(count, WAITING, jnp.int32),
+        counts=jnp.zeros(lanes.counters + 1, jnp.int32),
+        began=each,
+        left=each,
+        countdown=each,
+        queued=tuple(jnp.zeros((count, hop.rate.shape[1]), dtype) for hop in params.hops),
+        unacknowledged=jnp.zeros((STAGES, count), dtype),
+        lost=jnp.zeros((STAGES, count), dtype),
+        drop_rate=each,
+        retried=zero,
+        backlog=zero,
+    )
