@@ -1,15 +1,24 @@
-"""Means over seeds, with their 95% confidence intervals."""
+"""Means and quantiles over seeds, with their 95% confidence intervals."""
 
+import math
+from bisect import bisect_left, bisect_right
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
 
 class Estimate(NamedTuple):
     mean: float  # NaN if any value is missing: a mean of the rest would flatter the result
     margin: float  # half the interval's width; NaN for a single seed
+
+
+class Quantile(NamedTuple):
+    value: float
+    low: float  # -inf where the seeds are too few to give one
+    high: float  # likewise, inf
 
 
 def estimate(values: ArrayLike) -> Estimate:
@@ -31,3 +40,45 @@ def paired_change(baseline: ArrayLike, other: ArrayLike) -> Estimate:
         return Estimate(np.nan, np.nan)
     ratio = after.mean() / before.mean()
     return Estimate(float(ratio - 1), estimate((after - ratio * before) / before.mean()).margin)
+
+
+def paired_difference(baseline: ArrayLike, other: ArrayLike) -> Estimate:
+    """The change in the mean, between two variants on the same seeds in the same order."""
+    return estimate(np.asarray(other, np.float64) - np.asarray(baseline, np.float64))
+
+
+def quantile(values: ArrayLike, share: float) -> Quantile:
+    """Interpolated linearly, between two of the values that hold it whatever their distribution.
+
+    An infinite value stands for one known only to lie beyond all the others.
+    """
+    ordered = np.sort(np.asarray(values, np.float64))
+    count, place = len(ordered), share * (len(ordered) - 1)
+    if not count or np.isnan(ordered[-1]):
+        return Quantile(math.nan, -math.inf, math.inf)
+    below, above = float(ordered[math.floor(place)]), float(ordered[math.ceil(place)])
+    known = math.isfinite(below) and math.isfinite(above)
+    first, last = _bounding_ranks(count, share)
+    low = float(ordered[first]) if first >= 0 else -math.inf
+    high = float(ordered[last]) if last < count else math.inf
+    return Quantile(
+        below + (above - below) * (place % 1) if known else math.nan,
+        low if math.isfinite(low) else -math.inf,
+        high if math.isfinite(high) else math.inf,
+    )
+
+
+def seeds_to_bound(share: float) -> int:
+    """The fewest that give a quantile both of its bounds."""
+    return math.ceil(math.log(0.025) / math.log(max(share, 1 - share)))
+
+
+@lru_cache(maxsize=1024)
+def _bounding_ranks(count: int, share: float) -> tuple[int, int]:
+    """From 0. How many values lie below a quantile is binomial, and each side may miss in 2.5%."""
+
+    def at_most(below: int) -> float:
+        return float(bdtr(below, count, share))
+
+    ranks = range(count)
+    return bisect_right(ranks, 0.025, key=at_most) - 1, bisect_left(ranks, 0.975, key=at_most)

@@ -1,0 +1,1 @@
+"""A report's figures, drawn through matplotlib's objects and with no global state."""

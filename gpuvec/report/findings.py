@@ -1,0 +1,99 @@
+"""An experiment with all its statistics, and what must be said before any of them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuvec.core.columns import find_metric
+from gpuvec.core.errors import InputError
+from gpuvec.report.experiment import Experiment
+from gpuvec.report.statistics import Analysis, analyse
+from gpuvec.report.words import count, some
+
+_MOST_CAVEATS = 3
+
+
+@dataclass(frozen=True)
+class Findings:
+    experiment: Experiment
+    analyses: dict[str, Analysis]  # of every metric that has a value, or was asked for
+    featured: list[Analysis]  # the chief one first
+    problems: list[str]
+    whole: bool  # whether every run is there, and finished
+
+
+def examine(experiment: Experiment, metrics: Sequence[str], baseline: Sequence[str]) -> Findings:
+    simulator, rows = experiment.simulator, experiment.rows
+    columns = [name for name in simulator.METRICS if name in rows]
+    valued = [name for name in columns if rows[name].notna().any()]
+    unfinished = bool((rows["status"] != "ok").any())
+    asked = [find_metric(name, simulator.METRICS, experiment.name) for name in metrics]
+    for name in asked:
+        if name not in (columns if unfinished else valued):
+            raise InputError(
+                f"--metric {name}: no run has a value for it; use one of: {', '.join(valued)}"
+            )
+    usual = simulator.HEADLINE[0]
+    present = [name for name in (*simulator.HEADLINE, *valued) if name in valued]
+    chosen = list(dict.fromkeys(asked)) or ([usual] if unfinished else [*present, usual][:1])
+
+    with np.errstate(all="ignore"):
+        caveats = {
+            point: caveat
+            for point, own in enumerate(experiment.variants)
+            if len(own) and (caveat := simulator.caveat(own))
+        }
+    wanted = [name for name in columns if name in valued or name in chosen]
+    analyses = analyse(experiment, wanted, experiment.choose_baseline(baseline), set(caveats))
+    featured = [analyses[name] for name in chosen]
+    problems = [*experiment.problems, *_problems(experiment, featured, caveats)]
+    if not asked and chosen != [usual]:
+        problems.append(f"No run has a value for {usual}, so this report is on {chosen[0]}.")
+    if not baseline and featured[0].baseline:
+        stand_in = experiment.label(featured[0].baseline)
+        problems.append(f"The first variant has no rows, so the baseline is {stand_in}.")
+    return Findings(
+        experiment, analyses, featured, problems, experiment.complete and not unfinished
+    )
+
+
+def _problems(
+    experiment: Experiment, featured: list[Analysis], caveats: dict[int, str]
+) -> Iterator[str]:
+    chief, runs, several = featured[0], len(experiment.rows), len(experiment.points) > 1
+
+    def where(counts: list[int]) -> str:
+        named = [f"{n:,} of {experiment.label(at)}" for at, n in enumerate(counts) if n]
+        return f" ({some(named)})" * several
+
+    if any(unfinished := [int(own.unfinished.sum()) for own in chief.samples]):
+        yield (
+            f"{sum(unfinished):,} of {count(runs, 'run')} reached the time limit with work "
+            f"unfinished{where(unfinished)}. Where such a run has no value, its variant has no "
+            "mean, and it counts as the worst in quantiles and in seeds won. Its other values "
+            "cover only what was done in time. Raise time_limit to see them end."
+        )
+    for analysis in featured:
+        gaps = [int((np.isnan(own.values) & ~own.unfinished).sum()) for own in analysis.samples]
+        if any(gaps):
+            yield (
+                f"{analysis.column} has no value in {count(sum(gaps), 'finished run')}"
+                f"{where(gaps)}, as when no job completes. A variant with such a run has no mean "
+                "and no quantiles."
+            )
+    for point, caveat in list(caveats.items())[:_MOST_CAVEATS]:
+        yield f"{experiment.label(point)}: {caveat}."
+    if (more := len(caveats) - _MOST_CAVEATS) > 0:
+        yield f"The like holds for {count(more, 'more variant')}, marked † in the tables."
+    seeds = [len(own.seeds) for own in chief.samples]
+    fewer = [
+        f"{experiment.label(other)} has {own.pairs:,} in common"
+        for other, own in chief.comparisons.items()
+        if seeds[other] and own.pairs < max(seeds[other], seeds[chief.baseline])
+    ]
+    if fewer:
+        yield (
+            "Not every variant has the same seeds as the baseline, and a comparison uses only "
+            f"those that both have: {some(fewer)}."
+        )

@@ -1,0 +1,75 @@
+"""An experiment from the output of `gpuvec run --json`."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from gpuvec.core.document import bundled
+from gpuvec.core.errors import InputError
+from gpuvec.fabric.schema import Fabric
+from gpuvec.pool.schema import Pool
+from gpuvec.report.experiment import Experiment
+from gpuvec.report.lines import read_lines
+from gpuvec.report.words import as_text, count, some
+
+_SECTIONS = {*Fabric.model_fields, *Pool.model_fields}
+
+
+def from_file(path: Path) -> Experiment:
+    kind, points, read = read_lines(path)
+    rows = _once_each(path, read)
+    names = [as_text(name) for name in dict.fromkeys(point["scenario"] for point in points)]
+    facts = [f"The rows are from {as_text(path.name)}."]
+    repeats = len(read) - len(rows)
+    problems = [f"The file has {count(repeats, 'repeated row')}; each run counts once."]
+    note = "The rows do not record --set options: add those that the run had."
+    if not set(names) <= (known := set(bundled())):
+        note += (
+            " Nor do they record where the scenario is: give its path or, for an omnetpp.ini, "
+            "that file and -c with the config's name."
+        )
+    return Experiment(
+        name=some(names),
+        kind=kind,
+        points=points,
+        rows=rows,
+        replay=partial(_replay, points, known),
+        inputs=[path],
+        problems=problems if repeats else [],
+        facts=facts,
+        replay_note=note,
+    )
+
+
+def _once_each(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    run = ["point", "seed"]
+    twice = rows[rows.duplicated(run, keep=False)]
+    distinct = twice.drop_duplicates([column for column in rows if column != "line"])
+    if len(clashes := distinct[distinct.duplicated(run)]):
+        line, point, seed = clashes[["line", *run]].iloc[0]
+        earlier = distinct["line"][(distinct["point"] == point) & (distinct["seed"] == seed)].min()
+        raise InputError(
+            f"{path}, lines {earlier} and {line}: seed {seed} of one variant has two different "
+            "results, as from runs with different --set; compare those with `gpuvec sweep --grid`, "
+            "or add a column that tells them apart"
+        )
+    return rows.drop_duplicates(run).sort_values(run, ignore_index=True).drop(columns="line")
+
+
+def _replay(points: list[dict[str, Any]], bundled: set[str], point: int, seed: int) -> str:
+    values = {key: value for key, value in points[point].items() if value is not None}
+    name = values.pop("scenario")
+    if any("*" in key or (key[:1].isupper() and "." in key) for key in values):
+        words = ["omnetpp.ini", *([] if name == "omnetpp" else [f"--config={name}"])]
+    else:
+        words = [name if name in bundled else "./" * name.startswith("-") + f"{name}.json"]
+    words += ["--seed", str(seed)]
+    for key, value in values.items():
+        if key == "router":
+            words += ["--router", as_text(value)]
+        elif key.partition(".")[0] in _SECTIONS:  # the rows of a sweep, saved as JSON Lines
+            words += ["--set", f"{key}={as_text(value)}"]
+    return shlex.join(["gpuvec", "replay", *map(as_text, words)])

@@ -1,0 +1,185 @@
+"""The JSON Lines of `gpuvec run --json`, checked and gathered into a table."""
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuvec.core.draws import SEED_LIMIT
+from gpuvec.core.errors import InputError, quote
+from gpuvec.core.units import show_size
+from gpuvec.jobs import SIMULATORS
+
+FILE_LIMIT, LINE_LIMIT, MOST_VARIANTS = 2 * 2**30, 2**16, 10_000
+_AT_ONCE = 20_000
+_LARGEST = 1e30
+_OF_A_RUN = ("seed", "status", "digest")
+_METRICS = {column for simulator in SIMULATORS.values() for column in simulator.METRICS}
+_REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
+
+Line = tuple[int, dict[str, Any]]  # its number, and its row
+
+
+def read_lines(path: Path) -> tuple[str, list[dict[str, Any]], pd.DataFrame]:
+    """The kind, each variant's values, and the rows with their `line` and `point`."""
+    lines = _lines(path)
+    if (first := next(lines, None)) is None:
+        raise InputError(f"{path}: it has no rows; {_REMAKE}")
+    table = _Table(path, first)
+    lines = chain([first], lines)
+    parts = [table.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
+    keys = dict.fromkeys(key for point in table.points for key in point)
+    points = [{key: point.get(key) for key in keys} for point in table.points]
+    return table.kind, points, pd.concat(parts, ignore_index=True)
+
+
+def _lines(path: Path) -> Iterator[Line]:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}); check the path") from None
+    with file:
+        size = path.stat().st_size
+        read = 0
+        for number, data in enumerate(iter(lambda: file.readline(LINE_LIMIT), b""), start=1):
+            if max(size, read := read + len(data)) > FILE_LIMIT:
+                raise InputError(
+                    f"{path}: larger than the limit of {show_size(FILE_LIMIT)}; "
+                    "use `gpuvec sweep` for so many runs"
+                )
+            try:
+                if len(data) == LINE_LIMIT:
+                    raise ValueError(f"{show_size(LINE_LIMIT)} or more, and so no row; {_REMAKE}")
+                if text := data.decode("utf-8-sig").strip():
+                    yield number, _row(text, data.endswith(b"\n"))
+            except UnicodeDecodeError:
+                raise InputError(
+                    f"{path}, line {number}: not UTF-8 text; save the file as UTF-8 (Windows "
+                    "PowerShell's > writes UTF-16: use | Out-File -Encoding utf8)"
+                ) from None
+            except ValueError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+
+
+def _row(text: str, ended: bool) -> dict[str, Any]:
+    if not text.startswith(("{", "[")):
+        raise ValueError(
+            f"{quote(text)} is not a row of JSON; {_REMAKE}, with --json and without 2>&1"
+        )
+    try:
+        row = json.loads(text)
+    except (ValueError, RecursionError):
+        row = None
+    if isinstance(row, dict):
+        return row
+    if text == "{" or text.startswith("["):
+        raise ValueError(f"this is not JSON Lines, which has one whole row a line; {_REMAKE}")
+    if not ended and not text.endswith("}"):
+        raise ValueError("the last row is cut off; delete this line, or run the command again")
+    raise ValueError("this row is not valid JSON; delete this line, or run the command again")
+
+
+class _Table:
+    """Checks a column at a time, which is several times quicker than a row at a time."""
+
+    def __init__(self, path: Path, first: Line) -> None:
+        self.path, self.first = path, first[0]
+        self.kind = self._kind(first)
+        self.points: list[dict[str, Any]] = []
+        self._places: dict[str, int] = {}
+        self._seen: dict[str, int] = {}
+        self._keys: dict[tuple[str, ...], list[str]] = {}
+
+    def part(self, lines: list[Line]) -> pd.DataFrame:
+        points = [self._point(line) for line in lines]
+        seeds = self._column(lines, "seed", {int}, "a whole number")
+        for line, seed in zip(lines, seeds, strict=True):
+            if not 0 <= seed < SEED_LIMIT:
+                raise self._wrong(line, "seed", f"from 0 to {SEED_LIMIT - 1}")
+        statuses = self._column(lines, "status", {str}, "text")
+        if strange := set(statuses) - {"ok", "time_limit"}:
+            line = next(line for line in lines if line[1]["status"] in strange)
+            raise self._wrong(line, "status", "'ok' or 'time_limit'")
+        digests = self._column(lines, "digest", {str, type(None)}, "text")
+        columns = {
+            "line": [number for number, _ in lines],
+            "point": points,
+            "seed": seeds,
+            "status": statuses,
+            "digest": pd.Series(digests, dtype=object),
+        }
+        metrics = {name: self._metric(lines, name) for name in SIMULATORS[self.kind].METRICS}
+        return pd.DataFrame(columns | metrics)
+
+    def _kind(self, line: Line) -> str:
+        has = {kind: len(own.METRICS.keys() & line[1].keys()) for kind, own in SIMULATORS.items()}
+        kind, *others = sorted(has, key=has.__getitem__, reverse=True)
+        if has[kind] == has[others[0]]:
+            raise self._error(line, f"this row has no fabric's or pool's metrics; {_REMAKE}")
+        return kind
+
+    def _point(self, line: Line) -> int:
+        row = line[1]
+        if (keys := self._keys.get(names := tuple(row))) is None:
+            keys = self._keys[names] = self._keys_of(line)
+        values = [row[key] for key in keys]
+        if (place := self._seen.get(written := repr((keys, values)))) is None:
+            # Neither the order of the columns nor a null one makes another variant.
+            point = dict(zip(keys, values, strict=True))
+            own = json.dumps({k: v for k, v in point.items() if v is not None}, sort_keys=True)
+            place = self._seen[written] = self._places.setdefault(own, len(self.points))
+            if place == len(self.points):
+                self._add(line, point)
+        return place
+
+    def _keys_of(self, line: Line) -> list[str]:
+        if (kind := self._kind(line)) != self.kind:
+            raise self._error(
+                line,
+                f"this row is a {kind}'s, but line {self.first} is a {self.kind}'s; "
+                "keep them in two files",
+            )
+        for name in ("scenario", "seed", "status"):
+            if name not in line[1]:
+                raise self._error(line, f"this row has no '{name}'; {_REMAKE}")
+        return [key for key in line[1] if key not in _METRICS and key not in _OF_A_RUN]
+
+    def _add(self, line: Line, point: dict[str, Any]) -> None:
+        if not isinstance(point["scenario"], str):
+            raise self._wrong(line, "scenario", "text")
+        if len(self.points) == MOST_VARIANTS:
+            busiest = max(point, key=lambda key: len({repr(p.get(key)) for p in self.points}))
+            raise self._error(
+                line,
+                f"more than {MOST_VARIANTS:,} variants, most of them told apart by "
+                f"{quote(busiest)}; remove that column, or split the file",
+            )
+        self.points.append(point)
+
+    def _column(self, lines: list[Line], name: str, types: set[type], what: str) -> list[Any]:
+        cells = [row.get(name) for _, row in lines]
+        if not set(map(type, cells)) <= types:
+            line = next(line for line in lines if type(line[1].get(name)) not in types)
+            raise self._wrong(line, name, what)
+        return cells
+
+    def _metric(self, lines: list[Line], name: str) -> Any:
+        cells = self._column(lines, name, {int, float, type(None)}, "a number or null")
+        try:
+            if not (np.abs(values := np.array(cells, np.float64)) > _LARGEST).any():
+                return values
+        except OverflowError:
+            pass
+        line = next(line for line in lines if abs(line[1].get(name) or 0) > _LARGEST)
+        raise self._wrong(line, name, f"below {_LARGEST:g}")
+
+    def _wrong(self, line: Line, name: str, what: str) -> InputError:
+        value = quote(line[1].get(name))
+        return self._error(line, f"{name} is {value}, not {what}; correct it, or {_REMAKE}")
+
+    def _error(self, line: Line, message: str) -> InputError:
+        return InputError(f"{self.path}, line {line[0]}: {message}")
