@@ -5,7 +5,7 @@ See docs/python.md.
 """
 
 from gpuvec import energy, fabric, pool
-from gpuvec.api import detail, load, metrics, replay, run
+from gpuvec.api import detail, load, metrics, replay, run, sweep
 from gpuvec.core.errors import InputError, InputWarning
 from gpuvec.core.simulator import Scenario, Verdict
 
@@ -22,4 +22,5 @@ __all__ = [
     "pool",
     "replay",
     "run",
+    "sweep",
 ]

@@ -11,8 +11,11 @@ from gpuvec.core.document import read_document
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.files import write_csv
 from gpuvec.core.simulator import Scenario, Verdict
-from gpuvec.jobs import SIMULATORS, joined, plan_job
+from gpuvec.jobs import SIMULATORS, joined, one_variant, plan_job
 from gpuvec.pool.simulator import load_ini
+from gpuvec.sweeps.experiment import plan_experiment
+from gpuvec.sweeps.run import run_sweep
+from gpuvec.sweeps.shards import read_shard
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,6 +82,30 @@ def metrics(
     return dict(joined(plan_job(_loaded(scenario), seeds, seed, tables=True).run()).tables)
 
 
+def sweep(
+    scenario: Scenario | str | Path,
+    seeds: int | None = None,
+    *,
+    out: str | Path,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    router: str | None = None,
+    seed: int | None = None,
+    shard: str | tuple[int, int] | None = None,
+    cluster: Any = None,
+) -> pd.DataFrame:
+    """Add the rows that the folder `out` lacks, and give all that it has, by point and seed.
+
+    `grid` maps dotted paths to their values. `cluster` is an address, or Dask's cluster or client.
+    """
+    if isinstance(seeds, Iterable):
+        raise InputError("a sweep takes a number of seeds, and not a list; `seed` is the first")
+    experiment = plan_experiment(_loaded(scenario), seeds, seed, router, grid or {})
+    run_sweep(experiment, Path(out), read_shard(shard), cluster)
+    from gpuvec.sweeps.stored import open_sweep
+
+    return open_sweep(Path(out)).read()[0].drop(columns="point")
+
+
 def replay(
     scenario: Scenario | str | Path,
     seed: int | None = None,
@@ -87,9 +114,7 @@ def replay(
     events: str | Path | None = None,
 ) -> Verdict:
     """Run one seed on the engine and event by event, and compare. `events` names a CSV log."""
-    job = plan_job(_loaded(scenario), 1, seed, router)
-    if len(job.variants) > 1:
-        raise InputError("a replay is of one router, or one value of each list; name just one")
+    job = plan_job(one_variant(_loaded(scenario), router, "replay"), 1, seed)
     inputs = job.variants[0].document.inputs
     with nullcontext() if events is None else write_csv(Path(events), inputs) as log:
         return job.simulator.replay(job.variants[0], int(job.seeds[0]), log)

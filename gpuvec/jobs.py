@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,9 @@ from gpuvec.core.errors import InputError
 from gpuvec.core.simulator import Results, Scenario, Simulator, Wanted
 from gpuvec.fabric import simulator as fabric
 from gpuvec.pool import simulator as pool
+
+if TYPE_CHECKING:
+    from gpuvec.core.runner import Runner
 
 SIMULATORS: dict[str, Simulator] = {"fabric": fabric, "pool": pool}
 MAX_SEEDS = 10_000_000
@@ -31,8 +34,16 @@ class Job:
     seeds: NDArray[np.uint32]
     wanted: Wanted
 
-    def run(self, progress: Callable[[int, int], None] = lambda *_: None) -> list[Results]:
-        """Each variant's results, in the order of the seeds. `progress` gets (done, total)."""
+    def run(
+        self,
+        progress: Callable[[int, int], None] = lambda *_: None,
+        runner: Runner | None = None,
+        usual: int = 0,
+    ) -> list[Results]:
+        """Each variant's results, in the order of the seeds. `progress` gets (done, total).
+
+        Jobs that are given one `runner`, and one `usual` number of runs, share a compilation.
+        """
         import pandas as pd
 
         from gpuvec.core.runner import Runner
@@ -45,7 +56,9 @@ class Job:
         which = np.repeat(np.arange(len(points)), len(seeds))
         parts: list[list[Results]] = [[] for _ in points]
         progress(done := 0, len(which))
-        for index, batch in Runner(points).run(which, np.tile(seeds, len(points))):
+        runner = runner or Runner()
+        runner.load(points)
+        for index, batch in runner.run(which, np.tile(seeds, len(points)), usual):
             parts[index].append(points[index].results(batch, self.wanted, len(seeds)))
             progress(done := done + len(batch.seeds), len(which))
         return [joined(own, in_order) for own in parts]
@@ -73,6 +86,13 @@ def changed(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
     return new
 
 
+def one_variant(scenario: Scenario, router: str | None, command: str) -> Scenario:
+    variants: list[Scenario] = SIMULATORS[scenario.kind].variants(scenario, router)
+    if len(variants) > 1:
+        raise InputError(f"{command} takes one router, or one value of each list; name just one")
+    return variants[0]
+
+
 def plan_job(
     scenario: Scenario,
     seeds: int | Iterable[int] | None,
@@ -89,7 +109,7 @@ def plan_job(
             f"{scenario.kind}, ask for its detail"
         )
     variants = simulator.variants(scenario, router)
-    chosen = choose_seeds(scenario.repeat if seeds is None else seeds, first_seed, scenario.seed)
+    chosen = _choose_seeds(scenario, seeds, first_seed)
     extra_rows = sum(simulator.extra_rows(variant, wanted) for variant in variants)
     require_memory(
         len(chosen) * (len(variants) * _ROW_BYTES + extra_rows * _EXTRA_ROW_BYTES),
@@ -100,17 +120,30 @@ def plan_job(
     return Job(simulator, variants, chosen, wanted)
 
 
-def choose_seeds(seeds: int | Iterable[int], first: int | None, default: int) -> NDArray[np.uint32]:
+def seed_range(scenario: Scenario, count: int | None, first: int | None) -> range:
+    first = scenario.seed if first is None else first
+    count = scenario.repeat if count is None else count
+    _check_seeds(count, first, first + count - 1)
+    return range(first, first + count)
+
+
+def _check_seeds(count: int, lowest: int, highest: int) -> None:
+    if not 1 <= count <= MAX_SEEDS:
+        raise InputError(f"the number of seeds is out of range; run 1 to {MAX_SEEDS:,} at a time")
+    if lowest < 0 or highest >= SEED_LIMIT:
+        raise InputError(f"a seed is out of range; use seeds from 0 to {SEED_LIMIT - 1}")
+
+
+def _choose_seeds(
+    scenario: Scenario, seeds: int | Iterable[int] | None, first: int | None
+) -> NDArray[np.uint32]:
     if not isinstance(seeds, Iterable):
-        first = default if first is None else first
-        seeds = range(first, first + seeds)
-    elif first is not None:
+        counted = seed_range(scenario, seeds, first)
+        return np.arange(counted.start, counted.stop).astype(np.uint32)
+    if first is not None:
         raise InputError("a first seed goes with a number of seeds, not with a list; leave it out")
     chosen = list(map(operator.index, islice(seeds, MAX_SEEDS + 1)))
-    if not 1 <= len(chosen) <= MAX_SEEDS:
-        raise InputError(f"the number of seeds is out of range; run 1 to {MAX_SEEDS:,} at a time")
-    if min(chosen) < 0 or max(chosen) >= SEED_LIMIT:
-        raise InputError(f"a seed is out of range; use seeds from 0 to {SEED_LIMIT - 1}")
+    _check_seeds(len(chosen), min(chosen, default=0), max(chosen, default=0))
     array = np.array(chosen, np.uint32)
     if (np.diff(np.sort(array)) == 0).any():
         raise InputError("a seed is listed twice, and would give the same row; list each once")

@@ -32,7 +32,7 @@ Settings = Annotated[
 ]
 
 
-def assignment(option: str, text: str, form: str) -> tuple[str, str]:
+def _assignment(option: str, text: str, form: str) -> tuple[str, str]:
     """The two sides of PATH=..."""
     path, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not path:
@@ -40,10 +40,20 @@ def assignment(option: str, text: str, form: str) -> tuple[str, str]:
     return path, value
 
 
+def by_path(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
+    """The values of an option that names each path once."""
+    values: dict[str, str] = {}
+    for path, value in (_assignment(option, text, form) for text in texts or []):
+        if path in values:
+            raise InputError(f"{option} names {path} twice; give it once")
+        values[path] = value
+    return values
+
+
 def overrides(settings: list[str] | None) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for setting in settings or []:
-        path, text = assignment("--set", setting, "PATH=VALUE, as in topology.buffer=1MiB")
+        path, text = _assignment("--set", setting, "PATH=VALUE, as in topology.buffer=1MiB")
         values.pop(path, None)  # settings apply in the order given
         try:
             values[path] = parse_value(text)

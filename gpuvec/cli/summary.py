@@ -47,7 +47,7 @@ def _table(simulator: Simulator, variants: list[Variant]) -> Table:
         label = simulator.METRICS[column].label
         table.add_row(
             f"{label} ({unit})" if unit else label,
-            *(_show(mean, scale, simulator.NO_MEAN) for mean in means),
+            *(show_estimate(mean, scale, simulator.NO_MEAN) for mean in means),
             *(_show_change(paired_change(baseline[column], other[column])) for other in others),
         )
     return table
@@ -59,7 +59,7 @@ def _figures(value: float) -> Callable[[float], str]:
     return lambda number: f"{number:,.{decimals}f}"
 
 
-def _show(value: Estimate, scale: float, missing: str) -> str:
+def show_estimate(value: Estimate, scale: float, missing: str) -> str:
     if math.isnan(value.mean):
         return missing
     form = _figures(value.mean / scale)

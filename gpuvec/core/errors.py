@@ -1,7 +1,11 @@
 """What gpuvec raises or warns about when the fault is in the input."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
+
+_MOST_WARNINGS = 8
 
 
 class InputError(ValueError):
@@ -10,6 +14,19 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that was understood, but has no effect in the model."""
+
+
+@contextmanager
+def warnings_once() -> Iterator[None]:
+    """For reading many points of one scenario: gives each warning once, and only the first few."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    distinct = list({str(each.message): each.category for each in caught}.items())
+    for message, category in distinct[:_MOST_WARNINGS]:
+        warnings.warn(message, category, stacklevel=4)
+    if (more := len(distinct) - _MOST_WARNINGS) > 0:
+        warnings.warn(f"other points have {more:,} more warnings", InputWarning, stacklevel=4)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

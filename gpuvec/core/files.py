@@ -1,5 +1,6 @@
 """Reading users' files, writing results whole or not at all, and finding bundled data."""
 
+import errno
 import os
 import re
 import stat
@@ -11,6 +12,7 @@ from typing import Any, TextIO
 from gpuvec.core.errors import InputError
 from gpuvec.core.units import show_size
 
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -85,6 +87,12 @@ def check_folder(path: Path) -> None:
         raise InputError(f"{path}: not a folder that can be written to; choose another path")
 
 
+def write_bytes(path: Path, data: Any) -> None:
+    """Whole or not at all."""
+    with write_whole(path) as file:
+        file.buffer.write(data)
+
+
 @contextmanager
 def write_whole(path: Path) -> Iterator[TextIO]:
     """Open `path` so that it changes only if the block succeeds. A pipe is written directly."""
@@ -95,14 +103,27 @@ def write_whole(path: Path) -> Iterator[TextIO]:
         draft.parent.mkdir(parents=True, exist_ok=True)
         file = draft.open("w", encoding="utf-8", newline="")
     except OSError as error:
+        if error.errno in _FULL:
+            raise _no_room(path, error) from None
         raise InputError(
             f"{path}: cannot write it ({error.strerror}); choose another path"
         ) from None
     try:
         with file:
             yield file
+            if not direct:  # or a power cut could leave the new name on an empty file
+                file.flush()
+                os.fsync(file.fileno())
         if not direct:
             draft.replace(target)
+    except OSError as error:
+        if error.errno in _FULL:
+            raise _no_room(path, error) from None
+        raise
     finally:
         if not direct:
             draft.unlink(missing_ok=True)
+
+
+def _no_room(path: Path, error: OSError) -> OSError:
+    return OSError(f"{path}: cannot write it ({error.strerror}); make room on the disk")

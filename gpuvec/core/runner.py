@@ -94,13 +94,13 @@ class Runner:
     ) -> Iterator[tuple[int, Batch]]:
         """Run each seed on the point with its number in `which`, and yield them in any order.
 
-        A call with fewer than the `usual` number of seeds shares the compilation of that many.
+        Blocks are sized for the `usual` number of seeds, if given, so that calls share them.
         """
         for key, members in self._members.items():
             family, left = self._families[key], np.flatnonzero(np.isin(which, members))
             while len(left):
                 done = np.zeros(len(left), bool)
-                blocks = self._plan(family, max(len(left), usual // len(self._members)))
+                blocks = self._plan(family, -(-usual // len(self._members)) or len(left))
                 larger = yield from self._attempt(family, which[left], seeds[left], blocks, done)
                 if larger is not None:
                     before = family.shape

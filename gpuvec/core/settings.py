@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Any, get_args, get_origin
 
 import numpy as np
@@ -27,6 +28,11 @@ class Setting:
     most: float
     value: NDArray[np.float64] | None  # with one axis for a list; None where the scenario has none
 
+    @property
+    def whole(self) -> bool:
+        """Whether it counts something."""
+        return self.unit is None and self.grain > 0
+
     def at(self, value: Any) -> "Setting":
         """With a value as the schema holds it."""
         grains = self.unit.grains if self.unit else 1
@@ -36,7 +42,7 @@ class Setting:
         """One number, as a scenario would have it."""
         try:
             number = self.unit.parse(text) / self.unit.grains if self.unit else _number(text)
-            if self.grain and not self.unit and not number.is_integer():
+            if self.whole and not number.is_integer():
                 raise ValueError(f"{quote(text)} is not a whole number; write one")
         except ValueError as error:
             raise InputError(f"{self.path}: {error}") from None
@@ -46,6 +52,14 @@ class Setting:
                 f"{self.path}: {quote(text)} is out of range; use {self.write(self.least)} {top}"
             )
         return number
+
+    def rounded(self, number: float, digits: int) -> float:
+        """To significant digits, in the unit that it would be written in. A count keeps all."""
+        if self.unit is None:
+            return float(round(number) if self.whole else f"{number:.{digits}g}")
+        grains = number * self.unit.grains
+        size = max([size for _, size in self.unit.spellings if size <= grains], default=1)
+        return round(Fraction(f"{grains / size:.{digits}g}") * size) / self.unit.grains
 
     def write(self, value: Any) -> Any:
         """The nearest that a scenario can have, of a number or a list of them."""

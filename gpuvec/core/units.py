@@ -97,13 +97,13 @@ class Unit(NamedTuple):
     spellings: tuple[tuple[str, int], ...]  # with their grains, largest first
 
     def write(self, grains: int) -> str:
-        """Exactly, with at most three decimals."""
-        name, size = next(
-            (name, size)
-            for name, size in self.spellings
-            if size <= max(grains, self.spellings[-1][1]) and grains * 1000 % size == 0
-        )
-        return f"{Decimal(grains * 1000 // size).scaleb(-3).normalize():f}{name}"
+        """The shortest text with at most three decimals that reads back as this."""
+        texts = []
+        for name, size in self.spellings:
+            number = round(Decimal(grains) / size, 3).normalize()
+            if size <= max(grains, self.spellings[-1][1]) and round(number * size) == grains:
+                texts.append(f"{number:f}{name}")
+        return min(texts, key=lambda text: sum(map(str.isdigit, text)))
 
 
 def _ladder(names: str, step: int) -> tuple[tuple[str, int], ...]:

@@ -1,0 +1,88 @@
+"""`gpuvec sweep`."""
+
+import shlex
+import signal
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import gpuvec
+from gpuvec.cli.options import (
+    UNFINISHED,
+    Config,
+    Router,
+    ScenarioName,
+    Seed,
+    Settings,
+    by_path,
+    overrides,
+)
+from gpuvec.cli.terminal import progress
+from gpuvec.core.backend import start_backend
+from gpuvec.jobs import SIMULATORS
+from gpuvec.sweeps.experiment import plan_experiment
+from gpuvec.sweeps.run import run_sweep
+from gpuvec.sweeps.shards import read_shard
+
+_GO_ON = "the rows so far are kept, and the same command goes on from them"
+
+
+def sweep(
+    scenario: ScenarioName,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A new folder, or one whose sweep goes on.")
+    ],
+    seeds: Annotated[
+        int | None,
+        typer.Option(help="How many seeds at each point. By default 1, or an .ini's repeat."),
+    ] = None,
+    grid: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH=A,B,C", help="Values to try, as in topology.buffer=64KiB,1MiB."),
+    ] = None,
+    router: Router = None,
+    seed: Seed = None,
+    settings: Settings = None,
+    config: Config = None,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Compute one share of the rows, from 0/N.")
+    ] = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Compute on a Dask scheduler's workers.")
+    ] = None,
+) -> None:
+    """Run every point of a grid on the same seeds, into a folder of Parquet files."""
+    values = by_path("--grid", grid, "PATH=A,B,C, as in topology.buffer=64KiB,1MiB")
+    share, began = read_shard(shard), time.perf_counter()
+    loaded = gpuvec.load(scenario, overrides(settings), config=config)
+    experiment = plan_experiment(loaded, seeds, seed, router, values)
+    # Slurm sends this before it kills a job.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with progress("Sweeping") as show:
+            tally = run_sweep(experiment, out, share, cluster, show, start_backend)
+    except KeyboardInterrupt:
+        print(f"stopped; {_GO_ON}", file=sys.stderr)
+        raise
+    except OSError as error:
+        raise OSError(f"{error}; {_GO_ON}") from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+    points, chosen = len(experiment.points), experiment.seeds
+    print(
+        f"{loaded.name}: {points:,} point{'s' * (points > 1)}, seeds {chosen[0]} to {chosen[-1]}"
+        + f", shard {share.number}/{share.of}" * (share.of > 1)
+    )
+    where = f" on {' and '.join(tally.devices)}, in {time.perf_counter() - began:.1f} s"
+    before = f"; {tally.found:,} were there already" * (tally.found > 0)
+    print(f"Added {tally.added:,} rows to {out}{where * (tally.added > 0)}{before}.")
+    print(f"For intervals and figures: gpuvec report {shlex.quote(str(out))}")
+    if tally.unfinished:
+        runs = f"{tally.unfinished:,} of {tally.found + tally.added:,} runs"
+        warnings.warn(f"{runs} {SIMULATORS[loaded.kind].cut_short(loaded)}", stacklevel=1)
+        raise typer.Exit(UNFINISHED)

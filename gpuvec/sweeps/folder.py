@@ -1,0 +1,113 @@
+"""A sweep's folder, while one process adds rows to it."""
+
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from gpuvec.core.errors import InputError
+from gpuvec.sweeps import parts
+from gpuvec.sweeps.experiment import Experiment
+from gpuvec.sweeps.locks import Locks
+from gpuvec.sweeps.manifest import NAME, Manifest, describe, read_manifest, write_manifest
+from gpuvec.sweeps.shards import Pending, Shard
+
+# Rows are stored after a tenth of the time so far, so little is at risk and the parts stay few.
+_SOONEST, _LATEST = 1.0, 60.0  # seconds
+_MOST_ROWS, _MOST_FRAMES = 50_000, 2000
+
+
+class Folder:
+    """Its counts are of the rows that were asked for: one shard's, up to the number of seeds."""
+
+    def __init__(
+        self, path: Path, experiment: Experiment, manifest: Manifest, shard: Shard, locks: Locks
+    ) -> None:
+        self.path, self.manifest, self._locks = path, manifest, locks
+        self._schema = parts.row_schema(experiment)
+        self._held: list[pd.DataFrame] = []
+        self._held_rows = self.unfinished = self.added = 0
+        self._began = self._stored_at = time.monotonic()
+        self.pending = Pending(len(experiment.points), experiment.seeds, shard)
+        for part in parts.part_paths(path):
+            table = parts.read_part(part, manifest, ["seed", "status"])
+            points, seeds, status = (table[key].to_numpy() for key in ("point", "seed", "status"))
+            self.unfinished += int((status[self.pending.strike(points, seeds)] != "ok").sum())
+        self.found = self.pending.total - self.pending.left
+
+    def add(self, rows: pd.DataFrame, device: str) -> None:
+        if device not in self.manifest.devices:
+            with self._locks.manifest():
+                latest = read_manifest(self.path)
+                devices = sorted({*latest.devices, device})
+                self.manifest = latest.model_copy(update={"devices": devices})
+                write_manifest(self.path, self.manifest)
+        self._held.append(rows)
+        self._held_rows += len(rows)
+        wait = min(max((self._stored_at - self._began) / 10, _SOONEST), _LATEST)
+        full = self._held_rows >= _MOST_ROWS or len(self._held) >= _MOST_FRAMES
+        if full or time.monotonic() > self._stored_at + wait:
+            self.store()
+
+    def store(self) -> None:
+        held, self._held, self._held_rows = self._held, [], 0
+        if held:
+            rows = pd.concat(held, ignore_index=True)
+            parts.write_part(self.path, self.manifest, self._schema, rows)
+            self.added += len(rows)
+            self.unfinished += int((rows["status"] != "ok").sum())
+        self._stored_at = time.monotonic()
+
+
+@contextmanager
+def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Folder]:
+    """However the block ends, the rows that were added are stored."""
+    wanted = describe(experiment, shard.of)
+    # Listed first: another shard that starts now writes its manifest before any part.
+    visible = [entry for entry in path.glob("*") if not parts.is_hidden(entry)]
+    if visible and not (path / NAME).exists():
+        raise InputError(f"{path}: it has other files, and no {NAME}; choose a new or empty folder")
+    if strays := [entry.name for entry in visible if not entry.match(parts.PATTERN)]:
+        warnings.warn(
+            f"{path}: {strays[0]} will keep pandas.read_parquet from opening the folder; move it, "
+            "or begin its name with _",
+            stacklevel=1,
+        )
+    path.mkdir(parents=True, exist_ok=True)
+    with closing(Locks(path)) as locks:
+        with locks.manifest():
+            manifest = _join(path, wanted, shard, locks)
+        folder = Folder(path, experiment, manifest, shard, locks)
+        try:
+            yield folder
+        finally:
+            folder.store()
+
+
+def _join(path: Path, wanted: Manifest, shard: Shard, locks: Locks) -> Manifest:
+    """Claim the shard, and bring the manifest up to date."""
+    old = read_manifest(path) if (path / NAME).exists() else None
+    alone = locks.alone()
+    if old and (difference := old.difference(wanted)):
+        if parts.part_paths(path) or not alone:
+            raise InputError(
+                f"{path}: it holds a different experiment: {difference}; choose another folder, "
+                "or repeat the command that made this one"
+            )
+    elif old:
+        kept = {"experiment": old.experiment, "devices": old.devices}
+        wanted = wanted.model_copy(update=kept | {"seeds": max(old.seeds, wanted.seeds)})
+    if not locks.claim(shard):
+        raise InputError(
+            f"{path}: another process is computing these rows; wait for it, or give each process "
+            "its own --shard I/N with the same N"
+        )
+    if alone:
+        for draft in path.glob(".*.tmp"):  # of a process that was killed as it wrote
+            draft.unlink()
+    if wanted != old:
+        write_manifest(path, wanted)
+    return wanted

@@ -1,0 +1,58 @@
+"""Computes the rows that a sweep's folder lacks."""
+
+from collections.abc import Callable
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpuvec.core.errors import InputError
+from gpuvec.core.files import check_folder
+from gpuvec.sweeps.experiment import Experiment
+from gpuvec.sweeps.shards import Shard
+
+
+class Tally(NamedTuple):
+    """Of the rows that were asked for."""
+
+    found: int  # stored before
+    added: int
+    unfinished: int
+    devices: list[str]  # that computed those added
+
+
+def run_sweep(
+    experiment: Experiment,
+    out: Path,
+    shard: Shard,
+    cluster: Any = None,
+    progress: Callable[[int, int], None] = lambda *_: None,
+    start_devices: Callable[[], object] = lambda: None,
+) -> Tally:
+    check_folder(out)
+    if cluster is not None and not cluster:
+        raise InputError("the cluster's address is empty; write it like tcp://10.0.0.1:8786")
+    if cluster is not None and not find_spec("distributed"):
+        raise InputError('a cluster needs Dask; in the checkout, run pip install ".[cluster]"')
+    from gpuvec.sweeps.folder import open_folder
+
+    devices: set[str] = set()
+    with open_folder(out, experiment, shard) as folder:
+        pending = folder.pending
+        progress(done := folder.found, pending.total)
+        if pending.left:
+            if cluster is None:
+                start_devices()
+                from gpuvec.sweeps.compute import compute_here
+
+                source: Any = compute_here(experiment, pending)
+            else:
+                from gpuvec.sweeps.cluster import compute_on
+
+                source = compute_on(cluster, experiment, pending)
+            with closing(source):
+                for rows, device in source:
+                    folder.add(rows, device)
+                    devices.add(device)
+                    progress(done := done + len(rows), pending.total)
+    return Tally(folder.found, folder.added, folder.unfinished, sorted(devices))

@@ -1,0 +1,121 @@
+"""The smallest value of one parameter that meets a target with 95% confidence.
+
+The range is scanned, and the gap below the first value that meets the target is then narrowed.
+Every value gets the same seeds, so that chance seldom makes a larger one look worse.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuvec.core.errors import warnings_once
+from gpuvec.core.intervals import estimate
+from gpuvec.core.runner import Runner
+from gpuvec.core.settings import Setting
+from gpuvec.core.simulator import Scenario, Wanted
+from gpuvec.jobs import SIMULATORS, Job, changed
+from gpuvec.sweeps.target import Target
+
+_SCANNED, _AT_ONCE = 8, 4
+_PRECISION = 0.01  # of a value that is not a whole number
+_FINEST = 1e-6  # of the range, which ends a search that closes in on 0
+
+
+class Trial(NamedTuple):
+    number: float
+    value: Any  # as a scenario has it
+    mean: float
+    margin: float
+    turned_away: int
+    flaw: str | None  # why its mean cannot be trusted
+    meets: bool
+
+
+def search(
+    scenario: Scenario,
+    setting: Setting,
+    ends: tuple[float, float],
+    target: Target,
+    seeds: range,
+    progress: Callable[[int, int], None] = lambda *_: None,
+) -> list[Trial]:
+    """All the values that were tried, in rising order. The first that meets it is the answer."""
+    low, high = ends
+    trier = _Trier(scenario, setting, target, seeds, progress)
+    trials = trier.run([low, *_between(setting, low, high, _SCANNED - 2), high])
+    while True:
+        trials = _judged(sorted(trials), target, SIMULATORS[scenario.kind].METRICS)
+        first = next((place for place, trial in enumerate(trials) if trial.meets), 0)
+        if not first:
+            return trials
+        below, above = trials[first - 1].number, trials[first].number
+        close = above - below <= max(_PRECISION * above, _FINEST * (high - low))
+        numbers = _between(setting, below, above, _AT_ONCE)
+        if not numbers or (close and not setting.whole):
+            return trials
+        trials += trier.run(numbers)
+
+
+def _between(setting: Setting, low: float, high: float, count: int) -> list[float]:
+    spaced = np.geomspace if high > 4 * low > 0 else np.linspace
+    numbers = {setting.rounded(number, 3) for number in spaced(low, high, count + 2)[1:-1]}
+    return sorted(number for number in numbers if low < number < high)
+
+
+def _judged(trials: list[Trial], target: Target, metrics: Any) -> list[Trial]:
+    """A pool that is too small for its large jobs has short waits, which must not count."""
+    unavoidable = min(trial.turned_away for trial in trials)
+    judged = []
+    for trial in trials:
+        if metrics[target.metric].partial and trial.turned_away > unavoidable and not trial.flaw:
+            trial = trial._replace(flaw="it rejects jobs that another value accepts")
+        interval = trial.mean - trial.margin, trial.mean + trial.margin
+        judged.append(trial._replace(meets=not trial.flaw and target.met_by(*interval)))
+    return judged
+
+
+class _Trier:
+    def __init__(
+        self,
+        scenario: Scenario,
+        setting: Setting,
+        target: Target,
+        seeds: range,
+        progress: Callable[[int, int], None],
+    ) -> None:
+        self._scenario, self._setting, self._metric = scenario, setting, target.metric
+        self._seeds, self._progress = np.array(seeds, np.uint32), progress
+        self._simulator, self._runner, self._done = SIMULATORS[scenario.kind], Runner(), 0
+
+    def run(self, numbers: Sequence[float]) -> list[Trial]:
+        values = [self._setting.write(number) for number in numbers]
+        with warnings_once():
+            variants = [changed(self._scenario, {self._setting.path: value}) for value in values]
+        before, self._done = self._done, self._done + len(numbers) * len(self._seeds)
+        results = Job(self._simulator, variants, self._seeds, Wanted()).run(
+            lambda done, _: self._progress(before + done, self._done),
+            self._runner,
+            _AT_ONCE * len(self._seeds),
+        )
+        trials = []
+        for number, value, variant, (rows, *_) in zip(
+            numbers, values, variants, results, strict=True
+        ):
+            mean, margin = estimate(rows[self._metric])
+            turned_away, flaw = self._simulator.turned_away(rows), self._flaw(variant, rows)
+            margin = margin if len(rows) > 1 else 0.0  # one seed is run only where all are alike
+            trials.append(Trial(number, value, mean, margin, turned_away, flaw, False))
+        return trials
+
+    def _flaw(self, variant: Scenario, rows: Any) -> str | None:
+        if cut := int((rows["status"] != "ok").sum()):
+            return f"{cut} of {len(rows)} runs {self._simulator.cut_short(variant)}"
+        if self._simulator.METRICS[self._metric].partial and (
+            caveat := self._simulator.caveat(rows, variant)
+        ):
+            return caveat
+        if math.isnan(rows[self._metric].sum(skipna=False)):
+            return f"some seeds have no {self._metric}"
+        return None
