@@ -1,14 +1,22 @@
 """The files that `run` writes besides its rows."""
 
+import os
+import stat
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from gpuvec.cli.terminal import progress
+from gpuvec.core.document import bundled
 from gpuvec.core.errors import InputError
-from gpuvec.core.files import check_folder, check_output, save_table, write_csv
+from gpuvec.core.files import check_folder, check_output, save_table, write_csv, write_whole
+from gpuvec.core.recording import compact
 from gpuvec.core.simulator import Results
 from gpuvec.jobs import Job, joined
+from gpuvec.traces.format import record_trace
+from gpuvec.traces.perfetto import write_perfetto
 
 
 @contextmanager
@@ -20,7 +28,7 @@ def outputs(
     for folder in filter(None, (metrics, omnet)):
         check_folder(folder)
 
-    tables = {name: metrics / f"{name}.csv" for name in job.simulator.TABLES} if metrics else {}
+    tables = _table_files(job, metrics)
     for path in tables.values():
         check_output(path, inputs)
         if detail and path.resolve() == detail.resolve():
@@ -41,4 +49,57 @@ def outputs(
             save_table(everything.detail, detail_file)
 
     with nullcontext() if detail is None else write_csv(detail, inputs) as detail_file:
+        yield save
+
+
+def _table_files(job: Job, metrics: Path | None) -> dict[str, Path]:
+    return {name: metrics / f"{name}.csv" for name in job.simulator.TABLES} if metrics else {}
+
+
+def check_traces(
+    job: Job, traces: Sequence[Path | None], detail: Path | None, *folders: Path | None
+) -> None:
+    """That the request is for one variant, and that no trace would replace another file of it."""
+    if any(traces) and len(job.variants) > 1:
+        raise InputError("a trace is of one run; name just one router, or one value of each list")
+    inputs = [*job.variants[0].document.inputs, *bundled().values()]
+    others = [detail, *folders, *(p for f in folders for p in _table_files(job, f).values())]
+    taken = {os.path.realpath(path) for path in others if path}
+    for path in filter(None, traces):
+        if os.path.realpath(path) in taken:
+            raise InputError(f"{path}: another option writes there too; choose another path")
+        taken.add(os.path.realpath(path))
+        for source in inputs:
+            with suppress(OSError):
+                if path.samefile(source):
+                    raise InputError(f"{path}: this would replace an input; choose another path")
+        with suppress(OSError):
+            if stat.S_ISREG(os.fstat(1).st_mode) and os.path.samestat(os.fstat(1), path.stat()):
+                raise InputError(f"{path}: standard output goes there already; choose another path")
+
+
+@contextmanager
+def traces(job: Job, trace: Path | None, perfetto: Path | None) -> Iterator[Callable[[], None]]:
+    """Refuses a bad path before the run. Gives the function that records the job's first seed."""
+    with ExitStack() as stack:
+        own, chrome = (
+            path and stack.enter_context(write_whole(path)) for path in (trace, perfetto)
+        )
+
+        def save() -> None:
+            if not (own or chrome):
+                return
+            seed = int(job.seeds[0])
+            with progress("Tracing") as show:
+                recorded = record_trace(job.variants[0], seed, lambda x, _: show(int(100 * x), 100))
+            if own:
+                print(compact(recorded), file=own)
+            if chrome:
+                write_perfetto(recorded, chrome)
+            if len(job.seeds) > 1:
+                print(f"The trace is of seed {seed}, the first.", file=sys.stderr)
+            for name, rows in recorded["thinned"].items():
+                kept = f"{rows['kept']:,} of {rows['of']:,} {name.replace('_', ' ')}"
+                print(f"The trace was thinned to {kept}.", file=sys.stderr)
+
         yield save

@@ -20,7 +20,7 @@ from gpuvec.cli.options import (
     Settings,
     overrides,
 )
-from gpuvec.cli.outputs import outputs
+from gpuvec.cli.outputs import check_traces, outputs, traces
 from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.core.backend import start_backend
 from gpuvec.core.errors import InputError
@@ -50,16 +50,28 @@ def run(
         Path | None,
         typer.Option(metavar="DIR", help="For a pool: write OMNeT++'s .sca and .vec files."),
     ] = None,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.json", help="Write a trace of the first seed over time."),
+    ] = None,
+    perfetto: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE.json", help="Write that trace in Chrome's format, for Perfetto."
+        ),
+    ] = None,
 ) -> None:
     """Run a scenario, and print means with their 95% intervals."""
     loaded = gpuvec.load(scenario, overrides(settings), config=config)
     job = plan_job(loaded, seeds, seed, router, detail=bool(detail), tables=bool(metrics or omnet))
     simulator, seeds = job.simulator, len(job.seeds)
-    with outputs(job, detail, metrics, omnet) as save:
+    check_traces(job, (trace, perfetto), detail, metrics, omnet)
+    with outputs(job, detail, metrics, omnet) as save, traces(job, trace, perfetto) as save_traces:
         device, began = start_backend(), time.perf_counter()
         with progress("Simulating") as show:
             results = job.run(show)
         save(results)
+        save_traces()
     rows = joined([own._replace(detail=None, tables={}) for own in results]).rows
     variants = [
         (simulator.label(v), own.rows) for v, own in zip(job.variants, results, strict=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TextIO
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from gpuvec.core.columns import Metric
     from gpuvec.core.document import Document
+    from gpuvec.core.recording import Json, Recording, Series, Span, Watch
     from gpuvec.core.runner import Point
     from gpuvec.core.settings import Setting
 
@@ -71,6 +72,7 @@ class Simulator(Protocol):
     TABLES: tuple[str, ...]  # the names of its metrics by module, if it has any
     NO_MEAN: str  # what to show where some seed has no value
     HEADLINE: tuple[str, ...]  # the columns to show people, the chief one first
+    ROUTERS: tuple[str, ...]  # the names that `variants` takes, if any
 
     def parse(self, document: Document) -> Any: ...
 
@@ -107,3 +109,12 @@ class Simulator(Protocol):
         """For a `Runner`."""
 
     def replay(self, scenario: Any, seed: int, log: TextIO | None) -> Verdict: ...
+
+    def topology(self, scenario: Any) -> Json:
+        """Its nodes and directed links, as a trace holds them."""
+
+    def record(self, scenario: Any, seed: int, watch: Watch) -> Recording:
+        """Run one seed, and keep what a trace needs."""
+
+    def timeline(self, trace: Json) -> Iterator[Span | Series]:
+        """A trace of its kind, in the terms of a profiler."""

@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from gpuvec.core.columns import HIGHER, NEITHER, Metric
 from gpuvec.core.errors import InputError, quote, suggest
+from gpuvec.core.recording import Recording, Watch
 from gpuvec.core.simulator import Verdict, Wanted
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.scenario import parse as parse
 from gpuvec.fabric.schema import POLICIES
 from gpuvec.fabric.settings import setting as setting
+from gpuvec.fabric.trace_layout import timeline as timeline
+from gpuvec.fabric.trace_layout import topology as topology
 
 if TYPE_CHECKING:
     from gpuvec.core.runner import Point
 
 VERSION = 1
 TABLES: tuple[str, ...] = ()
+ROUTERS: tuple[str, ...] = POLICIES
 NO_MEAN = "unfinished"
 METRICS: Mapping[str, Metric] = {
     "completion_us": Metric("Completion"),
@@ -108,3 +112,9 @@ def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     from gpuvec.fabric.compare import compare
 
     return compare(scenario, seed, log)
+
+
+def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
+    from gpuvec.fabric import trace
+
+    return trace.record(scenario, seed, watch)

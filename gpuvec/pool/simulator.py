@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from gpuvec.core.columns import HIGHER, NEITHER, Metric
 from gpuvec.core.document import Document
 from gpuvec.core.errors import InputError
+from gpuvec.core.recording import Recording, Watch
 from gpuvec.core.schema import validate
 from gpuvec.core.settings import Setting, find_setting
 from gpuvec.core.simulator import Verdict, Wanted
@@ -19,6 +20,8 @@ from gpuvec.pool.ini import read_ini
 from gpuvec.pool.limits import event_count, job_count
 from gpuvec.pool.parse import parse as parse
 from gpuvec.pool.scenario import TICK_NS, Scenario
+from gpuvec.pool.trace_layout import timeline as timeline
+from gpuvec.pool.trace_layout import topology as topology
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 TABLES = outcome.TABLES
+ROUTERS: tuple[str, ...] = ()
 NO_MEAN = "none in a seed"
 METRICS: Mapping[str, Metric] = {
     "jct_mean_s": Metric("JCT, mean", partial=True),
@@ -150,3 +154,9 @@ def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     from gpuvec.pool.compare import compare
 
     return compare(scenario, seed, log)
+
+
+def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
+    from gpuvec.pool import trace
+
+    return trace.record(scenario, seed, watch)

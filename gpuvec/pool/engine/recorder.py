@@ -1,5 +1,6 @@
 """The engine's own log of events."""
 
+from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.batch import TICKS
+from gpuvec.core.batch import TICKS, Harvest
 from gpuvec.pool.engine import finish
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.shape import Shape
@@ -26,19 +27,38 @@ def _recorder(shape: Shape) -> tuple[Any, Any]:
     return start, jax.jit(jax.vmap(record, in_axes=(None, 0)), donate_argnums=1)
 
 
-def record_events(scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape, width: int) -> Ints:
-    """[event, seed's place and the fields of Event] Sorted, for up to `width` seeds."""
+def stream_events(
+    scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape, width: int
+) -> Iterator[tuple[Ints, Any]]:
+    """At each pause: the new rows of `record_events`, unsorted, and the states until the next."""
     start, advance = _recorder(shape)
-    parts, done = [], np.array(False)
     with jax.enable_x64(True):
         params = jax.device_put(make_params(scenario, shape))
-        states = start(params, np.resize(seeds, width))
-        while not done.all():
+        states, done = start(params, np.resize(seeds, width)), np.array(False)
+    while not done.all():
+        with jax.enable_x64(True):
             states, log, done = advance(params, states)
-            log, done = jax.tree.map(lambda x: np.asarray(x)[: len(seeds)], (log, done))
-            parts += [_that_happened(events) for events in log]
-    table = np.concatenate(parts)
+        log, done = jax.tree.map(lambda x: np.asarray(x)[: len(seeds)], (log, done))
+        yield np.concatenate([_that_happened(events) for events in log]), states
+
+
+def record_events(scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape, width: int) -> Ints:
+    """[event, seed's place and the fields of Event] Sorted, for up to `width` seeds."""
+    table = np.concatenate([events for events, _ in stream_events(scenario, seeds, shape, width)])
     return table[np.lexsort(table.T[::-1])]
+
+
+@lru_cache(maxsize=8)
+def _summary(shape: Shape) -> Any:
+    return jax.jit(jax.vmap(partial(finish.summary, shape), in_axes=(None, 0)))
+
+
+def harvest(scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape, states: Any) -> Harvest:
+    """Of the last states that `stream_events` gave."""
+    with jax.enable_x64(True):
+        summary = _summary(shape)(make_params(scenario, shape), states)
+    results = jax.tree.map(lambda x: np.array(x)[: len(seeds)], (finish.totals(states), summary))
+    return Harvest(seeds, *results)
 
 
 def _that_happened(events: Any) -> Ints:

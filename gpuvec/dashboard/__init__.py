@@ -1,0 +1,1 @@
+"""The server and the page of `gpuvec dashboard`. docs/dashboard.md describes both."""

@@ -1,0 +1,97 @@
+"""What one dashboard holds: its scenario, its latest run, and its latest histogram."""
+
+from itertools import count
+
+from gpuvec.core.errors import InputError
+from gpuvec.core.recording import Json
+from gpuvec.core.simulator import Scenario
+from gpuvec.dashboard.tasks import Run, Seeds, Task
+from gpuvec.jobs import SIMULATORS, Job, plan_job
+
+USUAL_SEEDS, MOST_SEEDS = 64, 1024
+
+
+class Busy(Exception):
+    """A task of that kind is still going."""
+
+
+class Session:
+    """Only the server's own thread starts tasks, so two requests cannot both find it idle."""
+
+    def __init__(self, scenario: Scenario, seed: int, router: str | None) -> None:
+        self._scenario, self._seed, self._router = scenario, seed, router
+        self._simulator, self._numbers = SIMULATORS[scenario.kind], count(1)
+        self._points = self._simulator.variants(scenario, None)
+        self.run: Run | None = None
+        self.seeds: Seeds | None = None
+
+    @property
+    def busy(self) -> bool:
+        return _going(self.run) or _going(self.seeds)
+
+    def about(self) -> Json:
+        scenario, simulator = self._scenario, self._simulator
+        metrics, chosen = simulator.metrics(scenario), simulator.variants(scenario, self._router)
+        return {
+            "kind": scenario.kind,
+            "name": scenario.name,
+            "description": scenario.description,
+            "seed": self._seed,
+            "routers": simulator.ROUTERS,
+            "router": self._router and ",".join(map(simulator.label, chosen)),
+            "points": list(map(simulator.label, self._points)),
+            "metrics": [
+                {"name": name, "label": metrics[name].label, "better": metrics[name].better}
+                for name in simulator.HEADLINE
+                if name in metrics
+            ],
+            "most_seeds": MOST_SEEDS,
+        }
+
+    def topology(self, point: int = 0) -> Json:
+        return self._simulator.topology(self._point(point))
+
+    def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Run:
+        job, request = self._plan(1, router, seed, point)
+        if _going(self.run):
+            raise Busy("a run is going; wait for it to end, or POST /api/stop")
+        self.run = Run(next(self._numbers), job, request)
+        self.run.start()
+        return self.run
+
+    def start_seeds(
+        self,
+        seeds: int = USUAL_SEEDS,
+        router: str | None = None,
+        seed: int | None = None,
+        point: int = 0,
+    ) -> Seeds:
+        if not 1 <= seeds <= MOST_SEEDS:
+            raise InputError(f"seeds: use 1 to {MOST_SEEDS:,}; for more, there is `gpuvec sweep`")
+        job, request = self._plan(seeds, router, seed, point)
+        if _going(self.seeds):
+            raise Busy("a histogram is being made; wait for it to end, or POST /api/stop")
+        self.seeds = Seeds(next(self._numbers), job, request | {"seeds": seeds})
+        self.seeds.start()
+        return self.seeds
+
+    def stop(self) -> None:
+        for task in filter(None, (self.run, self.seeds)):
+            task.stopping = True
+
+    def _plan(
+        self, seeds: int, router: str | None, seed: int | None, point: int
+    ) -> tuple[Job, Json]:
+        seed = self._seed if seed is None else seed
+        router = self._router if router is None else router
+        return plan_job(self._point(point), seeds, seed, router), {"seed": seed, "point": point}
+
+    def _point(self, number: int) -> Scenario:
+        if number >= len(self._points):
+            raise InputError(f"point: the scenario has {len(self._points)}, numbered from 0")
+        point: Scenario = self._points[number]
+        return point
+
+
+def _going(task: Task | None) -> bool:
+    return task is not None and task.status == "running"

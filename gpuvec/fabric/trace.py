@@ -1,0 +1,167 @@
+"""Records one seed of a fabric: frames of its links, its route changes and its flows."""
+
+from functools import partial
+from itertools import count
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from gpuvec.core import thinning
+from gpuvec.core.batch import Harvest
+from gpuvec.core.draws import draw
+from gpuvec.core.recording import Json, Recording, Watch, records
+from gpuvec.core.runner import Batch, covering
+from gpuvec.core.simulator import Results, Wanted
+from gpuvec.fabric.engine import finish
+from gpuvec.fabric.engine.driver import Point
+from gpuvec.fabric.engine.shape import Shape
+from gpuvec.fabric.scenario import ECMP, ONE, Scenario
+from gpuvec.fabric.topology import PS_PER_NS, Ints
+from gpuvec.fabric.trace_probe import Move, Stretch, probe
+
+_SUMS = ("backlog_ns", "busy_ps", "drops")  # in the order of `Stretch.links`
+_FLOW_COLUMNS = ["flow", "src", "dst", "bytes", "start_us", "end_us", "retried_bytes", "workload"]
+
+
+def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
+    """In one pass, and not after a plain run, so that it compiles once and can be watched."""
+    point, seeds = Point(scenario), np.array([seed], np.uint32)
+    shape = point.fit(None)
+    wish: Shape | None
+    while True:
+        shape, tape = point.on_device(shape, jax.local_devices()[0]), _Tape(scenario, seed)
+        if (totals := _run(point, shape, tape, watch)) is None:
+            outcome, wish = None, point.enlarged(shape, 1)
+        else:
+            outcome, wish = point.collect(shape, Harvest(seeds, totals, None))
+        if wish is None:
+            return tape.close(point.results(Batch(seeds, outcome, shape), Wanted(detail=True), 1))
+        if (larger := covering([shape, point.fit(wish)])) == shape:
+            raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
+        shape = larger
+
+
+def _run(point: Point, shape: Shape, tape: "_Tape", watch: Watch) -> Any:
+    """The totals of a batch of one seed, or None if the shape has too few slots."""
+    programs, flows = probe(shape), len(point.scenario.flows)
+    with jax.enable_x64(True):
+        params = jax.device_put(point.params(shape))
+        state = programs.start(params, np.uint32(tape.seed))
+    for pauses in count(1):
+        with jax.enable_x64(True):
+            state, stretch = programs.advance(params, state, np.int64(tape.end_of_frame()))
+            stretch = Stretch(*map(np.asarray, stretch))
+            _, finished, ended = stretch.status.tolist()
+            # An overflow can stall a run, but the check reads the whole calendar.
+            if (ended or pauses.bit_count() == 1) and programs.out_of_slots(params, state):
+                return None
+        tape.add(stretch)
+        if ended:
+            return jax.tree.map(lambda x: np.array(x)[None], finish.totals(state))
+        watch(finished / flows, partial(tape.frames, ended=False))
+
+
+class _Tape:
+    def __init__(self, scenario: Scenario, seed: int) -> None:
+        self.scenario, self.seed, self._tick = scenario, seed, 0
+        links = scenario.network.clos.links
+        sums = dict.fromkeys(_SUMS, links) | {"moves": 1}
+        self._frames, self._moves = thinning.Frames(sums, {"peak_ps": links}), thinning.Sample()
+        self._moved_to = np.full(len(scenario.flows), np.nan)  # each flow's latest new spine
+
+    def end_of_frame(self) -> int:
+        """Of the one that the next tick belongs to."""
+        self._frames.reach(self._tick + 1)
+        return (self._tick // self._frames.width + 1) * self._frames.width
+
+    def add(self, stretch: Stretch) -> None:
+        frames, at = self._frames, self._tick // self._frames.width
+        peak, *sums = stretch.links
+        frames.peaks["peak_ps"][at] = np.maximum(frames.peaks["peak_ps"][at], peak)
+        for name, amounts in zip(_SUMS, sums, strict=True):
+            frames.sums[name][at] += amounts
+        ticks, lanes = np.nonzero(stretch.moves[:, 0] >= 0)
+        frames.sums["moves"][at] += len(ticks)
+        moves = map(Move._make, stretch.moves[ticks, :, lanes].tolist())
+        for tick, move in sorted(zip((self._tick + ticks).tolist(), moves, strict=True)):
+            self._moves.add((tick, move))
+            self._moved_to[move.flow] = move.new_spine
+        self._tick = int(stretch.status[0])
+
+    def frames(self, ended: bool) -> list[Json]:
+        network, edges = self.scenario.network, self._frames.edges(self._tick, ended)
+        ticks, times = np.diff(edges)[:, None], (edges * network.tick_ns / 1000).tolist()
+        tables = self._frames.sums | self._frames.peaks
+        own = {name: table[: len(ticks)] for name, table in tables.items()}
+        queue_per_ps = network.bytes_per_ps * (network.buffer_ps > 0)
+        columns = {
+            "queue_max_bytes": _whole(own["peak_ps"] * queue_per_ps),
+            "queue_mean_bytes": _whole(own["backlog_ns"] * PS_PER_NS * queue_per_ps / ticks),
+            "utilization": np.round(own["busy_ps"] / (ticks * network.tick_ns * PS_PER_NS), 4),
+            "drops": _whole(own["drops"]),
+            "route_changes": _whole(own["moves"][:, 0]),
+        }
+        return [
+            {"start_us": times[i], "end_us": times[i + 1]}
+            | {name: column[i].tolist() for name, column in columns.items()}
+            for i in range(len(ticks))
+        ]
+
+    def close(self, results: Results) -> Recording:
+        changes = [self._route_change(*row) for row in self._moves.rows]
+        return Recording(
+            records(results.rows)[0],
+            self.frames(ended=True),
+            {"route_changes": changes, "flows": self._flows(results.detail)},
+            {"route_changes": self._moves.offered, "flows": len(self.scenario.flows)},
+        )
+
+    def _route_change(self, tick: int, move: Move) -> Json:
+        flows = self.scenario.flows
+        src, dst = int(flows.src[move.flow]), int(flows.dst[move.flow])
+        return {
+            "time_us": tick * self.scenario.network.tick_ns / 1000,
+            "flow": move.flow,
+            "src": src,
+            "dst": dst,
+            "old_path": self._path(src, dst, move.old_spine),
+            "new_path": self._path(src, dst, move.new_spine),
+            "old_score": move.old_score / ONE**2,
+            "new_score": move.new_score / ONE**2,
+        }
+
+    def _flows(self, detail: pd.DataFrame) -> list[Json]:
+        """Of too many, those that took longest, since they are the ones that others wait for."""
+        took = detail["end_us"].fillna(np.inf) - detail["start_us"]
+        kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: thinning.MOST_ROWS])
+        rows = records(detail[_FLOW_COLUMNS].iloc[kept])
+        for row, spine in zip(rows, self._first_spines(detail)[kept].tolist(), strict=True):
+            path = self._path(row["src"], row["dst"], spine)
+            sprayed = self.scenario.routing.policy == "spray" and len(path) > 2
+            row["path"] = None if sprayed or row["start_us"] is None else path
+        return rows
+
+    def _first_spines(self, detail: pd.DataFrame) -> Ints:
+        """[flow] Where an earlier flow of its connection last moved to, or else its hash's."""
+        flows = self.scenario.flows
+        seed = np.full(len(flows), self.seed, np.uint32)
+        luck = draw(seed, ECMP, flows.hash_key.astype(np.uint32))
+        hashed = np.searchsorted(self.scenario.spine_bounds(), luck, side="right")
+        table = pd.DataFrame({"connection": flows.connection, "spine": self._moved_to})
+        table = table.iloc[np.argsort(detail["start_us"].to_numpy(), kind="stable")]
+        table = table.assign(spine=table.groupby("connection")["spine"].ffill())
+        inherited = table.groupby("connection")["spine"].shift().sort_index().to_numpy()
+        return np.where(np.isnan(inherited), hashed, inherited).astype(np.int64)
+
+    def _path(self, src: int, dst: int, spine: int) -> list[int]:
+        clos = self.scenario.network.clos
+        up = clos.leaf_to_spine(src // clos.hosts_per_leaf, spine)
+        down = clos.spine_to_leaf(spine, dst // clos.hosts_per_leaf)
+        across = [] if clos.share_a_leaf(src, dst) else [up, down]
+        return [clos.host_to_leaf(src), *across, clos.leaf_to_host(dst)]
+
+
+def _whole(values: Any) -> Ints:
+    return np.asarray(np.rint(values), np.int64)

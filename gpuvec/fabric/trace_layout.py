@@ -1,0 +1,58 @@
+"""A fabric as plain nodes and links, and its trace as a timeline. Neither needs JAX."""
+
+from collections.abc import Iterator
+
+from gpuvec.core.recording import Json, Series, Span
+from gpuvec.fabric.scenario import Scenario
+
+_COUNTERS = ("queue_max_bytes", "utilization", "drops")
+
+
+def topology(scenario: Scenario) -> Json:
+    network, clos = scenario.network, scenario.network.clos
+    tiers = {"host": clos.hosts, "leaf": clos.leaves, "spine": clos.spines}
+    nodes = [
+        {"id": f"{kind}{number}", "kind": kind, "tier": tier}
+        for tier, (kind, count) in enumerate(tiers.items())
+        for number in range(count)
+    ]
+    speeds, links = network.bytes_per_ps.tolist(), []
+    for link, (name, speed) in enumerate(zip(clos.link_names(), speeds, strict=True)):
+        src, dst = name.split(">")
+        links.append(
+            {
+                "id": link,
+                "src": src,
+                "dst": dst,
+                "bandwidth_gbps": float(f"{8000 * speed:.5g}"),
+                "delay_us": int(network.delay_ns[link]) / 1000,
+                "buffer_bytes": round(int(network.buffer_ps[link]) * speed) or None,
+            }
+        )
+    return {"nodes": nodes, "links": links}
+
+
+def timeline(trace: Json) -> Iterator[Span | Series]:
+    frames, links = trace["frames"], trace["topology"]["links"]
+    end_us = frames[-1]["end_us"]
+
+    def via(path: list[int]) -> str:
+        return " ".join(links[link]["dst"] for link in path[:-1])
+
+    for flow in trace["flows"]:
+        if flow["start_us"] is not None:
+            finished, name = flow["end_us"] is not None, f"flow to host{flow['dst']}"
+            yield Span(
+                f"host{flow['src']}",
+                name if finished else f"{name} (unfinished)",
+                flow["start_us"],
+                flow["end_us"] if finished else end_us,
+                flow | {"path": flow["path"] and via(flow["path"])},
+            )
+    for change in trace["route_changes"]:
+        paths = {key: via(change[key]) for key in ("old_path", "new_path")}
+        yield Span(f"host{change['src']}", "route change", change["time_us"], None, change | paths)
+    for link in links:
+        for name in _COUNTERS:
+            points = [(frame["start_us"], frame[name][link["id"]]) for frame in frames]
+            yield Series(link["src"], f"to {link['dst']}: {name}", [*points, (end_us, 0)])

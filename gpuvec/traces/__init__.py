@@ -1,0 +1,1 @@
+"""One seed's trace as a stored format, and in Chrome's. docs/traces.md defines both."""
