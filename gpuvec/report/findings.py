@@ -85,7 +85,7 @@ def _problems(
     for point, caveat in list(caveats.items())[:_MOST_CAVEATS]:
         yield f"{experiment.label(point)}: {caveat}."
     if (more := len(caveats) - _MOST_CAVEATS) > 0:
-        yield f"The like holds for {count(more, 'more variant')}, marked † in the tables."
+        yield f"The like holds for {count(more, 'more variant')}, marked † where it matters."
     seeds = [len(own.seeds) for own in chief.samples]
     fewer = [
         f"{experiment.label(other)} has {own.pairs:,} in common"

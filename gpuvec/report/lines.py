@@ -13,6 +13,7 @@ from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.units import show_size
 from gpuvec.jobs import SIMULATORS
+from gpuvec.report.words import as_text
 
 FILE_LIMIT, LINE_LIMIT, MOST_VARIANTS = 2 * 2**30, 2**16, 10_000
 _AT_ONCE = 20_000
@@ -33,7 +34,7 @@ def read_lines(path: Path) -> tuple[str, list[dict[str, Any]], pd.DataFrame]:
     lines = chain([first], lines)
     parts = [table.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
     keys = dict.fromkeys(key for point in table.points for key in point)
-    points = [{key: point.get(key) for key in keys} for point in table.points]
+    points = [{as_text(key): point.get(key) for key in keys} for point in table.points]
     return table.kind, points, pd.concat(parts, ignore_index=True)
 
 

@@ -48,7 +48,8 @@ def extent(experiment: Experiment) -> str:
     low, high, distinct = seeds.min(), seeds.max(), seeds.nunique()
     span = f"{count(distinct, 'seed')} from {low} to {high}" if high > low else f"seed {low}"
     variants = count(len(experiment.points), "variant")
-    return f"{count(len(seeds), 'run')} of a {experiment.kind}: {variants}, {span}"
+    margins = " ± marks a 95% interval." * bool(high > low)
+    return f"{count(len(seeds), 'run')} of a {experiment.kind} ({variants}, {span}).{margins}"
 
 
 def worst_run(experiment: Experiment, analysis: Analysis) -> tuple[str, str, str]:
@@ -74,10 +75,10 @@ def _metric(experiment: Experiment, analysis: Analysis) -> Iterator[Block]:
     yield (table := tables.summary_table(experiment, analysis))
     notes = ["Each quantile is across seeds, with its 95% interval in brackets."]
     if any("?" in cell.note for row in table.rows for cell in row):
-        needs = ", ".join(f"{name} {seeds_to_bound(share)}" for name, share in QUANTILES.items())
-        notes.append(
-            f"? is a bound that the finished runs are too few to give. Seeds needed: {needs}."
+        needs = ", ".join(
+            f"{seeds_to_bound(share)} for {name}" for name, share in QUANTILES.items()
         )
+        notes.append(f"? is a bound that the finished runs are too few to give: it takes {needs}.")
     if analysis.flattered:
         notes.append("† leaves out unfinished work, and can look better than it is.")
     if (listed := len(table.rows)) < len(experiment.points):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.columns import HIGHER, NEITHER, Metric
+from gpuvec.core.columns import HIGHER, LOWER, NEITHER, Metric
 from gpuvec.core.intervals import (
     Estimate,
     Quantile,
@@ -110,7 +110,7 @@ def analyse(
     edges = np.cumsum([len(own) for own in experiment.variants])[:-1]
     seeds = np.split(rows["seed"].to_numpy(np.int64), edges)
     unfinished = np.split((rows["status"] != "ok").to_numpy(bool), edges)
-    undone = frozenset(doubtful | {at for at, own in enumerate(unfinished) if own.any()})
+    cut_short = {at for at, own in enumerate(unfinished) if own.any()}
     analyses = {}
     for column in columns:
         metric = experiment.simulator.METRICS[column]
@@ -119,7 +119,11 @@ def analyse(
         summaries = [_summarise(sample, metric) for sample in samples]
         typical = [v for own in summaries for v in (own.mean.mean, own.quantiles["median"].value)]
         scale = Scale.of(column, max((value for value in typical if value > 0), default=0))
-        flattered = undone if metric.partial else frozenset()
+        # A count of mishaps, such as drops, stops growing when its run is stopped.
+        mishaps = metric.whole and metric.better == LOWER and "unfinished" not in column
+        flattered = frozenset(
+            doubtful | cut_short if metric.partial else cut_short if mishaps else ()
+        )
         own = Analysis(column, metric, scale, baseline, samples, summaries, {}, flattered)
         others = (at for at in range(len(samples)) if at != baseline)
         own.comparisons.update({other: own.compare(baseline, other) for other in others})

@@ -31,7 +31,7 @@ def summary(findings: Findings) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=_COLUMNS).replace([np.inf, -np.inf], np.nan)
     keys = {"scenario": [experiment.name] * len(points)}
     for key in experiment.points[0]:
-        name = f"key_{key}" if key in _COLUMNS else as_text(key)
+        name = f"key_{key}" if key in _COLUMNS else key
         keys[name] = [_cell(point[key]) for point in experiment.points]
     names = pd.DataFrame(keys, dtype=object).loc[np.repeat(points, len(analyses))]
     table = table.astype(dict.fromkeys(_WHOLE, "Int64"))

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from gpuvec.core.columns import NEITHER
 from gpuvec.report.experiment import Experiment
 from gpuvec.report.statistics import Analysis, Reading
@@ -11,6 +13,13 @@ from gpuvec.report.words import count, percent, some
 
 _ONE_BY_ONE = 3
 _CLEAR = (Reading.BETTER, Reading.WORSE, Reading.LOWER, Reading.HIGHER)
+_TALLIED = {
+    Reading.UNCLEAR: "too close to tell",
+    Reading.IDENTICAL: "identical",
+    Reading.ONE_SEED: "undecided on one seed",
+    Reading.NO_MEAN: "with no mean to compare",
+    Reading.UNPAIRED: "with no seed in common",
+}
 
 
 def verdict(experiment: Experiment, analysis: Analysis) -> list[str]:
@@ -20,7 +29,7 @@ def verdict(experiment: Experiment, analysis: Analysis) -> list[str]:
     if not others:
         lone = len(analysis.samples[analysis.baseline].seeds) == 1
         return [f"{name}: {mean}.", *["One seed is one random draw, with no interval."] * lone]
-    opening = f"{name}: {mean} for the baseline, {base}."
+    opening = f"{name} for the baseline ({base}): {mean}."
     if len(others) <= _ONE_BY_ONE:
         return [opening, *(_against(experiment, analysis, other) for other in others)]
     return [opening, *_among_many(experiment, analysis, others)]
@@ -29,11 +38,11 @@ def verdict(experiment: Experiment, analysis: Analysis) -> list[str]:
 def _mean(analysis: Analysis, point: int) -> str:
     mean, sample = analysis.summaries[point].mean, analysis.samples[point]
     if math.isnan(mean.mean):
-        gaps = int((sample.values != sample.values).sum())
+        gaps = int(np.isnan(sample.values).sum())
         return f"no mean ({gaps:,} of {count(len(sample.seeds), 'run')} without a value)"
     amount = analysis.scale.amount(analysis.scale.mean(mean))
-    undone = ", leaving out unfinished work," * (point in analysis.flattered)
-    return f"{amount}{undone} over {count(len(sample.seeds), 'seed')}"
+    undone = ", leaving out unfinished work" * (point in analysis.flattered)
+    return f"{amount} over {count(len(sample.seeds), 'seed')}{undone}"
 
 
 def _against(experiment: Experiment, analysis: Analysis, other: int) -> str:
@@ -68,13 +77,13 @@ def _against(experiment: Experiment, analysis: Analysis, other: int) -> str:
 
 def _among_many(experiment: Experiment, analysis: Analysis, others: list[int]) -> Iterator[str]:
     tally = Counter(analysis.comparisons[other].reading for other in others)
-    parts = [f"{reading.value}: {tally[reading]:,}" for reading in Reading if tally[reading]]
-    yield f"The {len(others):,} other variants, against it: {'; '.join(parts)}."
+    parts = [f"{tally[own]:,} {_TALLIED.get(own, own.value)}" for own in Reading if tally[own]]
+    yield f"Against it, the {len(others):,} other variants come out as {', '.join(parts)}."
     best, *rest = analysis.ranked()
     if not math.isnan(analysis.summaries[best].mean.mean):
         word = "lowest" if analysis.metric.better == NEITHER else "best"
         if analysis.flattered and best not in analysis.flattered:
-            word += " of those that finished their work"
+            word += " of those that left little work undone"
         own = analysis.comparisons.get(best)
         change = ""
         if own and not math.isnan(own.relative.mean):

@@ -12,9 +12,9 @@ from gpuvec.report.experiment import Experiment
 from gpuvec.report.figures import canvas
 from gpuvec.report.figures.canvas import BLUE, GREY, ORANGE, number_axis, picture, plain
 from gpuvec.report.statistics import Analysis, Floats, Reading, paired
-from gpuvec.report.tables import shown
+from gpuvec.report.tables import MOST_ROWS, shown
 
-_MOST_CURVES, _MOST_STEPS, _FEWEST_SEEDS = 5, 4000, 5
+_MOST_CURVES, _MOST_STEPS, _FEWEST_SEEDS, _LONGEST_LABEL = 5, 4000, 5, 36
 _MARKS = {
     Reading.BETTER: (BLUE, "o"),
     Reading.LOWER: (BLUE, "v"),
@@ -37,12 +37,12 @@ def spread(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
         caption = _cumulative(axes, experiment, analysis, known)
     else:
         figure = canvas.new_figure(1.3 + 0.26 * len(points))
-        axes = _rows(figure.subplots(), [_label(experiment, analysis, at) for at in points])
+        axes = _rows(figure.subplots(), experiment, analysis, points)
         caption = _boxes(axes, analysis, known)
     ends = np.concatenate([values[[0, -1]] for values in known.values() if len(values)])
     number_axis(axes.xaxis, canvas.wide(ends))
     axes.set_xlabel(analysis.heading)
-    yield picture(figure, analysis, "distribution", caption)
+    yield picture(figure, analysis, "distribution", caption + _selection(experiment))
 
 
 def differences(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
@@ -57,14 +57,18 @@ def differences(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]
         caption = f"Each seed's value for {experiment.label(points[0])}, less the baseline's."
     else:
         figure = canvas.new_figure(1.5 + 0.26 * len(points))
-        axes = _rows(figure.subplots(), [_label(experiment, analysis, at) for at in points])
+        axes = _rows(figure.subplots(), experiment, analysis, points)
         _intervals(axes, analysis, points)
         caption = "The mean difference from the baseline, paired by seed, with its 95% interval."
     axes.axvline(0, color="0.2", linewidth=1)
     number_axis(axes.xaxis)
     axes.set_xlabel(analysis.scale.heading(f"{analysis.metric.label}: difference from baseline"))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    yield picture(figure, analysis, "difference", caption)
+    yield picture(figure, analysis, "difference", caption + _selection(experiment))
+
+
+def _selection(experiment: Experiment) -> str:
+    return " Only the best and the worst variants are drawn." * (len(experiment.points) > MOST_ROWS)
 
 
 def _known(analysis: Analysis, point: int) -> Floats:
@@ -72,13 +76,20 @@ def _known(analysis: Analysis, point: int) -> Floats:
     return np.sort(values[~np.isnan(values)]) / analysis.scale.size
 
 
-def _label(experiment: Experiment, analysis: Analysis, point: int) -> str:
+def _label(name: str, analysis: Analysis, point: int) -> str:
     gaps = int(np.isnan(analysis.samples[point].values).sum())
     mark = " †" * (point in analysis.flattered)
-    return plain(experiment.label(point)) + mark + f" ({gaps:,} with no value)" * bool(gaps)
+    return plain(name) + mark + f" ({gaps:,} with no value)" * bool(gaps)
 
 
-def _rows(axes: Axes, labels: list[str]) -> Axes:
+def _rows(axes: Axes, experiment: Experiment, analysis: Analysis, points: list[int]) -> Axes:
+    names = [experiment.label(point) for point in points]
+    if max(map(len, names)) > _LONGEST_LABEL and experiment.varied:
+        names = [", ".join(experiment.settings[point].values()) for point in points]
+        keys = plain(", ".join(experiment.short_keys.values()))
+        where = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
+        axes.annotate(keys, (0, 1), (-4, 2), size=9, weight="bold", **where)  # type: ignore[arg-type]
+    labels = [_label(name, analysis, point) for name, point in zip(names, points, strict=True)]
     axes.set_yticks(range(len(labels)), labels, size=9)
     axes.set_ylim(len(labels) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
@@ -98,7 +109,7 @@ def _cumulative(
     axes.set(ylim=(0, 1.02), ylabel="Seeds at or below")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     if len(experiment.points) > 1:
-        labels = [_label(experiment, analysis, point) for point in known]
+        labels = [_label(experiment.label(point), analysis, point) for point in known]
         columns = max(1, 80 // (max(map(len, labels)) + 8))
         axes.figure.legend(lines, labels, loc="outside upper center", ncols=columns, frameon=False)
     short = any(len(known[at]) < len(analysis.samples[at].seeds) for at in known)
@@ -108,14 +119,14 @@ def _cumulative(
 
 
 def _boxes(axes: Axes, analysis: Analysis, known: dict[int, Floats]) -> str:
-    """A box of only the runs with values would flatter its variant, so those get ticks instead."""
-    boxed = ticked = False
+    """A box of only the runs with values would flatter its variant, so those are dots instead."""
+    boxed = dotted = False
     for row, (point, values) in enumerate(known.items()):
         colour = ORANGE if point == analysis.baseline and analysis.comparisons else BLUE
         if not _FEWEST_SEEDS <= len(values) == len(analysis.samples[point].seeds):
             kept = np.linspace(0, len(values) - 1, min(len(values), 200)).round().astype(int)
             axes.plot(values[kept], np.full(len(kept), row), "o", color=colour, ms=4.5, alpha=0.7)
-            ticked = True
+            dotted = True
             continue
         low, first, median, third, high = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
         axes.plot([low, high], [row, row], color=colour, linewidth=1.2)
@@ -127,7 +138,7 @@ def _boxes(axes: Axes, analysis: Analysis, known: dict[int, Floats]) -> str:
         "The spread over the seeds."
         + " A ring is the median, a bar the middle half, a line p5 to p95, and ticks the extremes."
         * boxed
-        + " Dots are single runs." * ticked
+        + " Dots are single runs." * dotted
         + " The baseline is orange." * bool(analysis.comparisons)
     )
 

@@ -13,6 +13,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from gpuvec.core.units import read_quantity
 from gpuvec.report.blocks import Picture
@@ -22,6 +23,7 @@ from gpuvec.report.figures.canvas import number_axis, picture, plain
 from gpuvec.report.statistics import Analysis, Floats
 
 _MOST_FIGURES, _MOST_PANELS, _MOST_TICKS, _MOST_WRITTEN = 4, 6, 12, 12
+_UNDONE = " † leaves out unfinished work."
 
 
 class Parameter(NamedTuple):
@@ -38,13 +40,16 @@ def curves(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
         panels = next((own for own in rest[1:] if len(own.values) <= _MOST_PANELS), None)
         thinned = lines is not None and len(lines.values) > len(canvas.COLOURS)
         lines = _thin(lines) if lines else None
-        means, margins, held = _grid(experiment, analysis, panels, lines, across)
+        means, margins, flattered, held = _grid(experiment, analysis, panels, lines, across)
         if np.isnan(means).all():
             continue
         figure, all_axes = _panels(experiment, panels, 4.3, 3.0)
-        for axes, mean, margin in zip(all_axes, means, margins, strict=True):
+        for axes, mean, margin, marked in zip(all_axes, means, margins, flattered, strict=True):
             handles = _lines(canvas.dress(axes), across, mean, margin, canvas.wide(means))
-            _ticks(axes, across, _MOST_TICKS // min(len(all_axes), 2))
+            for line, at in np.argwhere(marked):
+                spot = np.array(across.sizes)[at], mean[line, at]
+                axes.annotate("†", spot, (4, 3), textcoords="offset points")
+            _ticks(axes, across, _MOST_TICKS // _columns(len(all_axes)))
         figure.supxlabel(plain(across.key, 80), size="medium")
         figure.supylabel(analysis.heading, size="medium")
         if lines:
@@ -53,7 +58,7 @@ def curves(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
         caption = f"The mean against {across.key}, with its 95% interval as a band.{held}"
         caption += " Only some values have a line." * thinned
         caption += " A gap is a variant with no mean." * bool(np.isnan(means).any())
-        yield picture(figure, analysis, f"curve{number}", caption + _undone(analysis))
+        yield picture(figure, analysis, f"curve{number}", caption + _UNDONE * bool(flattered.any()))
 
 
 def heat_map(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
@@ -61,7 +66,7 @@ def heat_map(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
         return
     across, up, *rest = varied
     panels = next((own for own in rest if len(own.values) <= _MOST_PANELS), None)
-    means, _, held = _grid(experiment, analysis, panels, up, across)
+    means, _, flattered, held = _grid(experiment, analysis, panels, up, across)
     if np.isnan(means).all():
         return
     low, high = float(np.nanmin(means)), float(np.nanmax(means))
@@ -70,7 +75,7 @@ def heat_map(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
     height = min(1.3 + 0.5 * len(up.values), 6)
     figure, all_axes = _panels(experiment, panels, height, min(height, 3.5))
     room = _MOST_WRITTEN // _columns(len(all_axes))
-    for axes, mean in zip(all_axes, means, strict=True):
+    for axes, mean, marked in zip(all_axes, means, flattered, strict=True):
         image = axes.imshow(mean, colours, norm, aspect="auto", origin="lower")
         _names(axes.xaxis, across.values, room)
         _names(axes.yaxis, up.values, _MOST_WRITTEN)
@@ -78,13 +83,16 @@ def heat_map(experiment: Experiment, analysis: Analysis) -> Iterator[Picture]:
         axes.spines[:].set_visible(False)
         if len(across.values) <= room and len(up.values) <= _MOST_WRITTEN:
             _write_cells(axes, analysis, mean, norm)
+        for row, column in np.argwhere(marked):
+            colour = _ink(norm, mean[row, column])
+            axes.text(column + 0.45, row + 0.45, "†", color=colour, size=9, ha="right", va="top")
     bar = figure.colorbar(image, ax=all_axes, label=analysis.heading, aspect=8 * height / 2)
     number_axis(bar.ax.yaxis, canvas.wide(means))
     figure.supxlabel(plain(across.key, 80), size="medium")
     figure.supylabel(plain(up.key, int(11 * height)), size="medium")
     caption = f"The mean for each {across.key} and {up.key}.{held}"
     caption += " Grey is a variant with no mean." * bool(np.isnan(means).any())
-    yield picture(figure, analysis, "heatmap", caption + _undone(analysis))
+    yield picture(figure, analysis, "heatmap", caption + _UNDONE * bool(flattered.any()))
 
 
 def _parameters(experiment: Experiment) -> list[Parameter]:
@@ -119,23 +127,23 @@ def _thin(parameter: Parameter) -> Parameter:
 
 def _grid(
     experiment: Experiment, analysis: Analysis, *axes: Parameter | None
-) -> tuple[Floats, Floats, str]:
-    """Means and margins with an axis for each parameter, and a sentence on the others."""
+) -> tuple[Floats, Floats, NDArray[np.bool_], str]:
+    """Means, margins and † marks, with an axis for each parameter, and a sentence on the others."""
     places = [{value: at for at, value in enumerate(own.values)} if own else {} for own in axes]
     free = {own.key for own in axes if own}
     held = {k: v for k, v in experiment.settings[analysis.baseline].items() if k not in free}
-    grid = np.full((*(len(own) or 1 for own in places), 2), np.nan)
-    for settings, summary in zip(experiment.settings, analysis.summaries, strict=True):
+    grid = np.full((*(len(own) or 1 for own in places), 3), np.nan)
+    for point, settings in enumerate(experiment.settings):
         at = [p.get(settings[own.key]) if own else 0 for own, p in zip(axes, places, strict=True)]
         if None not in at and held.items() <= settings.items():
-            grid[tuple(at)] = summary.mean
+            grid[tuple(at)] = *analysis.summaries[point].mean, point in analysis.flattered
     grid /= analysis.scale.size
     note = f" Held at the baseline's: {experiment.describe(held)}." if held else ""
-    return grid[..., 0], grid[..., 1], note
+    return grid[..., 0], grid[..., 1], (grid[..., 2] > 0) & np.isfinite(grid[..., 0]), note
 
 
-def _undone(analysis: Analysis) -> str:
-    return " Variants marked † in the tables leave out unfinished work." * bool(analysis.flattered)
+def _ink(norm: Normalize, mean: float) -> str:
+    return "white" if not math.isnan(mean) and norm(mean) < 0.55 else "black"
 
 
 def _short(experiment: Experiment, parameter: Parameter) -> str:
@@ -216,5 +224,4 @@ def _write_cells(axes: Axes, analysis: Analysis, means: Floats, norm: Normalize)
     for (row, column), mean in np.ndenumerate(means):
         known = not math.isnan(mean)
         text = analysis.scale.number(mean * analysis.scale.size) if known else "no mean"
-        colour = "white" if known and norm(mean) < 0.55 else "black"
-        axes.text(column, row, text, color=colour, size=9, ha="center", va="center")
+        axes.text(column, row, text, color=_ink(norm, mean), size=9, ha="center", va="center")
