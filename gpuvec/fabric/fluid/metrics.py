@@ -30,9 +30,11 @@ def measure(scenario: Scenario, lanes: Lanes, inputs: Inputs, run: Run, metric: 
             slowdown = took / _alone(lanes, inputs, size)
             return slowdown.mean() if which == "mean" else _percentile(slowdown, which)
         case ["retried", "bytes"]:
-            return run.state.retried
+            return run.state.fluid.retried
         case ["queue", "mean", "bytes"]:
-            return run.state.backlog / (last_end(lanes, run) * (clos.links - clos.hosts))
+            return run.state.fluid.backlog_integral / (
+                last_end(lanes, run) * (clos.links - clos.hosts)
+            )
         case _:
             return _bus_bandwidth(scenario, run, size)
 

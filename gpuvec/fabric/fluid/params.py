@@ -73,7 +73,7 @@ def make_params(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -
 
     step = jnp.minimum(round_trip, loss_trips[-1]).min() / _STEPS_PER_ROUND_TRIP
     # Past this, the clock's rounding would be a noticeable share of a step.
-    precise = step / (16 * float(jnp.finfo(dtype).eps))
+    precise = step / (16 * float(np.finfo(dtype).eps))
     limit = jnp.minimum(scenario.time_limit_ns * US_PER_NS, precise)
     return Params(
         hops=hops,

@@ -9,16 +9,17 @@ from jax.ops import segment_sum
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.params import Hop, Params
 
-_TINY = 1e-6  # bytes; keeps the slopes finite at an idle link in a step of no length
+_TINY = 1e-6  # bytes, so that an idle link has shares too
 
 
 class Passage(NamedTuple):
     """A step at one tier."""
 
     queued: Array  # [lane, path] bytes
+    backlog: Array  # [group, path] bytes
     forwarded: Array  # [lane, path] bytes
     dropped: Array  # [lane] bytes
-    backlog: Array  # [group, path] bytes
+    busy: Array  # how many links transmit, on average
 
 
 def on_links(hop: Hop, amounts: Array) -> Array:
@@ -32,29 +33,31 @@ def on_lanes(hop: Hop, values: Array) -> Array:
 
 
 def cross(
-    lanes: Lanes, params: Params, queued: tuple[Array, ...], sent: Array, elapsed: Array
+    lanes: Lanes, params: Params, queued: tuple[Array, ...], sent: Array, sending: Array
 ) -> tuple[Passage, Passage, Passage]:
-    leaving = jnp.where(lanes.crosses, sent, 0)
-    up = _serve(params.hops[0], queued[0], leaving[:, None] * params.split, elapsed)
-    down = _serve(params.hops[1], queued[1], up.forwarded, elapsed)
-    arriving = jnp.where(lanes.crosses, down.forwarded.sum(axis=1), sent)
-    return up, down, _serve(params.hops[2], queued[2], arriving[:, None], elapsed)
+    def serve(hop: int, arriving: Array) -> Passage:
+        return _serve(params.hops[hop], params.step, queued[hop], arriving, sending)
+
+    up = serve(0, jnp.where(lanes.crosses, sent, 0)[:, None] * params.split)
+    down = serve(1, up.forwarded)
+    return up, down, serve(2, jnp.where(lanes.crosses, down.forwarded.sum(axis=1), sent)[:, None])
 
 
-def _serve(hop: Hop, queued: Array, arriving: Array, elapsed: Array) -> Passage:
+def _serve(hop: Hop, step: Array, queued: Array, arriving: Array, sending: Array) -> Passage:
     """A link is busy for the share u of the step at which Kingman's formula, burst u² / (1 - u),
     equals what stays behind. With no burst, it sends min(work, capacity).
+
+    Only flows that are still sending lose bytes, since the others could not send them again.
     """
-    new = on_links(hop, arriving)
-    work, capacity = on_links(hop, queued) + new, hop.rate * elapsed
-    root = jnp.sqrt((capacity - work) ** 2 + 4 * hop.burst * work + _TINY**2)
-    served = 2 * capacity / (capacity + work + root)
-    excess = jnp.maximum(work * (1 - served) - hop.room, 0)
-    refused = excess / (new + _TINY)
+    exposed = jnp.where(sending[:, None], arriving, 0)
+    work, at_risk = on_links(hop, queued + arriving), on_links(hop, exposed)
+    capacity = hop.rate * step
+    root = jnp.sqrt((capacity - work) ** 2 + 4 * hop.burst * work)
+    busy = 2 * work / (capacity + work + root)
+    sent = busy * capacity
+    excess = jnp.clip(work - sent - hop.room, 0, at_risk)
     taken = work - excess
-    sent = work * served
-    shares = on_lanes(hop, jnp.stack([refused, jnp.minimum(sent / (taken + _TINY), 1)], axis=1))
-    dropped = arriving * shares[:, 0]
+    dropped = exposed * on_lanes(hop, excess / (at_risk + _TINY))
     held = queued + arriving - dropped
-    forwarded = held * shares[:, 1]
-    return Passage(held - forwarded, forwarded, dropped.sum(axis=1), taken - sent)
+    forwarded = held * on_lanes(hop, sent / (taken + _TINY))
+    return Passage(held - forwarded, taken - sent, forwarded, dropped.sum(axis=1), busy.sum())

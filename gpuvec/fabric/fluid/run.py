@@ -97,10 +97,12 @@ def _advance(lanes: Lanes, params: Params, run: Run) -> Run:
 def _plan_checkpoints(scenario: Scenario, lanes: Lanes, seeds: int, float_bytes: int) -> int:
     """How many to keep. Refuses a run whose gradient would not fit in memory."""
     count, links = len(lanes.first), lanes.clos.links
-    state = seeds * float_bytes * (count * (2 * lanes.paths + 2 * STAGES + 7) + lanes.counters)
+    state = (
+        seeds * float_bytes * (count * (2 * lanes.paths + 2 * STAGES + 7) + lanes.counters + links)
+    )
     saved = state + seeds * float_bytes * 2 * lanes.flows
     checkpoints = min(max(_CHECKPOINT_BYTES // saved, _FEWEST_CHECKPOINTS), _MOST_CHECKPOINTS) | 1
-    working = STEPS_PER_PASS * 2 * state + _WORKING_STATES * (saved + seeds * float_bytes * links)
+    working = STEPS_PER_PASS * 2 * state + _WORKING_STATES * saved
     require_memory(
         checkpoints * saved + working,
         device_memory(jax.devices()[0]),

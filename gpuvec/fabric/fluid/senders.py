@@ -6,23 +6,23 @@ from jax.ops import segment_sum
 
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.params import STAGES, Params
-from gpuvec.fabric.fluid.state import SENDING, State
+from gpuvec.fabric.fluid.state import Fluid
 
 _SHARING_ROUNDS = 3
 
 
-def sending_rates(lanes: Lanes, params: Params, state: State) -> Array:
+def sending_rates(lanes: Lanes, params: Params, fluid: Fluid, sending: Array) -> Array:
     """[lane] bytes/µs"""
-    lost = state.lost.sum(axis=0)
-    queued = sum(hop.sum(axis=1) for hop in state.queued)
-    credit = params.window - queued - state.unacknowledged.sum(axis=0) - lost
-    acknowledgements = state.unacknowledged[-1] * STAGES / params.round_trip
-    notices = state.lost[-1] * STAGES / params.loss_trip
+    lost = fluid.lost.sum(axis=0)
+    queued = sum(hop.sum(axis=1) for hop in fluid.queued)
+    credit = params.window - queued - fluid.unacknowledged.sum(axis=0) - lost
+    acknowledgements = fluid.unacknowledged[-1] * STAGES / params.round_trip
+    notices = fluid.lost[-1] * STAGES / params.loss_trip
     # A stage never quite empties, so a flow that awaited every notice would never end. It may
     # resend a step's worth early, and `tail` charges for that.
-    unsent = params.host_rate + (state.left - lost) / params.step
+    unsent = params.host_rate + (fluid.left - lost) / params.step
     wanted = notices + jnp.minimum(acknowledgements + credit / params.step, unsent)
-    wanted = jnp.where(state.phase == SENDING, jnp.maximum(wanted, 0), 0)
+    wanted = jnp.where(sending, jnp.maximum(wanted, 0), 0)
     return jnp.minimum(wanted, _fair_share(lanes, params, wanted))
 
 
@@ -37,9 +37,3 @@ def _fair_share(lanes: Lanes, params: Params, wanted: Array) -> Array:
         taken, rivals = segment_sum(both, lanes.src, lanes.clos.hosts)[lanes.src].T
         share = jnp.where(rivals > 0, (params.host_rate - taken) / jnp.maximum(rivals, 1), share)
     return share
-
-
-def delayed(stages: Array, arriving: Array, mean: Array, elapsed: Array) -> Array:
-    """A delay as equal stages, each drained in proportion to what it holds. All [stage, lane]."""
-    leaving = stages * jnp.minimum(STAGES * elapsed / mean, 1)
-    return stages + arriving - leaving + jnp.pad(leaving[:-1], ((1, 0), (0, 0)))

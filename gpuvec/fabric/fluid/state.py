@@ -12,20 +12,26 @@ from gpuvec.fabric.fluid.params import STAGES, Params
 WAITING, SENDING, DELIVERING, ACKNOWLEDGING = range(4)
 
 
+class Fluid(NamedTuple):
+    """What changes steadily through a step."""
+
+    left: Array  # [lane] bytes that are unsent, or were dropped
+    queued: tuple[Array, ...]  # for each hop, [lane, path] bytes
+    backlogs: tuple[Array, ...]  # the same by link: for each hop, [group, path] bytes
+    unacknowledged: Array  # [stage, lane] bytes past the last queue
+    lost: Array  # [stage, lane] bytes dropped that the sender does not know of
+    retried: Array  # bytes of payload
+    backlog_integral: Array  # bytes x µs, over all switch outputs
+
+
 class State(NamedTuple):
     now: Array  # µs
     flow: Array  # [lane] the one under way or next to start
     phase: Array  # [lane]
     counts: Array  # [counter + 1]
     began: Array  # [lane] µs
-    left: Array  # [lane] bytes that are unsent, or were dropped
     countdown: Array  # [lane] µs to the end of a phase after SENDING
-    queued: tuple[Array, ...]  # for each hop, [lane, path] bytes
-    unacknowledged: Array  # [stage, lane] bytes past the last queue
-    lost: Array  # [stage, lane] bytes dropped that the sender does not know of
-    drop_rate: Array  # [lane] bytes/µs in the last step
-    retried: Array  # bytes of payload
-    backlog: Array  # bytes x µs, over all switch outputs
+    fluid: Fluid
 
 
 def init(lanes: Lanes, params: Params) -> State:
@@ -37,12 +43,14 @@ def init(lanes: Lanes, params: Params) -> State:
         phase=jnp.full(count, WAITING, jnp.int32),
         counts=jnp.zeros(lanes.counters + 1, jnp.int32),
         began=each,
-        left=each,
         countdown=each,
-        queued=tuple(jnp.zeros((count, hop.rate.shape[1]), dtype) for hop in params.hops),
-        unacknowledged=jnp.zeros((STAGES, count), dtype),
-        lost=jnp.zeros((STAGES, count), dtype),
-        drop_rate=each,
-        retried=zero,
-        backlog=zero,
+        fluid=Fluid(
+            left=each,
+            queued=tuple(jnp.zeros((count, hop.rate.shape[1]), dtype) for hop in params.hops),
+            backlogs=tuple(jnp.zeros_like(hop.rate) for hop in params.hops),
+            unacknowledged=jnp.zeros((STAGES, count), dtype),
+            lost=jnp.zeros((STAGES, count), dtype),
+            retried=zero,
+            backlog_integral=zero,
+        ),
     )

@@ -104,8 +104,8 @@ def _unseen(scenario: Scenario, path: str, paths: Sequence[str]) -> str | None:
         if clos.spines == 1 or (entry and not rivals):
             return "one spine carries all the traffic, whatever its weight"
     elif entry and not weights[int(entry)] and not one_uplink_rate(scenario):
-        if not {"routing.weights", f"routing.weights.{entry}"} & set(paths):
-            return "that spine's weight is 0"
+        tuned = {"routing.weights", f"routing.weights.{entry}"} & set(paths)
+        return None if tuned else "that spine's weight is 0"
     return None
 
 
