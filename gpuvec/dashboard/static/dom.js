@@ -1,0 +1,52 @@
+// Builds elements. Text only ever becomes text nodes, so a scenario's words are never markup.
+
+export const byId = (id) => document.getElementById(id);
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else element.setAttribute(name, value);
+  }
+  element.append(...children.flat().filter((child) => child !== null));
+  return element;
+}
+
+export function html(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+export function svg(tag, attributes = {}, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
+
+export function options(pairs) {
+  return pairs.map(([value, label]) => html("option", { value }, label));
+}
+
+export function row(cell, ...contents) {
+  return html("tr", {}, contents.flat().map((content) => html(cell, {}, content)));
+}
+
+export function key(colour, ...text) {
+  const swatch = html("span", { class: "swatch", style: { background: colour } });
+  return html("span", { class: "key" }, swatch, ...text);
+}
+
+export function plainButton(text, onclick) {
+  return html("button", { type: "button", class: "plain", onclick }, text);
+}
+
+// `describe` gives the text for a pointer event, or nothing.
+export function withTip(element, describe) {
+  const tip = byId("tip");
+  element.addEventListener("pointermove", (event) => {
+    const text = describe(event);
+    tip.hidden = !text;
+    if (!text) return;
+    tip.textContent = text;
+    tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
+    tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
+  });
+  element.addEventListener("pointerleave", () => (tip.hidden = true));
+}

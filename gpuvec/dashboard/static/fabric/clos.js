@@ -1,0 +1,140 @@
+// The network as a weathermap: each half of a cable is the link that leaves the node at that end.
+
+import { Canvas, cross, label, line, symbolKey } from "../canvas.js";
+import { INK, QUIET, heat } from "../colours.js";
+import { withTip } from "../dom.js";
+import { distance, layOut } from "./layout.js";
+
+const ROUTE = "#0a84ff";
+const REACH = 8; // of the pointer, in pixels
+
+export class Clos {
+  #layout = null;
+  #picture = { shares: [], loads: [], dropping: [], left: [], joined: [], chosen: null, banner: "" };
+
+  constructor(topology, choose, describe) {
+    const tiers = new Set(topology.nodes.map((node) => node.tier)).size;
+    const height = 90 * tiers + (topology.links.length > 200 ? 70 : 0);
+    const paint = (context, width) => {
+      if (this.#layout?.width !== width) this.#layout = { width, ...layOut(topology, width, height) };
+      this.#paint(context, width, height);
+    };
+    this.canvas = new Canvas(height, paint, "The network, with each link coloured by its load");
+    this.element = this.canvas.element;
+    this.element.classList.add("clos");
+    this.element.addEventListener("click", (event) => {
+      const half = this.#nearest(event);
+      if (half) choose(half.id);
+    });
+    withTip(this.element, (event) => {
+      const half = this.#nearest(event);
+      this.element.style.cursor = half ? "pointer" : "";
+      return half && describe(half.id);
+    });
+  }
+
+  // `shares` (colour) and `loads` (width) are by link, from 0 to 1. `dropping`, `left` and `joined` list links.
+  show(picture) {
+    this.#picture = picture;
+    this.canvas.draw();
+  }
+
+  // Among crossing links, a hot one is more likely to be the one that is meant.
+  #nearest({ offsetX, offsetY }) {
+    let [best, least] = [null, REACH];
+    for (const half of this.#layout?.halves ?? []) {
+      const away = distance(half, offsetX, offsetY) - 2.5 * (this.#picture.shares[half.id] ?? 0);
+      if (away < least) [best, least] = [half, away];
+    }
+    return best;
+  }
+
+  #paint(context, width, height) {
+    const { rows, halves } = this.#layout;
+    const { shares, loads, dropping, left, joined, chosen, banner } = this.#picture;
+    const scale = halves.length > 200 ? 0.62 : 1;
+    const share = (half) => shares[half.id] ?? 0;
+    const girth = (half) => Math.min((0.8 + 2.8 * (loads[half.id] ?? 0)) * scale, Math.max(half.room * 0.5, 0.5));
+    const mark = (paint, along) => (id) => {
+      const { x, y, dx, dy } = halves[id];
+      paint(context, x + along * dx, y + along * dy);
+    };
+    if (chosen !== null) {
+      const { x, y, dx, dy } = halves[chosen];
+      line(context, x, y, x + dx, y + dy, "#9fd3ff", 13 * scale);
+    }
+    for (const half of halves.toSorted((a, b) => share(a) - share(b))) {
+      const idle = !loads[half.id] && !share(half);
+      // In a crowd, calm links step back.
+      context.globalAlpha = idle ? 0.45 * scale : Math.min(scale ** 1.5 + 3 * share(half), 1);
+      arrow(context, half, girth(half), heat(share(half)), !idle && (scale === 1 || share(half) > 0.25));
+    }
+    context.globalAlpha = 1;
+    rows.forEach((row) => drawNodes(context, row));
+    dropping.forEach(mark(dropMark, 0.3));
+    left.forEach(mark(routeMark("white"), 0.6));
+    joined.forEach(mark(routeMark(ROUTE), 0.6));
+    if (banner) {
+      const [span, y] = [context.measureText(banner).width + 20, height * 0.34];
+      context.fillStyle = INK;
+      context.fillRect((width - span) / 2, y - 12, span, 24);
+      label(context, banner, width / 2, y, "white");
+    }
+  }
+}
+
+function arrow(context, { x, y, dx, dy }, girth, colour, headed = true) {
+  const length = Math.hypot(dx, dy);
+  const [ux, uy] = [dx / length, dy / length];
+  const [head, wing] = headed ? [4 + girth, 1.4 + girth * 0.8] : [0, 0];
+  const [neckX, neckY] = [x + dx - ux * head, y + dy - uy * head];
+  line(context, x, y, neckX + ux / 2, neckY + uy / 2, colour, girth);
+  context.fillStyle = colour;
+  context.beginPath();
+  context.moveTo(x + dx, y + dy);
+  context.lineTo(neckX - uy * wing, neckY + ux * wing);
+  context.lineTo(neckX + uy * wing, neckY - ux * wing);
+  context.fill();
+}
+
+// Where names do not fit, a node has only its number, and a host only if it is its leaf's first.
+function drawNodes(context, row) {
+  const fits = (text, room) => context.measureText(text).width + 3 <= room;
+  const numberOf = (box) => box.id.replace(box.kind, "");
+  const last = row.at(-1);
+  let clear = -Infinity;
+  for (const box of row) {
+    context.fillStyle = box.kind === "host" ? "#8794a3" : "#33414f";
+    context.fillRect(box.x - box.width / 2, box.y - box.height / 2, box.width, box.height);
+    if (box.kind === "host") {
+      const every = fits(numberOf(last), box.pitch);
+      const x = every ? box.x : box.x - box.width / 2;
+      if (!every && (!box.first || x < clear)) continue;
+      label(context, numberOf(box), x, box.y + 14, QUIET, every ? "center" : "left");
+      clear = x + context.measureText(numberOf(last)).width + 4;
+    } else {
+      const names = [(own) => own.id, (own) => own.kind[0].toUpperCase() + numberOf(own), numberOf];
+      const name = names.find((candidate) => fits(candidate(last), box.width));
+      if (name) label(context, name(box), box.x, box.y + 0.5, "white");
+    }
+  }
+}
+
+const dropMark = (context, x, y) => cross(context, x, y, "black", 3.5);
+
+const routeMark = (fill) => (context, x, y) => {
+  context.beginPath();
+  [[0, -5], [5, 0], [0, 5], [-5, 0]].forEach(([across, down]) => context.lineTo(x + across, y + down));
+  context.closePath();
+  Object.assign(context, { fillStyle: fill, strokeStyle: fill === ROUTE ? "white" : ROUTE, lineWidth: 1.5 });
+  context.fill();
+  context.stroke();
+};
+
+export function closKeys() {
+  return [
+    symbolKey((context) => arrow(context, { x: 2, y: 7, dx: 22, dy: 0 }, 3, heat(0.5)), "one direction; wider is busier"),
+    symbolKey((context) => dropMark(context, 18, 7), "drops"),
+    symbolKey((context) => ["white", ROUTE].forEach((fill, i) => routeMark(fill)(context, 6 + 13 * i, 7)), "route left, taken"),
+  ];
+}

@@ -1,0 +1,53 @@
+// The chosen link over time, and the flows that it carries at the playhead.
+
+import { html, key, options } from "../dom.js";
+import { Strip } from "../strip.js";
+import { levels, runningTotals } from "../tapes.js";
+import { BYTES, RATE, SHARE, TIME, show } from "../units.js";
+import { crossings, linkName } from "./links.js";
+
+const MOST_PAIRS = 6;
+
+export class History {
+  #crossings = [];
+
+  constructor(links, clock, lanes, choose) {
+    Object.assign(this, { links, clock });
+    const about = { id: "link", "aria-label": "Link", onchange: () => choose(Number(this.menu.value)) };
+    this.menu = html("select", about, options(links.map((link) => [link.id, linkName(link)])));
+    this.facts = html("small");
+    this.flows = html("div", { id: "link-flows", class: "quiet" });
+    this.strips = [
+      new Strip(clock, "Utilisation", { units: SHARE, lanes, height: 62 }),
+      new Strip(clock, "Peak queue", { units: BYTES, lanes, height: 62 }),
+      new Strip(clock, "Drops so far, chunks", { axis: true }),
+    ];
+    const head = html("div", { class: "tools" }, html("h2", {}, "One link", this.facts), this.menu);
+    this.element = html("section", { class: "card" }, head, this.strips.map((strip) => strip.element), this.flows);
+  }
+
+  show(tapes, id) {
+    const link = this.links[id];
+    const [busy, queue, drops] = this.strips;
+    const buffer = link.buffer_bytes ? `${show(link.buffer_bytes, BYTES)} buffer` : "no buffer";
+    this.menu.value = id;
+    this.facts.textContent = [show(link.bandwidth_gbps, RATE), show(link.delay_us / 1e6, TIME), buffer].join(" · ");
+    busy.show(tapes.map((tape) => levels(tape, (frame) => frame.utilization[id])), 1);
+    queue.show(tapes.map((tape) => levels(tape, (frame) => frame.queue_max_bytes[id])), link.buffer_bytes);
+    drops.show(tapes.map((tape) => runningTotals(tape, (frame) => frame.drops[id])));
+    this.#crossings = tapes.filter((tape) => tape.trace).map((tape) => [tape, crossings(tape.trace, id)]);
+  }
+
+  tick() {
+    const { time } = this.clock;
+    this.strips.forEach((strip) => strip.tick());
+    const lines = this.#crossings.map(([tape, spans]) => {
+      const pairs = spans.filter(({ start, end }) => start <= time && time < end).map(({ pair }) => pair);
+      const more = pairs.length > MOST_PAIRS ? ` and ${pairs.length - MOST_PAIRS} more` : "";
+      const sprayed = tape.trace.flows.some((flow) => flow.start_us !== null && !flow.path);
+      const named = pairs.length ? `${pairs.length} (hosts ${pairs.slice(0, MOST_PAIRS).join(", ")}${more})` : "none";
+      return html("div", {}, key(tape.colour, `Flows routed here now: ${named}${sprayed ? ", besides sprayed ones" : ""}`));
+    });
+    this.flows.replaceChildren(...lines);
+  }
+}

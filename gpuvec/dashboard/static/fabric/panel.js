@@ -1,0 +1,94 @@
+// One router's network at the playhead, and its worst ports over the whole run.
+
+import { heat } from "../colours.js";
+import { html, key, plainButton, row } from "../dom.js";
+import { Plot } from "../plot.js";
+import { frameIndex } from "../tapes.js";
+import { BYTES, SHARE, TIME, plural, show } from "../units.js";
+import { Clos } from "./clos.js";
+import { linkName, wholeRun, worstFirst } from "./links.js";
+
+const WORST = 5;
+
+export class Panel {
+  #plots = [];
+  #rows = new Map();
+
+  // `settings` is the view's: {chosen, share, whole, recent}.
+  constructor(topology, clock, tape, settings, choose) {
+    Object.assign(this, { links: topology.links, clock, settings, choose });
+    this.clos = new Clos(topology, choose, (id) => this.#describe(id));
+    this.summary = html("small");
+    this.table = html("table", { class: "ports" });
+    const title = html("h3", {}, key(tape.colour, tape.label), this.summary);
+    this.element = html("section", { class: "card" }, title, this.clos.element, this.table);
+    this.show(tape);
+  }
+
+  show(tape) {
+    this.tape = tape;
+    this.whole = wholeRun(tape.frames, this.links);
+    this.worst = worstFirst(this.links, this.whole).slice(0, tape.frames.length ? WORST : 0);
+    const metrics = tape.trace?.metrics;
+    this.summary.textContent = metrics ? summarise(metrics) : "";
+    this.#plots = this.worst.map((link) => this.#history(link));
+    this.#rows = new Map(this.worst.map((link, i) => {
+      const name = plainButton(linkName(link), () => this.choose(link.id));
+      const numbers = [show(this.whole.utilization[link.id], SHARE, 2), show(this.whole.drops[link.id])];
+      return [link.id, row("td", name, this.#plots[i].element, numbers)];
+    }));
+    const head = row("th", "Worst ports", "over time", "busy", "drops");
+    this.table.replaceChildren(...(this.worst.length ? [head] : []), ...this.#rows.values());
+  }
+
+  tick(changed = false) {
+    const { clock, settings, tape, links } = this;
+    const frame = this.#frame();
+    const [from, to] = settings.whole ? [0, Infinity] : [clock.time - settings.recent, clock.time];
+    const recent = settings.whole ? [frame] : tape.frames.filter(({ start, end }) => end >= from && start <= to);
+    const moves = settings.whole ? [] : (tape.trace?.route_changes ?? []).filter(({ time_us: us }) => us / 1e6 >= from && us / 1e6 <= to);
+    const only = (path, other) => moves.flatMap((move) => move[path].filter((id) => !move[other].includes(id)));
+    const ended = tape.trace && `ended at ${show(tape.frames.at(-1).end, TIME)}`;
+    this.clos.show({
+      shares: frame ? links.map((link) => settings.share(frame, link)) : [],
+      loads: frame?.utilization ?? [],
+      dropping: links.map(({ id }) => id).filter((id) => recent.some(({ drops }) => drops[id])),
+      left: only("old_path", "new_path"),
+      joined: only("new_path", "old_path"),
+      chosen: settings.chosen,
+      banner: frame ? "" : ended,
+    });
+    this.#plots.forEach((plot) => plot.tick(changed));
+    this.#rows.forEach((element, id) => element.classList.toggle("chosen", id === settings.chosen));
+  }
+
+  #frame() {
+    const { frames } = this.tape;
+    return this.settings.whole ? this.whole : frames[frameIndex(frames, this.clock.time)];
+  }
+
+  #history(link) {
+    const paint = (context, x, height) => {
+      for (const frame of this.tape.frames) {
+        const left = Math.floor(x(frame.start));
+        context.fillStyle = heat(this.settings.share(frame, link));
+        context.fillRect(left, 0, Math.ceil(x(frame.end)) - left, height);
+      }
+    };
+    return new Plot(this.clock, { height: 13, left: 0, paint });
+  }
+
+  #describe(id) {
+    const frame = this.#frame();
+    if (!frame) return linkName(this.links[id]);
+    const queue = `queue: peak ${show(frame.queue_max_bytes[id], BYTES)}, mean ${show(frame.queue_mean_bytes[id], BYTES)}`;
+    const load = `${show(frame.utilization[id], SHARE)} busy, ${plural(frame.drops[id], "drop")}`;
+    return [linkName(this.links[id]), queue, load].join("\n");
+  }
+}
+
+function summarise({ completion_us: us, drops, route_changes: changes, status }) {
+  const time = us === null ? [] : [`completes in ${show(us / 1e6, TIME)}`];
+  const cut = status === "ok" ? [] : ["unfinished"];
+  return [...time, ...cut, plural(drops, "drop"), plural(changes, "route change")].join(" · ");
+}

@@ -1,0 +1,101 @@
+// A fabric: its routers side by side, the whole network over time, and one link's history.
+
+import { heat, rampKey } from "../colours.js";
+import { html, options } from "../dom.js";
+import { Strip } from "../strip.js";
+import { frameIndex, levels, runningTotals } from "../tapes.js";
+import { BYTES, RATE, TIME, largest, show, sum } from "../units.js";
+import { closKeys } from "./clos.js";
+import { History } from "./history.js";
+import { Panel } from "./panel.js";
+
+const ofBuffer = (name) => (frame, link) => (link.buffer_bytes ? frame[name][link.id] / link.buffer_bytes : 0);
+const COLOURINGS = [
+  { title: "Peak queue", share: ofBuffer("queue_max_bytes"), queue: true },
+  { title: "Mean queue", share: ofBuffer("queue_mean_bytes"), queue: true },
+  { title: "Utilisation", share: (frame, link) => frame.utilization[link.id] },
+];
+const LINGER = 3; // frames, so that a mark can be seen during play
+
+export class FabricView {
+  #settings = { chosen: null, share: null, whole: false, recent: 0 };
+  #picked = false;
+
+  constructor(topology, clock, tapes) {
+    const hosts = new Set(topology.nodes.filter((node) => node.kind === "host").map((node) => node.id));
+    const choose = (id) => {
+      this.#picked = true;
+      this.#choose(id);
+    };
+    const onchange = () => this.#recolour();
+    Object.assign(this, { links: topology.links, clock, tapes });
+    this.toHosts = topology.links.filter((link) => hosts.has(link.dst));
+    this.colouring = html("select", { id: "colouring", onchange }, options(COLOURINGS.map(({ title }, i) => [i, title])));
+    this.whole = html("input", { id: "whole", type: "checkbox", onchange });
+    this.scale = html("span");
+    this.marks = html("span");
+    this.panels = tapes.map((tape) => new Panel(topology, clock, tape, this.#settings, choose));
+    this.history = new History(topology.links, clock, tapes.length, choose);
+    this.strips = [
+      new Strip(clock, "Throughput to hosts", { units: RATE, lanes: tapes.length, height: 62 }),
+      new Strip(clock, "Deepest queue", { units: BYTES, lanes: tapes.length, height: 62 }),
+      new Strip(clock, "Drops so far, chunks", { height: 38 }),
+      new Strip(clock, "Route changes so far", { height: 38, axis: true }),
+    ];
+    const controls = [html("label", {}, "Colour", this.colouring), this.scale, html("label", {}, this.whole, "Whole run")];
+    const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.strips.map((strip) => strip.element));
+    this.cards = [
+      html("div", { class: "card legend" }, controls, closKeys(), this.marks),
+      html("div", { class: "pair" }, this.panels.map((panel) => panel.element)),
+      html("div", { class: "pair" }, overview, this.history.element),
+    ];
+  }
+
+  show(tapes) {
+    const [throughput, queue, drops, changes] = this.strips;
+    const each = (series, value) => tapes.map((tape) => series(tape, value));
+    const rate = (share) => sum(this.toHosts.map((link) => link.bandwidth_gbps * share(link)));
+    this.tapes = tapes;
+    this.#settings.recent = LINGER * largest(tapes.map((tape) => tape.frames[0]?.end ?? 0));
+    this.panels.forEach((panel, i) => panel.show(tapes[i]));
+    throughput.show(each(levels, (frame) => rate((link) => frame.utilization[link.id])));
+    queue.show(each(levels, (frame) => largest(frame.queue_max_bytes)), largest(this.links.map((link) => link.buffer_bytes)));
+    drops.show(each(runningTotals, (frame) => sum(frame.drops)));
+    changes.show(each(runningTotals, (frame) => frame.route_changes));
+    // A link that the user chose stays for as long as the run does; a new run shows its own worst.
+    this.#picked &&= tapes.some((tape) => tape.frames.length);
+    this.#recolour(this.#picked ? this.#settings.chosen : (this.panels[0].worst[0]?.id ?? null));
+  }
+
+  tick() {
+    [...this.panels, ...this.strips, this.history].forEach((part) => part.tick());
+  }
+
+  // When queues are deep and, if ever, a route changes: past the first rush, with all still going.
+  highlight() {
+    const until = Math.min(...this.tapes.map((tape) => tape.frames.at(-1).end));
+    const moments = this.tapes.flatMap((tape) => tape.frames).filter((frame) => frame.end <= until);
+    const [first] = this.tapes;
+    const queued = (time) => sum(first.frames[frameIndex(first.frames, time)].queue_mean_bytes);
+    const score = ({ start, end, route_changes: changes }) => (end > until / 8) * (changes ? 3 : 1) * queued((start + end) / 2);
+    const best = moments.reduce((a, b) => (score(b) > score(a) ? b : a));
+    return best.start + 0.99 * (best.end - best.start);
+  }
+
+  #choose(id) {
+    this.#settings.chosen = id;
+    this.history.show(this.tapes, id ?? 0);
+    this.history.tick();
+    this.panels.forEach((panel) => panel.tick(true));
+  }
+
+  #recolour(chosen = this.#settings.chosen) {
+    const { share, queue } = COLOURINGS[this.colouring.value];
+    const { recent } = Object.assign(this.#settings, { share, whole: this.whole.checked });
+    const buffers = [...new Set(this.links.map((link) => link.buffer_bytes).filter(Boolean))];
+    const full = buffers.length === 1 ? `${show(buffers[0], BYTES)} (full)` : "a full buffer";
+    this.scale.replaceChildren(rampKey(heat, "0", queue ? full : "100%"));
+    this.marks.textContent = recent && !this.whole.checked ? `marks last ${show(recent, TIME)}` : "";
+    this.#choose(chosen);
+  }
+}

@@ -1,0 +1,55 @@
+// Joins the parts of the page, and starts a run if the server has none to show.
+
+import { get, post } from "./api.js";
+import { Clock } from "./clock.js";
+import { byId } from "./dom.js";
+import { readRequest, setUpRequest } from "./request.js";
+import { Runs } from "./runs.js";
+import { SeedsPanel } from "./seeds.js";
+import { connectTransport } from "./transport.js";
+import { sum } from "./units.js";
+
+const CHEAP_EVENTS = 2_000_000; // in a seed; for a costlier one, the histogram waits to be asked for
+
+async function reporting(action) {
+  byId("error").hidden = true;
+  try {
+    await action();
+  } catch (error) {
+    Object.assign(byId("error"), { hidden: false, textContent: `Error: ${error.message}` });
+  }
+}
+
+function on(id, type, action) {
+  byId(id).addEventListener(type, (event) => {
+    event.preventDefault();
+    reporting(action);
+  });
+}
+
+async function start() {
+  const [scenario, run, manySeeds] = await Promise.all(["scenario", "state", "seeds"].map((route) => get(route)));
+  document.title = `${scenario.name} · gpuvec`;
+  byId("name").textContent = scenario.name;
+  byId("description").textContent = scenario.description;
+  setUpRequest(scenario);
+
+  const refresh = () => {
+    byId("stop").disabled = !runs.busy && !seeds.busy;
+    seeds.mark(runs.seed);
+  };
+  const clock = new Clock();
+  const runs = new Runs(scenario, clock, refresh);
+  const seeds = new SeedsPanel(scenario, (request) => reporting(() => runs.play(request)), refresh);
+  connectTransport(clock);
+  on("request", "submit", () => runs.play(readRequest()));
+  on("seeds-request", "submit", () => seeds.start(readRequest()));
+  on("stop", "click", () => post("stop"));
+
+  reporting(() => seeds.watch(manySeeds));
+  const done = await runs.open(() => (run.status === "idle" ? post("run", readRequest()) : run));
+  const cheap = sum(runs.tapes.map((tape) => tape.trace?.metrics.events ?? Infinity)) < CHEAP_EVENTS;
+  if (done && cheap && seeds.empty) await seeds.start(readRequest());
+}
+
+reporting(start);

@@ -1,0 +1,121 @@
+// Jobs on hosts over time, with a row for each GPU.
+
+import { cross, label, line, symbolKey } from "../canvas.js";
+import { ALARM, INK, QUIET, depth } from "../colours.js";
+import { withTip } from "../dom.js";
+import { Plot } from "../plot.js";
+import { stack } from "./blocks.js";
+
+export class Timeline {
+  // With no `share`, which colours a job, it shows each host's use from the frames.
+  picture = { tape: null, blocks: [], share: null, chosen: null };
+
+  constructor(hosts, clock, choose, describe) {
+    Object.assign(this, { hosts, clock }, stack(hosts));
+    const height = Math.min(Math.max(this.total * 26, 120), this.total > 32 ? 512 : 380);
+    this.rowHeight = height / Math.max(this.total, 1);
+    const margin = (context, width) => this.#drawHosts(context, width);
+    const paint = (context, x) => this.#paint(context, x);
+    this.plot = new Plot(clock, { height, margin, paint, axis: true, name: "Jobs on hosts over time" });
+    this.element = this.plot.element;
+    this.element.id = "timeline";
+    this.element.addEventListener("click", (event) => {
+      const block = this.#blockAt(event);
+      if (block) choose(block.job);
+    });
+    withTip(this.element, (event) => {
+      const block = this.#blockAt(event);
+      return block && describe(block.job);
+    });
+  }
+
+  show(picture) {
+    Object.assign(this.picture, picture);
+    this.plot.tick(true);
+  }
+
+  tick() {
+    this.plot.tick();
+  }
+
+  #blockAt({ offsetX, offsetY }) {
+    const [row, from, to] = [offsetY / this.rowHeight, this.plot.timeAt(offsetX - 1), this.plot.timeAt(offsetX + 1)];
+    const hit = ({ gpu, gpus, start, end }) => gpu <= row && row < gpu + gpus && start <= to && from <= end;
+    return offsetX >= this.plot.left && this.picture.blocks.find(hit);
+  }
+
+  #band(host) {
+    return [this.firsts[host] * this.rowHeight, this.hosts[host].gpus * this.rowHeight];
+  }
+
+  #drawHosts(context, width) {
+    let clear = 5;
+    this.hosts.forEach((host, number) => {
+      const [top, height] = this.#band(number);
+      context.fillStyle = "rgb(28 39 51 / 5%)";
+      if (number % 2 === 0) context.fillRect(0, top, width, height);
+      if (top + height / 2 < clear) return;
+      label(context, host.id, this.plot.left - 6, top + height / 2, QUIET, "right");
+      clear = top + height / 2 + 13;
+    });
+  }
+
+  #paint(context, x) {
+    const { tape, blocks, share, chosen } = this.picture;
+    const { from, to } = this.clock;
+    const visible = blocks.filter(({ start, end }) => end >= from && start <= to);
+    const box = ({ start, end, gpu, gpus }) => {
+      const [left, width, height] = [x(start), x(end) - x(start), gpus * this.rowHeight];
+      return [left, gpu * this.rowHeight, Math.max(width - (width > 3), 0.7), height - (height > 3)];
+    };
+    if (share) visible.forEach((block) => drawJob(context, block.job, share(block.job), ...box(block)));
+    else this.#drawUse(context, x, tape?.frames ?? []);
+    for (const { host, start_s: start, end_s: end } of tape?.trace?.outages ?? []) {
+      const [left, right, [top, height]] = [x(Math.max(start, from)), x(Math.min(end ?? to, to)), this.#band(host)];
+      if (right >= left) hatch(context, left, top, Math.max(right - left, 1), height);
+    }
+    for (const block of visible) {
+      const [left, top, width, height] = box(block);
+      Object.assign(context, { strokeStyle: "#f08c00", lineWidth: 2.5 });
+      if (block.job === chosen) context.strokeRect(left, top, width, height);
+      if (block.run.outcome === "killed") cross(context, left + width, top + height / 2, ALARM, 3);
+    }
+  }
+
+  #drawUse(context, x, frames) {
+    for (const frame of frames) {
+      const left = Math.floor(x(frame.start));
+      frame.gpus_in_use.forEach((used, host) => {
+        const [top, height] = this.#band(host);
+        context.fillStyle = depth(used / this.hosts[host].gpus);
+        if (used) context.fillRect(left, top, Math.ceil(x(frame.end)) - left, height - (height > 3));
+      });
+    }
+  }
+}
+
+function drawJob(context, job, share, left, top, width, height) {
+  context.fillStyle = depth(share);
+  context.fillRect(left, top, width, height);
+  if (height >= 11 && width >= 7 * String(job.job).length + 6) {
+    label(context, job.job, left + 3, top + height / 2 + 0.5, share > 0.4 ? "white" : INK, "left");
+  }
+}
+
+function hatch(context, left, top, width, height) {
+  context.save();
+  context.beginPath();
+  context.rect(left, top, width, height);
+  context.clip();
+  context.fillStyle = "#fbe3e1";
+  context.fill();
+  for (let x = left - height; x < left + width; x += 6) line(context, x, top + height, x + height, top, "#d9827c");
+  context.restore();
+}
+
+export function timelineKeys() {
+  return [
+    symbolKey((context) => hatch(context, 4, 1, 22, 12), "host down"),
+    symbolKey((context) => cross(context, 18, 7, ALARM, 3), "job killed"),
+  ];
+}

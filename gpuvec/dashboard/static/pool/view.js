@@ -1,0 +1,112 @@
+// A pool: jobs on hosts, with the queue and the buses on the same axis, and its slowest jobs.
+
+import { SERIES, depth, rampKey } from "../colours.js";
+import { html, options, plainButton, row } from "../dom.js";
+import { Strip } from "../strip.js";
+import { levels } from "../tapes.js";
+import { SHARE, TIME, ceiling, largest, plural, show, sum } from "../units.js";
+import { blocksOf } from "./blocks.js";
+import { Timeline, timelineKeys } from "./timeline.js";
+
+const SLOWEST = 5;
+const COLOURINGS = [["wait", "Job's wait"], ["size", "Job's size"], ["use", "Host's use"]];
+
+export class PoolView {
+  constructor({ nodes }, clock) {
+    const ofKind = (kind) => nodes.filter((node) => node.kind === kind);
+    Object.assign(this, { clock, hosts: ofKind("host"), buses: ofKind("bus") });
+    this.timeline = new Timeline(this.hosts, clock, (job) => this.#choose(job), describe);
+    this.colouring = html("select", { id: "colouring", onchange: () => this.#recolour() }, options(COLOURINGS));
+    this.scale = html("span");
+    this.job = html("p", { id: "job", class: "quiet" });
+    this.table = html("table", { class: "jobs" });
+    this.strips = [
+      new Strip(clock, "GPUs in use"),
+      new Strip(clock, "Queue length, jobs", { axis: !this.buses.length }),
+      ...(this.buses.length ? [new Strip(clock, "Bus load, of its bandwidth", { units: SHARE, axis: true })] : []),
+    ];
+    const size = `${plural(this.hosts.length, "host")}, ${plural(this.timeline.total, "GPU")}; a row for each GPU`;
+    const title = html("h2", {}, "Jobs on hosts", html("small", {}, size));
+    const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring), this.scale, timelineKeys());
+    const head = html("div", { class: "tools" }, title, legend);
+    this.cards = [
+      html("section", { class: "card" }, head, this.timeline.element, this.job, this.strips.map((strip) => strip.element)),
+      html("section", { class: "card" }, html("h2", {}, "Longest waits"), this.table),
+    ];
+  }
+
+  show([tape]) {
+    const [gpus, queue, buses] = this.strips;
+    const named = (name, colour, value) => ({ ...levels(tape, value), name, colour });
+    this.tape = tape;
+    this.timeline.show({ tape, blocks: tape.trace ? blocksOf(tape.trace, this.hosts) : [] });
+    gpus.show([levels(tape, (frame) => sum(frame.gpus_in_use))], this.timeline.total);
+    queue.show([
+      named("peak", SERIES[4], (frame) => frame.queue_length_max),
+      named("mean", SERIES[0], (frame) => frame.queue_length_mean),
+    ]);
+    buses?.show(this.buses.map(({ id }, i) => named(id, SERIES[i % SERIES.length], (frame) => frame.bus_load[i])));
+    this.#listSlowest();
+    this.#choose(null);
+    this.#recolour();
+  }
+
+  tick() {
+    [this.timeline, ...this.strips].forEach((part) => part.tick());
+  }
+
+  // When the queue is longest, or else the pool fullest.
+  highlight() {
+    const score = (frame) => frame.queue_length_mean * 1e9 + sum(frame.gpus_in_use);
+    const best = this.tape.frames.reduce((a, b) => (score(b) > score(a) ? b : a));
+    return (best.start + best.end) / 2;
+  }
+
+  #choose(job) {
+    this.job.textContent = job ? describe(job).replaceAll("\n", " · ") : "Click a job for its life, or drag to move in time.";
+    this.timeline.show({ chosen: job });
+  }
+
+  #listSlowest() {
+    const end = this.tape.frames.at(-1)?.end;
+    const waited = (job) => job.wait_s ?? end - job.submit_s;
+    const jobs = (this.tape.trace?.jobs ?? []).filter((job) => job.status !== "rejected");
+    const rows = jobs.toSorted((a, b) => waited(b) - waited(a)).slice(0, SLOWEST).map((job) => {
+      const name = plainButton(`job ${job.job}`, () => {
+        this.#choose(job);
+        this.clock.seek(job.start_s ?? job.submit_s);
+      });
+      const wait = `${job.wait_s === null ? "over " : ""}${show(waited(job), TIME)}`;
+      return row("td", name, show(job.gpus), show(job.submit_s, TIME), wait, show(job.jct_s, TIME), show(job.restarts), job.status);
+    });
+    this.table.replaceChildren(row("th", "Job", "GPUs", "submitted at", "wait", "JCT", "restarts", "status"), ...rows);
+  }
+
+  #recolour() {
+    const jobs = this.tape.trace?.jobs;
+    const mode = jobs ? this.colouring.value : "use";
+    let [share, scale] = [null, ["0", "100% of its GPUs"]];
+    if (mode === "wait") {
+      // A scale that ended at the longest wait would make microseconds look like trouble.
+      const typical = sum(jobs.map((job) => job.jct_s ?? 0)) / (jobs.length || 1);
+      const top = ceiling(Math.max(largest(jobs.map((job) => job.wait_s ?? 0)), typical / 10), TIME);
+      [share, scale] = [(job) => job.wait_s / top, ["0", show(top, TIME)]];
+    } else if (mode === "size") {
+      const top = Math.max(largest(jobs.map((job) => (job.start_s === null ? 0 : job.gpus))), 2);
+      [share, scale] = [(job) => Math.log(job.gpus) / Math.log(top), ["1", `${show(top)} GPUs, log scale`]];
+    }
+    this.scale.replaceChildren(rampKey(depth, ...scale));
+    this.timeline.show({ share });
+  }
+}
+
+function describe(job) {
+  const at = (time) => show(time, TIME, 4);
+  return [
+    `job ${job.job}${job.id ? ` (${job.id})` : ""}: ${plural(job.gpus, "GPU")}, ${job.status}`,
+    `submitted at ${at(job.submit_s)}`,
+    job.start_s === null ? "never started" : `started at ${at(job.start_s)}, after ${show(job.wait_s, TIME)}`,
+    job.end_s === null ? null : `ended at ${at(job.end_s)}`,
+    job.restarts ? plural(job.restarts, "restart") : null,
+  ].filter(Boolean).join("\n");
+}

@@ -1,0 +1,33 @@
+// A tape is what the page has of one variant's run: its frames so far, and in the end its trace.
+
+import { SERIES } from "./colours.js";
+
+// A router keeps its colour, whichever others are on show.
+export function colourOf(scenario, label) {
+  return SERIES[Math.max(scenario.routers.indexOf(label), 0) % SERIES.length];
+}
+
+export function blankTape(scenario, label) {
+  return { label, colour: colourOf(scenario, label), frames: [], trace: null };
+}
+
+export function timed(frame) {
+  const [start, end] = "end_s" in frame ? [frame.start_s, frame.end_s] : [frame.start_us / 1e6, frame.end_us / 1e6];
+  return Object.assign(frame, { start, end });
+}
+
+// Of the frame that holds `time`, or -1 after the last.
+export function frameIndex(frames, time) {
+  if (!frames.length || time > frames.at(-1).end) return -1;
+  return Math.min(Math.floor(time / (frames[0].end || 1)), frames.length - 1);
+}
+
+// For a `Strip`.
+export function levels({ frames, colour }, value) {
+  return { frames, colour, values: frames.map(value) };
+}
+
+export function runningTotals(tape, value) {
+  let total = 0;
+  return { ...levels(tape, (frame) => (total += value(frame))), lasts: true };
+}
