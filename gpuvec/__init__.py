@@ -5,7 +5,7 @@ See docs/python.md.
 """
 
 from gpuvec import energy, fabric, pool
-from gpuvec.api import detail, load, metrics, replay, run, sweep
+from gpuvec.api import detail, load, metrics, objective, replay, run, sweep, tune
 from gpuvec.core.errors import InputError, InputWarning
 from gpuvec.core.simulator import Scenario, Verdict
 
@@ -19,8 +19,10 @@ __all__ = [
     "fabric",
     "load",
     "metrics",
+    "objective",
     "pool",
     "replay",
     "run",
     "sweep",
+    "tune",
 ]

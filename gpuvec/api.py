@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,9 +17,14 @@ from gpuvec.pool.simulator import load_ini
 from gpuvec.sweeps.experiment import plan_experiment
 from gpuvec.sweeps.run import run_sweep
 from gpuvec.sweeps.shards import read_shard
+from gpuvec.tuning.problem import pose
+from gpuvec.tuning.request import FRESH_SEEDS, STEPS, plan_tuning
+from gpuvec.tuning.tuned import Tuned
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from gpuvec.tuning.objective import Objective
 
 
 def load(
@@ -118,6 +124,65 @@ def replay(
     inputs = job.variants[0].document.inputs
     with nullcontext() if events is None else write_csv(Path(events), inputs) as log:
         return job.simulator.replay(job.variants[0], int(job.seeds[0]), log)
+
+
+def objective(
+    scenario: Scenario | str | Path,
+    paths: str | Iterable[str] | Mapping[str, Any],
+    metric: str,
+    *,
+    gradient: str = "paired",
+    seeds: int = 16,
+    tail: float | None = None,
+    spread: float = 0.05,
+    router: str | None = None,
+) -> Objective:
+    """The metric as a JAX function of (params, key), for `jax.grad`, `jax.jit` and optax.
+
+    Its `initial` params map each path to its value in bytes, seconds, bit/s or watts. `paths` may
+    map each to a range. See docs/tuning.md.
+    """
+    if not 0 < spread <= 0.5:
+        raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
+    problem = pose(_loaded(scenario), paths, metric, gradient, seeds, tail, router)
+    from gpuvec.tuning.objective import Objective
+
+    return Objective(problem, spread)
+
+
+def tune(
+    scenario: Scenario | str | Path,
+    params: Mapping[str, Any],
+    minimize: str | None = None,
+    *,
+    maximize: str | None = None,
+    gradient: str = "paired",
+    steps: int = STEPS,
+    seeds: int | None = None,
+    fresh_seeds: int = FRESH_SEEDS,
+    tail: float | None = None,
+    router: str | None = None,
+    out: str | Path | None = None,
+    plot: str | Path | None = None,
+) -> Tuned:
+    """Tune each path within its range, "LOW..HIGH" or a pair, and judge that on fresh seeds."""
+    tuned = plan_tuning(
+        _loaded(scenario),
+        params,
+        minimize,
+        maximize=maximize,
+        gradient=gradient,
+        steps=steps,
+        seeds=seeds,
+        fresh_seeds=fresh_seeds,
+        tail=tail,
+        router=router,
+        out=None if out is None else Path(out),
+        plot=None if plot is None else Path(plot),
+    ).run()
+    for caveat in tuned.caveats:
+        warnings.warn(caveat, stacklevel=2)
+    return tuned
 
 
 def _loaded(scenario: Scenario | str | Path) -> Scenario:

@@ -10,6 +10,7 @@ from gpuvec.cli.main import main
 
 # Compiling is most of the suite's time. The test of the wheel runs with XLA's defaults.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the processes that tests start leave no cache either
 
 # Before any array is made: two devices, to test that their number changes no result.
 jax.config.update("jax_platforms", "cpu")
@@ -26,7 +27,6 @@ class Done(NamedTuple):
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
 
     def run(line):

@@ -111,6 +111,25 @@ def parse_value(text: str) -> Any:
         return [item.strip() for item in text[1:-1].split(",")] if listed else text
 
 
+def typed_value(value: Any) -> str:
+    """The text that `parse_value` reads as `value`."""
+    as_it_is = isinstance(value, str) and parse_value(value.strip()) == value
+    return str(value) if as_it_is else json.dumps(value, separators=(",", ":"))
+
+
+def plain(value: Any) -> Any:
+    """As it would come back from JSON."""
+
+    def convert(other: Any) -> Any:
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        if isinstance(other, Path):
+            return str(other)
+        raise InputError(f"{quote(other)} cannot be stored; use numbers, text, lists and dicts")
+
+    return json.loads(json.dumps(value, default=convert))
+
+
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     content = dict(pairs)
     if len(content) < len(pairs):

@@ -57,6 +57,18 @@ def write_csv(path: Path, inputs: Iterable[Path] = ()) -> AbstractContextManager
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
     if path.suffix.lower() in (".json", ".cm", ".topo", ".ini", ".swf"):
         raise InputError(f"{path}: this output is CSV, and could replace an input; end it in .csv")
+    _check_unused(path, inputs)
+
+
+def check_output_file(path: Path, suffix: str, inputs: Iterable[Path]) -> None:
+    """That a file which is written only after a long computation can be."""
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise InputError(f"{path}: name a file that ends in {suffix}")
+    check_folder(path.parent)
+    _check_unused(path, inputs)
+
+
+def _check_unused(path: Path, inputs: Iterable[Path]) -> None:
     for source in inputs:
         with suppress(OSError):
             if path.samefile(source):

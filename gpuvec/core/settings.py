@@ -27,6 +27,7 @@ class Setting:
     least: float
     most: float
     value: NDArray[np.float64] | None  # with one axis for a list; None where the scenario has none
+    resolution: float = 0.0  # a smaller change than this may leave a run as it was
 
     @property
     def whole(self) -> bool:

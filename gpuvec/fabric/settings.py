@@ -1,7 +1,10 @@
 """A fabric's numbers by dotted path, with the values that a file or another key gives them."""
 
+from dataclasses import replace
+
 from gpuvec.core.schema import validate
 from gpuvec.core.settings import Setting, find_setting
+from gpuvec.core.units import TIME
 from gpuvec.fabric import schema
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.workloads import read_workload
@@ -26,5 +29,12 @@ def setting(scenario: Scenario, path: str) -> Setting:
         "transport.retry_delay": scenario.transport.retry_delay
         or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
     }
-    found = find_setting(spec, path, document.source)
+    found, chunk = find_setting(spec, path, document.source), scenario.transport.chunk
+    if path in ("topology.buffer", "transport.window"):
+        least = chunk + scenario.transport.header * (path == "topology.buffer")
+        found = replace(found, least=least, resolution=chunk)
+    elif path == "routing.flowlet":
+        found = replace(found, resolution=chunk)
+    elif path.startswith("routing.") and found.unit is TIME:
+        found = replace(found, resolution=network.tick_ns / TIME.grains)
     return found.at(implied[path]) if path in implied else found

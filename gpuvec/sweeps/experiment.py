@@ -6,12 +6,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from gpuvec.core.document import parse_value
+from gpuvec.core.document import parse_value, plain
 from gpuvec.core.errors import InputError, quote, warnings_once
 from gpuvec.core.simulator import Scenario
 from gpuvec.jobs import SIMULATORS, changed, seed_range
@@ -108,19 +105,6 @@ def _split(text: str) -> list[str]:
         problem = "a bracket is not matched" if depth else "a value is empty"
         raise ValueError(f"in {quote(text)}, {problem}; write values like 64KiB,128KiB")
     return [value.strip() for value in values]
-
-
-def plain(value: Any) -> Any:
-    """As it would come back from JSON."""
-
-    def convert(other: Any) -> Any:
-        if isinstance(other, np.ndarray | np.generic):
-            return other.tolist()
-        if isinstance(other, Path):
-            return str(other)
-        raise InputError(f"{quote(other)} cannot be stored; use numbers, text, lists and dicts")
-
-    return json.loads(json.dumps(value, default=convert))
 
 
 def _cells(values: list[Any]) -> list[Cell]:

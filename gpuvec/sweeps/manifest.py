@@ -8,10 +8,11 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from gpuvec.core.document import plain
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.files import read_text, write_whole
 from gpuvec.jobs import SIMULATORS
-from gpuvec.sweeps.experiment import MAX_POINTS, MAX_ROWS, Cell, Experiment, plain
+from gpuvec.sweeps.experiment import MAX_POINTS, MAX_ROWS, Cell, Experiment
 
 NAME = "_manifest.json"  # Parquet readers skip names that begin with _ or a dot
 FORMAT_VERSION = 1

@@ -1,17 +1,15 @@
 """Reading a sweep's folder, and saying what it lacks."""
 
-import json
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpuvec.core.document import bundled, parse_value
+from gpuvec.core.document import bundled, typed_value
 from gpuvec.core.errors import InputError
 from gpuvec.jobs import SIMULATORS
 from gpuvec.sweeps.manifest import NAME, Manifest, file_hash, read_manifest
@@ -91,14 +89,8 @@ class Stored:
         if router := manifest.points[point].get("router"):
             words += ["--router", str(router)]
         for path, value in [*manifest.settings, *((p, values[at]) for (p, values), at in own)]:
-            words += ["--set", f"{path}={_typed(value)}"]
+            words += ["--set", f"{path}={typed_value(value)}"]
         return shlex.join(words)
-
-
-def _typed(value: Any) -> str:
-    """As `--set` would read it back."""
-    as_it_is = isinstance(value, str) and parse_value(value.strip()) == value
-    return str(value) if as_it_is else json.dumps(value, separators=(",", ":"))
 
 
 def open_sweep(path: Path) -> Stored:

@@ -1,0 +1,164 @@
+"""`gpuvec tune`."""
+
+import json
+import sys
+import time
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import box
+from rich.table import Table
+
+import gpuvec
+from gpuvec.cli.options import (
+    UNFINISHED,
+    Config,
+    Router,
+    ScenarioName,
+    Settings,
+    by_path,
+    overrides,
+)
+from gpuvec.cli.terminal import console, or_null, progress
+from gpuvec.core.backend import start_backend
+from gpuvec.core.columns import unit_for
+from gpuvec.core.document import typed_value
+from gpuvec.core.errors import InputError, quote
+from gpuvec.tuning.request import FRESH_SEEDS, SEEDS, STEPS, Request, plan_tuning
+from gpuvec.tuning.tuned import Tuned
+
+
+def tune(
+    scenario: ScenarioName,
+    param: Annotated[
+        list[str],
+        typer.Option(
+            metavar="PATH=LOW..HIGH", help="A number or list to tune. May end in :log or :linear."
+        ),
+    ],
+    minimize: Annotated[
+        str | None, typer.Option(metavar="METRIC", help="A column of `run --json`.")
+    ] = None,
+    maximize: Annotated[str | None, typer.Option(metavar="METRIC", help="Or this.")] = None,
+    gradient: Annotated[
+        str,
+        typer.Option(
+            metavar="paired|smooth", help="From the exact engine, or a fabric's fluid model."
+        ),
+    ] = "paired",
+    tail: Annotated[
+        str | None,
+        typer.Option(metavar="SHARE", help="Tune the mean of the worst seeds, as in 10%."),
+    ] = None,
+    steps: Annotated[int, typer.Option(help="How many gradient steps.")] = STEPS,
+    seeds: Annotated[
+        int | None,
+        typer.Option(
+            help="For each step. By default {paired} if paired, {smooth} if smooth.".format(**SEEDS)
+        ),
+    ] = None,
+    fresh_seeds: Annotated[int, typer.Option(help="How many judge the result.")] = FRESH_SEEDS,
+    router: Router = None,
+    settings: Settings = None,
+    config: Config = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Write the tuned scenario.")
+    ] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.png", help="Plot the loss. By default, beside --out."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line.")] = False,
+) -> None:
+    """Tune parameters by gradient descent, and judge the result on fresh seeds."""
+    ranges = by_path("--param", param, "PATH=LOW..HIGH, as in routing.hysteresis=0..0.9")
+    request = plan_tuning(
+        gpuvec.load(scenario, overrides(settings), config=config),
+        ranges,
+        minimize,
+        maximize=maximize,
+        gradient=gradient,
+        steps=steps,
+        seeds=seeds,
+        fresh_seeds=fresh_seeds,
+        tail=None if tail is None else _share(tail),
+        router=router,
+        out=out,
+        plot=plot,
+    )
+    problem, device, began = request.problem, start_backend(), time.perf_counter()
+    with progress("Tuning") as show:
+        tuned = request.run(show)
+    title = (
+        f"{problem.scenario.name}, {problem.simulator.label(problem.scenario)}: {steps} "
+        f"{problem.gradient} steps on {device}, in {time.perf_counter() - began:.1f} s"
+    )
+    if as_json:
+        print(title, *_verdict(request, tuned), sep="\n", file=sys.stderr)
+        print(json.dumps(or_null(_as_json(tuned))))
+    else:
+        print(title, end="\n\n")
+        console().print(_table(request, tuned))
+        print("", *_verdict(request, tuned), sep="\n")
+    for caveat in tuned.caveats:
+        warnings.warn(caveat, stacklevel=1)
+    if tuned.unfinished:
+        runs = f"{tuned.unfinished} of the {2 * len(tuned.seeds)} runs that judge it"
+        warnings.warn(f"{runs} {problem.simulator.cut_short(problem.scenario)}", stacklevel=1)
+        raise typer.Exit(UNFINISHED)
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise InputError(f"--tail {quote(text)}: write a share, like 10% or 0.1") from None
+
+
+def _as_json(tuned: Tuned) -> dict[str, Any]:
+    fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(tuned).items()}
+    del fields["scenario"]
+    return fields | {"seeds": len(tuned.seeds), "first_seed": tuned.seeds[0]}
+
+
+def _table(request: Request, tuned: Tuned) -> Table:
+    from gpuvec.cli.summary import show_estimate
+    from gpuvec.core.intervals import Estimate
+
+    problem = request.problem
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    table.add_column("")
+    for heading in ("before", "after"):
+        table.add_column(heading, justify="right", overflow="fold")
+    for setting in problem.space.settings:
+        before = None if setting.value is None else setting.write(setting.value)
+        cells = (typed_value(value) for value in (before, tuned.params[setting.path]))
+        table.add_row(setting.path, *cells)
+    unit, scale = unit_for(
+        tuned.metric, max((x for x in (tuned.before, tuned.after) if x >= 0), default=0)
+    )
+    tail = f", worst {problem.tail:.0%}" * (problem.tail < 1)
+    means = (tuned.before, tuned.before_interval[1]), (tuned.after, tuned.after_interval[1])
+    table.add_section()
+    table.add_row(
+        problem.simulator.METRICS[tuned.metric].label + tail + f" ({unit})" * bool(unit),
+        *(
+            show_estimate(Estimate(m, top - m), scale, problem.simulator.NO_MEAN)
+            for m, top in means
+        ),
+    )
+    return table
+
+
+def _verdict(request: Request, tuned: Tuned) -> list[str]:
+    low, high = (100 * end / (tuned.before or float("nan")) for end in tuned.change_interval)
+    change = f" The change is {low:+z.1f}% to {high:+z.1f}%, with 95% confidence." * (low <= high)
+    verdict = "Better than the start" if tuned.better else "No better than the start"
+    words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}.{change}"]
+    if written := " and ".join(str(path) for path in (request.out, request.plot) if path):
+        words.append(f"Wrote {written}" + ("." if tuned.better else ", but keep your own values."))
+    elif tuned.better:
+        words.append("Add --out FILE.json for the tuned scenario, and a plot of the loss.")
+    return words

@@ -1,0 +1,1 @@
+"""Gradients through the simulators, and tuning with them. See docs/tuning.md."""

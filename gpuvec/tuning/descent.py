@@ -1,0 +1,125 @@
+"""Adam within the ranges, and then the exact engine's verdict on seeds that it never saw."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from gpuvec.core.errors import InputError
+from gpuvec.core.intervals import Estimate, estimate
+from gpuvec.tuning.paired import Pairs, Sampler, Seeds, warn_of_idle_paths
+from gpuvec.tuning.problem import Problem
+from gpuvec.tuning.smooth import smooth_objective
+from gpuvec.tuning.space import Vector
+from gpuvec.tuning.tuned import Tuned
+
+# Both are shares of a range. They shrink, since the best point is often at a kink.
+_STRIDES, _SPREADS = (0.12, 0.004), (0.12, 0.02)
+_MOMENTUM, _MEMORY = 0.6, 0.9  # short, as there are only some tens of steps
+_DIGITS = 3
+_NO_SIGNAL = 1e-9  # of the value: a slope below this is rounding, which Adam would blow up
+
+Slope = Callable[[Vector, Seeds, float], tuple[float, Vector]]
+
+
+def descend(
+    problem: Problem, steps: int, fresh: range, progress: Callable[[int, int], None]
+) -> Tuned:
+    space, paired = problem.space, problem.gradient == "paired"
+    sampler = Sampler(problem, 2 * (problem.seeds if paired else len(fresh)), _SPREADS[0])
+    slope = _paired_slope(sampler) if paired else _smooth_slope(problem)
+    optimiser = optax.scale_by_adam(_MOMENTUM, _MEMORY, eps=_NO_SIGNAL)
+    share = safe = space.to_share(space.start)
+    state, history = optimiser.init(jnp.asarray(share)), list[float]()
+    luck = np.random.default_rng(problem.scenario.seed).integers(2**32, size=steps, dtype=np.uint32)
+    for step, stride, spread in zip(range(steps), *_schedules(steps), strict=True):
+        progress(step, steps + 1)
+        vector = space.from_share(share)
+        value, gradient = slope(vector, problem.seeds_from(luck[step]), spread)
+        history.append(value)
+        if not np.isfinite([value, *gradient]).all():
+            if not step:
+                raise InputError(f"tuning cannot begin: {problem.unanswered}")
+            share = (share + safe) / 2
+            continue
+        downhill = -problem.worse * gradient * space.slope(vector) / (abs(history[0]) or 1)
+        update, state = optimiser.update(jnp.asarray(downhill), state)
+        safe, share = share, np.clip(share + stride * np.asarray(update, np.float64), 0, 1)
+    progress(steps, steps + 1)
+    return _judge(sampler, space.snapped(space.from_share(share), _DIGITS), fresh, history)
+
+
+def _schedules(steps: int) -> list[Vector]:
+    way = np.linspace(0, 1, steps) ** 2
+    return [first * (last / first) ** way for first, last in (_STRIDES, _SPREADS)]
+
+
+def _paired_slope(sampler: Sampler) -> Slope:
+    warn_of_idle_paths(problem := sampler.problem)
+
+    def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
+        pairs = Pairs(problem, vector, seeds, spread)
+        values = np.concatenate(
+            list(map(sampler.values, sampler.rows(pairs.scenarios, pairs.seeds)))
+        )
+        # A run that did not finish counts as worse than any that did, which steers away from it.
+        if 0 < (missing := np.isnan(values)).sum() < len(values):
+            worst = np.nanmax(problem.worse * values)
+            values[missing] = problem.worse * (worst + (abs(worst) or 1))
+        return float(problem.shares(values).mean()), pairs.gradient(values)
+
+    return slope
+
+
+def _smooth_slope(problem: Problem) -> Slope:
+    function = jax.jit(jax.value_and_grad(smooth_objective(problem)))
+
+    def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
+        value, gradient = function(jnp.asarray(vector), seeds)
+        return float(value), np.asarray(gradient, np.float64)
+
+    return slope
+
+
+def _judge(sampler: Sampler, best: Vector, fresh: range, history: list[float]) -> Tuned:
+    problem, spent = sampler.problem, sampler.runs
+    simulator, scenarios = problem.simulator, [problem.scenario, problem.at(best)]
+    rows = sampler.rows(scenarios, [np.array(fresh, np.uint32)] * 2)
+    before, after = (problem.shares(sampler.values(own)) for own in rows)
+    change = estimate(after - before)
+    caveats = [
+        f"{side}: {caveat}"
+        for side, own, scenario in zip(("before", "after"), rows, scenarios, strict=True)
+        if (caveat := simulator.caveat(own, scenario))
+    ]
+    more_refused = simulator.turned_away(rows[1]) > simulator.turned_away(rows[0])
+    unfair = more_refused and simulator.METRICS[problem.metric].partial
+    if unfair:
+        caveats.append(f"the tuned values reject more jobs, and {problem.metric} leaves those out")
+    if np.isnan(change.mean):
+        caveats.append(problem.unanswered)
+        better = np.isfinite(after).all()
+    else:
+        better = problem.worse * change.mean + change.margin < 0
+    return Tuned(
+        params=problem.space.overrides(best),
+        metric=problem.metric,
+        before=estimate(before).mean,
+        after=estimate(after).mean,
+        before_interval=_ends(estimate(before)),
+        after_interval=_ends(estimate(after)),
+        change_interval=_ends(change),
+        better=bool(better and not unfair),
+        seeds=fresh,
+        simulations=spent,
+        unfinished=sum(int((own["status"] != "ok").sum()) for own in rows),
+        caveats=caveats,
+        history=history,
+        scenario=scenarios[1],
+    )
+
+
+def _ends(mean: Estimate) -> tuple[float, float]:
+    return mean.mean - mean.margin, mean.mean + mean.margin

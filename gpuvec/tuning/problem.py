@@ -1,0 +1,109 @@
+"""What is to be tuned, checked before JAX is imported."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpuvec.core.columns import HIGHER, find_metric
+from gpuvec.core.draws import SEED_LIMIT
+from gpuvec.core.errors import InputError, quote, suggest
+from gpuvec.core.simulator import Scenario, Simulator
+from gpuvec.fabric import fluid
+from gpuvec.jobs import SIMULATORS, changed, one_variant
+from gpuvec.tuning.space import Space, Vector, make_space
+
+GRADIENTS = ("paired", "smooth")
+MAX_SEEDS = 1_000_000
+_SPARE = SEED_LIMIT // 4
+
+
+@dataclass(frozen=True)
+class Problem:
+    scenario: Scenario
+    space: Space
+    metric: str
+    gradient: str
+    seeds: int  # for one gradient
+    tail: float  # the share of the seeds, worst first, whose mean is the objective
+    worse: int  # 1 if a higher value is worse, and -1 if a lower one is
+
+    @property
+    def simulator(self) -> Simulator:
+        return SIMULATORS[self.scenario.kind]
+
+    @property
+    def unanswered(self) -> str:
+        """What to say where the metric is missing."""
+        cut_short = self.simulator.cut_short(self.scenario)
+        return f"{self.scenario.name}: some runs have no {self.metric}, as when they {cut_short}"
+
+    def at(self, vector: Vector) -> Scenario:
+        with warnings.catch_warnings(action="ignore"):  # the scenario gave them when it was loaded
+            return changed(self.scenario, self.space.overrides(vector))
+
+    def seeds_from(self, luck: Any) -> Any:
+        """For a NumPy or JAX uint32. They are far from the scenario's own, which stay fresh."""
+        first = (self.scenario.seed + _SPARE) % SEED_LIMIT
+        return (luck >> 1) + (np.arange(self.seeds, dtype=np.uint32) + np.uint32(first))
+
+    def shares(self, values: Any) -> Any:
+        """What each run adds to the objective, which is their mean. Takes NumPy or JAX arrays.
+
+        The mean of a tail is its edge plus the mean excess over that, scaled up. In this form the
+        intervals and paired differences of a plain mean serve a tail too.
+        """
+        if self.tail == 1:
+            return values
+        arrays, badness = values.__array_namespace__(), self.worse * values
+        count = math.ceil(round(self.tail * values.size, 9))
+        edge = arrays.sort(badness.ravel())[-count - (count < values.size)]
+        excess = arrays.where(badness <= edge, 0, badness - edge)
+        return self.worse * (edge + excess * (values.size / count))
+
+
+def pose(
+    scenario: Scenario,
+    paths: str | Iterable[str] | Mapping[str, Any],
+    metric: str,
+    gradient: str,
+    seeds: int,
+    tail: float | None,
+    router: str | None,
+    worse: int | None = None,
+) -> Problem:
+    scenario = one_variant(scenario, router, "tuning")
+    simulator = SIMULATORS[scenario.kind]
+    metric = find_metric(metric, simulator.metrics(scenario), scenario.name)
+    if (method := str(gradient).strip().lower()) not in GRADIENTS:
+        raise InputError(f"unknown gradient {quote(gradient)}; {suggest(method, GRADIENTS)}")
+    check_count("seeds", seeds, 1, MAX_SEEDS)
+    if tail is not None and not 0 < tail <= 1:
+        raise InputError(f"tail: {quote(tail)} is not a share; use 0.1 for the worst tenth")
+    if tail is not None and tail * seeds < 1 - 1e-9:
+        raise InputError(f"tail: {seeds} seeds have no such share; use {math.ceil(2 / tail)} seeds")
+    space = make_space(scenario, paths)
+    if method == "smooth":
+        fluid.check(scenario, space.paths, metric)
+    worse = worse or (-1 if simulator.METRICS[metric].better == HIGHER else 1)
+    problem = Problem(scenario, space, metric, method, seeds, tail or 1, worse)
+    _try_ends(problem)
+    return problem
+
+
+def check_count(name: str, count: object, least: int, most: int) -> None:
+    if not (isinstance(count, int | np.integer) and least <= count <= most):
+        raise InputError(f"{name}: {quote(count)} is out of range; use {least} to {most:,}")
+
+
+def _try_ends(problem: Problem) -> None:
+    """So that a range that makes no valid scenario is refused now, and not after some steps."""
+    space = problem.space
+    problem.at(space.start)
+    for places in space.by_path(np.arange(len(space.start))).values():
+        first = places.flat[0]
+        for ends in (space.low, space.high) if space.ranged[first] else ():
+            problem.at(np.where(np.arange(len(ends)) == first, ends, space.start))
