@@ -260,6 +260,7 @@ class TestFiles:
         for data in (
             ("\n" + text.replace("\n", "\r\n\r\n")).encode("utf-8-sig"),
             b"".join(as_lines(part).encode("utf-8-sig") for part in (PAIR[:9], PAIR[9:])),
+            as_lines(row | {"seed": float(row["seed"])} for row in PAIR).encode(),
             as_lines(PAIR[:31] + reordered[1:]).rstrip().encode(),
         ):
             assert report(data).err == "" and read("summary.csv") == clean

@@ -11,6 +11,7 @@ def from_sweep(path: Path) -> Experiment:
     stored = open_sweep(path)
     manifest, source = stored.manifest, Path(stored.manifest.source)
     rows, problems = stored.read()
+    wanted = rows["seed"] < manifest.first_seed + manifest.seeds
     facts = [
         f"The rows are from the sweep {path.resolve().name}, made by gpuvec "
         f"{manifest.gpuvec_version} with version {manifest.model_version} of the {manifest.kind} "
@@ -32,5 +33,5 @@ def from_sweep(path: Path) -> Experiment:
         inputs=[source, *(source.parent / name for name in manifest.inputs)],
         problems=list(map(as_text, problems)),
         facts=list(map(as_text, facts)),
-        complete=len(rows) >= manifest.seeds * len(manifest.points),
+        complete=wanted.sum() == manifest.seeds * len(manifest.points),
     )

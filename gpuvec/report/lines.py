@@ -97,10 +97,10 @@ class _Table:
 
     def part(self, lines: list[Line]) -> pd.DataFrame:
         points = [self._point(line) for line in lines]
-        seeds = self._column(lines, "seed", {int}, "a whole number")
+        seeds = self._column(lines, "seed", {int, float}, "a whole number")
         for line, seed in zip(lines, seeds, strict=True):
-            if not 0 <= seed < SEED_LIMIT:
-                raise self._wrong(line, "seed", f"from 0 to {SEED_LIMIT - 1}")
+            if not 0 <= seed < SEED_LIMIT or seed % 1:
+                raise self._wrong(line, "seed", f"a whole number from 0 to {SEED_LIMIT - 1}")
         statuses = self._column(lines, "status", {str}, "text")
         if strange := set(statuses) - {"ok", "time_limit"}:
             line = next(line for line in lines if line[1]["status"] in strange)
@@ -109,7 +109,7 @@ class _Table:
         columns = {
             "line": [number for number, _ in lines],
             "point": points,
-            "seed": seeds,
+            "seed": np.array(seeds, np.int64),
             "status": statuses,
             "digest": pd.Series(digests, dtype=object),
         }

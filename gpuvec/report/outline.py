@@ -11,7 +11,7 @@ from gpuvec.report.figures import distributions, parameters
 from gpuvec.report.findings import Findings
 from gpuvec.report.statistics import QUANTILES, Analysis
 from gpuvec.report.verdict import verdict
-from gpuvec.report.words import as_text, count
+from gpuvec.report.words import NOTHING, as_text, count
 
 _DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better."}
 _METHOD = (
@@ -60,8 +60,8 @@ def worst_run(experiment: Experiment, analysis: Analysis) -> tuple[str, str, str
     which = f" of {experiment.label(point)}" * (len(experiment.points) > 1)
     word = "worst" if analysis.metric.better else "highest"
     sentence = f"The {word} run is seed {seed}{which}: {tables.run_value(analysis, point, place)}."
-    expected = f" It should print the digest {as_text(digest)}." if isinstance(digest, str) else ""
-    return sentence, experiment.replay(point, seed), (experiment.replay_note + expected).strip()
+    expected = f"It should print the digest {as_text(digest)}. " if isinstance(digest, str) else ""
+    return sentence, experiment.replay(point, seed), (expected + experiment.replay_note).strip()
 
 
 def _metric(experiment: Experiment, analysis: Analysis) -> Iterator[Block]:
@@ -79,6 +79,8 @@ def _metric(experiment: Experiment, analysis: Analysis) -> Iterator[Block]:
             f"{seeds_to_bound(share)} for {name}" for name, share in QUANTILES.items()
         )
         notes.append(f"? is a bound that the finished runs are too few to give: it takes {needs}.")
+    if any(cell.text == NOTHING for row in table.rows for cell in row):
+        notes.append(f"{NOTHING} is a quantile that depends on runs with no value.")
     if analysis.flattered:
         notes.append("† leaves out unfinished work, and can look better than it is.")
     if (listed := len(table.rows)) < len(experiment.points):

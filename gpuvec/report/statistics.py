@@ -93,7 +93,8 @@ class Analysis:
             unknown = math.isnan(mean)
             return unknown, point in self.flattered, 0 if unknown else _sign(self.metric) * mean
 
-        return sorted((at for at, own in enumerate(self.samples) if len(own.seeds)), key=badness)
+        present = (at for at in (self.baseline, *self.comparisons) if len(self.samples[at].seeds))
+        return sorted(present, key=badness)
 
     def worst_run(self) -> tuple[int, int]:
         """Its variant, and its place in that one's sample."""

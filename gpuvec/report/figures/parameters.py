@@ -197,7 +197,7 @@ def _ticks(axes: Axes, across: Parameter, most: int) -> None:
         axes.set_xscale("log")
         places = np.log(x)
     labels = [plain(value, 14) for value in across.values]
-    gap = np.ptp(places) / most * max(6, *map(len, labels)) / 8
+    gap = np.ptp(places) / most * (max(4, *map(len, labels)) + 2) / 7
     kept = [0]
     for at in range(1, len(x)):
         if places[at] - places[kept[-1]] >= gap:
