@@ -45,6 +45,7 @@ class Session:
                 for name in simulator.HEADLINE
                 if name in metrics
             ],
+            "sameness": simulator.sameness(scenario),
             "most_seeds": MOST_SEEDS,
         }
 

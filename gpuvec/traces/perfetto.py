@@ -15,10 +15,10 @@ _ABOUT = ("kind", "scenario", "variant", "seed", "thinned")
 
 def write_perfetto(trace: Json, file: TextIO) -> None:
     about = compact({key: trace[key] for key in _ABOUT})
-    file.write(f'{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":[')
+    file.write('{"traceEvents":[')
     for number, event in enumerate(_events(trace)):
         file.write(f"{',' if number else ''}\n{compact(event)}")
-    file.write("\n]}\n")
+    file.write(f'\n],"otherData":{about}}}\n')
 
 
 def _events(trace: Json) -> Iterator[Json]:
@@ -52,7 +52,13 @@ def _spans(spans: list[Span], ids: Iterator[int]) -> Iterator[Json]:
         tid = heapq.heappop(free)
         heapq.heappush(busy, (span.end_us or span.start_us, tid))
         details = {key: value for key, value in span.details.items() if value is not None}
-        event = {"name": span.name, "tid": tid, "ts": span.start_us, "args": details}
+        event = {
+            "name": span.name,
+            "cat": "gpuvec",
+            "tid": tid,
+            "ts": span.start_us,
+            "args": details,
+        }
         if span.end_us is None:
             yield {"ph": "i", "s": "t", **event}
         else:

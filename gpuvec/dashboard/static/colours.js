@@ -20,7 +20,7 @@ function ramp(stops) {
   return (share) => colours[Math.round(Math.min(Math.max(share, 0), 1) * STEPS)];
 }
 
-export const heat = ramp([[176, 187, 199], [246, 196, 92], [238, 124, 52], [178, 48, 92], [62, 14, 98]]);
+export const heat = ramp([[168, 184, 206], [246, 196, 92], [238, 124, 52], [178, 48, 92], [62, 14, 98]]);
 export const depth = ramp([[176, 222, 204], [88, 184, 196], [34, 126, 184], [36, 66, 150], [12, 22, 76]]);
 
 export function rampKey(colour, low, high) {

@@ -49,7 +49,7 @@ async function start() {
   reporting(() => seeds.watch(manySeeds));
   const done = await runs.open(() => (run.status === "idle" ? post("run", readRequest()) : run));
   const cheap = sum(runs.tapes.map((tape) => tape.trace?.metrics.events ?? Infinity)) < CHEAP_EVENTS;
-  if (done && cheap && seeds.empty) await seeds.start(readRequest());
+  if (done && cheap && seeds.empty && !scenario.sameness) await seeds.start(readRequest());
 }
 
 reporting(start);

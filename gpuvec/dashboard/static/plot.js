@@ -15,7 +15,7 @@ export class Plot {
     Object.assign(this, { clock, left });
     const draw = (context, width) => {
       const x = (time) => this.x(time);
-      for (const tick of clock.end && left ? ticks(clock.from, clock.to, TIME, width / 110) : []) {
+      for (const tick of clock.end && left ? ticks(clock.from, clock.to, TIME, width / 80) : []) {
         const at = Math.round(x(tick.value)) + 0.5;
         line(context, at, 0, at, height, GRID);
         if (axis) label(context, tick.label, at, height + 9, QUIET, at > width - 24 ? "right" : "center");

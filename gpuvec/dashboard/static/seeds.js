@@ -33,7 +33,7 @@ export class SeedsPanel {
     try {
       while (state.status === "running") {
         this.#setBusy(true);
-        const stage = state.progress ? `${Math.round(100 * state.progress)}%` : "compiling, and the first of them…";
+        const stage = state.progress ? `${Math.round(100 * state.progress)}%` : "none has ended yet";
         byId("seeds-status").textContent = `Running ${plural(state.seeds, "seed")}: ${stage}`;
         await new Promise((resolve) => setTimeout(resolve, POLL_MS));
         state = await get("seeds");
@@ -43,7 +43,7 @@ export class SeedsPanel {
     }
     this.#state = state;
     byId("seeds-status").textContent = {
-      idle: "One seed is one random draw. Run many to see the spread.",
+      idle: this.scenario.sameness ?? "One seed is one random draw. Run many to see the spread.",
       done: `Seeds ${state.seed} to ${state.seed + state.seeds - 1}. The dark cell is the one on show.`,
       stopped: "Stopped.",
       failed: `Failed: ${state.error}`,

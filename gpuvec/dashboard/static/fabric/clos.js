@@ -6,7 +6,10 @@ import { withTip } from "../dom.js";
 import { distance, layOut } from "./layout.js";
 
 const ROUTE = "#0a84ff";
+const CROWD = 200; // links
 const REACH = 8; // of the pointer, in pixels
+
+export const crowded = ({ links }) => links.length > CROWD;
 
 export class Clos {
   #layout = null;
@@ -14,7 +17,7 @@ export class Clos {
 
   constructor(topology, choose, describe) {
     const tiers = new Set(topology.nodes.map((node) => node.tier)).size;
-    const height = 90 * tiers + (topology.links.length > 200 ? 70 : 0);
+    const height = 90 * tiers + (crowded(topology) ? 20 : 0);
     const paint = (context, width) => {
       if (this.#layout?.width !== width) this.#layout = { width, ...layOut(topology, width, height) };
       this.#paint(context, width, height);
@@ -52,7 +55,7 @@ export class Clos {
   #paint(context, width, height) {
     const { rows, halves } = this.#layout;
     const { shares, loads, dropping, left, joined, chosen, banner } = this.#picture;
-    const scale = halves.length > 200 ? 0.62 : 1;
+    const scale = halves.length > CROWD ? 0.62 : 1;
     const share = (half) => shares[half.id] ?? 0;
     const girth = (half) => Math.min((0.8 + 2.8 * (loads[half.id] ?? 0)) * scale, Math.max(half.room * 0.5, 0.5));
     const mark = (paint, along) => (id) => {
@@ -61,19 +64,20 @@ export class Clos {
     };
     if (chosen !== null) {
       const { x, y, dx, dy } = halves[chosen];
+      line(context, x, y, x + 2 * dx, y + 2 * dy, "#9fd3ff", 5 * scale);
       line(context, x, y, x + dx, y + dy, "#9fd3ff", 13 * scale);
     }
     for (const half of halves.toSorted((a, b) => share(a) - share(b))) {
       const idle = !loads[half.id] && !share(half);
       // In a crowd, calm links step back.
-      context.globalAlpha = idle ? 0.45 * scale : Math.min(scale ** 1.5 + 3 * share(half), 1);
+      context.globalAlpha = idle ? 0.65 * scale : Math.min(scale ** 1.5 + 3 * share(half), 1);
       arrow(context, half, girth(half), heat(share(half)), !idle && (scale === 1 || share(half) > 0.25));
     }
     context.globalAlpha = 1;
     rows.forEach((row) => drawNodes(context, row));
-    dropping.forEach(mark(dropMark, 0.3));
-    left.forEach(mark(routeMark("white"), 0.6));
-    joined.forEach(mark(routeMark(ROUTE), 0.6));
+    dropping.forEach(mark((...place) => dropMark(...place, 3.5 * scale), 0.3));
+    left.forEach(mark(routeMark("white", scale ** 0.5), 0.6));
+    joined.forEach(mark(routeMark(ROUTE, scale ** 0.5), 0.6));
     if (banner) {
       const [span, y] = [context.measureText(banner).width + 20, height * 0.34];
       context.fillStyle = INK;
@@ -120,11 +124,11 @@ function drawNodes(context, row) {
   }
 }
 
-const dropMark = (context, x, y) => cross(context, x, y, "black", 3.5);
+const dropMark = (context, x, y, size = 3.5) => cross(context, x, y, "black", size);
 
-const routeMark = (fill) => (context, x, y) => {
+const routeMark = (fill, scale = 1) => (context, x, y) => {
   context.beginPath();
-  [[0, -5], [5, 0], [0, 5], [-5, 0]].forEach(([across, down]) => context.lineTo(x + across, y + down));
+  [[0, -5], [5, 0], [0, 5], [-5, 0]].forEach(([across, down]) => context.lineTo(x + scale * across, y + scale * down));
   context.closePath();
   Object.assign(context, { fillStyle: fill, strokeStyle: fill === ROUTE ? "white" : ROUTE, lineWidth: 1.5 });
   context.fill();

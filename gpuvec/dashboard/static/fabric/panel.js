@@ -5,8 +5,9 @@ import { html, key, plainButton, row } from "../dom.js";
 import { Plot } from "../plot.js";
 import { frameIndex } from "../tapes.js";
 import { BYTES, SHARE, TIME, plural, show } from "../units.js";
-import { Clos } from "./clos.js";
+import { Clos, crowded } from "./clos.js";
 import { linkName, wholeRun, worstFirst } from "./links.js";
+import { Matrix, meshes } from "./matrix.js";
 
 const WORST = 5;
 
@@ -17,11 +18,13 @@ export class Panel {
   // `settings` is the view's: {chosen, share, whole, recent}.
   constructor(topology, clock, tape, settings, choose) {
     Object.assign(this, { links: topology.links, clock, settings, choose });
-    this.clos = new Clos(topology, choose, (id) => this.#describe(id));
+    const describe = (id) => this.#describe(id);
+    const grids = crowded(topology) ? meshes(topology).map((mesh) => new Matrix(mesh, choose, describe)) : [];
+    this.pictures = [new Clos(topology, choose, describe), ...grids];
     this.summary = html("small");
     this.table = html("table", { class: "ports" });
     const title = html("h3", {}, key(tape.colour, tape.label), this.summary);
-    this.element = html("section", { class: "card" }, title, this.clos.element, this.table);
+    this.element = html("section", { class: "card" }, title, this.pictures.map(({ element }) => element), this.table);
     this.show(tape);
   }
 
@@ -49,15 +52,16 @@ export class Panel {
     const moves = settings.whole ? [] : (tape.trace?.route_changes ?? []).filter(({ time_us: us }) => us / 1e6 >= from && us / 1e6 <= to);
     const only = (path, other) => moves.flatMap((move) => move[path].filter((id) => !move[other].includes(id)));
     const ended = tape.trace && `ended at ${show(tape.frames.at(-1).end, TIME)}`;
-    this.clos.show({
+    const picture = {
       shares: frame ? links.map((link) => settings.share(frame, link)) : [],
       loads: frame?.utilization ?? [],
       dropping: links.map(({ id }) => id).filter((id) => recent.some(({ drops }) => drops[id])),
       left: only("old_path", "new_path"),
       joined: only("new_path", "old_path"),
       chosen: settings.chosen,
-      banner: frame ? "" : ended,
-    });
+      banner: !tape.frames.length ? "no frames yet" : frame ? "" : ended,
+    };
+    this.pictures.forEach((each) => each.show(picture));
     this.#plots.forEach((plot) => plot.tick(changed));
     this.#rows.forEach((element, id) => element.classList.toggle("chosen", id === settings.chosen));
   }

@@ -95,7 +95,7 @@ export class FabricView {
     const buffers = [...new Set(this.links.map((link) => link.buffer_bytes).filter(Boolean))];
     const full = buffers.length === 1 ? `${show(buffers[0], BYTES)} (full)` : "a full buffer";
     this.scale.replaceChildren(rampKey(heat, "0", queue ? full : "100%"));
-    this.marks.textContent = recent && !this.whole.checked ? `marks last ${show(recent, TIME)}` : "";
+    this.marks.textContent = recent && !this.whole.checked ? `(in the last ${show(recent, TIME)})` : "";
     this.#choose(chosen);
   }
 }
