@@ -85,10 +85,10 @@ def read_inputs(
     def link_rate(bits_per_s: Array) -> Array:
         return jnp.minimum(bits_per_s * _BYTES_PER_US, packet_rate)
 
-    # Rounding a window down to whole chunks would leave it and the chunk with no gradient, so the
-    # rounding is a constant, found at the scenario's own values.
     window = number("transport.window", float(transport.window))
-    whole_chunks = 1 - transport.window % transport.chunk / transport.window
+    # Rounding down to whole chunks would leave the window no gradient, and the chunk a wrong one.
+    if not {"transport.window", "transport.chunk"} & set(values):
+        window -= transport.window % transport.chunk
     retries_set = transport.retry_delay is not None or "transport.retry_delay" in values
     retry_delay = delay("transport.retry_delay", transport.retry_delay or 0)
     return Inputs(
@@ -103,7 +103,7 @@ def read_inputs(
         tick=jnp.minimum(jnp.minimum(host_delay, uplink_delay), LONGEST_TICK_NS * US_PER_NS),
         chunk=chunk,
         header=header,
-        window=window * whole_chunks,
+        window=window,
         retry_delay=retry_delay if retries_set else None,
         growth=_growth(scenario, lanes, values, dtype),
     )

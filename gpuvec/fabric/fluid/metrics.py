@@ -8,39 +8,38 @@ from jax import Array
 
 from gpuvec.fabric.fluid.inputs import Inputs
 from gpuvec.fabric.fluid.lanes import Lanes
-from gpuvec.fabric.fluid.state import State
+from gpuvec.fabric.fluid.state import Fluid
 from gpuvec.fabric.scenario import Scenario
 
 
-class Run(NamedTuple):
-    state: State
+class Times(NamedTuple):
     began: Array  # [flow] µs
     ended: Array  # [flow] µs; 0 until it has
 
 
-def measure(scenario: Scenario, lanes: Lanes, inputs: Inputs, run: Run, metric: str) -> Array:
-    took, clos = run.ended - run.began, lanes.clos
+def measure(
+    scenario: Scenario, lanes: Lanes, inputs: Inputs, fluid: Fluid, times: Times, metric: str
+) -> Array:
+    took, clos = times.ended - times.began, lanes.clos
     size = jnp.asarray(scenario.flows.size.astype(float), took.dtype) * inputs.growth[lanes.of_flow]
     match metric.split("_"):
         case ["completion", "us"]:
-            return last_end(lanes, run)
+            return last_end(lanes, times)
         case ["fct", percentile, "us"]:
             return _percentile(took, percentile)
         case ["slowdown", which]:
             slowdown = took / _alone(lanes, inputs, size)
             return slowdown.mean() if which == "mean" else _percentile(slowdown, which)
         case ["retried", "bytes"]:
-            return run.state.fluid.retried
+            return fluid.retried
         case ["queue", "mean", "bytes"]:
-            return run.state.fluid.backlog_integral / (
-                last_end(lanes, run) * (clos.links - clos.hosts)
-            )
+            return fluid.backlog_integral / (last_end(lanes, times) * (clos.links - clos.hosts))
         case _:
-            return _bus_bandwidth(scenario, run, size)
+            return _bus_bandwidth(scenario, times, size)
 
 
-def last_end(lanes: Lanes, run: Run) -> Array:
-    return run.ended[np.flatnonzero(lanes.awaited[lanes.of_flow])].max()
+def last_end(lanes: Lanes, times: Times) -> Array:
+    return times.ended[np.flatnonzero(lanes.awaited[lanes.of_flow])].max()
 
 
 def _percentile(values: Array, name: str) -> Array:
@@ -57,11 +56,11 @@ def _alone(lanes: Lanes, inputs: Inputs, size: Array) -> Array:
     return sending + 2 * inputs.path_delay(lanes)[lanes.of_flow]
 
 
-def _bus_bandwidth(scenario: Scenario, run: Run, size: Array) -> Array:
+def _bus_bandwidth(scenario: Scenario, times: Times, size: Array) -> Array:
     rates = []
     for index, workload in enumerate(scenario.workloads):
         if workload.ranks:
             own = slice(*np.searchsorted(scenario.flows.workload, [index, index + 1]))
-            took = run.ended[own].max() - run.began[own].min()
+            took = times.ended[own].max() - times.began[own].min()
             rates.append(size[own].sum() / workload.ranks / took / 1000)
     return jnp.stack(rates).min()

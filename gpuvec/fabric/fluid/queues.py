@@ -53,11 +53,12 @@ def _serve(hop: Hop, step: Array, queued: Array, arriving: Array, sending: Array
     work, at_risk = on_links(hop, queued + arriving), on_links(hop, exposed)
     capacity = hop.rate * step
     root = jnp.sqrt((capacity - work) ** 2 + 4 * hop.burst * work)
-    busy = 2 * work / (capacity + work + root)
-    sent = busy * capacity
+    served = 2 * capacity / (capacity + work + root)
+    sent = served * work
     excess = jnp.clip(work - sent - hop.room, 0, at_risk)
     taken = work - excess
     dropped = exposed * on_lanes(hop, excess / (at_risk + _TINY))
     held = queued + arriving - dropped
-    forwarded = held * on_lanes(hop, sent / (taken + _TINY))
-    return Passage(held - forwarded, taken - sent, forwarded, dropped.sum(axis=1), busy.sum())
+    forwarded = held * on_lanes(hop, jnp.minimum(served * (1 + excess / (taken + _TINY)), 1))
+    busy = (sent / capacity).sum()
+    return Passage(held - forwarded, taken - sent, forwarded, dropped.sum(axis=1), busy)

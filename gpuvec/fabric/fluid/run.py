@@ -6,24 +6,24 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.core.devices import device_memory, require_memory
 from gpuvec.core.errors import InputError
 from gpuvec.fabric.fluid.inputs import read_inputs
 from gpuvec.fabric.fluid.lanes import Lanes, plan_lanes
-from gpuvec.fabric.fluid.loop import checkpointed_while
-from gpuvec.fabric.fluid.metrics import Run, last_end, measure
+from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
+from gpuvec.fabric.fluid.metrics import Times, last_end, measure
 from gpuvec.fabric.fluid.params import STAGES, Params, make_params
-from gpuvec.fabric.fluid.state import init
+from gpuvec.fabric.fluid.state import State, init
 from gpuvec.fabric.fluid.step import step
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.settings import setting
 
-STEPS_PER_PASS = 32
 _CHECKPOINT_BYTES = 64 * 2**20  # their number follows from this, within these bounds:
 _FEWEST_CHECKPOINTS, _MOST_CHECKPOINTS = 31, 511
 _WORKING_STATES = 40  # what one step and its transpose hold at once
+_COPIES_OF_A_FLOW = 12  # its times, what a metric makes of them, and their slopes
 
 
 def build(
@@ -49,48 +49,44 @@ def build(
         )
         distinct = (seeds if seeds_differ else seeds[:1]).astype(jnp.uint32)
         params = jax.vmap(partial(make_params, scenario, lanes, inputs))(distinct)
-        runs = checkpointed_while(
+        ends = checkpointed_while(
             lambda *both: jax.vmap(partial(_running, lanes))(*both).any(),
-            jax.vmap(partial(_advance, lanes)),
+            jax.jit(jax.vmap(partial(_step, lanes))),
             params,
             jax.vmap(partial(_begin, lanes))(params),
             _plan_checkpoints(scenario, lanes, len(distinct), dtype.itemsize),
         )
 
-        def result(params: Params, run: Run) -> Array:
-            in_time = _done(lanes, run) & (last_end(lanes, run) <= params.limit)
+        def result(params: Params, state: State, times: Times) -> Array:
+            in_time = _done(lanes, state) & (last_end(lanes, times) <= params.limit)
             # A product, since choosing NaN with `where` would leave a gradient of 0.
             spoilt = jnp.where(in_time, 0, jnp.nan) * sum(
                 v.sum().astype(dtype) for v in values.values()
             )
-            return measure(scenario, lanes, inputs, run, metric) + spoilt
+            return measure(scenario, lanes, inputs, state.fluid, times, metric) + spoilt
 
-        return jnp.broadcast_to(jax.vmap(result)(params, runs), seeds.shape)
+        return jnp.broadcast_to(jax.vmap(result)(params, *ends), seeds.shape)
 
     return evaluate
 
 
-def _begin(lanes: Lanes, params: Params) -> Run:
-    never = jnp.zeros(lanes.flows, params.step.dtype)
-    return Run(init(lanes, params), never, never)
+def _begin(lanes: Lanes, params: Params) -> tuple[State, Times]:
+    return init(lanes, params), Times(*jnp.zeros((2, lanes.flows), params.step.dtype))
 
 
-def _done(lanes: Lanes, run: Run) -> Array:
-    return ((run.state.flow == lanes.flows) | ~lanes.awaited).all()
+def _done(lanes: Lanes, state: State) -> Array:
+    return ((state.flow == lanes.flows) | ~lanes.awaited).all()
 
 
-def _running(lanes: Lanes, params: Params, run: Run) -> Array:
-    return ~_done(lanes, run) & (run.state.now < params.limit)
+def _running(lanes: Lanes, params: Params, state: State) -> Array:
+    return ~_done(lanes, state) & (state.now < params.limit)
 
 
-def _advance(lanes: Lanes, params: Params, run: Run) -> Run:
-    """The tables of flows are written once a pass, to keep them out of a step's cost."""
-    one = jax.checkpoint(lambda state, _: step(lanes, params, state), prevent_cse=False)
-    state, finished = lax.scan(one, run.state, length=STEPS_PER_PASS)
-    return Run(
-        state,
-        run.began.at[finished.flow].add(finished.began, mode="drop"),
-        run.ended.at[finished.flow].add(finished.ended, mode="drop"),
+def _step(lanes: Lanes, params: Params, state: State, times: Times) -> tuple[State, Times]:
+    state, finished = step(lanes, params, state)
+    return state, Times(
+        times.began.at[finished.flow].add(finished.began, mode="drop"),
+        times.ended.at[finished.flow].add(finished.ended, mode="drop"),
     )
 
 
@@ -100,11 +96,10 @@ def _plan_checkpoints(scenario: Scenario, lanes: Lanes, seeds: int, float_bytes:
     state = (
         seeds * float_bytes * (count * (2 * lanes.paths + 2 * STAGES + 7) + lanes.counters + links)
     )
-    saved = state + seeds * float_bytes * 2 * lanes.flows
-    checkpoints = min(max(_CHECKPOINT_BYTES // saved, _FEWEST_CHECKPOINTS), _MOST_CHECKPOINTS) | 1
-    working = STEPS_PER_PASS * 2 * state + _WORKING_STATES * saved
+    checkpoints = min(max(_CHECKPOINT_BYTES // state, _FEWEST_CHECKPOINTS), _MOST_CHECKPOINTS) | 1
+    tables = seeds * float_bytes * _COPIES_OF_A_FLOW * lanes.flows
     require_memory(
-        checkpoints * saved + working,
+        (checkpoints + STEPS_PER_PASS + _WORKING_STATES) * state + tables,
         device_memory(jax.devices()[0]),
         f"{scenario.document.source}: the fluid model of {count:,} connections and {seeds:,} "
         f"seed{'s' * (seeds > 1)}",

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.motion import change
@@ -32,14 +32,16 @@ class Finished(NamedTuple):
 
 def step(lanes: Lanes, params: Params, state: State) -> tuple[State, Finished]:
     rounding = 4 * float(np.finfo(state.now.dtype).eps) * state.now
-    slack = lax.stop_gradient(jnp.maximum(_TOGETHER * params.step, rounding))
-    state, released = _start(lanes, params, state, slack)
+    state, released = _start(lanes, params, state, rounding)
     whole = change(lanes, params, state.fluid, state.phase == SENDING)
     until = _until_next_phase(params, state, released, progress=-whole.left / params.step)
-    elapsed = _length(params, state, until.min(), slack)
-    # Only an idle network takes a longer step, and it has nothing to move.
-    share = jnp.where(elapsed < 2 * params.step, elapsed / params.step, 1)
-    due = until <= elapsed + slack
+
+    # An idle network jumps to its next start, and a finished one stands still.
+    soonest, busy = until.min(), (state.phase != WAITING).any()
+    to_event = jnp.where(busy, soonest <= params.step, jnp.isfinite(soonest))
+    elapsed = jnp.where(to_event, soonest, jnp.where(busy, params.step, 0))
+    share = jnp.where(elapsed < params.step, elapsed / params.step, 1)
+    due = to_event & (until <= elapsed + _TOGETHER * params.step)
     state = state._replace(
         now=state.now + elapsed,
         countdown=jnp.where(due, until, state.countdown) - elapsed,
@@ -56,11 +58,11 @@ def _size(lanes: Lanes, params: Params, state: State) -> Array:
     return jnp.asarray(lanes.size.astype(float), state.now.dtype)[state.flow] * params.stretch
 
 
-def _start(lanes: Lanes, params: Params, state: State, slack: Array) -> tuple[State, Array]:
+def _start(lanes: Lanes, params: Params, state: State, rounding: Array) -> tuple[State, Array]:
     """Also gives the lanes whose flows wait for no counter, or no longer."""
     reached = state.counts[_of(lanes.wait, state)] >= _of(lanes.threshold, state)
     released = (state.phase == WAITING) & (state.flow < lanes.flows) & reached
-    starts = released & (params.earliest <= state.now + slack)
+    starts = released & (params.earliest <= state.now + rounding)
     state = state._replace(
         phase=jnp.where(starts, SENDING, state.phase),
         began=jnp.where(starts, state.now, state.began),
@@ -80,13 +82,6 @@ def _until_next_phase(params: Params, state: State, released: Array, progress: A
     until = jnp.where(near, left / jnp.where(near, progress, 1), jnp.inf)
     until = jnp.where(released, params.earliest - state.now, until)
     return jnp.maximum(jnp.where(state.phase > SENDING, state.countdown, until), 0)
-
-
-def _length(params: Params, state: State, soonest: Array, slack: Array) -> Array:
-    """An idle network jumps to its next start, and a finished one stands still."""
-    busy = (state.phase != WAITING).any()
-    to_event = jnp.where(busy, soonest <= params.step + slack, jnp.isfinite(soonest))
-    return jnp.where(to_event, soonest, jnp.where(busy, params.step, 0))
 
 
 def _next_phase(lanes: Lanes, params: Params, state: State, due: Array) -> tuple[State, Finished]:

@@ -1,7 +1,7 @@
 """The time from a flow's last byte leaving its host to its reaching the target."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.params import STAGES, Params
@@ -48,9 +48,9 @@ def _latest(times: Array, split: Array, gap: Array) -> Array:
 
     def level(late: Array) -> Array:
         weight = jnp.where(late, split, 0)
-        return ((weight * times).sum(axis=1) - gap) / jnp.maximum(weight.sum(axis=1), 1e-9)
+        return ((weight * times).sum(axis=1) - gap) / weight.sum(axis=1)
 
-    late = jnp.ones(times.shape, bool)
+    late, slowest = jnp.ones(times.shape, bool), jnp.where(split > 0, times, 0).max(axis=1)
     for _ in range(_NEWTON_ROUNDS):
-        late = times >= lax.stop_gradient(level(late))[:, None]
+        late = times >= jnp.minimum(level(late), slowest)[:, None]
     return level(late) + gap
