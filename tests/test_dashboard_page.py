@@ -123,9 +123,9 @@ def test_a_pool(page, monkeypatch):
         expect(page.locator(".strip", has_text="Bus load")).to_contain_text("vlan20")
 
         run = next(run for run in trace["runs"] if run["host"] == 0)  # so it is in the top row
-        plot_width = timeline.bounding_box()["width"] - 59
+        plot_width = timeline.bounding_box()["width"] - 67
         timeline.click(
-            position={"x": 58 + plot_width * (run["start_s"] + run["end_s"]) / 60, "y": 9}
+            position={"x": 66 + plot_width * (run["start_s"] + run["end_s"]) / 60, "y": 9}
         )
         expect(page.locator("#job")).to_contain_text(f"job {run['job']}: 1 GPU, completed")
         whole = pixels(timeline.locator("canvas"))

@@ -185,12 +185,11 @@ def test_the_command_writes_both_files_and_prints_the_same(saved, trace):
     [
         ("--router both --trace t.json", "name just one router"),
         ("--router both --perfetto t.json", "name just one router"),
-        ("--trace ./test.json", "would replace an input"),
-        ("--perfetto link.json", "would replace an input"),
+        ("--trace ./test.json", "the scenario reads this file"),
+        ("--perfetto link.json", "the scenario reads this file"),
         ("--trace t.json --perfetto ./t.json", "another option writes there"),
-        ("--trace t.csv --detail t.csv", "another option writes there"),
-        ("--trace t.json --perfetto test.json/p.json", "cannot write it"),
-        ("--trace .", "cannot write it"),
+        ("--trace t.csv --detail t.csv", "ends in .json"),
+        ("--trace t.json --perfetto test.json/p.json", "not a folder"),
     ],
 )
 def test_bad_requests_are_refused_before_running(saved, monkeypatch, options, message):

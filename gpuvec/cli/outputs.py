@@ -1,17 +1,23 @@
 """The files that `run` writes besides its rows."""
 
 import os
-import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from gpuvec.cli.terminal import progress
 from gpuvec.core.document import bundled
 from gpuvec.core.errors import InputError
-from gpuvec.core.files import check_folder, check_output, save_table, write_csv, write_whole
+from gpuvec.core.files import (
+    check_folder,
+    check_output,
+    check_output_file,
+    save_table,
+    write_csv,
+    write_whole,
+)
 from gpuvec.core.recording import compact
 from gpuvec.core.simulator import Results
 from gpuvec.jobs import Job, joined
@@ -28,7 +34,7 @@ def outputs(
     for folder in filter(None, (metrics, omnet)):
         check_folder(folder)
 
-    tables = _table_files(job, metrics)
+    tables = {name: metrics / f"{name}.csv" for name in job.simulator.TABLES} if metrics else {}
     for path in tables.values():
         check_output(path, inputs)
         if detail and path.resolve() == detail.resolve():
@@ -52,30 +58,17 @@ def outputs(
         yield save
 
 
-def _table_files(job: Job, metrics: Path | None) -> dict[str, Path]:
-    return {name: metrics / f"{name}.csv" for name in job.simulator.TABLES} if metrics else {}
-
-
-def check_traces(
-    job: Job, traces: Sequence[Path | None], detail: Path | None, *folders: Path | None
-) -> None:
+def check_traces(job: Job, traces: Sequence[Path | None], folders: Sequence[Path | None]) -> None:
     """That the request is for one variant, and that no trace would replace another file of it."""
     if any(traces) and len(job.variants) > 1:
         raise InputError("a trace is of one run; name just one router, or one value of each list")
-    inputs = [*job.variants[0].document.inputs, *bundled().values()]
-    others = [detail, *folders, *(p for f in folders for p in _table_files(job, f).values())]
-    taken = {os.path.realpath(path) for path in others if path}
+    taken = {os.path.realpath(folder) for folder in folders if folder}
     for path in filter(None, traces):
+        # A bundled scenario is an input under its name only, and not under its path.
+        check_output_file(path, ".json", [*job.variants[0].document.inputs, *bundled().values()])
         if os.path.realpath(path) in taken:
             raise InputError(f"{path}: another option writes there too; choose another path")
         taken.add(os.path.realpath(path))
-        for source in inputs:
-            with suppress(OSError):
-                if path.samefile(source):
-                    raise InputError(f"{path}: this would replace an input; choose another path")
-        with suppress(OSError):
-            if stat.S_ISREG(os.fstat(1).st_mode) and os.path.samestat(os.fstat(1), path.stat()):
-                raise InputError(f"{path}: standard output goes there already; choose another path")
 
 
 @contextmanager

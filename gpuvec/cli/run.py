@@ -65,7 +65,7 @@ def run(
     loaded = gpuvec.load(scenario, overrides(settings), config=config)
     job = plan_job(loaded, seeds, seed, router, detail=bool(detail), tables=bool(metrics or omnet))
     simulator, seeds = job.simulator, len(job.seeds)
-    check_traces(job, (trace, perfetto), detail, metrics, omnet)
+    check_traces(job, (trace, perfetto), (metrics, omnet))
     with outputs(job, detail, metrics, omnet) as save, traces(job, trace, perfetto) as save_traces:
         device, began = start_backend(), time.perf_counter()
         with progress("Simulating") as show:

@@ -41,7 +41,7 @@ export function histogram(scenario, variants, metric, playing, pick) {
 
   function axes() {
     const text = (x, y, anchor, words) => svg("text", { x, y, "text-anchor": anchor }, words);
-    const marks = (values.length ? ticks(low, high, units, 4) : []).flatMap(({ value, label }) => {
+    const marks = (values.length ? ticks(low, high, units, 5.5) : []).flatMap(({ value, label }) => {
       const x = LEFT + place(value) * BIN;
       return [svg("line", { x1: x, x2: x, y1: 0, y2: HEIGHT + 3 }), text(x, HEIGHT + 14, "middle", label)];
     });

@@ -7,9 +7,6 @@ import { readRequest, setUpRequest } from "./request.js";
 import { Runs } from "./runs.js";
 import { SeedsPanel } from "./seeds.js";
 import { connectTransport } from "./transport.js";
-import { sum } from "./units.js";
-
-const CHEAP_EVENTS = 2_000_000; // in a seed; for a costlier one, the histogram waits to be asked for
 
 async function reporting(action) {
   byId("error").hidden = true;
@@ -48,8 +45,7 @@ async function start() {
 
   reporting(() => seeds.watch(manySeeds));
   const done = await runs.open(() => (run.status === "idle" ? post("run", readRequest()) : run));
-  const cheap = sum(runs.tapes.map((tape) => tape.trace?.metrics.events ?? Infinity)) < CHEAP_EVENTS;
-  if (done && cheap && seeds.empty && !scenario.sameness) await seeds.start(readRequest());
+  if (done && runs.cheap && seeds.empty && !scenario.sameness) await seeds.start(readRequest());
 }
 
 reporting(start);

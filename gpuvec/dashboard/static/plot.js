@@ -11,7 +11,7 @@ export class Plot {
   #window = "";
 
   // `paint` gets (context, x, height), where `x` places a time. `margin` paints to the left of that.
-  constructor(clock, { height, paint, margin, name, left = 58, axis = false }) {
+  constructor(clock, { height, paint, margin, name, left = 66, axis = false }) {
     Object.assign(this, { clock, left });
     const draw = (context, width) => {
       const x = (time) => this.x(time);
@@ -46,7 +46,7 @@ export class Plot {
 
   // While the window stands still, only the playhead moves.
   tick(changed = false) {
-    const window = `${this.clock.from} ${this.clock.to}`;
+    const window = `${this.clock.from} ${this.clock.to} ${this.clock.end}`;
     if (changed || window !== this.#window) this.canvas.draw();
     this.#window = window;
     this.#placePlayhead();

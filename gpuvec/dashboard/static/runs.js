@@ -26,6 +26,11 @@ export class Runs {
     clock.addEventListener("change", () => this.#view?.tick());
   }
 
+  // Whether many seeds like the one on show would take so little time that they can run unasked.
+  get cheap() {
+    return this.tapes.every((tape) => tape.trace && this.#view.cheap(tape.trace));
+  }
+
   // Runs a seed and plays it. One that is asked for during another comes next.
   async play(request) {
     this.#next = request;

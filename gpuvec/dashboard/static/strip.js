@@ -22,9 +22,10 @@ export class Strip {
       const { left } = this.plot;
       for (let index = 0; index < lanes; index++) {
         for (const value of [0, this.top]) line(context, left, y(index)(value), width, y(index)(value), GRID);
-        label(context, show(this.top, units), left - 6, y(index)(this.top), QUIET, "right");
+        const top = show(this.top, units);
+        const marks = lanes > 1 ? [[`0–${top}`, 0.5]] : [[top, 1], ["0", 0]];
+        for (const [text, share] of marks) label(context, text, left - 6, y(index)(share * this.top), QUIET, "right");
       }
-      label(context, "0", left - 6, height - PAD, QUIET, "right");
     };
     const paint = (context, x) => this.series.forEach((series, i) => drawSteps(context, series, x, y(i), lanes > 1));
     this.plot = new Plot(clock, { height, axis, margin, paint, name: `${title} over time` });

@@ -5,7 +5,7 @@ import { INK, QUIET, heat } from "../colours.js";
 import { withTip } from "../dom.js";
 import { distance, layOut } from "./layout.js";
 
-const ROUTE = "#0a84ff";
+const [ROUTE, CHOSEN] = ["#0a84ff", "#bfe6ff"];
 const CROWD = 200; // links
 const REACH = 8; // of the pointer, in pixels
 
@@ -64,8 +64,8 @@ export class Clos {
     };
     if (chosen !== null) {
       const { x, y, dx, dy } = halves[chosen];
-      line(context, x, y, x + 2 * dx, y + 2 * dy, "#9fd3ff", 5 * scale);
-      line(context, x, y, x + dx, y + dy, "#9fd3ff", 13 * scale);
+      line(context, x, y, x + 2 * dx, y + 2 * dy, CHOSEN, 5 * scale);
+      line(context, x, y, x + dx, y + dy, CHOSEN, 12 * scale);
     }
     for (const half of halves.toSorted((a, b) => share(a) - share(b))) {
       const idle = !loads[half.id] && !share(half);
@@ -137,7 +137,8 @@ const routeMark = (fill, scale = 1) => (context, x, y) => {
 
 export function closKeys() {
   return [
-    symbolKey((context) => arrow(context, { x: 2, y: 7, dx: 22, dy: 0 }, 3, heat(0.5)), "one direction; wider is busier"),
+    symbolKey((context) => arrow(context, { x: 2, y: 7, dx: 22, dy: 0 }, 3, heat(0.5)), "one way; wider is busier"),
+    symbolKey((context) => line(context, 6, 7, 26, 7, CHOSEN, 10), "chosen"),
     symbolKey((context) => dropMark(context, 18, 7), "drops"),
     symbolKey((context) => ["white", ROUTE].forEach((fill, i) => routeMark(fill)(context, 6 + 13 * i, 7)), "route left, taken"),
   ];

@@ -15,6 +15,7 @@ const COLOURINGS = [
   { title: "Mean queue", share: ofBuffer("queue_mean_bytes"), queue: true },
   { title: "Utilisation", share: (frame, link) => frame.utilization[link.id] },
 ];
+const CHEAP_LINK_US = 500_000;
 const LINGER = 3; // frames, so that a mark can be seen during play
 
 export class FabricView {
@@ -71,6 +72,11 @@ export class FabricView {
     [...this.panels, ...this.strips, this.history].forEach((part) => part.tick());
   }
 
+  // The engine's cost follows links and time, whether they are busy or not.
+  cheap({ frames }) {
+    return this.links.length * frames.at(-1).end_us < CHEAP_LINK_US;
+  }
+
   // When queues are deep and, if ever, a route changes: past the first rush, with all still going.
   highlight() {
     const until = Math.min(...this.tapes.map((tape) => tape.frames.at(-1).end));
@@ -95,7 +101,7 @@ export class FabricView {
     const buffers = [...new Set(this.links.map((link) => link.buffer_bytes).filter(Boolean))];
     const full = buffers.length === 1 ? `${show(buffers[0], BYTES)} (full)` : "a full buffer";
     this.scale.replaceChildren(rampKey(heat, "0", queue ? full : "100%"));
-    this.marks.textContent = recent && !this.whole.checked ? `(in the last ${show(recent, TIME)})` : "";
+    this.marks.textContent = recent && !this.whole.checked ? `(last ${show(recent, TIME)})` : "";
     this.#choose(chosen);
   }
 }

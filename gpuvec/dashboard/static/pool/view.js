@@ -8,7 +8,8 @@ import { SHARE, TIME, ceiling, largest, plural, show, sum } from "../units.js";
 import { blocksOf } from "./blocks.js";
 import { Timeline, timelineKeys } from "./timeline.js";
 
-const SLOWEST = 5;
+const [SLOWEST, MOST_LANES] = [5, 6];
+const CHEAP_EVENTS = 100_000;
 const COLOURINGS = [["wait", "Job's wait"], ["size", "Job's size"], ["use", "Host's use"]];
 
 export class PoolView {
@@ -23,8 +24,12 @@ export class PoolView {
     this.strips = [
       new Strip(clock, "GPUs in use"),
       new Strip(clock, "Queue length, jobs", { axis: !this.buses.length }),
-      ...(this.buses.length ? [new Strip(clock, "Bus load, of its bandwidth", { units: SHARE, axis: true })] : []),
     ];
+    if (this.buses.length) {
+      const lanes = this.buses.length <= MOST_LANES ? this.buses.length : 1;
+      const shape = { units: SHARE, axis: true, lanes, height: 24 + 28 * lanes };
+      this.strips.push(new Strip(clock, "Bus load, of its bandwidth", shape));
+    }
     const size = `${plural(this.hosts.length, "host")}, ${plural(this.timeline.total, "GPU")}; a row for each GPU`;
     const title = html("h2", {}, "Jobs on hosts", html("small", {}, size));
     const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring), this.scale, timelineKeys());
@@ -53,6 +58,10 @@ export class PoolView {
 
   tick() {
     [this.timeline, ...this.strips].forEach((part) => part.tick());
+  }
+
+  cheap({ metrics }) {
+    return metrics.events < CHEAP_EVENTS;
   }
 
   // When the queue is longest, or else the pool fullest.
