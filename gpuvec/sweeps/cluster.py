@@ -15,11 +15,12 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from importlib.metadata import version
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from distributed import Client, KilledWorker, get_worker, wait
+from distributed import Client, KilledWorker, get_worker
 from numpy.typing import NDArray
 
 from gpuvec.core.backend import start_backend
@@ -90,15 +91,16 @@ def _hand_out(
     usual = -(-pending.left // (2 * _TASKS_EACH * max(workers(), 1)))
     size = width = client.submit(_width, _versions(), parcel, usual, pure=False).result()
     running: set[Any] = set()
+    finished: SimpleQueue[Any] = SimpleQueue()
     while pending.left or running:
         room = _TASKS_EACH * max(workers(), 1)
         while pending.left and len(running) < room:
             lot = pending.take(max(min(size, pending.left // room), width))
-            running.add(client.submit(_rows, _versions(), parcel, *lot, usual, pure=False))
-        with suppress(TimeoutError):  # to look for new workers
-            wait(running, timeout=1, return_when="FIRST_COMPLETED")
-        for task in [task for task in running if task.done()]:
-            running.remove(task)
+            task = client.submit(_rows, _versions(), parcel, *lot, usual, pure=False)
+            task.add_done_callback(finished.put)
+            running.add(task)
+        with suppress(Empty):  # to look for new workers
+            running.remove(task := finished.get(timeout=1))
             rows, device, seconds = task.result()
             size = min(int(len(rows) * _TASK_SECONDS / seconds), _MOST_ROWS)
             yield rows, device

@@ -15,8 +15,9 @@ from gpuvec.tuning.smooth import smooth_objective
 from gpuvec.tuning.space import Vector
 from gpuvec.tuning.tuned import Tuned
 
-# Both are shares of a range. They shrink, since the best point is often at a kink.
-_STRIDES, _SPREADS = (0.12, 0.004), (0.12, 0.02)
+# Strides and spreads are shares of a range. They shrink, since the best point is often at a kink.
+# Fewer steps get longer strides, so that they can still cross the range.
+_TRAVEL, _FIRST_STRIDE, _LAST_STRIDE, _SPREADS = 4, (0.1, 0.3), 0.004, (0.12, 0.02)
 _MOMENTUM, _MEMORY = 0.6, 0.9  # short, as there are only some tens of steps
 _DIGITS = 3
 _NO_SIGNAL = 1e-9  # of the value: a slope below this is rounding, which Adam would blow up
@@ -45,7 +46,8 @@ def descend(
             share = (share + safe) / 2
             continue
         downhill = -problem.worse * gradient * space.slope(vector) / (abs(history[0]) or 1)
-        update, state = optimiser.update(jnp.asarray(downhill), state)
+        with jax.numpy_dtype_promotion("standard"):  # optax needs it
+            update, state = optimiser.update(jnp.asarray(downhill), state)
         safe, share = share, np.clip(share + stride * np.asarray(update, np.float64), 0, 1)
     progress(steps, steps + 1)
     return _judge(sampler, space.snapped(space.from_share(share), _DIGITS), fresh, history)
@@ -53,7 +55,8 @@ def descend(
 
 def _schedules(steps: int) -> list[Vector]:
     way = np.linspace(0, 1, steps) ** 2
-    return [first * (last / first) ** way for first, last in (_STRIDES, _SPREADS)]
+    strides = np.clip(_TRAVEL / steps, *_FIRST_STRIDE), _LAST_STRIDE
+    return [first * (last / first) ** way for first, last in (strides, _SPREADS)]
 
 
 def _paired_slope(sampler: Sampler) -> Slope:

@@ -56,9 +56,9 @@ class Sampler:
         return [pd.concat(own).set_index("seed").loc[order] for own, order in pairs]
 
     def values(self, rows: pd.DataFrame) -> Vector:
-        """NaN for a run that has none, or one that leaves out work which it did not finish."""
+        """NaN for a run that has none, or that was cut short, which flatters nearly any metric."""
         values: Vector = rows[self.problem.metric].to_numpy(np.float64, copy=True)
-        if self.problem.simulator.METRICS[self.problem.metric].partial:
+        if "unfinished" not in self.problem.metric:
             values[rows["status"].to_numpy() != "ok"] = np.nan
         return values
 

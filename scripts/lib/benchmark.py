@@ -1,17 +1,19 @@
-"""Measures the speed and memory of both engines, and their peers in the same run."""
+"""Measures the speed and memory of both engines, with their peers, and of sweeps."""
 
 import argparse
 from pathlib import Path
 
 import benchmark_fabric
 import benchmark_pool
+import benchmark_sweep
 
 LOG = Path(__file__).resolve().parents[3] / "shared" / "data" / "pool" / "itp" / "cluster06.csv"
+PARTS = {"fabric": benchmark_fabric, "pool": benchmark_pool, "sweep": benchmark_sweep}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
-    parser.add_argument("--only", choices=["fabric", "pool"])
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--repeats", type=int, default=3, help="timed runs, after the first")
     parser.add_argument("--json", action="store_true", help="print a JSON line for each case")
     fabric = parser.add_argument_group("fabric")
@@ -27,16 +29,17 @@ def main() -> None:
         default=LOG if LOG.is_file() else None,
         help="a job log for 128 GPUs; by default ITP's cluster06.csv, if ../shared/data has it",
     )
+    parser.add_argument_group("sweep").add_argument(
+        "--rows", type=int, default=1_000_000, help="of the sweep whose memory is watched"
+    )
     args = parser.parse_args()
     for path in (args.htsim, args.yardstick, args.log):
         if path and not path.is_file():
             parser.error(f"{path} is not a file")
     if args.repeats < 1:
         parser.error("--repeats is at least 1")
-    if args.only != "pool":
-        benchmark_fabric.main(args)
-    if args.only != "fabric":
-        benchmark_pool.main(args)
+    for name in [args.only] if args.only else PARTS:
+        PARTS[name].main(args)
 
 
 if __name__ == "__main__":
