@@ -9,7 +9,7 @@ from scipy.stats import binomtest
 
 from gpuvec import InputError
 from gpuvec.core.draws import draw
-from gpuvec.fabric.scenario import ECMP
+from gpuvec.fabric.purposes import ECMP
 
 pytestmark = needs_data
 

@@ -8,9 +8,10 @@ import pytest
 from helpers import build, flows
 
 from gpuvec import InputError, InputWarning
+from gpuvec.fabric.clos import Clos
 from gpuvec.fabric.cm_file import read_cm
 from gpuvec.fabric.topo_file import read_topo
-from gpuvec.fabric.topology import Clos, Network
+from gpuvec.fabric.topology import Network
 
 MATRIX = """\
 Nodes 8

@@ -146,6 +146,8 @@ def _explain(fault: ErrorDetails) -> str:
             return f"{quote(fault['input'])} should be an object, in {{braces}}"
         case "list_type":
             return f"{quote(fault['input'])} should be a list, in [brackets]"
+        case "too_long":
+            return f"too many entries; give at most {fault['ctx']['max_length']:,}"
         case "too_short":
             return f"too few entries; give at least {fault['ctx']['min_length']}"
     return fault["msg"].replace("Input", quote(fault["input"]), 1)

@@ -15,9 +15,9 @@ import numpy as np
 from gpuvec.core.errors import InputError, InputWarning, quote, suggest
 from gpuvec.core.files import read_words
 from gpuvec.core.units import parse_time
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flows
 from gpuvec.fabric.schema import MAX_FLOW_BYTES, MAX_TIME_NS
-from gpuvec.fabric.topology import Ints
 
 FILE_LIMIT = 256 * 2**20
 _HEADERS = ("nodes", "connections", "triggers", "failures")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvec.fabric.topology import Ints
+from gpuvec.fabric.clos import Ints
 
 NONE = -1
 MAX_FLOWS = 10_000_000
@@ -22,7 +22,9 @@ class Flows:
     dst: Ints
     size: Ints  # bytes of payload
     start_ns: Ints  # the earliest start
-    jitter_ns: Ints  # the most that a seed adds to it
+    gap_ns: Ints  # the least time from its counter reaching the threshold to its start
+    jitter_ns: Ints  # the most that a seed adds to the later of those two
+    jitter_key: Ints  # flows that share one get the same draw; by default its own number
     wait: Ints  # the counter that must reach `threshold` first, or NONE
     threshold: Ints
     signal_finished: Ints  # the counter to raise when the sender has the last acknowledgement
@@ -44,9 +46,9 @@ def make_flows(src: Any, **columns: Any) -> Flows:
     """From columns and scalars. By default each flow is a connection, and starts at once."""
     own = np.arange(len(src))
     given = {
-        **dict.fromkeys(["start_ns", "jitter_ns", "threshold", "workload"], 0),
+        **dict.fromkeys(["start_ns", "gap_ns", "jitter_ns", "threshold", "workload"], 0),
         **dict.fromkeys(["wait", "signal_finished", "signal_received"], NONE),
-        **dict.fromkeys(["connection", "hash_key"], own),
+        **dict.fromkeys(["connection", "hash_key", "jitter_key"], own),
         **columns,
         "src": src,
     }
@@ -58,16 +60,18 @@ def make_flows(src: Any, **columns: Any) -> Flows:
 def join(tables: Sequence[Flows]) -> Flows:
     """Workloads side by side, each with counters and connections of its own."""
     columns: dict[str, list[Ints]] = defaultdict(list)
-    counters = connections = 0
+    counters = connections = rows = 0
     for index, table in enumerate(tables):
         shifts = {
             **dict.fromkeys(["wait", "signal_finished", "signal_received"], counters),
             **dict.fromkeys(["connection", "hash_key"], connections),
+            "jitter_key": rows,
             "workload": index,
         }
         for field in fields(Flows):
             column = getattr(table, field.name)
             columns[field.name].append(column + shifts.get(field.name, 0) * (column != NONE))
+        rows += len(table)
         counters += table.counters
         connections += int(table.connection.max()) + 1
     return Flows(**{name: np.concatenate(columns.pop(name)) for name in list(columns)})
@@ -82,7 +86,7 @@ def dry_run(flows: Flows, duration_ns: Ints) -> Ints:
     for flow in np.flatnonzero(starts == NONE).tolist():
         waiting[int(flows.wait[flow]), int(flows.threshold[flow])].append(flow)
     signals = np.stack([flows.signal_received, flows.signal_finished], axis=1).tolist()
-    earliest, duration = flows.start_ns.tolist(), duration_ns.tolist()
+    earliest, gap, duration = (x.tolist() for x in (flows.start_ns, flows.gap_ns, duration_ns))
     ends = sorted((earliest[f] + duration[f], f) for f in np.flatnonzero(starts != NONE).tolist())
     counts: dict[int, int] = defaultdict(int)
     while ends:
@@ -90,6 +94,6 @@ def dry_run(flows: Flows, duration_ns: Ints) -> Ints:
         for counter in signals[flow]:
             counts[counter] += 1
             for released in waiting.pop((counter, counts[counter]), []):
-                starts[released] = start = min(max(now, earliest[released]), 2**61)
+                starts[released] = start = min(max(now + gap[released], earliest[released]), 2**61)
                 heapq.heappush(ends, (start + duration[released], released))
     return starts

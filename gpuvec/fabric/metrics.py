@@ -8,9 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuvec.core.digest import hexdigest
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS, Ints, byte_cost, wire_ps
+from gpuvec.fabric.topology import PS_PER_NS, byte_cost, wire_ps
 
 Floats = NDArray[np.float64]
 _NS_PER_US = 1000

@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-from gpuvec.fabric.topology import Ints
+from gpuvec.fabric.clos import Ints
 
 
 class Kind(IntEnum):
@@ -14,6 +14,7 @@ class Kind(IntEnum):
     FORWARD = 4
     DROP = 5
     DELIVER = 6
+    MARK = 7
 
 
 class Event(NamedTuple):
@@ -40,5 +41,6 @@ class Outcome(NamedTuple):
     busy_ps: Ints  # [link] time spent transmitting, up to the end of the run
     backlog_sum_ns: Ints  # [link] whole ns of backlog, summed over boundaries; 0 for a host's link
     backlog_peak_ps: Ints  # [link] the largest, just after accepting a chunk; 0 for a host's link
+    marks: Ints  # [] acknowledgements with a mark that senders have learnt of
     events: Ints  # []
     digest: Ints  # [2] its high and low halves, each below 2**32

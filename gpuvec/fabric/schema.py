@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.core.errors import quote
 from gpuvec.core.schema import FileName, Number, Section, TopLevel, Whole, rate, size, time, word
@@ -11,6 +11,8 @@ from gpuvec.energy.draw import Energy
 
 POLICIES = ("ecmp", "adaptive", "spray")
 MAX_PORTS = 1024  # of one switch
+LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
+MAX_FAULTS = 1000
 MAX_FLOW_BYTES = 2**40
 MAX_TIME_NS = 3600 * 10**9
 
@@ -37,12 +39,28 @@ class Topology(Section):
     leaves: Ports = 4
     spines: Ports = 8
     hosts_per_leaf: Ports = 8
+    pods: Ports = 1
+    cores: Annotated[Whole, Field(ge=1, le=MAX_PORTS**2)] | None = None
     bandwidth: Rate = 100 * 10**9
     uplink_bandwidth: Annotated[list[Rate], BeforeValidator(_listed)] | None = None
+    core_bandwidth: Rate | None = None
     delay: Delay = 1000
     uplink_delay: Delay | None = None
+    core_delay: Delay | None = None
     switch_delay: Annotated[int, time("0", "100ms")] = 0
     buffer: Bytes = 128 * 1024
+
+
+class Ecn(Section):
+    low: Annotated[int, size("0", "1TiB")] | None = None
+    high: Annotated[int, size("0", "1TiB")] | None = None
+    gain: Annotated[Number, Field(ge=0.0001, le=1)] = 1 / 16
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError(f"'low' ({self.low} B) is above 'high' ({self.high} B); swap them")
+        return self
 
 
 class Transport(Section):
@@ -50,7 +68,8 @@ class Transport(Section):
     header: Annotated[int, size("0", "64KiB")] = 64
     window: Bytes = 128 * 1024
     retry_delay: Span | None = None
-    control: Annotated[str, word("fixed")] = "fixed"
+    control: Annotated[str, word("fixed", "ecn")] = "fixed"
+    ecn: Ecn = Ecn()
 
     @model_validator(mode="after")
     def _window_holds_a_chunk(self) -> Self:
@@ -73,6 +92,8 @@ class Score(Section):
 class Routing(Section):
     policy: Annotated[str, word(*POLICIES)] = "ecmp"
     weights: list[Annotated[Number, Field(ge=0)]] | None = None
+    queue_pairs: Ports = 1
+    detection_delay: Instant = 20_000
     telemetry_interval: Span = 5000
     telemetry_delay: Wait = 2000
     processing_delay: Wait = 1000
@@ -82,6 +103,25 @@ class Routing(Section):
     candidates: Annotated[Whole, Field(ge=1, le=16)] = 2
     move_probability: Share = 0.5
     score: Score = Score()
+
+
+class Fault(Section):
+    host: Host | None = None
+    leaf: Host | None = None
+    spine: Host | None = None
+    core: Host | None = None
+    links: Annotated[str, word(*LINKS, "all")] | None = None
+    share: Share | None = None
+    at: Instant = 0
+    until: Instant | None = None
+    loss: Share | None = None
+    speed: Annotated[Number, Field(ge=0.001, le=1)] | None = None
+
+    @model_validator(mode="after")
+    def _ends_after_it_begins(self) -> Self:
+        if self.until is not None and self.until <= self.at:
+            raise ValueError("'until' is not after 'at'; both count from the start of the run")
+        return self
 
 
 class Workload(Section):
@@ -130,11 +170,4 @@ class Fabric(TopLevel):
     routing: Routing = Routing()
     workloads: Annotated[list[dict[str, Any]], Field(min_length=1)]
     energy: Energy | None = None
-    faults: list[Any] = Field(default_factory=list)
-
-    @field_validator("faults")
-    @classmethod
-    def _no_faults(cls, faults: list[Any]) -> list[Any]:
-        if faults:
-            raise ValueError("faults are not supported in this version; remove them")
-        return faults
+    faults: list[Fault] = Field(default_factory=list, max_length=MAX_FAULTS)

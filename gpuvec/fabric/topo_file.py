@@ -6,8 +6,9 @@ from pathlib import Path
 
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.files import read_words
+from gpuvec.fabric.clos import Clos
 from gpuvec.fabric.schema import MAX_PORTS
-from gpuvec.fabric.topology import Clos, Network
+from gpuvec.fabric.topology import Network
 
 FILE_LIMIT = 2**20
 _SPEED = "downlink_speed_gbps"

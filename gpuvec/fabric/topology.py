@@ -1,21 +1,23 @@
-"""The leaf-spine network: its links, their numbers, and what each can carry."""
+"""What each link of a network can carry, and how long it takes."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ints: TypeAlias = NDArray[np.int64]
+from gpuvec.fabric.clos import Clos, Ints
 
 PS_PER_NS = 1000
 LONGEST_TICK_NS = 1000
 SHORTEST_WIRE_PS = 1000  # a port forwards at most one chunk a nanosecond
+SPEED_BITS = 10
+FULL_SPEED = 1 << SPEED_BITS
 _COST_BITS = 16
 
 
-def byte_cost(rate: int) -> int:
+def byte_cost(rate: Any) -> Any:
     """The time of one byte at `rate` bits per second, in 1/65,536 of a picosecond."""
     return ((8 * 10**12 << _COST_BITS) + rate // 2) // rate
 
@@ -31,61 +33,11 @@ def wire_ps(size: int | Ints, cost: int | Ints) -> Ints:
     return wire
 
 
-@dataclass(frozen=True)
-class Clos:
-    """The wiring. Links are numbered by their sender: hosts, then leaves, then spines.
-
-    A leaf's ports are its hosts and then the spines, and a spine's ports are the leaves. The
-    methods that give a link's number take integers or arrays.
-    """
-
-    leaves: int
-    spines: int
-    hosts_per_leaf: int
-
-    @property
-    def hosts(self) -> int:
-        return self.leaves * self.hosts_per_leaf
-
-    @property
-    def leaf_ports(self) -> int:
-        return self.hosts_per_leaf + self.spines
-
-    @property
-    def links(self) -> int:
-        return 2 * (self.hosts + self.leaves * self.spines)
-
-    def share_a_leaf(self, src: Any, dst: Any) -> Any:
-        return src // self.hosts_per_leaf == dst // self.hosts_per_leaf
-
-    def host_to_leaf(self, host: Any) -> Any:
-        return host
-
-    def leaf_to_host(self, host: Any) -> Any:
-        leaf, port = host // self.hosts_per_leaf, host % self.hosts_per_leaf
-        return self.hosts + leaf * self.leaf_ports + port
-
-    def leaf_to_spine(self, leaf: Any, spine: Any) -> Any:
-        return self.hosts + leaf * self.leaf_ports + self.hosts_per_leaf + spine
-
-    def spine_to_leaf(self, spine: Any, leaf: Any) -> Any:
-        return self.hosts + self.leaves * self.leaf_ports + spine * self.leaves + leaf
-
-    def leaf_spine_links(self) -> Ints:
-        """[direction, leaf, spine], up first."""
-        leaf, spine = np.indices((self.leaves, self.spines))
-        return np.stack([self.leaf_to_spine(leaf, spine), self.spine_to_leaf(spine, leaf)])
-
-    def link_names(self) -> list[str]:
-        names = [""] * self.links
-        for host in range(self.hosts):
-            leaf = host // self.hosts_per_leaf
-            names[self.host_to_leaf(host)] = f"host{host}>leaf{leaf}"
-            names[self.leaf_to_host(host)] = f"leaf{leaf}>host{host}"
-        for leaf, spine in np.ndindex(self.leaves, self.spines):
-            names[self.leaf_to_spine(leaf, spine)] = f"leaf{leaf}>spine{spine}"
-            names[self.spine_to_leaf(spine, leaf)] = f"spine{spine}>leaf{leaf}"
-        return names
+def drain_ps(size: Ints, cost: Ints) -> Ints:
+    """`transfer_ps` for sizes up to a TiB, whose products pass 64 bits."""
+    high, low = size >> _COST_BITS, size & (1 << _COST_BITS) - 1
+    drain: Ints = high * cost + transfer_ps(low, cost)
+    return drain
 
 
 @dataclass(frozen=True)
@@ -102,16 +54,28 @@ class Network:
     leaf_down_buffer: int
     leaf_up_buffer: int
     spine_buffer: int
+    core_rate: int = 0  # this and the rest are for three tiers
+    core_link_delay_ns: int = 0
+    core_delay_ns: int = 0
+    spine_up_buffer: int = 0
+    core_buffer: int = 0
 
     @property
     def tick_ns(self) -> int:
-        return min(LONGEST_TICK_NS, self.host_delay_ns, self.uplink_delay_ns)
+        delays = self.host_delay_ns, self.uplink_delay_ns, self.core_link_delay_ns
+        return min(LONGEST_TICK_NS, *delays[: 3 if self.clos.cores else 2])
+
+    @cached_property
+    def rates(self) -> Ints:
+        """[link]"""
+        spines = np.tile(self.spine_rates, self.clos.leaves)
+        return self._by_link(*((rate, rate) for rate in (self.host_rate, spines, self.core_rate)))
 
     @cached_property
     def byte_cost(self) -> Ints:
         """[link] See `byte_cost`."""
-        host, spines = byte_cost(self.host_rate), [byte_cost(rate) for rate in self.spine_rates]
-        return self._by_link(host, spines, spines, host)
+        costs: Ints = byte_cost(self.rates)
+        return costs
 
     @property
     def bytes_per_ps(self) -> NDArray[np.float64]:
@@ -121,40 +85,40 @@ class Network:
     @cached_property
     def delay_ns(self) -> Ints:
         """[link] Propagation, and the time through the switch at the far end."""
+        cables = self.host_delay_ns, self.uplink_delay_ns, self.core_link_delay_ns
+        nodes = 0, self.leaf_delay_ns, self.spine_delay_ns, self.core_delay_ns
+        return self._by_link(*((d + nodes[t + 1], d + nodes[t]) for t, d in enumerate(cables)))
+
+    @cached_property
+    def buffers(self) -> Ints:
+        """[link] 0 for a host, which has none."""
         return self._by_link(
-            self.host_delay_ns + self.leaf_delay_ns,
-            self.uplink_delay_ns + self.spine_delay_ns,
-            self.uplink_delay_ns + self.leaf_delay_ns,
-            self.host_delay_ns,
+            (0, self.leaf_down_buffer),
+            (self.leaf_up_buffer, self.spine_buffer),
+            (self.spine_up_buffer, self.core_buffer),
         )
 
     @cached_property
     def buffer_ps(self) -> Ints:
-        """[link] The time that a full buffer takes to drain; 0 for a host, which has none."""
+        """[link]"""
+        return self.capacity_ps(self.byte_cost)
 
-        def drain(size: int, rate: int) -> int:
-            return max(transfer_ps(size, byte_cost(rate)), SHORTEST_WIRE_PS)
-
-        return self._by_link(
-            0,
-            [drain(self.leaf_up_buffer, rate) for rate in self.spine_rates],
-            [drain(self.spine_buffer, rate) for rate in self.spine_rates],
-            drain(self.leaf_down_buffer, self.host_rate),
-        )
+    def capacity_ps(self, cost: Ints) -> Ints:
+        """[..., link] The time that a full buffer takes to drain at that cost; 0 for a host."""
+        return np.maximum(drain_ps(self.buffers, cost), SHORTEST_WIRE_PS) * (self.buffers > 0)
 
     def path_delay_ns(self, src: Ints, dst: Ints) -> Ints:
-        """The sum of the link delays from each `src` to its `dst`, by any spine."""
+        """The sum of the link delays from each `src` to its `dst`, by any route."""
         local = 2 * self.host_delay_ns + self.leaf_delay_ns
         across = 2 * self.uplink_delay_ns + self.spine_delay_ns + self.leaf_delay_ns
-        return np.where(self.clos.share_a_leaf(src, dst), local, local + across)
+        over = 2 * self.core_link_delay_ns + self.core_delay_ns + self.spine_delay_ns
+        far = across + over * ~self.clos.share_a_pod(src, dst) if self.clos.cores else across
+        return np.where(self.clos.share_a_leaf(src, dst), local, local + far)
 
-    def _by_link(self, send: int, up: int | list[int], down: int | list[int], receive: int) -> Ints:
-        clos = self.clos
-        host = np.arange(clos.hosts)
-        leaf, spine = np.indices((clos.leaves, clos.spines))
-        values = np.empty(clos.links, np.int64)
-        values[clos.host_to_leaf(host)] = send
-        values[clos.leaf_to_spine(leaf, spine)] = up
-        values[clos.spine_to_leaf(spine, leaf)] = down
-        values[clos.leaf_to_host(host)] = receive
+    def _by_link(self, *up_and_down: tuple[Any, Any]) -> Ints:
+        """From a pair for each tier of cables."""
+        cables, values = self.clos.cables, np.empty(self.clos.links, np.int64)
+        for tier, (up, down) in enumerate(up_and_down):
+            own = cables.tier == tier
+            values[cables.up[own]], values[cables.down[own]] = up, down
         return values

@@ -14,11 +14,13 @@ from gpuvec.core.draws import draw
 from gpuvec.core.recording import Json, Recording, Watch, records
 from gpuvec.core.runner import Batch, covering
 from gpuvec.core.simulator import Results, Wanted
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.engine import finish
 from gpuvec.fabric.engine.driver import Point
 from gpuvec.fabric.engine.shape import Shape
-from gpuvec.fabric.scenario import ECMP, ONE, Scenario
-from gpuvec.fabric.topology import PS_PER_NS, Ints
+from gpuvec.fabric.purposes import ECMP
+from gpuvec.fabric.scenario import ONE, Scenario
+from gpuvec.fabric.topology import PS_PER_NS
 from gpuvec.fabric.trace_probe import Move, Stretch, probe
 
 _SUMS = ("backlog_ns", "busy_ps", "drops")  # in the order of `Stretch.links`

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.schema import validate
 from gpuvec.core.units import show_size
 from gpuvec.fabric import schema
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.cm_file import read_cm
 from gpuvec.fabric.flows import MAX_FLOWS, NONE, Flows, join, make_flows
-from gpuvec.fabric.topology import Ints
 
 _BYTES_PER_FLOW = 400  # the tables, and one seed's records
 
@@ -26,6 +26,35 @@ class Workload:
 
     background: bool
     ranks: int  # of a collective, and otherwise 0
+    phased: bool = (
+        False  # whether counter k + 1 is raised only by, and by all, flows that wait for k
+    )
+    name: str | None = None  # of a job that has columns of its own
+    steps: int = 0  # how often a sequence is repeated, and otherwise 0
+
+
+class Traffic(Protocol):
+    """A scenario's workloads."""
+
+    @property
+    def workloads(self) -> tuple[Workload, ...]: ...
+
+    @property
+    def drawn(self) -> bool:
+        """Whether seeds differ in their tables."""
+
+    def flows(self, seed: int) -> Flows:
+        """At least one."""
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    table: Flows
+    workloads: tuple[Workload, ...]
+    drawn = False
+
+    def flows(self, seed: int) -> Flows:
+        return self.table
 
 
 @dataclass(frozen=True)
@@ -158,8 +187,8 @@ def _type_of(entry: dict[str, Any]) -> str:
 
 
 def compile_workloads(
-    entries: list[dict[str, Any]], hosts: int, document: Document
-) -> tuple[Flows, tuple[Workload, ...]]:
+    entries: list[dict[str, Any]], hosts: int, host_rate: int, document: Document
+) -> Traffic:
     tables, workloads, total, free_bytes = [], [], 0, host_memory()
     for index, entry in enumerate(entries):
         site = _Site(document, f"workloads.{index}", hosts, total, free_bytes)
@@ -170,5 +199,5 @@ def compile_workloads(
         jitter = np.where(table.wait == NONE, spec.jitter, 0)
         tables.append(replace(table, start_ns=table.start_ns + spec.start, jitter_ns=jitter))
         ranks = len(_ranks(spec, site)) if isinstance(spec, schema.Collective) else 0
-        workloads.append(Workload(background=name == "background", ranks=ranks))
-    return join(tables), tuple(workloads)
+        workloads.append(Workload(background=name == "background", ranks=ranks, phased=ranks > 0))
+    return _Fixed(join(tables), tuple(workloads))

@@ -65,6 +65,7 @@ def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
         busy_ps=work - free,
         backlog_sum_ns=backlog_sum,
         backlog_peak_ps=peak,
+        marks=np.zeros(len(start), np.int64),
         events=flow_events + deliveries.sum(1) + accepted.sum(1) + dropped.sum(1),
         digest=np.stack(batch.digest, axis=-1).astype(np.int64),
     )

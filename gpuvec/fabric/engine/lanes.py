@@ -11,10 +11,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.flows import NONE, Flows, dry_run
 from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.scenario import Scenario, jitter_ticks
-from gpuvec.fabric.topology import Ints
 
 
 @dataclass(frozen=True)

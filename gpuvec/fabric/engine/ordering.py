@@ -10,7 +10,7 @@ from gpuvec.fabric.engine.chunks import Packing
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import State
 from gpuvec.fabric.engine.wiring import wire_up
-from gpuvec.fabric.scenario import TIE
+from gpuvec.fabric.purposes import TIE
 
 _MOST_PAIRWISE = 512  # up to this many slots a switch, comparing all pairs beats XLA's sort
 _SHORT_SUM = 16  # XLA's CPU back end vectorises a short sum, but writes out the terms of a long one

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from chex import Array
 
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.engine.lanes import Streams
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.scenario import ONE, Scenario
-from gpuvec.fabric.topology import PS_PER_NS, Ints, wire_ps
+from gpuvec.fabric.topology import PS_PER_NS, wire_ps
 
 
 class Links(NamedTuple):
@@ -146,7 +147,9 @@ def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:
 
 def _adaptive(scenario: Scenario, wire: Ints) -> Adaptive:
     network, routing, score = scenario.network, scenario.routing, scenario.routing.score
-    links = network.clos.leaf_spine_links()
+    links = np.stack(network.clos.cables[-2:])[:, network.clos.hosts :].reshape(
+        2, network.clos.leaves, -1
+    )
     idle = (wire + network.delay_ns * PS_PER_NS)[links]
     weights = (score.queue, score.utilization, score.drops, score.latency, score.length)
     values = Adaptive(

@@ -12,7 +12,8 @@ from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import Adaptation, Events, Route, State
 from gpuvec.fabric.outcome import Kind
-from gpuvec.fabric.scenario import CANDIDATE, ECMP, MOVE, ONE, SPRAY
+from gpuvec.fabric.purposes import CANDIDATE, ECMP, MOVE, SPRAY
+from gpuvec.fabric.scenario import ONE
 
 
 def init_adaptation(shape: Shape) -> Adaptation | None:

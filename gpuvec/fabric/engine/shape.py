@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuvec.fabric.clos import Clos, Ints
 from gpuvec.fabric.engine.lanes import Streams
 from gpuvec.fabric.flows import NONE
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS, Clos, Ints, wire_ps
+from gpuvec.fabric.topology import PS_PER_NS, wire_ps
 
 MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
 MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a count

@@ -34,7 +34,15 @@ def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, Non
     rules, adaptation = params.adaptive, state.adaptation
 
     def both_ways(column: Array) -> Array:
-        return take(column, jnp.asarray(shape.clos.leaf_spine_links(), jnp.int32)).astype(jnp.int64)
+        return take(
+            column,
+            jnp.asarray(
+                __import__("numpy")
+                .stack(shape.clos.cables[-2:])[:, shape.clos.hosts :]
+                .reshape(2, shape.clos.leaves, -1),
+                jnp.int32,
+            ),
+        ).astype(jnp.int64)
 
     ports = state.ports
     backlog, dropped = both_ways(ports.free_ps), both_ways(ports.dropped)

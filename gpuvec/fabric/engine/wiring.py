@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.topology import Clos
+from gpuvec.fabric.clos import Clos
 
 Index = NDArray[np.int32]
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.fabric.clos import Clos, Ints
 from gpuvec.fabric.flows import NONE
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import Clos, Ints
 
 
 @dataclass(frozen=True, eq=False)

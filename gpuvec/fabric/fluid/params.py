@@ -9,7 +9,8 @@ from jax import Array
 from gpuvec.core.draws import draw
 from gpuvec.fabric.fluid.inputs import US_PER_NS, Inputs
 from gpuvec.fabric.fluid.lanes import Lanes
-from gpuvec.fabric.scenario import ECMP, JITTER, Scenario
+from gpuvec.fabric.purposes import ECMP, JITTER
+from gpuvec.fabric.scenario import Scenario
 
 STAGES = 3  # of a delay
 _STEPS_PER_ROUND_TRIP = 4  # more than STAGES, so that no step drains a stage past empty

@@ -19,7 +19,7 @@ from gpuvec.fabric.replay.starts import Starts
 from gpuvec.fabric.scenario import Scenario
 
 # Plain integers: enum members are slower to look up and to hash into the digest.
-_FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER = map(int, Kind)
+_FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER, _MARK = map(int, Kind)
 
 
 class Replay:

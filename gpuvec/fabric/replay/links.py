@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from gpuvec.core.draws import draw
+from gpuvec.fabric.purposes import TIE
 from gpuvec.fabric.replay.agenda import Agenda
-from gpuvec.fabric.scenario import TIE, Scenario
+from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.topology import PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
 
 _CACHED_TIES = 4096  # all switches share a tick's draws, and a draw costs as much as a hop

@@ -6,9 +6,10 @@ import numpy as np
 
 from gpuvec.core.digest import event_hash
 from gpuvec.core.draws import wrap
+from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.outcome import Event, Outcome
 from gpuvec.fabric.replay.links import Fabric
-from gpuvec.fabric.topology import PS_PER_NS, Ints
+from gpuvec.fabric.topology import PS_PER_NS
 
 _NEVER = -1
 
@@ -61,6 +62,7 @@ class Records:
             busy_ps=_array(link.busy_ps(end_ns * PS_PER_NS) for link in links),
             backlog_sum_ns=_array(link.backlog_sum_ns for link in links),
             backlog_peak_ps=_array(link.backlog_peak_ps for link in links),
+            marks=np.array(0),
             events=_array(self._events),
             digest=_array([wrap(self._high), wrap(self._low)]),
         )

@@ -4,11 +4,12 @@ from bisect import bisect_right
 from dataclasses import dataclass
 
 from gpuvec.core.draws import draw
+from gpuvec.fabric.purposes import CANDIDATE, ECMP, MOVE, SPRAY
 from gpuvec.fabric.replay.agenda import REROUTE, Agenda
 from gpuvec.fabric.replay.links import Fabric
 from gpuvec.fabric.replay.senders import Flow
 from gpuvec.fabric.replay.telemetry import Telemetry, fixed
-from gpuvec.fabric.scenario import CANDIDATE, ECMP, MOVE, ONE, SPRAY, Scenario
+from gpuvec.fabric.scenario import ONE, Scenario
 
 
 @dataclass(slots=True)

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 
 from gpuvec.core.draws import draw
 from gpuvec.fabric.flows import NONE
+from gpuvec.fabric.purposes import JITTER
 from gpuvec.fabric.replay.agenda import START, Agenda
-from gpuvec.fabric.scenario import JITTER, Scenario
+from gpuvec.fabric.scenario import Scenario
 
 
 class Starts:

@@ -1,0 +1,68 @@
+"""A scenario's faults: the cables that each one hits, or that a seed draws it from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuvec.core.draws import draw
+from gpuvec.core.errors import InputError
+from gpuvec.fabric import schema
+from gpuvec.fabric.clos import NODES, Clos, Ints
+from gpuvec.fabric.purposes import FAULT
+from gpuvec.fabric.topology import FULL_SPEED, Network
+
+ALL_LOST = 2**32
+_LEAST_RATE = 10**7
+
+
+class Fault(NamedTuple):
+    cables: Ints  # their places in `Clos.cables`
+    at_ns: int
+    until_ns: int | None
+    loss: int  # a chunk is lost if its draw is below this
+    speed: int  # out of FULL_SPEED
+    drawn: int | None = None  # how many of the cables a seed hits, if not all
+
+    def for_seed(self, seed: int, number: int) -> "Fault":
+        if self.drawn is None:
+            return self
+        luck = draw(seed, FAULT, self.cables.astype(np.uint32), number)
+        return self._replace(
+            cables=np.sort(self.cables[np.argsort(luck)[: self.drawn]]), drawn=None
+        )
+
+
+def read_faults(specs: list[schema.Fault], network: Network, source: str) -> tuple[Fault, ...]:
+    faults = []
+    for index, spec in enumerate(specs):
+        where = f"{source}: faults.{index}"
+        cables = _cables(spec, network.clos, where)
+        speed = FULL_SPEED if spec.speed is None else round(spec.speed * FULL_SPEED)
+        if network.rates[network.clos.cables.up[cables]].min() * speed < _LEAST_RATE * FULL_SPEED:
+            raise InputError(f"{where}.speed: that is below 10Mbps; raise it, or use a loss of 1")
+        loss = spec.loss if spec.loss is not None else float(spec.speed is None)
+        drawn = None if spec.share is None else max(round(spec.share * len(cables)), spec.share > 0)
+        faults.append(Fault(cables, spec.at, spec.until, round(loss * ALL_LOST), speed, drawn))
+    return tuple(faults)
+
+
+def _cables(spec: schema.Fault, clos: Clos, where: str) -> Ints:
+    cables = clos.cables
+    hit = np.ones(len(cables.tier), bool)
+    if spec.links not in (None, "all"):
+        hit &= cables.tier == schema.LINKS.index(spec.links)
+    for tier, (kind, count) in enumerate(clos.nodes.items()):
+        if (node := getattr(spec, kind)) is None:
+            continue
+        if node >= count:
+            known = f"use 0 to {count - 1}" if count else "this fabric has two tiers"
+            raise InputError(f"{where}.{kind}: there is no {kind} {node}; {known}")
+        from_below = (cables.tier == tier - 1) & (cables.upper == node)
+        hit &= from_below | (cables.tier == tier) & (cables.lower == node)
+    if not hit.any():
+        named = [f"{kind} {node}" for kind in NODES if (node := getattr(spec, kind)) is not None]
+        named += [f"'{spec.links}'"] if spec.links else []
+        raise InputError(
+            f"{where}: no link fits {' and '.join(named)}; name one node, or two that are joined"
+        )
+    return np.flatnonzero(hit)
