@@ -4,15 +4,18 @@ from heapq import heappush
 
 # The phases of one nanosecond, in the order in which they happen. All but ARRIVE fall on tick
 # boundaries. They are not an enum because the kernel compares them several times per event.
-ACK, DROP_NOTICE, TIME_LIMIT, START, REROUTE, SEND, ARRIVE = range(7)
+FAULT, DETECT, ACK, DROP_NOTICE, RESIZE, TIME_LIMIT, START, REROUTE, SEND, ARRIVE = range(10)
 
 
 class Agenda:
     """Entries are (time_ns, phase, detail, subject), and come off the heap in that order.
 
     phase        detail                 subject
+    FAULT        0                      the boundary at which faults begin or end
+    DETECT       0                      the same, which is now a detection delay ago
     ACK          its exact arrival      flow
     DROP_NOTICE  payload bytes          flow
+    RESIZE       0                      the flow whose window is to change
     TIME_LIMIT   0                      0
     START        0                      flow
     REROUTE      0                      connection

@@ -12,10 +12,13 @@ from heapq import heappop
 from gpuvec.fabric.outcome import Event, Kind, Outcome
 from gpuvec.fabric.replay import agenda
 from gpuvec.fabric.replay.links import Chunk, Fabric, Link
+from gpuvec.fabric.replay.outages import Outages
 from gpuvec.fabric.replay.records import Records
+from gpuvec.fabric.replay.routes import Routes
 from gpuvec.fabric.replay.routing import Router
 from gpuvec.fabric.replay.senders import Senders
 from gpuvec.fabric.replay.starts import Starts
+from gpuvec.fabric.replay.wiring import Wiring
 from gpuvec.fabric.scenario import Scenario
 
 # Plain integers: enum members are slower to look up and to hash into the digest.
@@ -27,12 +30,16 @@ class Replay:
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
         seed = int(seed)  # a NumPy integer would overflow in the draws
+        scenario = scenario.for_seed(seed)
         self._tick_ns = scenario.network.tick_ns
         self._agenda = agenda.Agenda(self._tick_ns)
         self._fabric = Fabric(scenario, seed, self._agenda)
+        self._wiring = Wiring(scenario.network.clos, self._fabric.links)
+        self._outages = Outages(scenario, self._fabric.links, self._agenda)
+        self._routes = Routes(scenario, self._wiring)
         self._starts = Starts(scenario, seed, self._agenda)
-        self._senders = Senders(scenario, self._fabric, self._agenda)
-        self._router = Router(scenario, seed, self._fabric, self._agenda)
+        self._senders = Senders(scenario, self._wiring, self._routes, self._agenda)
+        self._router = Router(scenario, seed, self._wiring, self._routes, self._agenda)
         self._records = Records(len(scenario.flows))
         self._unfinished = len(scenario.flows)
         self._agenda.at_boundary(scenario.time_limit_ns, agenda.TIME_LIMIT)
@@ -55,7 +62,7 @@ class Replay:
             now, phase, detail, subject = heappop(heap)
             # A finish is dated back into the tick before the boundary that logs it, so a tick's
             # events are complete only after the next boundary's acknowledgements.
-            if now >= flush_ns and phase != agenda.ACK:
+            if now >= flush_ns and phase > agenda.ACK:
                 yield from self._records.flush()
                 flush_ns = (now // tick_ns + 1) * tick_ns
             if phase == agenda.ARRIVE:
@@ -66,44 +73,59 @@ class Replay:
                 self._send(subject, now)
             elif phase == agenda.DROP_NOTICE:
                 self._notice_drop(subject, detail, now)
+            elif phase == agenda.RESIZE:
+                self._senders.resize(subject, now)
             elif phase == agenda.REROUTE:
                 self._reroute(subject, now)
             elif phase == agenda.START:
                 self._start(subject, now)
+            elif phase == agenda.FAULT:
+                self._outages.apply(subject)
+            elif phase == agenda.DETECT:
+                self._detect(subject, now)
             else:  # TIME_LIMIT
                 break
         yield from self._records.flush()
         self._end_ns = now
 
+    def _detect(self, boundary: int, now: int) -> None:
+        self._routes.learn(self._outages.detect(boundary))
+        self._senders.review(now)
+        self._router.review(self._senders.flows.values(), now)
+
     def _acknowledge(self, number: int, arrival_ns: int, now: int) -> None:
-        if self._senders.settle(self._senders.flows[number], 0, now):
+        flow = self._senders.flows[number]
+        marked = flow.dctcp is not None and flow.dctcp.echoes.popleft()
+        self._records.marks += marked
+        if self._senders.settle(flow, now, marked=marked):
             self._unfinished -= 1
             self._starts.finished(number, now)
             self._records.end_ns[number] = arrival_ns
             self._records.log(arrival_ns, _FINISH, number)
 
     def _notice_drop(self, number: int, payload: int, now: int) -> None:
-        self._senders.settle(self._senders.flows[number], payload, now)
+        self._senders.settle(self._senders.flows[number], now, lost_bytes=payload)
         self._records.retried_bytes[number] += payload
 
     def _start(self, number: int, now: int) -> None:
-        self._router.open(self._senders.start(number, now))
+        self._router.open(self._senders.start(number, now), now)
         self._records.start_ns[number] = now
         self._records.log(now, _START, number)
 
     def _reroute(self, connection: int, now: int) -> None:
         if change := self._router.reroute(connection, now):
-            flow, spine = change
+            flow, route = change
             self._records.route_changes[flow.number] += 1
-            self._records.log(now, _ROUTE, flow.number, value=spine)
+            self._records.log(now, _ROUTE, flow.number, value=route)
 
     def _send(self, host: int, now: int) -> None:
         while turn := self._senders.next_chunk(host, now):
             flow, payload = turn
-            spine = self._router.spine(flow, payload, now)
-            chunk = Chunk(flow.number, payload, iter(self._fabric.path(host, flow.dst, spine)))
+            route = self._router.route(flow, payload, now)
+            chunk = Chunk(flow.number, payload, iter(self._wiring.path(host, flow.dst, route)))
             link = next(chunk.ahead)
-            self._fabric.inject(link, chunk, now)
+            if not self._fabric.inject(link, chunk, now):
+                self._drop(chunk, link, now)
             self._records.log(now, _SEND, flow.number, link.number, chunk.arrival_ns - now)
 
     def _arrive(self, came_by: Link, now: int) -> None:
@@ -114,17 +136,22 @@ class Replay:
             return
         if self._router.telemetry:
             self._router.telemetry.before_arrival(link, now)
-        if self._fabric.offer(link, chunk, now):
-            self._records.log(now, _FORWARD, chunk.flow, link.number, chunk.arrival_ns - now)
+        if (kind := self._fabric.offer(link, chunk, now)) == _DROP:
+            self._drop(chunk, link, now)
         else:
-            notice_ns = now + self._senders.flows[chunk.flow].retry_delay_ns
-            self._agenda.at_boundary(notice_ns, agenda.DROP_NOTICE, chunk.flow, chunk.payload)
-            self._records.log(now, _DROP, chunk.flow, link.number, chunk.payload)
+            self._records.log(now, kind, chunk.flow, link.number, chunk.arrival_ns - now)
+
+    def _drop(self, chunk: Chunk, link: Link, now: int) -> None:
+        notice_ns = now + self._senders.flows[chunk.flow].retry_delay_ns
+        self._agenda.at_boundary(notice_ns, agenda.DROP_NOTICE, chunk.flow, chunk.payload)
+        self._records.log(now, _DROP, chunk.flow, link.number, chunk.payload)
 
     def _deliver(self, chunk: Chunk, came_by: Link, now: int) -> None:
         flow, records = self._senders.flows[chunk.flow], self._records
         ack_ns = now + flow.path_delay_ns
         self._agenda.at_boundary(ack_ns, agenda.ACK, flow.number, ack_ns)
+        if flow.dctcp:
+            flow.dctcp.echoes.append(chunk.marked)
         records.log(now, _DELIVER, flow.number, came_by.number, chunk.payload)
         records.delivered_bytes[flow.number] += chunk.payload
         if records.delivered_bytes[flow.number] == flow.size:

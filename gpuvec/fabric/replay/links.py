@@ -1,4 +1,4 @@
-"""Links as FIFO queues, and how they are wired."""
+"""Links as FIFO queues."""
 
 from collections import deque
 from collections.abc import Iterator
@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from gpuvec.core.draws import draw
-from gpuvec.fabric.purposes import TIE
+from gpuvec.fabric.outcome import Kind
+from gpuvec.fabric.purposes import FLOW_STRIDE, LOSS, MARK, TIE
 from gpuvec.fabric.replay.agenda import Agenda
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
+from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
 
 _CACHED_TIES = 4096  # all switches share a tick's draws, and a draw costs as much as a hop
+_FORWARDED, _DROPPED, _MARKED = map(int, (Kind.FORWARD, Kind.DROP, Kind.MARK))
 
 
 @dataclass(slots=True)
@@ -20,15 +22,22 @@ class Chunk:
     payload: int
     ahead: Iterator["Link"]  # the links that it has yet to enter
     arrival_ns: int = 0  # at the far end of the link that it is on
+    marked: bool = False
 
 
 @dataclass(slots=True)
 class Link:
     number: int
-    cost: int
+    full_cost: int  # at full speed
     delay_ns: int
-    capacity_ps: int
+    buffer: int  # 0 for a host's
+    thresholds: tuple[int, int] | None  # for marking, in bytes
     far_port: int | None = None  # of the switch that it leads to; None if it leads to a host
+    loss: int = 0
+    speed: int = field(init=False)  # this and the next three are set together
+    cost: int = field(init=False)
+    capacity_ps: int = field(init=False)
+    thresholds_ps: tuple[int, int] | None = None
     queue: deque[Chunk] = field(default_factory=deque)  # waiting, in transmission or propagating
     free_ps: int = 0  # when the last accepted chunk will have left
     work_ps: int = 0  # the wire time of all accepted chunks
@@ -37,6 +46,17 @@ class Link:
     backlog_peak_ps: int = 0
     backlog_sum_ns: int = 0
     summed_to: int = 0  # the last boundary in `backlog_sum_ns`
+
+    def __post_init__(self) -> None:
+        self.set_speed(FULL_SPEED)
+
+    def set_speed(self, speed: int) -> None:
+        self.speed = speed
+        self.cost = self.full_cost * FULL_SPEED // speed
+        self.capacity_ps = max(transfer_ps(self.buffer, self.cost), SHORTEST_WIRE_PS)
+        if self.thresholds:
+            low, high = (min(transfer_ps(n, self.cost), self.capacity_ps) for n in self.thresholds)
+            self.thresholds_ps = low, high
 
     def wire_ps(self, size: int) -> int:
         wire: int = transfer_ps(size, self.cost)
@@ -47,76 +67,83 @@ class Link:
 
     def sum_backlog(self, boundary: int, tick_ns: int) -> None:
         """Bring the sum up to `boundary`. Between arrivals, the backlogs fall by a tick each."""
-        free_ns = self.free_ps // PS_PER_NS
-        first, last = self.summed_to + 1, min(boundary, free_ns // tick_ns)
-        if first <= last:
-            ends = 2 * free_ns - (first + last) * tick_ns
-            self.backlog_sum_ns += ends * (last - first + 1) // 2
+        tick_ps = tick_ns * PS_PER_NS
+        last = min(boundary, self.free_ps // tick_ps)
+        if self.buffer and last > self.summed_to:
+            least, step = (self.free_ps - last * tick_ps) * self.speed, tick_ps * self.speed
+            terms = last - self.summed_to
+            self.backlog_sum_ns += _floor_sum(terms, least, step, FULL_SPEED * PS_PER_NS)
         self.summed_to = boundary
+
+
+def _floor_sum(terms: int, first: int, step: int, divisor: int) -> int:
+    """The sum of (first + i x step) // divisor for i below `terms`, in logarithmic time.
+
+    It counts the lattice points under a line, and swaps the axes as Euclid's algorithm does.
+    """
+    total = 0
+    while terms:
+        total += first // divisor * terms + step // divisor * (terms * (terms - 1) // 2)
+        first, step = first % divisor, step % divisor
+        terms, first = divmod(first + step * terms, divisor)
+        step, divisor = divisor, step
+    return total
 
 
 class Fabric:
     """All links. Only the head of each queue is on the agenda, which keeps the heap small."""
 
     def __init__(self, scenario: Scenario, seed: int, agenda: Agenda) -> None:
-        network, clos = scenario.network, scenario.network.clos
+        network = scenario.network
+        self._seed = seed
         self._agenda = agenda
         self._tick_ns = network.tick_ns
         self._header = scenario.transport.header
-        self._hosts_per_leaf = clos.hosts_per_leaf
         self._tie = lru_cache(_CACHED_TIES)(partial(draw, seed, TIE))
 
-        columns = (network.byte_cost, network.delay_ns, network.buffer_ps)
+        marking = scenario.transport.control == "ecn"
+        columns = network.byte_cost, network.delay_ns, network.buffers, *scenario.ecn_thresholds()
         rows = zip(*(column.tolist() for column in columns), strict=True)
-        self.links = links = [Link(number, *row) for number, row in enumerate(rows)]
-        hosts, leaves, spines = range(clos.hosts), range(clos.leaves), range(clos.spines)
-        self.from_host: list[Link] = [links[clos.host_to_leaf(host)] for host in hosts]
-        self._to_host: list[Link] = [links[clos.leaf_to_host(host)] for host in hosts]
-        self._up: list[list[Link]] = [
-            [links[clos.leaf_to_spine(leaf, spine)] for spine in spines] for leaf in leaves
+        self.links = [
+            Link(number, cost, delay_ns, buffer, (low, high) if marking else None)
+            for number, (cost, delay_ns, buffer, low, high) in enumerate(rows)
         ]
-        self._down: list[list[Link]] = [
-            [links[clos.spine_to_leaf(spine, leaf)] for spine in spines] for leaf in leaves
-        ]
-        self.leaf_spine = [link for row in self._up + self._down for link in row]
-        self.switch_outputs = self._to_host + self.leaf_spine
-        for host in hosts:
-            self.from_host[host].far_port = host % clos.hosts_per_leaf
-        for leaf in leaves:
-            for spine in spines:
-                self._up[leaf][spine].far_port = leaf
-                self._down[leaf][spine].far_port = clos.hosts_per_leaf + spine
 
-    def crosses_leaves(self, src: int, dst: int) -> bool:
-        return src // self._hosts_per_leaf != dst // self._hosts_per_leaf
-
-    def path(self, src: int, dst: int, spine: int) -> tuple[Link, ...]:
-        """The links from `src` to `dst`. Within a leaf, `spine` is ignored."""
-        near, far = src // self._hosts_per_leaf, dst // self._hosts_per_leaf
-        first, last = self.from_host[src], self._to_host[dst]
-        if near == far:
-            return first, last
-        return first, self._up[near][spine], self._down[far][spine], last
-
-    def inject(self, link: Link, chunk: Chunk, now_ns: int) -> None:
-        """Put a chunk on a host's link, which never drops."""
+    def inject(self, link: Link, chunk: Chunk, now_ns: int) -> bool:
+        """Transmit a chunk on a host's link, which has no buffer to fill; False if it is lost."""
         wire = link.wire_ps(chunk.payload + self._header)
-        self._enqueue(link, chunk, wire, max(link.free_ps, now_ns * PS_PER_NS))
+        self._transmit(link, chunk, wire, max(link.free_ps, now_ns * PS_PER_NS))
+        if link.loss and self._luck(LOSS, link, chunk, chunk.arrival_ns) < link.loss:
+            link.dropped += 1
+            return False
+        self._enqueue(link, chunk)
+        return True
 
-    def offer(self, link: Link, chunk: Chunk, now_ns: int) -> bool:
-        """Queue a chunk at a switch output; False if it is dropped."""
+    def offer(self, link: Link, chunk: Chunk, now_ns: int) -> int:
+        """Queue a chunk at a switch output. Gives the kind of event: FORWARD, MARK or DROP."""
         tick = now_ns // self._tick_ns
         if link.summed_to < tick:
             link.sum_backlog(tick, self._tick_ns)
         now_ps = now_ns * PS_PER_NS
         backlog = max(link.free_ps - now_ps, 0)
         wire = link.wire_ps(chunk.payload + self._header)
-        if backlog + wire > link.capacity_ps:
+        if backlog + wire > link.capacity_ps or (
+            link.loss and self._luck(LOSS, link, chunk, now_ns) < link.loss
+        ):
             link.dropped += 1
-            return False
-        link.backlog_peak_ps = max(link.backlog_peak_ps, backlog + wire)
-        self._enqueue(link, chunk, wire, now_ps + backlog)
-        return True
+            return _DROPPED
+        if (recorded := (backlog + wire) * link.speed // FULL_SPEED) > link.backlog_peak_ps:
+            link.backlog_peak_ps = recorded
+        self._transmit(link, chunk, wire, now_ps + backlog)
+        self._enqueue(link, chunk)
+        if link.thresholds_ps:
+            low, high = link.thresholds_ps
+            if backlog > low and backlog > low + (
+                (high - low) * (self._luck(MARK, link, chunk, now_ns) >> 16) >> 16
+            ):
+                chunk.marked = True
+                return _MARKED
+        return _FORWARDED
 
     def take(self, link: Link) -> Chunk:
         """The chunk that has just reached the far end."""
@@ -125,11 +152,17 @@ class Fabric:
             self._schedule_head(link)
         return chunk
 
-    def _enqueue(self, link: Link, chunk: Chunk, wire_ps: int, start_ps: int) -> None:
+    def _luck(self, purpose: int, link: Link, chunk: Chunk, time_ns: int) -> int:
+        luck: int = draw(self._seed, purpose, link.number, time_ns + chunk.flow * FLOW_STRIDE)
+        return luck
+
+    def _transmit(self, link: Link, chunk: Chunk, wire_ps: int, start_ps: int) -> None:
         link.accepted += 1
         link.work_ps += wire_ps
         link.free_ps = start_ps + wire_ps
         chunk.arrival_ns = -(-link.free_ps // PS_PER_NS) + link.delay_ns
+
+    def _enqueue(self, link: Link, chunk: Chunk) -> None:
         link.queue.append(chunk)
         if len(link.queue) == 1:
             self._schedule_head(link)

@@ -26,6 +26,7 @@ class Records:
         self.delivered_bytes = [0] * flows
         self.retried_bytes = [0] * flows
         self.route_changes = [0] * flows
+        self.marks = 0
         self._pending: list[Event] = []
         self._events = self._high = self._low = 0
 
@@ -47,9 +48,9 @@ class Records:
 
     def outcome(self, fabric: Fabric, end_ns: int, tick_ns: int) -> Outcome:
         """Of a run that ended at the boundary at `end_ns`."""
-        for link in fabric.switch_outputs:
-            link.sum_backlog(end_ns // tick_ns, tick_ns)
         links = fabric.links
+        for link in links:
+            link.sum_backlog(end_ns // tick_ns, tick_ns)
         return Outcome(
             start_ns=_array(self.start_ns),
             received_ns=_array(self.received_ns),
@@ -62,7 +63,7 @@ class Records:
             busy_ps=_array(link.busy_ps(end_ns * PS_PER_NS) for link in links),
             backlog_sum_ns=_array(link.backlog_sum_ns for link in links),
             backlog_peak_ps=_array(link.backlog_peak_ps for link in links),
-            marks=np.array(0),
+            marks=_array(self.marks),
             events=_array(self._events),
             digest=_array([wrap(self._high), wrap(self._low)]),
         )

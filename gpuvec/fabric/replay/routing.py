@@ -1,14 +1,15 @@
-"""Which spine a chunk takes: ECMP, spraying, or a connection's adaptive route."""
+"""Which route a chunk takes: ECMP, spraying, or a connection's adaptive route."""
 
-from bisect import bisect_right
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from gpuvec.core.draws import draw
+from gpuvec.core.draws import draw, wrap
 from gpuvec.fabric.purposes import CANDIDATE, ECMP, MOVE, SPRAY
 from gpuvec.fabric.replay.agenda import REROUTE, Agenda
-from gpuvec.fabric.replay.links import Fabric
+from gpuvec.fabric.replay.routes import Routes
 from gpuvec.fabric.replay.senders import Flow
 from gpuvec.fabric.replay.telemetry import Telemetry, fixed
+from gpuvec.fabric.replay.wiring import Wiring
 from gpuvec.fabric.scenario import ONE, Scenario
 
 
@@ -16,71 +17,101 @@ from gpuvec.fabric.scenario import ONE, Scenario
 class _Connection:
     """Between two leaves. It outlives its flows, which take turns on it."""
 
-    spine: int
+    route: int
     flow: Flow  # the one that started last
     flowlet_bytes: int = 0
     held_until: int = 0  # the boundary at which its cooldown is over
 
 
 class Router:
-    def __init__(self, scenario: Scenario, seed: int, fabric: Fabric, agenda: Agenda) -> None:
+    def __init__(
+        self, scenario: Scenario, seed: int, wiring: Wiring, routes: Routes, agenda: Agenda
+    ) -> None:
         self._scenario = scenario
         self._seed = seed
-        self._fabric = fabric
+        self._wiring = wiring
+        self._routes = routes
         self._agenda = agenda
         self._policy = scenario.routing.policy
         self._flowlet = scenario.routing.flowlet
-        self._bounds = scenario.spine_bounds()
+        self._queue_pairs = scenario.routing.queue_pairs
         self._connections: dict[int, _Connection] = {}
+        self._hashed: dict[tuple[int, int], int] = {}  # ECMP routes, by connection and queue pair
         self.telemetry = (
-            Telemetry(scenario, fabric.leaf_spine) if self._policy == "adaptive" else None
+            Telemetry(scenario, wiring.between_switches) if self._policy == "adaptive" else None
         )
 
-    def open(self, flow: Flow) -> None:
+    def open(self, flow: Flow, now_ns: int) -> None:
+        near, far = self._wiring.leaves(flow.src, flow.dst)
         if connection := self._connections.get(flow.connection):
             connection.flow = flow
-        elif self._fabric.crosses_leaves(flow.src, flow.dst):
-            key = int(self._scenario.flows.hash_key[flow.number])
-            self._connections[flow.connection] = _Connection(self._choose(ECMP, key, 0), flow)
+            self._wake(flow, now_ns)
+        elif near != far:
+            self._connections[flow.connection] = _Connection(self._hash(flow, 0), flow)
 
-    def spine(self, flow: Flow, payload: int, now_ns: int) -> int:
-        """The spine of the chunk that `flow` has just counted as sent; 0 within a leaf."""
+    def review(self, flows: Iterable[Flow], now_ns: int) -> None:
+        """The dead links have changed, and these flows are under way."""
+        self._hashed.clear()
+        for flow in flows:
+            self._wake(flow, now_ns)
+
+    def route(self, flow: Flow, payload: int, now_ns: int) -> int:
+        """The route of the chunk that `flow` has just counted as sent; 0 within a leaf."""
         connection = self._connections.get(flow.connection)
         if connection is None:
             return 0
         if self._policy == "spray":
-            return self._choose(SPRAY, flow.number, flow.sent - 1)
-        if self._policy == "adaptive":
-            if connection.flowlet_bytes < self._flowlet <= connection.flowlet_bytes + payload:
-                # The flow will still be unfinished then: no acknowledgement comes within a tick.
-                self._agenda.at_boundary(now_ns + 1, REROUTE, flow.connection)
-            connection.flowlet_bytes += payload
-        return connection.spine
+            return self._choose(flow, SPRAY, flow.number, flow.sent - 1)
+        if self._policy == "ecmp":
+            pair = wrap(flow.sent - 1) % self._queue_pairs
+            if (route := self._hashed.get((flow.connection, pair))) is None:
+                self._hashed[flow.connection, pair] = route = self._hash(flow, pair)
+            return route
+        if connection.flowlet_bytes < self._flowlet <= connection.flowlet_bytes + payload:
+            # The flow will still be unfinished then: no acknowledgement comes within a tick.
+            self._agenda.at_boundary(now_ns + 1, REROUTE, flow.connection)
+        connection.flowlet_bytes += payload
+        return connection.route
 
     def reroute(self, number: int, now_ns: int) -> tuple[Flow, int] | None:
-        """Handle a flowlet boundary. Gives the flow and its new spine if the route changes."""
+        """Handle a flowlet boundary, if this is one. Gives the flow and route if that changes."""
         routing, connection = self._scenario.routing, self._connections[number]
         flow, boundary = connection.flow, self._scenario.ticks(now_ns)
+        # It may have finished at this very boundary, after routing learnt of a fault.
+        if flow.finished or flow.cut_off:
+            return None
+        live = self._routes.is_live(flow.src, flow.dst, connection.route)
+        if live and connection.flowlet_bytes < self._flowlet:
+            return None
         connection.flowlet_bytes = 0
-        if boundary < connection.held_until:
+        if live and boundary < connection.held_until:
             return None
         candidates = [
-            self._choose(CANDIDATE + i, number, boundary) for i in range(routing.candidates)
+            self._choose(flow, CANDIDATE + i, number, boundary) for i in range(routing.candidates)
         ]
-        scores = {s: self._path_score(flow, s, now_ns) for s in {*candidates, connection.spine}}
+        scores = {r: self._path_score(flow, r, now_ns) for r in {*candidates, connection.route}}
         best = min(candidates, key=scores.__getitem__)
-        if ONE * scores[best] >= (ONE - fixed(routing.hysteresis)) * scores[connection.spine]:
-            return None
-        if draw(self._seed, MOVE, number, boundary) >> 22 >= fixed(routing.move_probability):
-            return None
-        connection.spine = best
+        if live:
+            if ONE * scores[best] >= (ONE - fixed(routing.hysteresis)) * scores[connection.route]:
+                return None
+            if draw(self._seed, MOVE, number, boundary) >> 22 >= fixed(routing.move_probability):
+                return None
+        connection.route = best
         connection.held_until = boundary + self._scenario.ticks(routing.cooldown)
         return flow, best
 
-    def _choose(self, purpose: int, entity: int, index: int) -> int:
-        return bisect_right(self._bounds, draw(self._seed, purpose, entity, index))
+    def _wake(self, flow: Flow, now_ns: int) -> None:
+        """Look again at a route that may have died, or a count that filled up while cut off."""
+        if self.telemetry and self._scenario.faults and flow.connection in self._connections:
+            self._agenda.at_boundary(now_ns, REROUTE, flow.connection)
 
-    def _path_score(self, flow: Flow, spine: int, now_ns: int) -> int:
+    def _hash(self, flow: Flow, queue_pair: int) -> int:
+        return self._choose(flow, ECMP, int(self._scenario.flows.hash_key[flow.number]), queue_pair)
+
+    def _choose(self, flow: Flow, purpose: int, entity: int, index: int) -> int:
+        return self._routes.choose(flow.src, flow.dst, draw(self._seed, purpose, entity, index))
+
+    def _path_score(self, flow: Flow, route: int, now_ns: int) -> int:
         assert self.telemetry is not None
-        _, up, down, _ = self._fabric.path(flow.src, flow.dst, spine)
-        return self.telemetry.score(up, now_ns) + self.telemetry.score(down, now_ns)
+        between_switches = self._wiring.path(flow.src, flow.dst, route)[1:-1]
+        return sum(self.telemetry.score(link, now_ns) for link in between_switches)

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
-from gpuvec.fabric.replay.agenda import SEND, Agenda
-from gpuvec.fabric.replay.links import Fabric, Link
+from gpuvec.fabric.replay.agenda import RESIZE, SEND, Agenda
+from gpuvec.fabric.replay.dctcp import Dctcp, Feedback
+from gpuvec.fabric.replay.links import Link
+from gpuvec.fabric.replay.routes import Routes
+from gpuvec.fabric.replay.wiring import Wiring
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.topology import PS_PER_NS
 
@@ -21,13 +24,27 @@ class Flow:
     path_delay_ns: int
     retry_delay_ns: int
     unsent: int  # bytes: some full chunks, and at most one short one
+    window: int  # chunks
+    dctcp: Dctcp | None
+    cut_off: bool
     in_flight: int = 0  # chunks
     sent: int = 0  # chunks, retries included
+    enlisted: bool = False  # it is in one of its host's heaps
+
+    @property
+    def finished(self) -> bool:
+        return not self.unsent and not self.in_flight
+
+    def ready(self) -> bool:
+        return self.unsent > 0 and self.in_flight < self.window and not self.cut_off
 
 
 @dataclass(slots=True)
 class _Host:
-    """The ready flows are in two heaps: those numbered above `served`, and the next round's."""
+    """The ready flows are in two heaps: those numbered above `served`, and the next round's.
+
+    A flow that is cut off, or whose window shrinks, stays there until its turn, and is passed over.
+    """
 
     link: Link
     served: int = -1
@@ -37,23 +54,26 @@ class _Host:
 
 
 class Senders:
-    def __init__(self, scenario: Scenario, fabric: Fabric, agenda: Agenda) -> None:
+    def __init__(self, scenario: Scenario, wiring: Wiring, routes: Routes, agenda: Agenda) -> None:
         self._table = scenario.flows
         self._chunk = scenario.transport.chunk
         self._window = scenario.transport.window // self._chunk
+        self._ecn = scenario.transport.ecn if scenario.transport.control == "ecn" else None
         self._retry_delay_ns = scenario.transport.retry_delay
         self._tick_ns = scenario.network.tick_ns
         self._tick_ps = self._tick_ns * PS_PER_NS
-        self._fabric = fabric
+        self._wiring = wiring
+        self._routes = routes
         self._agenda = agenda
-        self._hosts = [_Host(link) for link in fabric.from_host]
+        self._hosts = [_Host(link) for link in wiring.from_host]
+        self._feedback: dict[int, Feedback] = {}  # of the flows with a RESIZE on the agenda
         self.flows: dict[int, Flow] = {}
 
     def start(self, number: int, now_ns: int) -> Flow:
         table = self._table
         src, dst, size = int(table.src[number]), int(table.dst[number]), int(table.size[number])
-        # Spines may differ in rate, but not in delay.
-        delay = sum(link.delay_ns for link in self._fabric.path(src, dst, spine=0))
+        # Routes may differ in rate, but not in delay.
+        delay = sum(link.delay_ns for link in self._wiring.path(src, dst, route=0))
         self.flows[number] = flow = Flow(
             number=number,
             src=src,
@@ -63,21 +83,43 @@ class Senders:
             path_delay_ns=delay,
             retry_delay_ns=self._retry_delay_ns or 2 * delay,
             unsent=size,
+            window=self._window,
+            dctcp=Dctcp(self._window, self._ecn.gain) if self._ecn else None,
+            cut_off=self._routes.cut_off(src, dst),
         )
         self._enlist(flow, now_ns)
         return flow
 
-    def settle(self, flow: Flow, lost_bytes: int, now_ns: int) -> bool:
+    def review(self, now_ns: int) -> None:
+        """The dead links have changed."""
+        for flow in self.flows.values():
+            flow.cut_off = self._routes.cut_off(flow.src, flow.dst)
+            self._enlist(flow, now_ns)
+
+    def settle(self, flow: Flow, now_ns: int, lost_bytes: int = 0, marked: bool = False) -> bool:
         """Learn the fate of one chunk in flight; True if that finishes the flow."""
-        was_ready = self._ready(flow)
         flow.in_flight -= 1
         flow.unsent += lost_bytes
-        if not was_ready and self._ready(flow):
+        if flow.finished:
+            del self.flows[flow.number]
+            return True
+        if flow.dctcp is None:
             self._enlist(flow, now_ns)
-        if flow.unsent or flow.in_flight:
             return False
-        del self.flows[flow.number]
-        return True
+        if (feedback := self._feedback.get(flow.number)) is None:
+            self._feedback[flow.number] = feedback = Feedback()
+            self._agenda.at_boundary(now_ns, RESIZE, flow.number)
+        feedback.acks += not lost_bytes
+        feedback.drops += bool(lost_bytes)
+        feedback.marks += marked
+        return False
+
+    def resize(self, number: int, now_ns: int) -> None:
+        """Change a flow's window, once for all that its sender has learnt at this boundary."""
+        feedback, flow = self._feedback.pop(number), self.flows.get(number)
+        if flow and flow.dctcp:
+            flow.window = flow.dctcp.resize(feedback, flow.in_flight)
+            self._enlist(flow, now_ns)
 
     def next_chunk(self, src: int, now_ns: int) -> tuple[Flow, int] | None:
         """The flow and payload that a host sends next, or None if it is done for this boundary.
@@ -85,28 +127,33 @@ class Senders:
         The caller puts each chunk on the host's link before it asks again.
         """
         host = self._hosts[src]
-        if not host.this_round and not host.next_round:
-            host.awake = False
-            return None
-        if host.link.free_ps >= now_ns * PS_PER_NS + self._tick_ps:
-            self._wake(src, now_ns)
-            return None
-        if not host.this_round:
-            host.this_round, host.next_round = host.next_round, host.this_round
-        host.served = heappop(host.this_round)
-        flow = self.flows[host.served]
-        payload = min(flow.unsent, self._chunk)
-        flow.unsent -= payload
-        flow.in_flight += 1
-        flow.sent += 1
-        if self._ready(flow):
-            heappush(host.next_round, flow.number)
-        return flow, payload
-
-    def _ready(self, flow: Flow) -> bool:
-        return flow.unsent > 0 and flow.in_flight < self._window
+        while host.this_round or host.next_round:
+            if host.link.free_ps >= now_ns * PS_PER_NS + self._tick_ps:
+                self._wake(src, now_ns)
+                return None
+            if not host.this_round:
+                host.this_round, host.next_round = host.next_round, host.this_round
+            flow = self.flows[heappop(host.this_round)]
+            if not flow.ready():
+                flow.enlisted = False
+                continue
+            host.served = flow.number
+            payload = min(flow.unsent, self._chunk)
+            flow.unsent -= payload
+            flow.in_flight += 1
+            flow.sent += 1
+            flow.enlisted = flow.ready()
+            if flow.enlisted:
+                heappush(host.next_round, flow.number)
+            return flow, payload
+        host.awake = False
+        return None
 
     def _enlist(self, flow: Flow, now_ns: int) -> None:
+        """Give a flow a turn if it is ready and has none."""
+        if flow.enlisted or not flow.ready():
+            return
+        flow.enlisted = True
         host = self._hosts[flow.src]
         heappush(host.this_round if flow.number > host.served else host.next_round, flow.number)
         if not host.awake:

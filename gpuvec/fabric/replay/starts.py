@@ -1,4 +1,4 @@
-"""When flows start: counters, earliest starts and jitter."""
+"""When flows start: counters, earliest starts, gaps and jitter."""
 
 from collections import Counter, defaultdict
 
@@ -39,8 +39,10 @@ class Starts:
                 self._release(flow, time_ns)
 
     def _release(self, flow: int, time_ns: int) -> None:
-        scenario = self._scenario
-        earliest = scenario.ticks(int(scenario.flows.start_ns[flow]))
-        if jitter := scenario.ticks(int(scenario.flows.jitter_ns[flow])):
-            earliest += draw(self._seed, JITTER, flow, 0) * (jitter + 1) >> 32
-        self._agenda.at_boundary(max(time_ns, earliest * scenario.network.tick_ns), START, flow)
+        ticks, table = self._scenario.ticks, self._scenario.flows
+        after_gap = ticks(time_ns) + ticks(int(table.gap_ns[flow]))
+        boundary = max(ticks(int(table.start_ns[flow])), after_gap)
+        if jitter := ticks(int(table.jitter_ns[flow])):
+            luck = draw(self._seed, JITTER, int(table.jitter_key[flow]), 0)
+            boundary += luck * (jitter + 1) >> 32
+        self._agenda.at_boundary(boundary * self._scenario.network.tick_ns, START, flow)

@@ -52,6 +52,8 @@ class Telemetry:
         self._idle_ps = {
             link.number: link.wire_ps(size) + link.delay_ns * PS_PER_NS for link in links
         }
+        # No fault has begun yet, so these and the idle times are those of full speed.
+        self._capacity_ps = {link.number: link.capacity_ps for link in links}
         self._least_idle_ps = min(self._idle_ps.values())
         self._history: dict[int, deque[_Reading]] = {link.number: deque() for link in links}
 
@@ -76,7 +78,7 @@ class Telemetry:
         arrived = new.arrived - old.arrived
         latency = ONE * (backlog + self._idle_ps[link.number]) // self._least_idle_ps
         terms = {
-            "queue": ONE * backlog // link.capacity_ps,
+            "queue": ONE * backlog // self._capacity_ps[link.number],
             "utilization": ONE * busy // interval_ps,
             "drops": ONE * (new.dropped - old.dropped) // arrived if arrived else 0,
             "latency": min(latency, _LATENCY_CAP),
