@@ -93,6 +93,7 @@ def test_a_fabric(page):
         assert page.locator("#histogram .seed").count() == 2 * 64
         page.locator('#histogram [data-seed="17"]').first.click()
         expect(page.locator("#status")).to_contain_text("Done: seed 17")
+        expect(page.locator(".seed.playing").first).to_have_attribute("data-seed", "17")
         expect(page.locator("#play")).to_have_text("Pause")
         assert client.get("/api/trace").json()["metrics"] == rows[16]
         page.get_by_role("button", name="worst").first.press("Enter")

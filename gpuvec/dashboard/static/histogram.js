@@ -7,8 +7,8 @@ import { plural, show, ticks, unitsOf } from "./units.js";
 const [WIDTH, HEIGHT, LEFT, BINS] = [314, 100, 24, 16];
 const BIN = (WIDTH - LEFT) / (BINS + 2); // the last is for seeds with no value, after a gap
 
-// The variants share both axes. `playing` is the seed on show.
-export function histogram(scenario, variants, metric, playing, pick) {
+// The variants share both axes.
+export function histogram(scenario, variants, metric, pick) {
   const { name, better } = metric;
   const units = unitsOf(name);
   const values = variants.flatMap(({ rows }) => rows.map((row) => row[name])).filter((value) => value !== null);
@@ -26,7 +26,7 @@ export function histogram(scenario, variants, metric, playing, pick) {
   function cell(row, bin, rank, fill) {
     const [width, height] = [(BIN - 1) / abreast, HEIGHT / levels];
     const element = svg("rect", {
-      class: row.seed === playing ? "seed playing" : "seed",
+      class: "seed",
       "data-seed": row.seed,
       x: LEFT + bin * BIN + (rank % abreast) * width,
       y: HEIGHT - (Math.floor(rank / abreast) + 1) * height,

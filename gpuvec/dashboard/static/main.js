@@ -33,7 +33,7 @@ async function start() {
 
   const refresh = () => {
     byId("stop").disabled = !runs.busy && !seeds.busy;
-    seeds.mark(runs.seed);
+    seeds.mark(runs.seed, runs.point);
   };
   const clock = new Clock();
   const runs = new Runs(scenario, clock, refresh);

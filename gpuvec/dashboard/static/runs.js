@@ -22,7 +22,7 @@ export class Runs {
 
   // `onChange` is called when `busy` or `seed` changes.
   constructor(scenario, clock, onChange) {
-    Object.assign(this, { scenario, clock, onChange, seed: null });
+    Object.assign(this, { scenario, clock, onChange, seed: null, point: 0 });
     clock.addEventListener("change", () => this.#view?.tick());
   }
 
@@ -74,7 +74,7 @@ export class Runs {
     const labels = state.variants.map(({ label }) => label);
     const layout = JSON.stringify([state.point, labels]);
     showRequest(labels, state);
-    this.seed = state.seed;
+    Object.assign(this, { seed: state.seed, point: state.point });
     this.tapes = labels.map((label) => blankTape(this.scenario, label));
     if (layout !== this.#layout) {
       const topology = await get("topology", { point: state.point });

@@ -10,7 +10,7 @@ const POLL_MS = 300;
 export class SeedsPanel {
   busy = false;
   #state = { variants: [] };
-  #playing = null;
+  #playing = {};
 
   // `pick` gets the request that plays a seed, and `onBusy` is called when `busy` changes.
   constructor(scenario, pick, onBusy) {
@@ -51,10 +51,10 @@ export class SeedsPanel {
     this.#draw();
   }
 
-  mark(seed) {
-    this.#playing = seed;
+  mark(seed, point) {
+    this.#playing = { seed, point };
     for (const cell of byId("histogram").querySelectorAll(".seed")) {
-      cell.classList.toggle("playing", Number(cell.dataset.seed) === seed);
+      cell.classList.toggle("playing", Number(cell.dataset.seed) === seed && point === this.#state.point);
     }
   }
 
@@ -69,6 +69,7 @@ export class SeedsPanel {
     const router = scenario.routers.length ? variants.map(({ label }) => label).join() : undefined;
     const metric = scenario.metrics[byId("seeds-metric").value];
     const pick = (seed) => this.pick({ router, point, seed });
-    byId("histogram").replaceChildren(...histogram(scenario, variants, metric, this.#playing, pick));
+    byId("histogram").replaceChildren(...histogram(scenario, variants, metric, pick));
+    this.mark(this.#playing.seed, this.#playing.point);
   }
 }

@@ -57,7 +57,7 @@ export class Clos {
     const { shares, loads, dropping, left, joined, chosen, banner } = this.#picture;
     const scale = halves.length > CROWD ? 0.62 : 1;
     const share = (half) => shares[half.id] ?? 0;
-    const girth = (half) => Math.min((0.8 + 2.8 * (loads[half.id] ?? 0)) * scale, Math.max(half.room * 0.5, 0.5));
+    const girth = (half) => Math.min((0.8 + 2.8 * (loads[half.id] ?? 0)) * scale, Math.max(half.room * 0.5, 0.5 + 2 * share(half)));
     const mark = (paint, along) => (id) => {
       const { x, y, dx, dy } = halves[id];
       paint(context, x + along * dx, y + along * dy);

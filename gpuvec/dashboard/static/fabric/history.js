@@ -35,18 +35,21 @@ export class History {
     busy.show(tapes.map((tape) => levels(tape, (frame) => frame.utilization[id])), 1);
     queue.show(tapes.map((tape) => levels(tape, (frame) => frame.queue_max_bytes[id])), link.buffer_bytes);
     drops.show(tapes.map((tape) => runningTotals(tape, (frame) => frame.drops[id])));
-    this.#crossings = tapes.filter((tape) => tape.trace).map((tape) => [tape, crossings(tape.trace, id)]);
+    this.#crossings = tapes.filter((tape) => tape.trace).map(({ colour, trace }) => ({
+      colour,
+      spans: crossings(trace, id),
+      sprayed: trace.flows.some((flow) => flow.start_us !== null && !flow.path),
+    }));
   }
 
   tick() {
     const { time } = this.clock;
     this.strips.forEach((strip) => strip.tick());
-    const lines = this.#crossings.map(([tape, spans]) => {
+    const lines = this.#crossings.map(({ colour, spans, sprayed }) => {
       const pairs = spans.filter(({ start, end }) => start <= time && time < end).map(({ pair }) => pair);
       const more = pairs.length > MOST_PAIRS ? ` and ${pairs.length - MOST_PAIRS} more` : "";
-      const sprayed = tape.trace.flows.some((flow) => flow.start_us !== null && !flow.path);
       const named = pairs.length ? `${pairs.length} (hosts ${pairs.slice(0, MOST_PAIRS).join(", ")}${more})` : "none";
-      return html("div", {}, key(tape.colour, `Flows routed here now: ${named}${sprayed ? ", besides sprayed ones" : ""}`));
+      return html("div", {}, key(colour, `Flows routed here now: ${named}${sprayed ? ", besides sprayed ones" : ""}`));
     });
     this.flows.replaceChildren(...lines);
   }
