@@ -135,7 +135,7 @@ def test_weights_descend_to_the_spines_capacities():
     )
     assert tuned < 1.05 * best < equal / 1.3
     # An unused spine still shows what it would add.
-    unused, nearly = (slope(jnp.array([1, 1, weight, 0.25]))[2] for weight in (0.0, 1e-3))
+    unused, nearly = (float(slope(jnp.array([1, 1, w, 0.25]))[2]) for w in (0.0, 1e-3))
     assert unused < 0
     assert unused == pytest.approx(nearly, rel=0.1)
 
