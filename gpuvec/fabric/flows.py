@@ -12,6 +12,7 @@ from gpuvec.fabric.clos import Ints
 
 NONE = -1
 MAX_FLOWS = 10_000_000
+_COUNTERS = ("wait", "signal_finished", "signal_received")
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,7 @@ class Flows:
 
     @property
     def counters(self) -> int:
-        columns = (self.wait, self.signal_finished, self.signal_received)
-        return 1 + max(int(column.max()) for column in columns)
+        return 1 + max(int(getattr(self, name).max(initial=NONE)) for name in _COUNTERS)
 
 
 def make_flows(src: Any, **columns: Any) -> Flows:
@@ -47,34 +47,43 @@ def make_flows(src: Any, **columns: Any) -> Flows:
     own = np.arange(len(src))
     given = {
         **dict.fromkeys(["start_ns", "gap_ns", "jitter_ns", "threshold", "workload"], 0),
-        **dict.fromkeys(["wait", "signal_finished", "signal_received"], NONE),
+        **dict.fromkeys(_COUNTERS, NONE),
         **dict.fromkeys(["connection", "hash_key", "jitter_key"], own),
         **columns,
         "src": src,
     }
-    return Flows(
-        **{k: np.broadcast_to(np.asarray(v, np.int64), own.shape) for k, v in given.items()}
-    )
+    return Flows(**{name: _column(values, len(own)) for name, values in given.items()})
+
+
+def _column(values: Any, length: int) -> Ints:
+    """Read-only, as tables share columns. One that is all the same takes no memory."""
+    array = np.asarray(values, np.int64)
+    column = array.view() if array.ndim else np.ndarray(length, np.int64, array, strides=(0,))
+    column.flags.writeable = False
+    return column
 
 
 def join(tables: Sequence[Flows]) -> Flows:
     """Workloads side by side, each with counters and connections of its own."""
-    columns: dict[str, list[Ints]] = defaultdict(list)
+    if len(tables) == 1:
+        return tables[0]
+    columns = {
+        field.name: np.concatenate([getattr(table, field.name) for table in tables])
+        for field in fields(Flows)
+    }
     counters = connections = rows = 0
     for index, table in enumerate(tables):
-        shifts = {
-            **dict.fromkeys(["wait", "signal_finished", "signal_received"], counters),
-            **dict.fromkeys(["connection", "hash_key"], connections),
-            "jitter_key": rows,
-            "workload": index,
-        }
-        for field in fields(Flows):
-            column = getattr(table, field.name)
-            columns[field.name].append(column + shifts.get(field.name, 0) * (column != NONE))
+        own = slice(rows, rows + len(table))
+        for name in _COUNTERS:
+            columns[name][own] += counters * (columns[name][own] != NONE)
+        for name in ("connection", "hash_key"):
+            columns[name][own] += connections
+        columns["jitter_key"][own] += rows
+        columns["workload"][own] = index
         rows += len(table)
         counters += table.counters
-        connections += int(table.connection.max()) + 1
-    return Flows(**{name: np.concatenate(columns.pop(name)) for name in list(columns)})
+        connections += int(table.connection.max(initial=NONE)) + 1
+    return Flows(**columns)
 
 
 def dry_run(flows: Flows, duration_ns: Ints) -> Ints:

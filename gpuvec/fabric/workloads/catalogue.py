@@ -1,0 +1,99 @@
+"""The types of workload: reading an entry of the scenario, and planning it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from gpuvec.core.document import Document
+from gpuvec.core.errors import InputError, quote, suggest
+from gpuvec.core.schema import validate
+from gpuvec.fabric.workloads import keys
+from gpuvec.fabric.workloads.collectives import AllToAll, DoubleTree, Ring
+from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
+from gpuvec.fabric.workloads.moe import Moe
+from gpuvec.fabric.workloads.pattern import Pattern
+from gpuvec.fabric.workloads.poisson import Poisson
+from gpuvec.fabric.workloads.sequence import Compute, Sequence
+from gpuvec.fabric.workloads.site import Site
+
+_MOST_NESTED = 8
+_WHOLE_JOB = "this is for a whole workload; remove it, or move it out of the steps"
+_BY_COMPUTE = "a step begins when the last has ended; put a 'compute' step before it instead"
+_NOT_IN_STEPS = {
+    **dict.fromkeys(["name", "random_hosts", "share_hosts", "background"], _WHOLE_JOB),
+    **dict.fromkeys(["start", "jitter"], _BY_COMPUTE),
+}
+
+
+def _sequence(spec: keys.Sequence, site: Site) -> Sequence:
+    if spec.hosts:
+        site.claim("hosts", spec.hosts)
+    inside = replace(site, members=spec.hosts or site.members).at("steps")
+    steps = [plan(step, inside.at(index)) for index, step in enumerate(spec.steps)]
+    for index, step in enumerate(steps):
+        if isinstance(step, Listed) and step.triggered:
+            raise inside.error(
+                f"{index}.file",
+                "a step's flows cannot have triggers; make it a workload of its own",
+            )
+    if not any(step.flows for step in steps):
+        raise site.error("steps", "no step sends anything; add one, such as a 'ring_all_reduce'")
+    return Sequence(steps, spec.repeat)
+
+
+_TYPES: dict[str, tuple[type[keys.Entry], Callable[[Any, Site], Pattern]]] = {
+    "ring_all_reduce": (keys.Collective, partial(Ring, laps=range(2))),
+    "reduce_scatter": (keys.Collective, partial(Ring, laps=range(1))),
+    "all_gather": (keys.Collective, partial(Ring, laps=range(1, 2))),
+    "tree_all_reduce": (keys.Tree, DoubleTree),
+    "all_to_all": (keys.Collective, AllToAll),
+    "moe": (keys.Moe, Moe),
+    "incast": (keys.Incast, incast),
+    "flows": (keys.FlowList, flow_list),
+    "background": (keys.FlowList, flow_list),
+    "poisson": (keys.Poisson, Poisson),
+    "sequence": (keys.Sequence, _sequence),
+    "compute": (keys.Compute, Compute),
+}
+
+
+def plan(spec: keys.Entry, site: Site) -> Pattern:
+    return _TYPES[spec.type][1](spec, site)
+
+
+def read_workload(entry: dict[str, Any], document: Document, path: str) -> keys.Job:
+    """With its type in lower case, and a sequence's steps read too."""
+    spec = _read(entry, document, path, depth=0)
+    if not isinstance(spec, keys.Job):
+        raise InputError(
+            f"{document.source}: {path}.type: 'compute' is a step; "
+            "put it among the 'steps' of a 'sequence'"
+        )
+    return spec
+
+
+def _read(entry: object, document: Document, path: str, depth: int) -> keys.Entry:
+    where = f"{document.source}: {path}"
+    if not isinstance(entry, dict):
+        raise InputError(f"{where}: {quote(entry)} should be an object, in {{braces}}")
+    name = str(entry.get("type", "")).strip().lower()
+    if name not in _TYPES:
+        problem = f"{quote(entry['type'])} is not supported" if name else "this key is required"
+        raise InputError(f"{where}.type: {problem}; {suggest(name, _TYPES)}")
+    spec = validate(_TYPES[name][0], entry | {"type": name}, document, path)
+    if depth and isinstance(spec, keys.Job):
+        if name == "background":
+            raise InputError(f"{where}.type: the next step waits for this one; use 'flows'")
+        for key, problem in _NOT_IN_STEPS.items():
+            if key in entry:
+                raise InputError(f"{where}.{key}: {problem}")
+    if not isinstance(spec, keys.Sequence):
+        return spec
+    if depth == _MOST_NESTED:
+        raise InputError(f"{where}: nested too deeply; use at most {_MOST_NESTED} levels")
+    steps = [
+        _read(step, document, f"{path}.steps.{index}", depth + 1)
+        for index, step in enumerate(spec.steps)
+    ]
+    return spec.model_copy(update={"steps": steps})

@@ -1,0 +1,132 @@
+"""Reads flow-size CDFs: lines of `bytes cumulative`, as ns-3 users keep them."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path
+
+from gpuvec.core.cells.numbers import Numbers
+from gpuvec.core.cells.text import split_lines, split_rows
+from gpuvec.core.errors import InputError, quote
+from gpuvec.core.files import read_text
+from gpuvec.core.units import parse_size
+from gpuvec.fabric.schema import MAX_FLOW_BYTES
+from gpuvec.fabric.workloads.cdf import Cdf
+
+FILE_LIMIT = 4 * 2**20
+_FORM = "write a size in bytes and a cumulative share, like '10000 0.15'"
+_ROUNDING = Fraction(1, 10**6)  # what a spreadsheet's running sum may miss its end by
+_SHARE = re.compile(
+    r"\+?((?:(?:0|[1-9]\d{0,9})(?:[.,]\d{0,40})?|[.,]\d{1,40})(?:[eE][+-]?\d{1,3})?)(%?)"
+).fullmatch
+_WITH_UNIT = re.compile(r"(.*\d)\s?([kmgt]?i?b)", re.IGNORECASE).fullmatch
+_OTHER_UNIT = re.compile(
+    r"(?<![a-z])(?:[kmg]i?b(?:ytes?|its?)?|(?:kilo|mega|giga)b[a-z]+|bits|packets?|pkts?|cells)"
+    r"(?![a-z/])",
+    re.IGNORECASE,
+).search
+
+_Row = tuple[int, list[str]]
+
+
+def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
+    """`size_unit` is the bytes in one of the file's sizes, and `decimal` its decimal mark."""
+    rows = list(_rows(path))
+    first = next((index for index, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
+    if first is None:
+        raise InputError(f"{path}: there are no points; on each line, {_FORM}")
+    headings, rows = rows[:first], rows[first:]
+    if size_unit is None:
+        _check_in_bytes(path, headings, rows)
+    numbers = Numbers(decimal, lambda: [c.rstrip("%") for _, row in rows for c in row], False)
+    columns = 3 if _is_ns2(rows) else 2
+    points: list[tuple[int, Fraction]] = []
+    for line, cells in rows:
+        try:
+            if len(cells) != columns:
+                raise ValueError(f"{quote(' '.join(cells))} is not two numbers; {_FORM}")
+            point = _size(cells[0], numbers, size_unit or 1), _share(cells[-1])
+            if points and (point[0] < points[-1][0] or point[1] < points[-1][1]):
+                raise ValueError(
+                    f"the {'size' if point[0] < points[-1][0] else 'share'} is below the one "
+                    "before; sort the lines by size, and give the share of flows up to each"
+                )
+        except ValueError as error:
+            raise InputError(f"{path}, line {line}: {error}") from None
+        points.append(point)
+
+    (line, cells), (largest, end) = rows[-1], points[-1]
+    ends = [1] if any(row[-1].endswith("%") for _, row in rows) else [1, 100]
+    if all(abs(end / whole - 1) > _ROUNDING for whole in ends):
+        raise InputError(
+            f"{path}, line {line}: the last share is {quote(cells[-1])}, not 1 or 100%; "
+            "check that the file is whole, and that its sizes come first"
+        )
+    if largest <= 1:
+        raise InputError(f"{path}, line {line}: no size is above one byte; {_FORM}")
+    return Cdf.through([(size, share / end) for size, share in points])
+
+
+def _rows(path: Path) -> Iterator[_Row]:
+    for line, whole in enumerate(split_lines(read_text(path, FILE_LIMIT)), start=1):
+        text = re.sub(r"(?<=\d)\s%", "%", re.split(r"#|//|^\s*%", whole)[0].strip())
+        # A comma may be a decimal mark, so it separates only where nothing else does.
+        bare = re.sub(r'"[^"]*"', "0", text)
+        delimiter = next((mark for mark in ";\t|" if mark in bare), None)
+        if delimiter is None and re.search(r",\s|\s,", bare):
+            delimiter, text = ";", re.sub(r"\s*,\s+|\s+,", ";", text)
+        elif delimiter is None and re.search(r"[\d%]\s+[\d.]|^[^,]*$", bare):
+            delimiter, text = " ", re.sub(r"\s+", " ", text)
+        for _, row in split_rows(path, iter([text]), line - 1, delimiter or ",", raw=False):
+            if cells := [cell.strip() for cell in row if cell.strip(" ,")]:
+                yield line, cells
+
+
+def _is_heading(cells: list[str]) -> bool:
+    """What might be a point with a slip in it is not, and so gets a message."""
+    if re.match(r"[^\w]*\d", cells[0]):
+        return False
+    share = _SHARE(cells[-1]) if len(cells) == 2 else None
+    return not share or _share(cells[-1]) > 100
+
+
+def _is_ns2(rows: list[_Row]) -> bool:
+    """ns-2's tables, such as pFabric's, have a middle column of ones."""
+    return all(len(cells) == 3 and cells[1] == "1" for _, cells in rows)
+
+
+def _check_in_bytes(path: Path, headings: list[_Row], rows: list[_Row]) -> None:
+    for line, cells in headings:
+        if unit := _OTHER_UNIT(" ".join(cells)):
+            raise InputError(
+                f"{path}, line {line}: {quote(unit[0])} suggests that sizes are not bytes; "
+                'give their unit in the workload, like "size_unit": "1KB" or "1B"'
+            )
+    if _is_ns2(rows):
+        raise InputError(
+            f"{path}, line {rows[0][0]}: in three columns, sizes may be packets or bytes; "
+            'give their unit in the workload, like "size_unit": "1460B" or "1B"'
+        )
+
+
+def _size(cell: str, numbers: Numbers, unit: int) -> int:
+    text = cell
+    if suffixed := _WITH_UNIT(cell):
+        text, unit = suffixed[1], parse_size(f"1{suffixed[2]}")
+    try:
+        number = numbers.number(text)
+    except ValueError as error:
+        raise ValueError(f"the size {quote(cell)} {error}") from None
+    if number is None:
+        raise ValueError(f"{quote(cell)} is not a size; {_FORM}, or begin a comment with '#'")
+    if not 0 <= number * unit <= MAX_FLOW_BYTES:
+        raise ValueError(f"the size {quote(cell)} is out of range; use 0 to 1TiB")
+    return round(number * unit)
+
+
+def _share(cell: str) -> Fraction:
+    """A share is never in the thousands, so either mark is its decimal one."""
+    if not (match := _SHARE(cell)):
+        raise ValueError(f"{quote(cell)} is not a share from 0 to 1 or 100; {_FORM}")
+    return Fraction(Decimal(match[1].replace(",", "."))) / (100 if match[2] else 1)

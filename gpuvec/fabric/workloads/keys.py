@@ -1,0 +1,128 @@
+"""The keys of each type of workload. Sizes become bytes, and times nanoseconds."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gpuvec.core.errors import quote
+from gpuvec.core.schema import FileName, Number, Section, Whole, size, time, word
+from gpuvec.fabric.schema import Bytes, Host, Instant, Share, Wait
+
+Count = Annotated[Whole, Field(ge=1)]
+Hosts = Annotated[list[Host], Field(min_length=2)]
+BytesOrZero = Annotated[int, size("0", "1TiB")]
+
+
+def _name(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,32}", value):
+        raise ValueError(
+            f"{quote(value)} cannot be part of a column's name; "
+            "use a text of 1 to 32 letters, digits, _ and -"
+        )
+    return value
+
+
+class Entry(Section):
+    type: str
+
+
+class Compute(Entry):
+    time: Instant
+    jitter: Wait = 0
+
+
+class Job(Entry):
+    name: Annotated[str, BeforeValidator(_name)] | None = None
+    start: Instant = 0
+    jitter: Wait = 0
+    random_hosts: Annotated[Whole, Field(ge=2)] | None = None
+    share_hosts: bool = False
+
+    @model_validator(mode="after")
+    def _one_placement(self) -> Self:
+        if self.random_hosts and getattr(self, "hosts", None):
+            raise ValueError("give either 'hosts' or 'random_hosts', and remove the other")
+        return self
+
+
+class Group(Job):
+    hosts: Hosts | None = None
+
+
+class Collective(Group):
+    size: Bytes
+    rounds: Count = 1
+
+
+class Tree(Collective):
+    segments: Count = 8
+
+
+class Moe(Group):
+    size: Bytes | None = None
+    skew: Annotated[Number, Field(ge=0, le=8)] = 1.0
+    experts_per_host: Annotated[Whole, Field(ge=1, le=256)] = 1
+    matrix: list[list[BytesOrZero]] | None = None
+    combine: bool = False
+    rounds: Count = 1
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.size is None) == (self.matrix is None):
+            raise ValueError("give either 'size', per GPU, or 'matrix', with a row for each GPU")
+        for key in ("skew", "experts_per_host"):
+            if self.matrix is not None and key in self.model_fields_set:
+                raise ValueError(f"'{key}' has no effect on a 'matrix'; remove it")
+        return self
+
+
+class Incast(Job):
+    size: Bytes
+    receiver: Host = 0
+    senders: Annotated[list[Host], Field(min_length=1)] | None = None
+
+
+class Flow(Section):
+    src: Host
+    dst: Host
+    size: Bytes
+    start: Instant = 0
+
+
+class FlowList(Job):
+    flows: Annotated[list[Flow], Field(min_length=1)] | None = None
+    file: FileName | None = None
+    start_unit: Annotated[str, word("ps", "ns", "us")] | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.flows is None) == (self.file is None):
+            raise ValueError("give either 'flows', a list, or 'file', a .cm file")
+        if self.start_unit and self.file is None:
+            raise ValueError("'start_unit' is for a .cm file; remove it")
+        return self
+
+
+class Poisson(Group):
+    load: Share
+    duration: Annotated[int, time("1ns", "1h")]
+    size: Bytes | None = None
+    file: FileName | None = None
+    size_unit: Bytes | None = None
+    decimal: Annotated[str, word("point", "comma")] | None = None
+    background: bool = True
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.size is None) == (self.file is None):
+            raise ValueError("give either 'size', of every flow, or 'file', a flow-size CDF")
+        for key in ("size_unit", "decimal"):
+            if getattr(self, key) and self.file is None:
+                raise ValueError(f"'{key}' is for a CDF file; remove it")
+        return self
+
+
+class Sequence(Group):
+    steps: Annotated[list[Any], Field(min_length=1)]  # each an `Entry`, after `read_workload`
+    repeat: Count = 1

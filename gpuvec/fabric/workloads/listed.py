@@ -1,0 +1,58 @@
+"""Flows that the scenario or a file spells out, and incasts."""
+
+import numpy as np
+
+from gpuvec.fabric.cm_file import read_cm
+from gpuvec.fabric.flows import NONE, Flows, make_flows
+from gpuvec.fabric.workloads import keys
+from gpuvec.fabric.workloads.luck import Luck
+from gpuvec.fabric.workloads.pattern import Pattern, Phases
+from gpuvec.fabric.workloads.site import Site
+
+
+class Listed(Pattern):
+    remedy = "use fewer flows"
+
+    def __init__(self, table: Flows) -> None:
+        self._table = table
+        self.flows = len(table)
+        self.triggered = bool((table.wait != NONE).any())
+        self.bursts = not np.ptp(table.start_ns)
+
+    def phases(self, luck: Luck, turns: int) -> Phases:
+        table = self._table
+        phase, flow = np.divmod(np.arange(turns * len(table)), len(table))
+        return Phases(table.src, table.dst, flow, table.size[flow], phase, table.start_ns[flow])
+
+    def table(self, luck: Luck) -> Flows:
+        return self._table
+
+
+def incast(spec: keys.Incast, site: Site) -> Listed:
+    site.claim("receiver", [spec.receiver])
+    if spec.senders:
+        site.claim("senders", spec.senders)
+    senders = spec.senders or [host for host in site.everyone if host != spec.receiver]
+    if not senders:
+        raise site.error("senders", "an incast needs two hosts; use a larger topology")
+    if spec.receiver in senders:
+        raise site.error("senders", f"host {spec.receiver} is the receiver; leave it out here")
+    return Listed(make_flows(src=senders, dst=spec.receiver, size=spec.size))
+
+
+def flow_list(spec: keys.FlowList, site: Site) -> Listed:
+    if spec.flows is None:
+        table = read_cm(site.document.file(str(spec.file)), site.hosts, spec.start_unit)
+        site.claim("file", np.union1d(table.src, table.dst).tolist())
+        return Listed(table)
+    for index, flow in enumerate(spec.flows):
+        if flow.src == flow.dst:
+            raise site.error(f"flows.{index}", f"host {flow.src} sends to itself; name two hosts")
+        site.claim(f"flows.{index}", [flow.src, flow.dst])
+    table = make_flows(
+        src=[flow.src for flow in spec.flows],
+        dst=[flow.dst for flow in spec.flows],
+        size=[flow.size for flow in spec.flows],
+        start_ns=[flow.start for flow in spec.flows],
+    )
+    return Listed(table)

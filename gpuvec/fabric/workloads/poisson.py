@@ -1,0 +1,69 @@
+"""Flows that arrive at random, between random hosts."""
+
+from fractions import Fraction
+from math import ceil, isqrt
+
+import numpy as np
+
+from gpuvec.fabric.flows import Flows, make_flows
+from gpuvec.fabric.workloads import keys
+from gpuvec.fabric.workloads.cdf import Cdf
+from gpuvec.fabric.workloads.cdf_file import read_cdf
+from gpuvec.fabric.workloads.luck import SIZE, SOURCE, TARGET, Luck
+from gpuvec.fabric.workloads.pattern import Pattern, Phases
+from gpuvec.fabric.workloads.site import Site
+
+_GAP_BITS = 28
+_LONGEST_GAP_NS = 2**52  # far past any duration, and the gaps still add up within 63 bits
+
+
+class Poisson(Pattern):
+    bursts = False
+    remedy = "lower 'load' or 'duration', or use larger flows"
+
+    def __init__(self, spec: keys.Poisson, site: Site, optional: bool = False) -> None:
+        """One that is `optional` may have no flows."""
+        self._hosts, self._optional = site.ranks(spec.hosts), optional
+        if spec.size is None:
+            path = site.document.file(str(spec.file))
+            self._sizes = read_cdf(path, spec.size_unit, spec.decimal)
+        else:
+            self._sizes = Cdf.through([(spec.size, Fraction(1))])
+        if not (spec.load or optional):
+            raise site.error(
+                "load",
+                "0 gives no flows, which only unnamed background beside another workload may have; "
+                "raise it, or remove the workload",
+            )
+        bytes_per_ns = Fraction(spec.load) * len(self._hosts) * site.host_rate / (8 * 10**9)
+        per_ns = max(bytes_per_ns / self._sizes.mean, Fraction(1, _LONGEST_GAP_NS))
+        # Time runs in binary fractions of a ns, since a large fabric has many arrivals in each.
+        self._shift = ceil(per_ns * 2**_GAP_BITS).bit_length() - 1
+        self._mean_gap, self._end = round(2**self._shift / per_ns), spec.duration << self._shift
+        # More than this arrive for fewer than one seed in 10**8, and are left out.
+        expected = ceil(per_ns * spec.duration)
+        self.flows = expected + 6 * isqrt(expected) + 12 if spec.load else 0
+        self.drawn = spec.load > 0
+
+    def phases(self, luck: Luck, turns: int) -> Phases:
+        gaps = luck.gaps(self._mean_gap, np.arange(self.flows), np.arange(turns)[:, None])
+        if not self._optional:
+            # Gaps have no memory, so this is the same process, given that there is an arrival.
+            gaps[:, 0] %= self._end
+        arrival = gaps.cumsum(axis=1)
+        turn, flow = np.nonzero(arrival < self._end)
+        n = len(self._hosts)
+        src = luck.uniform(SOURCE, flow, turn) * n >> 32
+        dst = (src + 1 + (luck.uniform(TARGET, flow, turn) * (n - 1) >> 32)) % n
+        return Phases(
+            src=self._hosts[src],
+            dst=self._hosts[dst],
+            connection=np.arange(len(flow)),
+            size=self._sizes.sample(luck.uniform(SIZE, flow, turn)),
+            phase=turn,
+            offset_ns=arrival[turn, flow] >> self._shift,
+        )
+
+    def table(self, luck: Luck) -> Flows:
+        flows = self.phases(luck, 1)
+        return make_flows(src=flows.src, dst=flows.dst, size=flows.size, start_ns=flows.offset_ns)

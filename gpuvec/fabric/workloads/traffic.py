@@ -1,0 +1,75 @@
+"""The table of all jobs' flows, made once or for each seed."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from gpuvec.fabric.flows import NONE, Flows, join
+from gpuvec.fabric.workloads.jobs import Job, Room, Workload
+from gpuvec.fabric.workloads.luck import Luck
+
+
+class Traffic(Protocol):
+    """A scenario's workloads."""
+
+    @property
+    def workloads(self) -> tuple[Workload, ...]: ...
+
+    @property
+    def drawn(self) -> bool:
+        """Whether seeds differ in their tables."""
+
+    def flows(self, seed: int) -> Flows:
+        """At least one."""
+
+
+@dataclass(frozen=True)
+class _Fixed:
+    workloads: tuple[Workload, ...]
+    table: Flows
+    drawn = False
+
+    def flows(self, seed: int) -> Flows:
+        return self.table
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    workloads: tuple[Workload, ...]
+    jobs: list[Job]
+    fixed: dict[int, Flows]  # by job: the tables that are the same for all seeds, but for hosts
+    room: Room
+    drawn = True
+
+    def flows(self, seed: int) -> Flows:
+        luck, tables = Luck(int(seed)), []
+        vacant = luck.shuffled(self.room.unlisted)
+        for index, job in enumerate(self.jobs):
+            own = luck.part(index)
+            table = self.fixed[index] if index in self.fixed else _table(job, own)
+            if job.random_hosts:
+                if job.share_hosts:
+                    hosts = own.shuffled(np.arange(self.room.hosts))
+                else:
+                    hosts, vacant = vacant, vacant[job.random_hosts :]
+                table = replace(table, src=hosts[table.src], dst=hosts[table.dst])
+            tables.append(table)
+        return join(tables)
+
+
+def make_traffic(jobs: list[Job], room: Room) -> Traffic:
+    workloads = tuple(job.workload for job in jobs)
+    fixed = {i: _table(job, Luck(0)) for i, job in enumerate(jobs) if not job.pattern.drawn}
+    if any(job.pattern.drawn or job.random_hosts for job in jobs):
+        return _Drawn(workloads, jobs, fixed, room)
+    return _Fixed(workloads, join(list(fixed.values())))
+
+
+def _table(job: Job, luck: Luck) -> Flows:
+    table = job.pattern.table(luck)
+    if job.workload.start_ns:
+        table = replace(table, start_ns=table.start_ns + job.workload.start_ns)
+    if job.jitter_ns:
+        table = replace(table, jitter_ns=table.jitter_ns + job.jitter_ns * (table.wait == NONE))
+    return table
