@@ -128,7 +128,7 @@ def _add_trigger(matrix: _Matrix, words: list[str]) -> None:
 def _add_header(matrix: _Matrix, words: list[str]) -> None:
     key, *values = words
     if key == "failure" or (key == "failures" and values != ["0"]):
-        raise ValueError("link failures are not supported in this version; remove them")
+        raise ValueError("link failures are not read here; move them to the scenario's 'faults'")
     if key not in _HEADERS:
         raise ValueError(
             f"{quote(' '.join(words))} is not understood; a line is 'Nodes N', 'Connections N', "

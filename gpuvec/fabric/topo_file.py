@@ -1,6 +1,7 @@
-"""Reads htsim's two-tier `.topo` files."""
+"""Reads htsim's `.topo` files, of two tiers or three."""
 
 import re
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from gpuvec.fabric.topology import Network
 
 FILE_LIMIT = 2**20
 _SPEED = "downlink_speed_gbps"
-_HEADER = {"nodes": (1, MAX_PORTS**2), "tiers": (1, 3), "podsize": (1, MAX_PORTS**2)}
+_HEADER = {"nodes": (1, MAX_PORTS**2), "tiers": (2, 3), "podsize": (1, MAX_PORTS**2)}
 _TIER: dict[str, tuple[Decimal | int, int]] = {
     _SPEED: (Decimal("0.01"), 100_000),
     "radix_down": (1, MAX_PORTS),
@@ -24,46 +25,41 @@ _TIER: dict[str, tuple[Decimal | int, int]] = {
     "queue_up": (1, 2**40),
     "queue_down": (1, 2**40),
 }
-_RANGES = {**_HEADER, "tier": (0, 1), **_TIER}
+_RANGES = {**_HEADER, "tier": (0, 2), **_TIER}
+_UPWARDS = ("radix_up", "queue_up")
 
-# By (tier, key), with no tier for the header. The speed is in bits per second.
-_Settings = dict[tuple[int | None, str], int]
+
+@dataclass
+class _Settings:
+    """By (tier, key), with no tier for the header. The speed is in bits per second."""
+
+    path: Path
+    values: dict[tuple[int | None, str], int] = field(default_factory=dict)
+    lines: dict[tuple[int | None, str], int] = field(default_factory=dict)
+
+    def get(self, tier: int | None, key: str, default: int | None = None) -> int:
+        value = self.values.get((tier, key), default)
+        if value is None:
+            where = "the top of the file" if tier is None else f"'Tier {tier}'"
+            raise InputError(f"{self.path}: '{key}' is missing; add it to {where}")
+        return value
+
+    def require(self, holds: bool, problem: str, remedy: str = "make them agree") -> None:
+        if not holds:
+            raise InputError(f"{self.path}: {problem}; {remedy}")
 
 
 def read_topo(path: Path, buffer: int) -> Network:
     """The network in `path`, with `buffer` bytes at the ports whose queue it does not size."""
     settings = _read_settings(path)
-
-    def get(tier: int | None, key: str, default: int | None = None) -> int:
-        value = settings.get((tier, key), default)
-        if value is None:
-            where = "the top of the file" if tier is None else f"'Tier {tier}'"
-            raise InputError(f"{path}: '{key}' is missing; add it to {where}")
-        return value
-
-    def require(holds: bool, problem: str) -> None:
-        if not holds:
-            raise InputError(f"{path}: {problem}; make them agree")
-
-    nodes, down, up = get(None, "nodes"), get(0, "radix_down"), get(0, "radix_up")
-    leaves, bundle = nodes // down, get(1, "bundle", 1)
-    require(get(None, "podsize", nodes) == nodes, "two tiers are one pod, but Podsize is not Nodes")
-    require(nodes % down == 0, f"Nodes {nodes} is no multiple of tier 0's Radix_Down {down}")
-    require(get(0, "bundle", 1) == 1, "a host has one link, but tier 0's Bundle is not 1")
-    require(up % bundle == 0, f"Radix_Up {up} is no multiple of Bundle {bundle}")
-    require(
-        get(1, "radix_down") == leaves * bundle,
-        f"tier 1's Radix_Down is {get(1, 'radix_down')}, but a spine has {leaves * bundle} links",
-    )
-    ratio = down * get(0, _SPEED) / (up * get(1, _SPEED))
-    require(
-        abs(get(0, "oversubscribed", round(ratio)) - ratio) < 1,
-        f"tier 0's radices and speeds give {ratio:g}:1, which is not what Oversubscribed says",
-    )
-    return Network(
-        clos=Clos(leaves=leaves, spines=up, hosts_per_leaf=down),
+    get, tiers = settings.get, _count_tiers(settings)
+    clos = _wiring(settings, tiers)
+    for tier in range(tiers - 1):
+        _check_oversubscription(settings, tier)
+    network = Network(
+        clos=clos,
         host_rate=get(0, _SPEED),
-        spine_rates=(get(1, _SPEED),) * up,
+        spine_rates=(get(1, _SPEED),) * clos.spines,
         host_delay_ns=get(0, "downlink_latency_ns"),
         uplink_delay_ns=get(1, "downlink_latency_ns"),
         leaf_delay_ns=get(0, "switch_latency_ns", 0),
@@ -72,27 +68,93 @@ def read_topo(path: Path, buffer: int) -> Network:
         leaf_up_buffer=get(0, "queue_up", buffer),
         spine_buffer=get(1, "queue_down", buffer),
     )
+    if tiers == 2:
+        return network
+    return replace(
+        network,
+        core_rate=get(2, _SPEED),
+        core_link_delay_ns=get(2, "downlink_latency_ns"),
+        core_delay_ns=get(2, "switch_latency_ns", 0),
+        spine_up_buffer=get(1, "queue_up", buffer),
+        core_buffer=get(2, "queue_down", buffer),
+    )
+
+
+def _count_tiers(settings: _Settings) -> int:
+    tiers = settings.get(None, "tiers", 2)
+    for (tier, key), line in settings.lines.items():
+        if tier is not None and tier >= tiers:
+            problem = f"'{key}' is in 'Tier {tier}' of two tiers; write 'Tiers 3', or remove it"
+        elif tier == tiers - 1 and key in _UPWARDS:
+            problem = f"the top tier has no links upwards; remove '{key}'"
+            problem += ", or write 'Tiers 3'" * (tiers == 2)
+        else:
+            continue
+        raise InputError(f"{settings.path}, line {line}: {problem}")
+    return tiers
+
+
+def _wiring(settings: _Settings, tiers: int) -> Clos:
+    """Each link of a bundle gets a switch of its own at its upper end."""
+    get, require = settings.get, settings.require
+    nodes, down = get(None, "nodes"), get(0, "radix_down")
+    pod = get(None, "podsize", nodes if tiers == 2 else None)
+    require(tiers == 3 or pod == nodes, "two tiers are one pod, but Podsize is not Nodes")
+    require(nodes % down == 0, f"Nodes {nodes} is no multiple of tier 0's Radix_Down {down}")
+    require(nodes % pod == 0, f"Nodes {nodes} is no multiple of Podsize {pod}")
+    require(pod % down == 0, f"Podsize {pod} is no multiple of tier 0's Radix_Down {down}")
+    require(get(0, "bundle", 1) == 1, "a host has one link, but tier 0's Bundle is not 1")
+    _check_links_down(settings, 1, "spine", pod // down, "Podsize / tier 0's Radix_Down")
+    if tiers == 2:
+        return Clos(nodes // down, get(0, "radix_up"), down)
+    _check_links_down(settings, 2, "core", nodes // pod, "Nodes / Podsize")
+    up, parts = get(1, "radix_up"), get(1, "bundle", 1)
+    require(
+        up % parts == 0,
+        f"tier 1's Bundle makes {parts} spines of each, which cannot share its Radix_Up {up}",
+        "make Radix_Up a multiple of that Bundle",
+    )
+    return Clos(nodes // down, get(0, "radix_up"), down, nodes // pod, up // parts)
+
+
+def _check_links_down(settings: _Settings, tier: int, kind: str, bundles: int, why: str) -> None:
+    up, down = settings.get(tier - 1, "radix_up"), settings.get(tier, "radix_down")
+    bundle = settings.get(tier, "bundle", 1)
+    settings.require(
+        up % bundle == 0,
+        f"tier {tier - 1}'s Radix_Up {up} is no multiple of tier {tier}'s Bundle {bundle}",
+    )
+    settings.require(
+        down == bundles * bundle,
+        f"tier {tier}'s Radix_Down is {down}, but a {kind} has {bundles * bundle} links down "
+        f"({why}, times its Bundle of {bundle})",
+    )
+
+
+def _check_oversubscription(settings: _Settings, tier: int) -> None:
+    get = settings.get
+    below = get(tier, "radix_down") * get(tier, _SPEED)
+    ratio = below / (get(tier, "radix_up") * get(tier + 1, _SPEED))
+    settings.require(
+        abs(get(tier, "oversubscribed", round(ratio)) - ratio) < 1,
+        f"tier {tier}'s radices and speeds give {ratio:g}:1, which is not what Oversubscribed says",
+    )
 
 
 def _read_settings(path: Path) -> _Settings:
-    settings: _Settings = {}
-    tier = None
+    settings, tier = _Settings(path), None
     for line, (key, *values) in read_words(path, FILE_LIMIT):
         try:
             value = _value(key, values)
             place = (None if key in _HEADER else tier, key)
             if key == "tier":
                 tier = value
-            elif key == "tiers" and value != 2:
-                raise ValueError(f"{value} tiers are not supported; use a two-tier topology")
             elif key in _TIER and tier is None:
                 raise ValueError(f"'{key}' belongs to a tier; put it below a 'Tier' line")
-            elif tier == 1 and key in ("radix_up", "queue_up"):
-                raise ValueError(f"the spines have no links upwards; remove '{key}'")
-            elif place in settings:
+            elif place in settings.values:
                 raise ValueError(f"'{key}' is given twice; keep one")
             else:
-                settings[place] = value
+                settings.values[place], settings.lines[place] = value, line
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
     return settings

@@ -1,0 +1,45 @@
+"""`gpuvec export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import gpuvec
+from gpuvec.cli.options import Settings, overrides
+from gpuvec.core.errors import InputError, quote
+from gpuvec.fabric.export import export_files
+from gpuvec.fabric.scenario import Scenario
+from gpuvec.jobs import seed_range
+
+
+def export(
+    scenario: Annotated[
+        str,
+        typer.Argument(
+            metavar="SCENARIO", help="A fabric's JSON file, or a name from `gpuvec scenarios`."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where NAME.topo and NAME.cm go.")],
+    seed: Annotated[int | None, typer.Option(help="By default, the scenario's.")] = None,
+    settings: Settings = None,
+    start_unit: Annotated[
+        str,
+        typer.Option(metavar="ps|us", help="Of start times: ps for csg-htsim, us for uet-htsim."),
+    ] = "ps",
+) -> None:
+    """Write a fabric's topology and flows as htsim's files, and print a command that runs them."""
+    if (unit := start_unit.lower()) not in ("ps", "us"):
+        raise InputError(
+            f"--start-unit {quote(start_unit)}: use ps for csg-htsim, or us for uet-htsim"
+        )
+    loaded = gpuvec.load(scenario, overrides(settings))
+    if not isinstance(loaded, Scenario):
+        raise InputError(
+            f"{scenario}: htsim's files cannot describe a {loaded.kind}; name a fabric"
+        )
+    [chosen] = seed_range(loaded, 1, seed)
+    command = export_files(loaded, chosen, out, unit)
+    print(f"{loaded.name}: seed {chosen} is in {out}. To run it in csg-htsim:", file=sys.stderr)
+    print(command)
