@@ -49,7 +49,7 @@ class Routes:
             return {}
         leaves = wiring.leaves(src, dst)
         if leaves not in self._by_leaves:
-            self._by_leaves[leaves] = live = {}
+            live = self._by_leaves.setdefault(leaves, {})
             for route in range(len(self._widths) * self._per_spine):
                 spine, core = divmod(route, self._per_spine)
                 if self._widths[spine] and self.is_live(src, dst, route):
