@@ -77,6 +77,7 @@ def joined(
         join([part.rows for part in parts]),
         None if parts[0].detail is None else join([part.detail for part in parts]),
         {name: join([part.tables[name] for part in parts]) for name in parts[0].tables},
+        next((part.unfinished for part in parts if part.unfinished), None),
     )
 
 

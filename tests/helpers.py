@@ -12,8 +12,6 @@ from gpuvec.core import runner
 from gpuvec.core.batch import Blocks
 from gpuvec.core.document import Document
 from gpuvec.fabric.engine import driver
-from gpuvec.fabric.engine.lanes import plan_streams
-from gpuvec.fabric.engine.shape import fit_shape
 from gpuvec.fabric.metrics import Metrics
 from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.replay import Replay
@@ -24,7 +22,6 @@ DATA = ROOT.parent / "shared" / "data" / "fabric"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/fabric is not here")
 
 SMALL = {"leaves": 3, "spines": 2, "hosts_per_leaf": 2}
-_SIZES = ("lanes", "slots", "depth", "samples", "flows", "counters", "connections")
 
 
 def build(*workloads, folder=ROOT, **sections):
@@ -42,17 +39,14 @@ def flows(*triples, **keys):
 
 
 def covering(scenarios, at_least=None):
-    """One shape for scenarios with the same wiring, tick and policy."""
-    shapes = [fit_shape(scenario, plan_streams(scenario)) for scenario in scenarios]
-    sizes = {name: max(getattr(shape, name) for shape in shapes) for name in _SIZES}
-    for name, size in (at_least or {}).items():
-        sizes[name] = max(sizes[name], size)
-    return replace(shapes[0], **sizes)
+    """One shape for scenarios with the same wiring, tick, policy and control."""
+    shape = runner.covering(driver.Point(scenario).fit(None) for scenario in scenarios)
+    return runner.covering([shape, replace(shape, **at_least or {})])
 
 
 def roomy(scenario):
     """A shape that most tests on the SMALL network fit, and so compile once between them."""
-    sizes = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32}
+    sizes = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32, "timed": True}
     if scenario.routing.policy == "adaptive":
         sizes |= {"samples": 32, "connections": 128}
     return covering([scenario], sizes)

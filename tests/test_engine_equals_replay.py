@@ -61,15 +61,42 @@ def random_workload(rng, hosts, folder):
     return common | {"hosts": ranks, "size": random_size(rng), "rounds": rng.randint(1, 2)}
 
 
-def random_scenario(rng, wiring, tick, policy, candidates, folder):
+def random_fault(rng, wiring):
+    pods = wiring.get("pods", 1)
+    counts = {"host": 2, "leaf": wiring["leaves"] * pods, "spine": wiring["spines"] * pods}
+    counts |= {"core": wiring["cores"]} if pods > 1 else {}
+    kind, at = rng.choice([*counts, "spine"]), rng.choice([0, rng.randint(1, 30_000)])
+    return (
+        rng.choice(
+            [{kind: rng.randrange(counts[kind])}] * 3 + [{"share": 0.3}, {"leaf": 1, "spine": 0}]
+        )
+        | rng.choice([{}, {}, {"loss": 0.2}, {"speed": rng.uniform(0.1, 1), "loss": 0.01}])
+        | {"at": f"{at}ns", "until": rng.choice([None, *[f"{at + rng.randint(1, 90_000)}ns"] * 3])}
+    )
+
+
+def random_sequence(rng, hosts):
+    def step():
+        kind = rng.choice(["all_gather", "reduce_scatter", "tree_all_reduce", "all_to_all"])
+        return {"type": kind, "size": 9 + random_size(rng), "hosts": rng.sample(range(hosts), 2)}
+
+    compute = {"type": "compute", "time": f"{rng.randint(1, 90_000)}ns", "jitter": "20us"}
+    return {"type": "sequence", "steps": [step(), compute, step()], "repeat": rng.randint(1, 2)}
+
+
+def random_scenario(rng, wiring, tick, policy, candidates, control, modern, folder):
     spines, chunk = wiring["spines"], rng.choice([1500, 4096, 9000])
     header, rates = rng.choice([0, 64]), ["10Gbps", "25Gbps", "56Gbps", "100Gbps", "133.7Gbps"]
     delays = [tick, rng.choice([tick, rng.randint(tick, 3 * tick)])]
     rng.shuffle(delays)
-    hosts = wiring["leaves"] * wiring["hosts_per_leaf"]
+    hosts = wiring["leaves"] * wiring["hosts_per_leaf"] * wiring.get("pods", 1)
+    if "cores" in wiring:
+        wiring = wiring | {"core_bandwidth": rng.choice(rates), "core_delay": f"{tick + 90}ns"}
     return build(
+        *(random_sequence(rng, hosts) for _ in range(modern * rng.randint(0, 1))),
         *(random_workload(rng, hosts, folder) for _ in range(rng.randint(1, 3))),
         folder=folder,
+        faults=[random_fault(rng, wiring) for _ in range(modern * rng.randint(0, 4))],
         time_limit=rng.choice(["1s", "1s", f"{rng.randint(1, 25_000)}ns"]),
         topology=wiring
         | {
@@ -83,11 +110,15 @@ def random_scenario(rng, wiring, tick, policy, candidates, folder):
         transport={
             "chunk": chunk,
             "header": header,
+            "control": control,
+            "ecn": rng.choice([{}, {"low": 0, "high": 5000, "gain": 0.5}, {"high": 1}]),
             "window": chunk * rng.choice([1, 4, 16, 64]),
             "retry_delay": rng.choice([None, "1ns", f"{rng.randint(1, 20_000)}ns"]),
         },
         routing={
             "policy": policy,
+            "queue_pairs": rng.choice([1, 3]) if modern else 1,
+            "detection_delay": f"{rng.choice([0, rng.randint(1, 20_000)])}ns",
             "weights": rng.choice(
                 [None, [rng.choice([0, 1, 2.5]) for _ in range(spines - 1)] + [1]]
             ),
@@ -112,16 +143,26 @@ def check_random_shape(case, folder):
         "spines": rng.randint(2, 3),
         "hosts_per_leaf": rng.randint(1, 4),
     }
+    modern, three_tiers = case >= 3, case >= 6
+    if three_tiers:
+        cores = wiring["spines"] * rng.randint(1, 3)
+        wiring |= {"leaves": 2, "hosts_per_leaf": rng.randint(1, 2), "pods": 3, "cores": cores}
+    control = "ecn" if modern and case % 2 else "fixed"
     fixed = wiring, rng.choice([1000, 1000, 730, 250]), POLICIES[case % 3], rng.randint(1, 3)
-    scenarios = [random_scenario(rng, *fixed, folder) for _ in range(SCENARIOS_PER_SHAPE)]
+    scenarios = [
+        random_scenario(rng, *fixed, control, modern, folder).for_seed(number)
+        for number in range(SCENARIOS_PER_SHAPE)
+    ]
     shape, seen = covering(scenarios, {"slots": 16}), Counter()
     for scenario in scenarios:
         outcome = checked(scenario, rng.sample(range(2**32), 2), shape)
         finished = outcome.end_ns >= 0
         assert (outcome.delivered_bytes <= scenario.flows.size).all()
         assert (outcome.delivered_bytes == scenario.flows.size)[finished].all()
-        assert finished.all() or scenario.time_limit_ns < 10**9
+        lasting = any(f.until_ns is None and f.loss == 2**32 for f in scenario.faults)
+        assert finished.all() or scenario.time_limit_ns < 10**9 or lasting
         seen.update(
+            marks=int(outcome.marks.sum()),
             drops=int(outcome.dropped.sum()),
             route_changes=int(outcome.route_changes.sum()),
             unfinished=int(np.sum(~finished)),
@@ -130,8 +171,9 @@ def check_random_shape(case, folder):
 
 
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
-@pytest.mark.parametrize("case", range(6))
+@pytest.mark.parametrize("case", range(9))
 def test_random_scenarios(case, tmp_path):
     seen = check_random_shape(case, tmp_path)
     assert seen["drops"] > 0 and seen["unfinished"] > 0
+    assert (seen["marks"] > 0) == (case in (3, 5, 7))
     assert (seen["route_changes"] > 0) == (POLICIES[case % 3] == "adaptive")

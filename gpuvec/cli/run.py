@@ -72,7 +72,7 @@ def run(
             results = job.run(show)
         save(results)
         save_traces()
-    rows = joined([own._replace(detail=None, tables={}) for own in results]).rows
+    rows, _, _, left = joined([own._replace(detail=None, tables={}) for own in results])
     variants = [
         (simulator.label(v), own.rows) for v, own in zip(job.variants, results, strict=True)
     ]
@@ -102,7 +102,7 @@ def run(
             warnings.warn(f"{label}: " * (len(variants) > 1) + caveat, stacklevel=1)
     if unfinished := int((rows["status"] != "ok").sum()):
         problem = f"{unfinished} of {len(rows)} runs {simulator.cut_short(loaded)}"
-        warnings.warn(f"{problem}, or see which with --detail", stacklevel=1)
+        warnings.warn(f"{problem}. {left or 'See which with --detail'}", stacklevel=1)
         raise typer.Exit(UNFINISHED)
 
 

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from gpuvec.core.columns import unit_for
 from gpuvec.core.intervals import Estimate, estimate, paired_change
-from gpuvec.core.simulator import Simulator
+from gpuvec.core.simulator import Simulator, headline
 
 Variant = tuple[str, pd.DataFrame]  # its label and its rows
 
@@ -35,16 +35,13 @@ def _table(simulator: Simulator, variants: list[Variant]) -> Table:
     changes = ["change" if len(others) == 1 else f"{name} change" for name in names[1:]]
     for heading in (*names, *changes):
         table.add_column(heading, justify="right", overflow="fold")
-    for column in simulator.HEADLINE:
-        if column not in rows:
-            continue
+    for column, (label, *_) in headline(simulator, rows).items():
         # The first row stays, to say that work was left undone.
         undone = (rows["status"] != "ok").any() or np.any(rows.get("jobs_submitted", 0))
         if rows[column].isna().all() and (table.row_count or not undone):
             continue
         means = [estimate(variant[column]) for variant in (baseline, *others)]
         unit, scale = unit_for(column, max((m.mean for m in means if m.mean >= 0), default=0))
-        label = simulator.METRICS[column].label
         table.add_row(
             f"{label} ({unit})" if unit else label,
             *(show_estimate(mean, scale, simulator.NO_MEAN) for mean in means),

@@ -143,7 +143,7 @@ def _table(request: Request, tuned: Tuned) -> Table:
     means = (tuned.before, tuned.before_interval[1]), (tuned.after, tuned.after_interval[1])
     table.add_section()
     table.add_row(
-        problem.simulator.METRICS[tuned.metric].label + tail + f" ({unit})" * bool(unit),
+        problem.about.label + tail + f" ({unit})" * bool(unit),
         *(
             show_estimate(Estimate(m, top - m), scale, problem.simulator.NO_MEAN)
             for m, top in means

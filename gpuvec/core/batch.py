@@ -66,12 +66,12 @@ def plan_blocks(devices: Sequence[Any], seeds: int, cells: int, seed_bytes: int)
 
 
 class Work(NamedTuple):
-    """Seeds, each of a numbered point."""
+    """Seeds, each with the key of its params."""
 
-    points: NDArray[np.int64]
+    keys: NDArray[np.int64]
     seeds: NDArray[np.uint32]
-    params: Callable[[int], Any]  # of a point
-    varied: frozenset[int]  # the leaves of the params in which points differ
+    params: Callable[[int], Any]  # by key
+    varied: frozenset[int]  # the leaves of the params in which keys differ
 
 
 class Seated(NamedTuple):
@@ -161,14 +161,14 @@ class _Seats:
     def __init__(self, work: Work, mesh: Mesh, width: int) -> None:
         self._work, self._blocked = work, NamedSharding(mesh, _BLOCKED)
         self.places = np.resize(np.arange(min(width, len(work.seeds))), width)
-        self._next, self._points = width, np.full(width, -1)
+        self._next = width
         self._tree: Any
-        leaves, self._tree = jax.tree.flatten(work.params(int(work.points[0])))
+        leaves, self._tree = jax.tree.flatten(work.params(int(work.keys[0])))
         self._own = {i: np.empty((width, *leaves[i].shape), leaves[i].dtype) for i in work.varied}
         shared = [None if i in work.varied else leaf for i, leaf in enumerate(leaves)]
         shared = jax.device_put(shared, NamedSharding(mesh, _SHARED))
         self.params = Seated(self._tree.unflatten(shared))
-        self._load()
+        self._load(np.arange(width))
 
     @property
     def seeds(self) -> NDArray[np.uint32]:
@@ -177,21 +177,22 @@ class _Seats:
     def refill(self, free: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Gives the places that were filled."""
         fresh = free & (np.cumsum(free) <= len(self._work.seeds) - self._next)
+        before = self._work.keys[self.places]
         self.places[fresh] = self._next + np.arange(fresh.sum())
         self._next += int(fresh.sum())
-        self._load()
+        self._load(np.flatnonzero(self._work.keys[self.places] != before))
         return fresh
 
-    def _load(self) -> None:
-        points = self._work.points[self.places]
-        new, self._points = np.unique(points[points != self._points]).tolist(), points
-        if not (self._own and new):
+    def _load(self, seats: NDArray[np.int64]) -> None:
+        if not (self._own and len(seats)):
             return
         self._own = {i: x.copy() for i, x in self._own.items()}  # a device may be reading the old
-        for point in new:
-            leaves, seats = jax.tree.leaves(self._work.params(point)), points == point
+        keys = self._work.keys[self.places[seats]]
+        cuts = np.flatnonzero(np.diff(keys)) + 1
+        for key, run in zip(keys[np.r_[0, cuts]].tolist(), np.split(seats, cuts), strict=True):
+            leaves = jax.tree.leaves(self._work.params(key))
             for i, table in self._own.items():
-                table[seats] = leaves[i]
+                table[run] = leaves[i]
         own = self._tree.unflatten(map(self._own.get, range(self._tree.num_leaves)))
         self.params = self.params._replace(own=jax.device_put(own, self._blocked))
 

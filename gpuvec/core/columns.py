@@ -40,6 +40,7 @@ def unit_for(column: str, largest: float) -> tuple[str, float]:
 
 def find_metric(name: str, metrics: Mapping[str, Metric], scenario: str) -> str:
     """A column as a user typed it."""
-    if (column := name.strip().lower()) not in metrics:
-        raise InputError(f"{scenario} has no metric {quote(name)}; {suggest(column, metrics)}")
-    return column
+    columns, typed = {column.lower(): column for column in metrics}, name.strip().lower()
+    if typed not in columns:
+        raise InputError(f"{scenario} has no metric {quote(name)}; {suggest(typed, metrics)}")
+    return columns[typed]

@@ -24,6 +24,13 @@ class Batch(NamedTuple):
     shape: Any  # which was large enough for them
 
 
+class Outgrown(Exception):
+    """A seed's own params need a larger shape."""
+
+    def __init__(self, shape: Any) -> None:
+        self.shape = shape
+
+
 class Point(Protocol):
     """A scenario as its engine sees it.
 
@@ -34,13 +41,18 @@ class Point(Protocol):
     @property
     def engine(self) -> Engine: ...
 
+    @property
+    def drawn(self) -> bool:
+        """Whether each seed has params of its own."""
+
     def fit(self, shared: Any | None) -> Any:
         """A shape that is likely to suffice, given the sizes of one that it will share."""
 
     def on_device(self, shape: Any, device: Any) -> Any:
         """The shape as that device wants it. Refuses one of which a single seed does not fit."""
 
-    def params(self, shape: Any) -> Any: ...
+    def params(self, shape: Any, seed: int | None = None) -> Any:
+        """May raise `Outgrown`, if it is given a seed."""
 
     def enlarged(self, shape: Any, overflowed: int) -> Any: ...
 
@@ -119,8 +131,15 @@ class Runner:
     ) -> Any:
         """Yields as `run` does, and marks `done`. Returns a larger shape, if one is needed."""
         shape, first = family.shape, self.points[which[0]]
-        params = lru_cache(1)(lambda index: self.points[index].params(shape))
-        work = Work(which, seeds, params, family.varied)
+
+        @lru_cache(1)
+        def params(key: int) -> Any:
+            if key >= 0:
+                return self.points[key].params(shape)
+            return self.points[which[~key]].params(shape, int(seeds[~key]))
+
+        drawn = np.array([point.drawn for point in self.points])[which]
+        work = Work(np.where(drawn, ~np.arange(len(which)), which), seeds, params, family.varied)
         try:
             for places, harvest in run_blocks(first.engine, shape, work, blocks):
                 for index in np.unique(which[places]).tolist():
@@ -133,16 +152,21 @@ class Runner:
                     yield index, Batch(part.seeds, outcome, shape)
         except Overflow as overflow:
             return first.enlarged(shape, overflow.arrays)
+        except Outgrown as outgrown:
+            return outgrown.shape
         return None
 
     def _settle(self, family: _Family, members: list[int], wish: Any) -> None:
         points = [self.points[index] for index in members]
         shape = covering([family.shape, *(point.fit(wish) for point in points)])
         family.shape = shape = points[0].on_device(shape, jax.local_devices()[0])
-        if len(points) == 1 and not family.varied:
+        drawn = any(point.drawn for point in points)
+        if len(points) == 1 and not (family.varied or drawn):
             return
         first = jax.tree.leaves(points[0].params(shape))
-        for point in points[1:]:
+        if drawn:
+            family.varied = frozenset(range(len(first)))
+        for point in points[1:] if not drawn else ():
             pairs = enumerate(zip(first, jax.tree.leaves(point.params(shape)), strict=True))
             family.varied |= {leaf for leaf, pair in pairs if not np.array_equal(*pair)}
         family.seat_bytes = sum(first[leaf].nbytes for leaf in family.varied)

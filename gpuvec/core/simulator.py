@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TextIO
 
@@ -50,6 +50,7 @@ class Results(NamedTuple):
     rows: pd.DataFrame
     detail: pd.DataFrame | None
     tables: Mapping[str, pd.DataFrame]
+    unfinished: str | None = None  # what one of the seeds left undone, by name
 
 
 @dataclass(frozen=True)
@@ -64,11 +65,23 @@ class Verdict:
         return self.difference is None
 
 
+def described(simulator: Simulator, columns: Iterable[str]) -> dict[str, Metric]:
+    """Those of them that are metrics."""
+    return {name: metric for name in columns if (metric := simulator.describe(name))}
+
+
+def headline(simulator: Simulator, columns: Iterable[str]) -> dict[str, Metric]:
+    """Those of them to show people, the chief one first."""
+    metrics = described(simulator, columns)
+    named = [name for name in metrics if name not in simulator.METRICS]
+    return {name: metrics[name] for name in (*simulator.HEADLINE, *named) if name in metrics}
+
+
 class Simulator(Protocol):
     """Importing one and parsing with it must not import JAX, so that bad input fails quickly."""
 
     VERSION: int  # of the model: raised whenever any scenario's rows change
-    METRICS: Mapping[str, Metric]  # every numeric column that its rows can have, in order
+    METRICS: Mapping[str, Metric]  # the numeric columns of its rows, but for those that users name
     TABLES: tuple[str, ...]  # the names of its metrics by module, if it has any
     NO_MEAN: str  # what to show where some seed has no value
     HEADLINE: tuple[str, ...]  # the columns to show people, the chief one first
@@ -83,6 +96,9 @@ class Simulator(Protocol):
 
     def keys(self, scenario: Any) -> dict[str, Any]:
         """The same, as columns of its rows."""
+
+    def describe(self, column: str) -> Metric | None:
+        """None for a column that is not a metric."""
 
     def metrics(self, scenario: Any) -> Mapping[str, Metric]:
         """Those that its rows have."""
@@ -104,6 +120,9 @@ class Simulator(Protocol):
 
     def turned_away(self, rows: pd.DataFrame) -> int:
         """Pieces of work that were refused, and that its `partial` metrics leave out."""
+
+    def smooth(self, scenario: Any, paths: Sequence[str], metric: str) -> Callable[[], Any]:
+        """Refuses what its fluid model cannot see. Calling the result imports JAX and builds it."""
 
     def point(self, scenario: Any) -> Point:
         """For a `Runner`."""

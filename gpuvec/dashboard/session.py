@@ -4,7 +4,7 @@ from itertools import count
 
 from gpuvec.core.errors import InputError
 from gpuvec.core.recording import Json
-from gpuvec.core.simulator import Scenario
+from gpuvec.core.simulator import Scenario, headline
 from gpuvec.dashboard.tasks import Run, Seeds, Task
 from gpuvec.jobs import SIMULATORS, Job, plan_job
 
@@ -41,9 +41,8 @@ class Session:
             "router": self._router and ",".join(map(simulator.label, chosen)),
             "points": list(map(simulator.label, self._points)),
             "metrics": [
-                {"name": name, "label": metrics[name].label, "better": metrics[name].better}
-                for name in simulator.HEADLINE
-                if name in metrics
+                {"name": name, "label": metric.label, "better": metric.better}
+                for name, metric in headline(simulator, metrics).items()
             ],
             "sameness": simulator.sameness(scenario),
             "most_seeds": MOST_SEEDS,

@@ -127,6 +127,11 @@ class Clos:
     def cables(self) -> Cables:
         return _cables(self)
 
+    @property
+    def inner_links(self) -> Ints:
+        """[direction, cable] Of the cables between switches, up first."""
+        return np.stack([self.cables.up, self.cables.down])[:, self.hosts :]
+
     def link_names(self) -> list[str]:
         names = [""] * self.links
         for tier, lower, upper, up, down in np.transpose(self.cables).tolist():

@@ -16,6 +16,7 @@ from gpuvec.fabric.scenario import Scenario
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
+    scenario = scenario.for_seed(seed)
     [batch] = simulate(Point(scenario), np.array([seed], np.uint32))
     [row] = Metrics(scenario).rows(batch.seeds, batch.outcome).to_dict("records")
     links = [*scenario.network.clos.link_names(), ""]

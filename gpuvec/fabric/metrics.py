@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from gpuvec.core.digest import hexdigest
 from gpuvec.fabric.clos import Ints
+from gpuvec.fabric.columns import job_columns
+from gpuvec.fabric.ideal import alone_ns
 from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS, byte_cost, wire_ps
+from gpuvec.fabric.topology import PS_PER_NS
 
 Floats = NDArray[np.float64]
-_NS_PER_US = 1000
+_NS_PER_US, _NAMED = 1000, 8
+_BUS = "bus_bandwidth_gbytes_per_s"
 
 
 class Metrics:
@@ -26,13 +29,18 @@ class Metrics:
         self._background = background[scenario.flows.workload]
 
     def rows(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+        return pd.DataFrame(self.columns(seeds, outcome))
+
+    def columns(self, seeds: NDArray[np.uint32], outcome: Outcome) -> dict[str, Any]:
         scenario, network = self._scenario, self._scenario.network
         start, end = _or_nan(outcome.start_ns), _or_nan(outcome.end_ns)
         unfinished = np.isnan(end).sum(axis=1)
-        foreground = end[:, ~self._background]
-        completion = foreground.max(axis=1) if foreground.size else np.nan
+        null, foreground = np.full(len(seeds), np.nan), end[:, ~self._background]
+        completion = foreground.max(axis=1) if foreground.size else null
         p50, p95, p99 = np.percentile(end - start, [50, 95, 99], axis=1) / _NS_PER_US
         slowdown = (end - start) / self._alone_ns
+        jobs = [self._of_job(index, start, end) for index in range(len(scenario.workloads))]
+        rates = [job[_BUS] for job in jobs if _BUS in job]
 
         limit_ns = scenario.ticks(scenario.time_limit_ns) * network.tick_ns
         duration_ns = np.where(unfinished > 0, limit_ns, outcome.end_ns.max(axis=1))
@@ -40,34 +48,38 @@ class Metrics:
         bytes_per_ps = network.bytes_per_ps
         queued = (outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS)).sum(axis=1)
         switch_ports = network.clos.links - network.clos.hosts
-        return pd.DataFrame(
-            {
-                "scenario": scenario.name,
-                "seed": seeds.astype(np.int64),
-                "router": scenario.routing.policy,
-                "status": np.where(unfinished > 0, "time_limit", "ok"),
-                "completion_us": completion / _NS_PER_US,
-                "fct_p50_us": p50,
-                "fct_p95_us": p95,
-                "fct_p99_us": p99,
-                "slowdown_mean": slowdown.mean(axis=1),
-                "slowdown_p99": np.percentile(slowdown, 99, axis=1),
-                "bus_bandwidth_gbytes_per_s": self._bus_bandwidth(start, end),
-                "delivered_bytes": outcome.delivered_bytes.sum(axis=1),
-                "retried_bytes": outcome.retried_bytes.sum(axis=1),
-                "drops": outcome.dropped.sum(axis=1),
-                "route_changes": outcome.route_changes.sum(axis=1),
-                "queue_mean_bytes": queued / (scenario.ticks(duration_ns) * switch_ports),
-                "queue_max_bytes": _whole((outcome.backlog_peak_ps * bytes_per_ps).max(axis=1)),
-                "utilization_mean": utilization.mean(axis=1),
-                "utilization_max": utilization.max(axis=1),
-                "chunk_hops": outcome.accepted.sum(axis=1),
-                "unfinished_flows": unfinished,
-                **self._energy(start, end),
-                "events": outcome.events,
-                "digest": [hexdigest(*halves) for halves in outcome.digest.tolist()],
-            }
-        )
+        return {
+            "scenario": [scenario.name] * len(seeds),
+            "seed": seeds.astype(np.int64),
+            "router": [scenario.routing.policy] * len(seeds),
+            "status": np.where(unfinished > 0, "time_limit", "ok"),
+            "completion_us": completion / _NS_PER_US,
+            "fct_p50_us": p50,
+            "fct_p95_us": p95,
+            "fct_p99_us": p99,
+            "slowdown_mean": slowdown.mean(axis=1),
+            "slowdown_p99": np.percentile(slowdown, 99, axis=1),
+            "bus_bandwidth_gbytes_per_s": np.minimum.reduce(rates) if rates else null,
+            "delivered_bytes": outcome.delivered_bytes.sum(axis=1),
+            "retried_bytes": outcome.retried_bytes.sum(axis=1),
+            "drops": outcome.dropped.sum(axis=1),
+            "ecn_marks": outcome.marks if scenario.transport.control == "ecn" else null,
+            "route_changes": outcome.route_changes.sum(axis=1),
+            "queue_mean_bytes": queued / (scenario.ticks(duration_ns) * switch_ports),
+            "queue_max_bytes": _whole((outcome.backlog_peak_ps * bytes_per_ps).max(axis=1)),
+            "utilization_mean": utilization.mean(axis=1),
+            "utilization_max": utilization.max(axis=1),
+            "chunk_hops": outcome.accepted.sum(axis=1),
+            "unfinished_flows": unfinished,
+            **self._energy(start, end),
+            "events": outcome.events,
+            **{
+                name: job[what]
+                for workload, job in zip(scenario.workloads, jobs, strict=True)
+                for what, name in job_columns(workload).items()
+            },
+            "digest": [hexdigest(*halves) for halves in outcome.digest.tolist()],
+        }
 
     def detail(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
         flows = self._scenario.flows
@@ -91,15 +103,32 @@ class Metrics:
         frame = pd.DataFrame({k: np.broadcast_to(v, end.shape).ravel() for k, v in columns.items()})
         return frame.assign(router=self._scenario.routing.policy)
 
-    def _bus_bandwidth(self, start: Floats, end: Floats) -> Floats | float:
-        """For both collectives, nccl-tests' formula comes to a rank's bytes sent over the time."""
-        flows, rates = self._scenario.flows, []
-        for index, workload in enumerate(self._scenario.workloads):
-            if workload.ranks:
-                own = slice(*np.searchsorted(flows.workload, [index, index + 1]))
-                took_ns = end[:, own].max(axis=1) - start[:, own].min(axis=1)
-                rates.append(flows.size[own].sum(dtype=np.float64) / workload.ranks / took_ns)
-        return np.minimum.reduce(rates) if rates else np.nan
+    def unfinished(self, seeds: NDArray[np.uint32], outcome: Outcome) -> str | None:
+        """Names the flows that the first such seed left, those that had started first."""
+        for place in np.flatnonzero((outcome.end_ns < 0).any(axis=1))[:1]:
+            flows, left = self._scenario.flows, np.flatnonzero(outcome.end_ns[place] < 0)
+            first = left[np.argsort(outcome.start_ns[place, left] < 0, kind="stable")][:_NAMED]
+            names = ", ".join(f"flow {f} (host {flows.src[f]} to {flows.dst[f]})" for f in first)
+            more = f" and {len(left) - _NAMED:,} more; --detail has all" * (len(left) > _NAMED)
+            return f"Seed {seeds[place]} left {names}{more}"
+        return None
+
+    def _of_job(self, index: int, start: Floats, end: Floats) -> dict[str, Floats]:
+        workload, flows = self._scenario.workloads[index], self._scenario.flows
+        if not (workload.name or workload.bus_bytes):
+            return {}
+        own = slice(*np.searchsorted(flows.workload, [index, index + 1]))
+        start, end = start[:, own], end[:, own]
+        if not end.size:
+            return {"completion_us": np.full(len(end), np.nan)}
+        last = end.max(axis=1)
+        columns = {"completion_us": last / _NS_PER_US}
+        if workload.steps:
+            columns["step_us"] = (last - flows.start_ns[own].min()) / workload.steps / _NS_PER_US
+        if workload.bus_bytes:
+            took_ns = _time_in_use(start, end) if workload.steps else last - start.min(axis=1)
+            columns[_BUS] = workload.bus_bytes / took_ns
+        return columns
 
     def _energy(self, start: Floats, end: Floats) -> dict[str, Floats]:
         """A GPU waits from the start of its first workload to the end of its last."""
@@ -118,29 +147,15 @@ class Metrics:
 
     @cached_property
     def _alone_ns(self) -> Floats:
-        """[flow] Its time on an empty network, by the fastest spine and with no window."""
-        scenario = self._scenario
-        flows, network, transport = scenario.flows, scenario.network, scenario.transport
-        edge, core = byte_cost(network.host_rate), byte_cost(max(network.spine_rates))
-        chunks, short = np.divmod(flows.size, transport.chunk)
+        return alone_ns(self._scenario)
 
-        def last_departure_ps(costs: list[int]) -> Floats:
-            first = slowest = 0.0
-            last = np.zeros(len(flows))
-            for cost in costs:
-                full = float(wire_ps(transport.chunk + transport.header, cost))
-                first, slowest = first + full, max(slowest, full)
-                full_chunks_gone = np.where(chunks > 0, first + (chunks - 1) * slowest, 0)
-                rest = np.where(short > 0, wire_ps(short + transport.header, cost), 0)
-                last = np.maximum(last, full_chunks_gone) + rest
-            return last
 
-        sending = np.where(
-            network.clos.share_a_leaf(flows.src, flows.dst),
-            last_departure_ps([edge, edge]),
-            last_departure_ps([edge, core, core, edge]),
-        )
-        return sending / PS_PER_NS + 2 * network.path_delay_ns(flows.src, flows.dst)
+def _time_in_use(start: Floats, end: Floats) -> Floats:
+    """In which any of the flows was under way, which leaves out a sequence's computations."""
+    start, end = np.sort(start), np.sort(end)
+    pauses = np.maximum(start[:, 1:] - end[:, :-1], 0)
+    used: Floats = end[:, -1] - start[:, 0] - pauses.sum(axis=1)
+    return used
 
 
 def _or_nan(times: Ints) -> Floats:

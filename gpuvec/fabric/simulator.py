@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpuvec.core.columns import HIGHER, NEITHER, Metric
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.recording import Recording, Watch
 from gpuvec.core.simulator import Verdict, Wanted
+from gpuvec.fabric import fluid
+from gpuvec.fabric.columns import METRICS as METRICS
+from gpuvec.fabric.columns import describe as describe
+from gpuvec.fabric.columns import metrics as metrics
+from gpuvec.fabric.faults import ALL_LOST
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.scenario import parse as parse
 from gpuvec.fabric.schema import POLICIES
@@ -24,30 +29,16 @@ VERSION = 1
 TABLES: tuple[str, ...] = ()
 ROUTERS: tuple[str, ...] = POLICIES
 NO_MEAN = "unfinished"
-METRICS: Mapping[str, Metric] = {
-    "completion_us": Metric("Completion"),
-    "fct_p50_us": Metric("Flow time, p50"),
-    "fct_p95_us": Metric("Flow time, p95"),
-    "fct_p99_us": Metric("Flow time, p99"),
-    "slowdown_mean": Metric("Slowdown, mean"),
-    "slowdown_p99": Metric("Slowdown, p99"),
-    "bus_bandwidth_gbytes_per_s": Metric("Bus bandwidth", HIGHER),
-    "delivered_bytes": Metric("Delivered", HIGHER, whole=True),
-    "retried_bytes": Metric("Retried", whole=True),
-    "drops": Metric("Drops", whole=True),
-    "route_changes": Metric("Route changes", NEITHER, whole=True),
-    "queue_mean_bytes": Metric("Queue, mean"),
-    "queue_max_bytes": Metric("Queue, max", whole=True),
-    "utilization_mean": Metric("Utilisation, mean", NEITHER),
-    "utilization_max": Metric("Utilisation, max", NEITHER),
-    "chunk_hops": Metric("Chunk-hops", NEITHER, whole=True),
-    "unfinished_flows": Metric("Flows unfinished", whole=True),
-    "waiting_joules": Metric("Energy of waiting GPUs"),
-    "events": Metric("Events", NEITHER, whole=True),
-}
 HEADLINE: tuple[str, ...] = (
     *("completion_us", "fct_p50_us", "fct_p99_us", "slowdown_mean", "bus_bandwidth_gbytes_per_s"),
-    *("retried_bytes", "drops", "route_changes", "queue_mean_bytes", "queue_max_bytes"),
+    *(
+        "retried_bytes",
+        "drops",
+        "ecn_marks",
+        "route_changes",
+        "queue_mean_bytes",
+        "queue_max_bytes",
+    ),
     *("utilization_mean", "utilization_max", "waiting_joules"),
 )
 
@@ -78,10 +69,6 @@ def keys(scenario: Scenario) -> dict[str, Any]:
     return {"router": scenario.routing.policy}
 
 
-def metrics(scenario: Scenario) -> Mapping[str, Metric]:
-    return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
-
-
 def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
     return wanted.detail * len(scenario.flows)
 
@@ -91,7 +78,9 @@ def sameness(scenario: Scenario) -> None:
 
 
 def cut_short(scenario: Scenario) -> str:
-    return "reached the time limit with flows unfinished; raise time_limit"
+    lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in scenario.faults)
+    remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
+    return f"reached the time limit with flows unfinished; {remedy}"
 
 
 def caveat(rows: object, scenario: object = None) -> None:
@@ -102,10 +91,15 @@ def turned_away(rows: object) -> int:
     return 0
 
 
-def point(scenario: Scenario) -> Point:
-    from gpuvec.fabric.engine import driver
+def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> Callable[[], Any]:
+    fluid.check(scenario, paths, metric)
+    return partial(fluid.model, scenario, paths, metric)
 
-    return driver.Point(scenario)
+
+def point(scenario: Scenario) -> Point:
+    from gpuvec.fabric.engine import drawn, driver
+
+    return drawn.DrawnPoint(scenario) if scenario.drawn else driver.Point(scenario)
 
 
 def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:

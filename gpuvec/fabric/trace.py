@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpuvec.core import thinning
 from gpuvec.core.batch import Harvest
-from gpuvec.core.draws import draw
+from gpuvec.core.draws import draw, mix
 from gpuvec.core.recording import Json, Recording, Watch, records
 from gpuvec.core.runner import Batch, covering
 from gpuvec.core.simulator import Results, Wanted
@@ -18,7 +18,8 @@ from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.engine import finish
 from gpuvec.fabric.engine.driver import Point
 from gpuvec.fabric.engine.shape import Shape
-from gpuvec.fabric.purposes import ECMP
+from gpuvec.fabric.faults import ALL_LOST
+from gpuvec.fabric.purposes import CORE, ECMP
 from gpuvec.fabric.scenario import ONE, Scenario
 from gpuvec.fabric.topology import PS_PER_NS
 from gpuvec.fabric.trace_probe import Move, Stretch, probe
@@ -29,6 +30,7 @@ _FLOW_COLUMNS = ["flow", "src", "dst", "bytes", "start_us", "end_us", "retried_b
 
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """In one pass, and not after a plain run, so that it compiles once and can be watched."""
+    scenario = scenario.for_seed(seed)
     point, seeds = Point(scenario), np.array([seed], np.uint32)
     shape = point.fit(None)
     wish: Shape | None
@@ -71,7 +73,7 @@ class _Tape:
         links = scenario.network.clos.links
         sums = dict.fromkeys(_SUMS, links) | {"moves": 1}
         self._frames, self._moves = thinning.Frames(sums, {"peak_ps": links}), thinning.Sample()
-        self._moved_to = np.full(len(scenario.flows), np.nan)  # each flow's latest new spine
+        self._moved_to = np.full(len(scenario.flows), np.nan)  # each flow's latest new route
 
     def end_of_frame(self) -> int:
         """Of the one that the next tick belongs to."""
@@ -89,8 +91,9 @@ class _Tape:
         moves = map(Move._make, stretch.moves[ticks, :, lanes].tolist())
         for tick, move in sorted(zip((self._tick + ticks).tolist(), moves, strict=True)):
             self._moves.add((tick, move))
-            self._moved_to[move.flow] = move.new_spine
+            self._moved_to[move.flow] = move.new_route
         self._tick = int(stretch.status[0])
+        frames.reach(self._tick)  # idle ticks may have been skipped
 
     def frames(self, ended: bool) -> list[Json]:
         network, edges = self.scenario.network, self._frames.edges(self._tick, ended)
@@ -128,8 +131,8 @@ class _Tape:
             "flow": move.flow,
             "src": src,
             "dst": dst,
-            "old_path": self._path(src, dst, move.old_spine),
-            "new_path": self._path(src, dst, move.new_spine),
+            "old_path": self.scenario.network.clos.path(src, dst, move.old_route),
+            "new_path": self.scenario.network.clos.path(src, dst, move.new_route),
             "old_score": move.old_score / ONE**2,
             "new_score": move.new_score / ONE**2,
         }
@@ -139,30 +142,29 @@ class _Tape:
         took = detail["end_us"].fillna(np.inf) - detail["start_us"]
         kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: thinning.MOST_ROWS])
         rows = records(detail[_FLOW_COLUMNS].iloc[kept])
-        for row, spine in zip(rows, self._first_spines(detail)[kept].tolist(), strict=True):
-            path = self._path(row["src"], row["dst"], spine)
-            sprayed = self.scenario.routing.policy == "spray" and len(path) > 2
-            row["path"] = None if sprayed or row["start_us"] is None else path
+        scenario, routing = self.scenario, self.scenario.routing
+        several = routing.policy == "spray" or (
+            routing.policy == "ecmp" and routing.queue_pairs > 1
+        )
+        several |= any(fault.loss == ALL_LOST for fault in scenario.faults)
+        for row, route in zip(rows, self._first_routes(detail)[kept].tolist(), strict=True):
+            path = scenario.network.clos.path(row["src"], row["dst"], route)
+            row["path"] = None if (several and len(path) > 2) or row["start_us"] is None else path
         return rows
 
-    def _first_spines(self, detail: pd.DataFrame) -> Ints:
+    def _first_routes(self, detail: pd.DataFrame) -> Ints:
         """[flow] Where an earlier flow of its connection last moved to, or else its hash's."""
         flows = self.scenario.flows
         seed = np.full(len(flows), self.seed, np.uint32)
         luck = draw(seed, ECMP, flows.hash_key.astype(np.uint32))
         hashed = np.searchsorted(self.scenario.spine_bounds(), luck, side="right")
-        table = pd.DataFrame({"connection": flows.connection, "spine": self._moved_to})
+        per_spine = self.scenario.network.clos.routes_per_spine
+        hashed = hashed * per_spine + (mix(luck + CORE).astype(np.int64) * per_spine >> 32)
+        table = pd.DataFrame({"connection": flows.connection, "route": self._moved_to})
         table = table.iloc[np.argsort(detail["start_us"].to_numpy(), kind="stable")]
-        table = table.assign(spine=table.groupby("connection")["spine"].ffill())
-        inherited = table.groupby("connection")["spine"].shift().sort_index().to_numpy()
-        return np.where(np.isnan(inherited), hashed, inherited).astype(np.int64)
-
-    def _path(self, src: int, dst: int, spine: int) -> list[int]:
-        clos = self.scenario.network.clos
-        up = clos.leaf_to_spine(src // clos.hosts_per_leaf, spine)
-        down = clos.spine_to_leaf(spine, dst // clos.hosts_per_leaf)
-        across = [] if clos.share_a_leaf(src, dst) else [up, down]
-        return [clos.host_to_leaf(src), *across, clos.leaf_to_host(dst)]
+        table = table.assign(route=table.groupby("connection")["route"].ffill())
+        inherited = table.groupby("connection")["route"].shift().sort_index().to_numpy()
+        return np.asarray(np.where(np.isnan(inherited), hashed, inherited), np.int64)
 
 
 def _whole(values: Any) -> Ints:

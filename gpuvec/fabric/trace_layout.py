@@ -10,10 +10,9 @@ _COUNTERS = ("queue_max_bytes", "utilization", "drops")
 
 def topology(scenario: Scenario) -> Json:
     network, clos = scenario.network, scenario.network.clos
-    tiers = {"host": clos.hosts, "leaf": clos.leaves, "spine": clos.spines}
     nodes = [
         {"id": f"{kind}{number}", "kind": kind, "tier": tier}
-        for tier, (kind, count) in enumerate(tiers.items())
+        for tier, (kind, count) in enumerate(clos.nodes.items())
         for number in range(count)
     ]
     speeds, links = network.bytes_per_ps.tolist(), []
@@ -26,7 +25,7 @@ def topology(scenario: Scenario) -> Json:
                 "dst": dst,
                 "bandwidth_gbps": float(f"{8000 * speed:.5g}"),
                 "delay_us": int(network.delay_ns[link]) / 1000,
-                "buffer_bytes": round(int(network.buffer_ps[link]) * speed) or None,
+                "buffer_bytes": int(network.buffers[link]) or None,
             }
         )
     return {"nodes": nodes, "links": links}

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gpuvec.core.batch import TICKS
-from gpuvec.fabric.engine import finish, telemetry
+from gpuvec.fabric.engine import faults, finish, lifecycle, paths, telemetry
 from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import Events, State
@@ -20,8 +20,8 @@ class Move(NamedTuple):
     """A change of route."""
 
     flow: Any  # -1 for none
-    old_spine: Any
-    new_spine: Any
+    old_route: Any
+    new_route: Any
     old_score: Any
     new_score: Any
 
@@ -41,15 +41,14 @@ def _so_far(state: State) -> Array:
 
 
 def _moves(shape: Shape, params: Params, before: State, after: State, route: Events) -> Array:
-    """A flow cannot move in the tick in which it starts, so its lane had the old route before."""
-    assert params.adaptive and before.adaptation and after.adaptation
+    assert params.adaptive and after.adaptation
     # The tick's own sample is taken within the step, and with no delay it is visible at once.
-    up, down = telemetry.visible_scores(shape, params.adaptive, before.tick, after.adaptation)
-    src_leaf = jnp.arange(shape.clos.hosts)[:, None] // shape.clos.hosts_per_leaf
-    dst_leaf = before.lanes.look_up(params.flows.dst) // shape.clos.hosts_per_leaf
-    spines = before.adaptation.routes.spine, jnp.asarray(route.value)
-    scores = (up[src_leaf, spine] + down[dst_leaf, spine] for spine in spines)
-    fields = jnp.where(route.happened, route.flow, -1), *spines, *scores
+    before, _ = lifecycle.start_flows(shape, params, before)  # one may leave a dead route at once
+    assert before.adaptation
+    ends = paths.lane_ends(shape, params, before)
+    score = telemetry.route_scorer(shape, params.adaptive, before.tick, after.adaptation, ends)
+    routes = before.adaptation.routes.number.astype(jnp.int32), jnp.asarray(route.value)
+    fields = jnp.where(route.happened, route.flow, -1), *routes, *map(score, routes)
     return jnp.stack([field.astype(jnp.int64).ravel() for field in fields])
 
 
@@ -75,7 +74,10 @@ def _advance(shape: Shape, params: Params, state: State, until: Array) -> tuple[
     lanes = shape.clos.hosts * shape.lanes if state.adaptation else 0
     no_moves = jnp.full((TICKS, len(Move._fields), lanes), -1, jnp.int64)
     # Nothing reads the peak, so it can begin anew for the stretch. A host's link has no queue.
-    queued = jnp.where(params.links.capacity_ps > 0, state.ports.free_ps, 0)
+    links = faults.links_now(params, state)
+    queued = jnp.where(
+        links.capacity_ps > 0, faults.at_full_speed(state.ports.free_ps, links.speed), 0
+    )
     state, moves = lax.while_loop(going, tick, (with_peak(state, queued), no_moves))
     peak, status = state.ports.backlog_peak_ps, (state.tick, state.finished)
     stretch = Stretch(

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from gpuvec.core.columns import HIGHER, NEITHER, Metric
 from gpuvec.core.document import Document
@@ -93,6 +93,10 @@ def keys(scenario: Scenario) -> dict[str, Any]:
     return dict(scenario.varied)
 
 
+def describe(column: str) -> Metric | None:
+    return METRICS.get(column)
+
+
 def metrics(scenario: Scenario) -> Mapping[str, Metric]:
     return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
 
@@ -142,6 +146,13 @@ def cut_short(scenario: Scenario) -> str:
 
 def turned_away(rows: pd.DataFrame) -> int:
     return int(rows["jobs_rejected"].sum())
+
+
+def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> NoReturn:
+    raise InputError(
+        f"{scenario.document.source}: {', '.join(paths)}: only a fabric has a fluid model; "
+        "use the paired gradient"
+    )
 
 
 def point(scenario: Scenario) -> Point:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gpuvec.core.columns import find_metric
 from gpuvec.core.errors import InputError
+from gpuvec.core.simulator import described
 from gpuvec.report.experiment import Experiment
 from gpuvec.report.statistics import Analysis, analyse
 from gpuvec.report.words import count, some
@@ -25,10 +26,12 @@ class Findings:
 
 def examine(experiment: Experiment, metrics: Sequence[str], baseline: Sequence[str]) -> Findings:
     simulator, rows = experiment.simulator, experiment.rows
-    columns = [name for name in simulator.METRICS if name in rows]
+    columns = described(simulator, rows)
     valued = [name for name in columns if rows[name].notna().any()]
     unfinished = bool((rows["status"] != "ok").any())
-    asked = [find_metric(name, simulator.METRICS, experiment.name) for name in metrics]
+    asked = [
+        find_metric(name, {**simulator.METRICS, **columns}, experiment.name) for name in metrics
+    ]
     for name in asked:
         if name not in (columns if unfinished else valued):
             raise InputError(

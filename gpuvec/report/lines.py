@@ -11,6 +11,7 @@ import pandas as pd
 
 from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError, quote
+from gpuvec.core.simulator import described
 from gpuvec.core.units import show_size
 from gpuvec.jobs import SIMULATORS
 from gpuvec.report.words import as_text
@@ -19,7 +20,6 @@ FILE_LIMIT, LINE_LIMIT, MOST_VARIANTS = 2 * 2**30, 2**16, 10_000
 _AT_ONCE = 20_000
 _LARGEST = 1e30
 _OF_A_RUN = ("seed", "status", "digest")
-_METRICS = {column for simulator in SIMULATORS.values() for column in simulator.METRICS}
 _REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
 
 Line = tuple[int, dict[str, Any]]  # its number, and its row
@@ -90,6 +90,7 @@ class _Table:
     def __init__(self, path: Path, first: Line) -> None:
         self.path, self.first = path, first[0]
         self.kind = self._kind(first)
+        self._metrics = dict(SIMULATORS[self.kind].METRICS)
         self.points: list[dict[str, Any]] = []
         self._places: dict[str, int] = {}
         self._seen: dict[str, int] = {}
@@ -113,7 +114,7 @@ class _Table:
             "status": statuses,
             "digest": pd.Series(digests, dtype=object),
         }
-        metrics = {name: self._metric(lines, name) for name in SIMULATORS[self.kind].METRICS}
+        metrics = {name: self._metric(lines, name) for name in self._metrics}
         return pd.DataFrame(columns | metrics)
 
     def _kind(self, line: Line) -> str:
@@ -147,7 +148,8 @@ class _Table:
         for name in ("scenario", "seed", "status"):
             if name not in line[1]:
                 raise self._error(line, f"this row has no '{name}'; {_REMAKE}")
-        return [key for key in line[1] if key not in _METRICS and key not in _OF_A_RUN]
+        self._metrics |= described(SIMULATORS[self.kind], line[1])
+        return [key for key in line[1] if key not in self._metrics and key not in _OF_A_RUN]
 
     def _add(self, line: Line, point: dict[str, Any]) -> None:
         if not isinstance(point["scenario"], str):

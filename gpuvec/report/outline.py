@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from gpuvec.core.columns import HIGHER, LOWER
 from gpuvec.core.intervals import seeds_to_bound
+from gpuvec.core.simulator import headline
 from gpuvec.report import tables
 from gpuvec.report.blocks import Block, Command, Heading, Paragraph, Points
 from gpuvec.report.experiment import Experiment
@@ -108,8 +109,9 @@ def _worst(experiment: Experiment, analysis: Analysis) -> Iterator[Block]:
 
 def _other_metrics(findings: Findings) -> Iterator[Block]:
     experiment, chief = findings.experiment, findings.featured[0]
-    rest = findings.analyses.keys() - {own.column for own in findings.featured}
-    others = [findings.analyses[name] for name in experiment.simulator.HEADLINE if name in rest]
+    featured = {own.column for own in findings.featured}
+    rest = [name for name in findings.analyses if name not in featured]
+    others = [findings.analyses[name] for name in headline(experiment.simulator, rest)]
     if not others:
         return
     yield Heading("Other metrics")

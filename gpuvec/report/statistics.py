@@ -18,6 +18,7 @@ from gpuvec.core.intervals import (
     paired_difference,
     quantile,
 )
+from gpuvec.core.simulator import described
 from gpuvec.report.experiment import Experiment
 from gpuvec.report.words import Scale
 
@@ -113,8 +114,7 @@ def analyse(
     unfinished = np.split((rows["status"] != "ok").to_numpy(bool), edges)
     cut_short = {at for at, own in enumerate(unfinished) if own.any()}
     analyses = {}
-    for column in columns:
-        metric = experiment.simulator.METRICS[column]
+    for column, metric in described(experiment.simulator, columns).items():
         values = np.split(rows[column].to_numpy(np.float64, na_value=np.nan), edges)
         samples = list(map(Sample, seeds, values, unfinished))
         summaries = [_summarise(sample, metric) for sample in samples]

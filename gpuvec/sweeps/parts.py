@@ -33,13 +33,13 @@ def is_hidden(path: Path) -> bool:
 def row_schema(experiment: Experiment) -> Any:
     """One for all points, since a reader takes the columns of the first part for those of all."""
     simulator = SIMULATORS[experiment.base.kind]
-    present = {name for scenario in experiment.scenarios for name in simulator.metrics(scenario)}
+    metrics = {k: v for own in experiment.scenarios for k, v in simulator.metrics(own).items()}
     types = {
         "scenario": str,
         "seed": int,
         **{key: type(cell) for key, cell in experiment.points[0].items()},
         "status": str,
-        **{k: int if v.whole else float for k, v in simulator.METRICS.items() if k in present},
+        **{name: int if metric.whole else float for name, metric in metrics.items()},
         "digest": str,
     }
     return pa.schema({name: _TYPES[kind] for name, kind in types.items()})

@@ -45,8 +45,9 @@ def search(
     low, high = ends
     trier = _Trier(scenario, setting, target, seeds, progress)
     trials = trier.run([low, *_between(setting, low, high, _SCANNED - 2), high])
+    partial = SIMULATORS[scenario.kind].metrics(scenario)[target.metric].partial
     while True:
-        trials = _judged(sorted(trials), target, SIMULATORS[scenario.kind].METRICS)
+        trials = _judged(sorted(trials), target, partial)
         first = next((place for place, trial in enumerate(trials) if trial.meets), 0)
         if not first:
             return trials
@@ -64,12 +65,12 @@ def _between(setting: Setting, low: float, high: float, count: int) -> list[floa
     return sorted(number for number in numbers if low < number < high)
 
 
-def _judged(trials: list[Trial], target: Target, metrics: Any) -> list[Trial]:
+def _judged(trials: list[Trial], target: Target, partial: bool) -> list[Trial]:
     """A pool that is too small for its large jobs has short waits, which must not count."""
     unavoidable = min(trial.turned_away for trial in trials)
     judged = []
     for trial in trials:
-        if metrics[target.metric].partial and trial.turned_away > unavoidable and not trial.flaw:
+        if partial and trial.turned_away > unavoidable and not trial.flaw:
             trial = trial._replace(flaw="it rejects jobs that another value accepts")
         interval = trial.mean - trial.margin, trial.mean + trial.margin
         judged.append(trial._replace(meets=not trial.flaw and target.met_by(*interval)))
@@ -112,7 +113,7 @@ class _Trier:
     def _flaw(self, variant: Scenario, rows: Any) -> str | None:
         if cut := int((rows["status"] != "ok").sum()):
             return f"{cut} of {len(rows)} runs {self._simulator.cut_short(variant)}"
-        if self._simulator.METRICS[self._metric].partial and (
+        if self._simulator.metrics(variant)[self._metric].partial and (
             caveat := self._simulator.caveat(rows, variant)
         ):
             return caveat

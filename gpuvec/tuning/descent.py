@@ -34,6 +34,7 @@ def descend(
     optimiser = optax.scale_by_adam(_MOMENTUM, _MEMORY, eps=_NO_SIGNAL)
     share = safe = space.to_share(space.start)
     state, history = optimiser.init(jnp.asarray(share)), list[float]()
+    felt = np.zeros(len(share), bool)
     luck = np.random.default_rng(problem.scenario.seed).integers(2**32, size=steps, dtype=np.uint32)
     for step, stride, spread in zip(range(steps), *_schedules(steps), strict=True):
         progress(step, steps + 1)
@@ -45,12 +46,20 @@ def descend(
                 raise InputError(f"tuning cannot begin: {problem.unanswered}")
             share = (share + safe) / 2
             continue
+        felt |= gradient != 0
         downhill = -problem.worse * gradient * space.slope(vector) / (abs(history[0]) or 1)
         with jax.numpy_dtype_promotion("standard"):  # optax needs it
             update, state = optimiser.update(jnp.asarray(downhill), state)
         safe, share = share, np.clip(share + stride * np.asarray(update, np.float64), 0, 1)
     progress(steps, steps + 1)
-    return _judge(sampler, space.snapped(space.from_share(share), _DIGITS), fresh, history)
+    best = np.where(felt, space.snapped(space.from_share(share), _DIGITS), space.start)
+    tuned = _judge(sampler, best, fresh, history)
+    tuned.caveats.extend(
+        f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was"
+        for path, own in space.by_path(felt).items()
+        if not own.any()
+    )
+    return tuned
 
 
 def _schedules(steps: int) -> list[Vector]:
@@ -98,7 +107,7 @@ def _judge(sampler: Sampler, best: Vector, fresh: range, history: list[float]) -
         if (caveat := simulator.caveat(own, scenario))
     ]
     more_refused = simulator.turned_away(rows[1]) > simulator.turned_away(rows[0])
-    unfair = more_refused and simulator.METRICS[problem.metric].partial
+    unfair = more_refused and problem.about.partial
     if unfair:
         caveats.append(f"the tuned values reject more jobs, and {problem.metric} leaves those out")
     if np.isnan(change.mean):

@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gpuvec.core.columns import HIGHER, find_metric
+from gpuvec.core.columns import HIGHER, Metric, find_metric
 from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.simulator import Scenario, Simulator
-from gpuvec.fabric import fluid
 from gpuvec.jobs import SIMULATORS, changed, one_variant
 from gpuvec.tuning.space import Space, Vector, make_space
 
@@ -34,6 +33,10 @@ class Problem:
     @property
     def simulator(self) -> Simulator:
         return SIMULATORS[self.scenario.kind]
+
+    @property
+    def about(self) -> Metric:
+        return self.simulator.metrics(self.scenario)[self.metric]
 
     @property
     def unanswered(self) -> str:
@@ -87,8 +90,8 @@ def pose(
         raise InputError(f"tail: {seeds} seeds have no such share; use {math.ceil(2 / tail)} seeds")
     space = make_space(scenario, paths)
     if method == "smooth":
-        fluid.check(scenario, space.paths, metric)
-    worse = worse or (-1 if simulator.METRICS[metric].better == HIGHER else 1)
+        simulator.smooth(scenario, space.paths, metric)
+    worse = worse or (-1 if simulator.metrics(scenario)[metric].better == HIGHER else 1)
     problem = Problem(scenario, space, metric, method, seeds, tail or 1, worse)
     _try_ends(problem)
     return problem

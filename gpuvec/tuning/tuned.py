@@ -12,7 +12,6 @@ from gpuvec.core.document import Document, plain
 from gpuvec.core.files import write_bytes, write_whole
 from gpuvec.core.schema import FORMAT_VERSION
 from gpuvec.core.simulator import Scenario
-from gpuvec.jobs import SIMULATORS
 from gpuvec.tuning.problem import Problem
 
 _FILE_KEYS = ("file", "model", "counts")
@@ -77,9 +76,8 @@ def save_plot(problem: Problem, tuned: Tuned, path: Path) -> None:
         axes.errorbar(
             at, mean / scale, (mean - low) / scale, fmt=marker, color=colour, capsize=4, label=label
         )
-    label = SIMULATORS[problem.scenario.kind].METRICS[tuned.metric].label
     tail = f", worst {problem.tail:.0%} of seeds" * (problem.tail < 1)
-    axes.set(xlabel="Step", ylabel=f"{label}{tail}" + f" ({unit})" * bool(unit))
+    axes.set(xlabel="Step", ylabel=f"{problem.about.label}{tail}" + f" ({unit})" * bool(unit))
     axes.set_title(f"Tuning {problem.scenario.name}", parse_math=False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.grid(alpha=0.25)

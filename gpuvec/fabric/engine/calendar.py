@@ -17,6 +17,8 @@ from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import State
 from gpuvec.fabric.topology import PS_PER_NS
 
+_MARK_SHIFT = 16  # a cell counts acknowledgements below this bit, and their marks above it
+
 
 class Entries(NamedTuple):
     ahead: Array  # ticks from this one
@@ -27,6 +29,7 @@ class Entries(NamedTuple):
 class Row(NamedTuple):
     words: Array  # [link, slot] the chunks that arrive in the tick
     acks: Array  # [host, lane] due at its first boundary
+    marks: Array  # [host, lane]
     full_drops: Array  # [host, lane]
     short_drops: Array  # [host, lane]
 
@@ -47,13 +50,18 @@ def chunk_entries(shape: Shape, link: Array, slot: Array, chunks: Chunks) -> Ent
     return Entries(ahead.astype(jnp.int32), column, packing.empty - words)
 
 
-def ack_entries(shape: Shape, lane: Array, due_ns: Array) -> Entries:
-    return _feedback(shape, lane, due_ns, jnp.ones_like(lane))
+def ack_entries(shape: Shape, lane: Array, due_ns: Array, marked: Array | None) -> Entries:
+    value = jnp.ones_like(lane) if marked is None else 1 + (marked << _MARK_SHIFT)
+    return _feedback(shape, lane, due_ns, value)
 
 
 def drop_entries(shape: Shape, lane: Array, due_ns: Array, short: Array) -> Entries:
     # A flow has one short chunk at most, so a sum of these still tells the two kinds apart.
     return _feedback(shape, lane + shape.clos.hosts * shape.lanes, due_ns, 2 - short)
+
+
+def unless(lost: Array, onward: Entries, back: Entries) -> Entries:
+    return Entries(*(jnp.where(lost, *pair) for pair in zip(back, onward, strict=True)))
 
 
 def _feedback(shape: Shape, cell: Array, due_ns: Array, value: Array) -> Entries:
@@ -80,7 +88,8 @@ def _split(shape: Shape, cells: Array) -> Row:
     acks, drops = jnp.split(feedback.reshape(-1, 2, shape.clos.hosts, shape.lanes), 2, axis=1)
     acks, drops = (x.reshape(*cells.shape[:-1], -1, shape.lanes) for x in (acks, drops))
     words = Packing(shape).empty - chunks.reshape(*cells.shape[:-1], -1, shape.slots)
-    return Row(words, acks, drops >> 1, drops & 1)
+    marks = acks >> _MARK_SHIFT if shape.ecn else jnp.zeros_like(acks)
+    return Row(words, acks - (marks << _MARK_SHIFT), marks, drops >> 1, drops & 1)
 
 
 def chunks_held(shape: Shape, state: State) -> Array:

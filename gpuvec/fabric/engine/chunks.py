@@ -1,6 +1,8 @@
 """A chunk on its way, and how it is packed into one word."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,6 +20,8 @@ class Chunks(NamedTuple):
     offset_ns: Array  # of its arrival, within the tick
     lane: Array  # host * lanes + lane, of its flow
     short: Array  # 1 for a flow's short chunk
+    marked: Array | None  # 1 once a switch has marked it, under ECN
+    core: Array | None  # which of its spine's cores it takes, with three tiers
 
 
 def wire_ps(shape: Shape, params: Params, payload: Array, byte_cost: ArrayLike) -> Array:
@@ -33,11 +37,19 @@ class Packing:
 
     @property
     def no_port(self) -> int:
-        return max(self.shape.clos.leaf_ports, self.shape.clos.leaves)
+        return self.shape.clos.most_ports
+
+    @property
+    def _core_shift(self) -> int:
+        return 1 + self.shape.ecn
+
+    @property
+    def _lane_shift(self) -> int:
+        return self._core_shift + (self.shape.clos.routes_per_spine - 1).bit_length()
 
     @property
     def _tie_shift(self) -> int:
-        return 1 + (self.shape.clos.hosts * self.shape.lanes - 1).bit_length()
+        return self._lane_shift + (self.shape.clos.hosts * self.shape.lanes - 1).bit_length()
 
     @property
     def _offset_shift(self) -> int:
@@ -48,8 +60,12 @@ class Packing:
         return self._offset_shift + (self.shape.tick_ns - 1).bit_length()
 
     @property
+    def bits(self) -> int:
+        return self._port_shift + self.no_port.bit_length()
+
+    @property
     def dtype(self) -> type[np.signedinteger]:
-        return np.int32 if self._port_shift + self.no_port.bit_length() < 32 else np.int64
+        return np.int32 if self.bits < 32 else np.int64
 
     @property
     def empty(self) -> int:
@@ -57,8 +73,9 @@ class Packing:
         return self.no_port << self._port_shift
 
     def pack(self, chunks: Chunks) -> Array:
-        port, offset, lane, short = (field.astype(self.dtype) for field in chunks)
-        return port << self._port_shift | offset << self._offset_shift | lane << 1 | short
+        shifts = self._port_shift, self._offset_shift, self._lane_shift, 0, 1, self._core_shift
+        fields = zip(chunks, shifts, strict=True)
+        return reduce(or_, (x.astype(self.dtype) << shift for x, shift in fields if x is not None))
 
     def unpack(self, words: Array) -> Chunks:
         def field(low: int, high: int) -> Array:
@@ -67,8 +84,10 @@ class Packing:
         return Chunks(
             port=(words >> self._port_shift).astype(jnp.int32),
             offset_ns=field(self._offset_shift, self._port_shift),
-            lane=field(1, self._tie_shift),
+            lane=field(self._lane_shift, self._tie_shift),
             short=field(0, 1),
+            marked=field(1, 2) if self.shape.ecn else None,
+            core=field(self._core_shift, self._lane_shift) if self.shape.clos.cores else None,
         )
 
     def with_tie(self, words: Array, rank: Array) -> Array:

@@ -15,6 +15,7 @@ from gpuvec.core.runner import Batch
 from gpuvec.core.simulator import Results, Wanted
 from gpuvec.core.units import show_time
 from gpuvec.fabric.engine import finish
+from gpuvec.fabric.engine.chunks import Packing
 from gpuvec.fabric.engine.lanes import lanes_wanted, plan_streams
 from gpuvec.fabric.engine.params import Params, make_params
 from gpuvec.fabric.engine.shape import MOST_HORIZON_NS, MOST_SEED_BYTES, Shape, fit_shape
@@ -33,8 +34,10 @@ class Point:
     """A `gpuvec.core.runner.Point`."""
 
     engine = ENGINE
+    drawn = False
 
     def __init__(self, scenario: Scenario) -> None:
+        assert not scenario.drawn
         self.scenario, self.streams = scenario, plan_streams(scenario)
 
     def fit(self, shared: Shape | None) -> Shape:
@@ -49,6 +52,8 @@ class Point:
                 f"{name}: a chunk could take about {show_time(horizon)} to cross one link, "
                 f"and the limit is {show_time(MOST_HORIZON_NS)}; {sooner}"
             )
+        if Packing(shape).bits >= 64:
+            raise InputError(f"{name}: too many flows at once for this many ports; use fewer")
         require_memory(
             shape.seed_bytes,
             min(device_memory(device), MOST_SEED_BYTES),
@@ -58,7 +63,7 @@ class Point:
         )
         return replace(shape, unroll=1 if device.platform == "cpu" else GPU_UNROLL)
 
-    def params(self, shape: Shape) -> Params:
+    def params(self, shape: Shape, seed: int | None = None) -> Params:
         return make_params(self.scenario, shape, self.streams)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
@@ -66,21 +71,27 @@ class Point:
 
     def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, Shape | None]:
         outcome = finish.to_outcome(self.scenario, harvest.totals)
-        if lanes := lanes_wanted(self.scenario, harvest.seeds, outcome):
+        unsure = shape.lanes < self.streams.lanes(self.streams.enough)
+        if unsure and (lanes := lanes_wanted(self.scenario, harvest.seeds, outcome)):
             return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
         return outcome, None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
-        detail = self._metrics.detail(batch.seeds, batch.outcome) if wanted.detail else None
-        return Results(self._metrics.rows(batch.seeds, batch.outcome), detail, {})
+        metrics, (seeds, outcome, _) = self.metrics, batch
+        detail = metrics.detail(seeds, outcome) if wanted.detail else None
+        return Results(metrics.rows(seeds, outcome), detail, {}, metrics.unfinished(seeds, outcome))
 
     @cached_property
-    def _metrics(self) -> Metrics:
+    def metrics(self) -> Metrics:
         return Metrics(self.scenario)
 
 
-def prepare(scenario: Scenario) -> tuple[Shape, Params]:
-    """What `init` and `step` take, sized so that no seed can run out of room."""
+def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]:
+    """What `init` and `step` take, sized so that no seed can run out of room.
+
+    Flows and faults that are drawn for each seed are those of `seed`, by default the scenario's.
+    """
+    scenario = scenario.for_seed(scenario.seed if seed is None else seed)
     point = Point(scenario)
     shape = fit_shape(scenario, point.streams, len(scenario.flows), scenario.network.tick_ns)
     shape = point.on_device(shape, jax.local_devices()[0])
@@ -92,7 +103,11 @@ def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event
 
     @jax.jit
     def record(params: Params, state: Any) -> Any:
-        state, log = jax.lax.scan(lambda s, _: step(shape, params, s), state, length=TICKS)
+        def tick(before: Any, _: None) -> Any:
+            after, log = step(shape, params, before)
+            return after, (before.tick, log)
+
+        state, log = jax.lax.scan(tick, state, length=TICKS)
         return state, log, finish.done(shape, params, state)
 
     with jax.enable_x64(True):
@@ -100,13 +115,12 @@ def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event
         state = jax.jit(partial(init, shape))(params, np.uint32(seed))
     stopped = False
     while not stopped:
-        first_tick = int(np.asarray(state.tick))
         with jax.enable_x64(True):
-            state, log, stopped = jax.device_get(record(params, state))
+            state, (ticks, log), stopped = jax.device_get(record(params, state))
         events: list[Event] = []
         for tick in range(TICKS):
             for stage in log:
                 happened, offset, *rest = np.broadcast_arrays(*(field[tick] for field in stage))
-                time = (first_tick + tick) * shape.tick_ns + offset.astype(np.int64)
+                time = int(ticks[tick]) * shape.tick_ns + offset.astype(np.int64)
                 events += map(Event, *(field[happened].tolist() for field in (time, *rest)))
         yield from sorted(events)

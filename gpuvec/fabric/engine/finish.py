@@ -19,6 +19,7 @@ class Totals(NamedTuple):
     open_flow: Array  # [host, lane]
     open_record: Record  # [host, lane]
     ports: Ports
+    marks: Array | None
     digest: tuple[Array, Array]
 
 
@@ -33,7 +34,8 @@ def out_of_slots(shape: Shape, params: Params, state: State) -> Array:
 
 
 def totals(state: State) -> Totals:
-    return Totals(state.records, state.lanes.flow, state.lanes.record, state.ports, state.digest)
+    lanes = state.lanes
+    return Totals(state.records, lanes.flow, lanes.record, state.ports, state.marks, state.digest)
 
 
 def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
@@ -65,7 +67,7 @@ def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
         busy_ps=work - free,
         backlog_sum_ns=backlog_sum,
         backlog_peak_ps=peak,
-        marks=np.zeros(len(start), np.int64),
+        marks=np.zeros(len(start), np.int64) if batch.marks is None else np.asarray(batch.marks),
         events=flow_events + deliveries.sum(1) + accepted.sum(1) + dropped.sum(1),
         digest=np.stack(batch.digest, axis=-1).astype(np.int64),
     )

@@ -6,12 +6,13 @@ import numpy as np
 from jax import Array, lax
 
 from gpuvec.core.arrays import add_at, bits, max_at, pin, quotient, remainder, take
-from gpuvec.fabric.engine import calendar, routing
+from gpuvec.fabric.engine import calendar, congestion, faults, paths, routing
 from gpuvec.fabric.engine.chunks import Chunks, Packing, wire_ps
 from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import Events, Lanes, State
 from gpuvec.fabric.outcome import Kind
+from gpuvec.fabric.purposes import LOSS
 
 # A turn to send is one sortable number: the round, the flow's place in a round, and its lane.
 _FIELD = 2**24  # above any number of flows
@@ -19,11 +20,18 @@ _ROUND = _FIELD**2
 _NO_TURN = 2**62
 
 
-def send(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
+def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
     clos, lanes = shape.clos, state.lanes
-    links, nic = jax.tree.map(lambda column: column[: clos.hosts], (params.links, state.ports))
-    credit = jnp.minimum(lanes.unsent + lanes.unsent_short, params.window - lanes.in_flight)
-    quota = pin(jnp.where(state.running, jnp.minimum(credit, shape.slots + 1), 0))
+    links, nic = jax.tree.map(
+        lambda column: column[: clos.hosts], (faults.links_now(params, state), state.ports)
+    )
+    credit = jnp.minimum(
+        lanes.unsent + lanes.unsent_short, congestion.window(params, lanes) - lanes.in_flight
+    )
+    able = state.running & paths.connected(
+        shape, params, state, paths.lane_ends(shape, params, state)
+    )
+    quota = pin(jnp.where(able, jnp.clip(credit, 0, shape.slots + 1), 0))
     place = ((lanes.flow - state.last_served[:, None] - 1) & (_FIELD - 1)).astype(jnp.int64)
     first_turn = pin(place * _FIELD + jnp.arange(shape.lanes, dtype=jnp.int64))
     turns = _turns(shape, first_turn, quota)
@@ -46,14 +54,30 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
 
     dst = of_lane(lanes.look_up(params.flows.dst))
     local = quotient(dst, clos.hosts_per_leaf) == quotient(host, clos.hosts_per_leaf)
-    spine = routing.choose_spines(shape, params, state, of_lane, bits(round_))
+    route = routing.choose_routes(
+        shape, params, state, paths.Ends(host, dst), of_lane, bits(round_)
+    )
+    spine, core = paths.split_route(shape, route)
     chunks = Chunks(
         port=jnp.where(local, remainder(dst, clos.hosts_per_leaf), clos.hosts_per_leaf + spine),
         offset_ns=pin(calendar.far_end_ns(begins + wire, links.delay_ns)),
         lane=lane,
         short=short,
+        marked=None,
+        core=core,
     )
     slot = nic.next_slot + jnp.arange(shape.slots, dtype=jnp.int32)[:, None]
+    entries, flow = calendar.chunk_entries(shape, host, slot, chunks), of_lane(lanes.flow)
+    log = [Events(goes, 0, Kind.SEND, flow, host, chunks.offset_ns)]
+    if links.loss is not None:
+        lost = goes & (
+            faults.chunk_luck(shape, state, LOSS, host, chunks.offset_ns, flow) < links.loss
+        )
+        retry_ns = of_lane(lanes.look_up(params.flows.retry_ns))
+        notices = calendar.drop_entries(shape, lane, retry_ns, short.astype(jnp.int32))
+        entries = calendar.unless(lost, entries, notices)
+        nic = nic._replace(dropped=nic.dropped + lost.sum(axis=0, dtype=jnp.int64))
+        log.append(Events(lost, 0, Kind.DROP, flow, host, payload))
 
     count = goes.sum(axis=0, dtype=jnp.int32)
     work = jnp.where(goes, wire, 0).sum(axis=0, dtype=shape.clock)
@@ -69,9 +93,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     )
     state = state._replace(
         ports=jax.tree.map(lambda new, old: jnp.append(new, old[clos.hosts :]), nic, state.ports),
-        calendar=calendar.add(
-            shape, state, goes, calendar.chunk_entries(shape, host, slot, chunks)
-        ),
+        calendar=calendar.add(shape, state, goes, entries),
         lanes=lanes._replace(
             unsent=lanes.unsent - full,
             unsent_short=lanes.unsent_short - (sent - full),
@@ -82,7 +104,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
         crowded=state.crowded | (one_too_many < _NO_TURN) & (nic.free_ps < shape.tick_ps),
     )
     state = routing.count_flowlet_bytes(state, _payload(params, lanes, full, sent - full))
-    return state, Events(goes, 0, Kind.SEND, of_lane(lanes.flow), host, chunks.offset_ns)
+    return state, log
 
 
 def _turns(shape: Shape, first_turn: Array, quota: Array) -> Array:
@@ -117,7 +139,7 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
         last_delivery_ns=max_at(record.last_delivery_ns, chunks.lane, now, present),
     )
     ack_ns = chunks.offset_ns + take(lanes.look_up(params.flows.path_ns), chunks.lane)
-    acks = calendar.ack_entries(shape, chunks.lane, ack_ns)
+    acks = calendar.ack_entries(shape, chunks.lane, ack_ns, chunks.marked)
     state = state._replace(
         lanes=lanes._replace(record=record), calendar=calendar.add(shape, state, present, acks)
     )
@@ -126,12 +148,15 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     return state, Events(present, chunks.offset_ns, Kind.DELIVER, flow, link, payload)
 
 
-def take_feedback(params: Params, lanes: Lanes, acks: Array, full: Array, short: Array) -> Lanes:
+def take_feedback(
+    params: Params, lanes: Lanes, acks: Array, marks: Array, full: Array, short: Array
+) -> Lanes:
     """`full` and `short` count the chunks of each kind that were dropped."""
     retried = lanes.record.retried_bytes + _payload(params, lanes, full, short)
-    return lanes._replace(
+    lanes = lanes._replace(
         unsent=lanes.unsent + full,
         unsent_short=lanes.unsent_short + short,
         in_flight=lanes.in_flight - acks - full - short,
         record=lanes.record._replace(retried_bytes=retried),
     )
+    return congestion.react(params, lanes, acks, marks, full + short)

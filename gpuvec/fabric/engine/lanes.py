@@ -42,8 +42,8 @@ class Streams:
 
 def plan_streams(scenario: Scenario) -> Streams:
     flows = scenario.flows
-    phased = np.array([workload.ranks > 0 for workload in scenario.workloads])[flows.workload]
-    begin, end = flows.wait + 1, flows.wait + 2  # a collective's flows last one phase each
+    phased = np.array([workload.phased for workload in scenario.workloads])[flows.workload]
+    begin, end = flows.wait + 1, flows.wait + 2  # their flows last one phase each
     if not phased.all():
         rest = Flows(*(getattr(flows, field.name)[~phased] for field in fields(Flows)))
         duration = _generous_duration_ns(scenario, rest)
@@ -85,9 +85,7 @@ def lanes_wanted(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome
     """0 if no flow had to wait for a lane. Otherwise, about how many a host had use for."""
     flows, tick = scenario.flows, scenario.network.tick_ns
     never = scenario.ticks(scenario.time_limit_ns)
-    numbers = np.arange(len(flows), dtype=np.uint32)
-    jitter = jitter_ticks(seeds[:, None], numbers, scenario.ticks(flows.jitter_ns))
-    ready = np.minimum(scenario.ticks(flows.start_ns) + jitter, never)
+    released = np.zeros(outcome.start_ns.shape, np.int64)
     finished = np.where(outcome.end_ns < 0, never, scenario.ticks(outcome.end_ns))
     if (waits := flows.wait != NONE).any():
         counter = np.concatenate([flows.signal_finished, flows.signal_received])
@@ -96,8 +94,10 @@ def lanes_wanted(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome
         raised = np.concatenate([finished, received], axis=1)[:, used]
         order = np.lexsort((raised, np.broadcast_to(counter[used], raised.shape)))
         needed = np.searchsorted(np.sort(counter[used]), flows.wait) + flows.threshold - 1
-        released = np.take_along_axis(raised, order[:, needed[waits]], axis=1)
-        ready[:, waits] = np.maximum(ready[:, waits], released)
+        released[:, waits] = np.take_along_axis(raised, order[:, needed[waits]], axis=1)
+    keys, most = flows.jitter_key.astype(np.uint32), scenario.ticks(flows.jitter_ns)
+    ready = np.maximum(scenario.ticks(flows.start_ns), released + scenario.ticks(flows.gap_ns))
+    ready = np.minimum(ready + jitter_ticks(seeds[:, None], keys, most), never)
     started = np.where(outcome.start_ns < 0, never, outcome.start_ns // tick)
     for seed in np.flatnonzero((started > ready).any(axis=1)):
         return int(_most_at_once(flows.src, ready[seed], finished[seed]).max())

@@ -3,7 +3,9 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import add_at, bits, pin, take
+from gpuvec.core.arrays import add_at, pin, take
+from gpuvec.fabric.engine import congestion
+from gpuvec.fabric.engine.epochs import NEVER
 from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.routing import rest_routes, resume_routes
 from gpuvec.fabric.engine.shape import Shape
@@ -30,13 +32,32 @@ def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
     return state._replace(lanes=lanes), None
 
 
+def _released(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] Flows that have not started, and wait for no counter any more."""
+    lanes, specs = state.lanes, params.flows
+    waiting = (lanes.flow >= 0) & (lanes.record.start_ns < 0)
+    if not shape.counters:
+        return waiting
+    count = take(state.counters, lanes.look_up(specs.wait))
+    return waiting & (count >= lanes.look_up(specs.threshold))
+
+
+def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    """Fix the starts of the flows that are released at this boundary."""
+    lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
+    if lanes.due is None:
+        return state, None
+    released_at = jnp.where(spec(specs.threshold) > 0, state.tick, 0)
+    jitter = jitter_ticks(state.seed, spec(specs.jitter_key), spec(specs.jitter))
+    due = jnp.maximum(spec(specs.start), released_at + spec(specs.gap)) + jitter
+    due = jnp.where(_released(shape, params, state), jnp.minimum(lanes.due, due), NEVER)
+    return state._replace(lanes=lanes._replace(due=due)), None
+
+
 def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
-    due = spec(specs.start) + jitter_ticks(state.seed, bits(lanes.flow), spec(specs.jitter))
-    starts = (lanes.flow >= 0) & (lanes.record.start_ns < 0) & (due <= state.tick) & state.running
-    if shape.counters:
-        starts &= take(state.counters, spec(specs.wait)) >= spec(specs.threshold)
-    starts = pin(starts)
+    due = _released(shape, params, state) if lanes.due is None else lanes.due <= state.tick
+    starts = pin(due & state.running)
     now = state.tick * shape.tick_ns
     lanes = lanes._replace(
         unsent=jnp.where(starts, spec(specs.chunks), lanes.unsent),
@@ -44,7 +65,8 @@ def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Even
         sent=jnp.where(starts, 0, lanes.sent),
         record=lanes.record._replace(start_ns=jnp.where(starts, now, lanes.record.start_ns)),
     )
-    state = resume_routes(params, state._replace(lanes=lanes), starts)
+    state = state._replace(lanes=congestion.restart(params, lanes, starts))
+    state = resume_routes(shape, params, state, starts)
     return state, Events(starts, 0, Kind.START, lanes.flow)
 
 

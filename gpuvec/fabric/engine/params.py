@@ -6,18 +6,27 @@ import numpy as np
 from chex import Array
 
 from gpuvec.fabric.clos import Ints
+from gpuvec.fabric.engine.epochs import NEVER, Detours, damage, epoch_starts, plan_detours
 from gpuvec.fabric.engine.lanes import Streams
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.scenario import ONE, Scenario
-from gpuvec.fabric.topology import PS_PER_NS, wire_ps
+from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS, drain_ps, wire_ps
+
+
+class Marking(NamedTuple):
+    low_ps: Array
+    span_ps: Array  # from there to the high threshold
 
 
 class Links(NamedTuple):
-    """[link]"""
+    """[link], or [epoch, link] with faults."""
 
     byte_cost: Array
     capacity_ps: Array
     delay_ns: Array
+    marking: Marking | None
+    loss: Array | None
+    speed: Array | None
 
 
 class FlowSpecs(NamedTuple):
@@ -28,7 +37,9 @@ class FlowSpecs(NamedTuple):
     chunks: Array  # full ones
     short: Array  # bytes in the short chunk, or 0
     start: Array  # ticks
+    gap: Array  # ticks
     jitter: Array  # ticks
+    jitter_key: Array
     wait: Array  # a counter; any where the threshold is 0
     threshold: Array
     signal_finished: Array  # a counter, or NONE
@@ -57,8 +68,8 @@ class Adaptive(NamedTuple):
     hysteresis: Array
     move_probability: Array
     weights: Array  # [5] of queue, utilisation, drops, latency and length
-    capacity_ps: Array  # [direction, leaf, spine], up first
-    idle_ps: Array  # [direction, leaf, spine]
+    capacity_ps: Array  # [direction, cable] of those between switches, up first
+    idle_ps: Array  # [direction, cable]
     least_idle_ps: Array
 
 
@@ -72,18 +83,21 @@ class Params(NamedTuple):
     window: Array  # chunks
     time_limit: Array  # ticks
     spine_bounds: Array  # [spine - 1]
+    queue_pairs: Array
     adaptive: Adaptive | None
+    gain: Array | None  # DCTCP's, in 1/65,536
+    epochs: Array | None  # [epoch] the boundary at which each begins
+    detours: Detours | None
 
 
 def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
     network, transport = scenario.network, scenario.transport
     wire = wire_ps(transport.chunk + transport.header, network.byte_cost)
-    # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
-    capacity = np.minimum(network.buffer_ps, shape.depth * shape.tick_ps)
+    starts = epoch_starts(scenario)
+    spare = 0, max(shape.epochs - len(starts), 0)
+    padded = np.pad(starts, spare, mode="edge")
     return Params(
-        links=Links(
-            network.byte_cost, *(x.astype(shape.clock) for x in (capacity, network.delay_ns))
-        ),
+        links=_links(scenario, shape, padded),
         flows=_flow_specs(scenario, shape),
         lanes=_lane_plan(shape, streams),
         flow_count=np.asarray(len(scenario.flows), np.int32),
@@ -92,12 +106,34 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         window=np.asarray(transport.window // transport.chunk, np.int64),
         time_limit=np.asarray(scenario.ticks(scenario.time_limit_ns), np.int64),
         spine_bounds=np.array(scenario.spine_bounds(), np.int64),
+        queue_pairs=np.asarray(scenario.routing.queue_pairs, np.uint32),
         adaptive=_adaptive(scenario, wire) if shape.policy == "adaptive" else None,
+        gain=np.asarray(round(transport.ecn.gain * 2**16), np.int64) if shape.ecn else None,
+        epochs=np.pad(starts, spare, constant_values=NEVER) if shape.epochs else None,
+        detours=plan_detours(scenario, padded) if shape.detours else None,
     )
 
 
+def _links(scenario: Scenario, shape: Shape, epochs: Ints) -> Links:
+    network = scenario.network
+    cost, loss, speed, marking = network.byte_cost, None, None, None
+    if shape.epochs:
+        loss, speed = damage(scenario, epochs)
+        cost = cost * FULL_SPEED // speed
+    capacity = network.capacity_ps(cost)
+    if shape.ecn:
+        low, high = (np.minimum(drain_ps(x, cost), capacity) for x in scenario.ecn_thresholds())
+        marking = Marking(low, high - low)
+    # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
+    capacity = np.minimum(capacity, shape.depth * shape.tick_ps).astype(shape.clock)
+    delay = np.broadcast_to(network.delay_ns, cost.shape).astype(shape.clock)
+    return Links(cost, capacity, delay, marking, loss, speed)
+
+
 def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
-    return np.pad(column.astype(dtype), (0, shape.flows - len(column)))
+    padded = np.zeros(shape.flows, dtype)
+    padded[: len(column)] = column
+    return padded
 
 
 def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
@@ -111,7 +147,9 @@ def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
         chunks=_padded(flows.size // transport.chunk, shape, np.int64),
         short=_padded(flows.size % transport.chunk, shape),
         start=_padded(scenario.ticks(flows.start_ns), shape, np.int64),
+        gap=_padded(scenario.ticks(flows.gap_ns), shape, np.int64),
         jitter=_padded(scenario.ticks(flows.jitter_ns), shape, np.int64),
+        jitter_key=_padded(flows.jitter_key, shape, np.uint32),
         wait=_padded(np.maximum(flows.wait, 0), shape),
         threshold=_padded(flows.threshold, shape),
         signal_finished=_padded(flows.signal_finished, shape),
@@ -147,9 +185,7 @@ def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:
 
 def _adaptive(scenario: Scenario, wire: Ints) -> Adaptive:
     network, routing, score = scenario.network, scenario.routing, scenario.routing.score
-    links = np.stack(network.clos.cables[-2:])[:, network.clos.hosts :].reshape(
-        2, network.clos.leaves, -1
-    )
+    links = network.clos.inner_links
     idle = (wire + network.delay_ns * PS_PER_NS)[links]
     weights = (score.queue, score.utilization, score.drops, score.latency, score.length)
     values = Adaptive(

@@ -1,13 +1,13 @@
-"""Which spine a chunk takes, and when an adaptive connection changes its mind."""
+"""Which route a chunk takes, and when an adaptive connection changes its mind."""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import bits, pin, quotient, take
+from gpuvec.core.arrays import bits, quotient
 from gpuvec.core.draws import draw
-from gpuvec.fabric.engine import telemetry
+from gpuvec.fabric.engine import paths, telemetry
 from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import Adaptation, Events, Route, State
@@ -19,34 +19,39 @@ from gpuvec.fabric.scenario import ONE
 def init_adaptation(shape: Shape) -> Adaptation | None:
     if shape.policy != "adaptive":
         return None
-    links = (2, shape.clos.leaves, shape.clos.spines)
+    links = shape.clos.inner_links.shape
     return Adaptation(
         scores=jnp.zeros((shape.samples, *links), jnp.int64),
         sampled=jnp.zeros((3, *links), jnp.int64),
         routes=Route(*jnp.zeros((3, shape.clos.hosts, shape.lanes), jnp.int64)),
         resting=jnp.tile(jnp.array([-1, 0, 0], jnp.int64), (shape.connections, 1)),
+        quiet=jnp.int64(0),
     )
 
 
-def _choose(params: Params, luck: Array) -> Array:
-    reached = pin(luck).ravel().astype(jnp.int64) >= params.spine_bounds[:, None]
-    return pin(reached.sum(axis=0, dtype=jnp.int32)).reshape(luck.shape)
+def _hashed_routes(shape: Shape, params: Params, state: State) -> Array:
+    luck = draw(state.seed, ECMP, state.lanes.look_up(params.flows.hash_key))
+    return paths.choose(shape, params, state, paths.lane_ends(shape, params, state), luck)
 
 
-def _hashed_spine(params: Params, state: State) -> Array:
-    return _choose(params, draw(state.seed, ECMP, state.lanes.look_up(params.flows.hash_key)))
-
-
-def choose_spines(
-    shape: Shape, params: Params, state: State, of_lane: Callable[[Array], Array], earlier: Array
+def choose_routes(
+    shape: Shape,
+    params: Params,
+    state: State,
+    ends: paths.Ends,
+    of_lane: Callable[[Array], Array],
+    earlier: Array,
 ) -> Array:
     """For chunks whose flows have sent `earlier` ones in this tick. `of_lane` reads their lanes."""
+    lanes = state.lanes
+    if state.adaptation is not None:
+        return of_lane(state.adaptation.routes.number.astype(jnp.int32))
     if shape.policy == "spray":
-        flow, number = bits(of_lane(state.lanes.flow)), of_lane(state.lanes.sent) + earlier
-        return _choose(params, draw(state.seed, SPRAY, flow, number))
-    if state.adaptation is None:
-        return of_lane(_hashed_spine(params, state))
-    return of_lane(state.adaptation.routes.spine.astype(jnp.int32))
+        luck = draw(state.seed, SPRAY, bits(of_lane(lanes.flow)), of_lane(lanes.sent) + earlier)
+    else:
+        pair = (of_lane(lanes.sent) + earlier) % params.queue_pairs if shape.queue_pairs else 0
+        luck = draw(state.seed, ECMP, of_lane(lanes.look_up(params.flows.hash_key)), pair)
+    return paths.choose(shape, params, state, ends, luck)
 
 
 def _with_routes(state: State, routes: Route) -> State:
@@ -54,14 +59,14 @@ def _with_routes(state: State, routes: Route) -> State:
     return state._replace(adaptation=state.adaptation._replace(routes=routes))
 
 
-def resume_routes(params: Params, state: State, starts: Array) -> State:
+def resume_routes(shape: Shape, params: Params, state: State, starts: Array) -> State:
     """A starting flow carries on where its connection's previous flow left off."""
     if state.adaptation is None:
         return state
     resting = state.adaptation.resting[state.lanes.look_up(params.flows.connection)]
     kept = Route(*jnp.moveaxis(resting, -1, 0))
-    hashed = _hashed_spine(params, state).astype(jnp.int64)
-    kept = kept._replace(spine=jnp.where(kept.spine < 0, hashed, kept.spine))
+    hashed = _hashed_routes(shape, params, state).astype(jnp.int64)
+    kept = kept._replace(number=jnp.where(kept.number < 0, hashed, kept.number))
     pairs = zip(kept, state.adaptation.routes, strict=True)
     return _with_routes(state, Route(*(jnp.where(starts, new, old) for new, old in pairs)))
 
@@ -85,30 +90,31 @@ def count_flowlet_bytes(state: State, payload: Array) -> State:
 def adapt_routes(shape: Shape, params: Params, state: State) -> tuple[State, Events | None]:
     if state.adaptation is None or params.adaptive is None:
         return state, None
-    clos, lanes, rules, routes = shape.clos, state.lanes, params.adaptive, state.adaptation.routes
-    connection = bits(lanes.look_up(params.flows.connection))
-    src_leaf = quotient(jnp.arange(clos.hosts, dtype=jnp.int32)[:, None], clos.hosts_per_leaf)
-    dst_leaf = quotient(lanes.look_up(params.flows.dst), clos.hosts_per_leaf)
-    up, down = telemetry.visible_scores(shape, rules, state.tick, state.adaptation)
-
-    def score(spine: Array) -> Array:
-        return take(up, src_leaf * clos.spines + spine) + take(down, dst_leaf * clos.spines + spine)
+    lanes, rules, routes = state.lanes, params.adaptive, state.adaptation.routes
+    connection, ends = (
+        bits(lanes.look_up(params.flows.connection)),
+        paths.lane_ends(shape, params, state),
+    )
+    score = telemetry.route_scorer(shape, rules, state.tick, state.adaptation, ends)
 
     def luck(purpose: int) -> Array:
         return bits(draw(state.seed, purpose, connection, bits(state.tick)))
 
-    best = _choose(params, luck(CANDIDATE))
+    best = paths.choose(shape, params, state, ends, luck(CANDIDATE))
     for number in range(1, shape.candidates):
-        other = _choose(params, luck(CANDIDATE + number))
+        other = paths.choose(shape, params, state, ends, luck(CANDIDATE + number))
         best = jnp.where(score(other) < score(best), other, best)
 
-    active = (lanes.record.start_ns >= 0) & (src_leaf != dst_leaf) & state.running
-    at_boundary = active & (routes.flowlet_bytes >= rules.flowlet)
-    gains = ONE * score(best) < (ONE - rules.hysteresis) * score(routes.spine.astype(jnp.int32))
+    current = routes.number.astype(jnp.int32)
+    active = (lanes.record.start_ns >= 0) & jnp.not_equal(*ends.leaves(shape)) & state.running
+    active &= paths.connected(shape, params, state, ends)
+    flees = active & jnp.logical_not(paths.is_live(shape, params, state, ends, current))
+    at_boundary = active & (routes.flowlet_bytes >= rules.flowlet) | flees
+    gains = ONE * score(best) < (ONE - rules.hysteresis) * score(current)
     willing = quotient(luck(MOVE), 2**32 // ONE).astype(jnp.int64) < rules.move_probability
-    moves = at_boundary & (state.tick >= routes.cool_at) & gains & willing
+    moves = at_boundary & (state.tick >= routes.cool_at) & gains & willing | flees
     routes = Route(
-        spine=jnp.where(moves, best.astype(jnp.int64), routes.spine),
+        number=jnp.where(moves, best.astype(jnp.int64), routes.number),
         cool_at=jnp.where(moves, state.tick + rules.cooldown, routes.cool_at),
         flowlet_bytes=jnp.where(at_boundary, 0, routes.flowlet_bytes),
     )

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuvec.fabric.clos import Clos, Ints
+from gpuvec.fabric.engine.epochs import epoch_starts, slowest_speeds
 from gpuvec.fabric.engine.lanes import Streams
+from gpuvec.fabric.faults import ALL_LOST
 from gpuvec.fabric.flows import NONE
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS, wire_ps
+from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS, wire_ps
 
 MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
 MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a count
@@ -22,6 +24,7 @@ class Shape:
     clos: Clos
     tick_ns: int
     policy: str
+    ecn: bool
     candidates: int  # that an adaptive connection draws
     lanes: int  # flows that a host can have under way
     slots: int  # chunks that a link can deliver in one tick
@@ -30,12 +33,16 @@ class Shape:
     flows: int
     counters: int  # 0 if no flow waits for another
     connections: int
+    epochs: int  # of the faults; 0 with none
+    detours: bool  # whether a link can be dead
+    timed: bool  # whether a flow can wait for a time, so that ticks can be idle
+    queue_pairs: bool
     unroll: int = 1  # steps of a short loop that are compiled as one
 
     @property
     def family(self) -> Hashable:
         """What scenarios must have in common to share a shape."""
-        return self.clos, self.tick_ns, self.policy, self.candidates
+        return self.clos, self.tick_ns, self.policy, self.ecn, self.candidates
 
     @property
     def tick_ps(self) -> int:
@@ -53,7 +60,9 @@ class Shape:
         calendar = 8 * self.depth * self.cells
         tables = 40 * self.flows + 4 * self.counters + 24 * self.connections
         links = (100 + 8 * self.samples) * self.clos.links
-        return 2 * (calendar + tables + links + 200 * lanes) + 300 * (chunks + lanes)
+        faults = self.epochs * (50 * self.clos.links + self.clos.leaves**2)
+        scratch = 300 * chunks + (300 + 40 * self.detours * self.clos.most_ports) * lanes
+        return 2 * (calendar + tables + links + (200 + 50 * self.ecn) * lanes) + faults + scratch
 
     @property
     def clock(self) -> type[np.signedinteger]:
@@ -70,17 +79,20 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int =
     likely_slots = _slots(scenario, short_chunks=likely_lanes + 1)
     slots = min(max(slots, likely_slots), _slots(scenario, short_chunks=len(flows)))
 
-    wire = wire_ps(scenario.transport.chunk + scenario.transport.header, network.byte_cost)
-    backlog = np.minimum(network.buffer_ps, np.minimum(in_flight, 2**62 // wire) * wire)
+    cost = network.byte_cost * FULL_SPEED // slowest_speeds(scenario)
+    wire = wire_ps(scenario.transport.chunk + scenario.transport.header, cost)
+    backlog = np.minimum(network.capacity_ps(cost), np.minimum(in_flight, 2**62 // wire) * wire)
     ahead_ns = np.maximum(backlog, wire) // PS_PER_NS + 1 + network.delay_ns
     path_ns = int(network.path_delay_ns(flows.src, flows.dst).max())
     feedback_ns = max(path_ns, scenario.transport.retry_delay or 2 * path_ns)
     lag = scenario.ticks(routing.telemetry_delay + routing.processing_delay)
     adaptive = routing.policy == "adaptive"
+    detours = any(fault.loss == ALL_LOST for fault in scenario.faults)
     return Shape(
         clos=network.clos,
         tick_ns=network.tick_ns,
         policy=routing.policy,
+        ecn=scenario.transport.control == "ecn",
         candidates=routing.candidates if adaptive else 0,
         lanes=lanes,
         slots=slots,
@@ -89,6 +101,10 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int =
         flows=_table(len(flows)),
         counters=_table(flows.counters) if (flows.wait != NONE).any() else 0,
         connections=_table(int(flows.connection.max()) + 1) if adaptive else 0,
+        epochs=_round_up(len(epoch_starts(scenario))) if scenario.faults else 0,
+        detours=detours,
+        timed=detours or any(x.any() for x in (flows.start_ns, flows.gap_ns, flows.jitter_ns)),
+        queue_pairs=routing.policy == "ecmp" and routing.queue_pairs > 1,
     )
 
 

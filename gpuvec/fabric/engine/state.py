@@ -35,6 +35,17 @@ class Record(NamedTuple):
 BLANK_RECORD = (-1, 0, 0, 0, 0)
 
 
+class Windows(NamedTuple):
+    """[host, lane] DCTCP's variables, as docs/fabric-model.md names them."""
+
+    cwnd: Array
+    alpha: Array
+    acked: Array
+    marked: Array
+    observing: Array
+    waiting: Array
+
+
 class Lanes(NamedTuple):
     """[host, lane] The flows that are under way, or next to start."""
 
@@ -46,6 +57,8 @@ class Lanes(NamedTuple):
     sent: Array  # chunks, modulo 2**32
     received: Array  # whether the target has it all
     record: Record
+    due: Array | None  # the boundary at which it starts, if that is known and yet to come
+    windows: Windows | None
 
     def look_up(self, column: ArrayLike) -> Array:
         """Each lane's entry in a column by flow; any entry, for a free lane."""
@@ -55,16 +68,17 @@ class Lanes(NamedTuple):
 class Route(NamedTuple):
     """An adaptive connection's state."""
 
-    spine: Array  # -1 before its first flow
+    number: Array  # -1 before its first flow
     cool_at: Array  # the boundary at which its cooldown ends
     flowlet_bytes: Array
 
 
 class Adaptation(NamedTuple):
-    scores: Array  # [sample mod samples, direction, leaf, spine]
-    sampled: Array  # [3, direction, leaf, spine] time busy, drops and arrivals, at the last sample
+    scores: Array  # [sample mod samples, direction, cable]
+    sampled: Array  # [3, direction, cable] time busy, drops and arrivals, at the last sample
     routes: Route  # [host, lane]
     resting: Array  # [connection, field of Route], between a connection's flows
+    quiet: Array  # boundaries for which the network has been idle
 
 
 class State(NamedTuple):
@@ -72,6 +86,8 @@ class State(NamedTuple):
     tick: Array  # the boundary that the seed has reached
     running: Array  # False at the time limit, where a seed waits for the rest of its block
     finished: Array  # flows
+    epoch: Array | None  # of the faults
+    marks: Array | None  # that senders have learnt of
     ports: Ports
     calendar: Array  # [tick mod depth, cell]
     row: Array  # of this tick in the calendar

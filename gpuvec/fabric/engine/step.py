@@ -11,8 +11,20 @@ from jax.typing import ArrayLike, DTypeLike
 from gpuvec.core.arrays import bits, pin, quotient
 from gpuvec.core.batch import check_seed
 from gpuvec.core.digest import event_hash
-from gpuvec.fabric.engine import calendar, hosts, lifecycle, ordering, routing, switches, telemetry
+from gpuvec.fabric.engine import (
+    calendar,
+    congestion,
+    faults,
+    hosts,
+    idling,
+    lifecycle,
+    ordering,
+    routing,
+    switches,
+    telemetry,
+)
 from gpuvec.fabric.engine.chunks import Packing
+from gpuvec.fabric.engine.epochs import NEVER
 from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import BLANK_RECORD, Events, Lanes, Ports, Record, State
@@ -39,6 +51,8 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         tick=jnp.int64(0),
         running=jnp.bool_(True),
         finished=jnp.int32(0),
+        epoch=jnp.int32(0) if shape.epochs else None,
+        marks=jnp.int64(0) if shape.ecn else None,
         ports=Ports(
             free_ps=by_link(shape.clock),
             next_slot=by_link(jnp.int32),
@@ -61,6 +75,8 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
             sent=by_lane(0, jnp.uint32),
             received=by_lane(False, jnp.bool_),
             record=Record(*map(by_lane, BLANK_RECORD)),
+            due=by_lane(NEVER) if shape.timed else None,
+            windows=congestion.opened(params, by_lane(0)) if shape.ecn else None,
         ),
         last_served=jnp.full(clos.hosts, -1, jnp.int32),
         counters=jnp.zeros(shape.counters, jnp.int32),
@@ -69,7 +85,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         crowded=jnp.zeros(clos.hosts, jnp.bool_),
         digest=(jnp.uint32(0), jnp.uint32(0)),
     )
-    return lifecycle.load_flows(shape, params, state)[0]
+    return lifecycle.time_flows(shape, params, lifecycle.load_flows(shape, params, state)[0])[0]
 
 
 def _clear_row(shape: Shape, params: Params, state: State) -> tuple[State, None]:
@@ -79,7 +95,8 @@ def _clear_row(shape: Shape, params: Params, state: State) -> tuple[State, None]
 def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, None]:
     ran, ports = state.running, state.ports
     backlog = jnp.maximum(ports.free_ps - ran.astype(shape.clock) * shape.tick_ps, 0)
-    sampled = jnp.where(ran, quotient(backlog, PS_PER_NS), 0).astype(jnp.int64)
+    level = faults.at_full_speed(backlog, faults.links_now(params, state).speed)
+    sampled = jnp.where(ran, quotient(level, PS_PER_NS), 0).astype(jnp.int64)
     tick, row = state.tick + ran.astype(jnp.int64), state.row + ran.astype(jnp.int32)
     state = state._replace(
         tick=tick,
@@ -95,11 +112,14 @@ def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, N
         at_switches=ordering.line_up(shape, state, words),
         at_hosts=words[shape.clos.leaf_to_host(np.arange(shape.clos.hosts, dtype=np.int32))].T,
         lanes=hosts.take_feedback(params, state.lanes, *feedback),
+        marks=None if state.marks is None else state.marks + feedback[1].sum(),
     )
-    return state, None
+    return faults.enter_epoch(params, state), None
 
 
-_STAGES: tuple[Callable[[Shape, Params, State], tuple[State, Events | None]], ...] = (
+_STAGES: tuple[
+    Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]], ...
+] = (
     _clear_row,
     lifecycle.start_flows,
     telemetry.sample_links,
@@ -110,17 +130,19 @@ _STAGES: tuple[Callable[[Shape, Params, State], tuple[State, Events | None]], ..
     _next_boundary,
     lifecycle.finish_flows,
     lifecycle.load_flows,
+    lifecycle.time_flows,
+    idling.skip_idle,
 )
 
 
 def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Events, ...]]:
-    """The state one tick later, and the events of that tick. Unused events cost nothing."""
+    """The state after one tick and any idle ones, and its events, which cost nothing if unused."""
     now, log = bits(state.tick * shape.tick_ns), []
     for stage in _STAGES:
         with jax.named_scope(stage.__name__):
             state, events = stage(shape, params, state)
         if events is not None:
-            log.append(events)
+            log += events if isinstance(events, list) else [events]
     with jax.named_scope("digest"):
         high, low = state.digest
         for events in log:

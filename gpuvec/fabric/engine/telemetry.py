@@ -1,10 +1,13 @@
-"""Samples of the links between leaves and spines, scored now and seen later."""
+"""Samples of the links between switches, scored now and seen later."""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.core.arrays import remainder, take
+from gpuvec.core.arrays import quotient, remainder, take
 from gpuvec.fabric.engine.params import Adaptive, Params
+from gpuvec.fabric.engine.paths import Ends
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import Adaptation, State
 from gpuvec.fabric.scenario import ONE
@@ -13,7 +16,7 @@ _MOST_LATENCY = 2**24
 
 
 def _link_scores(shape: Shape, rules: Adaptive, backlog_ps: Array, activity: Array) -> Array:
-    """[direction, leaf, spine], from the time busy, the drops and the arrivals of an interval."""
+    """[direction, cable], from the time busy, the drops and the arrivals of an interval."""
     busy_ps, drops, arrivals = activity
     terms = (
         lax.div(ONE * backlog_ps, rules.capacity_ps),
@@ -34,15 +37,7 @@ def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, Non
     rules, adaptation = params.adaptive, state.adaptation
 
     def both_ways(column: Array) -> Array:
-        return take(
-            column,
-            jnp.asarray(
-                __import__("numpy")
-                .stack(shape.clos.cables[-2:])[:, shape.clos.hosts :]
-                .reshape(2, shape.clos.leaves, -1),
-                jnp.int32,
-            ),
-        ).astype(jnp.int64)
+        return take(column, jnp.asarray(shape.clos.inner_links, jnp.int32)).astype(jnp.int64)
 
     ports = state.ports
     backlog, dropped = both_ways(ports.free_ps), both_ways(ports.dropped)
@@ -60,7 +55,21 @@ def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, Non
     return state._replace(adaptation=adaptation), None
 
 
-def visible_scores(shape: Shape, rules: Adaptive, tick: Array, adaptation: Adaptation) -> Array:
-    """[direction, leaf, spine]"""
+def route_scorer(
+    shape: Shape, rules: Adaptive, tick: Array, adaptation: Adaptation, ends: Ends
+) -> Callable[[Array], Array]:
+    """By the sample that is visible at that boundary."""
     sample = lax.div(jnp.maximum(tick - rules.lag, 0), rules.interval)
-    return adaptation.scores.at[remainder(sample, shape.samples)].get(mode="promise_in_bounds")
+    up, down = adaptation.scores.at[remainder(sample, shape.samples)].get(mode="promise_in_bounds")
+    clos, leaves, pods = shape.clos, ends.leaves(shape), ends.pods(shape)
+
+    def score(route: Array) -> Array:
+        spine = quotient(route, clos.routes_per_spine)
+        near, far = (leaf * clos.spines + spine for leaf in leaves)
+        total = take(up, near) + take(down, far)
+        if not clos.cores:
+            return total
+        near, far = (clos.leaves * clos.spines + pod * clos.cores + route for pod in pods)
+        return total + jnp.where(pods.src == pods.dst, 0, take(up, near) + take(down, far))
+
+    return score

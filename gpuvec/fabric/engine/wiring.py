@@ -23,27 +23,29 @@ class Wiring:
 
     tiers: tuple[Tier, ...]
     first_link: Index  # [row, i] of the switch that this place belongs to
+    tier: Index  # [row, i] of that switch, from 0 for a leaf
+    pod: Index  # [row, i]
 
 
 @lru_cache(maxsize=16)
 def wire_up(clos: Clos, slots: int) -> Wiring:
-    leaf, spine = np.indices((clos.leaves, clos.spines))
-    hosts = np.arange(clos.hosts).reshape(clos.leaves, -1)
-    links_in_and_first_out = [
-        (
-            np.hstack([clos.host_to_leaf(hosts), clos.spine_to_leaf(spine, leaf)]),
-            clos.leaf_to_host(hosts[:, 0]),
-        ),
-        (clos.leaf_to_spine(leaf, spine).T, clos.spine_to_leaf(spine[0], 0)),
-    ]
-    width = slots * max(ingress.shape[1] for ingress, _ in links_in_and_first_out)
-    tiers, rows = [], np.empty((0, width), np.int32)
-    for ingress, first_out in links_in_and_first_out:
-        span = slots * ingress.shape[1]
-        row, position = np.divmod(np.arange(len(ingress)), width // span)
+    cables = clos.cables
+    way_in = np.empty(clos.links, np.int64)  # by the link that leaves through the same port
+    way_in[cables.up], way_in[cables.down] = cables.down, cables.up
+    _, *counts = clos.nodes.values()
+    sizes = list(zip(counts, (clos.leaf_ports, clos.spine_ports, clos.pods), strict=True))
+    width, first = slots * clos.most_ports, clos.hosts
+    tiers, rows = [], np.empty((3, 0, width), np.int32)
+    for tier, (switches, ports) in enumerate(sizes[: 3 if clos.cores else 2]):
+        out = first + np.arange(switches * ports).reshape(switches, ports)
+        span, first = slots * ports, first + out.size
+        row, position = np.divmod(np.arange(switches), width // span)
         seat = (row * width + position * span)[:, None]
-        first_link = np.full((row[-1] + 1, width), clos.hosts, np.int32)
-        first_link.flat[seat + np.arange(span)] = np.repeat(first_out, span)
-        tiers.append(Tier(ingress.astype(np.int32), (seat + rows.size).astype(np.int32)))
-        rows = np.vstack([rows, first_link])
-    return Wiring(tuple(tiers), rows)
+        about = np.zeros((3, (row[-1] + 1) * width), np.int32)
+        about[0] = clos.hosts
+        pod = np.arange(switches) * clos.pods // switches
+        for table, values in zip(about, (out[:, :1], tier, pod[:, None]), strict=True):
+            table[seat + np.arange(span)] = values
+        tiers.append(Tier(way_in[out].astype(np.int32), (seat + rows[0].size).astype(np.int32)))
+        rows = np.hstack([rows, about.reshape(3, -1, width)])
+    return Wiring(tuple(tiers), *rows)

@@ -42,8 +42,6 @@ _WORKLOADS = ("ring_all_reduce", "all_to_all", "incast", "flows", "background")
 def check(scenario: Scenario, paths: Sequence[str], metric: str) -> None:
     """Raises an InputError that names every path, metric and feature that the model cannot see."""
     source = scenario.document.source
-    if scenario.kind != "fabric":
-        raise InputError(f"{source}: kind: only a fabric has a fluid model; {_REMEDY}")
     for path in paths:
         setting(scenario, path)
     problems = [

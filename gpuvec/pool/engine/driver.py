@@ -25,6 +25,7 @@ class Point:
 
     scenario: Scenario
     engine = ENGINE
+    drawn = False
 
     def fit(self, shared: Shape | None) -> Shape:
         own = fit_shape(self.scenario)
@@ -40,7 +41,7 @@ class Point:
         )
         return shape
 
-    def params(self, shape: Shape) -> Params:
+    def params(self, shape: Shape, seed: int | None = None) -> Params:
         return make_params(self.scenario, shape)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:

@@ -1,0 +1,47 @@
+"""What the faults of this tick's epoch do to links and chunks."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from gpuvec.core.arrays import bits, pin
+from gpuvec.core.draws import draw
+from gpuvec.fabric.engine.params import Links, Params
+from gpuvec.fabric.engine.shape import Shape
+from gpuvec.fabric.engine.state import State
+from gpuvec.fabric.purposes import FLOW_STRIDE
+from gpuvec.fabric.topology import SPEED_BITS
+
+
+def enter_epoch(params: Params, state: State) -> State:
+    if params.epochs is None:
+        return state
+    return state._replace(epoch=(state.tick >= params.epochs).sum(dtype=jnp.int32) - 1)
+
+
+def links_now(params: Params, state: State) -> Links:
+    """[link]"""
+    if state.epoch is None:
+        return params.links
+
+    def row(table: ArrayLike) -> Array:
+        return pin(jnp.asarray(table).at[state.epoch].get(mode="promise_in_bounds"))
+
+    links: Links = jax.tree.map(row, params.links)
+    return links
+
+
+def chunk_luck(
+    shape: Shape, state: State, purpose: int, link: Array, offset_ns: Array, flow: Array
+) -> Array:
+    when = bits(state.tick * shape.tick_ns) + bits(offset_ns) + bits(flow) * FLOW_STRIDE
+    luck: Array = draw(state.seed, purpose, bits(link), when).astype(jnp.int64)
+    return luck
+
+
+def at_full_speed(backlog_ps: Array, speed: ArrayLike | None) -> Array:
+    """What a slowed link's backlog counts as in the results, which turn time into bytes."""
+    if speed is None:
+        return backlog_ps
+    return (backlog_ps.astype(jnp.int64) * speed >> SPEED_BITS).astype(backlog_ps.dtype)
