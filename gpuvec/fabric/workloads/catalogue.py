@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gpuvec.core.cells.text import squeeze
 from gpuvec.core.document import Document
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.schema import validate
@@ -80,7 +81,7 @@ def _read(entry: object, document: Document, path: str, depth: int) -> keys.Entr
     name = str(entry.get("type", "")).strip().lower()
     if name not in _TYPES:
         problem = f"{quote(entry['type'])} is not supported" if name else "this key is required"
-        raise InputError(f"{where}.type: {problem}; {suggest(name, _TYPES)}")
+        raise InputError(f"{where}.type: {problem}; {_suggest_type(name)}")
     spec = validate(_TYPES[name][0], entry | {"type": name}, document, path)
     if depth and isinstance(spec, keys.Job):
         if name == "background":
@@ -97,3 +98,9 @@ def _read(entry: object, document: Document, path: str, depth: int) -> keys.Entr
         for index, step in enumerate(spec.steps)
     ]
     return spec.model_copy(update={"steps": steps})
+
+
+def _suggest_type(name: str) -> str:
+    """'allreduce' is as near to the tree as to the ring, so both are offered."""
+    fitting = [f"'{known}'" for known in _TYPES if squeeze(name) in squeeze(known)]
+    return f"did you mean {' or '.join(fitting)}?" if len(fitting) == 2 else suggest(name, _TYPES)

@@ -22,23 +22,25 @@ _SHARE = re.compile(
 ).fullmatch
 _WITH_UNIT = re.compile(r"(.*\d)\s?([kmgt]?i?b)", re.IGNORECASE).fullmatch
 _OTHER_UNIT = re.compile(
-    r"(?<![a-z])(?:[kmg]i?b(?:ytes?|its?)?|(?:kilo|mega|giga)b[a-z]+|bits|packets?|pkts?|cells)"
-    r"(?![a-z/])",
+    r"(?:^\W*|[(\[_]|\bin |sizes?\W*)"
+    r"([kmg]i?b(?:ytes?|its?)?|(?:kilo|mega|giga)b[a-z]+|bits|packets|pkts?)(?![a-z/])",
     re.IGNORECASE,
 ).search
+_COLUMN_NAMES = ("size|bytes", "cdf|cumul")
 
 _Row = tuple[int, list[str]]
 
 
 def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
     """`size_unit` is the bytes in one of the file's sizes, and `decimal` its decimal mark."""
-    rows = list(_rows(path))
+    lines = list(split_lines(read_text(path, FILE_LIMIT)))
+    rows = list(_rows(path, lines))
     first = next((index for index, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
     if first is None:
         raise InputError(f"{path}: there are no points; on each line, {_FORM}")
-    headings, rows = rows[:first], rows[first:]
+    rows = _by_name(rows[first - 1][1], rows[first:]) if first else rows
     if size_unit is None:
-        _check_in_bytes(path, headings, rows)
+        _check_in_bytes(path, lines[: rows[0][0] - 1], rows)
     numbers = Numbers(decimal, lambda: [c.rstrip("%") for _, row in rows for c in row], False)
     columns = 3 if _is_ns2(rows) else 2
     points: list[tuple[int, Fraction]] = []
@@ -68,8 +70,8 @@ def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
     return Cdf.through([(size, share / end) for size, share in points])
 
 
-def _rows(path: Path) -> Iterator[_Row]:
-    for line, whole in enumerate(split_lines(read_text(path, FILE_LIMIT)), start=1):
+def _rows(path: Path, lines: list[str]) -> Iterator[_Row]:
+    for line, whole in enumerate(lines, start=1):
         text = re.sub(r"(?<=\d)\s%", "%", re.split(r"#|//|^\s*%", whole)[0].strip())
         # A comma may be a decimal mark, so it separates only where nothing else does.
         bare = re.sub(r'"[^"]*"', "0", text)
@@ -91,16 +93,28 @@ def _is_heading(cells: list[str]) -> bool:
     return not share or _share(cells[-1]) > 100
 
 
+def _by_name(header: list[str], rows: list[_Row]) -> list[_Row]:
+    """The two columns, if the header tells which they are and every row fits it."""
+    named = [
+        [index for index, cell in enumerate(header) if re.search(name, cell.lower())]
+        for name in _COLUMN_NAMES
+    ]
+    fits = all(len(cells) == len(header) for _, cells in rows)
+    if not fits or _is_ns2(rows) or any(len(found) != 1 for found in named) or named[0] == named[1]:
+        return rows
+    return [(line, [cells[index] for [index] in named]) for line, cells in rows]
+
+
 def _is_ns2(rows: list[_Row]) -> bool:
     """ns-2's tables, such as pFabric's, have a middle column of ones."""
     return all(len(cells) == 3 and cells[1] == "1" for _, cells in rows)
 
 
-def _check_in_bytes(path: Path, headings: list[_Row], rows: list[_Row]) -> None:
-    for line, cells in headings:
-        if unit := _OTHER_UNIT(" ".join(cells)):
+def _check_in_bytes(path: Path, preamble: list[str], rows: list[_Row]) -> None:
+    for line, text in enumerate(preamble, start=1):
+        if unit := _OTHER_UNIT(text):
             raise InputError(
-                f"{path}, line {line}: {quote(unit[0])} suggests that sizes are not bytes; "
+                f"{path}, line {line}: {quote(unit[1])} suggests that sizes are not bytes; "
                 'give their unit in the workload, like "size_unit": "1KB" or "1B"'
             )
     if _is_ns2(rows):

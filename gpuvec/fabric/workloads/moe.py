@@ -48,7 +48,8 @@ class Moe(Pattern):
         """[expert] Hottest first. Rounding hides the last bit of pow, which may differ."""
         weights = [k**-self._skew for k in range(1, len(self._hosts) * self._experts + 1)]
         scaled = np.array(weights) * (_ALL_TOKENS / math.fsum(weights))
-        return np.maximum(np.rint(scaled).astype(np.int64), 1)
+        tokens: Ints = np.maximum(np.rint(scaled).astype(np.int64), 1)
+        return tokens
 
     def _skewed(self, luck: Luck, rounds: int, dst: Ints) -> Ints:
         """[round, rank, peer] Cutting at running sums makes each rank's bytes add up exactly."""
