@@ -50,17 +50,17 @@ def scenario_of(content: dict[str, Any]) -> gpuvec.Scenario:
         return gpuvec.load(path)
 
 
-def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **keys: Any) -> Any:
+def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **links: Any) -> Any:
     """Each host of two leaves sprays a flow to its twin on the other."""
     hosts = 2 * hosts_per_leaf
     flows = [{"src": h, "dst": (h + hosts_per_leaf) % hosts, "size": size} for h in range(hosts)]
-    topology = {"leaves": 2, "spines": len(weights), "hosts_per_leaf": hosts_per_leaf}
+    topology = {"leaves": 2, "spines": len(weights), "hosts_per_leaf": hosts_per_leaf, **links}
     return scenario_of(
         {
             "topology": topology | {"uplink_bandwidth": [f"{rate:.0f}bps" for rate in rates]},
             "routing": {"policy": "spray", "weights": list(map(float, weights))},
             "workloads": [{"type": "flows", "flows": flows}],
-            **keys,
+            "transport": {"window": links.get("buffer", "128KiB")},
         }
     )
 
@@ -124,7 +124,10 @@ def router() -> Iterator[list[str]]:
 
 
 def many() -> Iterator[list[str]]:
-    """Spines get unequal shares of the traffic, and a budget is to be shared among their links."""
+    """Spines get unequal shares of the traffic, and a budget is to be shared among their links.
+
+    Buffers are deep. A dropped chunk would be sprayed anew, which evens the load by itself.
+    """
     yield [
         "Gradient",
         "Seeds a step",
@@ -137,7 +140,7 @@ def many() -> Iterator[list[str]]:
 
     def fabric(shares: Any) -> Any:
         rates = BUDGET * shares / shares.sum()
-        return crossing(8, "4MiB", weights, rates, transport={"window": "512KiB"})
+        return crossing(8, "4MiB", weights, rates, buffer="4MiB")
 
     start, best = fabric(np.ones(SPINES)), gpuvec.run(fabric(weights), 32)[METRIC]
     yield ["Equal rates", "", "", "", "", shown(gpuvec.run(start, 32)[METRIC])]

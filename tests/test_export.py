@@ -128,8 +128,8 @@ def test_the_topology_states_its_oversubscription(tmp_path):
     ("routing", "topology", "strategy"),
     [
         ({"queue_pairs": 4}, TWO, {"-strat": "ecmp_host", "-paths": "4"}),
-        (SPRAY, TWO, {"-strat": "perm"}),
-        (SPRAY, THREE, {"-strat": "ecmp_rr"}),
+        (SPRAY, TWO, {"-strat": "rand"}),
+        (SPRAY, THREE, {"-strat": "ecmp_host", "-paths": "256"}),
     ],
 )
 def test_the_command_matches_the_scenario(tmp_path, routing, topology, strategy):

@@ -10,6 +10,7 @@ from gpuvec.fabric.scenario import Scenario
 _HEADER = 64
 _LARGEST_PACKET = 2**16 - 1
 _LARGEST_INT = 2**31 - 1
+_SPRAY_HASHES = 256  # htsim keeps several tables of this length for every flow
 
 
 def htsim_command(scenario: Scenario, seed: int, topo: Path, cm: Path) -> str:
@@ -35,10 +36,10 @@ def _strategy(scenario: Scenario) -> dict[str, object]:
         return {"-strat": "ecmp_host", "-paths": routing.queue_pairs}
     if routing.policy == "adaptive":
         return {"-strat": "ecmp_ar", "-ar_granularity": "flow"}
-    # perm's packets go from queue to queue, and so never meet a switch's latency.
+    # rand's packets go from queue to queue, and so never meet a switch's latency.
     core_delay_ns = network.core_delay_ns if network.clos.cores else 0
     delayed = network.leaf_delay_ns or network.spine_delay_ns or core_delay_ns
-    return {"-strat": "ecmp_rr" if delayed else "perm"}
+    return {"-strat": "ecmp_host", "-paths": _SPRAY_HASHES} if delayed else {"-strat": "rand"}
 
 
 def command_caveats(scenario: Scenario) -> Iterator[tuple[str, str]]:
