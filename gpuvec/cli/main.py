@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import gpuvec
-from gpuvec.cli import dashboard, energy, report, run, size, sweep, tune, udp
+from gpuvec.cli import dashboard, energy, export, report, run, size, sweep, tune, udp
 from gpuvec.cli.options import BAD_INPUT, FAILED
 from gpuvec.core.document import bundled
 from gpuvec.core.errors import InputError, quote, suggest
@@ -23,7 +23,7 @@ app = typer.Typer(
 )
 for command in (
     *(run.run, run.replay, sweep.sweep, report.report, size.size, tune.tune),
-    *(dashboard.dashboard, udp.udp_demo),
+    *(dashboard.dashboard, export.export, udp.udp_demo),
 ):
     app.command()(command)
 app.add_typer(energy.app, name="energy")

@@ -124,7 +124,8 @@ class Metrics:
         last = end.max(axis=1)
         columns = {"completion_us": last / _NS_PER_US}
         if workload.steps:
-            columns["step_us"] = (last - flows.start_ns[own].min()) / workload.steps / _NS_PER_US
+            all_steps_ns = last + workload.tail_ns - workload.start_ns
+            columns["step_us"] = all_steps_ns / workload.steps / _NS_PER_US
         if workload.bus_bytes:
             took_ns = _time_in_use(start, end) if workload.steps else last - start.min(axis=1)
             columns[_BUS] = workload.bus_bytes / took_ns

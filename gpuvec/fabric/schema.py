@@ -13,6 +13,7 @@ POLICIES = ("ecmp", "adaptive", "spray")
 MAX_PORTS = 1024  # of one switch
 LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
 MAX_FAULTS = 1000
+MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits
 MAX_FLOW_BYTES = 2**40
 MAX_TIME_NS = 3600 * 10**9
 
@@ -78,6 +79,11 @@ class Transport(Section):
                 f"the window ({self.window} B) is smaller than a chunk ({self.chunk} B); "
                 "raise transport.window or lower transport.chunk"
             )
+        if self.control == "ecn" and self.window // self.chunk > MAX_ECN_CHUNKS:
+            raise ValueError(
+                f"under ecn, a window holds at most {MAX_ECN_CHUNKS:,} chunks; "
+                "lower transport.window or raise transport.chunk"
+            )
         return self
 
 
@@ -121,45 +127,6 @@ class Fault(Section):
     def _ends_after_it_begins(self) -> Self:
         if self.until is not None and self.until <= self.at:
             raise ValueError("'until' is not after 'at'; both count from the start of the run")
-        return self
-
-
-class Workload(Section):
-    type: str
-    start: Instant = 0
-    jitter: Wait = 0
-
-
-class Collective(Workload):
-    size: Bytes
-    hosts: Annotated[list[Host], Field(min_length=2)] | None = None
-    rounds: Annotated[Whole, Field(ge=1)] = 1
-
-
-class Incast(Workload):
-    size: Bytes
-    receiver: Host = 0
-    senders: Annotated[list[Host], Field(min_length=1)] | None = None
-
-
-class Flow(Section):
-    src: Host
-    dst: Host
-    size: Bytes
-    start: Instant = 0
-
-
-class FlowList(Workload):
-    flows: Annotated[list[Flow], Field(min_length=1)] | None = None
-    file: FileName | None = None
-    start_unit: Annotated[str, word("ps", "ns", "us")] | None = None
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if (self.flows is None) == (self.file is None):
-            raise ValueError("give either 'flows', a list, or 'file', a .cm file")
-        if self.start_unit and self.file is None:
-            raise ValueError("'start_unit' is for a .cm file; remove it")
         return self
 
 

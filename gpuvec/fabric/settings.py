@@ -6,7 +6,9 @@ from gpuvec.core.schema import validate
 from gpuvec.core.settings import Setting, find_setting
 from gpuvec.core.units import TIME
 from gpuvec.fabric import schema
+from gpuvec.fabric.faults import ALL_LOST
 from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.topology import FULL_SPEED
 from gpuvec.fabric.workloads import read_workload
 
 
@@ -29,11 +31,19 @@ def setting(scenario: Scenario, path: str) -> Setting:
         "transport.retry_delay": scenario.transport.retry_delay
         or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
     }
+    if network.clos.cores:
+        implied["topology.core_bandwidth"] = network.core_rate
+        implied["topology.core_delay"] = network.core_link_delay_ns
+    for key, by_link in zip(("low", "high"), scenario.ecn_thresholds(), strict=True):
+        implied[f"transport.ecn.{key}"] = by_link[network.clos.hosts :].min()
+    for index, fault in enumerate(scenario.faults):
+        implied[f"faults.{index}.loss"] = fault.loss / ALL_LOST
+        implied[f"faults.{index}.speed"] = fault.speed / FULL_SPEED
     found, chunk = find_setting(spec, path, document.source), scenario.transport.chunk
     if path in ("topology.buffer", "transport.window"):
         least = chunk + scenario.transport.header * (path == "topology.buffer")
         found = replace(found, least=least, resolution=chunk)
-    elif path == "routing.flowlet":
+    elif path in ("routing.flowlet", "transport.ecn.low", "transport.ecn.high"):
         found = replace(found, resolution=chunk)
     elif path.startswith("routing.") and found.unit is TIME:
         found = replace(found, resolution=network.tick_ns / TIME.grains)
