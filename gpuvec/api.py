@@ -13,7 +13,7 @@ from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.files import write_csv
 from gpuvec.core.simulator import Scenario, Verdict
 from gpuvec.jobs import SIMULATORS, joined, one_variant, plan_job
-from gpuvec.pool.simulator import load_ini
+from gpuvec.pool.from_ini import load_ini
 from gpuvec.sweeps.experiment import plan_experiment
 from gpuvec.sweeps.run import run_sweep
 from gpuvec.sweeps.shards import read_shard

@@ -25,8 +25,7 @@ def _table(
 
 
 def clients(recorded: Recorded) -> pd.DataFrame:
-    scenario, jobs = recorded.scenario, recorded.jobs
-    segments = [scenario.log.segment] if scenario.log else [c.segment for c in scenario.clients]
+    segments, jobs = recorded.scenario.client_segments, recorded.jobs
 
     def count(which: Any) -> Any:
         return recorded.total(jobs, jobs["client"], len(segments), which)

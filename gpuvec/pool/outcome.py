@@ -45,6 +45,9 @@ FRAME_BYTES = {
     Kind.JOB_START: 72,
     Kind.JOB_DONE: 72,
 }
+# What each kind of event does to a level. An event's `value` says how many GPUs.
+QUEUE_STEPS = {Kind.QUEUE: 1, Kind.LEASE: -1}
+GPU_STEPS = {Kind.START: 1, Kind.END: -1, Kind.KILL: -1}
 
 
 class Event(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpuvec.pool import metrics
-from gpuvec.pool.outcome import FRAME_BYTES, Event, Ints, Kind, Outcome
+from gpuvec.pool.outcome import FRAME_BYTES, GPU_STEPS, QUEUE_STEPS, Event, Ints, Kind, Outcome
 from gpuvec.pool.scenario import SECOND, Scenario
 
 
@@ -40,7 +40,7 @@ class Recorded:
 
     @cached_property
     def gpu_changes(self) -> pd.DataFrame:
-        events = self.changes({Kind.START: 1, Kind.END: -1, Kind.KILL: -1})
+        events = self.changes(GPU_STEPS)
         return events.assign(change=events["sign"] * events["value"])
 
     @cached_property
@@ -79,7 +79,7 @@ class Recorded:
 
     @cached_property
     def queue_length(self) -> pd.DataFrame:
-        events = self.changes({Kind.QUEUE: 1, Kind.LEASE: -1})
+        events = self.changes(QUEUE_STEPS)
         return self.level(events, 0, events["sign"], np.array([0]))
 
     @cached_property

@@ -120,6 +120,11 @@ class Scenario:
         return self.network.buses if self.network else ()
 
     @property
+    def client_segments(self) -> list[int]:
+        """A log is submitted by one client."""
+        return [self.log.segment] if self.log else [client.segment for client in self.clients]
+
+    @property
     def latest_end(self) -> int:
         return self.time_limit or MAX_TIME
 

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from gpuvec.core.columns import HIGHER, NEITHER, Metric
-from gpuvec.core.document import Document
 from gpuvec.core.errors import InputError
 from gpuvec.core.recording import Recording, Watch
 from gpuvec.core.schema import validate
@@ -16,7 +12,9 @@ from gpuvec.core.settings import Setting, find_setting
 from gpuvec.core.simulator import Verdict, Wanted
 from gpuvec.core.units import show_time
 from gpuvec.pool import outcome, schema
-from gpuvec.pool.ini import read_ini
+from gpuvec.pool.columns import METRICS as METRICS
+from gpuvec.pool.columns import describe as describe
+from gpuvec.pool.columns import metrics as metrics
 from gpuvec.pool.limits import event_count, job_count
 from gpuvec.pool.parse import parse as parse
 from gpuvec.pool.scenario import TICK_NS, Scenario
@@ -32,47 +30,12 @@ VERSION = 1
 TABLES = outcome.TABLES
 ROUTERS: tuple[str, ...] = ()
 NO_MEAN = "none in a seed"
-METRICS: Mapping[str, Metric] = {
-    "jct_mean_s": Metric("JCT, mean", partial=True),
-    "jct_p95_s": Metric("JCT, p95", partial=True),
-    "wait_mean_s": Metric("Wait, mean", partial=True),
-    "wait_p95_s": Metric("Wait, p95", partial=True),
-    "gpu_utilization": Metric("GPU utilisation", NEITHER),
-    "queue_length_mean": Metric("Queue length, mean", partial=True),
-    "jobs_submitted": Metric("Jobs submitted", NEITHER, whole=True),
-    "jobs_completed": Metric("Jobs completed", HIGHER, whole=True),
-    "jobs_unfinished": Metric("Jobs unfinished", whole=True),
-    "jobs_rejected": Metric("Jobs rejected", whole=True),
-    "restarts": Metric("Restarts", whole=True),
-    "routed_frames": Metric("Routed frames", NEITHER, whole=True),
-    "bus_bytes": Metric("Bus traffic", NEITHER, whole=True),
-    "energy_joules": Metric("Energy", partial=True),
-    "energy_per_job_joules": Metric("Energy per job", partial=True),
-    "run_s": Metric("Length of the run", partial=True),
-    "events": Metric("Events", NEITHER, whole=True),
-}
 HEADLINE: tuple[str, ...] = (
     *("jct_mean_s", "jct_p95_s", "jobs_unfinished", "jobs_completed", "jobs_rejected", "restarts"),
     *("wait_mean_s", "wait_p95_s", "gpu_utilization", "queue_length_mean", "routed_frames"),
     *("bus_bytes", "energy_joules", "energy_per_job_joules"),
 )
 _MANY = 0.1  # of the jobs
-
-
-def load_ini(path: Path, config: str | None, overrides: Mapping[str, Any]) -> Scenario:
-    study = read_ini(path, config)
-    name = path.stem if study.config == "General" else study.config
-    points, inputs = [], [path]
-    for varied, content in study.points:
-        document = Document(name, str(path), path.parent, content, inputs, study.config)
-        document = document.changed(overrides)
-        points.append(replace(parse(document), varied=varied, repeat=study.repeat))
-    if len({repr(point.document.content) for point in points}) < len(points):
-        raise InputError(
-            f"{path}: {', '.join(overrides)}: setting this overrides what the config varies "
-            f"({', '.join(points[0].varied)}); change the list in the file instead"
-        )
-    return replace(points[0], points=tuple(points))
 
 
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
@@ -91,14 +54,6 @@ def label(scenario: Scenario) -> str:
 
 def keys(scenario: Scenario) -> dict[str, Any]:
     return dict(scenario.varied)
-
-
-def describe(column: str) -> Metric | None:
-    return METRICS.get(column)
-
-
-def metrics(scenario: Scenario) -> Mapping[str, Metric]:
-    return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
 
 
 def setting(scenario: Scenario, path: str) -> Setting:

@@ -7,14 +7,10 @@ import numpy as np
 from gpuvec.core.recording import Json
 from gpuvec.core.thinning import Frames
 from gpuvec.pool.background import Flows
-from gpuvec.pool.outcome import FRAME_BYTES, Ints, Kind
+from gpuvec.pool.outcome import FRAME_BYTES, GPU_STEPS, QUEUE_STEPS, Ints, Kind
 from gpuvec.pool.scenario import SECOND, TICK_NS, Scenario
 
-_STEPS = {  # what each kind of event does to a level
-    "queue": {Kind.QUEUE: 1, Kind.LEASE: -1},
-    "gpus": {Kind.START: 1, Kind.END: -1, Kind.KILL: -1},
-    "down": {Kind.DOWN: 1, Kind.UP: -1},
-}
+_STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
 
 
 class Levels:

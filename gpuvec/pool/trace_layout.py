@@ -19,8 +19,7 @@ def topology(scenario: Scenario) -> Json:
 
     for number, host in enumerate(scenario.hosts):
         attach(f"host{number}", "host", host.segment, gpus=host.gpus)
-    clients = [scenario.log.segment] if scenario.log else [c.segment for c in scenario.clients]
-    for number, segment in enumerate(clients):
+    for number, segment in enumerate(scenario.client_segments):
         attach(f"client{number}", "client", segment)
     attach("scheduler", "scheduler", scenario.scheduler_segment)
     for name, bus in zip(buses, scenario.buses, strict=True):
