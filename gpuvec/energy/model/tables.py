@@ -1,5 +1,6 @@
 """What fitting, validation and prediction all do with a table."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -18,7 +19,14 @@ Source = Table | str | Path
 
 
 def as_table(source: Source) -> Table:
-    return source if isinstance(source, Table) else read_table(source)
+    """From a calibration's folder, a plain table or an `ncu --csv` export."""
+    if isinstance(source, Table):
+        return source
+    if os.path.isdir(path := Path(source)):  # noqa: PTH112 (is_dir raises on a name too long)
+        from gpuvec.energy.calibration import load_calibration
+
+        return load_calibration(path)
+    return read_table(path)
 
 
 def select(table: Table, rows: Mask) -> Table:

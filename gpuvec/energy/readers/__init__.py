@@ -1,4 +1,4 @@
-"""Reads kernels' counts: a calibration folder, a plain table, or an `ncu --csv` export."""
+"""Reads kernels' counts: a plain table, or an `ncu --csv` export."""
 
 from gpuvec.energy.readers.ncu import Launch, read_ncu
 from gpuvec.energy.readers.read import read_table

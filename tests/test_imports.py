@@ -1,0 +1,119 @@
+"""Imports point one way, as docs/architecture.md says. Those in functions count too."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+# From the top. A part may import only from lower layers, and not from its neighbours.
+LAYERS = {
+    "gpuvec": [
+        "__main__",
+        "cli",
+        "__init__",
+        "api",
+        "report dashboard tuning udp",
+        "sweeps traces",
+        "jobs",
+        "fabric pool",
+        "energy",
+        "core",
+    ],
+    "gpuvec.energy": [
+        "__init__",
+        "draw",
+        "model",
+        "calibration",
+        "suite power readers",
+        "table terms errors",
+    ],
+}
+
+
+def imports_of(source, package, modules, for_types=True):
+    """The modules that `source` imports. `for_types` includes those under TYPE_CHECKING."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not for_types:
+            node.body.clear()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            above = [package.rsplit(".", node.level - 1)[0]] if node.level else []
+            base = ".".join(filter(None, [*above, node.module]))
+            for alias in node.names:
+                yield name if (name := f"{base}.{alias.name}") in modules else base
+
+
+def dotted(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def read_graph(for_types):
+    paths = {dotted(path): path for path in (ROOT / "gpuvec").rglob("*.py")}
+    return {
+        name: set(imports_of(path.read_bytes(), dotted(path.parent), paths, for_types))
+        for name, path in paths.items()
+    }
+
+
+GRAPH = read_graph(for_types=True)
+
+
+def within(module, package):
+    return f"{module}.".startswith(f"{package}.")
+
+
+def reached_from(package):
+    """All that its modules import, directly or not."""
+    reached, waiting = set(), [module for module in GRAPH if within(module, package)]
+    assert waiting
+    while waiting:
+        new = GRAPH.get(waiting.pop(), set()) - reached
+        reached |= new
+        waiting += new
+    return reached
+
+
+def test_every_form_of_import_is_seen():
+    source = "import a.b\ndef f():\n from a import c, x\n from . import d\n from ..e import y"
+    found = imports_of(source, "a.p", {"a.c", "a.p.d"})
+    assert set(found) == {"a.b", "a.c", "a", "a.p.d", "a.e"}
+
+
+@pytest.mark.parametrize("package", LAYERS)
+def test_imports_point_down(package):
+    depth = {part: row for row, parts in enumerate(LAYERS[package]) for part in parts.split()}
+    part_of = {
+        module: module.removeprefix(package).lstrip(".").partition(".")[0] or "__init__"
+        for module in GRAPH
+        if within(module, package)
+    }
+    assert set(part_of.values()) == set(depth), "give a new part its layer, here and in the docs"
+    assert not [
+        f"{module} imports {other}"
+        for module, part in part_of.items()
+        for other in GRAPH[module] & part_of.keys()
+        if part_of[other] != part and depth[part_of[other]] <= depth[part]
+    ]
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    TopologicalSorter(read_graph(for_types=False)).prepare()
+
+
+@pytest.mark.parametrize("simulator", ["gpuvec.fabric", "gpuvec.pool"])
+def test_an_engine_and_its_replay_are_independent(simulator):
+    engine, replay = f"{simulator}.engine", f"{simulator}.replay"
+    assert not [name for name in reached_from(replay) if within(name, engine)]
+    assert not reached_from(replay) & {"gpuvec.core.arrays", "gpuvec.core.batch"}
+    assert not [name for name in reached_from(engine) if within(name, replay)]
+
+
+def test_the_pools_replay_does_not_use_the_closed_form_that_it_checks():
+    assert "gpuvec.pool.background" in reached_from("gpuvec.pool.engine")
+    assert "gpuvec.pool.background" not in reached_from("gpuvec.pool.replay")
