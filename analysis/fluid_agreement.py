@@ -8,10 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 from numpy.typing import NDArray
-from routers import BUNDLED, heading, row
+from routers import heading, row
 
 import gpuvec
+from gpuvec.core.document import bundled
 from gpuvec.fabric import fluid
+from gpuvec.fabric.scenario import Scenario
 
 ERROR_SEEDS = 16
 GRADIENT_SEEDS = 128
@@ -23,8 +25,21 @@ PATHS = [
 ]
 
 
+def refusals() -> dict[str, str | None]:
+    """For each bundled fabric, what is said if the model cannot see it."""
+    said: dict[str, str | None] = {}
+    for name in bundled():
+        if isinstance(scenario := gpuvec.load(name), Scenario):
+            try:
+                fluid.check(scenario, PATHS, "completion_us")
+                said[name] = None
+            except gpuvec.InputError as refusal:
+                said[name] = str(refusal)
+    return said
+
+
 def cases() -> Iterator[tuple[list[str], Any]]:
-    for name in BUNDLED:
+    for name in (name for name, refusal in refusals().items() if not refusal):
         for policy in ("ecmp", "spray"):
             yield [f"`{name}`", f"`{policy}`"], gpuvec.load(name, {"routing.policy": policy})
 
@@ -92,6 +107,7 @@ def gradients() -> None:
 
 def main() -> None:
     memory()
+    print(*filter(None, refusals().values()), sep="\n")
     errors()
     gradients()
 

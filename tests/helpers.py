@@ -6,6 +6,7 @@ from unittest.mock import patch
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from gpuvec.core import runner
@@ -81,3 +82,13 @@ def checked(scenario, seeds=(1, 2), shape=None):
 
 def rows_of(scenario, outcomes):
     return Metrics(scenario).rows(np.arange(len(outcomes.events), dtype=np.uint32), outcomes)
+
+
+def replayed_rows(scenario, seeds):
+    """What `gpuvec.run` should give, with no compiling."""
+
+    def row(seed):
+        outcome = Outcome(*(np.asarray(field)[None] for field in on_replay(scenario, seed)[1]))
+        return Metrics(scenario.for_seed(seed)).rows(np.array([seed], np.uint32), outcome)
+
+    return pd.concat([row(int(seed)) for seed in seeds], ignore_index=True)

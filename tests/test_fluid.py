@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import build, flows, on_replay, rows_of
+from helpers import build, flows, replayed_rows
 
 import gpuvec
 from gpuvec.core.errors import InputError
@@ -18,7 +18,6 @@ from gpuvec.fabric.fluid import run, support
 from gpuvec.fabric.fluid.inputs import read_inputs
 from gpuvec.fabric.fluid.lanes import plan_lanes
 from gpuvec.fabric.fluid.params import make_params
-from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.scenario import jitter_ticks
 from gpuvec.fabric.settings import setting
 from gpuvec.jobs import changed
@@ -39,8 +38,7 @@ def modelled(scenario, metric="completion_us", seeds=SEEDS):
 
 def exact(scenario, seeds=SEEDS):
     """By the replay, which gives the engine's bits and needs no compiling."""
-    outcomes = [on_replay(scenario, int(seed))[1] for seed in seeds]
-    return rows_of(scenario, Outcome(*map(np.array, zip(*outcomes, strict=True))))
+    return replayed_rows(scenario, seeds)
 
 
 def as_given(scenario, paths):
@@ -122,6 +120,14 @@ def test_each_step_of_a_ring_waits_for_its_slowest_flow():
     took = 12 * step + 11 * 0.5
     bus = modelled(scenario, "bus_bandwidth_gbytes_per_s")
     assert bus == pytest.approx(12 * MIB / took / 1000, rel=0.002)
+
+
+@pytest.mark.parametrize("kind", ["all_gather", "tree_all_reduce"])
+def test_other_collectives_have_the_engines_bus_bandwidth(kind):
+    job = {"type": kind, "name": "job", "size": 8 * MIB, "hosts": [0, 1, 2, 4, 5]}
+    scenario, metric = build(job, topology=TWO_LEAVES), "bus_bandwidth_gbytes_per_s"
+    expected = exact(scenario, SEEDS[:2])[metric].to_numpy()
+    assert modelled(scenario, metric, SEEDS[:2]) == pytest.approx(expected, rel=0.1)
 
 
 def test_triggers_start_flows_as_on_the_engine(tmp_path):
@@ -225,10 +231,29 @@ def test_what_the_model_cannot_see_is_refused_by_name(scenario, paths, metric, w
         fluid.model(scenario, paths, metric)
 
 
-def test_a_pool_is_refused():
-    pool = next(s for s in map(gpuvec.load, gpuvec.core.document.bundled()) if s.kind == "pool")
-    with pytest.raises(InputError, match="only a fabric"):
-        fluid.check(pool, [], "completion_us")
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({"transport": {"control": "ecn", "ecn": {"gain": 0.5}}}, "transport.control 'ecn'"),
+        ({"faults": [{"spine": 0, "speed": 0.5}], "routing.detection_delay": 0}, "faults"),
+        ({"topology.pods": 2, "topology.core_delay": "2us"}, "three tiers"),
+        ({"topology.cores": 2}, "three tiers"),
+        ({"routing.queue_pairs": 2}, "routing.queue_pairs"),
+        ({"workloads.0.random_hosts": 5}, "workloads.0.random_hosts"),
+        ({"workloads.0": {"type": "MoE", "size": MIB, "skew": 2}}, "workloads.0.type 'moe'"),
+        (
+            {"workloads.0": {"type": "poisson", "load": 0.1, "duration": "1ms", "size": MIB}},
+            "workloads.0.type 'poisson'",
+        ),
+        (
+            {"workloads.0": {"type": "sequence", "steps": [flows((0, 4, 1))]}},
+            "workloads.0.type 'sequence'",
+        ),
+    ],
+)
+def test_a_feature_of_the_engine_alone_is_named_once(changes, name):
+    with pytest.raises(InputError, match=rf"cannot see {name} \([^()]*\); use the paired gradient"):
+        fluid.check(changed(crossing(), changes), [], "fct_p50_us")
 
 
 def test_a_key_added_to_the_engine_is_refused_once_it_is_used(monkeypatch):

@@ -27,16 +27,20 @@ _SCALARS = (
 # The keys that the model follows, or that cannot change its metrics, by section.
 _KEYS = {
     "": "kind version description seed time_limit topology transport routing workloads energy",
-    "topology": "file leaves spines hosts_per_leaf bandwidth uplink_bandwidth delay uplink_delay "
-    "switch_delay buffer",
-    "transport": "chunk header window retry_delay control",
-    "routing": "policy weights telemetry_interval telemetry_delay processing_delay flowlet "
-    "cooldown hysteresis candidates move_probability score",
-    "workloads": "type start jitter size hosts rounds receiver senders flows file start_unit",
+    "topology": "file leaves spines hosts_per_leaf pods cores bandwidth uplink_bandwidth "
+    "core_bandwidth delay uplink_delay core_delay switch_delay buffer",
+    "transport": "chunk header window retry_delay control ecn",
+    "routing": "policy weights detection_delay telemetry_interval telemetry_delay processing_delay "
+    "flowlet cooldown hysteresis candidates move_probability score",
+    "workloads": "type name start jitter size hosts rounds segments receiver senders flows file "
+    "start_unit",
 }
 _POLICIES = ("ecmp", "spray")
 _CONTROLS = ("fixed",)
-_WORKLOADS = ("ring_all_reduce", "all_to_all", "incast", "flows", "background")
+_WORKLOADS = (
+    *("ring_all_reduce", "reduce_scatter", "all_gather", "tree_all_reduce", "all_to_all"),
+    *("incast", "flows", "background"),
+)
 
 
 def check(scenario: Scenario, paths: Sequence[str], metric: str) -> None:
@@ -67,8 +71,10 @@ def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
         ("transport.control", spec.transport.control, _CONTROLS),
     ]
     for index, entry in enumerate(spec.workloads):
-        sections[f"workloads.{index}."] = read_workload(entry, document, f"workloads.{index}")
-        choices.append((f"workloads.{index}.type", entry["type"].strip().lower(), _WORKLOADS))
+        workload = read_workload(entry, document, f"workloads.{index}")
+        choices.append((f"workloads.{index}.type", workload.type, _WORKLOADS))
+        if workload.type in _WORKLOADS:
+            sections[f"workloads.{index}."] = workload
     for path, choice, known in choices:
         if choice not in known:
             yield f"{path} '{choice}'", f"it has {', '.join(known)}"
@@ -77,8 +83,8 @@ def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
             given = getattr(section, key) != field.get_default(call_default_factory=True)
             if given and key not in _KEYS[prefix.split(".")[0]].split():
                 yield prefix + key, "it has no such feature"
-    if clos.links != 2 * (clos.hosts + clos.leaves * clos.spines):
-        yield "topology", "it has two tiers, with one link between each leaf and each spine"
+    if clos.cores:
+        yield "three tiers", "it has leaves and spines only"
 
 
 def _unseen(scenario: Scenario, path: str, paths: Sequence[str]) -> str | None:
