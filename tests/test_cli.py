@@ -30,7 +30,8 @@ def test_the_table_has_means_intervals_and_the_paired_change(command):
 def test_json_lines_are_the_rows_and_the_detail_is_in_input_order(command):
     status, out, err = command("run allreduce-small --seed 5 --seeds 2 --json --detail d/flows.csv")
     assert status == 0 and "CPU" in err
-    rows = pd.DataFrame(map(json.loads, out.splitlines()))
+    assert json.loads(out.splitlines()[0])["ecn_marks"] is None
+    rows = pd.DataFrame(map(json.loads, out.splitlines())).astype({"ecn_marks": float})
     pd.testing.assert_frame_equal(rows, gpuvec.run("allreduce-small", [5, 6]), check_exact=True)
     documented = re.findall(r"`(\w+)`", (ROOT / "docs" / "results.md").read_text())
     detail = pd.read_csv("d/flows.csv")
@@ -132,4 +133,9 @@ def test_the_wheel_runs_outside_the_checkout_and_caches_its_compilation(tmp_path
     assert json.loads(out)["digest"] == golden["congested"]["ecmp"][0]
     assert list((tmp_path / "site/gpuvec/_data/scenarios").glob("*/congested.json"))
     assert list((tmp_path / "site/gpuvec/_data/energy/kernels").glob("*.cu"))
+    pages = [*ROOT.glob("gpuvec/dashboard/static/**/*.*"), *ROOT.glob("gpuvec/report/templates/*")]
+    assert {"index.html", "report.html"} <= {page.name for page in pages}
+    assert [
+        page for page in pages if not (tmp_path / "site" / page.relative_to(ROOT)).exists()
+    ] == []
     assert list(tmp_path.glob("**/gpuvec/jax/*"))

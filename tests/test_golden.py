@@ -1,6 +1,7 @@
 """The bundled scenarios' digests. A change here is a change of the model."""
 
 import json
+from collections import defaultdict
 from functools import cache
 
 import pytest
@@ -9,10 +10,10 @@ from helpers import ROOT, covering, on_engine, on_replay
 import gpuvec
 from gpuvec.core.digest import hexdigest
 from gpuvec.core.document import bundled
-from gpuvec.fabric.schema import POLICIES
 
+SEEDS = 1, 2
 GOLDEN = json.loads((ROOT / "tests" / "golden.json").read_text())
-FABRICS = [name for name in bundled() if gpuvec.load(name).kind == "fabric"]
+CASES = [(name, router) for name, routers in GOLDEN.items() for router in routers]
 
 
 @cache
@@ -20,13 +21,32 @@ def load(name, router):
     return gpuvec.load(name, {"routing.policy": router})
 
 
-@pytest.mark.parametrize("router", POLICIES)
-@pytest.mark.parametrize("name", FABRICS)
+def family(scenario):
+    return covering([scenario]).family
+
+
+@cache
+def shapes():
+    """One for each family, so that its scenarios compile once between them."""
+    families = defaultdict(list)
+    for case in CASES:
+        for seed in SEEDS:
+            scenario = load(*case).for_seed(seed)
+            families[family(scenario)].append(scenario)
+    return {key: covering(alike, {"slots": 12}) for key, alike in families.items()}
+
+
+def test_every_bundled_fabric_is_pinned_under_its_own_router():
+    scenarios = [scenario for scenario in map(gpuvec.load, bundled()) if scenario.kind == "fabric"]
+    assert {(scenario.name, scenario.routing.policy) for scenario in scenarios} <= set(CASES)
+
+
+@pytest.mark.parametrize(("name", "router"), CASES)
 def test_golden_digests(name, router):
-    scenario = load(name, router)
-    alike = [load(other, router) for other in FABRICS]
-    shape = covering([other for other in alike if other.network == scenario.network], {"slots": 12})
-    outcome = on_engine(scenario, [1, 2], shape)
-    assert [hexdigest(*halves) for halves in outcome.digest.tolist()] == GOLDEN[name][router]
-    assert (outcome.delivered_bytes == scenario.flows.size).all()
-    assert hexdigest(*on_replay(scenario, 1)[1].digest.tolist()) == GOLDEN[name][router][0]
+    digests = GOLDEN[name][router]
+    for seed, expected in zip(SEEDS, digests, strict=True):
+        scenario = load(name, router).for_seed(seed)
+        outcome = on_engine(scenario, [seed], shapes()[family(scenario)], block=1)
+        assert hexdigest(*outcome.digest[0].tolist()) == expected
+        assert (outcome.delivered_bytes == scenario.flows.size).all()
+    assert hexdigest(*on_replay(load(name, router), 1)[1].digest.tolist()) == digests[0]

@@ -12,6 +12,7 @@ import gpuvec
 from gpuvec.core.document import bundled
 from gpuvec.core.schema import Section
 from gpuvec.fabric import schema
+from gpuvec.fabric.workloads import keys
 
 RING = {"type": "ring_all_reduce", "size": "1MiB"}
 
@@ -44,7 +45,14 @@ def test_overrides_reach_nested_keys_list_entries_and_defaults():
         ({"topology.spines": 1024}, "a leaf has 1028 ports, and the limit is 1024"),
         ({"topology.file": "x.topo"}, "topology.hosts_per_leaf: 'file' gives this too"),
         ({"transport.window": "1KiB"}, "transport: the window .* is smaller than a chunk"),
-        ({"transport.control": "ecn"}, "transport.control: 'ecn' is not supported"),
+        ({"transport.control": "pfc"}, "transport.control: 'pfc' is not supported"),
+        ({"transport.ecn": {"low": 9, "high": 8}}, "transport.ecn: 'low' .* is above 'high'"),
+        (
+            {"transport": {"control": "ecn", "chunk": 1, "window": 2**30 + 1}},
+            "transport: under ecn, a window holds at most 1,073,741,824 chunks",
+        ),
+        ({"topology.core_delay": "1us"}, "topology.core_delay: there are no cores"),
+        ({"topology.pods": 2, "topology.cores": 6}, "topology.cores: 6 cannot be shared evenly"),
         ({"routing.policy": "adaptiv"}, "routing.policy: .* did you mean 'adaptive'"),
         ({"routing.weights": [1, 2]}, "routing.weights: 2 weights for 4 spines"),
         ({"routing.weights": [0] * 4}, "routing.weights: all are 0"),
@@ -62,7 +70,10 @@ def test_overrides_reach_nested_keys_list_entries_and_defaults():
         ({"workloads.0.rounds": 10**9}, r"flows would need about .*TiB of memory, and the limit"),
         ({"workloads": []}, "workloads: too few entries"),
         ({"workloads.3.size": 1}, "cannot set 'workloads.3.size': workloads is a list of 1"),
-        ({"faults": [{"spine": 1}]}, "faults: faults are not supported"),
+        ({"faults": [{"spine": 4}]}, "faults.0.spine: there is no spine 4; use 0 to 3"),
+        ({"faults": [{"core": 0}]}, "faults.0.core: there is no core 0; this fabric has two tiers"),
+        ({"faults": [{"host": 0, "leaf": 1}]}, "faults.0: no link fits host 0 and leaf 1"),
+        ({"faults": [{"at": "2us", "until": "1us"}]}, "faults.0: 'until' is not after 'at'"),
         ({"kind": "pools"}, "did you mean 'pool'"),
         ({"version": 2, "new_key": 1}, "version: this gpuvec reads format 1"),
     ],
@@ -156,7 +167,8 @@ def test_any_value_anywhere_gives_a_scenario_or_a_clean_error():
     assert loaded > 20
 
 
-def test_the_reference_lists_every_key():
-    words = set(re.findall(r"`([a-z_]+)`", (ROOT / "docs" / "scenarios.md").read_text()))
-    sections = [x for x in vars(schema).values() if isinstance(x, type) and issubclass(x, Section)]
+@pytest.mark.parametrize(("module", "page"), [(schema, "scenarios.md"), (keys, "workloads.md")])
+def test_the_reference_lists_every_key(module, page):
+    words = set(re.findall(r"`(?:\w+\.)?([a-z_]+)`", (ROOT / "docs" / page).read_text()))
+    sections = [x for x in vars(module).values() if isinstance(x, type) and issubclass(x, Section)]
     assert {key for section in sections for key in section.model_fields} <= words
