@@ -4,11 +4,12 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SMALL, build, on_replay
+from helpers import SMALL, build, on_replay, replayed_rows
 
 import gpuvec
 from gpuvec.core import thinning
@@ -85,28 +86,77 @@ def test_frames_match_the_replay(monkeypatch, events, most):
         np.testing.assert_allclose(queued[frame], expected, atol=ends[frame] / 1999)
 
 
-def test_route_changes_and_their_scores_match_the_replay(monkeypatch, trace):
-    expected, reroute, links = [], Router.reroute, trace["topology"]["links"]
+def replayed_changes(monkeypatch, scenario):
+    """The rows of `route_changes`, as the replay's router sees them."""
+    changes, reroute = [], Router.reroute
 
     def noting(router, number, now_ns):
-        old = router._connections[number].spine
+        old = router._connections[number].route
         if moved := reroute(router, number, now_ns):
             flow, new = moved
-            scores = [router._path_score(flow, spine, now_ns) / 2**20 for spine in (old, new)]
-            expected.append([now_ns / 1000, flow.number, f"spine{old}", f"spine{new}", *scores])
+            row = {"time_us": now_ns / 1000, "flow": flow.number, "src": flow.src, "dst": flow.dst}
+            for when, route in (("old", old), ("new", new)):
+                links = router._wiring.path(flow.src, flow.dst, route)
+                row[f"{when}_path"] = [link.number for link in links]
+                row[f"{when}_score"] = router._path_score(flow, route, now_ns) / 2**20
+            changes.append(row)
         return moved
 
     monkeypatch.setattr(Router, "reroute", noting)
-    on_replay(scenario(), SEED)
-    got = [
-        [c["time_us"], c["flow"], old, new, c["old_score"], c["new_score"]]
-        for c in trace["route_changes"]
-        for old, new in [[links[c[path][1]]["dst"] for path in ("old_path", "new_path")]]
-    ]
-    assert got == sorted(expected)
+    on_replay(scenario, SEED)
+    return sorted(changes, key=itemgetter("time_us", "flow"))
 
 
-def test_flows_begin_on_the_paths_that_their_chunks_take(trace, events):
+def test_route_changes_and_their_scores_match_the_replay(monkeypatch, trace):
+    assert trace["route_changes"] == replayed_changes(monkeypatch, scenario())
+
+
+def three_tiers(*faults):
+    """Its ring rests between two rounds, so that ticks are skipped."""
+    ring = {"type": "ring_all_reduce", "size": "600KiB", "hosts": [0, 4, 1, 2, 6, 5]}
+    steps = [ring, {"type": "compute", "time": "300us"}]
+    topology = {"pods": 2, "leaves": 2, "spines": 2, "hosts_per_leaf": 2, "cores": 4}
+    return build(
+        {"type": "sequence", "steps": steps, "repeat": 2},
+        topology=topology | {"core_bandwidth": "50Gbps", "buffer": "48KiB"},
+        routing=SECTIONS["routing"] | {"hysteresis": 0.1},
+        faults=list(faults),
+    )
+
+
+def test_three_tiers_with_faults_match_the_replay(monkeypatch):
+    faulty = three_tiers(
+        {"spine": 0, "at": "30us", "until": "150us"},
+        {"core": 3, "speed": 0.25, "at": "60us", "until": "500us"},
+        {"host": 2, "loss": 0.05},
+    )
+    trace, (events, outcome) = record_trace(faulty, SEED), on_replay(faulty, SEED)
+    assert [trace["metrics"]] == records(replayed_rows(faulty, [SEED]))
+    tiers = {(node["kind"], node["tier"]) for node in trace["topology"]["nodes"]}
+    assert tiers == {("host", 0), ("leaf", 1), ("spine", 2), ("core", 3)}
+
+    changes = trace["route_changes"]
+    assert changes == replayed_changes(monkeypatch, faulty)
+    assert {len(change["new_path"]) for change in changes} == {4, 6}
+    assert 50 in {change["time_us"] for change in changes}  # when routing learns of the spine
+
+    starts, ends = (1000 * column(trace, name) for name in ("start_us", "end_us"))
+    drops = np.zeros_like(column(trace, "drops"))
+    for event in (event for event in events if event.kind == Kind.DROP):
+        drops[ends.searchsorted(event.time_ns, "right"), event.link] += 1
+    np.testing.assert_array_equal(column(trace, "drops"), drops)
+    busy_ns = (ends - starts) @ column(trace, "utilization")
+    np.testing.assert_allclose(busy_ns, outcome.busy_ps / 1000, atol=ends[-1] * 6e-5)
+    assert column(trace, "utilization").max() <= 1
+    assert (column(trace, "utilization") == 0).all(axis=1) @ (ends - starts) > 290_000
+    assert column(trace, "queue_max_bytes").max() == trace["metrics"]["queue_max_bytes"]
+    for flow in trace["flows"]:
+        assert (flow["path"] is None) == (flow["src"] // 2 != flow["dst"] // 2)
+
+
+@pytest.mark.parametrize("make", [scenario, three_tiers])
+def test_flows_begin_on_the_paths_that_their_chunks_take(make):
+    trace, events = record_trace(make(), SEED), on_replay(make(), SEED)[0]
     crossed, links = defaultdict(set), trace["topology"]["links"]
     for event in events:
         if event.kind in (Kind.SEND, Kind.FORWARD, Kind.DROP):
