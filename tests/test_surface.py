@@ -1,0 +1,131 @@
+"""What users script against. Releases may add to these lists, and must keep what is in them."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import typer
+
+import gpuvec
+from gpuvec.cli.main import app
+from gpuvec.energy.model import Validation
+from gpuvec.energy.power import Energy, GpuEnergy
+from gpuvec.tuning.tuned import Tuned
+
+DOCS = Path(__file__).resolve().parents[1] / "docs"
+
+# A function has its parameters, and any other name has None.
+NAMES = {
+    gpuvec: {
+        **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
+        **dict.fromkeys(["energy", "fabric", "pool"]),
+        "load": "name_or_path, overrides=None, *, config=None",
+        "run": "scenario, seeds=None, *, seed=None, router=None",
+        "detail": "scenario, seeds=None, *, seed=None, router=None",
+        "metrics": "scenario, seeds=None, *, seed=None",
+        "replay": "scenario, seed=None, *, router=None, events=None",
+        "sweep": "scenario, seeds=None, *, out, grid=None, router=None, seed=None, shard=None, "
+        "cluster=None",
+        "objective": "scenario, paths, metric, *, gradient='paired', seeds=16, tail=None, "
+        "spread=0.05, router=None",
+        "tune": "scenario, params, minimize=None, *, maximize=None, gradient='paired', steps=40, "
+        "seeds=None, fresh_seeds=128, tail=None, router=None, out=None, plot=None",
+    },
+    gpuvec.fabric: {
+        "prepare": "scenario, seed=None",
+        "init": "shape, params, seed",
+        "step": "shape, params, state",
+    },
+    gpuvec.pool: {
+        "prepare": "scenario",
+        "init": "shape, params, seed",
+        "step": "shape, params, state",
+    },
+    gpuvec.energy: {
+        **dict.fromkeys(["MeasurementError", "Model"]),
+        "fit": "table, *, seed=0",
+        "load_model": "path",
+        "measure": "gpus=None, interval=0.05",
+        "predict": "model, table",
+        "validate": "model, table, *, training=False",
+    },
+}
+RESULTS = {
+    gpuvec.Verdict: "row difference equal",
+    Tuned: "params metric before after before_interval after_interval change_interval better "
+    "seeds simulations unfinished caveats history scenario",
+    Validation: "mape_percent baseline_mape_percent workload_mape_percent "
+    "workload_baseline_mape_percent rows",
+    Energy: "joules seconds watts flags trace gpus",
+    GpuEnergy: "joules seconds watts flags trace gpu name",
+}
+_SCENARIO = "SCENARIO --router --set --config -c"
+COMMANDS = {
+    "run": f"{_SCENARIO} --seed --seeds --json --detail --metrics --omnet --trace --perfetto",
+    "replay": f"{_SCENARIO} --seed --events --digest",
+    "sweep": f"{_SCENARIO} --seed --seeds --out --grid --shard --cluster",
+    "report": "SOURCE --out --metric --baseline",
+    "size": f"{_SCENARIO} --seed --seeds --vary --until --json",
+    "tune": f"{_SCENARIO} --param --minimize --maximize --gradient --tail --steps --seeds "
+    "--fresh-seeds --out --plot --json",
+    "dashboard": f"{_SCENARIO} --seed --addr",
+    "export": "SCENARIO --out --seed --set --start-unit",
+    "udp-demo": "--size --loss --seed",
+    "scenarios": "NAME",
+    "energy calibrate": "--out --quick",
+    "energy fit": "TABLE --out --seed",
+    "energy validate": "MODEL TABLE --json --training --plots --no-plots",
+    "energy predict": "MODEL COUNTS --json",
+    "energy measure": "COMMAND --json --trace --gpu",
+    "energy integrate": "LOG --json",
+}
+
+
+def parameters(thing):
+    if not callable(thing) or inspect.isclass(thing):
+        return None
+    bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
+    return str(inspect.Signature(bare))[1:-1]
+
+
+def commands(group, above=""):
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{above}{name} ")
+        else:
+            yield above + name, [word for each in command.params for word in each.opts]
+
+
+def arguments_and_options(words):
+    """The names of arguments are no part of a command line."""
+    options = {word for word in words if word.startswith("-")}
+    return len(words) - len(options), options
+
+
+@pytest.mark.parametrize("package", NAMES, ids=lambda package: package.__name__)
+def test_the_public_names_and_their_parameters(package):
+    assert {name: parameters(getattr(package, name)) for name in package.__all__} == NAMES[package]
+
+
+@pytest.mark.parametrize("result", RESULTS, ids=lambda result: result.__name__)
+def test_the_attributes_of_results(result):
+    assert set(RESULTS[result].split()) <= {*dir(result), *inspect.get_annotations(result)}
+
+
+def test_the_commands_and_their_options():
+    found = commands(typer.main.get_command(app))
+    assert {name: arguments_and_options(words) for name, words in found} == {
+        name: arguments_and_options(words.split()) for name, words in COMMANDS.items()
+    }
+
+
+def test_all_of_it_is_documented():
+    def words(*pages):
+        return {word for page in pages for word in re.findall(r"[\w-]+", page.read_text("utf-8"))}
+
+    assert {name for own in NAMES.values() for name in own} <= words(DOCS / "python.md")
+    assert {word for name in COMMANDS for word in name.split()} <= words(DOCS / "commands.md")
+    options = {word for own in COMMANDS.values() for word in own.split() if word.startswith("-")}
+    attributes = {name for own in RESULTS.values() for name in own.split()}
+    assert not (options | attributes) - words(*DOCS.glob("*.md"))
