@@ -53,8 +53,8 @@ def varied(study: Study) -> list[tuple[Any, ...]]:
 def test_defaults_are_the_bundled_campus(read: Read, text: str, name: str) -> None:
     config, repeat, [point] = read(text)
     assert (config, repeat, point.varied) == ("General", 1, {})
-    expected = vars(parse(read_document(name, {}))) | {"name": "x", "description": "", "inputs": ()}
-    assert vars(scenario(point)) == expected
+    apart = dict.fromkeys(["name", "description", "document"])
+    assert vars(scenario(point)) | apart == vars(parse(read_document(name, {}))) | apart
 
 
 def test_the_documented_example(read: Read) -> None:

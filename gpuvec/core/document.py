@@ -1,6 +1,7 @@
 """A scenario as plain JSON: finding it, reading it, and changing it by dotted paths."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
@@ -12,6 +13,10 @@ from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.files import data_folder, read_text
 
 FILE_LIMIT = 64 * 2**20
+MAX_VALUES = 5_000_000
+MAX_NESTING = 32
+_TOO_DEEP = f"nested too deeply; use at most {MAX_NESTING} levels of lists and objects"
+_NESTED = (dict, list, tuple)
 _REMEMBERED = 16
 
 Part = TypeVar("Part")
@@ -84,15 +89,21 @@ def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Doc
 
 
 def _parse(text: str, source: str) -> dict[str, Any]:
+    if (values := sum(map(text.count, ",[{"))) > MAX_VALUES:  # one of these comes before each
+        raise InputError(
+            f"{source}: about {values:,} values, and the limit is {MAX_VALUES:,}; "
+            "put long lists of flows in a .cm file"
+        )
     try:
-        content = json.loads(text, object_pairs_hook=_without_repeats)
+        content = json.loads(text, object_pairs_hook=_without_repeats, parse_int=_integer)
+        _check_nesting(content, MAX_NESTING)
     except json.JSONDecodeError as error:
         raise InputError(
             f"{source}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
-            "use double quotes, and no comments or trailing commas"
+            + _json_remedy(error)
         ) from None
     except RecursionError:
-        raise InputError(f"{source}: nested too deeply; a scenario has a few levels") from None
+        raise InputError(f"{source}: {_TOO_DEEP}") from None
     except ValueError as error:
         raise InputError(f"{source}: {error}") from None
     if not isinstance(content, dict):
@@ -100,6 +111,38 @@ def _parse(text: str, source: str) -> dict[str, Any]:
             f"{source}: a scenario is one JSON object; `gpuvec scenarios` has examples"
         )
     return content
+
+
+def _json_remedy(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[max(error.pos - 2, 0) : error.pos], error.doc[error.pos :][:1]
+    if not error.doc.strip():
+        return "the file is empty, and `gpuvec scenarios NAME` prints a scenario to start from"
+    if "escape" in error.msg:
+        return "write a path with / in place of \\"
+    if re.fullmatch(r"\d,\d", before + after):
+        return "write a number with a point for decimals and no comma"
+    if before[-1:].isdigit() and after.isalpha():
+        return 'put a number and its unit in double quotes, as in "4KiB"'
+    if not error.doc[error.pos :].strip():
+        return "it ends too soon, so check that the file is whole and its brackets pair up"
+    return "use double quotes, commas between entries, and no comments or trailing commas"
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > 1000:
+        raise ValueError(f"{quote(digits)} has too many digits; write a smaller number")
+    return int(digits)
+
+
+def _check_nesting(value: Any, levels: int) -> None:
+    """So that no later step, down to quoting a value in a message, can overflow the stack."""
+    nested = isinstance(value, _NESTED)
+    if levels < nested:
+        raise ValueError(_TOO_DEEP)
+    if nested:
+        for inner in value.values() if isinstance(value, dict) else value:
+            if isinstance(inner, _NESTED):
+                _check_nesting(inner, levels - 1)
 
 
 def parse_value(text: str) -> Any:
@@ -127,6 +170,7 @@ def plain(value: Any) -> Any:
             return str(other)
         raise InputError(f"{quote(other)} cannot be stored; use numbers, text, lists and dicts")
 
+    _check_nesting(value, MAX_NESTING)
     return json.loads(json.dumps(value, default=convert))
 
 
@@ -140,6 +184,7 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _assigned(content: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
     parts, root = path.split("."), dict(content)
+    _check_nesting(value, MAX_NESTING - len(parts))
     node: Any = root
     for depth, part in enumerate(parts):
         above = ".".join(parts[:depth])

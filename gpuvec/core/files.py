@@ -9,11 +9,18 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
+from gpuvec.core.cells.text import split_lines
 from gpuvec.core.errors import InputError
 from gpuvec.core.units import show_size
 
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NOT_TEXT = {
+    **dict.fromkeys([".gz", ".bz2", ".xz", ".zst", ".zip", ".tgz"], "it is compressed; unpack it"),
+    **dict.fromkeys([".xlsx", ".xls", ".ods"], "it is a spreadsheet; save it as CSV in UTF-8"),
+    ".parquet": "it is Parquet; save it as CSV",
+}
+_MOST_WORDS = 100  # that a line is split into; no format has so many
 
 
 def data_folder(name: str) -> Path:
@@ -27,24 +34,36 @@ def read_text(path: Path, limit: int) -> str:
     """A UTF-8 file of at most `limit` bytes."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = file.read(size or limit + 1) if size <= limit else b""
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise InputError(f"{path}: cannot read it ({reason}); check the path") from None
-    if len(data) > limit:
+    if max(size, len(data)) > limit:
         raise InputError(f"{path}: larger than the limit of {show_size(limit)}; use a smaller file")
     try:
-        return data.decode("utf-8-sig")
+        text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+        raise not_text(path, error.object.count(b"\n", 0, error.start) + 1) from None
+    if (nul := text.find("\0")) >= 0:
+        raise not_text(path, text.count("\n", 0, nul) + 1, "has a NUL byte, so is not UTF-8 text")
+    return text
 
 
-def read_words(path: Path, limit: int) -> Iterator[tuple[int, list[str]]]:
+def not_text(path: Path, line: int, problem: str = "not UTF-8 text") -> InputError:
+    if kind := _NOT_TEXT.get(path.suffix.lower()):
+        return InputError(f"{path}: not text, as {kind}")
+    return InputError(
+        f"{path}, line {line}: {problem}; save the file as UTF-8 (in Excel, as 'CSV UTF-8'; "
+        "in PowerShell, with | Out-File -Encoding utf8 in place of >)"
+    )
+
+
+def split_words(text: str) -> Iterator[tuple[int, list[str]]]:
     """The number and lower-case words of each line that holds more than a `#` comment."""
-    lines = re.finditer(r"([^\r\n]*)(?:\r\n?|\n|$)", read_text(path, limit))
-    for number, line in enumerate(lines, start=1):
-        if words := line[1].partition("#")[0].lower().replace("->", " -> ").split():
+    for number, line in enumerate(split_lines(text), start=1):
+        spaced = line.partition("#")[0].lower().replace("->", " -> ")
+        if words := spaced.split(maxsplit=_MOST_WORDS):
             yield number, words
 
 

@@ -1,5 +1,6 @@
 """The parts that scenario schemas are made of, and their errors in a user's words."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -69,8 +70,27 @@ def _not_boolean(value: object) -> object:
     return value
 
 
-FileName = Annotated[str, BeforeValidator(lambda x: str(x) if isinstance(x, Path) else x)]
-Whole = Annotated[int, BeforeValidator(_not_boolean)]
+def _whole(value: object) -> object:
+    if isinstance(value, str):
+        units.check_not_grouped(value)
+    return _not_boolean(value)
+
+
+def _file_name(value: object) -> str:
+    if not isinstance(value, str | Path) or not str(value).strip():
+        raise ValueError(f"{quote(value)} should be the name of a file, in double quotes")
+    if re.search(r"[\x00-\x1f]", str(value)):  # JSON reads the \n of logs\new.csv as a new line
+        raise ValueError(f"{quote(value)} has a control character; write a path with / and not \\")
+    return str(value)
+
+
+def entries(least: int = 0, most: int | None = None) -> Any:
+    """For a list. Checking stops at its first fault, as only that one is reported."""
+    return Field(min_length=least or None, max_length=most, fail_fast=True)
+
+
+FileName = Annotated[str, BeforeValidator(_file_name)]
+Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 
 
@@ -106,7 +126,7 @@ class TopLevel(Section):
     @classmethod
     def _readable_version(cls, content: dict[str, Any]) -> dict[str, Any]:
         # Before the keys are checked: a later format may well have new ones.
-        if str(content.get("version", FORMAT_VERSION)) != str(FORMAT_VERSION):
+        if str(content.get("version", FORMAT_VERSION)).removesuffix(".0") != str(FORMAT_VERSION):
             raise ValueError(
                 f"version: this gpuvec reads format {FORMAT_VERSION}; upgrade it, or fix the number"
             )
@@ -133,7 +153,7 @@ def _path(content: Any, location: tuple[int | str, ...]) -> Iterator[str]:
         if not isinstance(content, dict | list | tuple):
             return
         yield str(part)
-        content = content.get(part) if isinstance(content, dict) else content[int(part)]
+        content = (content if isinstance(content, dict) else dict(enumerate(content))).get(part)
 
 
 def _explain(fault: ErrorDetails) -> str:
@@ -146,6 +166,8 @@ def _explain(fault: ErrorDetails) -> str:
             return f"{quote(fault['input'])} should be an object, in {{braces}}"
         case "list_type":
             return f"{quote(fault['input'])} should be a list, in [brackets]"
+        case "int_parsing" | "float_parsing":
+            return f"{quote(fault['input'])} is not a number; write digits, with no comma or unit"
         case "too_long":
             return f"too many entries; give at most {fault['ctx']['max_length']:,}"
         case "too_short":

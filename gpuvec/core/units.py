@@ -38,14 +38,24 @@ def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
     return number, match[2]
 
 
+def check_not_grouped(text: str) -> None:
+    """For a whole number: who writes 8.000 means eight thousand more often than eight."""
+    if re.fullmatch(r"\s*[1-9]\d{0,2}\.000\s*", text):
+        raise ValueError(f"{quote(text)} could have decimals or thousands; write only its digits")
+
+
 def parse_size(value: object) -> int:
     """Bytes. A bare number is bytes already."""
+    if type(value) is int and 0 <= value < 2**63:  # a matrix has millions
+        return value
     number, unit = _split(value, "a size", "4KiB")
     if re.fullmatch(r"[KMGT]i?b", unit):
         raise ValueError(f"{quote(value)} could mean bits or bytes; write bytes, as {unit[:-1]}B")
     scale = _SIZES.get(unit.lower() or "b")
     if scale is None:
         raise ValueError(f"{quote(value)} has an unknown unit; use B, KB, KiB, MB, MiB, GB or GiB")
+    if scale == 1:
+        check_not_grouped(str(value).rstrip("Bb "))
     if scale == 1 and number.denominator != 1:
         raise ValueError(
             f"{quote(value)} is not a whole number of bytes; add a unit, as in '1.5MB'"

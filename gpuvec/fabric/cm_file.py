@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from gpuvec.core.errors import InputError, InputWarning, quote, suggest
-from gpuvec.core.files import read_words
+from gpuvec.core.files import read_text, split_words
 from gpuvec.core.units import parse_time
 from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flows
@@ -38,7 +38,7 @@ class _Matrix:
 def read_cm(path: Path, hosts: int, start_unit: str | None) -> Flows:
     """The flows in `path`, for a network of `hosts` hosts."""
     matrix = _Matrix()
-    for line, words in read_words(path, FILE_LIMIT):
+    for line, words in split_words(_text(path)):
         try:
             if "->" in words:
                 flow = {"line": line, **_flow(words, hosts, start_unit)}
@@ -56,6 +56,15 @@ def read_cm(path: Path, hosts: int, start_unit: str | None) -> Flows:
     if np.ptp(columns["prio"]):
         warnings.warn(f"{path}: 'prio' has no effect: all queues are FIFO", InputWarning, 2)
     return flows
+
+
+def _text(path: Path) -> str:
+    text = read_text(path, FILE_LIMIT)
+    if (flows := text.count("->")) > MAX_FLOWS:
+        raise InputError(
+            f"{path}: {flows:,} flows, and the limit is {MAX_FLOWS:,}; use a smaller matrix"
+        )
+    return text
 
 
 def _whole(name: str, text: str) -> int:

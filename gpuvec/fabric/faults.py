@@ -12,6 +12,7 @@ from gpuvec.fabric.purposes import FAULT
 from gpuvec.fabric.topology import FULL_SPEED, Network
 
 ALL_LOST = 2**32
+MAX_CABLES = 50_000_000  # that faults hit or are drawn from, each counted once for each fault
 _LEAST_RATE = 10**7
 
 
@@ -33,10 +34,15 @@ class Fault(NamedTuple):
 
 
 def read_faults(specs: list[schema.Fault], network: Network, source: str) -> tuple[Fault, ...]:
-    faults = []
+    faults, total = [], 0
     for index, spec in enumerate(specs):
         where = f"{source}: faults.{index}"
         cables = _cables(spec, network.clos, where)
+        if (total := total + len(cables)) > MAX_CABLES:
+            raise InputError(
+                f"{where}: the faults so far choose from {total:,} cables between them, and the "
+                f"limit is {MAX_CABLES:,}; use fewer faults, or name a node in each"
+            )
         speed = FULL_SPEED if spec.speed is None else round(spec.speed * FULL_SPEED)
         if network.rates[network.clos.cables.up[cables]].min() * speed < _LEAST_RATE * FULL_SPEED:
             raise InputError(f"{where}.speed: that is below 10Mbps; raise it, or use a loss of 1")

@@ -6,12 +6,24 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.core.errors import quote
-from gpuvec.core.schema import FileName, Number, Section, TopLevel, Whole, rate, size, time, word
+from gpuvec.core.schema import (
+    FileName,
+    Number,
+    Section,
+    TopLevel,
+    Whole,
+    entries,
+    rate,
+    size,
+    time,
+    word,
+)
 from gpuvec.energy.draw import Energy
 
 POLICIES = ("ecmp", "adaptive", "spray")
 MAX_PORTS = 1024  # of one switch
 LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
+MAX_WORKLOADS = 10_000
 MAX_FAULTS = 1000
 MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits
 MAX_FLOW_BYTES = 2**40
@@ -43,7 +55,9 @@ class Topology(Section):
     pods: Ports = 1
     cores: Annotated[Whole, Field(ge=1, le=MAX_PORTS**2)] | None = None
     bandwidth: Rate = 100 * 10**9
-    uplink_bandwidth: Annotated[list[Rate], BeforeValidator(_listed)] | None = None
+    uplink_bandwidth: (
+        Annotated[list[Rate], entries(most=MAX_PORTS), BeforeValidator(_listed)] | None
+    ) = None
     core_bandwidth: Rate | None = None
     delay: Delay = 1000
     uplink_delay: Delay | None = None
@@ -97,7 +111,7 @@ class Score(Section):
 
 class Routing(Section):
     policy: Annotated[str, word(*POLICIES)] = "ecmp"
-    weights: list[Annotated[Number, Field(ge=0)]] | None = None
+    weights: Annotated[list[Annotated[Number, Field(ge=0)]], entries(most=MAX_PORTS)] | None = None
     queue_pairs: Ports = 1
     detection_delay: Instant = 20_000
     telemetry_interval: Span = 5000
@@ -135,6 +149,6 @@ class Fabric(TopLevel):
     topology: Topology = Topology()
     transport: Transport = Transport()
     routing: Routing = Routing()
-    workloads: Annotated[list[dict[str, Any]], Field(min_length=1)]
+    workloads: Annotated[list[dict[str, Any]], entries(1, MAX_WORKLOADS)]
     energy: Energy | None = None
-    faults: list[Fault] = Field(default_factory=list, max_length=MAX_FAULTS)
+    faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)

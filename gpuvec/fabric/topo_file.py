@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from gpuvec.core.errors import InputError, quote, suggest
-from gpuvec.core.files import read_words
+from gpuvec.core.files import read_text, split_words
 from gpuvec.fabric.clos import Clos
 from gpuvec.fabric.schema import MAX_PORTS
 from gpuvec.fabric.topology import Network
@@ -143,7 +143,7 @@ def _check_oversubscription(settings: _Settings, tier: int) -> None:
 
 def _read_settings(path: Path) -> _Settings:
     settings, tier = _Settings(path), None
-    for line, (key, *values) in read_words(path, FILE_LIMIT):
+    for line, (key, *values) in split_words(read_text(path, FILE_LIMIT)):
         try:
             value = _value(key, values)
             place = (None if key in _HEADER else tier, key)

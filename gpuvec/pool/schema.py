@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuvec.core.schema import Number, Section, TopLevel, Whole, rate, size, time, word
+from gpuvec.core.schema import Number, Section, TopLevel, Whole, entries, rate, size, time, word
 from gpuvec.core.units import show_time
 from gpuvec.energy.draw import Energy
 from gpuvec.pool.logs import MAX_JOBS, LogFile
@@ -15,12 +15,14 @@ MAX_NODES = 16_384  # each of hosts, clients and background flows
 MAX_HOST_GPUS = 8192
 MAX_GPUS = 262_144
 MAX_DAYS = 7300
+MAX_FAULTS = 100_000
+VLANS = 4096
 
 Rate = Annotated[int, rate("1kbps", "10Tbps")]
 Delay = Annotated[int, time("0", "10s")]
 Instant = Annotated[int, time("0", f"{MAX_DAYS}d")]
 Mean = Annotated[int, time("1us", f"{MAX_DAYS}d")]
-Vlan = Annotated[Whole, Field(ge=0, le=4095)]
+Vlan = Annotated[Whole, Field(ge=0, le=VLANS - 1)]
 
 
 class Bus(Section):
@@ -33,7 +35,7 @@ class Network(Section):
     bandwidth: Rate = 100 * 10**6
     delay: Delay = 1000
     router_delay: Delay = 50_000
-    buses: list[Bus] = Field(default_factory=list)
+    buses: Annotated[list[Bus], entries(most=VLANS)] = Field(default_factory=list)
 
 
 class Scheduler(Section):
@@ -121,9 +123,9 @@ class Pool(TopLevel):
     warmup: Instant = 0
     network: Network | None = None
     scheduler: Scheduler = Scheduler()
-    hosts: list[Hosts] = Field(default_factory=list)
-    clients: list[Clients] = Field(default_factory=list)
+    hosts: Annotated[list[Hosts], entries(most=MAX_NODES)] = Field(default_factory=list)
+    clients: Annotated[list[Clients], entries(most=MAX_NODES)] = Field(default_factory=list)
     jobs: Jobs | None = None
-    background: list[Background] = Field(default_factory=list)
+    background: Annotated[list[Background], entries(most=MAX_NODES)] = Field(default_factory=list)
     energy: Energy | None = None
-    faults: list[Fault] = Field(default_factory=list)
+    faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)

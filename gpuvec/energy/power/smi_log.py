@@ -95,9 +95,6 @@ class SmiLog:
 
 def read_smi_log(path: Path) -> SmiLog:
     text = read_text(path, FILE_LIMIT)
-    if "\0" in text:
-        number = text.count("\n", 0, text.index("\0")) + 1
-        raise InputError(f"{path}, line {number}: has a NUL byte; save the file as UTF-8 text")
     lines = enumerate(split_lines(text), start=1)
     top, delimiter, header = _find_header(path, text, lines)
     columns, log = _columns(header), SmiLog(path)

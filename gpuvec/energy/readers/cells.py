@@ -19,8 +19,6 @@ def read_file(path: Path) -> str:
             f"{path}: a report, not its export; "
             "make one with `ncu --import REPORT --csv --page raw > counts.csv`"
         )
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise InputError(f"{path}: a spreadsheet; save it as CSV in UTF-8")
     return read_text(path, FILE_LIMIT)
 
 

@@ -28,11 +28,12 @@ _NOT_IN_STEPS = {
 
 
 def _sequence(spec: keys.Sequence, site: Site) -> Sequence:
-    if spec.hosts:
-        site.claim("hosts", spec.hosts)
-    inside = replace(site, members=spec.hosts or site.members).at("steps")
-    steps = [plan(step, inside.at(index)) for index, step in enumerate(spec.steps)]
-    for index, step in enumerate(steps):
+    inside = replace(site, members=site.ranks(spec.hosts) if spec.hosts else site.members)
+    inside, steps, flows = inside.at("steps"), [], 0
+    for index, entry in enumerate(spec.steps):
+        steps.append(step := plan(entry, inside.at(index)))
+        # Planning a step takes memory too, so a list of too many flows is not planned to its end.
+        site.check_room(flows := flows + step.flows, Sequence.remedy)
         if isinstance(step, Listed) and step.triggered:
             raise inside.error(
                 f"{index}.file",

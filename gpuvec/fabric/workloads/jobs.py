@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuvec.core.errors import InputError
 from gpuvec.core.units import show_time
 from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.schema import MAX_TIME_NS
@@ -15,6 +16,8 @@ from gpuvec.fabric.workloads.pattern import Pattern
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.site import Site
 
+MAX_STEPS = 100_000  # as written, in all sequences
+MAX_EXPERTS = 50_000_000  # see `Pattern.experts`
 _MAX_JITTER_NS = 10**9
 
 
@@ -51,19 +54,36 @@ class Room(NamedTuple):
 
 
 def plan_jobs(entries: list[dict[str, Any]], site: Site) -> tuple[list[Job], Room]:
+    if (steps := _count_steps(entries)) > MAX_STEPS:
+        raise InputError(
+            f"{site.document.source}: {site.path}: {steps:,} steps, and the limit is "
+            f"{MAX_STEPS:,}; write those that recur once, with 'repeat'"
+        )
     specs = [read_workload(e, site.document, site.at(i).path) for i, e in enumerate(entries)]
     _check_names(specs, site)
     optional = [isinstance(s, keys.Poisson) and s.background and not s.name for s in specs]
     if all(optional):  # a run needs a flow
         optional[next((i for i, s in enumerate(specs) if getattr(s, "load", 0)), 0)] = False
-    patterns, flows = [], 0
+    patterns, flows, experts = [], 0, 0
     for index, spec in enumerate(specs):
         patterns.append(pattern := _plan(spec, site.at(index), optional[index]))
         flows += pattern.flows
         site.at(index).check_room(flows, pattern.remedy)
+        if (experts := experts + pattern.experts) > MAX_EXPERTS:
+            raise site.error(
+                str(index),
+                f"its rounds bring the experts drawn to {experts:,}, and the limit is "
+                f"{MAX_EXPERTS:,}; use fewer rounds or a lower 'experts_per_host'",
+            )
     room = Room(site.hosts, np.setdiff1d(np.arange(site.hosts), list(site.listed)))
     _check_placement(specs, room, site)
     return [_job(spec, patterns[i], site.at(i)) for i, spec in enumerate(specs)], room
+
+
+def _count_steps(entries: list[Any]) -> int:
+    """In entries that are not yet checked."""
+    lists = (entry.get("steps") for entry in entries if isinstance(entry, dict))
+    return sum(len(steps) + _count_steps(steps) for steps in lists if isinstance(steps, list))
 
 
 def _plan(spec: keys.Job, site: Site, optional: bool) -> Pattern:

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.core.errors import quote
-from gpuvec.core.schema import FileName, Number, Section, Whole, size, time, word
+from gpuvec.core.schema import FileName, Number, Section, Whole, entries, size, time, word
 from gpuvec.fabric.schema import Bytes, Host, Instant, Share, Wait
 
 Count = Annotated[Whole, Field(ge=1)]
-Hosts = Annotated[list[Host], Field(min_length=2)]
+Hosts = Annotated[list[Host], entries(2)]
 BytesOrZero = Annotated[int, size("0", "1TiB")]
 
 
@@ -63,7 +63,7 @@ class Moe(Group):
     size: Bytes | None = None
     skew: Annotated[Number, Field(ge=0, le=8)] = 1.0
     experts_per_host: Annotated[Whole, Field(ge=1, le=256)] = 1
-    matrix: list[list[BytesOrZero]] | None = None
+    matrix: Annotated[list[Annotated[list[BytesOrZero], entries()]], entries()] | None = None
     combine: bool = False
     rounds: Count = 1
 
@@ -80,7 +80,7 @@ class Moe(Group):
 class Incast(Job):
     size: Bytes
     receiver: Host = 0
-    senders: Annotated[list[Host], Field(min_length=1)] | None = None
+    senders: Annotated[list[Host], entries(1)] | None = None
 
 
 class Flow(Section):
@@ -91,7 +91,7 @@ class Flow(Section):
 
 
 class FlowList(Job):
-    flows: Annotated[list[Flow], Field(min_length=1)] | None = None
+    flows: Annotated[list[Flow], entries(1)] | None = None
     file: FileName | None = None
     start_unit: Annotated[str, word("ps", "ns", "us")] | None = None
 
@@ -124,5 +124,5 @@ class Poisson(Group):
 
 
 class Sequence(Group):
-    steps: Annotated[list[Any], Field(min_length=1)]  # each an `Entry`, after `read_workload`
+    steps: Annotated[list[Any], entries(1)]  # each an `Entry`, after `read_workload`
     repeat: Count = 1

@@ -32,8 +32,8 @@ def incast(spec: keys.Incast, site: Site) -> Listed:
     site.claim("receiver", [spec.receiver])
     if spec.senders:
         site.claim("senders", spec.senders)
-    senders = spec.senders or [host for host in site.everyone if host != spec.receiver]
-    if not senders:
+    senders = spec.senders or site.everyone[site.everyone != spec.receiver]
+    if not len(senders):
         raise site.error("senders", "an incast needs two hosts; use a larger topology")
     if spec.receiver in senders:
         raise site.error("senders", f"host {spec.receiver} is the receiver; leave it out here")

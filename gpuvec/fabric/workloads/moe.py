@@ -24,6 +24,7 @@ class Moe(Pattern):
         self._rounds, self._combine = spec.rounds, spec.combine
         self.ranks = frozenset(self._hosts.tolist())
         self.drawn = spec.matrix is None and spec.skew > 0
+        self.experts = self.drawn * spec.rounds * n * spec.experts_per_host
         self.length = spec.rounds * (1 + spec.combine)
         self.flows = self.length * n * (n - 1)
         sent = self._size if self._matrix is None else self._matrix.sum(dtype=float) / n

@@ -49,6 +49,7 @@ class Pattern(ABC):
     length: int = 1  # the phases of one turn
     ranks: frozenset[int] = frozenset()  # the hosts that take part in collectives
     bus_bytes: float = 0.0  # of one turn
+    experts: int = 0  # whose popularity is drawn in one turn, counted anew in each round
     drawn: bool = False  # whether `luck` matters
     bursts: bool = True  # whether a phase's flows may well be in flight all at once
     remedy: str = "use fewer hosts or rounds"  # for too many flows

@@ -25,8 +25,8 @@ class Poisson(Pattern):
         """One that is `optional` may have no flows."""
         self._hosts, self._optional = site.ranks(spec.hosts), optional
         if spec.size is None:
-            path = site.document.file(str(spec.file))
-            self._sizes = read_cdf(path, spec.size_unit, spec.decimal)
+            how = site.document.file(str(spec.file)), spec.size_unit, spec.decimal
+            self._sizes = site.document.once("cdf", how, lambda: read_cdf(*how))
         else:
             self._sizes = Cdf.through([(spec.size, Fraction(1))])
         if not (spec.load or optional):

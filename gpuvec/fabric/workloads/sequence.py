@@ -33,6 +33,7 @@ class Sequence(Pattern):
         self._steps, self._repeat = steps, repeat
         self.flows = repeat * sum(step.flows for step in steps)
         self.length = repeat * sum(step.length for step in steps)
+        self.experts = repeat * sum(step.experts for step in steps)
         self.ranks = frozenset().union(*(step.ranks for step in steps))
         self.bus_bytes = min(repeat, 2**63) * sum(step.bus_bytes for step in steps)
         self.drawn = any(step.drawn for step in steps)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +16,14 @@ from gpuvec.fabric.flows import MAX_FLOWS
 _BYTES_PER_FLOW = 400  # the tables, and one seed's records
 
 
+@lru_cache(maxsize=4)
+def _numbered(hosts: int) -> Ints:
+    """One array for any number of workloads."""
+    numbers = np.arange(hosts, dtype=np.int64)
+    numbers.flags.writeable = False
+    return numbers
+
+
 @dataclass(frozen=True)
 class Site:
     document: Document
@@ -22,7 +31,7 @@ class Site:
     hosts: int  # in a job that is placed at random, its own, which it numbers from 0
     host_rate: int
     free_bytes: int  # before any table was built
-    members: list[int] | None = None  # the hosts of the sequence around it, if that lists them
+    members: Ints | None = None  # the hosts of the sequence around it, if that lists them
     at_random: bool = False
     listed: set[int] = field(default_factory=set)  # gathers the hosts that are named
 
@@ -33,9 +42,9 @@ class Site:
         return InputError(f"{self.document.source}: {self.path}.{key}: {problem}")
 
     @property
-    def everyone(self) -> list[int]:
+    def everyone(self) -> Ints:
         """The hosts of a workload that names none."""
-        return self.members or list(range(self.hosts))
+        return _numbered(self.hosts) if self.members is None else self.members
 
     def claim(self, key: str, hosts: list[int]) -> None:
         """Check hosts that the scenario names, and keep random jobs off them."""
@@ -53,9 +62,9 @@ class Site:
     def ranks(self, hosts: list[int] | None) -> Ints:
         if hosts:
             self.claim("hosts", hosts)
-        if len(ranks := hosts or self.everyone) < 2:
+        if len(ranks := np.array(hosts, np.int64) if hosts else self.everyone) < 2:
             raise self.error("hosts", "this workload needs two hosts; use a larger topology")
-        return np.array(ranks, np.int64)
+        return ranks
 
     def check_room(self, flows: int, remedy: str) -> None:
         total = min(flows, 10**18)

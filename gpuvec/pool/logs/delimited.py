@@ -15,20 +15,20 @@ from gpuvec.core.errors import InputError, quote
 from gpuvec.pool.logs.names import SACCT_COMMAND, find_columns, is_sacct, likeness
 from gpuvec.pool.logs.schema import LogFile
 from gpuvec.pool.logs.slurm import join_free_text
-from gpuvec.pool.logs.table import Table
+from gpuvec.pool.logs.table import MOST_COLUMNS, Table
 
 HEADER_LINES = 100
 _DELIMITERS = ",;\t|"
-_MOST_COLUMNS = 1000
 _TOTALS = {"total", "totals", "grandtotal", "sum", "average", "mean"}
 
 
 def _find_header(path: Path, text: str, spec: LogFile) -> tuple[int, str, list[str]]:
     """The line, delimiter and cells of the row that names the most fields."""
-    best, most = None, 0
+    best, most, widest = None, 0, 0
     for number, line in enumerate(islice(split_lines(text), HEADER_LINES), start=1):
         for delimiter in _DELIMITERS:
-            if not 0 < line.count(delimiter) < _MOST_COLUMNS or len(line) > 100 * _MOST_COLUMNS:
+            widest = max(widest, columns := line.count(delimiter) + 1)
+            if not 1 < columns <= MOST_COLUMNS or len(line) > 100 * MOST_COLUMNS:
                 continue
             with suppress(csv.Error):
                 row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
@@ -39,12 +39,17 @@ def _find_header(path: Path, text: str, spec: LogFile) -> tuple[int, str, list[s
                     best, most = (number, delimiter, cells), score
         if best and most >= 6 and not most % 2:
             break
+    if best is None and widest > MOST_COLUMNS:
+        raise InputError(
+            f"{path}: {widest:,} columns, and the limit is {MOST_COLUMNS:,}; "
+            "keep only the jobs' times and GPUs"
+        )
     if best is None:
         first = next((line.strip() for line in split_lines(text) if line.strip()), "")
         raise InputError(
             f"{path}: found no header row (the file begins {quote(first)}); it needs names like "
             "submit_time,duration,gpus, or those given in 'columns', between commas, semicolons, "
-            f"tabs or '|'. For Slurm, use '{SACCT_COMMAND}'"
+            f"tabs or '|', in its first {HEADER_LINES} lines. For Slurm, use '{SACCT_COMMAND}'"
         )
     return best
 

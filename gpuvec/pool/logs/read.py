@@ -36,9 +36,6 @@ def _read_table(path: Path, spec: LogFile) -> Table:
     text = read_text(path, FILE_LIMIT)
     if not text or text.isspace():
         raise InputError(f"{path}: the file is empty; give a log with at least one job")
-    if (nul := text.find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
-        raise InputError(f"{path}, line {line}: has a NUL byte; save the file as UTF-8 text")
     too_long = InputError(f"{path}: longer than the limit of {MAX_JOBS:,} rows; use part of it")
     if max(text.count("\n"), text.count("\r")) > MAX_JOBS + HEADER_LINES:
         raise too_long

@@ -1,11 +1,10 @@
 """The keys of a scenario that say how to read a job log."""
 
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator
 
-from gpuvec.core.schema import Section, word
+from gpuvec.core.schema import FileName, Section, word
 
 Unit = Annotated[str, word("ns", "us", "ms", "s", "min", "h", "d")]
 
@@ -35,14 +34,8 @@ def _for_all_fields(value: object) -> object:
     return dict.fromkeys(TimeUnits.model_fields, value) if isinstance(value, str) else value
 
 
-def _file_name(value: object) -> object:
-    if not isinstance(value, str | Path):
-        raise ValueError('this should be the name of a file, like "jobs.csv"')
-    return value
-
-
 class LogFile(Section):
-    file: Annotated[str | Path, BeforeValidator(_file_name)]
+    file: FileName
     format: Annotated[str, word("csv", "sacct", "swf")] | None = None
     columns: Columns = Columns()
     time_unit: Annotated[TimeUnits, BeforeValidator(_for_all_fields)] = TimeUnits()

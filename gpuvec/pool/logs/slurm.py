@@ -6,12 +6,14 @@ import numpy as np
 
 from gpuvec.core.cells.text import BLANKS
 from gpuvec.pool.logs.log import Ints
-from gpuvec.pool.logs.table import NEVER_STARTED, STILL_RUNNING, Table
+from gpuvec.pool.logs.table import NEVER_STARTED, STILL_RUNNING, Mask, Table
 
 _FREE_TEXT = re.compile(r"jobname|\w*comment|constraints|submitline|workdir|extra|std(in|out|err)")
 # Old versions print the plugin's number, 7696487, in place of 'gpu'.
 _GPU = re.compile(r"(?:per_(\w+):)?(?:gres[/:])?(?:gpu|7696487)(?=$|[:=(])([^(]*)(?:\(.*)?")
 _RESOURCE = re.compile(r"[\w/:.+-]+(=[\w.]+)?(\(.*)?|[\d-]+\)?")
+_STEP = "job step"
+_COMMA_STEP = re.compile(r"\d+,\d+").fullmatch  # as a spreadsheet with decimal commas saves one
 
 
 def join_free_text(row: list[str], names: list[str], used: list[int]) -> list[str]:
@@ -47,11 +49,23 @@ def count_gpus(resources: str) -> int:
 
 
 def skip_unfinished(table: Table) -> None:
-    table.skip("job step", table.where("id", lambda cell: "." in cell))
+    table.skip(_STEP, table.where("id", lambda cell: "." in cell or _COMMA_STEP(cell)))
+    table.skip(_STEP, _rounded_steps(table))
     table.skip(NEVER_STARTED, table.blank("start"))
     table.skip(NEVER_STARTED, table.where("id", lambda cell: "[" in cell))  # an array's remainder
     if "state" not in table:
         table.skip(STILL_RUNNING, table.blank("end"))
+
+
+def _rounded_steps(table: Table) -> Mask:
+    """A spreadsheet saves step 12.0 as 12. Unlike the job above it, a step has no time limit."""
+    steps = np.zeros(len(table.kept), bool)
+    if "limit" in table:
+        ids = np.array(table.cells("id"), object)
+        unlimited = np.array([not cell for cell in table.cells("limit")], bool)
+        repeats = (ids[1:] == ids[:-1]) & unlimited[1:] & ~unlimited[:-1]
+        steps[np.flatnonzero(table.kept)[1:]] = repeats
+    return steps
 
 
 def skip_unallocated(table: Table, duration: Ints) -> None:

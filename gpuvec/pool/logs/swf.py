@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuvec.core.cells.text import split_lines
 from gpuvec.core.errors import InputError, quote
-from gpuvec.pool.logs.table import Column, Table
+from gpuvec.pool.logs.table import MOST_COLUMNS, Column, Table
 
 _FIELDS = 18
 _COLUMNS = {
@@ -26,7 +26,7 @@ _COLUMNS = {
 
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(split_lines(text), start=1):
-        if words := line.partition(";")[0].split():
+        if words := line.partition(";")[0].split(maxsplit=MOST_COLUMNS):
             yield number, words
 
 

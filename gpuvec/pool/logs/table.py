@@ -13,6 +13,7 @@ from gpuvec.pool.logs.log import Ints
 
 Mask = NDArray[np.bool_]
 
+MOST_COLUMNS = 1000
 MISSING = -1
 NEVER_STARTED = "never started"
 STILL_RUNNING = "still running"
