@@ -19,6 +19,7 @@ from gpuvec.core.errors import InputError
 from gpuvec.core.files import check_folder
 from gpuvec.energy import model as energy
 from gpuvec.energy.model.model import IDLE, PICO
+from gpuvec.energy.model.tables import as_table
 from gpuvec.energy.terms import TERMS
 
 _PREFIXES = {"p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "M": 1e6}
@@ -40,10 +41,11 @@ def fit(
 ) -> None:
     """Fit an energy model to measured kernels, and print its coefficients."""
     _check_model_path(out, table)
+    measured = as_table(table)
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # even starting its GPU back end takes memory there
-    model = energy.fit(table, seed=seed)
+    model = energy.fit(measured, seed=seed)
     model.save(out)
     print(
         f"{model.gpu or table}: fitted to {model.training_kernels} kernels, "
@@ -77,7 +79,7 @@ def validate(
 ) -> None:
     """Compare a model's predictions with measurements, and with constant power."""
     loaded = energy.load_model(model)
-    result = energy.validate(loaded, table, training=training)
+    result = energy.validate(loaded, as_table(table), training=training)
     paths = [] if no_plots else _plot(result, loaded, model, table, plots)
     rows = result.rows.to_dict("records")
     if as_json:
@@ -125,7 +127,7 @@ def predict(
     ] = False,
 ) -> None:
     """Predict each kernel's energy from its counts."""
-    frame = energy.predict(model, counts)
+    frame = energy.predict(energy.load_model(model), as_table(counts))
     rows = frame.to_dict("records")
     if as_json:
         sys.stdout.writelines(json.dumps(or_null(row)) + "\n" for row in rows)

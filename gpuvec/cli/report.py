@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import UNFINISHED
+from gpuvec.report.lines import read_lines
 
 
 def report(
@@ -39,16 +40,24 @@ def report(
     ] = None,
 ) -> None:
     """Compare variants with intervals and figures, in Markdown, HTML and CSV."""
-    from gpuvec.report.findings import examine
+    # Each import waits until it is needed, so that bad input need not wait for it.
     from gpuvec.report.folder import choose_folder, save_report
-    from gpuvec.report.from_file import from_file
-    from gpuvec.report.from_sweep import from_sweep
 
     folder = choose_folder(source, out)
-    experiment = from_sweep(source) if source.is_dir() else from_file(source)
+    if source.is_dir():
+        from gpuvec.report.from_sweep import from_sweep
+
+        experiment = from_sweep(source)
+    else:
+        lines = read_lines(source)
+        from gpuvec.report.from_file import from_file
+
+        experiment = from_file(lines)
+
+    from gpuvec.report.findings import examine
+
     findings = examine(experiment, metrics or [], baseline or [])
 
-    # Only now, so that bad input need not wait for matplotlib.
     from gpuvec.report.outline import extent, outline, worst_run
     from gpuvec.report.summary import summary
     from gpuvec.report.verdict import verdict

@@ -12,14 +12,15 @@ from gpuvec.core.errors import InputError
 from gpuvec.fabric.schema import Fabric
 from gpuvec.pool.schema import Pool
 from gpuvec.report.experiment import Experiment
-from gpuvec.report.lines import read_lines
+from gpuvec.report.lines import Lines
 from gpuvec.report.words import as_text, count, some
 
 _SECTIONS = {*Fabric.model_fields, *Pool.model_fields}
 
 
-def from_file(path: Path) -> Experiment:
-    kind, points, read = read_lines(path)
+def from_file(lines: Lines) -> Experiment:
+    path, kind, points, read = lines
+    points = [{as_text(key): value for key, value in point.items()} for point in points]
     rows = _once_each(path, read)
     names = [as_text(name) for name in dict.fromkeys(point["scenario"] for point in points)]
     facts = [f"The rows are from {as_text(path.name)}."]

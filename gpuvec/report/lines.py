@@ -1,20 +1,24 @@
 """The JSON Lines of `gpuvec run --json`, checked and gathered into a table."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError, quote
+from gpuvec.core.files import not_text
 from gpuvec.core.simulator import described
 from gpuvec.core.units import show_size
 from gpuvec.jobs import SIMULATORS
-from gpuvec.report.words import as_text
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FILE_LIMIT, LINE_LIMIT, MOST_VARIANTS = 2 * 2**30, 2**16, 10_000
 _AT_ONCE = 20_000
@@ -25,8 +29,14 @@ _REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
 Line = tuple[int, dict[str, Any]]  # its number, and its row
 
 
-def read_lines(path: Path) -> tuple[str, list[dict[str, Any]], pd.DataFrame]:
-    """The kind, each variant's values, and the rows with their `line` and `point`."""
+class Lines(NamedTuple):
+    path: Path
+    kind: str
+    points: list[dict[str, Any]]  # each variant's values
+    rows: pd.DataFrame  # with their `line` and `point`
+
+
+def read_lines(path: Path) -> Lines:
     lines = _lines(path)
     if (first := next(lines, None)) is None:
         raise InputError(f"{path}: it has no rows; {_REMAKE}")
@@ -34,8 +44,10 @@ def read_lines(path: Path) -> tuple[str, list[dict[str, Any]], pd.DataFrame]:
     lines = chain([first], lines)
     parts = [table.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
     keys = dict.fromkeys(key for point in table.points for key in point)
-    points = [{as_text(key): point.get(key) for key in keys} for point in table.points]
-    return table.kind, points, pd.concat(parts, ignore_index=True)
+    points = [{key: point.get(key) for key in keys} for point in table.points]
+    import pandas as pd
+
+    return Lines(path, table.kind, points, pd.concat(parts, ignore_index=True))
 
 
 def _lines(path: Path) -> Iterator[Line]:
@@ -58,15 +70,14 @@ def _lines(path: Path) -> Iterator[Line]:
                 if text := data.decode("utf-8-sig").strip():
                     yield number, _row(text, data.endswith(b"\n"))
             except UnicodeDecodeError:
-                raise InputError(
-                    f"{path}, line {number}: not UTF-8 text; save the file as UTF-8 (Windows "
-                    "PowerShell's > writes UTF-16: use | Out-File -Encoding utf8)"
-                ) from None
+                raise not_text(path, number) from None
             except ValueError as error:
                 raise InputError(f"{path}, line {number}: {error}") from None
 
 
 def _row(text: str, ended: bool) -> dict[str, Any]:
+    if "\0" in text:
+        raise ValueError("has a NUL byte, so is not UTF-8 text; save the file as UTF-8")
     if not text.startswith(("{", "[")):
         raise ValueError(
             f"{quote(text)} is not a row of JSON; {_REMAKE}, with --json and without 2>&1"
@@ -77,6 +88,8 @@ def _row(text: str, ended: bool) -> dict[str, Any]:
         row = None
     if isinstance(row, dict):
         return row
+    if "\r" in text:
+        raise ValueError("its lines end in CR alone; save the file with LF or CRLF")
     if text == "{" or text.startswith("["):
         raise ValueError(f"this is not JSON Lines, which has one whole row a line; {_REMAKE}")
     if not ended and not text.endswith("}"):
@@ -107,6 +120,9 @@ class _Table:
             line = next(line for line in lines if line[1]["status"] in strange)
             raise self._wrong(line, "status", "'ok' or 'time_limit'")
         digests = self._column(lines, "digest", {str, type(None)}, "text")
+        metrics = {name: self._metric(lines, name) for name in self._metrics}
+        import pandas as pd  # only now, so that a file of another kind is refused at once
+
         columns = {
             "line": [number for number, _ in lines],
             "point": points,
@@ -114,7 +130,6 @@ class _Table:
             "status": statuses,
             "digest": pd.Series(digests, dtype=object),
         }
-        metrics = {name: self._metric(lines, name) for name in self._metrics}
         return pd.DataFrame(columns | metrics)
 
     def _kind(self, line: Line) -> str:
