@@ -96,6 +96,19 @@ def test_the_topology_has_tiers_and_directed_links(client):
     assert topology["links"][20] == {"id": 20, "src": "leaf0", "dst": "spine0", **port}
 
 
+def test_the_faults_are_those_that_the_seed_draws():
+    faults = [{"spine": 1, "at": "1500ns", "until": "9us"}, {"share": 0.1, "speed": 0.25}]
+    scenario = gpuvec.load("congested", {"faults": faults})
+    with serving(scenario) as client:
+        links = client.get("/api/topology").json()["links"]
+        (down, slow), (_, other) = (client.get(f"/api/faults?seed={s}").json() for s in (7, 8))
+    spine = [link["id"] for link in links if "spine1" in (link["src"], link["dst"])]
+    assert down == {"links": spine, "start_us": 2, "end_us": 9, "loss": 1, "speed": 1}
+    assert (slow["end_us"], slow["loss"], slow["speed"]) == (None, 0, 0.25)
+    drawn = scenario.network.clos.cables.up[scenario.for_seed(7).faults[1].cables]
+    assert len(slow["links"]) == 6 and set(drawn) < set(slow["links"]) != set(other["links"])
+
+
 def test_a_run_is_streamed_and_a_second_one_is_refused_meanwhile(client, steer):
     assert status(client) == "idle" and client.get("/api/trace").status_code == 404
     with client.stream("GET", "/api/events") as early:
@@ -154,6 +167,7 @@ def test_the_server_goes_on_after_a_run_fails_or_is_stopped(client, steer):
         ("POST /api/run?point=1", 400, "point"),
         ("POST /api/seeds?seeds=1025", 400, "1 to 1,024"),
         ("POST /api/seeds?seeds=0", 400, "1 to 1,024"),
+        ("GET /api/faults?seed=4294967296", 400, "out of range"),
         ("GET /api/run", 405, "Method Not Allowed"),
         ("GET /api/nothing", 404, "Not Found"),
         ("GET /static/%2e%2e/app.py", 404, "Not Found"),

@@ -108,6 +108,42 @@ def test_a_fabric(page):
         expect(page.locator("h3 .key")).to_have_text(["ecmp"])
 
 
+def test_three_tiers_with_a_fault(page, monkeypatch):
+    """On made-up frames, since such a shape takes long to compile."""
+    topology = {"pods": 4, "leaves": 4, "spines": 4, "hosts_per_leaf": 2, "cores": 16}
+    faults = [{"core": 0, "at": "1ms", "until": "2ms"}, {"host": 0, "loss": 0.5}]
+    scenario = small(RING, topology=topology, faults=faults)
+
+    def record(scenario, seed, watch):
+        columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops"
+        idle = dict.fromkeys(columns, [0] * scenario.network.clos.links) | {"route_changes": 0}
+        frames = [{"start_us": 1000 * ms, "end_us": 1000 * (ms + 1), **idle} for ms in range(3)]
+        metrics = {"status": "ok", "completion_us": 3000, "drops": 0, "route_changes": 0}
+        tables = {"flows": [], "route_changes": [], "thinned": {}}
+        return {"frames": frames, "metrics": metrics | {"ecn_marks": None}, **tables}
+
+    monkeypatch.setattr(tasks, "record_trace", record)
+    with serving(scenario) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator("#status")).to_contain_text("Done")
+        expect(page.locator(".tiers").first).to_contain_text("16 cores, 16 spines, 16 leaves")
+        expect(page.locator("#results")).not_to_contain_text("ECN")
+
+        # A column is a spine, and a row one of its uplinks.
+        grid, tip = page.locator(".matrix").nth(1), page.locator("#tip")
+        grid.click(position={"x": 32, "y": 16 + 12 * 3.5})
+        expect(page.locator("#link option:checked")).to_have_text("spine0 → core3")
+        grid.click(position={"x": 32, "y": 16 + 12 * 0.5})
+        expect(page.locator("#link-faults")).to_have_text("Faults: down from 1 ms to 2 ms")
+        drawn = []
+        for place, down in ("100", False), ("500", True), ("900", False):
+            page.locator("#scrub").fill(place)
+            grid.hover(position={"x": 33 + down, "y": 22})
+            assert ("fault: down" in tip.inner_text()) == down
+            drawn.append(pixels(page.locator(".clos").first))
+        assert drawn[0] == drawn[2] != drawn[1]
+
+
 def test_a_pool(page, monkeypatch):
     hosts = [{"vlan": vlan, "gpus": 2} for vlan in (10, 20)]
     clients = [{"vlan": 20, "interarrival": "1s", "duration": "3s"}]

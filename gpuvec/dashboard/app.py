@@ -32,6 +32,7 @@ def make_app(session: Session, names: Set[str]) -> Starlette:
             Route("/", _page),
             Route("/api/scenario", _scenario),
             Route("/api/topology", _topology),
+            Route("/api/faults", _faults),
             Route("/api/run", _run, methods=["POST"]),
             Route("/api/state", _state),
             Route("/api/trace", _trace),
@@ -79,6 +80,11 @@ async def _scenario(request: Request) -> Response:
 async def _topology(request: Request) -> Response:
     session, given = _read(request, "point")
     return _json(session.topology(**given))
+
+
+async def _faults(request: Request) -> Response:
+    session, given = _read(request, "seed", "point")
+    return _json(session.faults(**given))
 
 
 async def _run(request: Request) -> Response:

@@ -5,6 +5,7 @@ from itertools import count
 from gpuvec.core.errors import InputError
 from gpuvec.core.recording import Json
 from gpuvec.core.simulator import Scenario, headline
+from gpuvec.dashboard.faults import link_faults
 from gpuvec.dashboard.tasks import Run, Seeds, Task
 from gpuvec.jobs import SIMULATORS, Job, plan_job
 
@@ -50,6 +51,10 @@ class Session:
 
     def topology(self, point: int = 0) -> Json:
         return self._simulator.topology(self._point(point))
+
+    def faults(self, seed: int | None = None, point: int = 0) -> list[Json]:
+        job, _ = self._plan(1, None, seed, point)
+        return link_faults(job.variants[0], int(job.seeds[0]))
 
     def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Run:
         job, request = self._plan(1, router, seed, point)

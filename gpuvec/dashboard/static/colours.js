@@ -6,6 +6,7 @@ export const INK = "#1c2733";
 export const QUIET = "#5a6877";
 export const GRID = "#e6eaee";
 export const ALARM = "#c1121f";
+export const ALARM_SHADE = "#fbe4e4";
 export const SERIES = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
 
 const STEPS = 64;

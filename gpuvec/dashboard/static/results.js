@@ -5,7 +5,9 @@ import { number, show, unitsOf } from "./units.js";
 
 export function showResults(scenario, tapes, seed) {
   const compared = tapes.length === 2;
-  const rows = scenario.metrics.map(({ name, label }) => {
+  // A metric that a finished run lacks does not apply, such as ECN marks under a fixed window.
+  const lacks = (name) => tapes.every(({ trace }) => trace?.metrics.status === "ok" && trace.metrics[name] === null);
+  const rows = scenario.metrics.filter(({ name }) => !lacks(name)).map(({ name, label }) => {
     const values = tapes.map((tape) => tape.trace?.metrics[name]);
     const cells = values.map((value) => show(value, unitsOf(name)));
     return row("td", label, cells, compared ? [html("span", { class: "quiet" }, change(...values))] : []);

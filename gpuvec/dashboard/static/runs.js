@@ -2,6 +2,7 @@
 
 import { follow, get, post } from "./api.js";
 import { byId } from "./dom.js";
+import { timedFaults } from "./fabric/faults.js";
 import { FabricView } from "./fabric/view.js";
 import { PoolView } from "./pool/view.js";
 import { showRequest } from "./request.js";
@@ -75,7 +76,8 @@ export class Runs {
     const layout = JSON.stringify([state.point, labels]);
     showRequest(labels, state);
     Object.assign(this, { seed: state.seed, point: state.point });
-    this.tapes = labels.map((label) => blankTape(this.scenario, label));
+    const faults = timedFaults(await get("faults", { seed: state.seed, point: state.point }));
+    this.tapes = labels.map((label) => blankTape(this.scenario, label, faults));
     if (layout !== this.#layout) {
       const topology = await get("topology", { point: state.point });
       this.#view = new VIEWS[this.scenario.kind](topology, this.clock, this.tapes);

@@ -1,7 +1,7 @@
 // A small chart of some series of frames, with their values at the playhead.
 
 import { label, line } from "./canvas.js";
-import { GRID, QUIET } from "./colours.js";
+import { ALARM_SHADE, GRID, QUIET } from "./colours.js";
 import { html, key } from "./dom.js";
 import { Plot } from "./plot.js";
 import { frameIndex } from "./tapes.js";
@@ -12,6 +12,7 @@ const [PAD, GAP] = [6, 4];
 export class Strip {
   series = [];
   top = 1;
+  shaded = []; // spans of time, each {start, end}
 
   // Jagged series would hide each other, so they can have `lanes` of their own, on one scale.
   constructor(clock, title, { units = COUNT, height = 52, axis = false, lanes = 1 } = {}) {
@@ -27,7 +28,13 @@ export class Strip {
         for (const [text, share] of marks) label(context, text, left - 6, y(index)(share * this.top), QUIET, "right");
       }
     };
-    const paint = (context, x) => this.series.forEach((series, i) => drawSteps(context, series, x, y(i), lanes > 1));
+    const paint = (context, x) => {
+      context.fillStyle = ALARM_SHADE;
+      for (const { start, end } of this.shaded) {
+        context.fillRect(x(start), 0, Math.max(x(Math.min(end, clock.end)) - x(start), 1), height);
+      }
+      this.series.forEach((series, i) => drawSteps(context, series, x, y(i), lanes > 1));
+    };
     this.plot = new Plot(clock, { height, axis, margin, paint, name: `${title} over time` });
     this.readings = html("span", { class: "readings" });
     const head = html("div", { class: "strip-head" }, html("span", {}, title), this.readings);

@@ -7,8 +7,8 @@ export function colourOf(scenario, label) {
   return SERIES[Math.max(scenario.routers.indexOf(label), 0) % SERIES.length];
 }
 
-export function blankTape(scenario, label) {
-  return { label, colour: colourOf(scenario, label), frames: [], trace: null };
+export function blankTape(scenario, label, faults) {
+  return { label, colour: colourOf(scenario, label), faults, frames: [], trace: null };
 }
 
 export function timed(frame) {

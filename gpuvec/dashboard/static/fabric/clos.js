@@ -1,19 +1,20 @@
 // The network as a weathermap: each half of a cable is the link that leaves the node at that end.
 
 import { Canvas, cross, label, line, symbolKey } from "../canvas.js";
-import { INK, QUIET, heat } from "../colours.js";
+import { ALARM, ALARM_SHADE, INK, QUIET, heat } from "../colours.js";
 import { withTip } from "../dom.js";
+import { isDown, passing } from "./faults.js";
 import { distance, layOut } from "./layout.js";
 
 const [ROUTE, CHOSEN] = ["#0a84ff", "#bfe6ff"];
-const CROWD = 200; // links
+const [CROWD, THRONG] = [200, 2000]; // links
 const REACH = 8; // of the pointer, in pixels
 
 export const crowded = ({ links }) => links.length > CROWD;
 
 export class Clos {
   #layout = null;
-  #picture = { shares: [], loads: [], dropping: [], left: [], joined: [], chosen: null, banner: "" };
+  #picture = { shares: [], loads: [], dropping: [], left: [], joined: [], faults: new Map(), chosen: null, banner: "" };
 
   constructor(topology, choose, describe) {
     const tiers = new Set(topology.nodes.map((node) => node.tier)).size;
@@ -36,7 +37,8 @@ export class Clos {
     });
   }
 
-  // `shares` (colour) and `loads` (width) are by link, from 0 to 1. `dropping`, `left` and `joined` list links.
+  // `shares` (colour) and `loads` (width) are by link, from 0 to 1. `dropping`, `left` and `joined` list links,
+  // and `faults` maps them to what holds them.
   show(picture) {
     this.#picture = picture;
     this.canvas.draw();
@@ -54,8 +56,9 @@ export class Clos {
 
   #paint(context, width, height) {
     const { rows, halves } = this.#layout;
-    const { shares, loads, dropping, left, joined, chosen, banner } = this.#picture;
+    const { shares, loads, dropping, left, joined, faults, chosen, banner } = this.#picture;
     const scale = halves.length > CROWD ? 0.62 : 1;
+    const diamond = halves.length > THRONG ? 0.5 : scale ** 0.5;
     const share = (half) => shares[half.id] ?? 0;
     const girth = (half) => Math.min((0.8 + 2.8 * (loads[half.id] ?? 0)) * scale, Math.max(half.room * 0.5, 0.5 + 2 * share(half)));
     const mark = (paint, along) => (id) => {
@@ -67,17 +70,20 @@ export class Clos {
       line(context, x, y, x + 2 * dx, y + 2 * dy, CHOSEN, 5 * scale);
       line(context, x, y, x + dx, y + dy, CHOSEN, 12 * scale);
     }
-    for (const half of halves.toSorted((a, b) => share(a) - share(b))) {
+    const working = halves.filter(({ id }) => !isDown(faults.get(id)));
+    for (const half of working.toSorted((a, b) => share(a) - share(b))) {
       const idle = !loads[half.id] && !share(half);
       // In a crowd, calm links step back.
       context.globalAlpha = idle ? 0.65 * scale : Math.min(scale ** 1.5 + 3 * share(half), 1);
       arrow(context, half, girth(half), heat(share(half)), !idle && (scale === 1 || share(half) > 0.25));
     }
     context.globalAlpha = 1;
-    rows.forEach((row) => drawNodes(context, row));
+    for (const [id, fault] of faults) faultMark(context, halves[id], isDown(fault), scale);
+    const alive = new Set(working.map(({ src }) => src));
+    rows.forEach((row) => drawNodes(context, row, alive));
     dropping.forEach(mark((...place) => dropMark(...place, 3.5 * scale), 0.3));
-    left.forEach(mark(routeMark("white", scale ** 0.5), 0.6));
-    joined.forEach(mark(routeMark(ROUTE, scale ** 0.5), 0.6));
+    left.forEach(mark(routeMark("white", diamond), 0.6));
+    joined.forEach(mark(routeMark(ROUTE, diamond), 0.6));
     if (banner) {
       const [span, y] = [context.measureText(banner).width + 20, height * 0.34];
       context.fillStyle = INK;
@@ -102,13 +108,13 @@ function arrow(context, { x, y, dx, dy }, girth, colour, headed = true) {
 }
 
 // Where names do not fit, a node has only its number, and a host only if it is its leaf's first.
-function drawNodes(context, row) {
+function drawNodes(context, row, alive) {
   const fits = (text, room) => context.measureText(text).width + 3 <= room;
   const numberOf = (box) => box.id.replace(box.kind, "");
   const last = row.at(-1);
   let clear = -Infinity;
   for (const box of row) {
-    context.fillStyle = box.kind === "host" ? "#8794a3" : "#33414f";
+    context.fillStyle = !alive.has(box.id) ? ALARM : box.kind === "host" ? "#8794a3" : "#33414f";
     context.fillRect(box.x - box.width / 2, box.y - box.height / 2, box.width, box.height);
     if (box.kind === "host") {
       const every = fits(numberOf(last), box.pitch);
@@ -124,16 +130,40 @@ function drawNodes(context, row) {
   }
 }
 
+// A lesser fault has only a ring, since it may hold every link, and those still carry traffic.
+function faultMark(context, { x, y, dx, dy }, down, scale = 1) {
+  if (down) {
+    context.setLineDash([4, 3]);
+    line(context, x, y, x + dx, y + dy, ALARM, 1.6 * scale);
+    context.setLineDash([]);
+    return;
+  }
+  Object.assign(context, { strokeStyle: ALARM, lineWidth: 1.3 * scale });
+  context.beginPath();
+  context.arc(x + dx, y + dy, 3.5 * scale, 0, 2 * Math.PI);
+  context.stroke();
+}
+
 const dropMark = (context, x, y, size = 3.5) => cross(context, x, y, "black", size);
 
 const routeMark = (fill, scale = 1) => (context, x, y) => {
   context.beginPath();
   [[0, -5], [5, 0], [0, 5], [-5, 0]].forEach(([across, down]) => context.lineTo(x + scale * across, y + scale * down));
   context.closePath();
-  Object.assign(context, { fillStyle: fill, strokeStyle: fill === ROUTE ? "white" : ROUTE, lineWidth: 1.5 });
+  Object.assign(context, { fillStyle: fill, strokeStyle: fill === ROUTE ? "white" : ROUTE, lineWidth: 1.5 * scale });
   context.fill();
   context.stroke();
 };
+
+export function faultKeys(faults) {
+  const shade = (context) => line(context, 6, 7, 26, 7, ALARM_SHADE, 12);
+  const mark = (down) => (context) => faultMark(context, { x: 4, y: 7, dx: down ? 22 : 14, dy: 0 }, down);
+  return [
+    ...(faults.some(isDown) ? [symbolKey(mark(true), "down")] : []),
+    ...(faults.every(isDown) ? [] : [symbolKey(mark(false), "slow or lossy")]),
+    ...(passing(faults).length ? [symbolKey(shade, "during a fault")] : []),
+  ];
+}
 
 export function closKeys() {
   return [

@@ -4,6 +4,7 @@ import { html, key, options } from "../dom.js";
 import { Strip } from "../strip.js";
 import { levels, runningTotals } from "../tapes.js";
 import { BYTES, RATE, SHARE, TIME, show } from "../units.js";
+import { faultWords, passing } from "./faults.js";
 import { crossings, linkName } from "./links.js";
 
 const MOST_PAIRS = 6;
@@ -16,6 +17,7 @@ export class History {
     const about = { id: "link", "aria-label": "Link", onchange: () => choose(Number(this.menu.value)) };
     this.menu = html("select", about, options(links.map((link) => [link.id, linkName(link)])));
     this.facts = html("small");
+    this.faults = html("div", { id: "link-faults", class: "quiet" });
     this.flows = html("div", { id: "link-flows", class: "quiet" });
     this.strips = [
       new Strip(clock, "Utilisation", { units: SHARE, lanes, height: 62 }),
@@ -23,7 +25,7 @@ export class History {
       new Strip(clock, "Drops so far, chunks", { axis: true }),
     ];
     const head = html("div", { class: "tools" }, html("h2", {}, "One link", this.facts), this.menu);
-    this.element = html("section", { class: "card" }, head, this.strips.map((strip) => strip.element), this.flows);
+    this.element = html("section", { class: "card" }, head, this.strips.map((strip) => strip.element), this.faults, this.flows);
   }
 
   show(tapes, id) {
@@ -32,24 +34,30 @@ export class History {
     const buffer = link.buffer_bytes ? `${show(link.buffer_bytes, BYTES)} buffer` : "no buffer";
     this.menu.value = id;
     this.facts.textContent = [show(link.bandwidth_gbps, RATE), show(link.delay_us / 1e6, TIME), buffer].join(" · ");
+    const faults = tapes[0].faults.filter(({ links }) => links.includes(id));
+    const until = ({ end }) => (end < Infinity ? ` to ${show(end, TIME)}` : "");
+    const spans = faults.map((fault) => `${faultWords(fault)} from ${show(fault.start, TIME)}${until(fault)}`);
+    this.faults.textContent = spans.length ? `Faults: ${spans.join("; ")}` : "";
+    this.strips.forEach((strip) => (strip.shaded = passing(faults)));
     busy.show(tapes.map((tape) => levels(tape, (frame) => frame.utilization[id])), 1);
     queue.show(tapes.map((tape) => levels(tape, (frame) => frame.queue_max_bytes[id])), link.buffer_bytes);
     drops.show(tapes.map((tape) => runningTotals(tape, (frame) => frame.drops[id])));
     this.#crossings = tapes.filter((tape) => tape.trace).map(({ colour, trace }) => ({
       colour,
       spans: crossings(trace, id),
-      sprayed: trace.flows.some((flow) => flow.start_us !== null && !flow.path),
+      unlisted: trace.flows.some((flow) => flow.start_us !== null && !flow.path),
     }));
   }
 
   tick() {
     const { time } = this.clock;
     this.strips.forEach((strip) => strip.tick());
-    const lines = this.#crossings.map(({ colour, spans, sprayed }) => {
+    const lines = this.#crossings.map(({ colour, spans, unlisted }) => {
       const pairs = spans.filter(({ start, end }) => start <= time && time < end).map(({ pair }) => pair);
       const more = pairs.length > MOST_PAIRS ? ` and ${pairs.length - MOST_PAIRS} more` : "";
       const named = pairs.length ? `${pairs.length} (hosts ${pairs.slice(0, MOST_PAIRS).join(", ")}${more})` : "none";
-      return html("div", {}, key(colour, `Flows routed here now: ${named}${sprayed ? ", besides sprayed ones" : ""}`));
+      const known = !unlisted ? named : pairs.length ? `at least ${named}` : "not recorded, as they have no one route";
+      return html("div", {}, key(colour, `Flows routed here now: ${known}`));
     });
     this.flows.replaceChildren(...lines);
   }

@@ -22,7 +22,7 @@ export function layOut({ nodes, links }, width, height) {
     const [src, dst] = [boxes.get(link.src), boxes.get(link.dst)];
     const [from, to] = [port(src, dst), port(dst, src)];
     const room = Math.min(src.pitch, dst.pitch);
-    return { id: link.id, x: from.x, y: from.y, dx: (to.x - from.x) / 2, dy: (to.y - from.y) / 2, room };
+    return { id: link.id, src: link.src, x: from.x, y: from.y, dx: (to.x - from.x) / 2, dy: (to.y - from.y) / 2, room };
   });
   return { rows, halves };
 }

@@ -22,14 +22,14 @@ export function worstFirst(links, { drops, queue_mean_bytes: queue }) {
   return links.toSorted((a, b) => drops[b.id] - drops[a.id] || queue[b.id] - queue[a.id]);
 }
 
-// For each flow that was routed over a link: when, and its hosts. Sprayed flows have no route.
+// For each flow that was routed over a link: when, and its hosts. Some flows have no one route.
 export function crossings({ flows, route_changes: changes }, link) {
   const moves = Map.groupBy(changes, (change) => change.flow);
-  return flows.filter((flow) => flow.path).flatMap((flow) => {
+  return flows.flatMap((flow) => {
     const routes = [{ time_us: flow.start_us, new_path: flow.path }, ...(moves.get(flow.flow) ?? [])];
     return routes.flatMap(({ time_us: start, new_path: path }, i) => {
       const end = routes[i + 1]?.time_us ?? flow.end_us ?? Infinity;
-      return path.includes(link) ? [{ start: start / 1e6, end: end / 1e6, pair: `${flow.src}→${flow.dst}` }] : [];
+      return path?.includes(link) ? [{ start: start / 1e6, end: end / 1e6, pair: `${flow.src}→${flow.dst}` }] : [];
     });
   });
 }

@@ -1,12 +1,15 @@
 // Links between two tiers of switches as a grid for each direction, for when there are too many to follow by eye.
 
-import { Canvas, label } from "../canvas.js";
-import { INK, QUIET, heat } from "../colours.js";
+import { Canvas, label, line } from "../canvas.js";
+import { ALARM, INK, QUIET, heat } from "../colours.js";
 import { withTip } from "../dom.js";
+import { isDown } from "./faults.js";
 
-const [LEFT, TOP, BOTTOM] = [24, 16, 14];
+const [LEFT, TOP, BOTTOM] = [28, 16, 14];
+const MOST_ABREAST = 32; // columns, for the two directions to stand side by side
 
-// For each tier whose nodes have several parents: its links up, and those down.
+// For each tier whose nodes have several parents: its links up, and those down. A node's links are a column.
+// In pods it reaches only some of the tier above, so a row is its first uplink, its second, and so on.
 export function meshes({ nodes, links }) {
   const byId = new Map(nodes.map((node) => [node.id, node]));
   const cells = links.map(({ id, src, dst }) => {
@@ -15,17 +18,29 @@ export function meshes({ nodes, links }) {
   });
   const places = (own, end) => new Map([...new Set(own.map((cell) => cell[end]))].map((node, i) => [node, i]));
   return [...Map.groupBy(cells, (cell) => cell.low.tier).values()]
-    .map((own) => ({ cells: own, columns: places(own, "low"), rows: places(own, "high") }))
+    .map((own) => {
+      const ports = [...Map.groupBy(own, (cell) => cell.low).values()].flatMap((column) => {
+        const rows = places(column, "high");
+        return column.map((cell) => ({ ...cell, row: rows.get(cell.high) }));
+      });
+      const [highs, rows] = [[...places(own, "high").keys()], new Set(ports.map(({ row }) => row))];
+      const names = highs.length === rows.size ? highs.map(short) : [...rows].map((row) => `#${row}`);
+      return { cells: ports, columns: places(own, "low"), rows: names };
+    })
     .filter((mesh) => mesh.cells.length > 2 * mesh.columns.size);
 }
 
+const short = (node) => node.kind[0].toUpperCase() + node.id.replace(node.kind, "");
+
 export class Matrix {
-  #picture = { shares: [], loads: [], dropping: [], chosen: null };
+  #picture = { shares: [], loads: [], dropping: [], faults: new Map(), chosen: null };
 
   constructor(mesh, choose, describe) {
     this.mesh = mesh;
-    this.rowHeight = Math.min(12, 200 / mesh.rows.size);
-    const height = TOP + mesh.rows.size * this.rowHeight + BOTTOM;
+    this.stacked = mesh.columns.size > MOST_ABREAST;
+    this.rowHeight = Math.min(this.stacked ? 7 : 12, 200 / mesh.rows.length);
+    this.gridHeight = TOP + mesh.rows.length * this.rowHeight + BOTTOM;
+    const height = this.gridHeight * (this.stacked ? 2 : 1);
     this.canvas = new Canvas(height, (context) => this.#paint(context), "The same links as a grid");
     this.element = this.canvas.element;
     this.element.classList.add("matrix");
@@ -45,11 +60,12 @@ export class Matrix {
     this.canvas.draw();
   }
 
-  #box({ low, high, up }) {
-    const { columns, rows } = this.mesh;
-    const half = this.canvas.width / 2;
-    const width = (half - LEFT - 4) / columns.size;
-    return [!up * half + LEFT + columns.get(low) * width, TOP + rows.get(high) * this.rowHeight, width, this.rowHeight];
+  #box({ low, row, up }) {
+    const { columns } = this.mesh;
+    const room = this.canvas.width / (this.stacked ? 1 : 2);
+    const [x, y] = up ? [0, 0] : this.stacked ? [0, this.gridHeight] : [room, 0];
+    const width = (room - LEFT - 4) / columns.size;
+    return [x + LEFT + columns.get(low) * width, y + TOP + row * this.rowHeight, width, this.rowHeight];
   }
 
   #cellAt({ offsetX: x, offsetY: y }) {
@@ -60,14 +76,17 @@ export class Matrix {
   }
 
   #paint(context) {
-    const { shares, loads, dropping, chosen } = this.#picture;
+    const { shares, loads, dropping, faults, chosen } = this.#picture;
     const drops = new Set(dropping);
     for (const cell of this.mesh.cells) {
       const [left, top, width, height] = this.#box(cell);
       const [share, gap] = [shares[cell.id] ?? 0, Math.min(width, height) > 4];
       context.fillStyle = share || loads[cell.id] ? heat(share) : "#eef1f4";
       context.fillRect(left, top, width - gap, height - gap);
-      if (gap && drops.has(cell.id)) label(context, "×", left + width / 2 - 0.5, top + height / 2, share > 0.55 ? "white" : INK);
+      if (isDown(faults.get(cell.id))) {
+        context.clearRect(left, top, width - gap, height - gap);
+        line(context, left, top + height - gap, left + width - gap, top, ALARM, 1.4);
+      } else if (gap && drops.has(cell.id)) label(context, "×", left + width / 2 - 0.5, top + height / 2, share > 0.55 ? "white" : INK);
     }
     for (const cell of this.mesh.cells.filter(({ id }) => id === chosen)) {
       const [left, top, width, height] = this.#box(cell);
@@ -79,16 +98,17 @@ export class Matrix {
   }
 
   #drawAxes(context, up) {
-    const [lows, highs] = [[...this.mesh.columns.keys()], [...this.mesh.rows.keys()]];
-    const short = (node) => node.kind[0].toUpperCase() + node.id.replace(node.kind, "");
-    const [left, , width, height] = this.#box({ low: lows[0], high: highs[0], up });
-    const kinds = up ? [lows[0].kind, highs[0].kind] : [highs[0].kind, lows[0].kind];
-    label(context, `${up ? "Up" : "Down"}: ${kinds.join(" → ")}`, left, 7, QUIET, "left");
-    highs.forEach((node, i) => {
-      if (i % Math.ceil(11 / height) === 0) label(context, short(node), left - 3, TOP + (i + 0.5) * height, QUIET, "right");
+    const { columns, rows, cells: [{ low, high }] } = this.mesh;
+    const [left, top, width, height] = this.#box({ low, row: 0, up });
+    const kinds = up ? [low.kind, high.kind] : [high.kind, low.kind];
+    const byPort = rows[0].startsWith("#") ? `, by the ${low.kind}'s uplink` : "";
+    label(context, `${up ? "Up" : "Down"}: ${kinds.join(" → ")}${this.stacked ? byPort : ""}`, left, top - 9, QUIET, "left");
+    rows.forEach((name, i) => {
+      if (i % Math.ceil(11 / height) === 0) label(context, name, left - 3, top + (i + 0.5) * height, QUIET, "right");
     });
-    lows.forEach((node, i) => {
-      if (i % Math.ceil(26 / width) === 0) label(context, short(node), left + (i + 0.5) * width, TOP + highs.length * height + 7, QUIET);
+    const every = 2 ** Math.max(Math.ceil(Math.log2(30 / width)), 0);
+    columns.forEach((i, node) => {
+      if (i % every === 0) label(context, short(node), left + (i + 0.5) * width, top + rows.length * height + 7, QUIET);
     });
   }
 }

@@ -6,6 +6,7 @@ import { Plot } from "../plot.js";
 import { frameIndex } from "../tapes.js";
 import { BYTES, SHARE, TIME, plural, show } from "../units.js";
 import { Clos, crowded } from "./clos.js";
+import { faultWords, faultsBetween } from "./faults.js";
 import { linkName, wholeRun, worstFirst } from "./links.js";
 import { Matrix, meshes } from "./matrix.js";
 
@@ -14,6 +15,7 @@ const WORST = 5;
 export class Panel {
   #plots = [];
   #rows = new Map();
+  #faults = new Map();
 
   // `settings` is the view's: {chosen, share, whole, recent}.
   constructor(topology, clock, tape, settings, choose) {
@@ -24,7 +26,9 @@ export class Panel {
     this.summary = html("small");
     this.table = html("table", { class: "ports" });
     const title = html("h3", {}, key(tape.colour, tape.label), this.summary);
-    this.element = html("section", { class: "card" }, title, this.pictures.map(({ element }) => element), this.table);
+    const [clos, ...rest] = this.pictures.map(({ element }) => element);
+    const tiers = crowded(topology) ? html("div", { class: "tiers quiet" }, tierNames(topology)) : null;
+    this.element = html("section", { class: "card" }, title, clos, tiers, rest, this.table);
     this.show(tape);
   }
 
@@ -52,7 +56,10 @@ export class Panel {
     const moves = settings.whole ? [] : (tape.trace?.route_changes ?? []).filter(({ time_us: us }) => us / 1e6 >= from && us / 1e6 <= to);
     const only = (path, other) => moves.flatMap((move) => move[path].filter((id) => !move[other].includes(id)));
     const ended = tape.trace && `ended at ${show(tape.frames.at(-1).end, TIME)}`;
+    const span = settings.whole ? [0, tape.frames.at(-1)?.end ?? 0] : [clock.time, clock.time];
+    this.#faults = faultsBetween(frame ? tape.faults : [], ...span);
     const picture = {
+      faults: this.#faults,
       shares: frame ? links.map((link) => settings.share(frame, link)) : [],
       loads: frame?.utilization ?? [],
       dropping: links.map(({ id }) => id).filter((id) => recent.some(({ drops }) => drops[id])),
@@ -87,8 +94,14 @@ export class Panel {
     if (!frame) return linkName(this.links[id]);
     const queue = `queue: peak ${show(frame.queue_max_bytes[id], BYTES)}, mean ${show(frame.queue_mean_bytes[id], BYTES)}`;
     const load = `${show(frame.utilization[id], SHARE)} busy, ${plural(frame.drops[id], "drop")}`;
-    return [linkName(this.links[id]), queue, load].join("\n");
+    const fault = this.#faults.has(id) ? [`fault: ${faultWords(this.#faults.get(id))}`] : [];
+    return [linkName(this.links[id]), ...fault, queue, load].join("\n");
   }
+}
+
+function tierNames({ nodes }) {
+  const tiers = [...Map.groupBy(nodes, (node) => node.kind)].toSorted(([, a], [, b]) => b[0].tier - a[0].tier);
+  return `From the top: ${tiers.map(([kind, own]) => plural(own.length, kind).replace("leafs", "leaves")).join(", ")}`;
 }
 
 function summarise({ completion_us: us, drops, route_changes: changes, status }) {

@@ -5,7 +5,8 @@ import { html, options } from "../dom.js";
 import { Strip } from "../strip.js";
 import { frameIndex, levels, runningTotals } from "../tapes.js";
 import { BYTES, RATE, TIME, largest, show, sum } from "../units.js";
-import { closKeys } from "./clos.js";
+import { closKeys, faultKeys } from "./clos.js";
+import { passing } from "./faults.js";
 import { History } from "./history.js";
 import { Panel } from "./panel.js";
 
@@ -35,6 +36,7 @@ export class FabricView {
     this.whole = html("input", { id: "whole", type: "checkbox", onchange });
     this.scale = html("span");
     this.marks = html("span");
+    this.faultKeys = html("span", { class: "legend" });
     this.panels = tapes.map((tape) => new Panel(topology, clock, tape, this.#settings, choose));
     this.history = new History(topology.links, clock, tapes.length, choose);
     this.strips = [
@@ -46,7 +48,7 @@ export class FabricView {
     const controls = [html("label", {}, "Colour", this.colouring), this.scale, html("label", {}, this.whole, "Whole run")];
     const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.strips.map((strip) => strip.element));
     this.cards = [
-      html("div", { class: "card legend" }, controls, closKeys(), this.marks),
+      html("div", { class: "card legend" }, controls, closKeys(), this.marks, this.faultKeys),
       html("div", { class: "pair" }, this.panels.map((panel) => panel.element)),
       html("div", { class: "pair" }, overview, this.history.element),
     ];
@@ -58,6 +60,8 @@ export class FabricView {
     const rate = (share) => sum(this.toHosts.map((link) => link.bandwidth_gbps * share(link)));
     this.tapes = tapes;
     this.#settings.recent = LINGER * largest(tapes.map((tape) => tape.frames[0]?.end ?? 0));
+    this.faultKeys.replaceChildren(...faultKeys(tapes[0].faults));
+    this.strips.forEach((strip) => (strip.shaded = passing(tapes[0].faults)));
     this.panels.forEach((panel, i) => panel.show(tapes[i]));
     throughput.show(each(levels, (frame) => rate((link) => frame.utilization[link.id])));
     queue.show(each(levels, (frame) => largest(frame.queue_max_bytes)), largest(this.links.map((link) => link.buffer_bytes)));
@@ -77,13 +81,15 @@ export class FabricView {
     return this.links.length * frames.at(-1).end_us < CHEAP_LINK_US;
   }
 
-  // When queues are deep and, if ever, a route changes: past the first rush, with all still going.
+  // When queues are deep and, if ever, a fault holds or a route changes: past the first rush, with all still going.
   highlight() {
     const until = Math.min(...this.tapes.map((tape) => tape.frames.at(-1).end));
     const moments = this.tapes.flatMap((tape) => tape.frames).filter((frame) => frame.end <= until);
     const [first] = this.tapes;
     const queued = (time) => sum(first.frames[frameIndex(first.frames, time)].queue_mean_bytes);
-    const score = ({ start, end, route_changes: changes }) => (end > until / 8) * (changes ? 3 : 1) * queued((start + end) / 2);
+    const faulty = ({ start, end }) => first.faults.some((fault) => fault.start <= start && end <= fault.end);
+    const weight = (frame) => (faulty(frame) ? 100 : 1) * (frame.route_changes ? 3 : 1);
+    const score = (frame) => (frame.end > until / 8) * weight(frame) * queued((frame.start + frame.end) / 2);
     const best = moments.reduce((a, b) => (score(b) > score(a) ? b : a));
     return best.start + 0.99 * (best.end - best.start);
   }
