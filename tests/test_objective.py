@@ -135,6 +135,35 @@ def test_a_linear_function_gets_its_exact_gradient_whatever_noise_a_seed_adds(se
     np.testing.assert_allclose(pairs.gradient(np.array(values)), slopes)
 
 
+FAULT_TIMES = {"faults.0.at": "0..1ms", "faults.0.until": "10us..2ms"}
+
+
+def test_values_that_clash_stop_at_the_clash_and_the_gradient_there_is_still_right():
+    problem = pose(gpuvec.load("spine-failure"), FAULT_TIMES, "drops", "paired", 4, None, None)
+    edge, _, clash = problem.reach(problem.space.start, np.array([1e-3, 0.5e-3]))
+    assert "'until' is not after 'at'" in clash and 0 < edge[1] - edge[0] < 10e-6
+    # The second path makes room for the first.
+    late = np.array([0.95e-3, 1.5e-3])
+    assert problem.reach(problem.space.start, late).vector.tolist() == late.tolist()
+
+    pairs = paired.Pairs(problem, edge, np.arange(4, dtype=np.uint32), 0.1)
+    values = [3 * own.faults[0].until_ns - 2 * own.faults[0].at_ns for own in pairs.scenarios]
+    assert pairs.clash
+    np.testing.assert_allclose(pairs.gradient(np.repeat(values, 2) / 1e9), [-2, 3])
+
+    f = gpuvec.objective("spine-failure", FAULT_TIMES, "drops")
+    [fault] = f.scenario(dict(zip(FAULT_TIMES, (1e-3, 0.5e-3), strict=True))).faults
+    assert fault.at_ns < fault.until_ns
+
+
+def test_ranges_may_overlap_unless_an_end_is_never_valid():
+    both = dict.fromkeys(["transport.ecn.low", "transport.ecn.high"], "4KiB..128KiB")
+    scenario = gpuvec.load("incast", {"transport.control": "ecn"})
+    pose(scenario, both, "drops", "paired", 4, None, None)
+    with pytest.raises(gpuvec.InputError, match="'until' is not after 'at'"):
+        gpuvec.objective("spine-failure", FAULT_TIMES | {"faults.0.at": "0..3ms"}, "drops")
+
+
 def test_a_change_is_never_too_small_for_the_engine_to_see():
     space = adaptive_problem(["transport.window", "routing.processing_delay"]).space
     below, above = space.sides(np.array([18 * 1024, 2.5e-6]), 0.01)

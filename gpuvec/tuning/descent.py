@@ -34,11 +34,12 @@ def descend(
     optimiser = optax.scale_by_adam(_MOMENTUM, _MEMORY, eps=_NO_SIGNAL)
     share = safe = space.to_share(space.start)
     state, history = optimiser.init(jnp.asarray(share)), list[float]()
-    felt = np.zeros(len(share), bool)
+    felt, vector = np.zeros(len(share), bool), space.start
     luck = np.random.default_rng(problem.scenario.seed).integers(2**32, size=steps, dtype=np.uint32)
     for step, stride, spread in zip(range(steps), *_schedules(steps), strict=True):
         progress(step, steps + 1)
-        vector = space.from_share(share)
+        vector, _, clash = problem.reach(vector, space.from_share(share))
+        share = space.to_share(vector) if clash else share
         value, gradient = slope(vector, problem.seeds_from(luck[step]), spread)
         history.append(value)
         if not np.isfinite([value, *gradient]).all():
@@ -53,9 +54,13 @@ def descend(
         safe, share = share, np.clip(share + stride * np.asarray(update, np.float64), 0, 1)
     progress(steps, steps + 1)
     best = np.where(felt, space.snapped(space.from_share(share), _DIGITS), space.start)
+    best, _, clash = problem.reach(vector, best)
     tuned = _judge(sampler, best, fresh, history)
+    if clash:
+        tuned.caveats.append(f"tuning stopped short of values that are refused: {clash}")
     tuned.caveats.extend(
-        f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was"
+        f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was; "
+        "try its values in a sweep"
         for path, own in space.by_path(felt).items()
         if not own.any()
     )

@@ -40,7 +40,8 @@ class Objective:
 
     def scenario(self, params: Mapping[str, Any]) -> Scenario:
         """With those values, for `gpuvec.run`."""
-        return self._problem.at(_as_typed(self._vector(params)))
+        problem = self._problem
+        return problem.reach(problem.space.start, _as_typed(self._vector(params))).scenario
 
     def __call__(self, params: Mapping[str, Any], key: Array) -> Array:
         space, vector = self._problem.space, self._vector(params)
@@ -81,9 +82,10 @@ def _sample(
         problem, result = sampler.problem, np.full(1 + len(vector), np.nan)
         if np.isnan(vector).any():
             return result
+        vector, scenario, _ = problem.reach(problem.space.start, vector)
         pairs = Pairs(problem, vector, seeds, spread) if with_gradient else None
         rows = sampler.rows(
-            [problem.at(vector), *(pairs.scenarios if pairs else [])],
+            [scenario, *(pairs.scenarios if pairs else [])],
             [seeds, *(pairs.seeds if pairs else [])],
         )
     here, around = np.split(np.concatenate(list(map(sampler.values, rows))), [len(seeds)])

@@ -22,6 +22,7 @@ from gpuvec.tuning.space import Vector
 
 Seeds = NDArray[np.uint32]
 _ROOM = 2  # where no range is given, arrays are sized for this factor on either side of the start
+_RANK_CUT = 0.05  # a direction that was moved along less than this would give only noise
 
 
 class Sampler:
@@ -71,14 +72,21 @@ class Pairs:
         self._problem, self._widths = problem, above - below
         self._signs = signs = _signs(len(vector), len(seeds), np.random.default_rng(seeds[0]))
         ups = np.concatenate([signs, -signs]) > 0
-        self.scenarios = [problem.at(np.where(up, above, below)) for up in ups]
+        points = [problem.reach(vector, np.where(up, above, below)) for up in ups]
+        self.scenarios = [point.scenario for point in points]
+        self.clash = next((point.clash for point in points if point.clash), None)
+        self._moves = np.subtract(*np.split(np.array([point.vector for point in points]), 2))
         self.seeds = np.array_split(seeds, len(signs)) * 2
 
     def gradient(self, values: Vector) -> Vector:
         """`values` are those of all the runs, point after point."""
         forth, back = np.split(self._problem.shares(values), 2)
         rises = np.array([own.mean() for own in np.array_split(forth - back, len(self._signs))])
-        gradient: Vector = rises @ self._signs / len(rises) / self._widths
+        slopes = rises @ self._signs / len(rises)
+        if self.clash:  # some moves were cut short, so the rows are no longer orthogonal
+            slopes = np.linalg.pinv(self._moves / self._widths, _RANK_CUT) @ rises
+            slopes *= max(len(slopes) / len(rises), 1)
+        gradient: Vector = slopes / self._widths
         return gradient
 
 

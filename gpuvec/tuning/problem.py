@@ -3,8 +3,9 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,13 @@ from gpuvec.tuning.space import Space, Vector, make_space
 GRADIENTS = ("paired", "smooth")
 MAX_SEEDS = 1_000_000
 _SPARE = SEED_LIMIT // 4
+_HALVINGS = 8
+
+
+class Reached(NamedTuple):
+    vector: Vector
+    scenario: Scenario
+    clash: str | None  # why it is not the vector that was wished for
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,34 @@ class Problem:
     def at(self, vector: Vector) -> Scenario:
         with warnings.catch_warnings(action="ignore"):  # the scenario gave them when it was loaded
             return changed(self.scenario, self.space.overrides(vector))
+
+    def reach(self, origin: Vector, wish: Vector) -> Reached:
+        """As near to `wish` as a scenario can be, on the way from a valid `origin`.
+
+        Values that are each in range can clash, as when ECN's low threshold passes its high one.
+        Paths then move one at a time, so that one that is blocked does not hold up the others.
+        """
+        try:
+            return Reached(wish, self.at(wish), None)
+        except InputError as error:
+            clash = str(error)
+        vector, entries = origin, np.arange(len(wish))
+        for places in [*self.space.by_path(entries).values()] * 2:  # a later one may make room
+            vector = self._furthest(vector, np.where(np.isin(entries, places), wish, vector))
+        return Reached(vector, self.at(vector), clash)
+
+    def _furthest(self, near: Vector, far: Vector) -> Vector:
+        trial = far
+        for _ in range(_HALVINGS):
+            if np.array_equal(near, far):
+                break
+            try:
+                self.at(trial)
+                near = trial
+            except InputError:
+                far = trial
+            trial = self.space.snapped((near + far) / 2)
+        return near
 
     def seeds_from(self, luck: Any) -> Any:
         """For a NumPy or JAX uint32. They are far from the scenario's own, which stay fresh."""
@@ -103,10 +139,19 @@ def check_count(name: str, count: object, least: int, most: int) -> None:
 
 
 def _try_ends(problem: Problem) -> None:
-    """So that a range that makes no valid scenario is refused now, and not after some steps."""
+    """Refuses the end of a range that makes no valid scenario, wherever the other paths are."""
     space = problem.space
     problem.at(space.start)
     for places in space.by_path(np.arange(len(space.start))).values():
         first = places.flat[0]
         for ends in (space.low, space.high) if space.ranged[first] else ():
-            problem.at(np.where(np.arange(len(ends)) == first, ends, space.start))
+            own = np.arange(len(ends)) == first
+            for others in (
+                space.start,
+                *np.where(space.ranged, [space.low, space.high], space.start),
+            ):
+                with suppress(InputError):
+                    problem.at(np.where(own, ends, others))
+                    break
+            else:
+                problem.at(np.where(own, ends, space.start))
