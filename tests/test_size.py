@@ -7,8 +7,10 @@ import pytest
 from sweeping import compilations, write_queue
 
 import gpuvec
+from gpuvec.fabric.simulator import setting
 from gpuvec.pool.simulator import METRICS
-from gpuvec.sweeps.target import read_target
+from gpuvec.sweeps import size
+from gpuvec.sweeps.target import Target, read_target
 
 LOAD, DURATION = 6, 6.0
 HOSTS = "size queue.json --seeds 32 --vary hosts.0.count=1..32 --until"
@@ -90,6 +92,18 @@ def test_the_smallest_buffer_with_no_drops_is_the_deepest_queue(command):
     below, value = (float(x["value"].removesuffix("KiB")) * 1024 for x in (found["below"], found))
     assert below < deepest <= value <= 1.01 * below
     assert f"{1 - exp(log(0.05) / 4):.1%} of runs" in done.err
+
+
+def test_only_counts_that_the_scenario_can_have_are_tried(monkeypatch):
+    def run(trier, numbers):
+        return [size.Trial(number, number, 1 / number, 0, 0, None, False) for number in numbers]
+
+    monkeypatch.setattr(size._Trier, "run", run)
+    scenario = gpuvec.load("incast", {"topology.pods": 2, "topology.spines": 4})
+    cores, target = setting(scenario, "topology.cores"), Target("drops", "<", 1 / 41)
+    trials = size.search(scenario, cores, (4, 128), target, range(2))
+    assert all(trial.number % 4 == 0 for trial in trials)
+    assert [trial.meets for trial in trials if trial.number in (40, 44)] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,12 @@
 import errno
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +30,7 @@ import gpuvec
 from gpuvec.core import batch
 from gpuvec.pool import simulator
 from gpuvec.sweeps import folder, shards
+from gpuvec.sweeps.run import Tally
 from gpuvec.sweeps.stored import open_sweep
 
 SWEEP = f"sweep queue.json --out out {GRID} --seeds"
@@ -190,6 +193,13 @@ def test_a_different_experiment_is_refused_and_the_same_one_is_not(command, queu
 def test_a_folder_with_no_rows_yet_takes_a_corrected_command(command):
     assert "Added 0 rows" in command(f"{SWEEP} 1 --shard 8/9").out
     assert "Added 2 rows" in command(f"{SWEEP} 1 --set hosts.0.count=2 --set warmup=1s").out
+
+
+def test_each_point_that_is_unfinished_gets_its_own_remedy(command, monkeypatch):
+    tally = Tally(found=4, added=0, unfinished=Counter({0: 1, 1: 2}), devices=[])
+    monkeypatch.setattr("gpuvec.cli.sweep.run_sweep", lambda *_: tally)
+    done = command('sweep incast --seeds 2 --out out --grid faults=[],[{"host":0}]')
+    assert re.search("1 of 4 runs.*; raise time_limit\n.*2 of 4 runs.*whether a fault", done.err)
 
 
 def test_an_input_file_is_read_once_and_a_change_to_it_is_noticed(command, tmp_path):

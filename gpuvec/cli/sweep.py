@@ -5,6 +5,7 @@ import signal
 import sys
 import time
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -83,6 +84,10 @@ def sweep(
     print(f"Added {tally.added:,} rows to {out}{where * (tally.added > 0)}{before}.")
     print(f"For intervals and figures: gpuvec report {shlex.quote(str(out))}")
     if tally.unfinished:
-        runs = f"{tally.unfinished:,} of {tally.found + tally.added:,} runs"
-        warnings.warn(f"{runs} {SIMULATORS[loaded.kind].cut_short(loaded)}", stacklevel=1)
+        # The remedy can differ by point, as when only some have a fault.
+        counts = Counter[str]()
+        for point, runs in sorted(tally.unfinished.items()):
+            counts[SIMULATORS[loaded.kind].cut_short(experiment.scenarios[point])] += runs
+        for problem, runs in counts.items():
+            warnings.warn(f"{runs:,} of {tally.found + tally.added:,} runs {problem}", stacklevel=1)
         raise typer.Exit(UNFINISHED)

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -29,13 +30,16 @@ class Folder:
         self.path, self.manifest, self._locks = path, manifest, locks
         self._schema = parts.row_schema(experiment)
         self._held: list[pd.DataFrame] = []
-        self._held_rows = self.unfinished = self.added = 0
+        self._held_rows = self.added = 0
+        self.unfinished = Counter[int]()  # by point
         self._began = self._stored_at = time.monotonic()
         self.pending = Pending(len(experiment.points), experiment.seeds, shard)
         for part in parts.part_paths(path):
             table = parts.read_part(part, manifest, ["seed", "status"])
             points, seeds, status = (table[key].to_numpy() for key in ("point", "seed", "status"))
-            self.unfinished += int((status[self.pending.strike(points, seeds)] != "ok").sum())
+            self.unfinished.update(
+                points[self.pending.strike(points, seeds) & (status != "ok")].tolist()
+            )
         self.found = self.pending.total - self.pending.left
 
     def add(self, rows: pd.DataFrame, device: str) -> None:
@@ -58,7 +62,7 @@ class Folder:
             rows = pd.concat(held, ignore_index=True)
             parts.write_part(self.path, self.manifest, self._schema, rows)
             self.added += len(rows)
-            self.unfinished += int((rows["status"] != "ok").sum())
+            self.unfinished.update(rows["point"][rows["status"] != "ok"].tolist())
         self._stored_at = time.monotonic()
 
 

@@ -1,5 +1,6 @@
 """Computes the rows that a sweep's folder lacks."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
@@ -17,7 +18,7 @@ class Tally(NamedTuple):
 
     found: int  # stored before
     added: int
-    unfinished: int
+    unfinished: Counter[int]  # by point
     devices: list[str]  # that computed those added
 
 

@@ -5,12 +5,15 @@ Every value gets the same seeds, so that chance seldom makes a larger one look w
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.core.errors import warnings_once
+from gpuvec.core.errors import InputError, warnings_once
 from gpuvec.core.intervals import estimate
 from gpuvec.core.runner import Runner
 from gpuvec.core.settings import Setting
@@ -19,6 +22,7 @@ from gpuvec.jobs import SIMULATORS, Job, changed
 from gpuvec.sweeps.target import Target
 
 _SCANNED, _AT_ONCE = 8, 4
+_LONGEST_GAP = 1024  # between counts that a scenario can have
 _PRECISION = 0.01  # of a value that is not a whole number
 _FINEST = 1e-6  # of the range, which ends a search that closes in on 0
 
@@ -44,7 +48,7 @@ def search(
     """All the values that were tried, in rising order. The first that meets it is the answer."""
     low, high = ends
     trier = _Trier(scenario, setting, target, seeds, progress)
-    trials = trier.run([low, *_between(setting, low, high, _SCANNED - 2), high])
+    trials = trier.run([low, *_between(scenario, setting, low, high, _SCANNED - 2), high])
     partial = SIMULATORS[scenario.kind].metrics(scenario)[target.metric].partial
     while True:
         trials = _judged(sorted(trials), target, partial)
@@ -53,16 +57,30 @@ def search(
             return trials
         below, above = trials[first - 1].number, trials[first].number
         close = above - below <= max(_PRECISION * above, _FINEST * (high - low))
-        numbers = _between(setting, below, above, _AT_ONCE)
+        numbers = _between(scenario, setting, below, above, _AT_ONCE)
         if not numbers or (close and not setting.whole):
             return trials
         trials += trier.run(numbers)
 
 
-def _between(setting: Setting, low: float, high: float, count: int) -> list[float]:
+def _between(
+    scenario: Scenario, setting: Setting, low: float, high: float, count: int
+) -> list[float]:
+    """Values that the scenario can have: cores, for one, must be a multiple of its spines."""
+
+    @cache
+    def valid(number: float) -> bool:
+        if low < number < high:
+            with suppress(InputError), warnings.catch_warnings(action="ignore"):
+                changed(scenario, {setting.path: setting.write(number)})
+                return True
+        return False
+
+    offsets = sorted(range(-_LONGEST_GAP, _LONGEST_GAP), key=abs) if setting.whole else [0]
     spaced = np.geomspace if high > 4 * low > 0 else np.linspace
     numbers = {setting.rounded(number, 3) for number in spaced(low, high, count + 2)[1:-1]}
-    return sorted(number for number in numbers if low < number < high)
+    nearest = (next(filter(valid, (x + offset for offset in offsets)), None) for x in numbers)
+    return sorted({number for number in nearest if number is not None})
 
 
 def _judged(trials: list[Trial], target: Target, partial: bool) -> list[Trial]:
