@@ -17,6 +17,7 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from scipy import stats
 
+from gpuvec.fabric.simulator import HEADLINE
 from gpuvec.report import folder, lines
 
 
@@ -193,6 +194,11 @@ class TestStatistics:
         assert done.status == 0 and "no value in 1 finished run" in done.err
         assert summary("jct_mean_s")[["mean", "median"]].isna().all(axis=None)
 
+    def test_the_empty_queues_of_flows_that_are_cut_off_are_not_called_better(self, report):
+        cut_off = fabric([None] * 6, "spray", queue_mean_bytes=1.5)
+        report(fabric(SLOW[:6], queue_mean_bytes=900.5) + cut_off)
+        assert list(summary("queue_mean_bytes")["reading"]) == ["baseline", "lower"]
+
     def test_the_points_of_an_ini_file(self, report):
         rows = [row for n in (2, 4) for row in pool([n, n + 1], **{"*.host[*].gpuSlots": n})]
         assert "replay omnetpp.ini --config=campus --seed 1\n" in report(rows).out
@@ -243,6 +249,12 @@ class TestFigures:
         assert "1 comparison in 20" in done.out and len(summary()) == 216
         assert "Held at the baseline's: window=32KiB" in read("report.md")
         assert read("report.md").count("gpuvec replay") == 41
+
+    def test_other_metrics_do_not_crowd_out_a_named_job(self, report, figures):
+        busy = [name for name in HEADLINE if name != "completion_us"]
+        rows = [row | dict.fromkeys([*busy, "job_a_step_us"], at) for at, row in enumerate(grid())]
+        report(rows)
+        assert "Step time of a (us)" in read("report.md")
 
     def test_an_earlier_reports_figures_go_and_other_files_stay(self, report, figures):
         report(grid())
@@ -374,6 +386,16 @@ def test_a_sweep_from_one_shard_to_its_replay(command, figures):
     digest = rows["digest"][rows["jct_mean_s"].idxmax()]
     [printed] = re.findall(r"(?m)^  gpuvec (.*)", done.out)
     assert digest in done.out and digest in command(" ".join(shlex.split(printed))).out
+
+    # These rows do not record the setting, so the command must fail until it is added.
+    setting = "--set clients.0.duration=0.4s"
+    Path("rows.jsonl").write_text(command(f"run pool.json --seeds 8 --json {setting}").out)
+    [printed] = re.findall(r"(?m)^  gpuvec (.*)", command("report rows.jsonl").out)
+    assert summary("jct_mean_s")["replay"].item() == f"gpuvec {printed}"
+    wrong = command(printed)
+    assert wrong.status == 1 and f"not the run with the digest {digest}" in wrong.err
+    assert command(f"{printed} {setting}").status == 0
+    assert command(f"{printed}0").status == 2
 
     for inside in ("out", "out/figures"):
         refused = command(f"report out --out {inside}")

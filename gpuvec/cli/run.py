@@ -1,6 +1,7 @@
 """`gpuvec run` and `gpuvec replay`."""
 
 import json
+import re
 import sys
 import time
 import warnings
@@ -23,8 +24,10 @@ from gpuvec.cli.options import (
 from gpuvec.cli.outputs import check_traces, outputs, traces
 from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.core.backend import start_backend
-from gpuvec.core.errors import InputError
+from gpuvec.core.errors import InputError, quote
 from gpuvec.jobs import joined, plan_job
+
+_DIGEST = re.compile("[0-9a-fA-F]{16}")
 
 
 def run(
@@ -115,11 +118,19 @@ def replay(
     events: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Write the log of events.")
     ] = None,
+    digest: Annotated[
+        str | None,
+        typer.Option(metavar="HEX", help="Fail unless it is the run whose row has this digest."),
+    ] = None,
 ) -> None:
     """Run one seed on the engine and event by event, and check that they agree."""
     job = plan_job(gpuvec.load(scenario, overrides(settings), config=config), 1, seed, router)
     if events is not None and len(job.variants) > 1:
         raise InputError("--events logs one run; name just one router, or one value of each list")
+    if digest is not None and not _DIGEST.fullmatch(digest):
+        raise InputError(f"--digest {quote(digest)}: copy the 16 hexadecimal digits of a row")
+    if digest is not None and len(job.variants) > 1:
+        raise InputError("--digest is of one run; name just one router, or one value of each list")
     device, verdicts = start_backend(), []
     for variant in job.variants:
         verdicts.append(verdict := gpuvec.replay(variant, seed, events=events))
@@ -131,6 +142,13 @@ def replay(
         else:
             print(f"The engine and the replay differ, first at {verdict.difference}")
     if not all(verdict.equal for verdict in verdicts):
+        raise typer.Exit(FAILED)
+    if digest is not None and verdicts[0].row["digest"] != digest.lower():
+        print(
+            f"error: this is not the run with the digest {digest}; give the scenario and the --set "
+            "options that that run had",
+            file=sys.stderr,
+        )
         raise typer.Exit(FAILED)
     if any(verdict.row["status"] != "ok" for verdict in verdicts):
         warnings.warn(f"the run {job.simulator.cut_short(job.variants[0])}", stacklevel=1)

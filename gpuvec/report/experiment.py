@@ -26,7 +26,7 @@ class Experiment:
     inputs: Sequence[Path]
     problems: Sequence[str] = ()
     facts: Sequence[str] = ()  # about where the rows came from
-    replay_note: str = ""
+    replay_note: str = ""  # what that command may lack
     complete: bool = True
 
     @property
@@ -67,6 +67,12 @@ class Experiment:
         """Each point's rows, which may be none."""
         edges = self.rows["point"].to_numpy().searchsorted(range(len(self.points) + 1))
         return [self.rows.iloc[edges[at] : edges[at + 1]] for at in range(len(self.points))]
+
+    def replay_command(self, point: int, place: int) -> str:
+        """Of one of a point's rows. One that may lack something fails if it gives another run."""
+        seed, digest = (self.variants[point][key].iloc[place] for key in ("seed", "digest"))
+        checked = self.replay_note and re.fullmatch("[0-9a-f]{16}", str(digest))
+        return self.replay(point, int(seed)) + f" --digest {digest}" * bool(checked)
 
     def choose_baseline(self, wishes: Sequence[str]) -> int:
         """The first variant with rows that has each KEY=VALUE or VALUE."""

@@ -75,7 +75,8 @@ def _problems(
             f"{sum(unfinished):,} of {count(runs, 'run')} reached the time limit with work "
             f"unfinished{where(unfinished)}. Where such a run has no value, its variant has no "
             "mean, and it counts as the worst in quantiles and in seeds won. Its other values "
-            "cover only what was done in time. Raise time_limit to see them end."
+            "cover only what was done in time. Raise time_limit to see them end, unless a "
+            "lasting fault keeps them from it."
         )
     for analysis in featured:
         gaps = [int((np.isnan(own.values) & ~own.unfinished).sum()) for own in analysis.samples]

@@ -1,6 +1,7 @@
 """A report's blocks, in the order in which they are read."""
 
 from collections.abc import Iterator
+from itertools import groupby
 
 from gpuvec.core.columns import HIGHER, LOWER
 from gpuvec.core.intervals import seeds_to_bound
@@ -15,6 +16,7 @@ from gpuvec.report.verdict import verdict
 from gpuvec.report.words import NOTHING, as_text, count
 
 _DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better."}
+_WATCH = "To watch a run, give its scenario, --seed, --router and --set to gpuvec dashboard."
 _METHOD = (
     "Every interval is a 95% interval over seeds. It covers the randomness of the simulation, "
     "not the error of the model.",
@@ -62,7 +64,8 @@ def worst_run(experiment: Experiment, analysis: Analysis) -> tuple[str, str, str
     word = "worst" if analysis.metric.better else "highest"
     sentence = f"The {word} run is seed {seed}{which}: {tables.run_value(analysis, point, place)}."
     expected = f"It should print the digest {as_text(digest)}. " if isinstance(digest, str) else ""
-    return sentence, experiment.replay(point, seed), (expected + experiment.replay_note).strip()
+    command = experiment.replay_command(point, place)
+    return sentence, command, (expected + experiment.replay_note).strip()
 
 
 def _metric(experiment: Experiment, analysis: Analysis) -> Iterator[Block]:
@@ -101,8 +104,7 @@ def _worst(experiment: Experiment, analysis: Analysis) -> Iterator[Block]:
     yield Heading("Worst seed")
     yield Paragraph(f"{sentence} This replays it, event by event:")
     yield Command(command)
-    if note:
-        yield Paragraph(note, aside=True)
+    yield Paragraph(f"{note} {_WATCH}".strip(), aside=True)
     if analysis.comparisons:
         yield tables.worst_table(experiment, analysis)
 
@@ -115,7 +117,9 @@ def _other_metrics(findings: Findings) -> Iterator[Block]:
     if not others:
         return
     yield Heading("Other metrics")
-    yield tables.overview_table(experiment, chief, others)
+    # Jobs that users name get a table of their own, where other metrics cannot crowd them out.
+    for _, group in groupby(others, lambda own: own.column in experiment.simulator.METRICS):
+        yield tables.overview_table(experiment, chief, list(group))
     note = "Means with their 95% intervals."
     if chief.comparisons:
         note += " Changes are from the baseline, paired by seed; ~ marks one that could be 0."

@@ -120,8 +120,9 @@ def analyse(
         summaries = [_summarise(sample, metric) for sample in samples]
         typical = [v for own in summaries for v in (own.mean.mean, own.quantiles["median"].value)]
         scale = Scale.of(column, max((value for value in typical if value > 0), default=0))
-        # A count of mishaps, such as drops, stops growing when its run is stopped.
-        mishaps = metric.whole and metric.better == LOWER and "unfinished" not in column
+        # Drops stop growing when a run is stopped, and queues stand empty while flows are cut off.
+        of_the_run = metric.whole or column.endswith("_bytes")
+        mishaps = of_the_run and metric.better == LOWER and "unfinished" not in column
         flattered = frozenset(
             doubtful | cut_short if metric.partial else cut_short if mishaps else ()
         )

@@ -62,7 +62,7 @@ def _row(experiment: Experiment, analysis: Analysis, point: int) -> dict[str, An
     if own.worst is not None:
         seed = int(sample.seeds[own.worst])
         row.update(worst_seed=seed, worst_value=sample.values[own.worst])
-        row.update(replay=experiment.replay(point, seed))
+        row.update(replay=experiment.replay_command(point, own.worst))
     return row
 
 

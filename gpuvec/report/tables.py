@@ -66,7 +66,7 @@ def worst_table(experiment: Experiment, analysis: Analysis) -> Table:
         if (place := analysis.summaries[point].worst) is not None:
             seed = int(analysis.samples[point].seeds[place])
             numbers = _number(str(seed)), _number(run_value(analysis, point, place))
-            command = Cell(experiment.replay(point, seed), style="code")
+            command = Cell(experiment.replay_command(point, place), style="code")
             rows.append([*_name(experiment, analysis, point), *numbers, command])
     return Table([*_keys(experiment), "Seed", analysis.metric.label, "Replay"], rows)
 

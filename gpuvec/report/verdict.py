@@ -78,7 +78,7 @@ def _against(experiment: Experiment, analysis: Analysis, other: int) -> str:
 def _among_many(experiment: Experiment, analysis: Analysis, others: list[int]) -> Iterator[str]:
     tally = Counter(analysis.comparisons[other].reading for other in others)
     parts = [f"{tally[own]:,} {_TALLIED.get(own, own.value)}" for own in Reading if tally[own]]
-    yield f"Against it, the {len(others):,} other variants come out as {', '.join(parts)}."
+    yield f"The {len(others):,} other variants, against it: {', '.join(parts)}."
     best, *rest = analysis.ranked()
     if not math.isnan(analysis.summaries[best].mean.mean):
         word = "lowest" if analysis.metric.better == NEITHER else "best"
