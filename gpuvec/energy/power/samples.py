@@ -4,11 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuvec.energy.errors import MeasurementError
-
-Floats = NDArray[np.float64]
+from gpuvec.energy.table import Floats
 
 FEWEST_READINGS = 3
 DISAGREEMENT = 0.05

@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from gpuvec.core.errors import InputError
 from gpuvec.energy.power.result import SHORTEST, Energy, GpuEnergy
-from gpuvec.energy.power.samples import Floats
 from gpuvec.energy.power.smi_log import COMMAND, POWERS, SmiLog, read_smi_log
+from gpuvec.energy.table import Floats
 
 _MOST_GPUS = 16  # in one machine
 _GAP_STEPS, _GAP_SECONDS = 10, 2.0  # a gap is longer than both

@@ -14,7 +14,7 @@ from gpuvec.core.cells.numbers import Numbers
 from gpuvec.core.cells.text import BLANKS, split_lines
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.files import read_text
-from gpuvec.energy.power.samples import Floats
+from gpuvec.energy.table import Floats
 
 FILE_LIMIT = 2**28
 COMMAND = "nvidia-smi --query-gpu=timestamp,index,power.draw --format=csv -lms 100"
