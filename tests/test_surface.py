@@ -2,8 +2,10 @@
 
 import inspect
 import re
+from operator import attrgetter
 from pathlib import Path
 
+import jax
 import pytest
 import typer
 
@@ -11,6 +13,7 @@ import gpuvec
 from gpuvec.cli.main import app
 from gpuvec.energy.model import Validation
 from gpuvec.energy.power import Energy, GpuEnergy
+from gpuvec.tuning.objective import Objective
 from gpuvec.tuning.tuned import Tuned
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -52,6 +55,9 @@ NAMES = {
     },
 }
 RESULTS = {
+    gpuvec.Scenario: "kind name description seed",
+    gpuvec.energy.Model: "gpu idle_watts picojoules save",
+    Objective: "initial scenario",
     gpuvec.Verdict: "row difference equal",
     Tuned: "params metric before after before_interval after_interval change_interval better "
     "seeds simulations unfinished caveats history scenario",
@@ -59,6 +65,11 @@ RESULTS = {
     "workload_baseline_mape_percent rows",
     Energy: "joules seconds watts flags trace gpus",
     GpuEnergy: "joules seconds watts flags trace gpu name",
+}
+STATES = {
+    "incast": "tick finished digest ports.accepted ports.dropped ports.free_ps",
+    "two-vlan": "tick in_use.level waiting.level clients.submitted clients.settled events digest "
+    "short",
 }
 _SCENARIO = "SCENARIO --router --set --config -c"
 COMMANDS = {
@@ -111,6 +122,19 @@ def test_the_public_names_and_their_parameters(package):
 @pytest.mark.parametrize("result", RESULTS, ids=lambda result: result.__name__)
 def test_the_attributes_of_results(result):
     assert set(RESULTS[result].split()) <= {*dir(result), *inspect.get_annotations(result)}
+
+
+@pytest.mark.parametrize("name", STATES)
+def test_the_fields_of_a_state(name):
+    scenario = gpuvec.load(name)
+    engine = getattr(gpuvec, scenario.kind)
+    shape, params = engine.prepare(scenario)
+    with jax.enable_x64(True):
+        state = jax.eval_shape(lambda: engine.init(shape, params, 1))
+    for field in STATES[name].split():
+        assert jax.tree.leaves(attrgetter(field)(state))
+    assert hash(shape) == hash(engine.prepare(scenario)[0])
+    assert scenario.kind == "pool" or shape.tick_ns == 1000
 
 
 def test_the_commands_and_their_options():
