@@ -13,6 +13,7 @@ from gpuvec.core import document
 from gpuvec.fabric import cm_file, faults
 from gpuvec.fabric.workloads import poisson
 from gpuvec.jobs import plan_job
+from gpuvec.report.lines import read_lines
 from gpuvec.sweeps.experiment import plan_experiment
 
 FLOW = {"type": "flows", "flows": [{"src": 0, "dst": 1, "size": 1}]}
@@ -168,13 +169,20 @@ def test_workloads_that_share_a_cdf_read_it_once(load, tmp_path, monkeypatch):
         ("table.csv", "name,seconds" + ",x" * 999, "more than 1000 columns"),
         ("omnetpp.ini", "[Config Busy]\n**.gpuSlots = ${1..1001}", "over 1,000 values"),
         ("omnetpp.ini", "[Config Busy]\nrepeat = 1000001", "use 1 to 1,000,000"),
-        ("rows.jsonl", "{" + " " * 2**16, "64KiB or more"),
+        ("rows.jsonl", "{" + " " * 2**22, "4MiB or more"),
     ],
     ids=lambda value: value[:30],
 )
 def test_a_file_past_a_limit(name, text, said, tmp_path):
     with pytest.raises(InputError, match=said):
         SAMPLES[name].read(tmp_path / name, text)
+
+
+def test_a_report_reads_the_columns_of_a_thousand_jobs(tmp_path):
+    row = json.loads(SAMPLES["rows.jsonl"].text.splitlines()[0])
+    jobs = {f"job_{job:032}_completion_us": job + 1 / 3 for job in range(1000)}
+    (path := tmp_path / "rows.jsonl").write_text(json.dumps(row | jobs))
+    assert read_lines(path).rows.loc[0, list(jobs)].to_dict() == jobs
 
 
 def test_seeds_points_and_rows():

@@ -287,7 +287,7 @@ class TestFiles:
             (b"incast: seed 1 on CPU\n" + as_lines(PAIR).encode(), ", line 1: .* without 2>&1"),
             (json.dumps(PAIR, indent=1).encode(), ", line 1: this is not JSON Lines"),
             (b'{"a": ' + b"[" * 50_000 + b"\n", ", line 1: this row is not valid JSON"),
-            (b" " * 2**17, ", line 1: 64KiB or more"),
+            (b" " * 2**22, ", line 1: 4MiB or more"),
             ([{"value": 3}], ", line 1: this row has no fabric's or pool's"),
             (PAIR + pool([1]), ", line 61: this row is a pool's, but line 1"),
             (PAIR + fabric([1], first=4), ", lines 4 and 61: seed 4 .* --set"),

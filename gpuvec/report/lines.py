@@ -20,7 +20,8 @@ from gpuvec.jobs import SIMULATORS
 if TYPE_CHECKING:
     import pandas as pd
 
-FILE_LIMIT, LINE_LIMIT, MOST_VARIANTS = 2 * 2**30, 2**16, 10_000
+FILE_LIMIT, MOST_VARIANTS = 2 * 2**30, 10_000
+LINE_LIMIT = 4 * 2**20  # a row has up to three columns for each of 10,000 named workloads
 _AT_ONCE = 20_000
 _LARGEST = 1e30
 _OF_A_RUN = ("seed", "status", "digest")
