@@ -1,12 +1,15 @@
 """`gpuvec size` against queueing theory, and where a small value only looks good."""
 
 import json
-from math import exp, factorial, log
+from math import exp, factorial, log, nan
 
 import pytest
 from sweeping import compilations, write_queue
 
 import gpuvec
+from gpuvec.cli.size import _verdict
+from gpuvec.cli.summary import show_estimate
+from gpuvec.core.intervals import Estimate
 from gpuvec.fabric.simulator import setting
 from gpuvec.pool.simulator import METRICS
 from gpuvec.sweeps import size
@@ -58,6 +61,18 @@ def test_a_mean_below_the_target_is_not_enough_without_its_interval(command):
     done = command(f"{HOSTS} wait_mean_s<{inside}")
     assert f"hosts.0.count={there['value'] + 1} is the smallest" in done.out
     assert f"More seeds might show that {there['value']} is enough" in done.out
+
+
+def test_the_value_that_more_seeds_might_show_is_one_whose_mean_meets_the_target():
+    found = (16, 50, 70, False), (32, 0.7, 2, False), (33, 0.3, 1, False), (34, 0, 0, True)
+    trials = [size.Trial(n, n, mean, margin, 0, None, meets) for n, mean, margin, meets in found]
+    words = _verdict("count", "drops<1", trials, 3, Target("drops", "<", 1), None, 4)
+    assert "More seeds might show that 32 is enough." in words
+
+
+@pytest.mark.parametrize("mean, margin, text", [(86, nan, "86"), (86, 2, "86.00 ± 2.00")])
+def test_a_count_with_no_interval_has_no_decimals(mean, margin, text):
+    assert show_estimate(Estimate(mean, margin), 1, "-") == text
 
 
 def test_it_says_when_no_value_meets_the_target_or_the_lowest_does(command):

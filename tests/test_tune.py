@@ -63,6 +63,15 @@ def test_no_better_than_the_start_is_a_result(command, queue):
     assert done.status == 0 and "No better than the start" in done.out
 
 
+def test_tuning_stops_where_values_clash_and_leaves_an_idle_path_alone(tmp_path):
+    path = write_queue(tmp_path, time_limit="100s", warmup="10s")
+    ranges = {"warmup": "1s..90s", "time_limit": "50s..120s", "scheduler.vlan": "1..99"}
+    with pytest.warns(UserWarning) as warned:
+        tuned = gpuvec.tune(path, ranges, "jobs_submitted", steps=8, seeds=4, fresh_seeds=4)
+    assert tuned.better and tuned.after < tuned.before / 5
+    assert "vlan has no effect" in str(warned[0].message) and tuned.params["scheduler.vlan"] == 10
+
+
 def test_a_tail_is_tuned_and_reported_as_the_mean_of_the_worst_seeds(queue):
     ranges = {"clients.0.interarrival": "0.8s..2s"}
     keys = {"steps": 12, "seeds": 8, "fresh_seeds": 32, "tail": 0.25}

@@ -141,7 +141,8 @@ def _verdict(
 ) -> list[str]:
     confidence = "" if sameness else " with 95% confidence"
     unsure = [trial for trial in trials[:place] if _could_meet(trial, target)]
-    words = [f"More seeds might show that {unsure[0].value} is enough."] if unsure else []
+    likely = [trial for trial in unsure if target.met_by(trial.mean, trial.mean)] or unsure[-1:]
+    words = [f"More seeds might show that {likely[0].value} is enough."] if likely else []
     words += [sameness] if sameness else []
     if place is None:
         tried = f"{path} from {trials[0].value} to {trials[-1].value}"

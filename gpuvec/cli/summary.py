@@ -59,6 +59,8 @@ def _figures(value: float) -> Callable[[float], str]:
 def show_estimate(value: Estimate, scale: float, missing: str) -> str:
     if math.isnan(value.mean):
         return missing
+    if scale == 1 and value.mean % 1 == 0 and not value.margin > 0:
+        return f"{value.mean:,.0f}"
     form = _figures(value.mean / scale)
     margin = f" ± {form(value.margin / scale)}" if value.margin > 0 else ""
     return form(value.mean / scale) + margin

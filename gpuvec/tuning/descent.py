@@ -59,8 +59,7 @@ def descend(
     if clash:
         tuned.caveats.append(f"tuning stopped short of values that are refused: {clash}")
     tuned.caveats.extend(
-        f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was; "
-        "try its values in a sweep"
+        f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was"
         for path, own in space.by_path(felt).items()
         if not own.any()
     )
@@ -74,7 +73,7 @@ def _schedules(steps: int) -> list[Vector]:
 
 
 def _paired_slope(sampler: Sampler) -> Slope:
-    warn_of_idle_paths(problem := sampler.problem)
+    idle = warn_of_idle_paths(problem := sampler.problem)
 
     def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
         pairs = Pairs(problem, vector, seeds, spread)
@@ -85,7 +84,8 @@ def _paired_slope(sampler: Sampler) -> Slope:
         if 0 < (missing := np.isnan(values)).sum() < len(values):
             worst = np.nanmax(problem.worse * values)
             values[missing] = problem.worse * (worst + (abs(worst) or 1))
-        return float(problem.shares(values).mean()), pairs.gradient(values)
+        # An idle path's slope is the others' noise, on which it would drift.
+        return float(problem.shares(values).mean()), np.where(idle, 0, pairs.gradient(values))
 
     return slope
 

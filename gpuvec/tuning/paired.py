@@ -98,20 +98,25 @@ def _signs(entries: int, most: int, random: np.random.Generator) -> NDArray[np.i
     return np.where((np.bitwise_count(rows[:, None] & columns) + flips) % 2, -1, 1)
 
 
-def warn_of_idle_paths(problem: Problem) -> None:
+def warn_of_idle_paths(problem: Problem) -> NDArray[np.bool_]:
+    """Gives the entries that it found to be idle."""
     space, scenario = problem.space, problem.scenario
+    idle = np.zeros(len(space.start), bool)
     wide = space.sides(space.start, 0.5)
     ends = np.where(space.ranged, [space.low, space.high], wide)
     for path, places in space.by_path(np.arange(len(space.start))).items():
         moved = np.arange(len(space.start)) == places.flat[0]
         with suppress(InputError):
             if _alike(problem, *(problem.at(np.where(moved, end, space.start)) for end in ends)):
+                idle |= moved
                 warnings.warn(
                     f"{scenario.name}: {path} has no effect on a run under "
-                    f"{problem.simulator.label(scenario)}",
+                    f"{problem.simulator.label(scenario)}; switch on what it belongs to, "
+                    "or leave it out",
                     InputWarning,
                     stacklevel=5,
                 )
+    return idle
 
 
 def _alike(problem: Problem, one: Scenario, other: Scenario) -> bool:
