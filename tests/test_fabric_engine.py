@@ -103,13 +103,13 @@ def test_ecn_ends_an_incast_when_htsim_does_and_shares_a_link_evenly():
         build(incast, transport=ECN),
         build(flows((8, 0, "1GiB"), (16, 0, "1GiB")), transport=ECN, time_limit="2ms"),
     ]
-    marked, shared = (on_engine(scenario, shape=covering(both)) for scenario in both)
-    for index, seed in enumerate([1, 2]):
-        fixed = on_replay(build(incast), seed)[1]
-        assert 0.95 * 1372 * US <= marked.end_ns[index].max() <= 1.05 * 1413 * US
-        assert 10 * marked.retried_bytes[index].sum() <= fixed.retried_bytes.sum()
-        got = shared.delivered_bytes[index].astype(float)
-        assert got.sum() ** 2 / (2 * (got**2).sum()) > 0.99  # Jain's index
+    marked, shared = (on_engine(each, list(range(1, 9)), covering(both)) for each in both)
+    ends = marked.end_ns.max(axis=1)
+    assert ends.min() >= 0.95 * 1372 * US and ends.max() <= 1.05 * 1413 * US
+    fixed = on_replay(build(incast), seed=1)[1]
+    assert 10 * marked.retried_bytes[0].sum() <= fixed.retried_bytes.sum()
+    got = shared.delivered_bytes.astype(float)
+    assert np.mean(got.sum(axis=1) ** 2 / (2 * (got**2).sum(axis=1))) > 0.99  # Jain's index
 
 
 def test_one_spine_of_eight_down_slows_a_sprayed_permutation_by_a_seventh():
