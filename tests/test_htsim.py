@@ -7,7 +7,6 @@ from htsim_agreement import CASES, COLLISION_LAW, FLOW_US, MEAN_US, ROUND_TRIP_U
 from pandas import Series
 from scipy.stats import binomtest
 
-from gpuvec import InputError
 from gpuvec.core.draws import draw
 from gpuvec.fabric.purposes import ECMP
 
@@ -62,6 +61,6 @@ def test_public_files_run(matrix, topology, total):
     assert (outcome.end_ns > 0).all() and outcome.delivered_bytes.sum() == total
 
 
-def test_three_tiers_are_refused_by_name():
-    with pytest.raises(InputError, match=r"fat_tree_1024\.topo, line 3: 3 tiers are not supported"):
-        load("public/one", topology="public/fat_tree_1024")
+def test_a_fat_tree_of_three_tiers_loads():
+    clos = load("public/one", topology="public/fat_tree_1024").network.clos
+    assert clos.nodes == {"host": 1024, "leaf": 128, "spine": 128, "core": 64}
