@@ -92,5 +92,4 @@ def test_input_errors(answers):
     lines = [f"{command} {rest}" for command, own in MISTAKES.items() for rest in own]
     for line, status, said, slow in answers(lines):
         assert (status, said.splitlines()[-1][:6]) == (2, "error:"), line
-        # The module that chooses a report's folder imports pandas.
-        assert set(slow) <= ({"pandas", "pyarrow"} if line.startswith("report") else set()), line
+        assert not slow, line

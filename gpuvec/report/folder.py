@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from io import StringIO
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from gpuvec.core.errors import InputError
 from gpuvec.core.files import check_folder, check_output, save_table, write_whole
 from gpuvec.report import render
 from gpuvec.report.blocks import Block, Picture
 from gpuvec.sweeps.manifest import NAME as MANIFEST
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FIGURE = re.compile(r"report-[a-z0-9_]+-(distribution|difference|curve\d|heatmap)\.png")
 
@@ -42,7 +44,7 @@ def choose_folder(source: Path, out: Path | None) -> Path:
 
 
 def save_report(
-    folder: Path, blocks: Sequence[Block], summary: pd.DataFrame, inputs: Sequence[Path]
+    folder: Path, blocks: Sequence[Block], summary: "pd.DataFrame", inputs: Sequence[Path]
 ) -> list[Path]:
     """The paths of all but the figures. No file is replaced until every one is written."""
     save_table(summary, table := StringIO())
