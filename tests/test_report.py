@@ -187,7 +187,7 @@ class TestStatistics:
         assert "gpus=8: 50% of the jobs were unfinished" in read("report.md").partition("## V")[0]
         assert "undone is gpus=16" in done.out
         assert list(summary("jct_mean_s")["reading"]) == ["lower", *["better"] * 3, "baseline"]
-        assert "gpuvec replay campus.json --seed" in done.out and "hosts.0.gpus=40" in done.out
+        assert "gpuvec replay SCENARIO --seed" in done.out and "hosts.0.gpus=40" in done.out
 
     def test_a_finished_run_with_no_value_is_not_taken_for_the_worst_value(self, report):
         done = report(pool([1, 2, 3, 4, None, 5, 6]))
@@ -198,6 +198,19 @@ class TestStatistics:
         cut_off = fabric([None] * 6, "spray", queue_mean_bytes=1.5)
         report(fabric(SLOW[:6], queue_mean_bytes=900.5) + cut_off)
         assert list(summary("queue_mean_bytes")["reading"]) == ["baseline", "lower"]
+
+    @pytest.mark.parametrize(
+        ("file", "text", "words"),
+        [
+            ("campus.json", "{}", "campus.json"),
+            ("campus.ini", "[General]\n", "campus.ini"),
+            ("study.ini", "[General]\r\n[Config campus]\r\n", "study.ini --config=campus"),
+            ("study.ini", "[Config campus2]\n", "SCENARIO"),
+        ],
+    )
+    def test_a_pool_is_replayed_from_a_file_that_exists(self, report, file, text, words):
+        Path(file).write_text(text)
+        assert f"replay {words} --seed 1\n" in report(pool([1, 2])).out
 
     def test_the_points_of_an_ini_file(self, report):
         rows = [row for n in (2, 4) for row in pool([n, n + 1], **{"*.host[*].gpuSlots": n})]

@@ -1,7 +1,11 @@
 """An experiment from the output of `gpuvec run --json`."""
 
+import os
+import re
 import shlex
-from functools import partial
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +13,9 @@ import pandas as pd
 
 from gpuvec.core.document import bundled
 from gpuvec.core.errors import InputError
+from gpuvec.core.files import read_text
 from gpuvec.fabric.schema import Fabric
+from gpuvec.pool.ini.lines import FILE_LIMIT
 from gpuvec.pool.schema import Pool
 from gpuvec.report.experiment import Experiment
 from gpuvec.report.lines import Lines
@@ -37,7 +43,7 @@ def from_file(lines: Lines) -> Experiment:
         kind=kind,
         points=points,
         rows=rows,
-        replay=partial(_replay, points, known),
+        replay=partial(_replay, points, cache(partial(_scenario_words, path.parent, kind, known))),
         inputs=[path],
         problems=problems if repeats else [],
         facts=facts,
@@ -60,14 +66,43 @@ def _once_each(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.drop_duplicates(run).sort_values(run, ignore_index=True).drop(columns="line")
 
 
-def _replay(points: list[dict[str, Any]], bundled: set[str], point: int, seed: int) -> str:
+def _scenario_words(
+    beside: Path, kind: str, bundled: set[str], name: str, from_ini: bool
+) -> list[str]:
+    """Rows hold only a name, which for a pool may be a JSON file's, an .ini's or a config's."""
+    if name in bundled and not from_ini:
+        return [name]
+    for folder in (Path(), beside):
+        if not from_ini and os.path.isfile(file := folder / f"{name}.json"):  # noqa: PTH113
+            return [_argument(file)]
+        for file in sorted(folder.glob("*.ini")) if kind == "pool" else ():
+            if _has_config(file, name):
+                return [_argument(file), f"--config={name}"]
+            if file.stem == name:
+                return [_argument(file)]
+    if from_ini:
+        return ["omnetpp.ini", *([] if name == "omnetpp" else [f"--config={name}"])]
+    return ["SCENARIO" if kind == "pool" else _argument(f"{name}.json")]
+
+
+def _has_config(file: Path, name: str) -> bool:
+    heading = rf"^[ \t]*\[[ \t]*(Config[ \t]+)?{re.escape(name)}[ \t]*\]"
+    with suppress(InputError):
+        return file.is_file() and bool(re.search(heading, read_text(file, FILE_LIMIT), re.M))
+    return False
+
+
+def _argument(file: Path | str) -> str:
+    return "./" * str(file).startswith("-") + str(file)
+
+
+def _replay(
+    points: list[dict[str, Any]], find: Callable[[str, bool], list[str]], point: int, seed: int
+) -> str:
     values = {key: value for key, value in points[point].items() if value is not None}
     name = values.pop("scenario")
-    if any("*" in key or (key[:1].isupper() and "." in key) for key in values):
-        words = ["omnetpp.ini", *([] if name == "omnetpp" else [f"--config={name}"])]
-    else:
-        words = [name if name in bundled else "./" * name.startswith("-") + f"{name}.json"]
-    words += ["--seed", str(seed)]
+    from_ini = any("*" in key or (key[:1].isupper() and "." in key) for key in values)
+    words = [*find(name, from_ini), "--seed", str(seed)]
     for key, value in values.items():
         if key == "router":
             words += ["--router", as_text(value)]
