@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import build, flows
 from sweeping import write_queue
 
 import gpuvec
+from gpuvec.cli.tune import _change
 from gpuvec.core.units import RATE, SIZE, TIME
 from gpuvec.jobs import changed
 
@@ -157,3 +159,9 @@ def test_bad_input_is_refused(command, options, message):
 def test_a_pool_has_no_smooth_gradient(queue):
     with pytest.raises(gpuvec.InputError, match=r"only a fabric.*paired"):
         gpuvec.objective(queue, "clients.0.duration", "jct_mean_s", gradient="smooth")
+
+
+def test_a_change_is_never_shown_below_minus_100_percent():
+    gone = SimpleNamespace(metric="drops", before=50.0, after=0.0, change_interval=(-72.05, -27.95))
+    said = "The change is -50.00 (-100.0%): -72.05 to -27.95, with 95% confidence."
+    assert _change(gone) == said

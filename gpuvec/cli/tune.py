@@ -152,11 +152,23 @@ def _table(request: Request, tuned: Tuned) -> Table:
     return table
 
 
+def _change(tuned: Tuned) -> str:
+    """The interval is a difference's. As a share of an uncertain start, it could pass -100%."""
+    from gpuvec.report.words import Scale
+
+    scale = Scale.of(tuned.metric, max(tuned.before, tuned.after))
+    like = max(map(abs, tuned.change_interval))
+    low, high = (scale.number(end, like, "+") for end in tuned.change_interval)
+    share = f" ({tuned.after / tuned.before - 1:+z.1%})" if tuned.before > 0 else ""
+    change = scale.amount(scale.number(tuned.after - tuned.before, like, "+"))
+    return f"The change is {change}{share}: {low} to {scale.amount(high)}, with 95% confidence."
+
+
 def _verdict(request: Request, tuned: Tuned) -> list[str]:
-    low, high = (100 * end / (tuned.before or float("nan")) for end in tuned.change_interval)
-    change = f" The change is {low:+z.1f}% to {high:+z.1f}%, with 95% confidence." * (low <= high)
     verdict = "Better than the start" if tuned.better else "No better than the start"
-    words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}.{change}"]
+    words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}."]
+    if tuned.change_interval[0] <= tuned.change_interval[1]:
+        words.append(_change(tuned))
     if written := " and ".join(str(path) for path in (request.out, request.plot) if path):
         words.append(f"Wrote {written}" + ("." if tuned.better else ", but keep your own values."))
     elif tuned.better:
