@@ -164,3 +164,7 @@ def test_a_target_is_read_in_its_columns_unit(text, expected):
 def test_bad_input_is_refused(command, vary, until, message):
     done = command(f"size queue.json --vary {vary} --until {until}")
     assert done.status == 2 and message in done.err
+
+
+def test_a_fault_with_no_share_hits_all_its_links():
+    assert setting(gpuvec.load("spine-failure"), "faults.0.share").value == 1

@@ -39,6 +39,8 @@ def setting(scenario: Scenario, path: str) -> Setting:
     for index, fault in enumerate(scenario.faults):
         implied[f"faults.{index}.loss"] = fault.loss / ALL_LOST
         implied[f"faults.{index}.speed"] = fault.speed / FULL_SPEED
+        if spec.faults[index].share is None:
+            implied[f"faults.{index}.share"] = 1
     found, chunk = find_setting(spec, path, document.source), scenario.transport.chunk
     if path in ("topology.buffer", "transport.window"):
         least = chunk + scenario.transport.header * (path == "topology.buffer")
