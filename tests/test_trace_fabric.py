@@ -260,3 +260,12 @@ def test_a_failure_leaves_the_old_files(saved, monkeypatch):
     assert saved("run test.json --trace t.json --perfetto p.json").status == 1
     files = {path.name for path in Path().iterdir()}
     assert files == {"test.json", "t.json"} and Path("t.json").read_text() == "old"
+
+
+def test_faults_are_recorded(trace):
+    assert trace["faults"] == []
+    slow = {"leaf": 0, "spine": 1, "at": "10us", "speed": 0.25}
+    faulty = record_trace(scenario(faults=[slow]), SEED)
+    (fault,), links = faulty["faults"], faulty["topology"]["links"]
+    assert {links[link]["src"] for link in fault.pop("links")} == {"leaf0", "spine1"}
+    assert fault == {"start_us": 10, "end_us": None, "loss": 0, "speed": 0.25}

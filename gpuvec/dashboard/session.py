@@ -5,8 +5,9 @@ from itertools import count
 from gpuvec.core.errors import InputError
 from gpuvec.core.recording import Json
 from gpuvec.core.simulator import Scenario, headline
-from gpuvec.dashboard.faults import link_faults
 from gpuvec.dashboard.tasks import Run, Seeds, Task
+from gpuvec.fabric import scenario as fabric
+from gpuvec.fabric.trace_layout import link_faults
 from gpuvec.jobs import SIMULATORS, Job, plan_job
 
 USUAL_SEEDS, MOST_SEEDS = 64, 1024
@@ -54,7 +55,9 @@ class Session:
 
     def faults(self, seed: int | None = None, point: int = 0) -> list[Json]:
         job, _ = self._plan(1, None, seed, point)
-        return link_faults(job.variants[0], int(job.seeds[0]))
+        if not isinstance(scenario := job.variants[0], fabric.Scenario):
+            return []  # a pool's outages are only in its trace
+        return link_faults(scenario, int(job.seeds[0]))
 
     def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Run:
         job, request = self._plan(1, router, seed, point)

@@ -22,6 +22,7 @@ from gpuvec.fabric.faults import ALL_LOST
 from gpuvec.fabric.purposes import CORE, ECMP
 from gpuvec.fabric.scenario import ONE, Scenario
 from gpuvec.fabric.topology import PS_PER_NS
+from gpuvec.fabric.trace_layout import link_faults
 from gpuvec.fabric.trace_probe import Move, Stretch, probe
 
 _SUMS = ("backlog_ns", "busy_ps", "drops")  # in the order of `Stretch.links`
@@ -116,11 +117,16 @@ class _Tape:
 
     def close(self, results: Results) -> Recording:
         changes = [self._route_change(*row) for row in self._moves.rows]
+        faults = link_faults(self.scenario, self.seed)
         return Recording(
             records(results.rows)[0],
             self.frames(ended=True),
-            {"route_changes": changes, "flows": self._flows(results.detail)},
-            {"route_changes": self._moves.offered, "flows": len(self.scenario.flows)},
+            {"route_changes": changes, "flows": self._flows(results.detail), "faults": faults},
+            {
+                "route_changes": self._moves.offered,
+                "flows": len(self.scenario.flows),
+                "faults": len(faults),
+            },
         )
 
     def _route_change(self, tick: int, move: Move) -> Json:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from gpuvec.core.recording import Json, Series, Span
+from gpuvec.fabric.faults import ALL_LOST
 from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.topology import FULL_SPEED
 
 _COUNTERS = ("queue_max_bytes", "utilization", "drops")
 
@@ -29,6 +31,26 @@ def topology(scenario: Scenario) -> Json:
             }
         )
     return {"nodes": nodes, "links": links}
+
+
+def link_faults(scenario: Scenario, seed: int) -> list[Json]:
+    """Which links a seed's faults hold, and when."""
+    cables, tick_ns = scenario.network.clos.cables, scenario.network.tick_ns
+
+    def boundary_us(ns: int | None) -> float | None:
+        return None if ns is None else scenario.ticks(ns) * tick_ns / 1000
+
+    faults = (fault.for_seed(seed, number) for number, fault in enumerate(scenario.faults))
+    return [
+        {
+            "links": sorted([*cables.up[own.cables].tolist(), *cables.down[own.cables].tolist()]),
+            "start_us": boundary_us(own.at_ns),
+            "end_us": boundary_us(own.until_ns),
+            "loss": own.loss / ALL_LOST,
+            "speed": own.speed / FULL_SPEED,
+        }
+        for own in faults
+    ]
 
 
 def timeline(trace: Json) -> Iterator[Span | Series]:
