@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 import gpuvec
 from gpuvec.core.intervals import estimate
+from gpuvec.core.palette import BLUE, ORANGE
 
 LEVELS = {
     "None": "no-background",
@@ -26,7 +27,6 @@ PLOTS = {  # column: its file, its label, and the unit and scale of its changes
     "queue_length_mean": ("queue_length", "Mean queue length (jobs)", "millionths of a job", 1e6),
 }
 ORIGINAL_GAP_S = 3.727 - 3.565  # GPUShare's heavy traffic against none, from three seeds
-BLUE, ORANGE = "#0072B2", "#E69F00"
 
 Runs = dict[str, pd.DataFrame]
 

@@ -94,6 +94,13 @@ Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
 
 
+def ends_after_it_begins(fault: Any) -> Any:
+    """A model validator for a section with `at` and `until`."""
+    if fault.until is not None and fault.until <= fault.at:
+        raise ValueError("'until' is not after 'at'; both count from the start of the run")
+    return fault
+
+
 class Section(BaseModel):
     """A JSON object whose keys are all known."""
 

@@ -12,6 +12,7 @@ from gpuvec.core.schema import (
     Section,
     TopLevel,
     Whole,
+    ends_after_it_begins,
     entries,
     rate,
     size,
@@ -137,11 +138,7 @@ class Fault(Section):
     loss: Share | None = None
     speed: Annotated[Number, Field(ge=0.001, le=1)] | None = None
 
-    @model_validator(mode="after")
-    def _ends_after_it_begins(self) -> Self:
-        if self.until is not None and self.until <= self.at:
-            raise ValueError("'until' is not after 'at'; both count from the start of the run")
-        return self
+    _in_order = model_validator(mode="after")(ends_after_it_begins)
 
 
 class Fabric(TopLevel):

@@ -4,7 +4,18 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuvec.core.schema import Number, Section, TopLevel, Whole, entries, rate, size, time, word
+from gpuvec.core.schema import (
+    Number,
+    Section,
+    TopLevel,
+    Whole,
+    ends_after_it_begins,
+    entries,
+    rate,
+    size,
+    time,
+    word,
+)
 from gpuvec.core.units import show_time
 from gpuvec.energy.draw import Energy
 from gpuvec.pool.logs import MAX_JOBS, LogFile
@@ -97,11 +108,7 @@ class Fault(Section):
     at: Instant = 0
     until: Instant | None = None
 
-    @model_validator(mode="after")
-    def _ends_after_it_begins(self) -> Self:
-        if self.until is not None and self.until <= self.at:
-            raise ValueError("'until' is not after 'at'; both count from the start of the run")
-        return self
+    _in_order = model_validator(mode="after")(ends_after_it_begins)
 
 
 class Resample(Section):

@@ -10,12 +10,12 @@ from typing import Any
 from gpuvec.core.columns import unit_for
 from gpuvec.core.document import Document, plain
 from gpuvec.core.files import write_bytes, write_whole
+from gpuvec.core.palette import BLUE, GREY, VERMILION
 from gpuvec.core.schema import FORMAT_VERSION
 from gpuvec.core.simulator import Scenario
 from gpuvec.tuning.problem import Problem
 
 _FILE_KEYS = ("file", "model", "counts")
-_BLUE, _ORANGE, _GREY = "#0072B2", "#D55E00", "#555555"
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,10 @@ def save_plot(problem: Problem, tuned: Tuned, path: Path) -> None:
     axes = figure.subplots()
     source = "fluid model" if problem.gradient == "smooth" else "mean of the step's pairs"
     losses = [value / scale for value in tuned.history]
-    axes.plot(range(1, steps + 1), losses, ".-", color=_BLUE, label=f"While tuning ({source})")
+    axes.plot(range(1, steps + 1), losses, ".-", color=BLUE, label=f"While tuning ({source})")
     for at, name, mean, (low, _), colour, marker in (
-        (0, "Before", tuned.before, tuned.before_interval, _GREY, "s"),
-        (steps + 1, "After", tuned.after, tuned.after_interval, _ORANGE, "D"),
+        (0, "Before", tuned.before, tuned.before_interval, GREY, "s"),
+        (steps + 1, "After", tuned.after, tuned.after_interval, VERMILION, "D"),
     ):
         label = f"{name} (exact engine, {len(tuned.seeds)} fresh seeds, 95% interval)"
         axes.errorbar(

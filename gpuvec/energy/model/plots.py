@@ -10,18 +10,18 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from gpuvec.core.files import write_whole
+from gpuvec.core.palette import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION, YELLOW
 from gpuvec.energy.model.model import IDLE
 from gpuvec.energy.model.validation import Validation
 from gpuvec.energy.table import MIXED, TRAINING, WORKLOAD
 
 MOST_BARS = 100
-# Okabe and Ito's colours, which readers with any common colour blindness tell apart.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
+_COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, YELLOW)
 _ROLES = {
-    None: ("kernels", "o", _COLOURS[0]),
-    TRAINING: ("training kernels", "s", _COLOURS[2]),
-    MIXED: ("mixed kernels", "^", _COLOURS[1]),
-    WORKLOAD: ("real workloads", "o", _COLOURS[0]),
+    None: ("kernels", "o", BLUE),
+    TRAINING: ("training kernels", "s", GREEN),
+    MIXED: ("mixed kernels", "^", ORANGE),
+    WORKLOAD: ("real workloads", "o", BLUE),
 }
 _STYLE = {"text.parse_math": False, "text.usetex": False, "font.size": 10}
 

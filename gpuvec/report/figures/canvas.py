@@ -11,14 +11,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from numpy.typing import ArrayLike
 
+from gpuvec.core.palette import BLACK, BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION
 from gpuvec.report.blocks import Picture
 from gpuvec.report.statistics import Analysis
 from gpuvec.report.words import shorten
 
 WIDTH = 9.0
-# Okabe and Ito's, without the yellow, which is faint on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-BLUE, ORANGE, GREY = COLOURS[0], COLOURS[1], "#6b7480"
+COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)  # yellow is faint on white
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (6, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (2, 2)))
 _WIDE_RANGE = 30

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from gpuvec.core.palette import BLUE, GREY, VERMILION
 from gpuvec.report.blocks import Picture
 from gpuvec.report.experiment import Experiment
 from gpuvec.report.figures import canvas
-from gpuvec.report.figures.canvas import BLUE, GREY, ORANGE, number_axis, picture, plain
+from gpuvec.report.figures.canvas import number_axis, picture, plain
 from gpuvec.report.statistics import Analysis, Floats, Reading, paired
 from gpuvec.report.tables import MOST_ROWS, shown
 
@@ -18,8 +19,8 @@ _MOST_CURVES, _MOST_STEPS, _FEWEST_SEEDS, _LONGEST_LABEL = 5, 4000, 5, 36
 _MARKS = {
     Reading.BETTER: (BLUE, "o"),
     Reading.LOWER: (BLUE, "v"),
-    Reading.WORSE: (ORANGE, "s"),
-    Reading.HIGHER: (ORANGE, "^"),
+    Reading.WORSE: (VERMILION, "s"),
+    Reading.HIGHER: (VERMILION, "^"),
     Reading.UNCLEAR: (GREY, "D"),
     Reading.IDENTICAL: (GREY, "x"),
     Reading.ONE_SEED: (GREY, "D"),
@@ -122,7 +123,7 @@ def _boxes(axes: Axes, analysis: Analysis, known: dict[int, Floats]) -> str:
     """A box of only the runs with values would flatter its variant, so those are dots instead."""
     boxed = dotted = False
     for row, (point, values) in enumerate(known.items()):
-        colour = ORANGE if point == analysis.baseline and analysis.comparisons else BLUE
+        colour = VERMILION if point == analysis.baseline and analysis.comparisons else BLUE
         if not _FEWEST_SEEDS <= len(values) == len(analysis.samples[point].seeds):
             kept = np.linspace(0, len(values) - 1, min(len(values), 200)).round().astype(int)
             axes.plot(values[kept], np.full(len(kept), row), "o", color=colour, ms=4.5, alpha=0.7)
@@ -154,7 +155,7 @@ def _histogram(axes: Axes, analysis: Analysis, point: int) -> None:
     axes.bar(edges[:-1], counts, np.diff(edges), align="edge", color=BLUE, edgecolor="white")
     label = "mean, with its 95% interval"
     height = 1.12 * counts.max()
-    axes.errorbar(mean, height, xerr=margin, fmt="D", color=ORANGE, capsize=4, label=label)
+    axes.errorbar(mean, height, xerr=margin, fmt="D", color=VERMILION, capsize=4, label=label)
     axes.set(ylabel="Seeds", ylim=(0, 1.1 * height))
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     number_axis(axes.yaxis)
