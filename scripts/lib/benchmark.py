@@ -5,10 +5,16 @@ from pathlib import Path
 
 import benchmark_fabric
 import benchmark_pool
+import benchmark_scale
 import benchmark_sweep
 
 LOG = Path(__file__).resolve().parents[3] / "shared" / "data" / "pool" / "itp" / "cluster06.csv"
-PARTS = {"fabric": benchmark_fabric, "pool": benchmark_pool, "sweep": benchmark_sweep}
+PARTS = {
+    "fabric": benchmark_fabric,
+    "scale": benchmark_scale,
+    "pool": benchmark_pool,
+    "sweep": benchmark_sweep,
+}
 
 
 def main() -> None:

@@ -12,36 +12,53 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 from timing import HEADINGS, Timing, apart, show, time_runs
 
 import gpuvec
 
-HOSTS, HOPS, CHUNK = 32, 4, 4096
+HOPS, CHUNK = 4, 4096
 FLOW_BYTES = 2 * 2**20
-HTSIM_FLOW_BYTES = 32 * 2**20  # longer, so that its start-up does not count against it
+HTSIM_BYTES = 2**30  # of all flows; enough that its start-up does not count against it
 TOPOLOGY = """\
-Nodes 32
+Nodes {hosts}
 Tiers 2
-Podsize 32
+Podsize {hosts}
 Tier 0
 Downlink_speed_Gbps 100
-Radix_Down 8
-Radix_Up 8
+Radix_Down {width}
+Radix_Up {width}
 Downlink_Latency_ns 1000
 Tier 1
 Downlink_speed_Gbps 100
-Radix_Down 4
+Radix_Down {number}
 Downlink_Latency_ns 1000
 """
 
 
-def write_inputs(folder: Path, flow_bytes: int) -> Path:
-    """Host h sends to host h + 8, on the next leaf. Returns the scenario."""
-    flows = [f"{h}->{(h + 8) % HOSTS} id {h + 1} start 0 size {flow_bytes}" for h in range(HOSTS)]
-    header = [f"Nodes {HOSTS}", f"Connections {HOSTS}"]
+class Leaves(NamedTuple):
+    number: int
+    width: int  # the hosts of each, and the spines
+
+    @property
+    def hosts(self) -> int:
+        return self.number * self.width
+
+
+SMALL = Leaves(4, 8)
+
+
+def write_inputs(folder: Path, flow_bytes: int, leaves: Leaves = SMALL) -> Path:
+    """Each host sends to its twin on the next leaf. Returns the scenario."""
+    hosts = leaves.hosts
+    flows = [
+        f"{h}->{(h + leaves.width) % hosts} id {h + 1} start 0 size {flow_bytes}"
+        for h in range(hosts)
+    ]
+    header = [f"Nodes {hosts}", f"Connections {hosts}"]
     (folder / "perm.cm").write_text("\n".join([*header, *flows, ""]))
-    (folder / "clos.topo").write_text(TOPOLOGY)
+    (folder / "clos.topo").write_text(TOPOLOGY.format(hosts=hosts, **leaves._asdict()))
     scenario = {
         "topology": {"file": "clos.topo"},
         "workloads": [{"type": "flows", "file": "perm.cm"}],
@@ -50,21 +67,25 @@ def write_inputs(folder: Path, flow_bytes: int) -> Path:
     return folder / "perm.json"
 
 
-def measure(router: str, seeds: int, repeats: int) -> tuple[Timing, float]:
+def measure(
+    router: str, seeds: int, repeats: int, flow_bytes: int = FLOW_BYTES, leaves: Leaves = SMALL
+) -> tuple[Timing, float]:
     """Also gives the chunk-hops a second."""
     with tempfile.TemporaryDirectory() as folder:
-        scenario = gpuvec.load(write_inputs(Path(folder), FLOW_BYTES), {"routing.policy": router})
+        path = write_inputs(Path(folder), flow_bytes, leaves)
+        scenario = gpuvec.load(path, {"routing.policy": router})
     timing, rows = time_runs(scenario, seeds, repeats)
-    if (rows["delivered_bytes"] != HOSTS * FLOW_BYTES).any():
+    if (rows["delivered_bytes"] != leaves.hosts * flow_bytes).any():
         raise RuntimeError("a seed did not deliver all its bytes")
     return timing, float(rows["chunk_hops"].sum()) / timing.seconds
 
 
-def htsim_timer(binary: Path, folder: Path) -> Callable[[str], float]:
+def htsim_timer(binary: Path, folder: Path, leaves: Leaves = SMALL) -> Callable[[str], float]:
     """Packet-hops a second of one `htsim_ndp` process. It sprays, whatever our router is."""
-    write_inputs(folder, HTSIM_FLOW_BYTES)
+    hosts = leaves.hosts
+    write_inputs(folder, HTSIM_BYTES // hosts, leaves)
     options = (
-        f"-nodes {HOSTS} -topo clos.topo -tm perm.cm -linkspeed 100000 -end 100000 "
+        f"-nodes {hosts} -topo clos.topo -tm perm.cm -linkspeed 100000 -end 100000 "
         f"-mtu {CHUNK} -cwnd 32 -q 32 -strat perm"
     )
 
@@ -72,9 +93,9 @@ def htsim_timer(binary: Path, folder: Path) -> Callable[[str], float]:
         began = time.perf_counter()
         output = _output([str(binary.resolve()), *options.split()], folder)
         seconds = time.perf_counter() - began
-        if len(re.findall("finished at", output)) != HOSTS:
-            raise RuntimeError(f"{binary} did not finish {HOSTS} flows; is it htsim_ndp?")
-        return HOSTS * HTSIM_FLOW_BYTES // CHUNK * HOPS / seconds
+        if len(re.findall("finished at", output)) != hosts:
+            raise RuntimeError(f"{binary} did not finish {hosts} flows; is it htsim_ndp?")
+        return HTSIM_BYTES // CHUNK * HOPS / seconds
 
     return rate
 
@@ -99,7 +120,7 @@ def _output(command: list[str], folder: Path) -> str:
 def main(args: argparse.Namespace) -> None:
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        wanted = [
+        wanted: list[tuple[str, Callable[[Path, Path], Callable[[str], float]], Path]] = [
             ("htsim", htsim_timer, args.htsim),
             ("yardstick", yardstick_timer, args.yardstick),
         ]
