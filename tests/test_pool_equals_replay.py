@@ -148,7 +148,7 @@ def test_a_step_copies_no_table_that_grows_with_the_jobs():
     with jax.enable_x64(True):
         states = jax.eval_shape(jax.vmap(partial(gpuvec.pool.init, shape, params)), np.arange(2))
         advance = jax.jit(partial(batch.advance, driver.ENGINE, shape), donate_argnums=1)
-        program = advance.lower(params, states).compile().as_text()
+        program = advance.lower(batch.Seated(params), states).compile().as_text()
     copied = re.findall(r"\[([\d,]+)\]\S* copy\(", program)
     assert copied and max(np.prod(json.loads(f"[{size}]")) for size in copied) < shape.jobs / 100
 

@@ -14,7 +14,8 @@ SEEDS = range(8)
 
 def uplink_chunks(scenario, outcome):
     """[seed, spine] from leaf 0."""
-    return outcome.accepted[:, scenario.network.clos.leaf_spine_links()[0, 0]]
+    clos = scenario.network.clos
+    return outcome.accepted[:, clos.inner_links[0, : clos.spines]]
 
 
 def adaptive(*workloads, **routing):
