@@ -27,7 +27,7 @@ from sweeping import (
 )
 
 import gpuvec
-from gpuvec.core import batch
+from gpuvec.core import batch, runner
 from gpuvec.pool import simulator
 from gpuvec.sweeps import folder, shards
 from gpuvec.sweeps.run import Tally
@@ -112,7 +112,8 @@ def test_shards_are_even_and_do_not_overlap(points, seeds, count, monkeypatch):
 
 def test_a_sweep_goes_on_after_ctrl_c_and_after_it_is_killed(command, queue, tmp_path):
     seeds, out = 1000, tmp_path / "out"
-    eager = f"import gpuvec.core.batch as b; b._CPU_CELLS = 100; {EAGER}"
+    eager = "from gpuvec.core import batch, runner; batch._CPU_CELLS = 100; runner._POOL_BYTES = 0"
+    eager += f"; {EAGER}"
     for how, status in (signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9):
         enough = len(list(out.glob("part*"))) + 3
         line = f"{SWEEP} {seeds}".split()
@@ -153,6 +154,7 @@ def test_only_shards_of_one_division_run_at_once(tmp_path):
 
 def test_a_sweep_goes_on_after_the_disk_was_full(command, queue, monkeypatch):
     monkeypatch.setattr(folder, "_MOST_ROWS", 4)
+    monkeypatch.setattr(runner, "_POOL_BYTES", 0)
 
     def fill_up(_):
         if len(list(Path("out").glob("part*"))) == 2:

@@ -3,6 +3,7 @@
 Scenarios that differ only in numbers share a shape, sized for the largest, and so a compilation.
 """
 
+import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import lru_cache, partial
@@ -14,6 +15,9 @@ from numpy.typing import NDArray
 
 from gpuvec.core.batch import Blocks, Engine, Harvest, Overflow, Work, plan_blocks, run_blocks
 from gpuvec.core.simulator import Results, Wanted
+
+_POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
+_Placed = tuple[NDArray[np.int64], Harvest]
 
 
 class Batch(NamedTuple):
@@ -141,7 +145,7 @@ class Runner:
         drawn = np.array([point.drawn for point in self.points])[which]
         work = Work(np.where(drawn, ~np.arange(len(which)), which), seeds, params, family.varied)
         try:
-            for places, harvest in run_blocks(first.engine, shape, work, blocks):
+            for places, harvest in _pooled(run_blocks(first.engine, shape, work, blocks)):
                 for index in np.unique(which[places]).tolist():
                     own = which[places] == index
                     part = harvest if own.all() else jax.tree.map(partial(_rows, own), harvest)
@@ -174,6 +178,25 @@ class Runner:
     def _plan(self, family: _Family, seeds: int) -> Blocks:
         seed_bytes = family.shape.seed_bytes + 3 * family.seat_bytes
         return plan_blocks(jax.local_devices(), seeds, family.shape.cells, seed_bytes)
+
+
+def _pooled(harvests: Iterator[_Placed]) -> Iterator[_Placed]:
+    """Joins those that come in quick succession, since making rows has a fixed cost."""
+    held: list[_Placed] = []
+    since, size = time.monotonic(), 0
+
+    def release() -> _Placed:
+        parts, held[:] = held[:], []
+        return jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
+
+    for harvest in harvests:
+        held.append(harvest)
+        size += sum(leaf.nbytes for leaf in jax.tree.leaves(harvest))
+        if size > _POOL_BYTES or time.monotonic() > since + _POOL_SECONDS:
+            yield release()
+            since, size = time.monotonic(), 0
+    if held:
+        yield release()
 
 
 def _rows(chosen: NDArray[np.bool_], array: NDArray[Any]) -> NDArray[Any]:
