@@ -13,6 +13,7 @@ from helpers import SMALL, build, checked, covering, flows, on_engine, on_replay
 
 import gpuvec
 from gpuvec.core import batch, devices, runner
+from gpuvec.core.batch import GPU_OPTIONS
 from gpuvec.fabric.engine import driver, ordering
 from gpuvec.fabric.engine.chunks import Packing
 
@@ -65,14 +66,19 @@ def test_a_ticks_work_does_not_grow_with_waiting_flows():
     assert covering([small({"type": "ring_all_reduce", "size": "1MiB", "rounds": 99})]).lanes == 1
 
 
-def test_the_forms_for_gpus_and_large_fabrics_give_the_same(monkeypatch):
-    """Unrolled loops, XLA's sort and 64-bit words."""
+@pytest.mark.parametrize("unroll", [1, 4])
+def test_the_forms_for_large_fabrics_give_the_same(unroll, monkeypatch):
+    """XLA's sort and 64-bit words, as for a CPU and as for a GPU."""
     monkeypatch.setattr(driver.Point, "on_device", lambda self, shape, device: shape)
     monkeypatch.setattr(ordering, "_MOST_PAIRWISE", 16)
     scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
-    shape = replace(covering([scenario]), lanes=6000, unroll=4)
+    shape = replace(covering([scenario]), lanes=6000, unroll=unroll)
     assert Packing(shape).dtype == np.int64
     assert checked(scenario, [1], shape).dropped.any()
+
+
+def test_xla_knows_the_options_for_a_gpu():
+    assert jax.jit(abs, compiler_options=GPU_OPTIONS)(-2) == 2
 
 
 def test_init_and_step_work_under_the_callers_own_transformations():
@@ -116,7 +122,7 @@ def test_the_memory_estimate_covers_two_states(policy):
 def test_blocks_shrink_to_the_memory_that_is_free(monkeypatch):
     monkeypatch.setattr(devices, "host_memory", lambda: 10_000)
     plans = [batch.plan_blocks(jax.devices(), 1000, 500, size) for size in (10, 1000, 6000)]
-    assert [(len(plan.devices), plan.seeds) for plan in plans] == [(2, 32), (2, 4), (1, 1)]
+    assert [(len(plan.devices), plan.seeds) for plan in plans] == [(2, 64), (2, 4), (1, 1)]
 
 
 def test_a_jobs_memory_limit_is_the_lowest_above_its_cgroup(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from helpers import build, checked, covering
 
+from gpuvec.fabric.engine import driver, strips
 from gpuvec.fabric.schema import POLICIES
 
 SCENARIOS_PER_SHAPE = 20
@@ -135,7 +136,7 @@ def random_scenario(rng, wiring, tick, policy, candidates, control, modern, fold
     )
 
 
-def check_random_shape(case, folder):
+def check_random_shape(case, folder, unroll=1):
     """Returns how often the things worth comparing happened."""
     rng = random.Random(case)
     wiring = {
@@ -153,7 +154,7 @@ def check_random_shape(case, folder):
         random_scenario(rng, *fixed, control, modern, folder).for_seed(number)
         for number in range(SCENARIOS_PER_SHAPE)
     ]
-    shape, seen = covering(scenarios, {"slots": 16}), Counter()
+    shape, seen = covering(scenarios, {"slots": 16, "unroll": unroll}), Counter()
     for scenario in scenarios:
         outcome = checked(scenario, rng.sample(range(2**32), 2), shape)
         finished = outcome.end_ns >= 0
@@ -171,9 +172,13 @@ def check_random_shape(case, folder):
 
 
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
-@pytest.mark.parametrize("case", range(9))
-def test_random_scenarios(case, tmp_path):
-    seen = check_random_shape(case, tmp_path)
+@pytest.mark.parametrize(("case", "unroll"), [*((n, 1) for n in range(9)), (0, 2), (5, 2), (7, 2)])
+def test_random_scenarios(case, unroll, tmp_path, monkeypatch):
+    """A shape that unrolls has a GPU's form. Short strips cut links' queues and seeds in two."""
+    monkeypatch.setattr(driver.Point, "on_device", lambda self, shape, device: shape)
+    if case % 2:
+        monkeypatch.setattr(strips, "_STRIP", 7)
+    seen = check_random_shape(case, tmp_path, unroll)
     assert seen["drops"] > 0 and seen["unfinished"] > 0
     assert (seen["marks"] > 0) == (case in (3, 5, 7))
     assert (seen["route_changes"] > 0) == (POLICIES[case % 3] == "adaptive")

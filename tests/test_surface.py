@@ -130,9 +130,9 @@ def test_the_fields_of_a_state(name):
     engine = getattr(gpuvec, scenario.kind)
     shape, params = engine.prepare(scenario)
     with jax.enable_x64(True):
-        state = jax.eval_shape(lambda: engine.init(shape, params, 1))
-    for field in STATES[name].split():
-        assert jax.tree.leaves(attrgetter(field)(state))
+        read = attrgetter(*STATES[name].split())
+        fields = jax.eval_shape(lambda: read(engine.init(shape, params, 1)))
+    assert all(map(jax.tree.leaves, fields))
     assert hash(shape) == hash(engine.prepare(scenario)[0])
     assert scenario.kind == "pool" or shape.tick_ns == 1000
 

@@ -5,14 +5,18 @@ seeds into the table and keep one index instead.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import ArrayLike
+
+_FOLD = 32  # entries of a sum that are kept apart until its end
 
 
 def _with_vmap(function: Callable[..., Array], rule: Callable[..., Array]) -> Callable[..., Array]:
@@ -67,6 +71,28 @@ def take(table: ArrayLike, index: ArrayLike) -> Array:
     return _take(jnp.asarray(table), jnp.asarray(index))
 
 
+def _masked(method: str, table: Array, *arrays: ArrayLike) -> tuple[Array, Array]:
+    """From an index, a value and a mask, an index and a value that need none."""
+    index, value, mask = jnp.broadcast_arrays(*arrays)
+
+    def skipped() -> tuple[Array, Array]:
+        return jnp.where(mask, index, -1), value
+
+    def harmless() -> tuple[Array, Array]:
+        """A CPU mispredicts a skip, which costs more than a write that changes nothing."""
+        limits = np.iinfo(value.dtype)
+        neutral = value.dtype.type({"add": 0, "max": limits.min, "min": limits.max}[method])
+        anywhere = (np.arange(index.size) % table.size).astype(index.dtype).reshape(index.shape)
+        return jnp.where(mask, index, anywhere), jnp.where(mask, value, neutral)
+
+    if method == "set" or not index.ndim:
+        return skipped()
+    return lax.platform_dependent(cpu=harmless, default=skipped)  # type: ignore[no-any-return]
+
+
+masked_additions = partial(_masked, "add")
+
+
 def _scatter(method: str) -> Callable[..., Array]:
     def write(table: Array, index: Array, value: Array) -> Array:
         update = getattr(table.reshape(-1).at[pin(index)], method)
@@ -78,13 +104,70 @@ def _scatter(method: str) -> Callable[..., Array]:
     )
 
     def scatter(table: Array, index: Array, value: Array, where: Array | bool = True) -> Array:
-        return batchable(table, *jnp.broadcast_arrays(jnp.where(where, index, -1), value))
+        if where is not True:
+            index, value = _masked(method, table, index, value, where)
+        return batchable(table, *jnp.broadcast_arrays(index, value))
 
     return scatter
 
 
 # Each takes (table, index, value, where=True), and updates the flattened table where `where` holds.
 add_at, max_at, min_at, set_at = map(_scatter, ("add", "max", "min", "set"))
+
+
+def walk(step: Callable[..., Array], steps: Sequence[Array], unroll: int) -> Array:
+    """The values that `step` carries down arrays [i, row], from zeros that are like the first."""
+
+    def unrolled(*arrays: Array) -> Array:
+        """A GPU fuses the steps into one kernel only if each reads whole lines of stored arrays."""
+        size = jnp.moveaxis(arrays[0], -2, 0).shape
+        lines = lax.optimization_barrier(
+            [jnp.moveaxis(x, -2, 0).reshape(size[0], -1) for x in arrays]
+        )
+        start = jnp.zeros_like(lines[0][0])
+        _, carried = lax.scan(lambda *both: (step(*both),) * 2, start, lines, unroll=unroll)
+        return jnp.moveaxis(carried.reshape(size), 0, -2)
+
+    batchable: Callable[..., Array] = _with_vmap(
+        unrolled, lambda _, *arrays: batchable(*jnp.broadcast_arrays(*arrays))
+    )
+    return batchable(*steps)
+
+
+def joined(arrays: Sequence[Array]) -> Array:
+    """Their entries in one line."""
+    return jnp.concatenate([pin(x).ravel() for x in arrays])
+
+
+def running_sums(rows: Array) -> Array:
+    """Along each row."""
+
+    def by_doubling() -> Array:
+        """XLA's own sums are not vectorised on a CPU."""
+        sums = pin(rows)
+        for power in range((rows.shape[1] - 1).bit_length()):
+            earlier = jnp.pad(sums, ((0, 0), (2**power, 0)))[:, : rows.shape[1]]
+            sums = pin(sums + earlier)
+        return sums
+
+    at_once = partial(jnp.cumsum, rows, axis=1, dtype=rows.dtype)
+    return lax.platform_dependent(cpu=by_doubling, default=at_once)  # type: ignore[no-any-return]
+
+
+def total(arrays: Sequence[Array]) -> Array:
+    """The sum of all their entries, in their own type."""
+
+    def folded() -> Array:
+        """A CPU adds whole vectors quickly, and the entries of one slowly."""
+        flat = [pin(x).ravel() for x in arrays]
+        rows = [jnp.pad(x, (0, -len(x) % _FOLD)).reshape(-1, _FOLD) for x in flat]
+        sums = [x.sum(axis=0, dtype=x.dtype) for x in rows]
+        return pin(sum(sums[1:], sums[0])).sum(dtype=sums[0].dtype)
+
+    def at_once() -> Array:
+        return joined(arrays).sum(dtype=arrays[0].dtype)
+
+    return lax.platform_dependent(cpu=folded, default=at_once)  # type: ignore[no-any-return]
 
 
 def quotient(x: Array, divisor: int) -> Array:

@@ -16,13 +16,15 @@ from gpuvec.core.devices import device_memory
 
 TICKS = 32  # between pauses
 # How much of a tick's work a block holds. A CPU wants it in cache, and a GPU wants wide kernels.
-_CPU_CELLS, _GPU_CELLS = 20_000, 10_000_000
+_CPU_CELLS, _GPU_CELLS = 40_000, 10_000_000
 # Each core has a block of its own, so keep XLA from spreading one over cores, and have it reuse
 # buffers. The hoisting pass can hand the whole scan to a slower code generator.
 _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
     "xla_cpu_enable_concurrency_optimized_scheduler": False,
 }
+# The closer analysis finds that more of a state can be updated in place, and each copy is a launch.
+GPU_OPTIONS = {"xla_gpu_copy_insertion_use_region_analysis": True}
 _SHARED, _BLOCKED = PartitionSpec(), PartitionSpec("block")
 _REFILL_SHARE = 8  # a refill rewrites the whole block, so it waits until 1/8 of it has stopped
 
@@ -62,7 +64,7 @@ def plan_blocks(devices: Sequence[Any], seeds: int, cells: int, seed_bytes: int)
     most = min(best, room // count if on_cpu else room)
     # A power of two, so that runs with similar numbers of seeds share a compilation.
     block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)
-    return Blocks(tuple(devices[:count]), block, on_cpu and block * cells * 10 > _CPU_CELLS)
+    return Blocks(tuple(devices[:count]), block, on_cpu and block * cells * 20 > _CPU_CELLS)
 
 
 class Work(NamedTuple):
@@ -138,7 +140,8 @@ def _programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) 
     def refill(params: Seated, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
         return jax.tree.map(partial(jax.vmap(jnp.where), fresh), start(params, seeds), states)
 
-    options = _CPU_OPTIONS if tuned_for_cpu else None
+    on_gpu = mesh.devices.flat[0].platform == "gpu"
+    options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None
 
     def spread(function: Callable[..., Any], blocked: int, donate: Sequence[int]) -> Any:
         specs = (Seated(_SHARED, _BLOCKED), *[_BLOCKED] * blocked)

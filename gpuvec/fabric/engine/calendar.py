@@ -11,8 +11,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import add_at, pin, quotient, remainder
+from gpuvec.core.arrays import add_at, joined, masked_additions, pin, quotient
 from gpuvec.fabric.engine.chunks import Chunks, Packing
+from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import State
 from gpuvec.fabric.topology import PS_PER_NS
@@ -46,7 +47,7 @@ def chunk_entries(shape: Shape, link: Array, slot: Array, chunks: Chunks) -> Ent
     """Here the chunks' offsets count from the start of this tick."""
     packing, ahead = Packing(shape), quotient(chunks.offset_ns, shape.tick_ns)
     words = packing.pack(chunks._replace(offset_ns=chunks.offset_ns - ahead * shape.tick_ns))
-    column = link * shape.slots + remainder(slot, shape.slots)
+    column = link * shape.slots + slot
     return Entries(ahead.astype(jnp.int32), column, packing.empty - words)
 
 
@@ -69,14 +70,26 @@ def _feedback(shape: Shape, cell: Array, due_ns: Array, value: Array) -> Entries
     return Entries(ahead, shape.clos.links * shape.slots + cell, value.astype(Packing(shape).dtype))
 
 
-def add(shape: Shape, state: State, valid: Array, entries: Entries) -> Array:
-    row = state.row + entries.ahead
-    cell = jnp.where(row < shape.depth, row, row - shape.depth) * shape.cells + entries.column
-    return add_at(state.calendar, cell, entries.value, valid)
+def cells(shape: Shape, row_now: Array, entries: Entries) -> Array:
+    row = row_now + entries.ahead
+    return jnp.where(row < shape.depth, row, row - shape.depth) * shape.cells + entries.column
 
 
-def clear_row(shape: Shape, state: State) -> Array:
-    return state.calendar.at[jnp.where(state.running, state.row, shape.depth)].set(0, mode="drop")
+def book(shape: Shape, state: State, valid: Array, entries: Entries) -> State:
+    return book_cells(state, valid, cells(shape, state.row, entries), entries.value)
+
+
+def book_cells(state: State, valid: Array, cell: Array, value: Array) -> State:
+    booking = masked_additions(state.calendar, cell, value, valid)
+    return state._replace(bookings=(*state.bookings, booking))
+
+
+def write_bookings(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    """Also clears the row of this tick, which was read before it began."""
+    row = jnp.where(state.running, state.row, shape.depth)
+    where, what = map(joined, zip(*state.bookings, strict=True))
+    calendar = add_at(state.calendar.at[row].set(0, mode="drop"), where, what)
+    return state._replace(calendar=calendar, bookings=()), None
 
 
 def read_row(shape: Shape, state: State) -> Row:

@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.topology import SHORTEST_WIRE_PS, transfer_ps
 
@@ -24,8 +23,9 @@ class Chunks(NamedTuple):
     core: Array | None  # which of its spine's cores it takes, with three tiers
 
 
-def wire_ps(shape: Shape, params: Params, payload: Array, byte_cost: ArrayLike) -> Array:
-    wire = transfer_ps((payload + params.header).astype(jnp.int64), byte_cost)
+def wire_ps(shape: Shape, size: Array, byte_cost: ArrayLike) -> Array:
+    """`size` includes the header."""
+    wire = transfer_ps(size.astype(jnp.int64), byte_cost)
     return jnp.maximum(wire.astype(shape.clock), SHORTEST_WIRE_PS)
 
 

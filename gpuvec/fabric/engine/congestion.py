@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.core.arrays import take
 from gpuvec.fabric.engine.params import Marking, Params
 from gpuvec.fabric.engine.state import Lanes, Windows
 
@@ -12,11 +11,11 @@ _BITS = 16  # binary places of cwnd, alpha and the gain
 _ONE = 1 << _BITS
 
 
-def marks(marking: Marking, link: Array, backlog_ps: Array, luck: Array) -> Array:
-    """A backlog below 0 counts as none."""
-    span, share = take(marking.span_ps, link), luck >> _BITS
+def marks(marking: Marking, backlog_ps: Array, luck: Array) -> Array:
+    """By the thresholds of each chunk's link. A backlog below 0 counts as none."""
+    span, share = marking.span_ps, luck >> _BITS
     above = (span >> _BITS) * share + ((span & _ONE - 1) * share >> _BITS)  # within 64 bits
-    return backlog_ps.astype(jnp.int64) > take(marking.low_ps, link) + above
+    return jnp.greater(backlog_ps.astype(jnp.int64), marking.low_ps + above)
 
 
 def opened(params: Params, like: Array) -> Windows:

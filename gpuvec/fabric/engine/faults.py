@@ -8,7 +8,6 @@ from jax.typing import ArrayLike
 from gpuvec.core.arrays import bits, pin
 from gpuvec.core.draws import draw
 from gpuvec.fabric.engine.params import Links, Params
-from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import State
 from gpuvec.fabric.purposes import FLOW_STRIDE
 from gpuvec.fabric.topology import SPEED_BITS
@@ -33,10 +32,10 @@ def links_now(params: Params, state: State) -> Links:
 
 
 def chunk_luck(
-    shape: Shape, state: State, purpose: int, link: Array, offset_ns: Array, flow: Array
+    seed: Array, now: Array, purpose: int, link: Array, offset_ns: Array, flow: Array
 ) -> Array:
-    when = bits(state.tick * shape.tick_ns) + bits(offset_ns) + bits(flow) * FLOW_STRIDE
-    luck: Array = draw(state.seed, purpose, bits(link), when).astype(jnp.int64)
+    when = now + bits(offset_ns) + bits(flow) * FLOW_STRIDE
+    luck: Array = draw(seed, purpose, bits(link), when).astype(jnp.int64)
     return luck
 
 

@@ -20,7 +20,7 @@ class Totals(NamedTuple):
     open_record: Record  # [host, lane]
     ports: Ports
     marks: Array | None
-    digest: tuple[Array, Array]
+    digest: Array
 
 
 def done(shape: Shape, params: Params, state: State) -> Array:
@@ -35,7 +35,9 @@ def out_of_slots(shape: Shape, params: Params, state: State) -> Array:
 
 def totals(state: State) -> Totals:
     lanes = state.lanes
-    return Totals(state.records, lanes.flow, lanes.record, state.ports, state.marks, state.digest)
+    return Totals(
+        state.records, lanes.flow, lanes.record, state.ports, state.marks, state.digest_halves
+    )
 
 
 def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
@@ -69,5 +71,5 @@ def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
         backlog_peak_ps=peak,
         marks=np.zeros(len(start), np.int64) if batch.marks is None else np.asarray(batch.marks),
         events=flow_events + deliveries.sum(1) + accepted.sum(1) + dropped.sum(1),
-        digest=np.stack(batch.digest, axis=-1).astype(np.int64),
+        digest=np.asarray(batch.digest, np.int64),
     )

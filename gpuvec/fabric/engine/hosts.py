@@ -21,7 +21,7 @@ _NO_TURN = 2**62
 
 
 def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
-    clos, lanes = shape.clos, state.lanes
+    clos, lanes, ports = shape.clos, state.lanes, state.ports
     links, nic = jax.tree.map(
         lambda column: column[: clos.hosts], (faults.links_now(params, state), state.ports)
     )
@@ -47,7 +47,8 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     round_ = quotient(turn, _ROUND)
     short = round_ == of_lane(lanes.unsent)
     payload = jnp.where(short, of_lane(lanes.look_up(params.flows.short)), params.chunk)
-    wire = pin(jnp.where(turn < _NO_TURN, wire_ps(shape, params, payload, links.byte_cost), 0))
+    wire = wire_ps(shape, payload + params.header, links.byte_cost)
+    wire = pin(jnp.where(turn < _NO_TURN, wire, 0))
     within_tick = jnp.minimum(wire, shape.tick_ps)  # so that the sum cannot overflow
     begins = nic.free_ps + jnp.cumsum(within_tick, axis=0, dtype=shape.clock) - within_tick
     goes = pin((turn < _NO_TURN) & (begins < shape.tick_ps))
@@ -67,16 +68,17 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
         core=core,
     )
     slot = nic.next_slot + jnp.arange(shape.slots, dtype=jnp.int32)[:, None]
+    slot = jnp.where(slot < shape.slots, slot, slot - shape.slots)
     entries, flow = calendar.chunk_entries(shape, host, slot, chunks), of_lane(lanes.flow)
     log = [Events(goes, 0, Kind.SEND, flow, host, chunks.offset_ns)]
     if links.loss is not None:
-        lost = goes & (
-            faults.chunk_luck(shape, state, LOSS, host, chunks.offset_ns, flow) < links.loss
-        )
+        now = bits(state.tick * shape.tick_ns)
+        luck = faults.chunk_luck(state.seed, now, LOSS, host, chunks.offset_ns, flow)
+        lost = goes & (luck < links.loss)
         retry_ns = of_lane(lanes.look_up(params.flows.retry_ns))
         notices = calendar.drop_entries(shape, lane, retry_ns, short.astype(jnp.int32))
         entries = calendar.unless(lost, entries, notices)
-        nic = nic._replace(dropped=nic.dropped + lost.sum(axis=0, dtype=jnp.int64))
+        ports = ports._replace(dropped=_raised(ports.dropped, lost.sum(axis=0, dtype=jnp.int32)))
         log.append(Events(lost, 0, Kind.DROP, flow, host, payload))
 
     count = goes.sum(axis=0, dtype=jnp.int32)
@@ -85,15 +87,15 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     sent = pin(jnp.minimum(quota, quotient(last_turn[:, None] - first_turn + _ROUND, _ROUND)))
     full = jnp.minimum(sent, lanes.unsent)
     places_on = remainder(quotient(last_turn, _FIELD), _FIELD).astype(jnp.int32) + 1
-    nic = nic._replace(
-        free_ps=nic.free_ps + work,
-        next_slot=remainder(nic.next_slot + count, shape.slots),
-        accepted=nic.accepted + count.astype(jnp.int64),
-        work_ps=nic.work_ps + work.astype(jnp.int64),
+    slots_on = remainder(nic.next_slot + count, shape.slots) - nic.next_slot
+    ports = ports._replace(
+        free_ps=_raised(ports.free_ps, work),
+        next_slot=_raised(ports.next_slot, slots_on),
+        accepted=_raised(ports.accepted, count),
+        work_ps=_raised(ports.work_ps, work),
     )
-    state = state._replace(
-        ports=jax.tree.map(lambda new, old: jnp.append(new, old[clos.hosts :]), nic, state.ports),
-        calendar=calendar.add(shape, state, goes, entries),
+    state = calendar.book(shape, state, goes, entries)._replace(
+        ports=ports,
         lanes=lanes._replace(
             unsent=lanes.unsent - full,
             unsent_short=lanes.unsent_short - (sent - full),
@@ -101,10 +103,15 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
             sent=lanes.sent + bits(sent),
         ),
         last_served=(state.last_served + jnp.where(count > 0, places_on, 0)) & (_FIELD - 1),
-        crowded=state.crowded | (one_too_many < _NO_TURN) & (nic.free_ps < shape.tick_ps),
+        crowded=state.crowded | (one_too_many < _NO_TURN) & (nic.free_ps + work < shape.tick_ps),
     )
     state = routing.count_flowlet_bytes(state, _payload(params, lanes, full, sent - full))
     return state, log
+
+
+def _raised(column: Array, by_host: Array) -> Array:
+    """Hosts' links come first. Unlike a splice, a sum lets a GPU update the column in place."""
+    return column + pin(jnp.pad(by_host, (0, len(column) - len(by_host)))).astype(column.dtype)
 
 
 def _turns(shape: Shape, first_turn: Array, quota: Array) -> Array:
@@ -140,9 +147,7 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     )
     ack_ns = chunks.offset_ns + take(lanes.look_up(params.flows.path_ns), chunks.lane)
     acks = calendar.ack_entries(shape, chunks.lane, ack_ns, chunks.marked)
-    state = state._replace(
-        lanes=lanes._replace(record=record), calendar=calendar.add(shape, state, present, acks)
-    )
+    state = calendar.book(shape, state, present, acks)._replace(lanes=lanes._replace(record=record))
     link = shape.clos.leaf_to_host(np.arange(shape.clos.hosts, dtype=np.int32))
     flow = take(lanes.flow, chunks.lane)
     return state, Events(present, chunks.offset_ns, Kind.DELIVER, flow, link, payload)

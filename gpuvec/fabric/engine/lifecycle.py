@@ -1,9 +1,9 @@
 """A flow's life in a lane: it is loaded, starts, and finishes."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from gpuvec.core.arrays import add_at, pin, take
+from gpuvec.core.arrays import add_at, pin, running_sums, take
 from gpuvec.fabric.engine import congestion
 from gpuvec.fabric.engine.epochs import NEVER
 from gpuvec.fabric.engine.params import Params
@@ -20,7 +20,7 @@ def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
     free = pin((lanes.flow < 0).astype(jnp.int32))
     earlier, taken = jnp.zeros_like(free), free
     if shape.lanes > 1:
-        so_far = pin(jnp.cumsum(free, axis=1, dtype=jnp.int32))
+        so_far = running_sums(free)
         before_stream = take(so_far - free, plan.first)
         earlier, taken = so_far - free - before_stream, take(so_far, plan.last) - before_stream
     place = lanes.cursor + earlier
@@ -86,14 +86,18 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
         return jnp.where(finishes, blank, value)
 
     rows = state.records.at[jnp.where(finishes, lanes.flow, shape.flows)]
-    state = rest_routes(shape, params, state, finishes)._replace(
-        finished=state.finished + finishes.sum(dtype=jnp.int32),
+    records = rows.set(jnp.stack([pin(x) for x in lanes.record], axis=-1), mode="drop")
+    state = rest_routes(shape, params, state, finishes)
+    # A GPU would otherwise clear the lanes first, and so have to copy each of their arrays.
+    records, kept = lax.optimization_barrier((records, lanes.record))
+    state = state._replace(
+        finished_by_host=state.finished_by_host + finishes.sum(axis=1, dtype=jnp.int32),
         counters=counters,
-        records=rows.set(jnp.stack(lanes.record, axis=-1), mode="drop"),
+        records=records,
         lanes=lanes._replace(
             flow=cleared(lanes.flow, -1),
             received=received & ~finishes,
-            record=Record(*map(cleared, lanes.record, BLANK_RECORD)),
+            record=Record(*map(cleared, kept, BLANK_RECORD)),
         ),
     )
     offset_ns = end_ns - (state.tick - 1) * shape.tick_ns

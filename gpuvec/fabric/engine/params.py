@@ -125,7 +125,7 @@ def _links(scenario: Scenario, shape: Shape, epochs: Ints) -> Links:
         low, high = (np.minimum(drain_ps(x, cost), capacity) for x in scenario.ecn_thresholds())
         marking = Marking(low, high - low)
     # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
-    capacity = np.minimum(capacity, shape.depth * shape.tick_ps).astype(shape.clock)
+    capacity = np.minimum(capacity, shape.horizon_ps).astype(shape.clock)
     delay = np.broadcast_to(network.delay_ns, cost.shape).astype(shape.clock)
     return Links(cost, capacity, delay, marking, loss, speed)
 

@@ -14,7 +14,7 @@ from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS, wire_ps
 
 MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
-MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a count
+MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a slot's number
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,11 @@ class Shape:
     unroll: int = 1  # steps of a short loop that are compiled as one
 
     @property
+    def in_rows(self) -> bool:
+        """Whether switches serve every slot in fixed steps, as for a GPU, and not in strips."""
+        return self.unroll > 1
+
+    @property
     def family(self) -> Hashable:
         """What scenarios must have in common to share a shape."""
         return self.clos, self.tick_ns, self.policy, self.ecn, self.candidates
@@ -47,6 +52,11 @@ class Shape:
     @property
     def tick_ps(self) -> int:
         return self.tick_ns * PS_PER_NS
+
+    @property
+    def horizon_ps(self) -> int:
+        """No backlog is longer."""
+        return self.depth * self.tick_ps
 
     @property
     def cells(self) -> int:
@@ -66,8 +76,12 @@ class Shape:
 
     @property
     def clock(self) -> type[np.signedinteger]:
-        """For picoseconds from the start of this tick."""
-        return np.int32 if self.depth * self.tick_ps < 2**29 else np.int64
+        """For picoseconds from the start of this tick, with room for a slot's number below."""
+        return np.int32 if self.horizon_ps << max(self.slot_bits, 2) < 2**31 else np.int64
+
+    @property
+    def slot_bits(self) -> int:
+        return (self.slots - 1).bit_length()
 
 
 def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int = 0) -> Shape:
@@ -94,7 +108,7 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int =
         policy=routing.policy,
         ecn=scenario.transport.control == "ecn",
         candidates=routing.candidates if adaptive else 0,
-        lanes=lanes,
+        lanes=_round_up(lanes),
         slots=slots,
         depth=_round_up(scenario.ticks(max(int(ahead_ns.max()), feedback_ns)) + 2),
         samples=_round_up(lag // scenario.ticks(routing.telemetry_interval) + 2) if adaptive else 0,

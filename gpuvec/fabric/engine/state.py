@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.core.arrays import take
+from gpuvec.core.arrays import bits, take
+from gpuvec.core.digest import event_hash
 from gpuvec.fabric.outcome import Kind
 
 
@@ -81,17 +82,24 @@ class Adaptation(NamedTuple):
     quiet: Array  # boundaries for which the network has been idle
 
 
+class Turns(NamedTuple):
+    number: Array  # [place] in the order of service, or -1 for an empty slot
+    chunks: Array  # how many have one
+
+
 class State(NamedTuple):
     seed: Array
     tick: Array  # the boundary that the seed has reached
     running: Array  # False at the time limit, where a seed waits for the rest of its block
-    finished: Array  # flows
+    finished_by_host: Array  # [host] flows
     epoch: Array | None  # of the faults
     marks: Array | None  # that senders have learnt of
     ports: Ports
     calendar: Array  # [tick mod depth, cell]
+    bookings: tuple[tuple[Array, Array], ...]  # cells and what to add; none between ticks
     row: Array  # of this tick in the calendar
-    at_switches: Array  # [row, i] this tick's chunks, packed and in the order of service
+    at_switches: Array  # [place] this tick's chunks, packed
+    turns: Turns | None  # None if their places are in the order of service
     at_hosts: Array  # [slot, host] this tick's chunks, packed
     lanes: Lanes
     last_served: Array  # [host] flow
@@ -99,7 +107,15 @@ class State(NamedTuple):
     records: Array  # [flow, field of Record] of finished flows
     adaptation: Adaptation | None
     crowded: Array  # [host] whether it had more to send in a tick than there are slots
-    digest: tuple[Array, Array]
+    digest_halves: Array  # [2]
+
+    @property
+    def finished(self) -> Array:
+        return self.finished_by_host.sum(axis=-1, dtype=jnp.int32)
+
+    @property
+    def digest(self) -> tuple[Array, Array]:
+        return self.digest_halves[..., 0], self.digest_halves[..., 1]
 
 
 class Events(NamedTuple):
@@ -111,3 +127,13 @@ class Events(NamedTuple):
     flow: Array
     link: Array | int = -1
     value: Array | int = 0
+
+    def hashes(self, now: Array) -> tuple[Array, ...]:
+        """What each adds to the halves of a digest, in a tick that began at `now`."""
+        happened, offset, kind, flow, link, value = self
+        halves = event_hash(now + bits(offset), bits(kind), bits(flow), bits(link + 1), bits(value))
+        return tuple(jnp.where(happened, half, 0) for half in halves)
+
+
+class Digested(Events):
+    """Events that the state's digest holds already."""

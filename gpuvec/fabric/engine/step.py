@@ -8,9 +8,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from gpuvec.core.arrays import bits, pin, quotient
+from gpuvec.core.arrays import bits, quotient, total
 from gpuvec.core.batch import check_seed
-from gpuvec.core.digest import event_hash
 from gpuvec.fabric.engine import (
     calendar,
     congestion,
@@ -27,7 +26,16 @@ from gpuvec.fabric.engine.chunks import Packing
 from gpuvec.fabric.engine.epochs import NEVER
 from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
-from gpuvec.fabric.engine.state import BLANK_RECORD, Events, Lanes, Ports, Record, State
+from gpuvec.fabric.engine.state import (
+    BLANK_RECORD,
+    Digested,
+    Events,
+    Lanes,
+    Ports,
+    Record,
+    State,
+    Turns,
+)
 from gpuvec.fabric.engine.wiring import wire_up
 from gpuvec.fabric.topology import PS_PER_NS
 
@@ -35,7 +43,7 @@ from gpuvec.fabric.topology import PS_PER_NS
 def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     """The state of `seed` at boundary 0."""
     check_seed(seed)
-    clos, packing = shape.clos, Packing(shape)
+    clos, packing, places = shape.clos, Packing(shape), wire_up(shape).places.tier.shape
 
     def by_lane(value: int, dtype: DTypeLike = jnp.int64) -> Array:
         return jnp.full((clos.hosts, shape.lanes), value, dtype)
@@ -50,7 +58,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         seed=jnp.asarray(seed, jnp.uint32),
         tick=jnp.int64(0),
         running=jnp.bool_(True),
-        finished=jnp.int32(0),
+        finished_by_host=jnp.zeros(clos.hosts, jnp.int32),
         epoch=jnp.int32(0) if shape.epochs else None,
         marks=jnp.int64(0) if shape.ecn else None,
         ports=Ports(
@@ -63,8 +71,10 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
             backlog_peak_ps=by_link(shape.clock),
         ),
         calendar=calendar.empty(shape),
+        bookings=(),
         row=jnp.int32(0),
-        at_switches=no_chunks(wire_up(clos, shape.slots).first_link.shape),
+        at_switches=no_chunks(places),
+        turns=None if shape.in_rows else Turns(jnp.full(places, -1, jnp.int32), jnp.int32(0)),
         at_hosts=no_chunks((shape.slots, clos.hosts)),
         lanes=Lanes(
             flow=by_lane(-1, jnp.int32),
@@ -83,13 +93,9 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         records=jnp.tile(jnp.array(BLANK_RECORD, jnp.int64), (shape.flows, 1)),
         adaptation=routing.init_adaptation(shape),
         crowded=jnp.zeros(clos.hosts, jnp.bool_),
-        digest=(jnp.uint32(0), jnp.uint32(0)),
+        digest_halves=jnp.zeros(2, jnp.uint32),
     )
     return lifecycle.time_flows(shape, params, lifecycle.load_flows(shape, params, state)[0])[0]
-
-
-def _clear_row(shape: Shape, params: Params, state: State) -> tuple[State, None]:
-    return state._replace(calendar=calendar.clear_row(shape, state)), None
 
 
 def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, None]:
@@ -108,8 +114,7 @@ def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, N
     words, *feedback = calendar.read_row(shape, state)
     words = jnp.where(state.running, words, Packing(shape).empty)
     feedback = [jnp.where(ran, count, 0).astype(jnp.int64) for count in feedback]
-    state = state._replace(
-        at_switches=ordering.line_up(shape, state, words),
+    state = ordering.line_up(shape, state, words)._replace(
         at_hosts=words[shape.clos.leaf_to_host(np.arange(shape.clos.hosts, dtype=np.int32))].T,
         lanes=hosts.take_feedback(params, state.lanes, *feedback),
         marks=None if state.marks is None else state.marks + feedback[1].sum(),
@@ -120,13 +125,13 @@ def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, N
 _STAGES: tuple[
     Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]], ...
 ] = (
-    _clear_row,
     lifecycle.start_flows,
     telemetry.sample_links,
     routing.adapt_routes,
     hosts.send,
     hosts.receive,
     switches.forward,
+    calendar.write_bookings,
     _next_boundary,
     lifecycle.finish_flows,
     lifecycle.load_flows,
@@ -144,14 +149,7 @@ def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Event
         if events is not None:
             log += events if isinstance(events, list) else [events]
     with jax.named_scope("digest"):
-        high, low = state.digest
-        for events in log:
-            more_high, more_low = _digest(now, events)
-            high, low = high + more_high, low + more_low
-    return state._replace(digest=(high, low)), tuple(log)
-
-
-def _digest(now: Array, events: Events) -> tuple[Array, ...]:
-    happened, offset, kind, flow, link, value = events
-    halves = event_hash(now + bits(offset), bits(kind), bits(flow), bits(link + 1), bits(value))
-    return tuple(pin(jnp.where(happened, half, 0)).ravel().sum(dtype=jnp.uint32) for half in halves)
+        hashes = (events.hashes(now) for events in log if not isinstance(events, Digested))
+        halves = zip(*hashes, strict=True)
+        digest = state.digest_halves + jnp.stack([total(half) for half in halves])
+    return state._replace(digest_halves=digest), tuple(log)
