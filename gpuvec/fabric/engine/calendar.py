@@ -9,7 +9,8 @@ write is an addition to a cell that began as 0, so chunks and feedback share one
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from gpuvec.core.arrays import add_at, joined, masked_additions, pin, quotient
 from gpuvec.fabric.engine.chunks import Chunks, Packing
@@ -96,18 +97,28 @@ def read_row(shape: Shape, state: State) -> Row:
     return _split(shape, pin(state.calendar.at[state.row].get(mode="promise_in_bounds")))
 
 
-def _split(shape: Shape, cells: Array) -> Row:
-    chunks, feedback = jnp.split(cells, [shape.clos.links * shape.slots], axis=-1)
-    acks, drops = jnp.split(feedback.reshape(-1, 2, shape.clos.hosts, shape.lanes), 2, axis=1)
-    acks, drops = (x.reshape(*cells.shape[:-1], -1, shape.lanes) for x in (acks, drops))
-    words = Packing(shape).empty - chunks.reshape(*cells.shape[:-1], -1, shape.slots)
+def _split(shape: Shape, row: Array) -> Row:
+    chunks, feedback = jnp.split(row, [shape.clos.links * shape.slots])
+    acks, drops = feedback.reshape(2, shape.clos.hosts, shape.lanes)
+    words = Packing(shape).empty - chunks.reshape(-1, shape.slots)
     marks = acks >> _MARK_SHIFT if shape.ecn else jnp.zeros_like(acks)
     return Row(words, acks - (marks << _MARK_SHIFT), marks, drops >> 1, drops & 1)
 
 
 def chunks_held(shape: Shape, state: State) -> Array:
-    """Those on links, and those whose senders have yet to hear of them."""
-    rows = _split(shape, state.calendar)
-    unheard = jnp.arange(shape.depth, dtype=jnp.int32)[:, None, None] != state.row
-    feedback = jnp.where(unheard, rows.acks + rows.full_drops + rows.short_drops, 0)
-    return (rows.words != Packing(shape).empty).sum(dtype=jnp.int64) + feedback.sum(dtype=jnp.int64)
+    """Those on links, and those whose senders have yet to hear of them.
+
+    Row by row, since a sum over all of a deep calendar would first copy it.
+    """
+
+    def add_row(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        row = _split(shape, pin(lax.dynamic_index_in_dim(state.calendar, number, keepdims=False)))
+        unheard = jnp.where(number != state.row, row.acks + row.full_drops + row.short_drops, 0)
+        on_links = (row.words != Packing(shape).empty).ravel()
+        return so_far[0] + on_links.astype(jnp.int32), so_far[1] + unheard.astype(jnp.int64)
+
+    chunks = jnp.zeros(shape.clos.links * shape.slots, jnp.int32)
+    none = chunks, jnp.zeros_like(state.lanes.in_flight)
+    on_links, unheard = lax.fori_loop(np.int32(0), np.int32(shape.depth), add_row, none)
+    total: Array = on_links.sum(dtype=jnp.int64) + unheard.sum()
+    return total
