@@ -41,7 +41,7 @@ POOR = {
 }
 SEARCH_SEEDS = 16  # for each point of the random search
 
-SPINES, BUDGET, WITHIN, PATIENCE = 64, 640e9, 1.05, 150
+SPINES, BUDGET, WITHIN, PATIENCE_S = 64, 640e9, 1.05, 240
 
 
 def scenario_of(content: dict[str, Any]) -> gpuvec.Scenario:
@@ -60,7 +60,7 @@ def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **links: 
             "topology": topology | {"uplink_bandwidth": [f"{rate:.0f}bps" for rate in rates]},
             "routing": {"policy": "spray", "weights": list(map(float, weights))},
             "workloads": [{"type": "flows", "flows": flows}],
-            "transport": {"window": links.get("buffer", "128KiB")},
+            "transport": {"window": size if links else "128KiB"},
         }
     )
 
@@ -126,7 +126,8 @@ def router() -> Iterator[list[str]]:
 def many() -> Iterator[list[str]]:
     """Spines get unequal shares of the traffic, and a budget is to be shared among their links.
 
-    Buffers are deep. A dropped chunk would be sprayed anew, which evens the load by itself.
+    Buffers hold all that a link gets. A dropped chunk would be sprayed anew, which evens the load
+    by itself.
     """
     yield [
         "Gradient",
@@ -140,12 +141,12 @@ def many() -> Iterator[list[str]]:
 
     def fabric(shares: Any) -> Any:
         rates = BUDGET * shares / shares.sum()
-        return crossing(8, "4MiB", weights, rates, buffer="4MiB")
+        return crossing(8, "4MiB", weights, rates, buffer="1MiB")
 
     start, best = fabric(np.ones(SPINES)), gpuvec.run(fabric(weights), 32)[METRIC]
     yield ["Equal rates", "", "", "", "", shown(gpuvec.run(start, 32)[METRIC])]
     yield ["Rates in proportion to the traffic", "", "", "", "", shown(best)]
-    for gradient, seeds in (("smooth", 1), ("paired", 16), ("paired", 64)):
+    for gradient, seeds in (("smooth", 1), ("paired", SPINES)):
         steps, times, reached = _descend(start, gradient, seeds, WITHIN * best.mean())
         count = f"{steps}" if reached.mean() <= WITHIN * best.mean() else f"not within {steps}"
         yield [gradient, str(seeds), count, f"{sum(times):.1f}", f"{times[0]:.1f}", shown(reached)]
@@ -154,7 +155,7 @@ def many() -> Iterator[list[str]]:
 def _descend(start: Any, gradient: str, seeds: int, goal: float) -> tuple[int, list[float], Any]:
     """Until the exact engine finds the goal reached. Asking it is not timed."""
     path, began = "topology.uplink_bandwidth", time.perf_counter()
-    f = gpuvec.objective(start, {path: "1Gbps..40Gbps"}, METRIC, gradient=gradient, seeds=seeds)
+    f = gpuvec.objective(start, {path: "2.5Gbps..40Gbps"}, METRIC, gradient=gradient, seeds=seeds)
     optimiser = optax.adam(optax.exponential_decay(0.1, 30, 0.5), b1=0.6)
 
     def params(logits: Any) -> dict[str, Any]:
@@ -167,11 +168,12 @@ def _descend(start: Any, gradient: str, seeds: int, goal: float) -> tuple[int, l
 
     logits, times = jnp.zeros(SPINES), []
     state = optimiser.init(logits)
-    for key in jax.random.split(jax.random.key(0), PATIENCE):
+    for key in jax.random.split(jax.random.key(0), 150):
         logits, state = jax.block_until_ready(step(logits, state, key))
         times.append(time.perf_counter() - began)
         reached = gpuvec.run(f.scenario(params(logits)), 32)[METRIC]
-        if reached.mean() <= goal:
+        print(f"{gradient}, {sum(times):.1f} s: {reached.mean():.0f} µs", file=sys.stderr)
+        if reached.mean() <= goal or sum(times) > PATIENCE_S:
             break
         began = time.perf_counter()
     return len(times), times, reached
