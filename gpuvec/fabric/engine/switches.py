@@ -29,9 +29,8 @@ def forward(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
         row=state.row,
     )
     nothing = Sums(*jnp.zeros((3, shape.clos.links), jnp.int64)).packed(shape)
-    tally = Tally(
-        pin(queues.pair(shape, ports.free_ps, ports.next_slot)), ports.backlog_peak_ps, nothing
-    )
+    queue = pin(queues.pair(shape, ports.free_ps, ports.next_slot))
+    tally = Tally(queue, ports.backlog_peak_ps, nothing)
     if state.turns is None:
         wiring = wire_up(shape)
         run_queues = partial(queues.by_rows, shape, wiring.rows)

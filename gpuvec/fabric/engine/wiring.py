@@ -32,6 +32,7 @@ class Wiring:
     """A tick's arrivals at all switches have places in rows of one length. No switch spans two.
 
     Number `i` of a row has the place `i * rows + row`, so each step along the rows is one slice.
+    A shape that serves strips has one row, with no places to spare.
     """
 
     tiers: tuple[Tier, ...]
