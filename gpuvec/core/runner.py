@@ -184,19 +184,18 @@ def _pooled(harvests: Iterator[_Placed]) -> Iterator[_Placed]:
     """Joins those that come in quick succession, since making rows has a fixed cost."""
     held: list[_Placed] = []
     since, size = time.monotonic(), 0
-
-    def release() -> _Placed:
-        parts, held[:] = held[:], []
-        return jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
-
     for harvest in harvests:
         held.append(harvest)
         size += sum(leaf.nbytes for leaf in jax.tree.leaves(harvest))
         if size > _POOL_BYTES or time.monotonic() > since + _POOL_SECONDS:
-            yield release()
-            since, size = time.monotonic(), 0
+            yield _as_one(held)
+            held, since, size = [], time.monotonic(), 0
     if held:
-        yield release()
+        yield _as_one(held)
+
+
+def _as_one(parts: list[_Placed]) -> _Placed:
+    return jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
 
 
 def _rows(chosen: NDArray[np.bool_], array: NDArray[Any]) -> NDArray[Any]:

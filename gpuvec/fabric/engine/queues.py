@@ -50,13 +50,16 @@ def _inputs(offer: Offer, stride: int) -> list[Array]:
     return [pin(x) for x in (jnp.where(link == _shifted(link, stride), -1, queue), *times)]
 
 
+def _before(first: Array, after: Array, stride: int) -> Array:
+    return pin(jnp.where(first < 0, _shifted(after, stride), first))
+
+
 def by_rows(shape: Shape, rows: int, offer: Offer) -> tuple[Array, Array]:
     """Each chunk's queue before it and after it, in a fixed number of steps along the rows."""
     first, *_ = inputs = _inputs(offer, rows)
-    after = walk(
-        partial(_arrive, shape), [x.reshape(-1, rows) for x in inputs], shape.unroll
-    ).ravel()
-    return jnp.where(first < 0, _shifted(after, rows), first), after
+    steps = [x.reshape(-1, rows) for x in inputs]
+    after = walk(partial(_arrive, shape), steps, shape.unroll).ravel()
+    return _before(first, after, rows), after
 
 
 def by_passes(shape: Shape, offer: Offer) -> tuple[Array, Array]:
@@ -71,4 +74,4 @@ def by_passes(shape: Shape, offer: Offer) -> tuple[Array, Array]:
 
     start = _arrive(shape, offer.queue, inputs), jnp.bool_(True)
     after, _ = lax.while_loop(lambda carried: carried[1], passes, start)
-    return pin(jnp.where(first < 0, _shifted(after, 1), first)), after
+    return _before(first, after, 1), after
