@@ -155,6 +155,8 @@ def test_only_shards_of_one_division_run_at_once(tmp_path):
 def test_a_sweep_goes_on_after_the_disk_was_full(command, queue, monkeypatch):
     monkeypatch.setattr(folder, "_MOST_ROWS", 4)
     monkeypatch.setattr(runner, "_POOL_BYTES", 0)
+    for wait in "_SOONEST", "_LATEST":  # or a slow compilation ends the first part early
+        monkeypatch.setattr(folder, wait, 3600)
 
     def fill_up(_):
         if len(list(Path("out").glob("part*"))) == 2:
