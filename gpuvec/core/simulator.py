@@ -42,6 +42,7 @@ class Wanted(NamedTuple):
 
     detail: bool = False
     tables: bool = False
+    links: bool = False  # the table of that name
 
 
 class Results(NamedTuple):
