@@ -90,6 +90,9 @@ class Simulator(Protocol):
 
     def parse(self, document: Document) -> Any: ...
 
+    def unchanged_since(self, scenario: Any) -> int:
+        """The oldest `VERSION` whose columns have the same values for this scenario."""
+
     def variants(self, scenario: Any, router: str | None) -> list[Any]: ...
 
     def label(self, scenario: Any) -> str:

@@ -43,6 +43,10 @@ HEADLINE: tuple[str, ...] = (
 )
 
 
+def unchanged_since(scenario: Scenario) -> int:
+    return 1
+
+
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
     if router is None:
         return [scenario]

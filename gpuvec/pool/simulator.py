@@ -38,6 +38,10 @@ HEADLINE: tuple[str, ...] = (
 _MANY = 0.1  # of the jobs
 
 
+def unchanged_since(scenario: Scenario) -> int:
+    return 1
+
+
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
     if router is not None:
         raise InputError(
