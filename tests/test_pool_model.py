@@ -71,6 +71,8 @@ def test_sums_of_ticks_beyond_64_bits_are_exact():
     year = 365 * 86_400
     row, _ = run(logged([8192] * 16, (0, 19 * year, 8192 * 16)))
     assert (row.gpu_utilization, row.jct_mean_s) == (1, 19 * year)
+    row, _ = run(logged([1], *[(0, 19 * year, 2**30)] * 3))
+    assert row.rejected_gpu_hours == pytest.approx(3 * 19 * 365 * 24 * 2**30, rel=1e-15)
 
 
 def test_a_large_job_takes_whole_hosts_and_one_too_large_blocks_nobody():
@@ -106,6 +108,31 @@ def test_a_log_cut_short_names_its_jobs_in_the_files_order():
     np.testing.assert_array_equal(jobs.start_s, [np.nan, 6, 1, np.nan])
     assert (row.status, row.jobs_submitted, row.jobs_unfinished) == ("time_limit", 3, 2)
     assert (row.jct_mean_s, row.wait_mean_s) == (5, 2)
+
+
+def test_work_is_counted_whole_and_waits_that_were_cut_off_are_stated():
+    hour = 3600
+    early, rejected, done = (0, hour, 1), (10, 10 * hour, 16), (20, hour // 2, 2)
+    running, waiting = (30, 2 * hour, 1), [(40, hour, 4), (110, hour // 4, 4)]
+    jobs = early, rejected, done, running, *waiting, (2 * hour, hour, 1)
+    row, _ = run(logged([4], *jobs, time_limit=hour, warmup="5s"))
+    assert (row.submitted_gpu_hours, row.rejected_gpu_hours) == (160 + 1 + 2 + 4 + 1, 160)
+    assert (row.unfinished_gpu_hours, row.offered_load) == (2 + 4 + 1, 8 * hour / (4 * 100))
+    assert (row.jobs_unfinished, row.jobs_waiting, row.waited_mean_s) == (3, 2, hour - 75)
+
+    row, _ = run(logged([4], done, done))
+    assert row.jobs_waiting == 0 and np.isnan([row.waited_mean_s, row.offered_load]).all()
+
+
+def test_an_overload_shows_in_the_offered_load_though_the_queue_drains():
+    client = {"interarrival": "1s", "duration": "6s", "gpus": 2}
+    endless = pool(hosts=[{"gpus": 10}], clients=[client], time_limit="1000s", warmup="200s")
+    capped = pool(hosts=[{"gpus": 10}], clients=[client | {"max_jobs": 800}])
+    for scenario in endless, capped:
+        rows = table(metrics.rows, scenario, range(16), covering([endless, capped]))
+        load, margin = estimate(rows.offered_load)
+        assert abs(load - 1.2) < 2 * margin < 0.1
+        assert set(rows.jobs_waiting > 0) == {scenario is endless}
 
 
 def test_the_warm_up_is_left_out():

@@ -12,6 +12,8 @@ from gpuvec.pool.scenario import SECOND, Scenario
 
 Floats = NDArray[np.float64]
 
+_HOUR = 3600 * SECOND
+
 
 def ratio(amount: Any, per: Any) -> Floats:
     """NaN where there is nothing to divide by."""
@@ -47,6 +49,24 @@ def _mean_and_p95(ticks: Ints, counted: NDArray[np.bool_]) -> tuple[Floats, Floa
     return ratio(total, count) / SECOND, (low + (high - low) * part / 100) / SECOND
 
 
+def _work(jobs: Jobs, which: NDArray[np.bool_]) -> Floats:
+    """GPUs x ticks. It is summed in integers, so that padding changes no bit of it."""
+    gpus, duration = jobs.gpus * which, jobs.duration
+    low = gpus * (duration & 2**32 - 1)
+    high = gpus * (duration >> 32) + (low >> 32)
+    limbs = (limb.sum(axis=1) for limb in (high >> 32, high & 2**32 - 1, low & 2**32 - 1))
+    return np.asarray(sum(limb * 2.0**bits for limb, bits in zip(limbs, (64, 32, 0), strict=True)))
+
+
+def _offered_ticks(scenario: Scenario, outcome: Outcome, counted: NDArray[np.bool_]) -> Ints:
+    """The time in which work came. A run that drains at its end is longer than that."""
+    if scenario.endless:
+        return measured_ticks(scenario, outcome)
+    submit = outcome.jobs.submit
+    last = submit.max(axis=1, where=counted, initial=0)
+    return np.asarray(last - submit.min(axis=1, where=counted, initial=scenario.latest_end))
+
+
 def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
     if scenario.draw is None:
         return {}
@@ -65,6 +85,8 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
     cut_short = finite & (unfinished.any(axis=1) | (outcome.unsubmitted > 0))
     jct = _mean_and_p95(jobs.settled - jobs.submit, counted & done)
     wait = _mean_and_p95(jobs.start - jobs.submit, counted & (jobs.start >= 0))
+    waiting = counted & unfinished & (jobs.start < 0)
+    capacity = _offered_ticks(scenario, outcome, counted) * float(scenario.gpus)
     return pd.DataFrame(
         {
             "scenario": scenario.name,
@@ -81,6 +103,12 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
             "jobs_completed": (counted & done).sum(axis=1),
             "jobs_unfinished": (counted & unfinished).sum(axis=1),
             "jobs_rejected": (counted & rejected(jobs)).sum(axis=1),
+            "jobs_waiting": waiting.sum(axis=1),
+            "waited_mean_s": _mean_and_p95(outcome.end[:, None] - jobs.submit, waiting)[0],
+            "submitted_gpu_hours": _work(jobs, counted) / _HOUR,
+            "rejected_gpu_hours": _work(jobs, counted & rejected(jobs)) / _HOUR,
+            "unfinished_gpu_hours": _work(jobs, counted & unfinished) / _HOUR,
+            "offered_load": ratio(_work(jobs, counted & ~rejected(jobs)), capacity),
             "restarts": (counted * jobs.restarts).sum(axis=1),
             "routed_frames": outcome.routed_frames if scenario.network else np.nan,
             "bus_bytes": outcome.bus_bytes.sum(axis=1) if scenario.network else np.nan,

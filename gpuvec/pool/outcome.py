@@ -74,6 +74,7 @@ class Jobs(NamedTuple):
     end: Ints
     settled: Ints  # when it was completed or, if it has no end, rejected
     restarts: Ints  # how many of its leases were revoked
+    duration: Ints  # of a whole run
 
 
 class Outcome(NamedTuple):

@@ -125,6 +125,11 @@ class Scenario:
         return [self.log.segment] if self.log else [client.segment for client in self.clients]
 
     @property
+    def endless(self) -> bool:
+        """Whether some client goes on submitting for as long as the run lasts."""
+        return any(client.max_jobs is None for client in self.clients)
+
+    @property
     def latest_end(self) -> int:
         return self.time_limit or MAX_TIME
 

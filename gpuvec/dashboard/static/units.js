@@ -11,6 +11,7 @@ const COLUMNS = [
   [/_gbytes_per_s$/, [["GB/s", 1]]],
   [/_s$/, TIME],
   [/_bytes$/, BYTES],
+  [/_gpu_hours$/, [["GPU-h", 1]]],
   [/_joules$/, [["mJ", 1e-3], ["J", 1], ["kJ", 1e3], ["kWh", 3.6e6]]],
   [/utilization/, SHARE],
 ];

@@ -82,7 +82,7 @@ class Clients:
     def _submit(self, new: _Submission) -> None:
         number = len(self._records.jobs)
         job = Job(number, new.client, new.segment, new.gpus, new.limit, new.duration)
-        self._records.jobs.append(Row(new.origin, new.gpus, new.time))
+        self._records.jobs.append(Row(new.origin, new.gpus, new.time, new.duration))
         self._records.log(Kind.SUBMIT, number, job.client, job.gpus)
         self._network.send(
             Frame(Kind.JOB_REQUEST, number, job.segment, self._scheduler_segment, job)

@@ -17,6 +17,7 @@ class Row:
     origin: int
     gpus: int
     submit: int
+    duration: int
     start: int = _NEVER
     host: int = _NEVER
     end: int = _NEVER
