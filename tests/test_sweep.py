@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from helpers import ROOT
 from sweeping import (
@@ -30,6 +31,7 @@ import gpuvec
 from gpuvec.core import batch, runner
 from gpuvec.pool import simulator
 from gpuvec.sweeps import folder, shards
+from gpuvec.sweeps.manifest import read_manifest
 from gpuvec.sweeps.run import Tally
 from gpuvec.sweeps.stored import open_sweep
 
@@ -171,7 +173,7 @@ def test_a_sweep_goes_on_after_the_disk_was_full(command, queue, monkeypatch):
     assert_same_rows(pd.read_parquet("out"), by_run(queue, 20))
 
 
-def test_a_different_experiment_is_refused_and_the_same_one_is_not(command, queue, monkeypatch):
+def test_a_different_experiment_is_refused_and_the_same_one_is_not(command, queue):
     command(f"{SWEEP} 2")
     before = snapshot()
     for line, difference in {
@@ -183,15 +185,53 @@ def test_a_different_experiment_is_refused_and_the_same_one_is_not(command, queu
     }.items():
         done = command(line)
         assert done.status == 2 and difference in done.err
-    with monkeypatch.context() as patch:
-        patch.setattr(simulator, "VERSION", 2)
-        assert "the model version is 1 there" in command(f"{SWEEP} 2").err
-        assert "version 1 of the pool model" in open_sweep(Path("out")).read()[1][0]
     assert snapshot() == before
 
     content = json.loads(queue.read_text()) | {"description": "The same, reworded"}
     queue.write_text(json.dumps(content, indent=2, sort_keys=True))
     assert "Added 2 rows" in command(f"{SWEEP} 3").out
+
+
+def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, queue, monkeypatch):
+    version, metrics, column = simulator.VERSION, simulator.metrics, simulator.HEADLINE[0]
+    with monkeypatch.context() as patch:  # the older one lacks a column
+        patch.setattr(
+            simulator, "metrics", lambda own: {k: v for k, v in metrics(own).items() if k != column}
+        )
+        command(f"{SWEEP} 2")
+    before, old = snapshot(), read_manifest(Path("out"))
+    command(f"sweep queue.json --out empty {GRID} --seeds 1 --shard 8/9")
+    monkeypatch.setattr(simulator, "VERSION", version + 1)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            simulator,
+            "unchanged_since",
+            lambda own: version + ("1500ms" in str(own.document.content)),
+        )
+        done = command(f"{SWEEP} 3")
+    assert done.status == 2 and snapshot() == before
+    assert f"is {version} there, and {version + 1} here" in done.err
+    assert f"results differ for {DURATION}=1500ms" in done.err
+
+    assert "Added 2 rows" in command(f"{SWEEP} 3").out
+    assert read_manifest(Path("out")) == old.model_copy(update={"seeds": 3})
+    assert not any(column in pd.read_parquet(part) for part in Path("out").glob("part*"))
+    assert_same_rows(pd.read_parquet("out"), by_run(queue, 3).drop(columns=column))
+    assert f"version {version} of the pool model" in open_sweep(Path("out")).read()[1][0]
+
+    command(f"sweep queue.json --out empty {GRID} --seeds 1")
+    assert read_manifest(Path("empty")).model_version == version + 1
+
+
+def test_parts_with_different_columns_are_read_by_those_that_all_have(command):
+    command(f"{SWEEP} 2")
+    command(f"{SWEEP} 3")
+    part, column = max(Path("out").glob("part*")), simulator.HEADLINE[0]
+    pq.write_table(pq.read_table(part).drop_columns(column), part)
+    rows, problems = open_sweep(Path("out")).read()
+    assert len(rows) == 6 and column not in rows and not problems
+    assert command("report out --out report").status == 0
 
 
 def test_a_folder_with_no_rows_yet_takes_a_corrected_command(command):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pandas as pd
 
 from gpuvec.core.errors import InputError
+from gpuvec.jobs import SIMULATORS
 from gpuvec.sweeps import parts
 from gpuvec.sweeps.experiment import Experiment
 from gpuvec.sweeps.locks import Locks
@@ -28,19 +29,21 @@ class Folder:
         self, path: Path, experiment: Experiment, manifest: Manifest, shard: Shard, locks: Locks
     ) -> None:
         self.path, self.manifest, self._locks = path, manifest, locks
-        self._schema = parts.row_schema(experiment)
         self._held: list[pd.DataFrame] = []
         self._held_rows = self.added = 0
         self.unfinished = Counter[int]()  # by point
         self._began = self._stored_at = time.monotonic()
         self.pending = Pending(len(experiment.points), experiment.seeds, shard)
-        for part in parts.part_paths(path):
+        stored = parts.part_paths(path)
+        for part in stored:
             table = parts.read_part(part, manifest, ["seed", "status"])
             points, seeds, status = (table[key].to_numpy() for key in ("point", "seed", "status"))
             self.unfinished.update(
                 points[self.pending.strike(points, seeds) & (status != "ok")].tolist()
             )
         self.found = self.pending.total - self.pending.left
+        # A sweep that an earlier release began keeps its columns.
+        self._schema = parts.schema_of(stored[0]) if stored else parts.row_schema(experiment)
 
     def add(self, rows: pd.DataFrame, device: str) -> None:
         if device not in self.manifest.devices:
@@ -83,7 +86,7 @@ def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Fo
     path.mkdir(parents=True, exist_ok=True)
     with closing(Locks(path)) as locks:
         with locks.manifest():
-            manifest = _join(path, wanted, shard, locks)
+            manifest = _join(path, experiment, wanted, shard, locks)
         folder = Folder(path, experiment, manifest, shard, locks)
         try:
             yield folder
@@ -91,18 +94,20 @@ def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Fo
             folder.store()
 
 
-def _join(path: Path, wanted: Manifest, shard: Shard, locks: Locks) -> Manifest:
+def _join(
+    path: Path, experiment: Experiment, wanted: Manifest, shard: Shard, locks: Locks
+) -> Manifest:
     """Claim the shard, and bring the manifest up to date."""
     old = read_manifest(path) if (path / NAME).exists() else None
     alone = locks.alone()
-    if old and (difference := old.difference(wanted)):
-        if parts.part_paths(path) or not alone:
-            raise InputError(
-                f"{path}: it holds a different experiment: {difference}; choose another folder, "
-                "or repeat the command that made this one"
-            )
-    elif old:
-        kept = {"experiment": old.experiment, "devices": old.devices}
+    in_use = bool(parts.part_paths(path)) or not alone
+    if old and (obstacle := _obstacle(old, wanted, experiment)):
+        if in_use:
+            raise InputError(f"{path}: {obstacle}")
+    elif old and (in_use or old.model_version == wanted.model_version):
+        kept = old.model_dump(include={"experiment", "devices", "model_version"})
+        if old.model_version != wanted.model_version:
+            kept["gpuvec_version"] = old.gpuvec_version  # the release that has that model
         wanted = wanted.model_copy(update=kept | {"seeds": max(old.seeds, wanted.seeds)})
     if not locks.claim(shard):
         raise InputError(
@@ -115,3 +120,23 @@ def _join(path: Path, wanted: Manifest, shard: Shard, locks: Locks) -> Manifest:
     if wanted != old:
         write_manifest(path, wanted)
     return wanted
+
+
+def _obstacle(old: Manifest, wanted: Manifest, experiment: Experiment) -> str | None:
+    """Why the experiment's rows cannot join those of `old`, with the remedy."""
+    if difference := old.difference(wanted):
+        return (
+            f"it holds a different experiment: {difference}; choose another folder, or repeat the "
+            "command that made this one"
+        )
+    versions = f"the model version is {old.model_version} there, and {wanted.model_version} here"
+    if old.model_version > wanted.model_version:
+        return f"{versions}; upgrade gpuvec, or choose another folder"
+    for point, scenario in zip(experiment.points, experiment.scenarios, strict=True):
+        if SIMULATORS[old.kind].unchanged_since(scenario) > old.model_version:
+            where = ", ".join(f"{key}={value}" for key, value in point.items()) or old.name
+            return (
+                f"{versions}, and their results differ for {where}; choose another folder, or go "
+                "on with the gpuvec that began this one"
+            )
+    return None

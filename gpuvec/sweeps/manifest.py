@@ -70,6 +70,8 @@ class Manifest(BaseModel):
         }
 
     def difference(self, new: Self) -> str | None:
+        """The first one, but for the model's version: two versions may give the same rows."""
+        new = new.model_copy(update={"model_version": self.model_version})
         for name, old in self.identity.items():
             if found := _difference(old, new.identity[name], whole=name == "the grid"):
                 path, there, here = found

@@ -45,6 +45,11 @@ def row_schema(experiment: Experiment) -> Any:
     return pa.schema({name: _TYPES[kind] for name, kind in types.items()})
 
 
+def schema_of(part: Path) -> Any:
+    with part.open("rb") as data:
+        return pq.read_schema(data).remove_metadata()
+
+
 def write_part(folder: Path, manifest: Manifest, schema: Any, rows: pd.DataFrame) -> None:
     """No row is in two parts, so the first one gives a part a name of its own."""
     rows = rows.sort_values(["point", "seed"])

@@ -31,7 +31,10 @@ class Stored:
         if not tables:
             raise InputError(f"{self.path}: the sweep has no rows yet; run it again to go on")
         order = [("point", "ascending"), ("seed", "ascending")]
-        rows = pa.concat_tables(tables).sort_by(order).to_pandas()
+        # Parts that two releases wrote apart can differ in their columns. Only those of all count.
+        shared = set.intersection(*(set(table.column_names) for table in tables))
+        names = [name for name in tables[0].column_names if name in shared]
+        rows = pa.concat_tables(table.select(names) for table in tables).sort_by(order).to_pandas()
         problems = []
         if (doubled := rows.duplicated(["point", "seed"])).any():
             rows = rows[~doubled].reset_index(drop=True)
