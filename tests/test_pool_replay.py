@@ -72,7 +72,7 @@ def test_a_job_crosses_the_router():
         (1634, Kind.JOB_DONE, 0, 1, 7),
         (1641, Kind.COMPLETE, 0, 0, 0),
     ]
-    assert [column[0] for column in outcome.jobs] == [0, 1, 1000, 1134, 0, 1634, 1641, 0]
+    assert [column[0] for column in outcome.jobs] == [0, 1, 1000, 1134, 0, 1634, 1641, 0, 500]
     assert (outcome.end, outcome.events, outcome.routed_frames) == (1641, 23, 5)
     assert outcome.bus_frames.tolist() == [5, 6]
     assert whole(outcome.gpu_time) == 500
