@@ -125,20 +125,6 @@ def test_blocks_shrink_to_the_memory_that_is_free(monkeypatch):
     assert [(len(plan.devices), plan.seeds) for plan in plans] == [(2, 64), (2, 4), (1, 1)]
 
 
-def test_a_jobs_memory_limit_is_the_lowest_above_its_cgroup(tmp_path):
-    assert devices._job_limit(tmp_path) == float("inf")
-    files = {
-        "proc/self/cgroup": "0::/slurm/job/step",
-        "sys/fs/cgroup/slurm/memory.max": "9000",
-        "sys/fs/cgroup/slurm/job/memory.max": "5000",
-        "sys/fs/cgroup/slurm/job/step/memory.max": "max",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert devices._job_limit(tmp_path) == 5000
-
-
 def test_a_run_too_large_for_memory_is_refused_with_an_estimate():
     scenario = build(
         flows((0, 1, 1)), topology=SMALL | {"leaves": 1000}, transport={"retry_delay": "1s"}

@@ -1,8 +1,8 @@
 """Which devices there are, and how many seeds fit on them."""
 
 import math
+import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +22,40 @@ def describe(devices: Sequence[Any]) -> str:
 
 
 def host_memory() -> int:
-    """Bytes that a run may use."""
-    free = min(psutil.virtual_memory().available, _job_limit() - psutil.Process().memory_info().rss)
-    return max(int(free * _USABLE), 0)
+    """Bytes of the host's own memory that a run may use, whatever device it computes on."""
+    room = _job_room(psutil.Process().memory_info().rss)
+    return max(int(min(psutil.virtual_memory().available, room) * _USABLE), 0)
 
 
-def _job_limit(root: Path = Path("/")) -> float:
-    """What Slurm or a container allows this process, through version 2 of Linux's cgroups."""
-    limit = math.inf
-    with suppress(OSError):
-        group = Path((root / "proc/self/cgroup").read_text().split(":/")[-1].strip())
-        for folder in (group, *group.parents):
-            with suppress(OSError, ValueError):  # absent, or "max"
-                limit = min(
-                    limit, int((root / "sys/fs/cgroup" / folder / "memory.max").read_text())
-                )
-    return limit
+def _job_room(resident: int, root: Path = Path("/")) -> float:
+    """Bytes left under the limits of Slurm or a container, for a process that holds `resident`.
+
+    Each cgroup from the process's own upwards can have a limit, which all its processes share.
+    """
+    room = math.inf
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers:
+            mount, limit_file, held_key = "sys/fs/cgroup", "memory.max", "anon"
+        elif "memory" in controllers.split(","):  # version 1
+            mount, limit_file = f"sys/fs/cgroup/{controllers}", "memory.limit_in_bytes"
+            held_key = "total_rss"
+        else:
+            continue
+        own = Path(group.lstrip("/"))
+        for folder in (root / mount / level for level in (own, *own.parents)):
+            if (limit := _read(folder / limit_file).strip()).isdigit():  # not absent, nor "max"
+                # Not the group's usage, which counts cached files that the kernel would give up.
+                held = re.search(rf"^{held_key} (\d+)", _read(folder / "memory.stat"), re.MULTILINE)
+                room = min(room, int(limit) - max(resident, int(held[1]) if held else 0))
+    return room
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
 
 
 def require_memory(need: int, free: int, what: str, remedy: str) -> None:
