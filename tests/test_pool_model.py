@@ -9,6 +9,7 @@ from pools import DATA, checked, covering, needs_data, pool, table, with_log
 from gpuvec.core.intervals import estimate
 from gpuvec.pool import metrics
 from gpuvec.pool.scenario import DAY_TICKS, SECOND, Resample
+from gpuvec.pool.simulator import unchanged_since
 
 
 def test_erlang_c_has_its_textbook_values():
@@ -48,7 +49,8 @@ def test_every_start_and_end_is_tiresiass(name):
 
 def logged(hosts, *jobs, resample=None, time_limit=None, warmup="0", **scheduler):
     """`jobs` are (submit, duration, gpus), in seconds."""
-    scenario = pool(hosts=[{"gpus": gpus} for gpus in hosts], scheduler=scheduler, warmup=warmup)
+    hosts = [{"gpus": gpus} for gpus in hosts]
+    scenario = pool(hosts=hosts, scheduler=scheduler, warmup=warmup, time_limit="99d")
     ticks = [(at * SECOND, span * SECOND, gpus, span * SECOND) for at, span, gpus in jobs]
     return with_log(scenario, ticks, resample, time_limit=time_limit and time_limit * SECOND)
 
@@ -151,6 +153,28 @@ def test_resampling_keeps_days_whole_and_scales_the_load():
     drawn, offset = divmod(2 * detail.submit_s, day)
     assert set(zip(detail.log_job, offset, strict=True)) == {(0, 0), (1, 400), (2, 0), (3, 200)}
     assert set(detail.groupby(drawn).log_job.agg(tuple)) == {(0, 1), (2,), (3,)}
+
+
+@pytest.mark.parametrize(
+    ("warmup", "start", "counted", "version"),
+    [(0, 0, 10, 1), (4, 4, 10, 2), (10, 10, 10, 2), (12, 10, 8, 2)],
+)
+def test_a_warm_up_leaves_out_as_much_of_a_late_log_when_it_is_resampled(
+    warmup, start, counted, version
+):
+    day = DAY_TICKS // SECOND
+    jobs = [(number * day, 3600, 1) for number in range(10, 20)]
+    as_it_is = logged([8], *jobs, warmup=f"{warmup}d")
+    resampled = logged([8], *jobs, warmup=f"{warmup}d", resample=Resample(10, 1000))
+    row, detail = run(resampled)
+    assert detail.submit_s.tolist() == [(start + number) * day for number in range(10)]
+    assert row.jobs_submitted == run(as_it_is)[0].jobs_submitted == counted
+    assert row.gpu_utilization == pytest.approx(counted / (24 * (counted - 1) + 1) / 8)
+    assert (unchanged_since(as_it_is), unchanged_since(resampled)) == (1, version)
+
+
+def test_a_log_that_begins_at_zero_is_resampled_as_in_version_1():
+    assert unchanged_since(logged([1], (0, 1, 1), warmup="2d", resample=Resample(5, 1000))) == 1
 
 
 def test_a_seeds_row_does_not_depend_on_its_batch():

@@ -78,6 +78,7 @@ def test_bad_input_names_the_key_and_the_remedy(overrides, message):
         ({"clients": [], "jobs": {"file": "log.csv", "resample": True}}, "spans one day"),
         ({"clients": [], "jobs": {"file": "log.csv", "resample": {"load": 0.1}}}, "10 days, not 1"),
         ({"clients": [], "jobs.file": "log.csv"}, "set warmup=40s"),
+        ({"clients": [], "jobs.file": "log.csv", "warmup": "10s"}, "of jobs, set warmup=50s"),
     ],
 )
 def test_input_that_will_not_do_what_it_seems_to_is_warned_of(

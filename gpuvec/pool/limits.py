@@ -58,7 +58,8 @@ def _expected_end(scenario: Scenario) -> float:
     work = float((jobs.gpus * (jobs.gpus <= gpus)) @ jobs.duration.astype(float)) / gpus
     if log.resample is None:
         return max(int((jobs.submit + jobs.duration).max()), work)
-    return log.resample.draws * max(DAY_TICKS * LOAD_ONE / log.resample.load, work / log.days)
+    each_day = max(DAY_TICKS * LOAD_ONE / log.resample.load, work / log.days)
+    return scenario.resampled_from + log.resample.draws * each_day
 
 
 def _beacons(scenario: Scenario) -> float:

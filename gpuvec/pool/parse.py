@@ -185,11 +185,16 @@ class _Parser:
         how = spec.model_dump(exclude={"vlan", "resample"}, exclude_unset=True)
         jobs = self.document.once("log", how, lambda: read_log(spec, self.document.folder))
         log = Log(jobs, self.segment(spec.vlan), None)
-        if spec.resample is None:
-            first, last = (
-                int(log.jobs.submit.min()),
-                int((log.jobs.submit + log.jobs.duration).max()),
+        first, warmup = int(jobs.submit.min()), _ticks(self.spec.warmup)
+        if 0 < warmup < (1 - _IDLE_SHARE) * (first - SECOND):
+            self.warn(
+                "warmup",
+                f"it ends before the log's first job, at {first / SECOND:.0f}s, so it leaves no "
+                f"job out; to leave out {show_time(self.spec.warmup)} of jobs, set "
+                f"warmup={(first + warmup) // SECOND}s",
             )
+        if spec.resample is None:
+            last = int((jobs.submit + jobs.duration).max())
             if first > _IDLE_SHARE * last and "warmup" not in self.spec.model_fields_set:
                 self.warn(
                     "jobs",

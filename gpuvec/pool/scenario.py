@@ -130,6 +130,13 @@ class Scenario:
         return any(client.max_jobs is None for client in self.clients)
 
     @property
+    def resampled_from(self) -> int:
+        """When the drawn days begin: a warm-up covers as long a span of them as of the log."""
+        if self.log is None or self.log.resample is None:
+            return 0
+        return min(self.warmup, int(self.log.jobs.submit.min()))
+
+    @property
     def latest_end(self) -> int:
         return self.time_limit or MAX_TIME
 

@@ -39,7 +39,7 @@ _MANY = 0.1  # of the jobs
 
 
 def unchanged_since(scenario: Scenario) -> int:
-    return 1
+    return 2 if scenario.resampled_from else 1  # version 1 began the drawn days at 0
 
 
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:

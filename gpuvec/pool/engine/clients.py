@@ -43,7 +43,7 @@ def _lay_out(shape: Shape, log: LogRows, state: State) -> State:
     day = jnp.where(job < total, whole(jnp.searchsorted(ends, job, side="right")), 0)
     at = jnp.where(job < total, job + take(next_row - ends, day), 0)
     jobs = state.jobs._replace(
-        submit=(day * DAY_TICKS + take(log.offset, at)) * LOAD_ONE // log.load,
+        submit=log.start + (day * DAY_TICKS + take(log.offset, at)) * LOAD_ONE // log.load,
         **{name: take(getattr(log, name), at) for name in ("origin", "gpus", "duration", "limit")},
     )
     due = or_never((numbers(state.clients.due) == 0) & (total > 0), jobs.submit[0])

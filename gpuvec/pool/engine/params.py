@@ -52,6 +52,7 @@ class LogRows(NamedTuple):
     days: Array
     drawn_days: Array
     load: Array
+    start: Array  # of the first drawn day
 
 
 class Buses(NamedTuple):
@@ -125,7 +126,7 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
         hosts=Hosts(*_columns(hosts, len(Hosts._fields), shape.hosts)),
         changes=_padded(changes[: shape.changes], shape.changes, NEVER),
         clients=Clients(*_columns(clients, len(Clients._fields), shape.clients)),
-        log=_log_rows(scenario.log, shape) if scenario.log else None,
+        log=_log_rows(scenario.log, scenario.resampled_from, shape) if scenario.log else None,
         buses=Buses(
             np.int64(len(scenario.buses)),
             _padded(wires, shape.segments * len(FRAME_BYTES)),
@@ -147,7 +148,7 @@ def _changes(host: Host) -> list[int]:
     return times
 
 
-def _log_rows(log: Log, shape: Shape) -> LogRows:
+def _log_rows(log: Log, start: int, shape: Shape) -> LogRows:
     jobs, order = log.jobs, np.argsort(log.jobs.submit, kind="stable")
     day, offset = np.zeros_like(order), jobs.submit[order]
     days, (draws, load) = 1, log.resample or (1, LOAD_ONE)
@@ -156,7 +157,7 @@ def _log_rows(log: Log, shape: Shape) -> LogRows:
     columns = order, offset, jobs.duration[order], jobs.limit[order], jobs.gpus[order]
     origin, offset, duration, limit, gpus = (_padded(c, shape.log_rows) for c in columns)
     first_row = np.searchsorted(day, np.arange(shape.log_days + 1))
-    counts = np.int64(days), np.int64(draws), np.int64(load)
+    counts = np.int64(days), np.int64(draws), np.int64(load), np.int64(start)
     return LogRows(origin, offset, duration, limit, gpus, first_row, *counts)
 
 

@@ -42,7 +42,7 @@ def _poisson(number: int, client: Client, seed: int) -> Iterator[_Submission]:
         yield _Submission(time, number, client.segment, number, client.gpus, duration, duration)
 
 
-def _logged(log: Log, seed: int) -> Iterator[_Submission]:
+def _logged(log: Log, start: int, seed: int) -> Iterator[_Submission]:
     columns = log.jobs.submit, log.jobs.gpus, log.jobs.limit, log.jobs.duration
     rows = enumerate(zip(*(column.tolist() for column in columns), strict=True))
     jobs = sorted(_Submission(time, 0, log.segment, row, *rest) for row, (time, *rest) in rows)
@@ -56,7 +56,8 @@ def _logged(log: Log, seed: int) -> Iterator[_Submission]:
     span = max(days) + 1
     for day in range(log.resample.draws):
         for offset, job in days[draw(seed, DAY, day, 0) * span >> 32]:
-            yield job._replace(time=(day * DAY_TICKS + offset) * LOAD_ONE // log.resample.load)
+            since = (day * DAY_TICKS + offset) * LOAD_ONE // log.resample.load
+            yield job._replace(time=start + since)
 
 
 class Clients:
@@ -66,7 +67,8 @@ class Clients:
         self._agenda, self._records, self._network = agenda, records, network
         self._scheduler_segment = scenario.scheduler_segment
         streams = [_poisson(number, client, seed) for number, client in enumerate(scenario.clients)]
-        self._stream = _logged(scenario.log, seed) if scenario.log else merge(*streams)
+        log = scenario.log
+        self._stream = _logged(log, scenario.resampled_from, seed) if log else merge(*streams)
         self.exhausted = False
         self._plan()
 
