@@ -58,7 +58,8 @@ class Job:
         progress(done := 0, len(which))
         runner = runner or Runner()
         runner.load(points)
-        for index, batch in runner.run(which, np.tile(seeds, len(points)), usual):
+        every = np.tile(seeds, len(points))
+        for index, batch in runner.run(which, every, usual, outcomes=any(self.wanted)):
             parts[index].append(points[index].results(batch, self.wanted, len(seeds)))
             progress(done := done + len(batch.seeds), len(which))
         return [joined(own, in_order) for own in parts]

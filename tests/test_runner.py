@@ -1,15 +1,18 @@
 """Scenarios that run in one batch get the results that they get alone."""
 
+from itertools import pairwise
+
 import jax
 import numpy as np
 import pytest
-from helpers import build, flows, on_replay, small
+from helpers import build, flows, on_replay, roomy, small
 from pools import random_pool
 
-from gpuvec.core import runner
+from gpuvec.core import runner, seating
 from gpuvec.core.batch import Blocks
 from gpuvec.core.digest import hexdigest
 from gpuvec.core.simulator import Wanted
+from gpuvec.fabric.engine import driver
 from gpuvec.jobs import SIMULATORS, Job
 from gpuvec.pool.replay import Replay
 
@@ -87,3 +90,16 @@ def test_unlike_pools_equal_their_replays(queue, network, log):
         assert all(list(replay.events()) for replay in replays)
         expected.append([hexdigest(*replay.outcome().digest.tolist()) for replay in replays])
     assert digests(scenarios) == expected
+
+
+def test_progress_counts_the_part_of_a_seed_that_is_done_and_tells_of_compiling(monkeypatch):
+    monkeypatch.setattr(seating, "_PROGRESS_SECONDS", -1)
+    scenario, calls = small(flows((0, 2, "4MiB"))), []
+    run = runner.Runner([driver.Point(scenario)], roomy(scenario)).run
+    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=lambda *call: calls.append(call)))
+    assert calls[0] == (0, True) and calls[-1] == (1, False)
+    assert all(not after[1] for before, after in pairwise(calls) if before[1])
+    # One flow at line rate does the same in every scan but the first and the last.
+    steps = np.diff(sorted({done for done, _ in calls}))[1:-1]
+    assert len(steps) >= 8
+    np.testing.assert_allclose(steps, 32e-6 * 100e9 / 8 * 4096 / 4160 / 2**22, rtol=0.02)

@@ -6,17 +6,20 @@ Scenarios that differ only in numbers share a shape, sized for the largest, and 
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.batch import Blocks, Engine, Harvest, Overflow, Work, plan_blocks, run_blocks
+from gpuvec.core.batch import Blocks, Engine, Harvest, plan_blocks
+from gpuvec.core.seating import Lot, Overflow, Progress, Work, run_blocks
 from gpuvec.core.simulator import Results, Wanted
 
 _POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
+_LOT_BYTES = 8 * 2**20  # of the params that are drawn at once
+_ROW_BYTES = 2000  # a summary and its row, with the copies made on the way
 _Placed = tuple[NDArray[np.int64], Harvest]
 
 
@@ -24,8 +27,9 @@ class Batch(NamedTuple):
     """Some seeds of one scenario."""
 
     seeds: NDArray[np.uint32]
-    outcome: Any
+    outcome: Any  # None unless the run was asked for outcomes
     shape: Any  # which was large enough for them
+    summary: Any  # from `Engine.summary`, with a leading axis of seeds
 
 
 class Outgrown(Exception):
@@ -55,15 +59,22 @@ class Point(Protocol):
     def on_device(self, shape: Any, device: Any) -> Any:
         """The shape as that device wants it. Refuses one of which a single seed does not fit."""
 
-    def params(self, shape: Any, seed: int | None = None) -> Any:
-        """May raise `Outgrown`, if it is given a seed."""
+    def params(self, shape: Any, seeds: NDArray[np.uint32] | None = None) -> Any:
+        """Only a point that is drawn is given seeds, and it may then raise `Outgrown`.
+
+        The leaves that can differ from seed to seed then have a leading axis of seeds.
+        """
 
     def enlarged(self, shape: Any, overflowed: int) -> Any: ...
 
     def collect(self, shape: Any, harvest: Harvest) -> tuple[Any, Any]:
-        """The seeds' outcomes and None or, if they are not sound, None and a larger shape."""
+        """The seeds' outcomes, and a larger shape if they are not sound. Either may be None.
 
-    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results: ...
+        There are outcomes only if the harvest has totals.
+        """
+
+    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
+        """Rows come from the batch's summary. It has an outcome too if anything is `wanted`."""
 
 
 def covering(shapes: Iterable[Any]) -> Any:
@@ -106,46 +117,82 @@ class Runner:
         return max(blocks.seeds * len(blocks.devices) for blocks in plans)
 
     def run(
-        self, which: NDArray[np.int64], seeds: NDArray[np.uint32], usual: int = 0
+        self,
+        which: NDArray[np.int64],
+        seeds: NDArray[np.uint32],
+        usual: int = 0,
+        *,
+        outcomes: bool = False,
+        progress: Progress | None = None,
     ) -> Iterator[tuple[int, Batch]]:
         """Run each seed on the point with its number in `which`, and yield them in any order.
 
         Blocks are sized for the `usual` number of seeds, if given, so that calls share them.
+        Batches have an outcome only with `outcomes`, which copies every flow or job to the host.
+
+        `progress(done, compiling)` is called about twice a second, and at the end. `done` counts
+        seeds, and the share of each that is under way. It falls if seeds must start again with
+        larger arrays. `compiling` is True before a program is compiled, which can also happen
+        midway, and False in the call that follows: the time between the two is not simulation.
         """
+        finished = 0
+
+        def report(done: float, compiling: bool) -> None:
+            assert progress is not None
+            progress(finished + done, compiling)
+
         for key, members in self._members.items():
             family, left = self._families[key], np.flatnonzero(np.isin(which, members))
             while len(left):
                 done = np.zeros(len(left), bool)
-                blocks = self._plan(family, -(-usual // len(self._members)) or len(left))
-                larger = yield from self._attempt(family, which[left], seeds[left], blocks, done)
+                count = -(-usual // len(self._members)) or len(left)
+                harvests = run_blocks(
+                    self.points[members[0]].engine,
+                    family.shape,
+                    self._work(family, which[left], seeds[left]),
+                    self._plan(family, count, outcomes),
+                    outcomes,
+                    report if progress else None,
+                )
+                larger = yield from self._attempt(family.shape, which[left], harvests, done)
                 if larger is not None:
                     before = family.shape
                     self._settle(family, members, larger)
                     if family.shape == before:
                         raise RuntimeError(f"{before} overflowed, which is a fault in gpuvec")
-                left = left[~done]
+                harvests.close()  # which frees its blocks before larger ones are planned
+                finished, left = finished + int(done.sum()), left[~done]
+        if progress:
+            report(0.0, False)
+
+    def _work(self, family: _Family, which: NDArray[np.int64], seeds: NDArray[np.uint32]) -> Work:
+        shape, varied = family.shape, sorted(family.varied)
+        params = self.points[which[0]].params(shape)
+        sizes = [leaf.shape for leaf in jax.tree.leaves(params)]
+
+        def lots() -> Iterator[Lot]:
+            starts = np.flatnonzero(np.diff(which, prepend=-1))
+            for index, run in zip(which[starts].tolist(), np.split(seeds, starts[1:]), strict=True):
+                point = self.points[index]
+                most = max(_LOT_BYTES // family.seat_bytes, 1) if point.drawn else len(run)
+                for lot in np.split(run, range(most, len(run), most)):
+                    leaves = jax.tree.leaves(point.params(shape, lot if point.drawn else None))
+                    yield [np.broadcast_to(leaves[i], (len(lot), *sizes[i])) for i in varied]
+
+        drawn = np.array([point.drawn for point in self.points])[which]
+        keys = np.where(drawn, ~np.arange(len(which)), which)
+        return Work(seeds, params, varied, lots() if varied else iter(()), keys)
 
     def _attempt(
         self,
-        family: _Family,
+        shape: Any,
         which: NDArray[np.int64],
-        seeds: NDArray[np.uint32],
-        blocks: Blocks,
+        harvests: Iterator[_Placed],
         done: NDArray[np.bool_],
     ) -> Any:
         """Yields as `run` does, and marks `done`. Returns a larger shape, if one is needed."""
-        shape, first = family.shape, self.points[which[0]]
-
-        @lru_cache(1)
-        def params(key: int) -> Any:
-            if key >= 0:
-                return self.points[key].params(shape)
-            return self.points[which[~key]].params(shape, int(seeds[~key]))
-
-        drawn = np.array([point.drawn for point in self.points])[which]
-        work = Work(np.where(drawn, ~np.arange(len(which)), which), seeds, params, family.varied)
         try:
-            for places, harvest in _pooled(run_blocks(first.engine, shape, work, blocks)):
+            for places, harvest in _pooled(harvests):
                 for index in np.unique(which[places]).tolist():
                     own = which[places] == index
                     part = harvest if own.all() else jax.tree.map(partial(_rows, own), harvest)
@@ -153,9 +200,9 @@ class Runner:
                     if larger is not None:
                         return larger
                     done[places[own]] = True
-                    yield index, Batch(part.seeds, outcome, shape)
+                    yield index, Batch(part.seeds, outcome, shape, part.summary)
         except Overflow as overflow:
-            return first.enlarged(shape, overflow.arrays)
+            return self.points[which[0]].enlarged(shape, overflow.arrays)
         except Outgrown as outgrown:
             return outgrown.shape
         return None
@@ -164,20 +211,23 @@ class Runner:
         points = [self.points[index] for index in members]
         shape = covering([family.shape, *(point.fit(wish) for point in points)])
         family.shape = shape = points[0].on_device(shape, jax.local_devices()[0])
-        drawn = any(point.drawn for point in points)
-        if len(points) == 1 and not (family.varied or drawn):
+        if len(points) == 1 and not (family.varied or points[0].drawn):
             return
         first = jax.tree.leaves(points[0].params(shape))
-        if drawn:
-            family.varied = frozenset(range(len(first)))
-        for point in points[1:] if not drawn else ():
-            pairs = enumerate(zip(first, jax.tree.leaves(point.params(shape)), strict=True))
+        for point in points:
+            # With no seeds nothing is drawn, and a leaf that would be has an axis of length 0.
+            own = point.params(shape, np.empty(0, np.uint32) if point.drawn else None)
+            pairs = enumerate(zip(first, jax.tree.leaves(own), strict=True))
             family.varied |= {leaf for leaf, pair in pairs if not np.array_equal(*pair)}
         family.seat_bytes = sum(first[leaf].nbytes for leaf in family.varied)
 
-    def _plan(self, family: _Family, seeds: int) -> Blocks:
-        seed_bytes = family.shape.seed_bytes + 3 * family.seat_bytes
-        return plan_blocks(jax.local_devices(), seeds, family.shape.cells, seed_bytes)
+    def _plan(self, family: _Family, seeds: int, outcomes: bool = False) -> Blocks:
+        shape, seat_bytes = family.shape, family.seat_bytes
+        # The host holds a block's params twice: drawn ahead, and on their way to a device. Totals
+        # are part of one of the two states in `seed_bytes`, and are copied a few times.
+        host_bytes = _ROW_BYTES + 2 * seat_bytes + outcomes * shape.seed_bytes
+        seed_bytes = shape.seed_bytes + 2 * seat_bytes
+        return plan_blocks(jax.local_devices(), seeds, shape.cells, seed_bytes, host_bytes)
 
 
 def _pooled(harvests: Iterator[_Placed]) -> Iterator[_Placed]:
@@ -203,6 +253,7 @@ def _rows(chosen: NDArray[np.bool_], array: NDArray[Any]) -> NDArray[Any]:
 
 
 def simulate(point: Point, seeds: NDArray[np.uint32], shape: Any = None) -> Iterator[Batch]:
-    """Each of the seeds once, in any order, in a shape that is at least the one given."""
-    for _, batch in Runner([point], shape).run(np.zeros(len(seeds), np.int64), seeds):
+    """Each seed once, with its outcome, in any order, in a shape at least as large as `shape`."""
+    which = np.zeros(len(seeds), np.int64)
+    for _, batch in Runner([point], shape).run(which, seeds, outcomes=True):
         yield batch

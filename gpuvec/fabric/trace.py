@@ -40,9 +40,10 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
         if (totals := _run(point, shape, tape, watch)) is None:
             outcome, wish = None, point.enlarged(shape, 1)
         else:
-            outcome, wish = point.collect(shape, Harvest(seeds, totals, None))
+            outcome, wish = point.collect(shape, Harvest(seeds, None, totals))
         if wish is None:
-            return tape.close(point.results(Batch(seeds, outcome, shape), Wanted(detail=True), 1))
+            batch = Batch(seeds, outcome, shape, totals)
+            return tape.close(point.results(batch, Wanted(detail=True), 1))
         if (larger := covering([shape, point.fit(wish)])) == shape:
             raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
         shape = larger

@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 import jax
+import numpy as np
 import pandas as pd
 
 from gpuvec.core.batch import Harvest
@@ -36,9 +37,14 @@ class DrawnPoint:
     def on_device(self, shape: Shape, device: Any) -> Shape:
         return self._sample.on_device(shape, device)
 
-    def params(self, shape: Shape, seed: int | None = None) -> Params:
-        if seed is None:
-            return self._sample.params(shape)
+    def params(self, shape: Shape, seeds: Any = None) -> Params:
+        params = self._sample.params(shape)
+        if seeds is not None:
+            own = [self._params_of(shape, seed) for seed in seeds.tolist()]
+            params = jax.tree.map(lambda *leaves: np.stack(leaves)[1:], params, *own)
+        return params
+
+    def _params_of(self, shape: Shape, seed: int) -> Params:
         point = self._seated.get(seed) or Point(self._scenario.for_seed(seed))
         self._seated[seed] = point
         needed = replace(point.fit(shape), slots=shape.slots)  # too few slots show as they run

@@ -25,7 +25,13 @@ from gpuvec.fabric.outcome import Event, Outcome
 from gpuvec.fabric.scenario import Scenario
 
 ENGINE = Engine(
-    init=init, step=step, done=finish.done, overflowed=finish.out_of_slots, totals=finish.totals
+    init=init,
+    step=step,
+    done=finish.done,
+    overflowed=finish.out_of_slots,
+    totals=lambda _: (),
+    summary=lambda shape, params, state: finish.totals(state),
+    progress=finish.progress,
 )
 GPU_UNROLL = 64  # every step of a rolled loop is several launches; a CPU is quickest with none
 
@@ -63,21 +69,21 @@ class Point:
         )
         return replace(shape, unroll=1 if device.platform == "cpu" else GPU_UNROLL)
 
-    def params(self, shape: Shape, seed: int | None = None) -> Params:
+    def params(self, shape: Shape, seeds: Any = None) -> Params:
         return make_params(self.scenario, shape, self.streams)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         return replace(shape, slots=2 * shape.slots)
 
     def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, Shape | None]:
-        outcome = finish.to_outcome(self.scenario, harvest.totals)
+        outcome = finish.to_outcome(self.scenario, harvest.summary)
         unsure = shape.lanes < self.streams.lanes(self.streams.enough)
         if unsure and (lanes := lanes_wanted(self.scenario, harvest.seeds, outcome)):
             return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
         return outcome, None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
-        metrics, (seeds, outcome, _) = self.metrics, batch
+        metrics, (seeds, outcome, *_) = self.metrics, batch
         detail = metrics.detail(seeds, outcome) if wanted.detail else None
         return Results(metrics.rows(seeds, outcome), detail, {}, metrics.unfinished(seeds, outcome))
 

@@ -33,6 +33,16 @@ def out_of_slots(shape: Shape, params: Params, state: State) -> Array:
     return lost | state.crowded.any()
 
 
+def progress(shape: Shape, params: Params, state: State) -> Array:
+    """The share of the bytes that are delivered, or of the time limit that is gone if greater."""
+    lanes = state.lanes
+    finished = Record(*state.records.T).delivered_bytes.sum(dtype=jnp.float32)
+    under_way = lanes.record.delivered_bytes.sum(dtype=jnp.float32)
+    delivered = (finished + under_way) / jnp.sum(params.flows.size, dtype=jnp.float32)
+    gone = state.tick.astype(jnp.float32) / jnp.asarray(params.time_limit, jnp.float32)
+    return jnp.maximum(delivered, gone)
+
+
 def totals(state: State) -> Totals:
     lanes = state.lanes
     return Totals(

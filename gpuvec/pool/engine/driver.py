@@ -16,7 +16,13 @@ from gpuvec.pool.outcome import Outcome
 from gpuvec.pool.scenario import Scenario
 from gpuvec.pool.tables import tabulate
 
-ENGINE = Engine(init, step, finish.done, finish.short, finish.totals, finish.summary)
+
+def _summary(shape: Shape, params: Params, state: Any) -> Any:
+    """A pool's rows are made from all of its jobs."""
+    return finish.totals(state), finish.summary(shape, params, state)
+
+
+ENGINE = Engine(init, step, finish.done, finish.short, lambda _: (), _summary, finish.done)
 
 
 @dataclass(frozen=True)
@@ -41,17 +47,17 @@ class Point:
         )
         return shape
 
-    def params(self, shape: Shape, seed: int | None = None) -> Params:
+    def params(self, shape: Shape, seeds: Any = None) -> Params:
         return make_params(self.scenario, shape)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         return shape.grown(overflowed)
 
     def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome, None]:
-        return finish.to_outcome(self.scenario, harvest), None
+        return finish.to_outcome(self.scenario, Harvest(harvest.seeds, *harvest.summary)), None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
-        scenario, (seeds, outcome, _) = self.scenario, batch
+        scenario, (seeds, outcome, *_) = self.scenario, batch
         return Results(
             metrics.rows(scenario, seeds, outcome),
             metrics.detail(scenario, seeds, outcome) if wanted.detail else None,
