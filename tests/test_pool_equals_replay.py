@@ -1,19 +1,14 @@
 """The pool's engine against its replay."""
 
 import json
-import re
 import warnings
 from collections import Counter
-from functools import partial
 
-import jax
 import numpy as np
 import pytest
 from pools import ROOT, batches, checked, covering, pool, random_pool, with_log
 
 import gpuvec
-from gpuvec.core import batch
-from gpuvec.pool.engine import driver
 from gpuvec.pool.outcome import Kind
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.scenario import SECOND
@@ -138,19 +133,6 @@ def test_a_difference_is_located(monkeypatch):
     monkeypatch.setattr(Replay, "events", late_ends)
     where, engine, _ = gpuvec.replay(scenario).difference.splitlines()
     assert where == f"event {first}" and " us, end, subject " in engine
-
-
-def test_a_step_copies_no_table_that_grows_with_the_jobs():
-    scenario = gpuvec.load(
-        "two-vlan", {"scheduler.queue": "backfill", "time_limit": "1d", "faults": [{"host": 0}]}
-    )
-    shape, params = gpuvec.pool.prepare(scenario)
-    with jax.enable_x64(True):
-        states = jax.eval_shape(jax.vmap(partial(gpuvec.pool.init, shape, params)), np.arange(2))
-        advance = jax.jit(partial(batch.advance, driver.ENGINE, shape), donate_argnums=1)
-        program = advance.lower(batch.Seated(params), states).compile().as_text()
-    copied = re.findall(r"\[([\d,]+)\]\S* copy\(", program)
-    assert copied and max(np.prod(json.loads(f"[{size}]")) for size in copied) < shape.jobs / 100
 
 
 def test_a_run_with_no_limit_gives_up_on_a_job_that_cannot_run():

@@ -95,6 +95,10 @@ masked_additions = partial(_masked, "add")
 
 def _scatter(method: str) -> Callable[..., Array]:
     def write(table: Array, index: Array, value: Array) -> Array:
+        if index.size == 1:
+            # XLA rewrites a lone update as a slice that reads the old entry, and copies the table
+            # for that read. A second update, which is dropped, keeps it a scatter in place.
+            index, value = jnp.append(index, index.dtype.type(-1)), jnp.resize(value, (2,))
         update = getattr(table.reshape(-1).at[pin(index)], method)
         flat: Array = update(pin(value), mode="drop", wrap_negative_indices=False)
         return flat.reshape(table.shape)
