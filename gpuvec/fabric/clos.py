@@ -132,6 +132,13 @@ class Clos:
         """[direction, cable] Of the cables between switches, up first."""
         return np.stack([self.cables.up, self.cables.down])[:, self.hosts :]
 
+    @property
+    def link_tiers(self) -> Ints:
+        """[link] That of its cable."""
+        cables, tiers = self.cables, np.empty(self.links, np.int64)
+        tiers[cables.up] = tiers[cables.down] = cables.tier
+        return tiers
+
     def link_names(self) -> list[str]:
         names = [""] * self.links
         for tier, lower, upper, up, down in np.transpose(self.cables).tolist():

@@ -33,6 +33,14 @@ class Fault(NamedTuple):
         )
 
 
+def slowest_speeds(faults: tuple[Fault, ...], clos: Clos) -> Ints:
+    """[link]"""
+    cables, speeds = clos.cables, np.full(clos.links, FULL_SPEED)
+    for fault in faults:
+        np.minimum.at(speeds, [cables.up[fault.cables], cables.down[fault.cables]], fault.speed)
+    return speeds
+
+
 def read_faults(specs: list[schema.Fault], network: Network, source: str) -> tuple[Fault, ...]:
     faults, total = [], 0
     for index, spec in enumerate(specs):

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 from gpuvec.core.digest import hexdigest
 from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.columns import job_columns
+from gpuvec.fabric.faults import slowest_speeds
 from gpuvec.fabric.ideal import alone_ns
 from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS
+from gpuvec.fabric.schema import LINKS
+from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS
 
 Floats = NDArray[np.float64]
 _NS_PER_US, _NAMED = 1000, 8
@@ -42,8 +44,7 @@ class Metrics:
         jobs = [self._of_job(index, start, end) for index in range(len(scenario.workloads))]
         rates = [job[_BUS] for job in jobs if _BUS in job]
 
-        limit_ns = scenario.ticks(scenario.time_limit_ns) * network.tick_ns
-        duration_ns = np.where(unfinished > 0, limit_ns, outcome.end_ns.max(axis=1))
+        duration_ns = self._duration_ns(outcome)
         utilization = outcome.busy_ps / (duration_ns[:, None] * PS_PER_NS)
         bytes_per_ps = network.bytes_per_ps
         queued = (outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS)).sum(axis=1)
@@ -69,6 +70,7 @@ class Metrics:
             "queue_max_bytes": _whole((outcome.backlog_peak_ps * bytes_per_ps).max(axis=1)),
             "utilization_mean": utilization.mean(axis=1),
             "utilization_max": utilization.max(axis=1),
+            **self._by_tier(outcome.busy_ps, duration_ns),
             "chunk_hops": outcome.accepted.sum(axis=1),
             "unfinished_flows": unfinished,
             **self._energy(start, end),
@@ -103,6 +105,34 @@ class Metrics:
         frame = pd.DataFrame({k: np.broadcast_to(v, end.shape).ravel() for k, v in columns.items()})
         return frame.assign(router=self._scenario.routing.policy)
 
+    def links(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+        scenario, network = self._scenario, self._scenario.network
+        names = np.array(network.clos.link_names())
+        src, _, dst = np.char.partition(names, ">").T
+        duration_ns, bytes_per_ps = self._duration_ns(outcome)[:, None], network.bytes_per_ps
+        queued = outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS) / scenario.ticks(duration_ns)
+        buffered = np.where(network.buffers > 0, 1, np.nan)
+        # Links count their time and not their bytes, so the bytes are known only at one speed.
+        steady = np.where(slowest_speeds(scenario.faults, network.clos) < FULL_SPEED, np.nan, 1)
+        columns: dict[str, Any] = {
+            "seed": seeds.astype(np.int64)[:, None],
+            "link": names,
+            "tier": np.array(LINKS)[network.clos.link_tiers],
+            "src": src,
+            "dst": dst,
+            "bandwidth_gbps": network.rates / 1e9,
+            "chunks": outcome.accepted,
+            "bytes": np.rint(outcome.busy_ps * bytes_per_ps) * steady,
+            "utilization": outcome.busy_ps / (duration_ns * PS_PER_NS),
+            "drops": outcome.dropped,
+            "queue_mean_bytes": queued * buffered,
+            "queue_max_bytes": np.rint(outcome.backlog_peak_ps * bytes_per_ps) * buffered,
+        }
+        size = outcome.busy_ps.shape
+        frame = pd.DataFrame({k: np.broadcast_to(v, size).ravel() for k, v in columns.items()})
+        whole = dict.fromkeys(["bytes", "queue_max_bytes"], "Int64")
+        return frame.astype(whole).assign(router=scenario.routing.policy)
+
     def unfinished(self, seeds: NDArray[np.uint32], outcome: Outcome) -> str | None:
         """Names the flows that the first such seed left, those that had started first."""
         for place in np.flatnonzero((outcome.end_ns < 0).any(axis=1))[:1]:
@@ -112,6 +142,22 @@ class Metrics:
             more = f" and {len(left) - _NAMED:,} more; --detail has all" * (len(left) > _NAMED)
             return f"Seed {seeds[place]} left {names}{more}"
         return None
+
+    def _duration_ns(self, outcome: Outcome) -> Ints:
+        scenario = self._scenario
+        limit_ns = scenario.ticks(scenario.time_limit_ns) * scenario.network.tick_ns
+        last_ns: Ints = outcome.end_ns.max(axis=1)
+        return np.where((outcome.end_ns < 0).any(axis=1), limit_ns, last_ns)
+
+    def _by_tier(self, busy_ps: Ints, duration_ns: Ints) -> dict[str, Floats]:
+        tiers = self._scenario.network.clos.link_tiers
+        groups = {name: tiers == tier for tier, name in enumerate(LINKS)} | {"used": busy_ps > 0}
+        columns = {}
+        for name, own in groups.items():
+            count = own.sum(axis=-1)
+            offered_ps = np.where(count > 0, count, np.nan) * (duration_ns * PS_PER_NS)
+            columns[f"utilization_{name}"] = (busy_ps * own).sum(axis=1) / offered_ps
+        return columns
 
     def _of_job(self, index: int, start: Floats, end: Floats) -> dict[str, Floats]:
         workload, flows = self._scenario.workloads[index], self._scenario.flows

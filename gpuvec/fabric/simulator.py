@@ -74,7 +74,7 @@ def keys(scenario: Scenario) -> dict[str, Any]:
 
 
 def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
-    return wanted.detail * len(scenario.flows)
+    return wanted.detail * len(scenario.flows) + wanted.links * scenario.network.clos.links
 
 
 def sameness(scenario: Scenario) -> None:

@@ -76,7 +76,9 @@ class DrawnPoint:
         details = [metrics.detail(*run) for metrics, *run in runs if wanted.detail]
         stuck = (metrics.unfinished(*run) for metrics, *run in runs)
         detail = pd.concat(details, ignore_index=True) if details else None
-        return Results(rows, detail, {}, next(filter(None, stuck), None))
+        links = [metrics.links(*run) for metrics, *run in runs if wanted.links]
+        tables = {"links": pd.concat(links, ignore_index=True)} if links else {}
+        return Results(rows, detail, tables, next(filter(None, stuck), None))
 
 
 def _with_room(shape: Shape, needed: Shape) -> Shape:

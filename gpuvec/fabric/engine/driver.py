@@ -85,7 +85,9 @@ class Point:
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
         metrics, (seeds, outcome, *_) = self.metrics, batch
         detail = metrics.detail(seeds, outcome) if wanted.detail else None
-        return Results(metrics.rows(seeds, outcome), detail, {}, metrics.unfinished(seeds, outcome))
+        tables = {"links": metrics.links(seeds, outcome)} if wanted.links else {}
+        rows = metrics.rows(seeds, outcome)
+        return Results(rows, detail, tables, metrics.unfinished(seeds, outcome))
 
     @cached_property
     def metrics(self) -> Metrics:

@@ -38,15 +38,6 @@ def epoch_starts(scenario: Scenario) -> Ints:
     return np.array(sorted(starts))
 
 
-def slowest_speeds(scenario: Scenario) -> Ints:
-    """[link]"""
-    cables = scenario.network.clos.cables
-    speeds = np.full(scenario.network.clos.links, FULL_SPEED)
-    for fault in scenario.faults:
-        np.minimum.at(speeds, [cables.up[fault.cables], cables.down[fault.cables]], fault.speed)
-    return speeds
-
-
 def damage(scenario: Scenario, starts: Ints) -> tuple[Ints, Ints]:
     """[epoch, link] The loss and the speed at these boundaries, which may be before the run."""
     clos = scenario.network.clos

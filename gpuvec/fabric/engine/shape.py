@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpuvec.fabric.clos import Clos, Ints
-from gpuvec.fabric.engine.epochs import epoch_starts, slowest_speeds
+from gpuvec.fabric.engine.epochs import epoch_starts
 from gpuvec.fabric.engine.lanes import Streams
-from gpuvec.fabric.faults import ALL_LOST
+from gpuvec.fabric.faults import ALL_LOST, slowest_speeds
 from gpuvec.fabric.flows import NONE
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS, wire_ps
@@ -93,7 +93,7 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int =
     likely_slots = _slots(scenario, short_chunks=likely_lanes + 1)
     slots = min(max(slots, likely_slots), _slots(scenario, short_chunks=len(flows)))
 
-    cost = network.byte_cost * FULL_SPEED // slowest_speeds(scenario)
+    cost = network.byte_cost * FULL_SPEED // slowest_speeds(scenario.faults, network.clos)
     wire = wire_ps(scenario.transport.chunk + scenario.transport.header, cost)
     backlog = np.minimum(network.capacity_ps(cost), np.minimum(in_flight, 2**62 // wire) * wire)
     ahead_ns = np.maximum(backlog, wire) // PS_PER_NS + 1 + network.delay_ns
