@@ -33,8 +33,8 @@ def load_cupy() -> Any:
     except ImportError as error:
         reason = "is not installed" if error.name == "cupy" else f"does not load ({_words(error)})"
         raise MeasurementError(
-            f"CuPy {reason}; install gpuvec's extra `energy-cuda13` (driver 580 or later) or "
-            "`energy-cuda12`"
+            f"CuPy {reason}; install gpuvec's extra `energy-cuda13` (driver 580 and compute "
+            "capability 7.5, or later) or `energy-cuda12`"
         ) from None
     try:
         cupy.cuda.runtime.getDeviceCount()
