@@ -15,8 +15,9 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
 
-# The caller's JAX takes three quarters of a GPU's memory.
-_BESIDE_JAX = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.2"}
+# JAX refuses to start with both of its names for a process's share of a GPU's memory.
+_SHARE, _OLD_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
 class Apart:
@@ -51,7 +52,7 @@ class Apart:
 def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
     import jax
 
-    settings = {"JAX_PLATFORMS": "cpu"} if jax.default_backend() == "cpu" else _BESIDE_JAX
+    settings = {"JAX_PLATFORMS": "cpu"} if jax.default_backend() == "cpu" else _beside_jax()
     ours, theirs = Pipe()
     with theirs:
         process = subprocess.Popen(
@@ -62,6 +63,14 @@ def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
             process_group=0,  # so that Ctrl-C reaches only the caller
         )
     return process, ours
+
+
+def _beside_jax() -> dict[str, str]:
+    """The settings for a process that takes most of the GPU memory that this one's JAX leaves."""
+    taken = 0.75  # JAX's default
+    if os.getenv(_PREALLOCATE) not in ("false", "False", "0"):
+        taken = float(os.getenv(_SHARE) or os.getenv(_OLD_SHARE) or taken)
+    return {_PREALLOCATE: "false", _OLD_SHARE: "", _SHARE: f"{max(0.8 * (1 - taken), 0.01):.3f}"}
 
 
 def _serve(pipe: Connection) -> None:

@@ -1,5 +1,6 @@
 """The JAX settings that the command line makes, and that the library leaves to its caller."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -19,19 +20,32 @@ def start_backend(cores: int | None = None) -> str:
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.getenv("XLA_FLAGS", ""):
         with suppress(RuntimeError):  # JAX is running already, inside a larger program
             jax.config.update("jax_num_cpu_devices", cores or _cores())
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with suppress(OSError):  # a read-only home only costs time
-            cache = platformdirs.user_cache_path("gpuvec", ensure_exists=True) / "jax"
-            jax.config.update("jax_compilation_cache_dir", str(cache))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    _use_cache()
     devices = jax.local_devices()
     if devices[0].platform == "cpu" and os.getenv("JAX_PLATFORMS") != "cpu" and _has_nvidia_gpu():
         warnings.warn(
             "this machine has an NVIDIA GPU that JAX cannot use, so the run is on the CPU; install "
-            "gpuvec's extra `cuda13` (driver 580 or later) or `cuda12`, or set JAX_PLATFORMS=cpu",
+            "gpuvec's extra `cuda13` (driver 580 and compute capability 7.5, or later) or "
+            "`cuda12`, in a checkout with `scripts/ensure-venv EXTRA`, or set JAX_PLATFORMS=cpu",
             stacklevel=1,
         )
     return describe(devices)
+
+
+def _use_cache() -> None:
+    """A cache that cannot be written only costs time."""
+    import jax
+
+    # JAX survives a failure to write its own entries, but XLA's autotuner does not.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with suppress(OSError):
+            cache = platformdirs.user_cache_path("gpuvec") / "jax"
+            cache.mkdir(parents=True, exist_ok=True)
+            worth_keeping = 0.2 if os.access(cache, os.W_OK) else math.inf  # seconds of compiling
+            jax.config.update("jax_compilation_cache_dir", str(cache))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", worth_keeping)
 
 
 def _cores() -> int:

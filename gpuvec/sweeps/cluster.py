@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, suppress
 from functools import lru_cache
-from importlib.metadata import version
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,7 @@ from numpy.typing import NDArray
 
 from gpuvec.core.backend import start_backend
 from gpuvec.core.errors import InputError, quote
+from gpuvec.core.version import VERSION
 from gpuvec.jobs import SIMULATORS
 from gpuvec.sweeps.experiment import Experiment
 from gpuvec.sweeps.shards import Pending
@@ -53,7 +53,7 @@ def compute_on(
         except KilledWorker:
             raise ClusterError(
                 "the same rows were running on several workers as they died; look in the workers' "
-                "logs, and raise their --memory-limit if that was the cause"
+                "logs, and start them with --memory-limit 0 if Dask's limit was the cause"
             ) from None
         except (InputError, ClusterError):
             raise
@@ -88,14 +88,17 @@ def _hand_out(
         warnings.warn("the cluster has no workers yet; waiting for one", stacklevel=1)
     # A task, since Dask can repeat one. Scattered data would be lost with its worker.
     parcel = client.submit(bytes, pickle.dumps(experiment), pure=False)
-    usual = -(-pending.left // (2 * _TASKS_EACH * max(workers(), 1)))
-    size = width = client.submit(_width, _versions(), parcel, usual, pure=False).result()
+    total, size = pending.left, 0
+    widest = client.submit(_width, _versions(), parcel, total, pure=False).result()
     running: set[Any] = set()
     finished: SimpleQueue[Any] = SimpleQueue()
     while pending.left or running:
         room = _TASKS_EACH * max(workers(), 1)
+        # Blocks are sized for `usual` rows, which gives each worker a few lots. It is a power of
+        # two, as a block is, so that lots fill their blocks and new workers seldom change it.
+        usual = 1 << (-(-total // (2 * room)) - 1).bit_length()
         while pending.left and len(running) < room:
-            lot = pending.take(max(min(size, pending.left // room), width))
+            lot = pending.take(max(min(size, pending.left // room), min(widest, usual)))
             task = client.submit(_rows, _versions(), parcel, *lot, usual, pure=False)
             task.add_done_callback(finished.put)
             running.add(task)
@@ -108,7 +111,7 @@ def _hand_out(
 
 def _versions() -> str:
     models = ", ".join(f"{kind} {simulator.VERSION}" for kind, simulator in SIMULATORS.items())
-    return f"gpuvec {version('gpuvec')} (models: {models})"
+    return f"gpuvec {VERSION} (models: {models})"
 
 
 @lru_cache(maxsize=1)
@@ -125,9 +128,9 @@ def _computer(versions: str, parcel: bytes) -> Computer:
     return Computer(pickle.loads(parcel))
 
 
-def _width(versions: str, parcel: bytes, usual: int) -> int:
+def _width(versions: str, parcel: bytes, rows: int) -> int:
     with _TURN:
-        return _computer(versions, parcel).runner.width(usual)
+        return _computer(versions, parcel).runner.width(rows)
 
 
 def _rows(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -11,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from gpuvec.core.document import plain
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.files import read_text, write_whole
+from gpuvec.core.version import VERSION
 from gpuvec.jobs import SIMULATORS
 from gpuvec.sweeps.experiment import MAX_POINTS, MAX_ROWS, Cell, Experiment
 
@@ -121,7 +121,7 @@ def describe(experiment: Experiment, shards: int) -> Manifest:
         hashes[name.as_posix()] = found
     contents = [plain(own.document.content) for own in experiment.variants if document.config]
     manifest = Manifest(
-        gpuvec_version=version("gpuvec"),
+        gpuvec_version=VERSION,
         kind=base.kind,
         model_version=SIMULATORS[base.kind].VERSION,
         name=base.name,
