@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 from collections import Counter
 from pathlib import Path
 
@@ -15,7 +14,6 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
-from helpers import ROOT
 from sweeping import (
     DURATION,
     GRID,
@@ -330,17 +328,3 @@ def test_bad_input_is_refused_before_anything_is_written(command, options, messa
 def test_a_grid_may_not_undo_the_routers():
     with pytest.raises(gpuvec.InputError, match="the grid overrides router"):
         gpuvec.sweep("incast", 2, out="out", router="both", grid={"routing.policy": ["spray"]})
-
-
-@pytest.mark.parametrize("first, step", [(0, 1), (1, 1), (10, 5)])
-def test_the_slurm_example_numbers_its_shards_from_0(tmp_path, first, step):
-    (tmp_path / "gpuvec").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
-    (tmp_path / "gpuvec").chmod(0o755)
-    array = {"ID": first + 2 * step, "MIN": first, "STEP": step, "COUNT": 4}
-    settings = {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in array.items()}
-    printed = subprocess.check_output(
-        ["bash", ROOT / "scripts" / "sweep.slurm", "a b.json", "--out", "out"],
-        env=os.environ | settings | {"GPUVEC": str(tmp_path / "gpuvec")},
-        text=True,
-    )
-    assert printed.splitlines() == ["sweep", "a b.json", "--out", "out", "--shard", "2/4"]

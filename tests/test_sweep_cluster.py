@@ -1,13 +1,20 @@
 """Sweeps on a real Dask scheduler and workers, all on loopback."""
 
 import json
+import logging
+import re
 import socket
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from distributed import Client
+from distributed.cli import dask_worker
+from distributed.system import MEMORY_LIMIT
+from distributed.worker_memory import parse_memory_limit
+from helpers import ROOT
 from sweeping import (
     GRID,
     assert_same_rows,
@@ -19,6 +26,7 @@ from sweeping import (
 
 import gpuvec
 from gpuvec.sweeps import cluster, folder
+from gpuvec.sweeps.shards import Pending, Shard
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -105,3 +113,44 @@ def test_a_scheduler_that_does_not_answer_is_reported(command, tmp_path, monkeyp
     assert done.status == 1 and "no Dask scheduler answered" in done.err
     done = command("sweep queue.json --out out --cluster tpc://127.0.0.1:1")
     assert done.status == 2 and "write the address like" in done.err
+
+
+class Joining:
+    """A client with no workers until a task needs one. Their blocks could hold the whole sweep."""
+
+    def __init__(self, first, later):
+        self.workers, self.first, self.later, self.lots = 0, first, later, []
+
+    def nthreads(self):
+        return dict.fromkeys(range(self.workers), 1)
+
+    def submit(self, function, *given, pure):
+        task = Future()
+        if function is cluster._width:
+            self.workers = self.first
+            task.set_result(given[-1])
+        elif function is cluster._rows:
+            *_, seeds, block = given
+            self.lots.append((len(seeds), block))
+            self.workers = self.later
+            task.set_result((seeds, "GPU", 1000.0))
+        return task
+
+
+@pytest.mark.parametrize("first, early_lots", [(16, []), (1, [(16_384, 16_384)] * 2)])
+def test_lots_are_sized_for_the_workers_that_have_joined(first, early_lots):
+    client, pending = Joining(first, 16), Pending(1, range(2**16), Shard())
+    with pytest.warns(UserWarning, match="no workers yet"):
+        rows = [seed for seeds, _ in cluster._hand_out(client, None, pending) for seed in seeds]
+    assert sorted(rows) == list(range(2**16))
+    assert client.lots[: len(early_lots)] == early_lots
+    assert set(client.lots[len(early_lots) :]) == {(1024, 1024)}
+
+
+def test_the_documented_worker_has_the_nodes_memory():
+    [line] = re.findall("dask worker (.*) &", (ROOT / "docs" / "sweeps.md").read_text())
+    given = dask_worker.main.make_context("worker", line.split()).params
+    limit = parse_memory_limit(
+        given["memory_limit"], given["nthreads"], total_cores=64, logger=logging.getLogger()
+    )
+    assert limit in (None, MEMORY_LIMIT)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -130,7 +131,8 @@ def write_whole(path: Path) -> Iterator[TextIO]:
     try:
         direct = path.exists() and not path.is_file()
         target = path.resolve()
-        draft = path if direct else target.with_name(f".{target.name}.{os.getpid()}.tmp")
+        # Not the process's id, which processes on other machines can have too.
+        draft = path if direct else target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
         draft.parent.mkdir(parents=True, exist_ok=True)
         file = draft.open("w", encoding="utf-8", newline="")
     except OSError as error:

@@ -4,7 +4,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -20,6 +20,7 @@ from gpuvec.sweeps.shards import Pending, Shard
 # Rows are stored after a tenth of the time so far, so little is at risk and the parts stay few.
 _SOONEST, _LATEST = 1.0, 60.0  # seconds
 _MOST_ROWS, _MOST_FRAMES = 50_000, 2000
+_ABANDONED = 24 * 3600  # seconds after which no shard can still be writing a draft
 
 
 class Folder:
@@ -31,6 +32,7 @@ class Folder:
         self.path, self.manifest, self._locks = path, manifest, locks
         self._held: list[pd.DataFrame] = []
         self._held_rows = self.added = 0
+        self._devices: set[str] = set()
         self.unfinished = Counter[int]()  # by point
         self._began = self._stored_at = time.monotonic()
         self.pending = Pending(len(experiment.points), experiment.seeds, shard)
@@ -46,18 +48,22 @@ class Folder:
         self._schema = parts.schema_of(stored[0]) if stored else parts.row_schema(experiment)
 
     def add(self, rows: pd.DataFrame, device: str) -> None:
-        if device not in self.manifest.devices:
-            with self._locks.manifest():
-                latest = read_manifest(self.path)
-                devices = sorted({*latest.devices, device})
-                self.manifest = latest.model_copy(update={"devices": devices})
-                write_manifest(self.path, self.manifest)
+        if device not in self._devices:
+            self._devices.add(device)
+            self.record_devices()
         self._held.append(rows)
         self._held_rows += len(rows)
         wait = min(max((self._stored_at - self._began) / 10, _SOONEST), _LATEST)
         full = self._held_rows >= _MOST_ROWS or len(self._held) >= _MOST_FRAMES
         if full or time.monotonic() > self._stored_at + wait:
             self.store()
+
+    def record_devices(self) -> None:
+        with self._locks.manifest():
+            latest = read_manifest(self.path)
+            if not self._devices.issubset(latest.devices):
+                devices = sorted(self._devices.union(latest.devices))
+                write_manifest(self.path, latest.model_copy(update={"devices": devices}))
 
     def store(self) -> None:
         held, self._held, self._held_rows = self._held, [], 0
@@ -92,6 +98,7 @@ def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Fo
             yield folder
         finally:
             folder.store()
+        folder.record_devices()  # again: without locks, a sibling may have written over them
 
 
 def _join(
@@ -115,11 +122,22 @@ def _join(
             "its own --shard I/N with the same N"
         )
     if alone:
-        for draft in path.glob(".*.tmp"):  # of a process that was killed as it wrote
-            draft.unlink()
+        _remove_drafts(path, shard)
     if wanted != old:
         write_manifest(path, wanted)
     return wanted
+
+
+def _remove_drafts(path: Path, shard: Shard) -> None:
+    """Remove what killed processes were writing.
+
+    Where locks do not span machines, a shard seems alone while its siblings write. So it leaves
+    the recent drafts.
+    """
+    for draft in path.glob(".*.tmp"):
+        with suppress(FileNotFoundError):  # a sibling has finished it, or removed it
+            if shard.of == 1 or time.time() - draft.stat().st_mtime > _ABANDONED:
+                draft.unlink()
 
 
 def _obstacle(old: Manifest, wanted: Manifest, experiment: Experiment) -> str | None:
