@@ -17,7 +17,8 @@ from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 from packaging.requirements import Requirement
 from sweeping import write_queue
 
-from gpuvec.core import apart, devices
+import gpuvec
+from gpuvec.core import apart, batch, devices
 
 UNLIMITED = 9223372036854771712  # as version 1 of cgroups writes it
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
@@ -134,3 +135,21 @@ def test_typer_is_one_that_finds_a_missing_argument_with_click_8_3():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     [typer] = [own for own in map(Requirement, project["dependencies"]) if own.name == "typer"]
     assert "0.17.5" not in typer.specifier
+
+
+def test_no_empty_array_enters_a_devices_program_since_that_crashes_jaxlib_0_11(
+    tmp_path, monkeypatch
+):
+    entering, shard_map = [], jax.shard_map
+
+    def watched(*given, **options):
+        def call(*arguments):
+            entering.extend(leaf.size for leaf in jax.tree.leaves(arguments))
+            return shard_map(*given, **options)(*arguments)
+
+        return call
+
+    monkeypatch.setattr(jax, "shard_map", watched)
+    batch.programs.cache_clear()
+    assert len(gpuvec.run(write_queue(tmp_path), 2)) == 2  # which has no arrays for a network
+    assert min(entering) > 0

@@ -178,6 +178,28 @@ def summarize(engine: Engine, shape: Hashable, params: Seated, states: Any, seat
     return Packed.of(_for_each(engine.summary, shape, params._replace(own=own))(states))
 
 
+def _on_each_device(function: Callable[..., Any], mesh: Mesh, specs: Any) -> Callable[..., Any]:
+    """`shard_map`, but empty arrays are made anew inside it: to pass one crashes jaxlib 0.11."""
+
+    def filled(x: jax.Array) -> jax.Array:
+        return x if x.size else jnp.zeros([max(length, 1) for length in x.shape], x.dtype)
+
+    def emptied(x: jax.Array, part: jax.Array) -> jax.Array:
+        return part if x.size else jnp.zeros(tuple(map(min, x.shape, part.shape)), x.dtype)
+
+    def mapped(*arguments: Any) -> Any:
+        return jax.shard_map(
+            lambda *parts: function(*jax.tree.map(emptied, arguments, parts)),
+            mesh=mesh,
+            in_specs=specs,
+            out_specs=BLOCKED,
+            check_vma=False,
+        )(*jax.tree.map(filled, arguments))
+
+    mapped.__name__ = getattr(function, "func", function).__name__  # the program's, in a profile
+    return mapped
+
+
 @lru_cache(maxsize=32)
 def programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) -> Programs:
     def over_block(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -199,9 +221,7 @@ def programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) -
     params = Seated(SHARED, BLOCKED)
 
     def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
-        mapped = jax.shard_map(
-            function, mesh=mesh, in_specs=specs, out_specs=BLOCKED, check_vma=False
-        )
+        mapped = _on_each_device(function, mesh, specs)
         return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
 
     return Programs(
