@@ -171,7 +171,8 @@ def test_a_missing_cupy_is_named_with_its_remedy(command, tmp_path, monkeypatch)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     status, _, err = command(CALIBRATE)
     assert status == 1 and "CuPy is not installed; install gpuvec's extra `energy-cuda13`" in err
-    [failure], _ = gpu_check.check_energy(tmp_path, 60)
+    (check := gpu_check.Check(tmp_path)).take(gpu_check.Step("energy", "energy"))
+    [failure] = check.report["errors"]
     assert failure.startswith("energy: error: ") and "CuPy is not installed" in failure
 
 
