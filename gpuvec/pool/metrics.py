@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuvec.core.digest import hexdigest
-from gpuvec.pool.outcome import LIMB, Ints, Jobs, Outcome
+from gpuvec.pool.outcome import LIMB, PERCENTILE, WIDE_LIMB, Ints, Jobs, Outcome, Times
 from gpuvec.pool.scenario import SECOND, Scenario
 
 Floats = NDArray[np.float64]
@@ -37,34 +37,15 @@ def rejected(jobs: Jobs) -> NDArray[np.bool_]:
     return (jobs.settled >= 0) & (jobs.end < 0)
 
 
-def _mean_and_p95(ticks: Ints, counted: NDArray[np.bool_]) -> tuple[Floats, Floats]:
-    """In seconds, along the last axis. Padding changes no bit of either."""
-    count, values = counted.sum(axis=1), np.where(counted, ticks, 0)
-    total = (values >> LIMB).sum(axis=1) * float(2**LIMB) + (values & 2**LIMB - 1).sum(axis=1)
-    ordered = np.sort(
-        np.pad(np.where(counted, ticks, np.nan), [(0, 0), (0, 1)], constant_values=np.nan)
-    )
-    below, part = np.divmod(95 * np.maximum(count - 1, 0), 100)
-    low, high = (ordered[np.arange(len(count)), at] for at in (below, below + (part > 0)))
-    return ratio(total, count) / SECOND, (low + (high - low) * part / 100) / SECOND
+def _wide(limbs: Ints) -> Floats:
+    return limbs[:, 0] * float(2**WIDE_LIMB) + limbs[:, 1]
 
 
-def _work(jobs: Jobs, which: NDArray[np.bool_]) -> Floats:
-    """GPUs x ticks. It is summed in integers, so that padding changes no bit of it."""
-    gpus, duration = jobs.gpus * which, jobs.duration
-    low = gpus * (duration & 2**32 - 1)
-    high = gpus * (duration >> 32) + (low >> 32)
-    limbs = (limb.sum(axis=1) for limb in (high >> 32, high & 2**32 - 1, low & 2**32 - 1))
-    return np.asarray(sum(limb * 2.0**bits for limb, bits in zip(limbs, (64, 32, 0), strict=True)))
-
-
-def _offered_ticks(scenario: Scenario, outcome: Outcome, counted: NDArray[np.bool_]) -> Ints:
-    """The time in which work came. A run that drains at its end is longer than that."""
-    if scenario.endless:
-        return measured_ticks(scenario, outcome)
-    submit = outcome.jobs.submit
-    last = submit.max(axis=1, where=counted, initial=0)
-    return np.asarray(last - submit.min(axis=1, where=counted, initial=scenario.latest_end))
+def _mean_and_p95(times: Times) -> tuple[Floats, Floats]:
+    """In seconds."""
+    (low, high), part = times.around.T.astype(float), PERCENTILE * (times.count - 1) % 100
+    p95 = np.where(times.count > 0, low + (high - low) * part / 100, np.nan)
+    return ratio(_wide(times.total), times.count) / SECOND, p95 / SECOND
 
 
 def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
@@ -77,16 +58,13 @@ def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Float
 
 
 def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
-    jobs = outcome.jobs
-    counted, done = jobs.submit >= scenario.warmup, completed(jobs)
-    unfinished = (jobs.submit >= 0) & (jobs.settled < 0)
+    tally = outcome.tally
     # Clients that go on to the time limit always leave some jobs running, as they are meant to.
     finite = scenario.log is not None or scenario.time_limit is None
-    cut_short = finite & (unfinished.any(axis=1) | (outcome.unsubmitted > 0))
-    jct = _mean_and_p95(jobs.settled - jobs.submit, counted & done)
-    wait = _mean_and_p95(jobs.start - jobs.submit, counted & (jobs.start >= 0))
-    waiting = counted & unfinished & (jobs.start < 0)
-    capacity = _offered_ticks(scenario, outcome, counted) * float(scenario.gpus)
+    cut_short = finite & ((tally.unsettled > 0) | (outcome.unsubmitted > 0))
+    jct, wait = _mean_and_p95(tally.jct), _mean_and_p95(tally.wait)
+    # The time in which work came. A run that drains at its end is longer than that.
+    offered = measured_ticks(scenario, outcome) if scenario.endless else tally.submit_span
     return pd.DataFrame(
         {
             "scenario": scenario.name,
@@ -99,20 +77,20 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
             "wait_p95_s": wait[1],
             "gpu_utilization": mean_level(scenario, outcome, outcome.gpu_time, scenario.gpus),
             "queue_length_mean": mean_level(scenario, outcome, outcome.queue_time),
-            "jobs_submitted": counted.sum(axis=1),
-            "jobs_completed": (counted & done).sum(axis=1),
-            "jobs_unfinished": (counted & unfinished).sum(axis=1),
-            "jobs_rejected": (counted & rejected(jobs)).sum(axis=1),
-            "jobs_waiting": waiting.sum(axis=1),
-            "waited_mean_s": _mean_and_p95(outcome.end[:, None] - jobs.submit, waiting)[0],
-            "submitted_gpu_hours": _work(jobs, counted) / _HOUR,
-            "rejected_gpu_hours": _work(jobs, counted & rejected(jobs)) / _HOUR,
-            "unfinished_gpu_hours": _work(jobs, counted & unfinished) / _HOUR,
-            "offered_load": ratio(_work(jobs, counted & ~rejected(jobs)), capacity),
-            "restarts": (counted * jobs.restarts).sum(axis=1),
+            "jobs_submitted": tally.jct.count + tally.unfinished + tally.rejected,
+            "jobs_completed": tally.jct.count,
+            "jobs_unfinished": tally.unfinished,
+            "jobs_rejected": tally.rejected,
+            "jobs_waiting": tally.waiting,
+            "waited_mean_s": ratio(_wide(tally.waited), tally.waiting) / SECOND,
+            "submitted_gpu_hours": _wide(tally.accepted_work + tally.rejected_work) / _HOUR,
+            "rejected_gpu_hours": _wide(tally.rejected_work) / _HOUR,
+            "unfinished_gpu_hours": _wide(tally.unfinished_work) / _HOUR,
+            "offered_load": ratio(_wide(tally.accepted_work), offered * float(scenario.gpus)),
+            "restarts": tally.restarts,
             "routed_frames": outcome.routed_frames if scenario.network else np.nan,
             "bus_bytes": outcome.bus_bytes.sum(axis=1) if scenario.network else np.nan,
-            **_energy(scenario, outcome, (counted & done).sum(axis=1)),
+            **_energy(scenario, outcome, tally.jct.count),
             "run_s": outcome.end / SECOND,
             "events": outcome.events,
             "digest": [hexdigest(*halves) for halves in outcome.digest.tolist()],

@@ -1,7 +1,7 @@
 """What a run of one seed leaves behind, in the same form from the engine and from the replay."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 LIMB = 20  # a sum of ticks can pass 2**63, so it is kept as divmod(sum, 2**LIMB)
+WIDE_LIMB = 52  # likewise for a sum over jobs, which can pass 2**100
+PERCENTILE = 95
 
 # What `gpuvec.metrics` makes of outcomes and their events.
 TABLES: tuple[str, ...] = (
@@ -77,10 +79,36 @@ class Jobs(NamedTuple):
     duration: Ints  # of a whole run
 
 
+class Times(NamedTuple):
+    """One span of time for each of some jobs, in ticks."""
+
+    count: Any  # []
+    total: Any  # [2] as wide limbs
+    around: Any  # [2] the spans between which `PERCENTILE` interpolates, or zeros if there are none
+
+
+class Tally(NamedTuple):
+    """All that a row needs of the jobs, which are those submitted from `warmup` on."""
+
+    jct: Times  # of those that were completed
+    wait: Times  # of those that started
+    rejected: Any  # [] jobs
+    unfinished: Any  # []
+    waiting: Any  # [] the unfinished ones that never started
+    waited: Any  # [2] their ticks up to the end, as wide limbs
+    accepted_work: Any  # [2] GPUs x duration of all but the rejected, likewise
+    rejected_work: Any  # [2]
+    unfinished_work: Any  # [2]
+    restarts: Any  # []
+    submit_span: Any  # [] from the first submission to the last
+    unsettled: Any  # [] unfinished jobs, with those of the warm-up
+
+
 class Outcome(NamedTuple):
     """A batch of outcomes has a leading axis of seeds, and pads its jobs with -1."""
 
-    jobs: Jobs
+    jobs: Jobs  # with no entries, where only rows are wanted
+    tally: Tally
     end: Ints  # [] the last tick
     unsubmitted: Ints  # [] 1 if a job was still to be submitted after that, else 0
     gpu_time: Ints  # [2] GPUs in use x ticks, from `warmup` to `end`, as two limbs

@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 from gpuvec.core import thinning
 from gpuvec.core.recording import Json, Recording, Watch, records
 from gpuvec.pool import metrics
-from gpuvec.pool.engine import finish
 from gpuvec.pool.engine.driver import Point
-from gpuvec.pool.engine.recorder import harvest, stream_events
+from gpuvec.pool.engine.recorder import outcome_of, stream_events
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.limits import job_count
 from gpuvec.pool.outcome import Ints, Kind, Outcome
@@ -52,7 +51,7 @@ def _attempt(scenario: Scenario, seeds: Seeds, shape: Shape, watch: Watch) -> Re
         watch(share, partial(levels.frames, now, ended=False))
     levels.add(held)
     lives.add(held)
-    outcome = finish.to_outcome(scenario, harvest(scenario, seeds, shape, states))
+    outcome = outcome_of(scenario, shape, states)
     return Recording(
         records(metrics.rows(scenario, seeds, outcome))[0],
         levels.frames(int(outcome.end[0]), ended=True),

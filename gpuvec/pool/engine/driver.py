@@ -16,13 +16,7 @@ from gpuvec.pool.outcome import Outcome
 from gpuvec.pool.scenario import Scenario
 from gpuvec.pool.tables import tabulate
 
-
-def _summary(shape: Shape, params: Params, state: Any) -> Any:
-    """A pool's rows are made from all of its jobs."""
-    return finish.totals(state), finish.summary(shape, params, state)
-
-
-ENGINE = Engine(init, step, finish.done, finish.short, lambda _: (), _summary, finish.done)
+ENGINE = Engine(init, step, finish.done, finish.short, finish.totals, finish.summary, finish.done)
 
 
 @dataclass(frozen=True)
@@ -53,11 +47,14 @@ class Point:
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         return shape.grown(overflowed)
 
-    def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome, None]:
-        return finish.to_outcome(self.scenario, Harvest(harvest.seeds, *harvest.summary)), None
+    def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, None]:
+        if harvest.totals is None:
+            return None, None
+        return finish.to_outcome(self.scenario, harvest.summary, harvest.totals), None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
-        scenario, (seeds, outcome, *_) = self.scenario, batch
+        scenario, seeds = self.scenario, batch.seeds
+        outcome = batch.outcome or finish.to_outcome(scenario, batch.summary)
         return Results(
             metrics.rows(scenario, seeds, outcome),
             metrics.detail(scenario, seeds, outcome) if wanted.detail else None,

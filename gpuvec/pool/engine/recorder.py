@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.batch import TICKS, Harvest
+from gpuvec.core.batch import TICKS
 from gpuvec.pool.engine import finish
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.step import init, step
-from gpuvec.pool.outcome import Ints
+from gpuvec.pool.outcome import Ints, Outcome
 from gpuvec.pool.scenario import Scenario
 
 
@@ -53,12 +53,11 @@ def _summary(shape: Shape) -> Any:
     return jax.jit(jax.vmap(partial(finish.summary, shape), in_axes=(None, 0)))
 
 
-def harvest(scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape, states: Any) -> Harvest:
+def outcome_of(scenario: Scenario, shape: Shape, states: Any) -> Outcome:
     """Of the last states that `stream_events` gave."""
     with jax.enable_x64(True):
         summary = _summary(shape)(make_params(scenario, shape), states)
-    results = jax.tree.map(lambda x: np.array(x)[: len(seeds)], (finish.totals(states), summary))
-    return Harvest(seeds, *results)
+    return finish.to_outcome(scenario, *jax.tree.map(np.array, (summary, finish.totals(states))))
 
 
 def _that_happened(events: Any) -> Ints:

@@ -52,6 +52,7 @@ class Replay:
         columns = (_array(getattr(row, name) for row in records.jobs) for name in Jobs._fields)
         return Outcome(
             jobs=Jobs(*columns),
+            tally=records.tally(),
             end=_array(end),
             unsubmitted=_array(not self._clients.exhausted),
             gpu_time=_array(divmod(records.in_use.total(), 2**LIMB)),

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from gpuvec.core.digest import event_hash
 from gpuvec.core.draws import wrap
-from gpuvec.pool.outcome import Event, Kind
+from gpuvec.pool.outcome import PERCENTILE, WIDE_LIMB, Event, Ints, Kind, Tally, Times
 from gpuvec.pool.replay.agenda import Agenda
 
 _NEVER = -1
@@ -47,7 +49,7 @@ class Records:
         self.settled = self.events = 0
         self.progress = 0  # the tick of the latest submission or job end
         self.digest = 0, 0
-        self._agenda = agenda
+        self._agenda, self._warmup = agenda, warmup
         self._pending: list[Event] = []
 
     def log(self, kind: Kind, subject: int, place: int = 0, value: int = 0) -> None:
@@ -67,3 +69,40 @@ class Records:
             self.digest = wrap(self.digest[0] + high), wrap(self.digest[1] + low)
         self.events += len(events)
         return events
+
+    def tally(self) -> Tally:
+        jobs = [job for job in self.jobs if job.submit >= self._warmup]
+        unfinished = [job for job in jobs if job.settled == _NEVER]
+        settled = [job for job in jobs if job.settled != _NEVER]
+        completed = [job for job in settled if job.end != _NEVER]
+        rejected = [job for job in settled if job.end == _NEVER]
+        waiting = [job for job in unfinished if job.start == _NEVER]
+        return Tally(
+            jct=_times([job.settled - job.submit for job in completed]),
+            wait=_times([job.start - job.submit for job in jobs if job.start != _NEVER]),
+            rejected=np.int64(len(rejected)),
+            unfinished=np.int64(len(unfinished)),
+            waiting=np.int64(len(waiting)),
+            waited=_wide(sum(self._agenda.now - job.submit for job in waiting)),
+            accepted_work=_work(completed + unfinished),
+            rejected_work=_work(rejected),
+            unfinished_work=_work(unfinished),
+            restarts=np.int64(sum(job.restarts for job in jobs)),
+            submit_span=np.int64(jobs[-1].submit - jobs[0].submit if jobs else 0),
+            unsettled=np.int64(len(self.jobs) - self.settled),
+        )
+
+
+def _wide(total: int) -> Ints:
+    return np.array(divmod(total, 2**WIDE_LIMB), np.int64)
+
+
+def _work(jobs: list[Row]) -> Ints:
+    return _wide(sum(job.gpus * job.duration for job in jobs))
+
+
+def _times(spans: list[int]) -> Times:
+    ordered = sorted(spans) or [0]
+    rank, part = divmod(PERCENTILE * (len(ordered) - 1), 100)
+    around = np.array([ordered[rank], ordered[rank + (part > 0)]], np.int64)
+    return Times(np.int64(len(spans)), _wide(sum(spans)), around)
