@@ -36,27 +36,34 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
 def _attempt(scenario: Scenario, seeds: Seeds, shape: Shape, watch: Watch) -> Recording | int:
     """The recording, or the bits of what was too small."""
     levels, lives, jobs = Levels(scenario), _Lives(), max(job_count(scenario).mean, 1)
-    held = np.empty((0, 5), np.int64)
+    held, before = list[Ints](), 0
     for events, states in stream_events(scenario, seeds, shape, 1):
         if short := np.asarray(states.short).item():
             return int(short)
         # A level is read at the end of its tick, and the latest tick may not be over.
-        now, held = np.asarray(states.tick).item(), np.vstack([held, events[:, 1:]])
-        held = held[np.lexsort(held.T[::-1])]
-        past, held = np.split(held, [np.searchsorted(held[:, 0], now)])
-        levels.add(past)
-        lives.add(past)
+        now = np.asarray(states.tick).item()
+        held.append(events[:, 1:])
+        if now > before:
+            past, rest = np.split(ordered := _sorted(held), [np.searchsorted(ordered[:, 0], now)])
+            levels.add(past)
+            lives.add(past)
+            held, before = [rest], now
         settled = np.asarray(states.clients.settled).item()
         share = now / scenario.time_limit if scenario.time_limit else min(settled / jobs, 1)
         watch(share, partial(levels.frames, now, ended=False))
-    levels.add(held)
-    lives.add(held)
+    levels.add(rest := _sorted(held))
+    lives.add(rest)
     outcome = outcome_of(scenario, shape, states)
     return Recording(
         records(metrics.rows(scenario, seeds, outcome))[0],
         levels.frames(int(outcome.end[0]), ended=True),
         *lives.close(scenario, seeds, outcome),
     )
+
+
+def _sorted(parts: list[Ints]) -> Ints:
+    events = np.concatenate(parts)
+    return events[np.lexsort(events.T[::-1])]
 
 
 class _Lives:
