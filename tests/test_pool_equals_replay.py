@@ -55,7 +55,7 @@ def hosts_are_never_oversubscribed(scenario, events):
 def test_random_pools_with_failures_agree(queue, network, log):
     random, seen = np.random.default_rng(len(queue)), Counter()
     scenarios = [random_pool(random, queue, network, log) for _ in range(40)]
-    shape = covering(scenarios, frames=1024 * network, most_leases=40)
+    shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
     for scenario in scenarios:
         rows, events = checked(scenario, [1, 2], shape)
         hosts_are_never_oversubscribed(scenario, events[1])

@@ -43,7 +43,25 @@ def job_count(scenario: Scenario) -> JobCount:
     return JobCount(mean, int(min(mean + 6 * sqrt(mean) + 4, most)))
 
 
-def _expected_end(scenario: Scenario) -> float:
+def jobs_at_once(scenario: Scenario) -> float:
+    """Roughly the most jobs that would run together if none had to wait."""
+    if (log := scenario.log) is None:
+        mean = sum(
+            min(c.duration / c.interarrival, np.inf if c.max_jobs is None else c.max_jobs)
+            for c in scenario.clients
+        )
+        return mean + 6 * sqrt(mean)
+    submit, duration = log.jobs.submit, log.jobs.duration
+    ended = np.searchsorted(np.sort(submit + duration), np.sort(submit))
+    peak = float((np.arange(1, len(submit) + 1) - ended).max())
+    if log.resample is None:
+        return peak
+    # Jobs that outlast a short log pile up over the drawn days.
+    steady = float(duration.sum(dtype=float)) / (log.days * DAY_TICKS)
+    return max(peak, steady) * max(log.resample.load / LOAD_ONE, 1)
+
+
+def expected_end(scenario: Scenario) -> float:
     if scenario.time_limit is not None:
         return scenario.time_limit
     if (log := scenario.log) is None:
@@ -64,12 +82,12 @@ def _expected_end(scenario: Scenario) -> float:
 
 def _beacons(scenario: Scenario) -> float:
     rate = sum(1 / host.beacon_interval for host in scenario.hosts if scenario.network)
-    return rate * _expected_end(scenario)
+    return rate * expected_end(scenario)
 
 
 def _failures(scenario: Scenario) -> float:
     rate = sum(1 / (host.mtbf + host.mttr) for host in scenario.hosts if host.mtbf)
-    return rate * _expected_end(scenario)
+    return rate * expected_end(scenario)
 
 
 def event_count(scenario: Scenario) -> float:

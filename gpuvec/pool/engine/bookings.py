@@ -6,9 +6,9 @@ from jax import Array
 from gpuvec.core.arrays import pin, take
 from gpuvec.pool.engine import leases
 from gpuvec.pool.engine.params import NEVER, Params, Placement
-from gpuvec.pool.engine.shape import Shape
+from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import State
-from gpuvec.pool.engine.tools import first, numbers, or_never, update, whole
+from gpuvec.pool.engine.tools import first, numbers, or_never, run_short, update, whole
 
 
 def free_gpus(params: Params, state: State) -> Array:
@@ -50,6 +50,8 @@ def book(
 ) -> tuple[State, Array]:
     """Also gives the new lease."""
     view, lease = state.view, first(state.leases.job < 0)
+    if shape.leases_can_fill:
+        state = run_short(state, Short.LEASES, where & (take(state.leases.job, lease) >= 0))
     table = update(state.leases, lease, where, job=job, host=first(used > 0), status=0)
     booked = used = jnp.where(where, used, 0)
     if shape.spanning:

@@ -42,8 +42,9 @@ def _lay_out(shape: Shape, log: LogRows, state: State) -> State:
     job, total = numbers(state.jobs.submit), ends[-1]
     day = jnp.where(job < total, whole(jnp.searchsorted(ends, job, side="right")), 0)
     at = jnp.where(job < total, job + take(next_row - ends, day), 0)
+    submit = log.start + (day * DAY_TICKS + take(log.offset, at)) * LOAD_ONE // log.load
     jobs = state.jobs._replace(
-        submit=log.start + (day * DAY_TICKS + take(log.offset, at)) * LOAD_ONE // log.load,
+        submit=or_never(job < total, submit),
         **{name: take(getattr(log, name), at) for name in ("origin", "gpus", "duration", "limit")},
     )
     due = or_never((numbers(state.clients.due) == 0) & (total > 0), jobs.submit[0])

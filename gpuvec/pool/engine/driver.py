@@ -10,13 +10,14 @@ from gpuvec.core.simulator import Results, Wanted
 from gpuvec.pool import metrics
 from gpuvec.pool.engine import finish
 from gpuvec.pool.engine.params import Params, make_params
+from gpuvec.pool.engine.progress import progress
 from gpuvec.pool.engine.shape import Shape, Short, fit_shape
 from gpuvec.pool.engine.step import init, step
 from gpuvec.pool.outcome import Outcome
 from gpuvec.pool.scenario import Scenario
 from gpuvec.pool.tables import tabulate
 
-ENGINE = Engine(init, step, finish.done, finish.short, finish.totals, finish.summary, finish.done)
+ENGINE = Engine(init, step, finish.done, finish.short, finish.totals, finish.summary, progress)
 
 
 @dataclass(frozen=True)
@@ -65,5 +66,6 @@ class Point:
 def prepare(scenario: Scenario) -> tuple[Shape, Params]:
     """What `init` and `step` take, with room to spare. A seed that runs out sets `state.short`."""
     shape = fit_shape(scenario).grown(Short.JOBS | Short.FRAMES)
-    shape = replace(shape, revoking=shape.failing or shape.segments > 0)
+    revoking = shape.failing or shape.segments > 0
+    shape = replace(shape, revoking=revoking, likely_leases=shape.most_leases)
     return shape, make_params(scenario, shape)

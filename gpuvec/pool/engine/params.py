@@ -11,6 +11,7 @@ from chex import Array
 
 from gpuvec.pool.background import Entries, Epochs, Tables, tabulate
 from gpuvec.pool.engine.shape import Shape, job_sizes
+from gpuvec.pool.limits import expected_end, job_count
 from gpuvec.pool.outcome import FRAME_BYTES, Ints
 from gpuvec.pool.scenario import DAY_TICKS, LOAD_ONE, Host, Log, Scenario
 
@@ -67,6 +68,13 @@ class Placement(NamedTuple):
     rotating: Array  # whether hosts are tried from the cursor
 
 
+class Expected(NamedTuple):
+    """Of a typical seed. Only `progress` reads it."""
+
+    jobs: Array
+    end: Array
+
+
 class Params(NamedTuple):
     open_ended: Array  # whether the run ends with its last job
     latest_end: Array
@@ -83,6 +91,7 @@ class Params(NamedTuple):
     log: LogRows | None
     buses: Buses
     background: Tables | None
+    expected: Expected
 
 
 _PLACEMENTS = {
@@ -134,6 +143,10 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
             np.int64(scenario.network.router_delay if scenario.network else 0),
         ),
         background=_padded_tables(tabulate(scenario), shape) if shape.epochs else None,
+        expected=Expected(
+            np.int64(job_count(scenario).mean),
+            np.int64(min(expected_end(scenario), scenario.latest_end)),
+        ),
     )
 
 

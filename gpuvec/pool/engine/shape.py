@@ -7,7 +7,7 @@ from enum import IntFlag
 import numpy as np
 
 from gpuvec.pool.background import table_size
-from gpuvec.pool.limits import job_count
+from gpuvec.pool.limits import job_count, jobs_at_once
 from gpuvec.pool.scenario import Scenario
 
 FAN = 16  # children of a node in the queue's tree
@@ -19,6 +19,7 @@ class Short(IntFlag):
     JOBS = 1
     FRAMES = 2
     REVOKING = 4  # a host was lost, and the shape cannot revoke leases
+    LEASES = 8
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Shape:
     hosts: int
     host_gpus: int  # of the largest; only `backfill` needs it
     most_leases: int  # that the pool has GPUs for
+    likely_leases: int  # at once. A step goes through them all, so they must not follow the jobs
     clients: int
     jobs: int
     sizes: int  # distinct numbers of GPUs in jobs; only `backfill` needs it
@@ -49,7 +51,11 @@ class Shape:
 
     @property
     def leases(self) -> int:
-        return min(self.most_leases, self.jobs)
+        return min(self.most_leases, self.jobs, self.likely_leases)
+
+    @property
+    def leases_can_fill(self) -> bool:
+        return self.leases < min(self.most_leases, self.jobs)
 
     @property
     def queue_groups(self) -> int:
@@ -84,6 +90,7 @@ class Shape:
             self,
             jobs=self.jobs * (2 if short & Short.JOBS else 1),
             frames=self.frames * (8 if short & Short.FRAMES else 1),
+            likely_leases=self.likely_leases * (4 if short & Short.LEASES else 1),
             revoking=self.revoking or bool(short & Short.REVOKING),
         )
 
@@ -109,12 +116,14 @@ def fit_shape(scenario: Scenario) -> Shape:
     failing = any(host.mtbf or host.faults for host in hosts)
     backfill, resample = scenario.queue == "backfill", log.resample if log else None
     epochs, entries = table_size(scenario) if scenario.flows else (0, 0)
+    most_leases = max(scenario.gpus // sizes[0], 1)
     return Shape(
         queue=scenario.queue,
         segments=len(scenario.buses),
         hosts=max(len(hosts), 1),
         host_gpus=max(scenario.largest_host, 1) if backfill else 0,
-        most_leases=max(scenario.gpus // sizes[0], 1),
+        most_leases=most_leases,
+        likely_leases=min(1 << int(2 * jobs_at_once(scenario) + 64).bit_length(), most_leases),
         clients=max(len(scenario.clients), 1),
         jobs=jobs,
         sizes=len(sizes) if backfill else 0,

@@ -60,7 +60,7 @@ class View(NamedTuple):
 
 
 class Leases(NamedTuple):
-    """[lease] Each has at least one GPU, so the table cannot fill."""
+    """[lease] Those that are granted and not yet released."""
 
     job: Array  # -1 in a free row
     place: Array  # that job's, in the queue
