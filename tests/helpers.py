@@ -17,6 +17,7 @@ from gpuvec.fabric.metrics import Metrics
 from gpuvec.fabric.outcome import Outcome
 from gpuvec.fabric.replay import Replay
 from gpuvec.fabric.scenario import parse
+from gpuvec.fabric.summary import summarize
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = ROOT.parent / "shared" / "data" / "fabric"
@@ -48,21 +49,26 @@ def covering(scenarios, at_least=None):
 def roomy(scenario):
     """A shape that most tests on the SMALL network fit, and so compile once between them."""
     sizes = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32, "timed": True}
+    sizes |= dict.fromkeys(["sequences", "energy", "guessed", "triggered"], True)
     if scenario.routing.policy == "adaptive":
         sizes |= {"samples": 32, "connections": 128}
     return covering([scenario], sizes)
 
 
-def on_engine(scenario, seeds=(1, 2), shape=None, block=2):
-    """Outcomes with a leading axis, in the order of `seeds`. Any number share one compilation."""
+def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):
+    """Outcomes and summaries, in the order of `seeds`. Any number share one compilation."""
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
         batches = list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
     done = np.concatenate([batch.seeds for batch in batches]).tolist()
     assert sorted(done) == sorted(seeds)
     order = [done.index(seed) for seed in seeds]
-    parts = zip(*(batch.outcome for batch in batches), strict=True)
-    return Outcome(*(np.concatenate(part)[order] for part in parts))
+    parts = ((batch.outcome, batch.summary.summary) for batch in batches)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
+
+
+def on_engine(scenario, seeds=(1, 2), shape=None, block=2):
+    return engine_batch(scenario, seeds, shape, block)[0]
 
 
 def on_replay(scenario, seed=1):
@@ -71,17 +77,28 @@ def on_replay(scenario, seed=1):
 
 
 def checked(scenario, seeds=(1, 2), shape=None):
-    """The engine's outcomes, after checking that the replay gives the same."""
-    outcomes = on_engine(scenario, seeds, shape or roomy(scenario))
+    """The engine's outcomes, after checking that the replay gives the same, and the same rows."""
+    outcomes, summaries = engine_batch(scenario, seeds, shape or roomy(scenario))
     for index, seed in enumerate(seeds):
         for name, expected in on_replay(scenario, seed)[1]._asdict().items():
             got = getattr(outcomes, name)[index]
             np.testing.assert_array_equal(got, expected, err_msg=f"{name} of seed {seed}")
+    numbers, metrics = np.arange(len(seeds), dtype=np.uint32), Metrics(scenario)
+    expected = summaries_of(scenario, outcomes)
+    rows = metrics.rows(numbers, summaries)
+    pd.testing.assert_frame_equal(rows, metrics.rows(numbers, expected), check_exact=True)
+    np.testing.assert_array_equal(summaries.first_unfinished, expected.first_unfinished)
     return outcomes
 
 
+def summaries_of(scenario, outcomes):
+    each = (summarize(scenario, Outcome(*fields)) for fields in zip(*outcomes, strict=True))
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+
+
 def rows_of(scenario, outcomes):
-    return Metrics(scenario).rows(np.arange(len(outcomes.events), dtype=np.uint32), outcomes)
+    seeds = np.arange(len(outcomes.events), dtype=np.uint32)
+    return Metrics(scenario).rows(seeds, summaries_of(scenario, outcomes))
 
 
 def replayed_rows(scenario, seeds):
@@ -89,6 +106,6 @@ def replayed_rows(scenario, seeds):
 
     def row(seed):
         outcome = Outcome(*(np.asarray(field)[None] for field in on_replay(scenario, seed)[1]))
-        return Metrics(scenario.for_seed(seed)).rows(np.array([seed], np.uint32), outcome)
+        return rows_of(scenario.for_seed(seed), outcome).assign(seed=seed)
 
     return pd.concat([row(int(seed)) for seed in seeds], ignore_index=True)

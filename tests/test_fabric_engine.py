@@ -179,17 +179,14 @@ TRAINING = {
 }
 
 
-def test_seeds_with_flows_and_faults_of_their_own_equal_the_replay_as_arrays_grow():
+def test_seeds_with_flows_and_faults_of_their_own_equal_the_replay():
     scenario = small(
         TRAINING,
         {"type": "poisson", "load": 0.2, "duration": "100us", "size": "32KiB"},
         faults=[{"links": "uplinks", "share": 0.2, "at": "20us", "until": "70us"}],
     )
-    seeds = sorted(range(1, 9), key=lambda seed: len(scenario.for_seed(seed).flows))
-    # Arrays are first sized for the scenario's own seed.
-    scenario = changed(scenario, {"seed": seeds[0]})
+    seeds = range(1, 9)
     drawn = [scenario.for_seed(seed) for seed in seeds]
-    assert covering(drawn[:1]).flows < len(drawn[-1].flows)
     assert len({tuple(each.faults[0].cables) for each in drawn}) > 1
     expected = replayed_rows(scenario, seeds)
     pd.testing.assert_frame_equal(gpuvec.run(scenario, seeds), expected, check_exact=True)

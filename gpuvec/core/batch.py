@@ -18,6 +18,9 @@ from gpuvec.core.devices import device_memory, host_memory
 TICKS = 32  # between pauses
 # How much of a tick's work a block holds. A CPU wants it in cache, and a GPU wants wide kernels.
 _CPU_CELLS, _GPU_CELLS = 40_000, 10_000_000
+# A call costs the host as much for a few seeds as for this many. So a GPU gets that many at once,
+# however large, if they fit and the run has so many blocks that its idle end matters little.
+_GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
 # Each core has a block of its own, so keep XLA from spreading one over cores, and have it reuse
 # buffers. The hoisting pass can hand the whole scan to a slower code generator.
 _CPU_OPTIONS = {
@@ -34,7 +37,8 @@ class Engine:
     """Pure functions for one seed. All but `totals` take (shape, params, seed or state).
 
     `summary` reduces a stopped seed, on the device, to a tree of the few numbers that its row
-    needs. They must not depend on the device or the shape, so it adds up integers only. `totals`
+    needs. They must not depend on the device or the shape, so floats are added by `ordered_sum`.
+    `totals`
     picks the arrays by flow, link or job, which reach the host only if an outcome is asked for.
     """
 
@@ -59,6 +63,7 @@ class Blocks:
     devices: tuple[Any, ...]
     seeds: int  # on each device
     tuned_for_cpu: bool  # not a tiny block, which gains from XLA's defaults
+    summarized: int = 1  # the fewest seats that one call reduces, since it has a fixed cost
 
 
 def plan_blocks(
@@ -72,12 +77,14 @@ def plan_blocks(
     room = max(device_memory(devices[0]) // (seed_bytes + on_cpu * host_bytes), 1)
     count = min(len(devices), seeds, room if on_cpu else seeds)
     best = max((_CPU_CELLS if on_cpu else _GPU_CELLS) // cells, 1)
-    if not on_cpu and host_bytes:
-        room = min(room, max(host_memory() // (count * host_bytes), 1))
+    if not on_cpu:
+        best = max(best, min(_GPU_SEEDS, seeds // (count * _LEAST_BLOCKS)))
+        room = min(room, max(host_memory() // (count * max(host_bytes, 1)), 1))
     most = min(best, room // count if on_cpu else room)
     # A power of two, so that runs with similar numbers of seeds share a compilation.
     block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)
-    return Blocks(tuple(devices[:count]), block, on_cpu and block * cells * 20 > _CPU_CELLS)
+    tuned = on_cpu and block * cells * 20 > _CPU_CELLS
+    return Blocks(tuple(devices[:count]), block, tuned, 1 if on_cpu else min(block, _GPU_SEEDS))
 
 
 class Seated(NamedTuple):

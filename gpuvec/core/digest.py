@@ -1,5 +1,9 @@
 """An order-independent 64-bit digest of events: two 32-bit sums of their hashes."""
 
+from typing import Any
+
+from numpy.typing import NDArray
+
 from gpuvec.core.draws import Bits, mix, wrap
 
 
@@ -15,3 +19,8 @@ def event_hash(
 
 def hexdigest(high: int, low: int) -> str:
     return f"{wrap(high):08x}{wrap(low):08x}"
+
+
+def hexdigests(halves: NDArray[Any]) -> list[str]:
+    """Of halves [seed, 2], without a call for each."""
+    return halves.astype(">u4").tobytes().hex(" ", 8).split()

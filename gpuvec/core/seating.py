@@ -82,6 +82,8 @@ class _Seats:
         self._work, self._size, self._blocked = work, blocks.seeds, NamedSharding(mesh, BLOCKED)
         self._progress, self._called = progress, set[str]()
         self._harvested, self._done = 0, 0.0
+        self._group = -(-blocks.seeds // _REFILL_SHARE)
+        self._summarized = max(self._group, blocks.summarized)
         self.width = blocks.seeds * len(blocks.devices)
         self._next = min(self.width, len(work.seeds))
         self.places = np.resize(np.arange(self._next), self.width)  # spare seats run seeds twice
@@ -125,29 +127,40 @@ class _Seats:
         self, stopped: NDArray[np.bool_], totals: bool
     ) -> Callable[[], tuple[Places, Harvest]]:
         """Queue the work on the devices. Calling the result waits for it."""
-        groups = self._groups(stopped)
-        places = self.places[np.concatenate([self._members(group) for group in groups])]
-        seats = [group.ravel() for group in groups]
-        summaries = [self._call("summary", self._params, self._states, own) for own in seats]
-        arrays = [self._call("totals", self._states, own) for own in seats if totals]
+        places = self.places[stopped]
         self.wanted &= ~stopped
         self._harvested += len(places)
 
-        def fetch(parts: list[Packed]) -> Any:
+        def queue(name: str, members: int, *arguments: Any) -> Callable[[], Any]:
+            groups = self._groups(stopped, members)
+            parts: list[Packed] = [self._call(name, *arguments, own.ravel()) for own in groups]
+            for line in jax.tree.leaves(parts):
+                line.copy_to_host_async()
+
             def joined(*lines: jax.Array) -> NDArray[Any]:
-                pairs = zip(jax.device_get(lines), seats, strict=True)
-                return np.concatenate([line[own < self._size] for line, own in pairs])
+                """Device after device, as the places are. A group's members come first in it."""
+                arrays = [np.asarray(x).reshape(-1, members, x.shape[1]) for x in lines]
+                counts = np.count_nonzero(np.stack(groups, axis=1) < self._size, axis=2).tolist()
+                return np.concatenate(
+                    [
+                        array[device, :count]
+                        for device, own in enumerate(counts)
+                        for array, count in zip(arrays, own, strict=True)
+                    ]
+                )
 
-            return jax.tree.map(joined, *parts).unpacked(len(places)) if parts else None
+            return lambda: jax.tree.map(joined, *parts).unpacked(len(places))
 
-        return lambda: (places, Harvest(self._work.seeds[places], fetch(arrays), fetch(summaries)))
+        summaries = queue("summary", self._summarized, self._params, self._states)
+        arrays = queue("totals", self._group, self._states) if totals else lambda: None
+        return lambda: (places, Harvest(self._work.seeds[places], arrays(), summaries()))
 
     def refill(self) -> None:
         """Start waiting seeds in the seats that are free."""
         work, free = self._work, ~self.wanted
         if not (fresh := free & (np.cumsum(free) <= len(work.seeds) - self._next)).any():
             return
-        for group in self._groups(fresh):
+        for group in self._groups(fresh, self._group if work.varied else self._size):
             seats = self._members(group)
             before, self.places[seats] = self.places[seats], self._next + np.arange(len(seats))
             self._next += len(seats)
@@ -173,8 +186,8 @@ class _Seats:
             announce(self._done, False)
         return result
 
-    def _groups(self, chosen: NDArray[np.bool_]) -> list[NDArray[np.int32]]:
-        by_device, members = chosen.reshape(-1, self._size), -(-self._size // _REFILL_SHARE)
+    def _groups(self, chosen: NDArray[np.bool_], members: int) -> list[NDArray[np.int32]]:
+        by_device = chosen.reshape(-1, self._size)
         count = -(-int(by_device.sum(axis=1).max()) // members)
         seats = np.full((len(by_device), count * members), self._size, np.int32)
         for row, own in zip(seats, map(np.flatnonzero, by_device), strict=True):

@@ -13,12 +13,13 @@ from gpuvec.fabric.metrics import Metrics
 from gpuvec.fabric.outcome import Event, Kind, Outcome
 from gpuvec.fabric.replay import Replay
 from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.summary import BY_JOB, Summary, summarize
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     scenario = scenario.for_seed(seed)
     [batch] = simulate(Point(scenario), np.array([seed], np.uint32))
-    [row] = Metrics(scenario).rows(batch.seeds, batch.outcome).to_dict("records")
+    [row] = Metrics(scenario).rows(batch.seeds, batch.summary.summary).to_dict("records")
     links = [*scenario.network.clos.link_names(), ""]
     replay = Replay(scenario, seed)
     run_through(replay.events(), log, Event._fields, partial(_in_words, links=links))
@@ -28,7 +29,12 @@ def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
         # Recording needs a compilation of its own, so it waits until the digests or totals differ.
         logs = engine_events(scenario, seed, batch.shape), Replay(scenario, seed).events()
         difference = differing_event(*logs, partial(_show, links)) or difference
-    return Verdict(row, difference)
+        return Verdict(row, difference)
+    summary = Summary(*(field[0] for field in batch.summary.summary))
+    jobs = {name: getattr(summary, name)[: len(scenario.workloads)] for name in BY_JOB}
+    return Verdict(
+        row, differing_total(summary._replace(**jobs), summarize(scenario, replay.outcome()))
+    )
 
 
 def _in_words(event: Event, links: list[str]) -> tuple[int, str, int, str, int]:

@@ -1,10 +1,11 @@
 """A scenario's faults: the cables that each one hits, or that a seed draws it from."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.core.draws import draw
+from gpuvec.core.draws import Bits, draw
 from gpuvec.core.errors import InputError
 from gpuvec.fabric import schema
 from gpuvec.fabric.clos import NODES, Clos, Ints
@@ -17,27 +18,39 @@ _LEAST_RATE = 10**7
 
 
 class Fault(NamedTuple):
-    cables: Ints  # their places in `Clos.cables`
+    cables: Ints  # their places in `Clos.cables`, after an axis of seeds if drawn for several
     at_ns: int
     until_ns: int | None
     loss: int  # a chunk is lost if its draw is below this
     speed: int  # out of FULL_SPEED
     drawn: int | None = None  # how many of the cables a seed hits, if not all
 
-    def for_seed(self, seed: int, number: int) -> "Fault":
+    def for_seed(self, seed: Bits, number: int) -> "Fault":
+        """For one seed, or for a column of them."""
         if self.drawn is None:
             return self
         luck = draw(seed, FAULT, self.cables.astype(np.uint32), number)
         return self._replace(
-            cables=np.sort(self.cables[np.argsort(luck)[: self.drawn]]), drawn=None
+            cables=np.sort(self.cables[np.argsort(luck)[..., : self.drawn]]), drawn=None
         )
+
+    def links(self, clos: Clos, seeds: tuple[int, ...]) -> Ints:
+        """Those that it hits, as places in a flattened table [*seeds, link]."""
+        both = np.concatenate([clos.cables.up[self.cables], clos.cables.down[self.cables]], axis=-1)
+        return np.ravel(both + clos.links * np.arange(math.prod(seeds)).reshape(*seeds, 1))
+
+
+def seed_axis(faults: tuple[Fault, ...]) -> tuple[int, ...]:
+    """The number of seeds, if any fault is drawn for several, and otherwise nothing."""
+    return max((fault.cables.shape[:-1] for fault in faults), default=())
 
 
 def slowest_speeds(faults: tuple[Fault, ...], clos: Clos) -> Ints:
-    """[link]"""
-    cables, speeds = clos.cables, np.full(clos.links, FULL_SPEED)
+    """[link], after any axis of seeds."""
+    seeds = seed_axis(faults)
+    speeds = np.full((*seeds, clos.links), FULL_SPEED)
     for fault in faults:
-        np.minimum.at(speeds, [cables.up[fault.cables], cables.down[fault.cables]], fault.speed)
+        np.minimum.at(speeds.ravel(), fault.links(clos, seeds), fault.speed)
     return speeds
 
 

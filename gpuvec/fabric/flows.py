@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,11 @@ _COUNTERS = ("wait", "signal_finished", "signal_received")
 
 @dataclass(frozen=True)
 class Flows:
-    """One entry per flow, in input order."""
+    """One entry per flow, in input order.
+
+    In the table of several seeds, a column in which they differ has a leading axis of seeds. There
+    a size of 0 marks a spare row, which is not a flow of that seed.
+    """
 
     src: Ints
     dst: Ints
@@ -35,16 +39,30 @@ class Flows:
     workload: Ints  # index in the scenario's list
 
     def __len__(self) -> int:
-        return len(self.src)
+        return int(self.src.shape[-1])
 
     @property
     def counters(self) -> int:
         return 1 + max(int(getattr(self, name).max(initial=NONE)) for name in _COUNTERS)
 
+    def columns(self) -> dict[str, Ints]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def renumbered(self, first_counter: Ints | int) -> "Flows":
+        """With its counters counted from there."""
+        counters = {name: getattr(self, name) for name in _COUNTERS}
+        return replace(self, **{k: x + first_counter * (x != NONE) for k, x in counters.items()})
+
+    def of_seed(self, place: int) -> "Flows":
+        """One seed's own table, from that of several in which spare rows come last."""
+        own = {name: x[place] if x.ndim > 1 else x for name, x in self.columns().items()}
+        count = np.count_nonzero(own["size"])
+        return Flows(**{name: column[:count] for name, column in own.items()})
+
 
 def make_flows(src: Any, **columns: Any) -> Flows:
     """From columns and scalars. By default each flow is a connection, and starts at once."""
-    own = np.arange(len(src))
+    own = np.arange(np.shape(src)[-1])
     given = {
         **dict.fromkeys(["start_ns", "gap_ns", "jitter_ns", "threshold", "workload"], 0),
         **dict.fromkeys(_COUNTERS, NONE),
@@ -63,27 +81,48 @@ def _column(values: Any, length: int) -> Ints:
     return column
 
 
+def pick(values: Ints, index: Ints) -> Ints:
+    """values[index], where either or both may have a leading axis of seeds."""
+    if values.ndim > 1 and index.ndim > 1:
+        index = index + values.shape[-1] * np.arange(len(values))[:, None]
+        values = values.ravel()
+    return values.take(index, axis=-1)
+
+
+def side_by_side(columns: Sequence[Ints]) -> Ints:
+    """One after another, with a leading axis of seeds if any has one."""
+    seeds = max(column.shape[:-1] for column in columns)
+    return np.concatenate([np.broadcast_to(x, (*seeds, x.shape[-1])) for x in columns], axis=-1)
+
+
 def join(tables: Sequence[Flows]) -> Flows:
     """Workloads side by side, each with counters and connections of its own."""
     if len(tables) == 1:
         return tables[0]
-    columns = {
-        field.name: np.concatenate([getattr(table, field.name) for table in tables])
-        for field in fields(Flows)
-    }
-    counters = connections = rows = 0
+    parts, counters, rows = [], 0, 0
+    connections: Any = 0
     for index, table in enumerate(tables):
-        own = slice(rows, rows + len(table))
-        for name in _COUNTERS:
-            columns[name][own] += counters * (columns[name][own] != NONE)
+        own = table.renumbered(counters).columns()
         for name in ("connection", "hash_key"):
-            columns[name][own] += connections
-        columns["jitter_key"][own] += rows
-        columns["workload"][own] = index
+            own[name] = own[name] + connections
+        own |= {"jitter_key": table.jitter_key + rows, "workload": _column(index, len(table))}
+        parts.append(own)
         rows += len(table)
         counters += table.counters
-        connections += int(table.connection.max(initial=NONE)) + 1
-    return Flows(**columns)
+        used = np.where(table.size > 0, table.connection, NONE)
+        connections = connections + used.max(axis=-1, initial=NONE, keepdims=True) + 1
+    return Flows(**{name: side_by_side([part[name] for part in parts]) for name in parts[0]})
+
+
+def close_up(flows: Flows) -> Flows:
+    """With each seed's spare rows last, so that its flows have their own numbers."""
+    present = flows.size > 0
+    if not (present[..., 1:] > present[..., :-1]).any():
+        return flows
+    order = np.argsort(~present, kind="stable")
+    number = np.cumsum(present, axis=-1) - 1
+    columns = flows.columns() | {"jitter_key": pick(number, flows.jitter_key)}
+    return Flows(**{name: pick(column, order) for name, column in columns.items()})
 
 
 def dry_run(flows: Flows, duration_ns: Ints) -> Ints:

@@ -1,34 +1,48 @@
 """How long a flow takes on an empty network, by the fastest route and with no window."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.fabric.clos import Clos, Ints
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS, byte_cost, wire_ps
+from gpuvec.fabric.topology import PS_PER_NS, SHORTEST_WIRE_PS, Network, byte_cost, transfer_ps
 
 
 def alone_ns(scenario: Scenario) -> NDArray[np.float64]:
     """[flow]"""
     flows, network, transport = scenario.flows, scenario.network, scenario.transport
-    chunks, short = np.divmod(flows.size, transport.chunk)
+    sizes = *np.divmod(flows.size, transport.chunk), transport.chunk, transport.header
+    sending = sending_ps(network.clos, fastest_costs(network), flows.src, flows.dst, *sizes)
+    alone: NDArray[np.float64] = sending / PS_PER_NS
+    return alone + 2 * network.path_delay_ns(flows.src, flows.dst)
 
-    def last_departure_ps(*rates_up: int) -> NDArray[np.float64]:
-        first = slowest = 0.0
-        last = np.zeros(len(flows))
-        for cost in map(byte_cost, (*rates_up, *rates_up[::-1])):
-            full = float(wire_ps(transport.chunk + transport.header, cost))
-            first, slowest = first + full, max(slowest, full)
-            full_chunks_gone = np.where(chunks > 0, first + (chunks - 1) * slowest, 0)
-            rest = np.where(short > 0, wire_ps(short + transport.header, cost), 0)
-            last = np.maximum(last, full_chunks_gone) + rest
-        return last
 
-    clos, rates = network.clos, (network.host_rate, max(network.spine_rates))
-    sending = last_departure_ps(*rates)
-    if clos.cores:
-        over = last_departure_ps(*rates, network.core_rate)
-        sending = np.where(clos.share_a_pod(flows.src, flows.dst), sending, over)
-    sending = np.where(
-        clos.share_a_leaf(flows.src, flows.dst), last_departure_ps(rates[0]), sending
-    )
-    return sending / PS_PER_NS + 2 * network.path_delay_ns(flows.src, flows.dst)
+def fastest_costs(network: Network) -> Ints:
+    """[tier] The `byte_cost` of its fastest link."""
+    rates = network.host_rate, max(network.spine_rates), network.core_rate
+    return np.array([byte_cost(rate) for rate in rates[: 3 if network.clos.cores else 2]])
+
+
+def sending_ps(
+    clos: Clos, costs: Any, src: Any, dst: Any, chunks: Any, short: Any, chunk: Any, header: Any
+) -> Any:
+    """[flow] When the last link has sent `chunks` full chunks and `short` bytes, with no delays.
+
+    The arrays are NumPy's or JAX's. The result is a whole number, as a float.
+    """
+    xp = chunks.__array_namespace__()
+    climbs = True, ~clos.share_a_leaf(src, dst), ~clos.share_a_pod(src, dst)
+
+    def wire_ps(tier: int, payload: Any) -> Any:
+        wire = xp.maximum(transfer_ps(payload + header, costs[tier]), SHORTEST_WIRE_PS)
+        return xp.where(climbs[tier] & (payload > 0), wire, 0).astype(xp.float64)
+
+    up = [(wire_ps(tier, chunk), wire_ps(tier, short)) for tier in range(len(costs))]
+    first = slowest = last = 0.0
+    for full, rest in (*up, *up[::-1]):
+        first, slowest = first + full, xp.maximum(slowest, full)
+        gone = xp.where(chunks > 0, first + (chunks - 1).astype(xp.float64) * slowest, 0)
+        last = xp.maximum(last, gone) + rest
+    return last

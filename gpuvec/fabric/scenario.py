@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.core.document import Document
 from gpuvec.core.draws import Bits, draw
@@ -60,6 +61,18 @@ class Scenario:
             flows=self.traffic.flows(int(seed)) if self.traffic else self.flows,
             traffic=None,
             faults=tuple(f.for_seed(int(seed), number) for number, f in enumerate(self.faults)),
+        )
+
+    def for_seeds(self, seeds: NDArray[np.uint32]) -> "Scenario":
+        """The same for several at once: what they differ in has a leading axis of seeds."""
+        if not self.drawn:
+            return self
+        seeds = np.asarray(seeds, np.uint32)
+        return replace(
+            self,
+            flows=self.traffic.tables(seeds) if self.traffic else self.flows,
+            traffic=None,
+            faults=tuple(f.for_seed(seeds[:, None], n) for n, f in enumerate(self.faults)),
         )
 
     def ecn_thresholds(self) -> tuple[Ints, Ints]:

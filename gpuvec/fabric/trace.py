@@ -32,25 +32,25 @@ _FLOW_COLUMNS = ["flow", "src", "dst", "bytes", "start_us", "end_us", "retried_b
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """In one pass, and not after a plain run, so that it compiles once and can be watched."""
     scenario = scenario.for_seed(seed)
-    point, seeds = Point(scenario), np.array([seed], np.uint32)
+    point = Point(scenario)
     shape = point.fit(None)
     wish: Shape | None
     while True:
         shape, tape = point.on_device(shape, jax.local_devices()[0]), _Tape(scenario, seed)
-        if (totals := _run(point, shape, tape, watch)) is None:
-            outcome, wish = None, point.enlarged(shape, 1)
+        if (harvest := _run(point, shape, tape, watch)) is None:
+            wish = point.enlarged(shape, 1)
         else:
-            outcome, wish = point.collect(shape, Harvest(seeds, None, totals))
-        if wish is None:
-            batch = Batch(seeds, outcome, shape, totals)
-            return tape.close(point.results(batch, Wanted(detail=True), 1))
+            outcome, wish = point.collect(shape, harvest)
+            if wish is None:
+                batch = Batch(harvest.seeds, outcome, shape, harvest.summary)
+                return tape.close(point.results(batch, Wanted(detail=True), 1))
         if (larger := covering([shape, point.fit(wish)])) == shape:
             raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
         shape = larger
 
 
-def _run(point: Point, shape: Shape, tape: "_Tape", watch: Watch) -> Any:
-    """The totals of a batch of one seed, or None if the shape has too few slots."""
+def _run(point: Point, shape: Shape, tape: "_Tape", watch: Watch) -> Harvest | None:
+    """A batch of one seed, or None if the shape has too few slots."""
     programs, flows = probe(shape), len(point.scenario.flows)
     with jax.enable_x64(True):
         params = jax.device_put(point.params(shape))
@@ -65,8 +65,11 @@ def _run(point: Point, shape: Shape, tape: "_Tape", watch: Watch) -> Any:
                 return None
         tape.add(stretch)
         if ended:
-            return jax.tree.map(lambda x: np.array(x)[None], finish.totals(state))
+            break
         watch(finished / flows, partial(tape.frames, ended=False))
+    with jax.enable_x64(True):
+        seed = np.uint32(tape.seed), finish.totals(state), programs.summarize(params, state)
+        return Harvest(*jax.tree.map(lambda x: np.array(x)[None], seed))
 
 
 class _Tape:

@@ -13,6 +13,7 @@ from gpuvec.fabric.engine.params import Params
 from gpuvec.fabric.engine.shape import Shape
 from gpuvec.fabric.engine.state import Events, State
 from gpuvec.fabric.engine.step import init, step
+from gpuvec.fabric.engine.summary import summarize
 from gpuvec.fabric.outcome import Kind
 
 
@@ -92,6 +93,7 @@ class Probe(NamedTuple):
     start: Any  # (params, seed) -> state
     advance: Any  # (params, state, until) -> (state, Stretch)
     out_of_slots: Any  # (params, state) -> bool
+    summarize: Any  # (params, state) -> Checked
 
 
 @lru_cache(maxsize=8)
@@ -100,4 +102,5 @@ def probe(shape: Shape) -> Probe:
         jax.jit(partial(init, shape)),
         jax.jit(partial(_advance, shape), donate_argnums=1),
         jax.jit(partial(finish.out_of_slots, shape)),
+        jax.jit(partial(summarize, shape)),
     )

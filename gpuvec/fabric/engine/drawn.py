@@ -1,84 +1,69 @@
 """A scenario whose seeds have flows or faults of their own, as the runner sees it.
 
-Each seed's tables are made on the host as it takes its seat, so the engine knows nothing of this.
+The host makes the tables of many seeds at once, before they take their seats, so the engine knows
+nothing of this.
 """
 
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
-from gpuvec.core.batch import Harvest
-from gpuvec.core.runner import Batch, Outgrown, covering
-from gpuvec.core.simulator import Results, Wanted
-from gpuvec.fabric.engine.driver import ENGINE, Point
-from gpuvec.fabric.engine.params import Params
-from gpuvec.fabric.engine.shape import Shape
-from gpuvec.fabric.outcome import Outcome
+from gpuvec.core.runner import Outgrown, covering
+from gpuvec.fabric.engine.driver import Point
+from gpuvec.fabric.engine.lanes import StreamPlanner, Streams
+from gpuvec.fabric.engine.params import Params, make_params
+from gpuvec.fabric.engine.shape import Shape, fit_shape
 from gpuvec.fabric.scenario import Scenario
 
 
-class DrawnPoint:
-    """A `gpuvec.core.runner.Point`."""
+class DrawnPoint(Point):
+    """Its first shape is sized for the scenario's own seed."""
 
-    engine = ENGINE
     drawn = True
 
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario, self._sample = scenario, Point(scenario.for_seed(scenario.seed))
-        self._seated: dict[int, Point] = {}
+        super().__init__(scenario.for_seed(scenario.seed))
+        self._alone, self.scenario = self.scenario, scenario
+        self._planner = StreamPlanner(scenario) if scenario.traffic else None
 
     def fit(self, shared: Shape | None) -> Shape:
-        own = self._sample.fit(shared)
+        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots)
+        own = fit_shape(*self._sample, *sizes)
         return own if shared is None else covering([own, shared])
 
-    def on_device(self, shape: Shape, device: Any) -> Shape:
-        return self._sample.on_device(shape, device)
-
     def params(self, shape: Shape, seeds: Any = None) -> Params:
-        params = self._sample.params(shape)
-        if seeds is not None:
-            own = [self._params_of(shape, seed) for seed in seeds.tolist()]
-            params = jax.tree.map(lambda *leaves: np.stack(leaves)[1:], params, *own)
+        if seeds is not None and len(seeds):
+            scenario, streams = self._draw(seeds)
+            # Too few slots show as the seeds run.
+            needed = replace(fit_shape(scenario, streams, shape.lanes), slots=shape.slots)
+            if covering([shape, needed]) != shape:
+                raise Outgrown(_with_room(shape, needed))
+            return make_params(scenario, shape, streams)
+
+        def without_seeds(leaf: Any, alone: Any) -> Any:
+            if leaf.ndim == alone.ndim:
+                return leaf
+            return leaf[0, ...] if seeds is None else leaf[:0]
+
+        sample = make_params(self._sample[0], shape, self._sample[1])
+        alone = make_params(self._alone, shape, self.streams)
+        params: Params = jax.tree.map(without_seeds, sample, alone)
+        if seeds is not None and self.scenario.traffic and self.scenario.traffic.shifts:
+            # Any column may differ in some seed, even if it is the same in the sample's table.
+            return params._replace(flows=jax.tree.map(lambda x: x[None][:0], alone.flows))
         return params
 
-    def _params_of(self, shape: Shape, seed: int) -> Params:
-        point = self._seated.get(seed) or Point(self._scenario.for_seed(seed))
-        self._seated[seed] = point
-        needed = replace(point.fit(shape), slots=shape.slots)  # too few slots show as they run
-        if covering([shape, needed]) != shape:
-            raise Outgrown(_with_room(shape, needed))
-        return point.params(shape)
+    @cached_property
+    def _sample(self) -> tuple[Scenario, Streams]:
+        return self._draw(np.array([self.scenario.seed], np.uint32))
 
-    def enlarged(self, shape: Shape, overflowed: int) -> Shape:
-        return self._sample.enlarged(shape, overflowed)
-
-    def collect(self, shape: Shape, harvest: Harvest) -> tuple[Any, Shape | None]:
-        runs: list[tuple[Point, Outcome | None]] = []
-        for place, seed in enumerate(harvest.seeds.tolist()):
-            point = self._seated.pop(seed, None) or Point(self._scenario.for_seed(seed))
-            own = jax.tree.map(lambda array, place=place: array[place : place + 1], harvest)
-            outcome, larger = point.collect(shape, own)
-            if larger is not None:
-                return None, larger
-            runs.append((point, outcome))
-        return runs, None
-
-    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
-        runs = [
-            (point.metrics, seed, outcome)
-            for (point, outcome), seed in zip(batch.outcome, batch.seeds[:, None], strict=True)
-        ]
-        columns = [metrics.columns(seed, outcome) for metrics, seed, outcome in runs]
-        rows = pd.DataFrame({name: [own[name][0] for own in columns] for name in columns[0]})
-        details = [metrics.detail(*run) for metrics, *run in runs if wanted.detail]
-        stuck = (metrics.unfinished(*run) for metrics, *run in runs)
-        detail = pd.concat(details, ignore_index=True) if details else None
-        links = [metrics.links(*run) for metrics, *run in runs if wanted.links]
-        tables = {"links": pd.concat(links, ignore_index=True)} if links else {}
-        return Results(rows, detail, tables, next(filter(None, stuck), None))
+    def _draw(self, seeds: NDArray[np.uint32]) -> tuple[Scenario, Streams]:
+        scenario = self.scenario.for_seeds(seeds)
+        return scenario, self._planner.plan(scenario, len(seeds)) if self._planner else self.streams
 
 
 def _with_room(shape: Shape, needed: Shape) -> Shape:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -16,10 +16,11 @@ from gpuvec.core.simulator import Results, Wanted
 from gpuvec.core.units import show_time
 from gpuvec.fabric.engine import finish
 from gpuvec.fabric.engine.chunks import Packing
-from gpuvec.fabric.engine.lanes import lanes_wanted, plan_streams
+from gpuvec.fabric.engine.lanes import plan_streams
 from gpuvec.fabric.engine.params import Params, make_params
 from gpuvec.fabric.engine.shape import MOST_HORIZON_NS, MOST_SEED_BYTES, Shape, fit_shape
 from gpuvec.fabric.engine.step import init, step
+from gpuvec.fabric.engine.summary import summarize
 from gpuvec.fabric.metrics import Metrics
 from gpuvec.fabric.outcome import Event, Outcome
 from gpuvec.fabric.scenario import Scenario
@@ -29,8 +30,8 @@ ENGINE = Engine(
     step=step,
     done=finish.done,
     overflowed=finish.out_of_slots,
-    totals=lambda _: (),
-    summary=lambda shape, params, state: finish.totals(state),
+    totals=finish.totals,
+    summary=summarize,
     progress=finish.progress,
 )
 GPU_UNROLL = 64  # every step of a rolled loop is several launches; a CPU is quickest with none
@@ -76,22 +77,20 @@ class Point:
         return replace(shape, slots=2 * shape.slots)
 
     def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, Shape | None]:
-        outcome = finish.to_outcome(self.scenario, harvest.summary)
-        unsure = shape.lanes < self.streams.lanes(self.streams.enough)
-        if unsure and (lanes := lanes_wanted(self.scenario, harvest.seeds, outcome)):
+        if lanes := int(harvest.summary.lanes_wanted.max()):
             return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
-        return outcome, None
+        if harvest.totals is None:
+            return None, None
+        return finish.to_outcome(self.scenario.for_seeds(harvest.seeds), harvest.totals), None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
-        metrics, (seeds, outcome, *_) = self.metrics, batch
-        detail = metrics.detail(seeds, outcome) if wanted.detail else None
-        tables = {"links": metrics.links(seeds, outcome)} if wanted.links else {}
-        rows = metrics.rows(seeds, outcome)
-        return Results(rows, detail, tables, metrics.unfinished(seeds, outcome))
-
-    @cached_property
-    def metrics(self) -> Metrics:
-        return Metrics(self.scenario)
+        metrics, seeds, summary = Metrics(self.scenario), batch.seeds, batch.summary.summary
+        return Results(
+            rows=metrics.rows(seeds, summary),
+            detail=metrics.detail(seeds, batch.outcome) if wanted.detail else None,
+            tables={"links": metrics.links(seeds, batch.outcome)} if wanted.links else {},
+            unfinished=metrics.unfinished(seeds, summary),
+        )
 
 
 def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]:

@@ -1,5 +1,6 @@
 """Faults as tables with a row for each epoch: a stretch of ticks in which they do not change."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ from chex import Array
 from numpy.typing import NDArray
 
 from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.faults import ALL_LOST, Fault
+from gpuvec.fabric.faults import ALL_LOST, Fault, seed_axis
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.topology import FULL_SPEED
 
@@ -39,24 +40,28 @@ def epoch_starts(scenario: Scenario) -> Ints:
 
 
 def damage(scenario: Scenario, starts: Ints) -> tuple[Ints, Ints]:
-    """[epoch, link] The loss and the speed at these boundaries, which may be before the run."""
-    clos = scenario.network.clos
-    loss = np.zeros((len(starts), clos.links), np.int64)
+    """[epoch, link] The loss and the speed at these boundaries, which may be before the run.
+
+    They have a leading axis of seeds if the faults have.
+    """
+    clos, seeds = scenario.network.clos, seed_axis(scenario.faults)
+    loss = np.zeros((len(starts), math.prod(seeds) * clos.links), np.int64)
     speed = np.full_like(loss, FULL_SPEED)
     for fault in scenario.faults:
-        links = np.concatenate([clos.cables.up[fault.cables], clos.cables.down[fault.cables]])
-        hit = slice(*np.searchsorted(starts, _span(scenario, fault))), links
+        hit = slice(*np.searchsorted(starts, _span(scenario, fault))), fault.links(clos, seeds)
         loss[hit], speed[hit] = (
             np.maximum(loss[hit], fault.loss),
             np.minimum(speed[hit], fault.speed),
         )
+    loss, speed = (np.moveaxis(x.reshape(-1, *seeds, clos.links), 0, -2) for x in (loss, speed))
     return loss, speed
 
 
 def plan_detours(scenario: Scenario, starts: Ints) -> Detours:
-    clos, count = scenario.network.clos, len(starts)
+    clos = scenario.network.clos
     loss, _ = damage(scenario, starts - scenario.ticks(scenario.routing.detection_delay))
-    alive = loss[:, clos.cables.up] < ALL_LOST
+    count = math.prod(loss.shape[:-1])  # epochs, of all seeds
+    alive = (loss < ALL_LOST).reshape(count, -1)[:, clos.cables.up]
     hosts, uplinks, cores = (alive[:, clos.cables.tier == tier] for tier in range(3))
     widths = np.diff([0, *scenario.spine_bounds(), 2**32])
     uplinks = uplinks.reshape(count, clos.leaves, clos.spines) * widths
@@ -67,13 +72,14 @@ def plan_detours(scenario: Scenario, starts: Ints) -> Detours:
     routes = (by_pod[..., None] & by_spine[:, :, None]).reshape(count, clos.leaves, clos.cores)
     pod = np.arange(clos.leaves) // clos.leaves_per_pod
     reachable = np.where(pod == pod[:, None], _any_in_common(uplinks > 0), _any_in_common(routes))
-    return Detours(
+    detours = Detours(
         hosts=hosts,
         uplinks=uplinks,
         cores=cores.reshape(count, clos.pods, clos.cores),
         joined=np.moveaxis(joined, 1, -1),
         reachable=reachable | np.eye(clos.leaves, dtype=bool),
     )
+    return Detours(*(table.reshape(*loss.shape[:-1], *table.shape[1:]) for table in detours))
 
 
 def _any_in_common(sets: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -51,7 +51,7 @@ def totals(state: State) -> Totals:
 
 
 def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
-    """From NumPy totals with a leading axis of seeds."""
+    """From NumPy totals with a leading axis of seeds, and the scenario for those seeds."""
     flows, hosts = scenario.flows, scenario.network.clos.hosts
     records = np.moveaxis(np.asarray(batch.records)[:, : len(flows)], -1, 0).copy()
     finished = records[0] >= 0
@@ -69,7 +69,7 @@ def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
     path_ns = scenario.network.path_delay_ns(flows.src, flows.dst)
     return Outcome(
         start_ns=start,
-        received_ns=np.where(delivered == flows.size, last_delivery, -1),
+        received_ns=np.where((delivered == flows.size) & (start >= 0), last_delivery, -1),
         end_ns=np.where(finished, last_delivery + path_ns, -1),
         delivered_bytes=delivered,
         retried_bytes=retried,

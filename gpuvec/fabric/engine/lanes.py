@@ -3,28 +3,29 @@
 A tick touches only lanes, so its work does not grow with flows that are waiting or done. A host's
 flows form streams, each in the order in which its flows are expected to start. A stream has some
 lanes to itself, and a free lane takes the stream's next flow. For a collective the number of lanes
-is known. Otherwise it is a guess, and `lanes_wanted` tells afterwards whether it was too low.
+is known. Otherwise it is a guess, and the seed's summary tells whether it was too low.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.flows import NONE, Flows, dry_run
-from gpuvec.fabric.outcome import Outcome
-from gpuvec.fabric.scenario import Scenario, jitter_ticks
+from gpuvec.fabric.flows import NONE, Flows, dry_run, pick
+from gpuvec.fabric.scenario import Scenario
 
 
 @dataclass(frozen=True)
 class Streams:
+    """Of several seeds, `queue` has a leading axis, and hosts are counted through all of them."""
+
     queue: Ints  # [flow] all flows, stream after stream
     host: Ints  # [stream] in rising order
-    begin: Ints  # [stream] its first place in `queue`
+    begin: Ints  # [stream] its first place in its seed's `queue`
     length: Ints  # [stream]
     likely: Ints  # [stream] lanes that should be enough
     enough: Ints  # [stream] lanes that are enough for certain
+    largest: Ints  # [stream] bytes of its largest flow
 
     def lanes(self, widths: Ints) -> int:
         """What the busiest host needs, if streams have these widths."""
@@ -41,64 +42,94 @@ class Streams:
 
 
 def plan_streams(scenario: Scenario) -> Streams:
-    flows = scenario.flows
+    return _plan(scenario, scenario.flows, scenario.flows.src)
+
+
+class StreamPlanner:
+    """Plans for several seeds at once. A workload whose hosts alone are drawn is planned once."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._drawn = np.array([workload.drawn for workload in scenario.workloads])
+        steady = _rows(scenario.flows, np.flatnonzero(~self._drawn[scenario.flows.workload]))
+        self._steady = _plan(scenario, steady, steady.src)
+
+    def plan(self, scenario: Scenario, seeds: int) -> Streams:
+        """For a scenario from `for_seeds`."""
+        flows, steady, hosts = scenario.flows, self._steady, scenario.network.clos.hosts
+        queue, taken = np.zeros((seeds, len(flows)), np.int64), len(steady.queue)
+        drawn = self._drawn[flows.workload]
+        numbers = np.nonzero(~drawn)[-1].reshape(*drawn.shape[:-1], taken)
+        queue[:, :taken] = in_order = pick(numbers, steady.queue)
+        host = pick(flows.src, pick(in_order, steady.begin)) + hosts * np.arange(seeds)[:, None]
+
+        chosen = np.flatnonzero(np.broadcast_to(drawn & (flows.size > 0), queue.shape))
+        seed = chosen // len(flows)
+        rest = _rows(flows, chosen, flow := chosen - seed * len(flows))
+        own = _plan(scenario, rest, rest.src + hosts * seed, seed * flows.counters)
+        # Its queue holds the seeds one after another, as the rows that it was planned for do.
+        place = taken + np.arange(len(seed)) - np.searchsorted(seed, np.arange(seeds))[seed]
+        queue[seed, place] = flow[own.queue]
+        own = replace(own, begin=place[own.begin])
+
+        host = np.append(host, own.host)
+        order = np.argsort(host, kind="stable")
+        columns = {
+            name: np.append(np.tile(getattr(steady, name), seeds), getattr(own, name))[order]
+            for name in ("begin", "length", "likely", "enough", "largest")
+        }
+        return Streams(queue, host[order], **columns)
+
+
+def _rows(flows: Flows, chosen: Ints, within: Ints | None = None) -> Flows:
+    """Those at places in the flattened table, which are at `within` in their own seeds."""
+    index = chosen if within is None else within
+    return Flows(**{k: x.take(chosen if x.ndim > 1 else index) for k, x in flows.columns().items()})
+
+
+def _plan(scenario: Scenario, flows: Flows, host: Ints, first_counter: Ints | int = 0) -> Streams:
+    """The flows of several seeds are kept apart by their `host` and their `first_counter`."""
     phased = np.array([workload.phased for workload in scenario.workloads])[flows.workload]
     begin, end = flows.wait + 1, flows.wait + 2  # their flows last one phase each
+    # Timed and triggered flows drift apart, so they do not share a stream.
+    triggered = ~phased & (flows.wait != NONE)
     if not phased.all():
-        rest = Flows(*(getattr(flows, field.name)[~phased] for field in fields(Flows)))
+        rest = flows.renumbered(first_counter) if triggered.any() else flows
+        rest = _rows(rest, np.flatnonzero(~phased)) if phased.any() else rest
         duration = _generous_duration_ns(scenario, rest)
         begin[~phased] = dry_run(rest, duration)
         end[~phased] = begin[~phased] + rest.jitter_ns + duration
 
-    # Timed and triggered flows drift apart, so they do not share a stream.
-    triggered = ~phased & (flows.wait != NONE)
-    label = (flows.src * len(scenario.workloads) + flows.workload) * 2 + triggered
+    label = (host * len(scenario.workloads) + flows.workload) * 2 + triggered
     queue = np.lexsort((begin, label))
-    _, first, length = np.unique(label[queue], return_index=True, return_counts=True)
-    overlap = _most_at_once(label, begin, end)
+    first = np.flatnonzero(np.diff(label[queue], prepend=-1))
+    length = np.diff(first, append=len(queue))
+    overlap = _most_at_once(first, length, begin[queue], end[queue])
     known = phased[queue[first]]
     return Streams(
         queue=queue,
-        host=flows.src[queue[first]],
+        host=host[queue[first]],
         begin=first,
         length=length,
         likely=np.where(known, overlap, np.minimum(2 * overlap, length)),
         enough=np.where(known, overlap, length),
+        largest=np.maximum.reduceat(flows.size[queue], first),
     )
 
 
-def _most_at_once(group: Ints, begin: Ints, end: Ints) -> Ints:
-    """For each group, in rising order, the most of its intervals that overlap."""
-    order = np.lexsort((np.concatenate([end, begin]), np.tile(group, 2)))
-    at_once = np.cumsum(np.where(order < len(group), -1, 1))
-    sizes = np.unique(group, return_counts=True)[1]
-    return np.maximum.reduceat(at_once, 2 * (np.cumsum(sizes) - sizes))
+def _most_at_once(first: Ints, length: Ints, begin: Ints, end: Ints) -> Ints:
+    """The most intervals that overlap in each of some runs, which are in order of `begin`.
+
+    With a run's number above its times, one sort orders the ends of all runs. Times too late to
+    fit are cut: they are beyond any phase's number, and for other flows the result is a guess.
+    """
+    bits = 62 - len(first).bit_length()
+    run = np.repeat(np.arange(len(first)) << bits, length)
+    begin, end = run + begin.clip(0, 2**bits - 2), run + end.clip(0, 2**bits - 1)
+    at_once = np.arange(1, len(run) + 1) - np.sort(end).searchsorted(begin, "right")
+    return np.maximum(np.maximum.reduceat(at_once, first), 1)
 
 
 def _generous_duration_ns(scenario: Scenario, flows: Flows) -> Ints:
     network = scenario.network
     sending = flows.size * (8e9 / min(network.host_rate, *network.spine_rates))
     return (2 * sending).astype(np.int64) + 4 * network.path_delay_ns(flows.src, flows.dst)
-
-
-def lanes_wanted(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> int:
-    """0 if no flow had to wait for a lane. Otherwise, about how many a host had use for."""
-    flows, tick = scenario.flows, scenario.network.tick_ns
-    never = scenario.ticks(scenario.time_limit_ns)
-    released = np.zeros(outcome.start_ns.shape, np.int64)
-    finished = np.where(outcome.end_ns < 0, never, scenario.ticks(outcome.end_ns))
-    if (waits := flows.wait != NONE).any():
-        counter = np.concatenate([flows.signal_finished, flows.signal_received])
-        received = np.where(outcome.received_ns < 0, never, outcome.received_ns // tick + 1)
-        used = counter != NONE
-        raised = np.concatenate([finished, received], axis=1)[:, used]
-        order = np.lexsort((raised, np.broadcast_to(counter[used], raised.shape)))
-        needed = np.searchsorted(np.sort(counter[used]), flows.wait) + flows.threshold - 1
-        released[:, waits] = np.take_along_axis(raised, order[:, needed[waits]], axis=1)
-    keys, most = flows.jitter_key.astype(np.uint32), scenario.ticks(flows.jitter_ns)
-    ready = np.maximum(scenario.ticks(flows.start_ns), released + scenario.ticks(flows.gap_ns))
-    ready = np.minimum(ready + jitter_ticks(seeds[:, None], keys, most), never)
-    started = np.where(outcome.start_ns < 0, never, outcome.start_ns // tick)
-    for seed in np.flatnonzero((started > ready).any(axis=1)):
-        return int(_most_at_once(flows.src, ready[seed], finished[seed]).max())
-    return 0

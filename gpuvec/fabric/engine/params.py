@@ -1,5 +1,9 @@
-"""The numbers of a scenario, as arrays that can change without a new compilation."""
+"""The numbers of a scenario, as arrays that can change without a new compilation.
 
+Made for several seeds at once, those in which the seeds differ have a leading axis of seeds.
+"""
+
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +13,7 @@ from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.engine.epochs import NEVER, Detours, damage, epoch_starts, plan_detours
 from gpuvec.fabric.engine.lanes import Streams
 from gpuvec.fabric.engine.shape import Shape
+from gpuvec.fabric.ideal import fastest_costs
 from gpuvec.fabric.scenario import ONE, Scenario
 from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS, drain_ps, wire_ps
 
@@ -32,7 +37,9 @@ class Links(NamedTuple):
 class FlowSpecs(NamedTuple):
     """[flow]"""
 
+    src: Array
     dst: Array
+    workload: Array
     size: Array  # bytes
     chunks: Array  # full ones
     short: Array  # bytes in the short chunk, or 0
@@ -73,6 +80,17 @@ class Adaptive(NamedTuple):
     least_idle_ps: Array
 
 
+class Reporting(NamedTuple):
+    """What only a seed's summary reads."""
+
+    background: Array  # [job]
+    sequence: Array  # [job]
+    guessed: Array  # [job] whether its flows may have had to wait for a lane
+    fastest_costs: Array  # [tier]
+    bytes_per_ps: Array  # [link]
+    bytes_per_ns: Array  # [link] XLA might multiply in another order, and round differently
+
+
 class Params(NamedTuple):
     links: Links
     flows: FlowSpecs
@@ -88,6 +106,7 @@ class Params(NamedTuple):
     gain: Array | None  # DCTCP's, in 1/65,536
     epochs: Array | None  # [epoch] the boundary at which each begins
     detours: Detours | None
+    reporting: Reporting
 
 
 def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
@@ -100,7 +119,7 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         links=_links(scenario, shape, padded),
         flows=_flow_specs(scenario, shape),
         lanes=_lane_plan(shape, streams),
-        flow_count=np.asarray(len(scenario.flows), np.int32),
+        flow_count=np.asarray(np.count_nonzero(scenario.flows.size, axis=-1), np.int32),
         chunk=np.asarray(transport.chunk, np.int32),
         header=np.asarray(transport.header, np.int32),
         window=np.asarray(transport.window // transport.chunk, np.int64),
@@ -111,6 +130,7 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         gain=np.asarray(round(transport.ecn.gain * 2**16), np.int64) if shape.ecn else None,
         epochs=np.pad(starts, spare, constant_values=NEVER) if shape.epochs else None,
         detours=plan_detours(scenario, padded) if shape.detours else None,
+        reporting=_reporting(scenario, shape, streams),
     )
 
 
@@ -131,8 +151,8 @@ def _links(scenario: Scenario, shape: Shape, epochs: Ints) -> Links:
 
 
 def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
-    padded = np.zeros(shape.flows, dtype)
-    padded[: len(column)] = column
+    padded = np.zeros((*column.shape[:-1], shape.flows), dtype)
+    padded[..., : column.shape[-1]] = column
     return padded
 
 
@@ -140,12 +160,15 @@ def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
     flows, transport = scenario.flows, scenario.transport
     path = scenario.network.path_delay_ns(flows.src, flows.dst)
     retry = 2 * path if transport.retry_delay is None else np.full_like(path, transport.retry_delay)
+    chunks = flows.size // transport.chunk
 
     return FlowSpecs(
+        src=_padded(flows.src, shape),
         dst=_padded(flows.dst, shape),
+        workload=_padded(flows.workload, shape),
         size=_padded(flows.size, shape, np.int64),
-        chunks=_padded(flows.size // transport.chunk, shape, np.int64),
-        short=_padded(flows.size % transport.chunk, shape),
+        chunks=_padded(chunks, shape, np.int64),
+        short=_padded(flows.size - chunks * transport.chunk, shape),
         start=_padded(scenario.ticks(flows.start_ns), shape, np.int64),
         gap=_padded(scenario.ticks(flows.gap_ns), shape, np.int64),
         jitter=_padded(scenario.ticks(flows.jitter_ns), shape, np.int64),
@@ -167,11 +190,13 @@ def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:
     first = before - before[np.searchsorted(streams.host, streams.host)]
     stream = np.repeat(np.arange(len(widths)), widths)
     lane = first[stream] + np.arange(len(stream)) - before[stream]
-    host_base = streams.host * shape.lanes
+    size = *streams.queue.shape[:-1], shape.clos.hosts, shape.lanes
+    host_base = streams.host % shape.clos.hosts * shape.lanes
+    place = streams.host[stream] * shape.lanes + lane
 
     def spread(values: Ints) -> Array:
-        table = np.zeros((shape.clos.hosts, shape.lanes), np.int32)  # unused: an empty stream
-        table[streams.host[stream], lane] = values[stream]
+        table = np.zeros(size, np.int32)  # unused: an empty stream
+        table.ravel()[place] = values[stream]
         return table
 
     return LanePlan(
@@ -180,6 +205,22 @@ def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:
         end=spread(streams.begin + streams.length),
         first=spread(host_base + first),
         last=spread(host_base + first + widths - 1),
+    )
+
+
+def _reporting(scenario: Scenario, shape: Shape, streams: Streams) -> Reporting:
+    kinds = np.zeros((3, shape.jobs), bool)
+    for index, workload in enumerate(scenario.workloads):
+        kinds[:, index] = workload.background, workload.steps > 0, not workload.phased
+    seeds, hosts = streams.queue.shape[:-1], shape.clos.hosts
+    enough = np.bincount(streams.host, streams.enough, math.prod(seeds) * hosts)
+    return Reporting(
+        background=kinds[0],
+        sequence=kinds[1],
+        guessed=kinds[2] & (enough.reshape(*seeds, hosts) > shape.lanes).any(-1, keepdims=True),
+        fastest_costs=fastest_costs(scenario.network),
+        bytes_per_ps=scenario.network.bytes_per_ps,
+        bytes_per_ns=scenario.network.bytes_per_ps * PS_PER_NS,
     )
 
 

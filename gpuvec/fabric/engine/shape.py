@@ -37,6 +37,11 @@ class Shape:
     detours: bool  # whether a link can be dead
     timed: bool  # whether a flow can wait for a time, so that ticks can be idle
     queue_pairs: bool
+    jobs: int  # workloads; this and the next four matter only to a seed's summary
+    sequences: bool
+    energy: bool
+    guessed: bool  # whether a host's lanes may be too few
+    triggered: bool  # whether a flow that has no lane for certain waits for a counter
     unroll: int = 1  # steps of a short loop that are compiled as one
 
     @property
@@ -72,6 +77,7 @@ class Shape:
         links = (100 + 8 * self.samples) * self.clos.links
         faults = self.epochs * (50 * self.clos.links + self.clos.leaves**2)
         scratch = 300 * chunks + (300 + 40 * self.detours * self.clos.most_ports) * lanes
+        scratch += 50 * self.flows  # to summarize it
         return 2 * (calendar + tables + links + (200 + 50 * self.ecn) * lanes) + faults + scratch
 
     @property
@@ -102,6 +108,8 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int =
     lag = scenario.ticks(routing.telemetry_delay + routing.processing_delay)
     adaptive = routing.policy == "adaptive"
     detours = any(fault.loss == ALL_LOST for fault in scenario.faults)
+    guessed = bool((streams.likely < streams.enough).any())
+    phased = np.array([workload.phased for workload in scenario.workloads])
     return Shape(
         clos=network.clos,
         tick_ns=network.tick_ns,
@@ -119,6 +127,11 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int =
         detours=detours,
         timed=detours or any(x.any() for x in (flows.start_ns, flows.gap_ns, flows.jitter_ns)),
         queue_pairs=routing.policy == "ecmp" and routing.queue_pairs > 1,
+        jobs=_round_up(max(len(scenario.workloads), 4)),
+        sequences=any(workload.steps for workload in scenario.workloads),
+        energy=scenario.draw is not None,
+        guessed=guessed,
+        triggered=guessed and bool((~phased[flows.workload] & (flows.wait != NONE)).any()),
     )
 
 
@@ -135,9 +148,9 @@ def _table(rows: int) -> int:
 def _most_in_flight(scenario: Scenario, streams: Streams, lanes: int) -> int:
     """Chunks. This bounds every backlog, so a huge buffer needs no huge calendar."""
     chunk = scenario.transport.chunk
-    per_flow = np.minimum(-(-scenario.flows.size // chunk), scenario.transport.window // chunk)
-    per_lane = np.maximum.reduceat(per_flow[streams.queue], streams.begin)
-    return min(sum((per_lane * streams.widths(lanes)).tolist()), 2**62)
+    per_lane = np.minimum(-(-streams.largest // chunk), scenario.transport.window // chunk)
+    seed = streams.host // scenario.network.clos.hosts
+    return min(int(np.bincount(seed, per_lane * 1.0 * streams.widths(lanes)).max()), 2**62)
 
 
 def _slots(scenario: Scenario, short_chunks: int) -> int:

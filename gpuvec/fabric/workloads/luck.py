@@ -5,29 +5,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.core.draws import draw, exponential, log_table
+from gpuvec.core.draws import Bits, draw, exponential, log_table
 from gpuvec.fabric.clos import Ints
 from gpuvec.fabric.purposes import WORKLOADS
 
 PART, PLACE, EXPERTS, ARRIVAL, SOURCE, TARGET, SIZE = range(WORKLOADS, WORKLOADS + 7)
+_HOST_BITS = 31
 
 
 class Luck(NamedTuple):
-    """The draws of one seed, or of one workload or step in it."""
+    """The draws of some seeds, or of one workload or step in them. Each has an axis of seeds."""
 
-    key: int
+    key: Bits  # [seed]
 
     def part(self, index: int) -> "Luck":
         return Luck(draw(self.key, PART, index))
 
     def uniform(self, purpose: int, entity: Ints, turn: Ints | int = 0) -> Ints:
         """Below 2**32. Within a turn, no two entities get the same."""
-        index = turn if isinstance(turn, int) else turn.astype(np.uint32)
-        bits: Ints = draw(self.key, purpose, entity.astype(np.uint32), index).astype(np.int64)
-        return bits
+        key = self.key.reshape(-1, *[1] * max(entity.ndim, np.ndim(turn)))
+        bits: Ints = draw(key, purpose, entity.astype(np.uint32), np.asarray(turn, np.uint32))
+        return bits.astype(np.int64)
 
     def shuffled(self, hosts: Ints) -> Ints:
-        return hosts[np.argsort(self.uniform(PLACE, hosts))]
+        """A host in the low bits of its draw is sorted with it, which is quicker than argsort."""
+        keys = np.sort(self.uniform(PLACE, hosts) << _HOST_BITS | hosts)
+        order: Ints = keys & 2**_HOST_BITS - 1
+        return order
 
     def gaps(self, mean: int, entity: Ints, turn: Ints) -> Ints:
         """Exponential."""

@@ -39,10 +39,14 @@ class Moe(Pattern):
             size = share(self._size, n - 1, np.arange(n - 1))
         else:
             size = self._matrix[src, dst]
-        size = np.broadcast_to(size, (rounds, n, n - 1))
+        size = np.broadcast_to(size, (*size.shape[:-3], rounds, n, n - 1))
         if self._combine:
-            size = np.stack([size, size[:, dst, (src - dst - 1) % n]], axis=1)
-        return Phases.from_sizes(self._hosts[src.ravel()], self._hosts[dst.ravel()], size)
+            size = np.stack([size, size[..., dst, (src - dst - 1) % n]], axis=-3)
+        ends = self._hosts[src.ravel()], self._hosts[dst.ravel()]
+        if not self.drawn:
+            return Phases.from_sizes(*ends, size)
+        phase, connection = np.divmod(np.arange(size[0].size), src.size)
+        return Phases(*ends, connection, size.reshape(len(size), -1), phase, np.zeros_like(phase))
 
     @cached_property
     def _zipf(self) -> Ints:
@@ -53,10 +57,10 @@ class Moe(Pattern):
         return tokens
 
     def _skewed(self, luck: Luck, rounds: int, dst: Ints) -> Ints:
-        """[round, rank, peer] Cutting at running sums makes each rank's bytes add up exactly."""
+        """[seed, round, rank, peer] Cutting at running sums makes a rank's bytes add up exactly."""
         draws = luck.uniform(EXPERTS, np.arange(len(self._zipf)), np.arange(rounds)[:, None])
-        popularity = self._zipf[np.argsort(draws)].reshape(rounds, -1, self._experts).sum(axis=2)
-        running = popularity[:, dst].cumsum(axis=2)
+        by_host = self._zipf[np.argsort(draws)].reshape(len(draws), rounds, -1, self._experts)
+        running = by_host.sum(axis=-1).take(dst, axis=-1).cumsum(axis=-1)
         return np.diff(portion(self._size, running, running[..., -1:]), prepend=0)
 
 

@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.flows import Flows, make_flows
+from gpuvec.fabric.flows import Flows, make_flows, pick
 from gpuvec.fabric.workloads.luck import Luck
 
 
 class Phases(NamedTuple):
-    """No phase is empty, and a connection has at most one flow in each."""
+    """No phase is empty, and a connection has at most one flow in each.
+
+    All but `phase` have a leading axis of seeds, if seeds differ in them. A flow that a seed lacks
+    then has a size of 0, and a connection that it lacks leads from a host to itself.
+    """
 
     src: Ints  # [connection]
     dst: Ints  # [connection]
@@ -29,12 +33,14 @@ class Phases(NamedTuple):
 
     def table(self, **columns: Any) -> Flows:
         """Counter k counts the finished flows of phase k."""
+        firsts = np.flatnonzero(np.diff(self.phase, prepend=-1))
+        counts = np.add.reduceat(self.size > 0, firsts, axis=-1, dtype=np.int64)
         return make_flows(
-            src=self.src[self.connection],
-            dst=self.dst[self.connection],
+            src=pick(self.src, self.connection),
+            dst=pick(self.dst, self.connection),
             size=self.size,
             wait=self.phase - 1,  # which is NONE in the first
-            threshold=np.append(0, np.bincount(self.phase))[self.phase],
+            threshold=pick(np.insert(counts, 0, 0, axis=-1), self.phase),
             signal_finished=self.phase,
             connection=self.connection,
             hash_key=self.connection,

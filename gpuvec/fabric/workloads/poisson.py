@@ -5,7 +5,8 @@ from math import ceil, isqrt
 
 import numpy as np
 
-from gpuvec.fabric.flows import Flows, make_flows
+from gpuvec.fabric.clos import Ints
+from gpuvec.fabric.flows import Flows, make_flows, pick
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.cdf import Cdf
 from gpuvec.fabric.workloads.cdf_file import read_cdf
@@ -46,24 +47,36 @@ class Poisson(Pattern):
         self.drawn = spec.load > 0
 
     def phases(self, luck: Luck, turns: int) -> Phases:
-        gaps = luck.gaps(self._mean_gap, np.arange(self.flows), np.arange(turns)[:, None])
-        if not self._optional:
-            # Gaps have no memory, so this is the same process, given that there is an arrival.
-            gaps[:, 0] %= self._end
-        arrival = gaps.cumsum(axis=1)
-        turn, flow = np.nonzero(arrival < self._end)
-        n = len(self._hosts)
-        src = luck.uniform(SOURCE, flow, turn) * n >> 32
-        dst = (src + 1 + (luck.uniform(TARGET, flow, turn) * (n - 1) >> 32)) % n
+        src, dst, size, start_ns = self._arrivals(luck, turns)
+        # A seed's connections are numbered by its own flows, and those that it lacks come last.
+        order = np.argsort(size == 0, kind="stable")
         return Phases(
-            src=self._hosts[src],
-            dst=self._hosts[dst],
-            connection=np.arange(len(flow)),
-            size=self._sizes.sample(luck.uniform(SIZE, flow, turn)),
-            phase=turn,
-            offset_ns=arrival[turn, flow] >> self._shift,
+            src=pick(src, order),
+            dst=pick(np.where(size == 0, src, dst), order),
+            connection=np.argsort(order, kind="stable"),
+            size=size,
+            phase=np.repeat(np.arange(turns), self.flows),
+            offset_ns=start_ns,
         )
 
     def table(self, luck: Luck) -> Flows:
-        flows = self.phases(luck, 1)
-        return make_flows(src=flows.src, dst=flows.dst, size=flows.size, start_ns=flows.offset_ns)
+        if not self.drawn:
+            return make_flows(src=[], dst=0, size=0)
+        src, dst, size, start_ns = self._arrivals(luck, 1)
+        return make_flows(src=src, dst=dst, size=size, start_ns=start_ns)
+
+    def _arrivals(self, luck: Luck, turns: int) -> list[Ints]:
+        """[seed, flow] The source, target, size and start of as many as could arrive."""
+        flow, turn = np.arange(self.flows), np.arange(turns)[:, None]
+        gaps = luck.gaps(self._mean_gap, flow, turn)
+        if not self._optional:
+            # Gaps have no memory, so this is the same process, given that there is an arrival.
+            gaps[..., 0] %= self._end
+        arrival = gaps.cumsum(axis=-1)
+        arrives, n = arrival < self._end, len(self._hosts)
+        src = luck.uniform(SOURCE, flow, turn) * n >> 32
+        dst = src + 1 + (luck.uniform(TARGET, flow, turn) * (n - 1) >> 32)
+        size = self._sizes.sample(luck.uniform(SIZE, flow, turn))
+        ends = self._hosts[src], self._hosts.take(dst, mode="wrap")
+        columns = *ends, size * arrives, (arrival >> self._shift) * arrives
+        return [column.reshape(len(column), -1) for column in columns]

@@ -6,11 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.flows import Flows
+from gpuvec.fabric.flows import Flows, pick, side_by_side
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.luck import Luck
 from gpuvec.fabric.workloads.pattern import Pattern, Phases
 from gpuvec.fabric.workloads.site import Site
+
+_LAST = 2**62  # sorts the connections that a seed lacks after the others
 
 
 class Compute(Pattern):
@@ -58,7 +60,7 @@ class Sequence(Pattern):
         period, at, parts = self.length // self._repeat, 0, []
         for index, step in enumerate(self._steps):
             if step.length:
-                part = step.phases(luck.part(index), turns * self._repeat)
+                part = step.phases(luck.part(index) if step.drawn else luck, turns * self._repeat)
                 turn, phase = np.divmod(part.phase, step.length)
                 parts.append(part._replace(phase=turn * period + at + phase))
                 at += step.length
@@ -67,35 +69,52 @@ class Sequence(Pattern):
     def table(self, luck: Luck) -> Flows:
         phases = self.phases(luck, 1)
         time, jitter = (column[phases.phase] for column in self._pauses.T)
-        time += phases.offset_ns
+        time = time + phases.offset_ns
         # The first pause counts from the workload's `start`, and a gap would count from 0.
         start = np.where(phases.phase == 0, time, 0)
         table = phases.table(start_ns=start, gap_ns=time - start, jitter_ns=jitter)
         if not len(late := np.flatnonzero(jitter)):
             return table
-        rank = phases.phase[late] << 32 | table.src[late]
-        _, first, group = np.unique(rank, return_index=True, return_inverse=True)
-        key = np.arange(len(table))
-        key[late] = late[first[group]]
+        rank = phases.phase[late] << 32 | table.src[..., late]
+        order, first = _groups(np.where(table.size[..., late] > 0, rank, -1))
+        key = np.tile(np.arange(len(table)), (*order.shape[:-1], 1))
+        key[..., late] = _unsorted(order, late[pick(order, first)])
         return replace(table, jitter_key=key)
 
 
 def _merged(parts: list[Phases]) -> Phases:
     """In order of phase. Steps share the first connection between two hosts, and so on."""
-    src, dst, _, size, phase, offset_ns = map(np.concatenate, zip(*parts, strict=True))
-    counts = [len(part.src) for part in parts]
-    pair = np.unique(src << 32 | dst, return_inverse=True)[1]
-    ordinal = _ordinals(np.repeat(np.arange(len(parts)), counts) << 32 | pair)
-    _, first, shared = np.unique(ordinal << 32 | pair, return_index=True, return_inverse=True)
-    by_step = zip(np.split(shared, np.cumsum(counts)[:-1]), parts, strict=True)
-    connection = np.concatenate([names[part.connection] for names, part in by_step])
+    src, dst, _, size, phase, offset_ns = map(side_by_side, zip(*parts, strict=True))
+    counts = [part.src.shape[-1] for part in parts]
+    pair = _ranks(src << 32 | dst)
+    order, first = _groups(np.repeat(np.arange(len(parts)), counts) << 32 | pair)
+    ordinal = _unsorted(order, np.arange(sum(counts)) - first)
+    shared = _ranks(np.where(src == dst, _LAST, ordinal << 32 | pair))
+    by_step = zip(np.split(shared, np.cumsum(counts)[:-1], axis=-1), parts, strict=True)
+    connection = side_by_side([pick(names, part.connection) for names, part in by_step])
     order = np.argsort(phase, kind="stable")
-    return Phases(src[first], dst[first], *(x[order] for x in (connection, size, phase, offset_ns)))
+    ends = np.divmod(_unsorted(shared, np.where(src == dst, 0, src << 32 | dst)), 2**32)
+    return Phases(*ends, *(pick(x, order) for x in (connection, size, phase, offset_ns)))
 
 
-def _ordinals(values: Ints) -> Ints:
-    """For each value, how many before it are equal to it."""
+# The rest work along the last axis, and so within each seed.
+
+
+def _groups(values: Ints) -> tuple[Ints, Ints]:
+    """The order that sorts them, and for each place in it the first place of an equal value."""
     order = np.argsort(values, kind="stable")
-    rising, ordinals = values[order], np.empty_like(values)
-    ordinals[order] = np.arange(len(values)) - rising.searchsorted(rising)
-    return ordinals
+    begins = np.diff(pick(values, order), prepend=0) != 0
+    return order, np.maximum.accumulate(begins * np.arange(values.shape[-1]), axis=-1)
+
+
+def _ranks(values: Ints) -> Ints:
+    """For each value, how many distinct ones are below it."""
+    order, first = _groups(values)
+    return _unsorted(order, np.cumsum(np.diff(first, prepend=0) != 0, axis=-1))
+
+
+def _unsorted(order: Ints, values: Ints) -> Ints:
+    """Each value at the place that `order` names, and 0 at any other."""
+    placed = np.zeros_like(order)
+    np.put_along_axis(placed, order, values, axis=-1)
+    return placed

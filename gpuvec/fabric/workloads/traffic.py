@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuvec.fabric.flows import NONE, Flows, join
+from gpuvec.fabric.flows import NONE, Flows, close_up, join, pick
 from gpuvec.fabric.workloads.jobs import Job, Room, Workload
 from gpuvec.fabric.workloads.luck import Luck
+from gpuvec.fabric.workloads.poisson import Poisson
 
 
 class Traffic(Protocol):
@@ -20,17 +22,27 @@ class Traffic(Protocol):
     def drawn(self) -> bool:
         """Whether seeds differ in their tables."""
 
+    @property
+    def shifts(self) -> bool:
+        """Whether a row of the table can belong to another phase or workload in another seed."""
+
     def flows(self, seed: int) -> Flows:
         """At least one."""
+
+    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
+        """Of all these seeds at once. Its length is the same for any, and spare rows come last."""
 
 
 @dataclass(frozen=True)
 class _Fixed:
     workloads: tuple[Workload, ...]
     table: Flows
-    drawn = False
+    drawn = shifts = False
 
     def flows(self, seed: int) -> Flows:
+        return self.table
+
+    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
         return self.table
 
 
@@ -42,20 +54,27 @@ class _Drawn:
     room: Room
     drawn = True
 
+    @property
+    def shifts(self) -> bool:
+        *earlier, last = (job.pattern for job in self.jobs)
+        return any(x.drawn for x in earlier) or (last.drawn and not isinstance(last, Poisson))
+
     def flows(self, seed: int) -> Flows:
-        luck, tables = Luck(int(seed)), []
+        return self.tables(np.array([seed], np.uint32)).of_seed(0)
+
+    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
+        luck, tables = Luck(seeds), []
         vacant = luck.shuffled(self.room.unlisted)
         for index, job in enumerate(self.jobs):
-            own = luck.part(index)
-            table = self.fixed[index] if index in self.fixed else _table(job, own)
+            table = self.fixed[index] if index in self.fixed else _table(job, luck.part(index))
             if job.random_hosts:
                 if job.share_hosts:
-                    hosts = own.shuffled(np.arange(self.room.hosts))
+                    hosts = luck.part(index).shuffled(np.arange(self.room.hosts))
                 else:
-                    hosts, vacant = vacant, vacant[job.random_hosts :]
-                table = replace(table, src=hosts[table.src], dst=hosts[table.dst])
+                    hosts, vacant = vacant, vacant[:, job.random_hosts :]
+                table = replace(table, src=pick(hosts, table.src), dst=pick(hosts, table.dst))
             tables.append(table)
-        return join(tables)
+        return close_up(join(tables))
 
 
 def make_traffic(jobs: list[Job], room: Room) -> Traffic:
