@@ -1,9 +1,10 @@
-"""Measures the speed and memory of both engines, with their peers, and of sweeps."""
+"""Measures the speed and memory of both engines, with their peers, of sweeps, and of the host."""
 
 import argparse
 from pathlib import Path
 
 import benchmark_fabric
+import benchmark_host
 import benchmark_pool
 import benchmark_scale
 import benchmark_sweep
@@ -14,6 +15,7 @@ PARTS = {
     "scale": benchmark_scale,
     "pool": benchmark_pool,
     "sweep": benchmark_sweep,
+    "host": benchmark_host,
 }
 
 
@@ -37,6 +39,9 @@ def main() -> None:
     )
     parser.add_argument_group("sweep").add_argument(
         "--rows", type=int, default=1_000_000, help="of the sweep whose memory is watched"
+    )
+    parser.add_argument_group("host").add_argument(
+        "--cases", nargs="+", default=benchmark_host.CASES, help="of the table, or scenarios"
     )
     args = parser.parse_args()
     for path in (args.htsim, args.yardstick, args.log):
