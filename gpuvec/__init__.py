@@ -5,7 +5,7 @@ See docs/python.md.
 """
 
 from gpuvec import energy, fabric, pool
-from gpuvec.api import detail, load, metrics, objective, replay, run, sweep, tune
+from gpuvec.api import detail, links, load, metrics, objective, replay, run, sweep, tune
 from gpuvec.core.errors import InputError, InputWarning
 from gpuvec.core.simulator import Scenario, Verdict
 
@@ -17,6 +17,7 @@ __all__ = [
     "detail",
     "energy",
     "fabric",
+    "links",
     "load",
     "metrics",
     "objective",

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuvec.core.document import read_document
+from gpuvec.core.arguments import check_options, check_types, is_whole
+from gpuvec.core.document import make_document, read_document
 from gpuvec.core.errors import InputError, quote, suggest
-from gpuvec.core.files import write_csv
-from gpuvec.core.simulator import Scenario, Verdict
-from gpuvec.jobs import SIMULATORS, joined, one_variant, plan_job
+from gpuvec.core.remarks import Remarks, as_rows, warn
+from gpuvec.core.simulator import Results, Scenario, Verdict
+from gpuvec.jobs import SIMULATORS, joined, one_variant, plan_job, replay_seed
 from gpuvec.pool.from_ini import load_ini
 from gpuvec.sweeps.experiment import plan_experiment
 from gpuvec.sweeps.run import run_sweep
@@ -27,21 +27,30 @@ if TYPE_CHECKING:
     from gpuvec.tuning.objective import Objective
 
 
+Source = Scenario | str | Path | Mapping[str, Any]
+
+
 def load(
-    name_or_path: str | Path,
+    name_or_path: str | Path | Mapping[str, Any],
     overrides: Mapping[str, Any] | None = None,
     *,
     config: str | None = None,
 ) -> Scenario:
-    """Read and check a scenario file, a bundled scenario, or one `config` of an omnetpp.ini.
+    """Read and check a scenario file, a bundled scenario, a dict, or a `config` of an omnetpp.ini.
 
     `overrides` maps dotted paths to new values, as in `{"topology.buffer": "1MiB"}`.
     """
-    if Path(name_or_path).suffix.lower() == ".ini":
-        return load_ini(Path(name_or_path), config, overrides or {})
+    check_types(name_or_path=name_or_path)
+    check_options(overrides=overrides, config=config)
+    overrides = {} if overrides is None else overrides
+    if isinstance(name_or_path, Mapping):
+        document = make_document(name_or_path, overrides)
+    elif Path(name_or_path).suffix.lower() == ".ini":
+        return load_ini(Path(name_or_path), config, overrides)
+    else:
+        document = read_document(name_or_path, overrides)
     if config is not None:
-        raise InputError(f"{name_or_path}: only an .ini file has configs; leave the config out")
-    document = read_document(name_or_path, overrides or {})
+        raise InputError(f"{document.source}: only an .ini file has configs; leave the config out")
     likely = "pool" if "hosts" in document.content else "fabric"
     kind = str(document.content.get("kind", likely)).strip().lower()
     if kind not in SIMULATORS:
@@ -53,7 +62,7 @@ def load(
 
 
 def run(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
@@ -64,32 +73,43 @@ def run(
     `seeds` lists the seeds, or counts them from `seed`, by default the scenario's. Left out, it is
     1, or an omnetpp.ini's `repeat`. `router` is a name, names with commas between them, or "both".
     """
-    return joined(plan_job(_loaded(scenario), seeds, seed, router).run()).rows
+    return _results(scenario, seeds, seed, router).rows
 
 
 def detail(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
     router: str | None = None,
 ) -> pd.DataFrame:
     """Like `run`, with a row for each flow or job as well."""
-    return joined(plan_job(_loaded(scenario), seeds, seed, router, detail=True).run()).detail
+    return _results(scenario, seeds, seed, router, detail=True).detail
+
+
+def links(
+    scenario: Source,
+    seeds: int | Iterable[int] | None = None,
+    *,
+    seed: int | None = None,
+    router: str | None = None,
+) -> pd.DataFrame:
+    """Like `run`, with a row for each link of a fabric as well."""
+    return _results(scenario, seeds, seed, router, links=True).tables["links"]
 
 
 def metrics(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
 ) -> dict[str, pd.DataFrame]:
     """A pool's tables by name: totals for each module, histograms and time series."""
-    return dict(joined(plan_job(_loaded(scenario), seeds, seed, tables=True).run()).tables)
+    return dict(_results(scenario, seeds, seed, None, tables=True).tables)
 
 
 def sweep(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     seeds: int | None = None,
     *,
     out: str | Path,
@@ -103,31 +123,40 @@ def sweep(
 
     `grid` maps dotted paths to their values. `cluster` is an address, or Dask's cluster or client.
     """
-    if isinstance(seeds, Iterable):
+    check_types(out=out)
+    check_options(seeds=seeds, grid=grid, router=router, seed=seed, cluster=cluster)
+    if not (seeds is None or is_whole(seeds)):
         raise InputError("a sweep takes a number of seeds, and not a list; `seed` is the first")
     experiment = plan_experiment(_loaded(scenario), seeds, seed, router, grid or {})
-    run_sweep(experiment, Path(out), read_shard(shard), cluster)
+    share = read_shard(shard)
+    warn(experiment.remarks.before(), stacklevel=2)
+    tally = run_sweep(experiment, Path(out), share, cluster)
+    warn([*tally.remarks, *tally.cut_short], stacklevel=2)
     from gpuvec.sweeps.stored import open_sweep
 
     return open_sweep(Path(out)).read()[0].drop(columns="point")
 
 
 def replay(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     seed: int | None = None,
     *,
     router: str | None = None,
     events: str | Path | None = None,
 ) -> Verdict:
     """Run one seed on the engine and event by event, and compare. `events` names a CSV log."""
+    check_options(seed=seed, router=router, events=events)
     job = plan_job(one_variant(_loaded(scenario), router, "replay"), 1, seed)
-    inputs = job.variants[0].document.inputs
-    with nullcontext() if events is None else write_csv(Path(events), inputs) as log:
-        return job.simulator.replay(job.variants[0], int(job.seeds[0]), log)
+    warn(job.remarks.before(), stacklevel=2)
+    log = None if events is None else Path(events)
+    verdict = replay_seed(job.variants[0], int(job.seeds[0]), log)
+    rows = [as_rows(verdict.row)]
+    warn([*job.remarks.after(rows), *job.remarks.cut_short_in(rows)], stacklevel=2)
+    return verdict
 
 
 def objective(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     paths: str | Iterable[str] | Mapping[str, Any],
     metric: str,
     *,
@@ -142,16 +171,19 @@ def objective(
     Its `initial` params map each path to its value in bytes, seconds, bit/s or watts. `paths` may
     map each to a range. See docs/tuning.md.
     """
+    check_types(paths=paths, metric=metric, gradient=gradient, seeds=seeds, spread=spread)
+    check_options(tail=tail, router=router)
     if not 0 < spread <= 0.5:
         raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
     problem = pose(_loaded(scenario), paths, metric, gradient, seeds, tail, router)
+    warn(Remarks(problem.simulator, [problem.scenario]).before(), stacklevel=2)
     from gpuvec.tuning.objective import Objective
 
     return Objective(problem, spread)
 
 
 def tune(
-    scenario: Scenario | str | Path,
+    scenario: Source,
     params: Mapping[str, Any],
     minimize: str | None = None,
     *,
@@ -166,6 +198,9 @@ def tune(
     plot: str | Path | None = None,
 ) -> Tuned:
     """Tune each path within its range, "LOW..HIGH" or a pair, and judge that on fresh seeds."""
+    check_types(params=params, gradient=gradient, steps=steps, fresh_seeds=fresh_seeds)
+    check_options(minimize=minimize, maximize=maximize, seeds=seeds, tail=tail, router=router)
+    check_options(out=out, plot=plot)
     tuned = plan_tuning(
         _loaded(scenario),
         params,
@@ -180,10 +215,26 @@ def tune(
         out=None if out is None else Path(out),
         plot=None if plot is None else Path(plot),
     ).run()
-    for caveat in tuned.caveats:
-        warnings.warn(caveat, stacklevel=2)
+    warn(tuned.caveats, stacklevel=2)
     return tuned
 
 
-def _loaded(scenario: Scenario | str | Path) -> Scenario:
-    return load(scenario) if isinstance(scenario, str | Path) else scenario
+def _loaded(scenario: Source) -> Scenario:
+    check_types(scenario=scenario)
+    return load(scenario) if isinstance(scenario, str | PathLike | Mapping) else scenario
+
+
+def _results(
+    scenario: Source,
+    seeds: int | Iterable[int] | None,
+    seed: int | None,
+    router: str | None,
+    **wanted: bool,
+) -> Results:
+    check_options(seeds=seeds, seed=seed, router=router)
+    job = plan_job(_loaded(scenario), seeds, seed, router, **wanted)
+    warn(job.remarks.before(), stacklevel=3)
+    results = job.run()
+    rows = [own.rows for own in results]
+    warn([*job.remarks.after(rows), *job.remarks.cut_short_in(rows)], stacklevel=3)
+    return joined(results)

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.core.arguments import is_whole, wrong_type
 from gpuvec.core.devices import host_memory, require_memory
 from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError
-from gpuvec.core.simulator import Results, Scenario, Simulator, Wanted
+from gpuvec.core.files import write_csv
+from gpuvec.core.remarks import Remarks
+from gpuvec.core.simulator import Progress, Results, Scenario, Simulator, Verdict, Wanted
 from gpuvec.fabric import simulator as fabric
 from gpuvec.pool import simulator as pool
 
@@ -34,13 +39,17 @@ class Job:
     seeds: NDArray[np.uint32]
     wanted: Wanted
 
+    @property
+    def remarks(self) -> Remarks:
+        return Remarks(self.simulator, self.variants)
+
     def run(
         self,
-        progress: Callable[[int, int], None] = lambda *_: None,
+        progress: Progress = lambda *_: None,
         runner: Runner | None = None,
         usual: int = 0,
     ) -> list[Results]:
-        """Each variant's results, in the order of the seeds. `progress` gets (done, total).
+        """Each variant's results, in the order of the seeds.
 
         Jobs that are given one `runner`, and one `usual` number of runs, share a compilation.
         """
@@ -55,13 +64,18 @@ class Job:
         points, seeds = [self.simulator.point(variant) for variant in self.variants], self.seeds
         which = np.repeat(np.arange(len(points)), len(seeds))
         parts: list[list[Results]] = [[] for _ in points]
-        progress(done := 0, len(which))
+        progress(0, len(which))
         runner = runner or Runner()
         runner.load(points)
         every = np.tile(seeds, len(points))
-        for index, batch in runner.run(which, every, usual, outcomes=any(self.wanted)):
+        for index, batch in runner.run(
+            which,
+            every,
+            usual,
+            outcomes=any(self.wanted),
+            progress=lambda done, _: progress(done, len(which)),
+        ):
             parts[index].append(points[index].results(batch, self.wanted, len(seeds)))
-            progress(done := done + len(batch.seeds), len(which))
         return [joined(own, in_order) for own in parts]
 
 
@@ -95,6 +109,11 @@ def one_variant(scenario: Scenario, router: str | None, command: str) -> Scenari
     return variants[0]
 
 
+def replay_seed(variant: Scenario, seed: int, events: Path | None) -> Verdict:
+    with nullcontext() if events is None else write_csv(events, variant.document.inputs) as log:
+        return SIMULATORS[variant.kind].replay(variant, seed, log)
+
+
 def plan_job(
     scenario: Scenario,
     seeds: int | Iterable[int] | None,
@@ -103,12 +122,17 @@ def plan_job(
     *,
     detail: bool = False,
     tables: bool = False,
+    links: bool = False,
 ) -> Job:
-    simulator, wanted = SIMULATORS[scenario.kind], Wanted(detail, tables)
+    simulator, wanted = SIMULATORS[scenario.kind], Wanted(detail, tables, links)
     if tables and not simulator.TABLES:
         raise InputError(
             f"{scenario.name}: only a pool has metrics by module and OMNeT++ results; for a "
             f"{scenario.kind}, ask for its detail"
+        )
+    if links and simulator is not fabric:
+        raise InputError(
+            f"{scenario.name}: only a fabric has a table by link; a pool's metrics have its buses"
         )
     variants = simulator.variants(scenario, router)
     chosen = _choose_seeds(scenario, seeds, first_seed)
@@ -123,8 +147,8 @@ def plan_job(
 
 
 def seed_range(scenario: Scenario, count: int | None, first: int | None) -> range:
-    first = scenario.seed if first is None else first
-    count = scenario.repeat if count is None else count
+    first = scenario.seed if first is None else int(first)
+    count = scenario.repeat if count is None else int(count)
     _check_seeds(count, first, first + count - 1)
     return range(first, first + count)
 
@@ -136,15 +160,16 @@ def _check_seeds(count: int, lowest: int, highest: int) -> None:
         raise InputError(f"a seed is out of range; use seeds from 0 to {SEED_LIMIT - 1}")
 
 
-def _choose_seeds(
-    scenario: Scenario, seeds: int | Iterable[int] | None, first: int | None
-) -> NDArray[np.uint32]:
-    if not isinstance(seeds, Iterable):
+def _choose_seeds(scenario: Scenario, seeds: Any, first: int | None) -> NDArray[np.uint32]:
+    if seeds is None or is_whole(seeds):
         counted = seed_range(scenario, seeds, first)
         return np.arange(counted.start, counted.stop).astype(np.uint32)
     if first is not None:
         raise InputError("a first seed goes with a number of seeds, not with a list; leave it out")
-    chosen = list(map(operator.index, islice(seeds, MAX_SEEDS + 1)))
+    try:
+        chosen = list(map(operator.index, islice(seeds, MAX_SEEDS + 1)))
+    except TypeError:
+        raise wrong_type("seeds", seeds, "whole numbers") from None
     _check_seeds(len(chosen), min(chosen, default=0), max(chosen, default=0))
     array = np.array(chosen, np.uint32)
     if (np.diff(np.sort(array)) == 0).any():

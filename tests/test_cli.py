@@ -78,7 +78,7 @@ def test_replay_exits_with_0_when_equal_and_1_when_not(command, monkeypatch):
         ('run congested --set topology={"leaves":2,"leaves":4}', "'leaves' appears twice"),
         (
             "run incast --set topology.bandwidth=10Mbps --set topology.buffer=16MiB "
-            "--set transport.window=1MiB",
+            "--set transport.window=1MiB --set time_limit=1min",
             "the limit is 8s",
         ),
         ("run congested --detail .", "cannot write it"),

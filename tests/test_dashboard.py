@@ -23,6 +23,7 @@ from gpuvec.dashboard.server import Server
 from gpuvec.dashboard.session import Session
 
 PATIENCE = 120  # seconds, after which a test has hung
+ORDINARY = {"status": "ok", "completion_us": 1.0, "route_changes": 1}
 
 
 @contextmanager
@@ -73,7 +74,8 @@ def steer(monkeypatch):
             if isinstance(order, Exception):
                 raise order
             watch(0.5, (frames := order).copy)
-        return {"frames": frames, "metrics": {"seed": seed, "router": scenario.routing.policy}}
+        row = {"seed": seed, "router": scenario.routing.policy}
+        return {"frames": frames, "metrics": row | ORDINARY}
 
     monkeypatch.setattr(tasks, "record_trace", record)
     monkeypatch.setattr(tasks, "_REFRESH_SECONDS", 0)
@@ -129,7 +131,9 @@ def test_a_run_is_streamed_and_a_second_one_is_refused_meanwhile(client, steer):
         assert next(frames) == (1, 0, 5)
         name, last = list(stream)[-1]
     assert (name, last["status"]) == ("end", "done")
-    assert client.get("/api/state").json()["metrics"] == {"seed": 7, "router": "adaptive"}
+    assert (
+        client.get("/api/state").json()["metrics"] == {"seed": 7, "router": "adaptive"} | ORDINARY
+    )
     assert client.get("/api/trace").json()["metrics"]["router"] == "ecmp"
     assert client.get("/api/trace?router=adaptive").json()["frames"] == [{"n": 5}]
     assert client.get("/api/trace?router=spray").status_code == 404

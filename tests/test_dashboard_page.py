@@ -209,3 +209,11 @@ def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page):
         expect(page.locator(".matrix")).to_have_count(4)
         page.locator(".matrix").first.click(position={"x": 28, "y": 22})
         expect(page.locator("#link option:checked")).to_have_text("leaf0 → spine0")
+
+
+def test_remarks_are_shown_with_the_run_and_with_the_seeds(page):
+    capped = small(RING, description=HOSTILE, transport={"window": "64KiB"})
+    with serving(capped) as client:
+        open_and_wait(page, client)
+        for notes in "#note", "#seeds-note":
+            expect(page.locator(notes)).to_contain_text("window of 64KiB caps a flow")

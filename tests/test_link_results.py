@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from helpers import checked, flows, on_replay, rows_of, small
 
+import gpuvec
 from gpuvec.core.simulator import Wanted
 from gpuvec.fabric import simulator
 from gpuvec.fabric.metrics import Metrics
@@ -85,3 +86,13 @@ def test_a_run_gives_the_table_that_the_replay_gives(placement):
     expected = pd.concat([replayed(scenario, seed)[1] for seed in seeds], ignore_index=True)
     pd.testing.assert_frame_equal(results.tables["links"], expected, check_exact=True)
     assert results.detail is None and len(expected) == 2 * 24
+
+
+def test_the_command_writes_what_python_gives(command):
+    done = command("run allreduce-small --seeds 2 --router ecmp,spray --links links.csv")
+    assert "Utilisation, uplinks" in done.out and "Utilisation, cores" not in done.out
+    expected = gpuvec.links("allreduce-small", 2, router="ecmp,spray")
+    assert len(expected) == 2 * 2 * 24
+    pd.testing.assert_frame_equal(pd.read_csv("links.csv"), expected, check_dtype=False)
+    assert "--detail writes this" in command("run incast --links a.csv --detail a.csv").err
+    assert "only a fabric" in command("run two-vlan --links a.csv").err

@@ -79,18 +79,18 @@ def test_it_says_when_no_value_meets_the_target_or_the_lowest_does(command):
     found = json.loads(command(f"{HOSTS} jct_mean_s<1s --json").out)
     assert found["value"] is found["jct_mean_s"] is found["interval"] is None
     assert "No value of hosts.0.count from 1 to 32 meets" in command(f"{HOSTS} jct_mean_s<1s").out
-    assert "low end of the range" in command(f"{HOSTS} jobs_completed>1").out
+    assert "low end of the range" in command(f"{HOSTS.replace('=1..', '=7..')} run_s>1").out
 
 
 def test_an_overloaded_pool_does_not_pass_because_its_run_is_short(command):
     found = json.loads(command(f"{HOSTS} wait_p95_s<1h --json").out)
-    assert found["value"] >= LOAD and "were unfinished" in found["below"]["flaw"]
+    assert found["value"] > LOAD and "is overloaded" in found["below"]["flaw"]
     assert found["below"]["wait_p95_s"] < 3600
 
 
 def test_a_pool_does_not_pass_by_rejecting_its_large_jobs(command, tmp_path):
     small = [f"{100 * job},1,1" for job in range(50)]
-    (tmp_path / "log.csv").write_text("\n".join(["submit,duration,gpus", *small, "9000,1,13"]))
+    (tmp_path / "log.csv").write_text("\n".join(["submit,duration,gpus", *small, "9000,0.01,13"]))
     write_queue(tmp_path, clients=[], jobs={"file": "log.csv"}, time_limit=None)
     done = command("size queue.json --vary hosts.0.count=1..32 --until wait_p95_s<1s --json")
     found = json.loads(done.out)

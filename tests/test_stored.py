@@ -87,7 +87,9 @@ def test_a_trace_and_a_row_keep_every_field_and_value(kind, monkeypatch):
     monkeypatch.setattr(thinning, "MOST_FRAMES", 8)
     old, row = read(f"{kind}-trace.json"), read_rows(f"{kind}.jsonl")[0]
     assert (old["format"], old["kind"], old["metrics"]) == ("gpuvec-trace", kind, row)
-    assert_kept(old, json.loads(compact(record_trace(gpuvec.load(f"{kind}.json"), old["seed"]))))
+    new = json.loads(compact(record_trace(gpuvec.load(f"{kind}.json"), old["seed"])))
+    assert new["model_version"] >= old["model_version"]
+    assert_kept(old | {"model_version": new["model_version"]}, new)
 
     write_perfetto(old, file := io.StringIO())
     slices = [event for event in json.loads(file.getvalue())["traceEvents"] if event["ph"] == "X"]

@@ -26,6 +26,7 @@ NAMES = {
         "load": "name_or_path, overrides=None, *, config=None",
         "run": "scenario, seeds=None, *, seed=None, router=None",
         "detail": "scenario, seeds=None, *, seed=None, router=None",
+        "links": "scenario, seeds=None, *, seed=None, router=None",
         "metrics": "scenario, seeds=None, *, seed=None",
         "replay": "scenario, seed=None, *, router=None, events=None",
         "sweep": "scenario, seeds=None, *, out, grid=None, router=None, seed=None, shard=None, "
@@ -73,7 +74,8 @@ STATES = {
 }
 _SCENARIO = "SCENARIO --router --set --config -c"
 COMMANDS = {
-    "run": f"{_SCENARIO} --seed --seeds --json --detail --metrics --omnet --trace --perfetto",
+    "run": f"{_SCENARIO} --seed --seeds --json --detail --links --metrics --omnet --trace "
+    "--perfetto",
     "replay": f"{_SCENARIO} --seed --events --digest",
     "sweep": f"{_SCENARIO} --seed --seeds --out --grid --shard --cluster",
     "report": "SOURCE --out --metric --baseline",

@@ -7,7 +7,6 @@ import re
 import shlex
 import shutil
 import signal
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +28,8 @@ import gpuvec
 from gpuvec.core import batch, runner
 from gpuvec.pool import simulator
 from gpuvec.sweeps import folder, shards
+from gpuvec.sweeps.experiment import plan_experiment
 from gpuvec.sweeps.manifest import read_manifest
-from gpuvec.sweeps.run import Tally
 from gpuvec.sweeps.stored import open_sweep
 
 SWEEP = f"sweep queue.json --out out {GRID} --seeds"
@@ -216,7 +215,10 @@ def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, qu
     assert read_manifest(Path("out")) == old.model_copy(update={"seeds": 3})
     assert not any(column in pd.read_parquet(part) for part in Path("out").glob("part*"))
     assert_same_rows(pd.read_parquet("out"), by_run(queue, 3).drop(columns=column))
-    assert f"version {version} of the pool model" in open_sweep(Path("out")).read()[1][0]
+    assert open_sweep(Path("out")).read()[1] == []
+    with monkeypatch.context() as patch:
+        patch.setattr(simulator, "unchanged_since", lambda own: version + 1)
+        assert f"version {version} of the pool model" in open_sweep(Path("out")).read()[1][0]
 
     command(f"sweep queue.json --out empty {GRID} --seeds 1")
     assert read_manifest(Path("empty")).model_version == version + 1
@@ -237,11 +239,11 @@ def test_a_folder_with_no_rows_yet_takes_a_corrected_command(command):
     assert "Added 2 rows" in command(f"{SWEEP} 1 --set hosts.0.count=2 --set warmup=1s").out
 
 
-def test_each_point_that_is_unfinished_gets_its_own_remedy(command, monkeypatch):
-    tally = Tally(found=4, added=0, unfinished=Counter({0: 1, 1: 2}), devices=[])
-    monkeypatch.setattr("gpuvec.cli.sweep.run_sweep", lambda *_: tally)
-    done = command('sweep incast --seeds 2 --out out --grid faults=[],[{"host":0}]')
-    assert re.search("1 of 4 runs.*; raise time_limit\n.*2 of 4 runs.*whether a fault", done.err)
+def test_each_point_that_is_unfinished_gets_its_own_remedy():
+    grid = {"faults": [[], [{"host": 0}]]}
+    remarks = plan_experiment(gpuvec.load("incast"), 2, None, None, grid).remarks
+    said = "\n".join(remarks.cut_short({0: 1, 1: 2}, 4))
+    assert re.search("1 of 4 runs.*; raise time_limit.*\n2 of 4 runs.*whether a fault", said)
 
 
 def test_an_input_file_is_read_once_and_a_change_to_it_is_noticed(command, tmp_path):

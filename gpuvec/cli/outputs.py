@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from gpuvec.traces.perfetto import write_perfetto
 
 @contextmanager
 def outputs(
-    job: Job, detail: Path | None, metrics: Path | None, omnet: Path | None
+    job: Job, detail: Path | None, links: Path | None, metrics: Path | None, omnet: Path | None
 ) -> Iterator[Callable[[Sequence[Results]], None]]:
     """Refuses a bad path before the run. Gives the function that saves each variant's results."""
     inputs = job.variants[0].document.inputs
@@ -40,6 +40,9 @@ def outputs(
         if detail and path.resolve() == detail.resolve():
             raise InputError(f"{detail}: --metrics writes this file too; choose another path")
 
+    if detail and links and detail.resolve() == links.resolve():
+        raise InputError(f"{links}: --detail writes this file too; choose another path")
+
     def save(results: Sequence[Results]) -> None:
         everything = joined(results)
         for name, path in tables.items():
@@ -51,10 +54,16 @@ def outputs(
             variants: list[Any] = job.variants
             for point, (variant, own) in enumerate(zip(variants, results, strict=True)):
                 write_results(omnet, variant, point if len(results) > 1 else None, own)
-        if detail_file is not None:
+        if detail_file:
             save_table(everything.detail, detail_file)
+        if links_file:
+            save_table(everything.tables["links"], links_file)
 
-    with nullcontext() if detail is None else write_csv(detail, inputs) as detail_file:
+    with ExitStack() as stack:
+        detail_file, links_file = (
+            stack.enter_context(write_csv(path, inputs)) if path else None
+            for path in (detail, links)
+        )
         yield save
 
 
@@ -84,7 +93,7 @@ def traces(job: Job, trace: Path | None, perfetto: Path | None) -> Iterator[Call
                 return
             seed = int(job.seeds[0])
             with progress("Tracing") as show:
-                recorded = record_trace(job.variants[0], seed, lambda x, _: show(int(100 * x), 100))
+                recorded = record_trace(job.variants[0], seed, lambda x, _: show(x, 1))
             if own:
                 print(compact(recorded), file=own)
             if chrome:

@@ -4,9 +4,8 @@ import json
 import re
 import sys
 import time
-import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,7 +24,8 @@ from gpuvec.cli.outputs import check_traces, outputs, traces
 from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.core.backend import start_backend
 from gpuvec.core.errors import InputError, quote
-from gpuvec.jobs import joined, plan_job
+from gpuvec.core.remarks import Kind, among_variants, as_rows, remarks_on, warn
+from gpuvec.jobs import Job, plan_job, replay_seed
 
 _DIGEST = re.compile("[0-9a-fA-F]{16}")
 
@@ -44,6 +44,10 @@ def run(
     ] = False,
     detail: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Write a row for each flow or job.")
+    ] = None,
+    links: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="For a fabric: write a row for each link."),
     ] = None,
     metrics: Annotated[
         Path | None,
@@ -66,16 +70,27 @@ def run(
 ) -> None:
     """Run a scenario, and print means with their 95% intervals."""
     loaded = gpuvec.load(scenario, overrides(settings), config=config)
-    job = plan_job(loaded, seeds, seed, router, detail=bool(detail), tables=bool(metrics or omnet))
+    job = plan_job(
+        loaded,
+        seeds,
+        seed,
+        router,
+        detail=bool(detail),
+        tables=bool(metrics or omnet),
+        links=bool(links),
+    )
     simulator, seeds = job.simulator, len(job.seeds)
-    check_traces(job, (trace, perfetto), (metrics, omnet))
-    with outputs(job, detail, metrics, omnet) as save, traces(job, trace, perfetto) as save_traces:
+    check_traces(job, (trace, perfetto), (metrics, omnet, links))
+    with (
+        outputs(job, detail, links, metrics, omnet) as save,
+        traces(job, trace, perfetto) as save_traces,
+    ):
+        warn(job.remarks.before())
         device, began = start_backend(), time.perf_counter()
         with progress("Simulating") as show:
             results = job.run(show)
         save(results)
         save_traces()
-    rows, _, _, left = joined([own._replace(detail=None, tables={}) for own in results])
     variants = [
         (simulator.label(v), own.rows) for v, own in zip(job.variants, results, strict=True)
     ]
@@ -84,8 +99,7 @@ def run(
     title = f"{loaded.name}: {span} on {device}, in {time.perf_counter() - began:.1f} s"
     print(title, file=sys.stderr if as_json else sys.stdout)
     if as_json:
-        for values in rows.itertuples(index=False, name=None):
-            print(json.dumps(dict(zip(rows.columns, map(or_null, values), strict=True))))
+        _print_rows(job, [own.rows for own in results])
     else:
         from gpuvec.cli.summary import summary_tables
 
@@ -100,12 +114,27 @@ def run(
         else:
             paired = " Changes are paired by seed; ~ marks one that could be 0."
             print("Means ± 95% intervals." + paired * (len(job.variants) > 1))
-    for variant, (label, own) in zip(job.variants, variants, strict=True):
-        if caveat := simulator.caveat(own, variant):
-            warnings.warn(f"{label}: " * (len(variants) > 1) + caveat, stacklevel=1)
-    if unfinished := int((rows["status"] != "ok").sum()):
-        problem = f"{unfinished} of {len(rows)} runs {simulator.cut_short(loaded)}"
-        warnings.warn(f"{problem}. {left or 'See which with --detail'}", stacklevel=1)
+    left = next((own.unfinished for own in results if own.unfinished), "See which with --detail")
+    _conclude(job, [own.rows for own in results], left)
+
+
+def _print_rows(job: Job, tables: list[Any]) -> None:
+    """A row carries its variant's remarks, so that they reach a report of it."""
+    pairs = zip(job.variants, tables, strict=True)
+    remarks = among_variants([remarks_on(job.simulator, *pair) for pair in pairs])
+    columns = list(dict.fromkeys(column for rows in tables for column in rows))
+    for rows, own in zip(tables, remarks, strict=True):
+        said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Kind.CUT_SHORT]
+        for values in rows.reindex(columns=columns).itertuples(index=False, name=None):
+            row = dict(zip(columns, map(or_null, values), strict=True))
+            print(json.dumps(row | {"remarks": said} if said else row))
+
+
+def _conclude(job: Job, tables: list[Any], left: str | None = None) -> None:
+    """`left` says what the runs that were cut short left undone."""
+    warn(job.remarks.after(tables))
+    if cut_short := job.remarks.cut_short_in(tables):
+        warn([*cut_short[:-1], ". ".join(filter(None, [cut_short[-1], left]))])
         raise typer.Exit(UNFINISHED)
 
 
@@ -131,9 +160,10 @@ def replay(
         raise InputError(f"--digest {quote(digest)}: copy the 16 hexadecimal digits of a row")
     if digest is not None and len(job.variants) > 1:
         raise InputError("--digest is of one run; name just one router, or one value of each list")
+    warn(job.remarks.before())
     device, verdicts = start_backend(), []
     for variant in job.variants:
-        verdicts.append(verdict := gpuvec.replay(variant, seed, events=events))
+        verdicts.append(verdict := replay_seed(variant, int(job.seeds[0]), events))
         row = verdict.row
         print(f"{variant.name}: seed {row['seed']}, {job.simulator.label(variant)}, on {device}")
         if verdict.equal:
@@ -150,6 +180,4 @@ def replay(
             file=sys.stderr,
         )
         raise typer.Exit(FAILED)
-    if any(verdict.row["status"] != "ok" for verdict in verdicts):
-        warnings.warn(f"the run {job.simulator.cut_short(job.variants[0])}", stacklevel=1)
-        raise typer.Exit(UNFINISHED)
+    _conclude(job, [as_rows(verdict.row) for verdict in verdicts])

@@ -18,6 +18,7 @@ from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.core.backend import start_backend
 from gpuvec.core.columns import unit_for
 from gpuvec.core.errors import InputError
+from gpuvec.core.remarks import Kind, Remarks, warn
 from gpuvec.core.settings import read_range
 from gpuvec.jobs import SIMULATORS, changed, one_variant, seed_range
 from gpuvec.sweeps.target import Target, read_target
@@ -55,12 +56,14 @@ def size(
     ends = read_range(setting, text)
     target = read_target(until[0], simulator.metrics(loaded), loaded.name)
     with warnings.catch_warnings(action="ignore"):  # the search reads them again
-        lowest, _ = (changed(loaded, {path: setting.write(end)}) for end in ends)
+        lowest, highest = (changed(loaded, {path: setting.write(end)}) for end in ends)
     sameness = simulator.sameness(lowest)
     chosen = seed_range(loaded, (1 if sameness else SEEDS) if seeds is None else seeds, seed)
     if not (1 if sameness else 2) <= len(chosen) <= MOST_SEEDS:
         raise InputError(f"--seeds: an interval needs 2 to {MOST_SEEDS:,}; try {SEEDS}")
 
+    labels = [f"{path}={setting.write(end)}" for end in ends]
+    warn(Remarks(simulator, [lowest, highest], labels).before({Kind.FORECAST}))
     device, began = start_backend(), time.perf_counter()
     from gpuvec.sweeps.size import search
 
@@ -77,6 +80,8 @@ def size(
         print(title, end="\n\n")
         console().print(_table(path, target, trials, place))
         print("", *words, sep="\n")
+    if place is not None:
+        warn(f"{path}={trials[place].value}: {remark.text}" for remark in trials[place].remarks)
 
 
 def _as_json(
@@ -117,7 +122,7 @@ def _table(path: str, target: Target, trials: list[Trial], place: int | None) ->
         if trial.meets:
             answer = "yes" + "  <- the smallest" * (index == place)
         elif trial.flaw:
-            answer = f"no: {trial.flaw}"
+            answer = f"no: {trial.flaw.partition(';')[0]}"
         else:
             answer = "not with confidence" if _could_meet(trial, target) else "no"
         mean = show_estimate(Estimate(trial.mean, trial.margin), scale, "-")
@@ -146,6 +151,8 @@ def _verdict(
     words += [sameness] if sameness else []
     if place is None:
         tried = f"{path} from {trials[0].value} to {trials[-1].value}"
+        flawed = [t for t in trials if t.flaw and target.met_by(t.mean, t.mean)][-1:]
+        words += [f"At {trial.value}, {trial.flaw}." for trial in flawed]
         return [f"No value of {tried} meets {goal}{confidence}.", *words]
     found = trials[place]
     if not place:

@@ -4,8 +4,6 @@ import shlex
 import signal
 import sys
 import time
-import warnings
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +22,7 @@ from gpuvec.cli.options import (
 )
 from gpuvec.cli.terminal import progress
 from gpuvec.core.backend import start_backend
-from gpuvec.jobs import SIMULATORS
+from gpuvec.core.remarks import warn
 from gpuvec.sweeps.experiment import plan_experiment
 from gpuvec.sweeps.run import run_sweep
 from gpuvec.sweeps.shards import read_shard
@@ -61,6 +59,7 @@ def sweep(
     share, began = read_shard(shard), time.perf_counter()
     loaded = gpuvec.load(scenario, overrides(settings), config=config)
     experiment = plan_experiment(loaded, seeds, seed, router, values)
+    warn(experiment.remarks.before())
     # Slurm sends this before it kills a job.
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -83,11 +82,6 @@ def sweep(
     before = f"; {tally.found:,} were there already" * (tally.found > 0)
     print(f"Added {tally.added:,} rows to {out}{where * (tally.added > 0)}{before}.")
     print(f"For intervals and figures: gpuvec report {shlex.quote(str(out))}")
-    if tally.unfinished:
-        # The remedy can differ by point, as when only some have a fault.
-        counts = Counter[str]()
-        for point, runs in sorted(tally.unfinished.items()):
-            counts[SIMULATORS[loaded.kind].cut_short(experiment.scenarios[point])] += runs
-        for problem, runs in counts.items():
-            warnings.warn(f"{runs:,} of {tally.found + tally.added:,} runs {problem}", stacklevel=1)
+    warn([*tally.remarks, *tally.cut_short])
+    if tally.cut_short:
         raise typer.Exit(UNFINISHED)

@@ -11,7 +11,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-_LOG_SECONDS = 30
+_FIRST_LOG_SECONDS, _LOG_SECONDS = 10, 30
 
 
 def console(stderr: bool = False) -> Console:
@@ -22,22 +22,28 @@ def console(stderr: bool = False) -> Console:
 
 
 @contextmanager
-def progress(what: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of (done, total). It draws a bar or, in a batch job's log, prints lines."""
+def progress(what: str) -> Iterator[Callable[[float, int], None]]:
+    """Gives a function of (done, total). It draws a bar or, in a batch job's log, prints lines.
+
+    The time left comes from the last half minute's advances, so the first compilation is not in it.
+    """
     errors = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task, logged = bar.add_task(what, total=None), time.monotonic()
+        task, due = bar.add_task(what, total=None), time.monotonic() + _FIRST_LOG_SECONDS
 
-        def show(done: int, total: int) -> None:
-            nonlocal logged
+        def show(done: float, total: int) -> None:
+            nonlocal due
             if bar.tasks[0].total is None:  # what was done before says nothing of the speed
-                bar.reset(task, total=total, completed=done)
+                bar.reset(task, total=total, completed=int(done))
             bar.update(task, completed=done, total=total)
-            if not errors.is_terminal and time.monotonic() > logged + _LOG_SECONDS:
-                left, logged = bar.tasks[0].time_remaining, time.monotonic()
+            if errors.is_terminal or (late := time.monotonic() - due) < 0 or done >= total:
+                return
+            if (left := bar.tasks[0].time_remaining) or late > _LOG_SECONDS:
+                count = f" ({int(done):,} of {total:,})" * (total > 1)
                 tail = f", about {timedelta(seconds=left)} left" if left else ""
-                print(f"{what}: {done:,} of {total:,}{tail}", file=sys.stderr)
+                print(f"{what}: {int(100 * done / total)}%{count}{tail}", file=sys.stderr)
+                due = time.monotonic() + _LOG_SECONDS
 
         yield show
 

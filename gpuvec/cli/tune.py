@@ -166,6 +166,8 @@ def _change(tuned: Tuned) -> str:
 
 def _verdict(request: Request, tuned: Tuned) -> list[str]:
     verdict = "Better than the start" if tuned.better else "No better than the start"
+    if not tuned.better and max(request.problem.worse * end for end in tuned.change_interval) < 0:
+        verdict = "Not recommended: the metric improves, but see the warnings"
     words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}."]
     if tuned.change_interval[0] <= tuned.change_interval[1]:
         words.append(_change(tuned))

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuvec.core.errors import InputError, quote, suggest
+from gpuvec.core.errors import InputError, InputWarning, quote, suggest
 from gpuvec.core.files import data_folder, read_text
 
 FILE_LIMIT = 64 * 2**20
@@ -18,6 +19,8 @@ MAX_NESTING = 32
 _TOO_DEEP = f"nested too deeply; use at most {MAX_NESTING} levels of lists and objects"
 _NESTED = (dict, list, tuple)
 _REMEMBERED = 16
+_FILE_KEYS = ("file", "model", "counts")
+FROM_DICT = "<dict>"  # the source of a scenario that has no file
 
 Part = TypeVar("Part")
 
@@ -46,9 +49,10 @@ class Document:
         content = self.content
         for path, value in overrides.items():
             try:
-                content = _assigned(content, path, value)
+                content, old = _assigned(content, path, value)
             except ValueError as error:
                 raise InputError(f"{self.source}: cannot set {quote(path)}: {error}") from None
+            _warn_of_dropped_keys(self.source, path, old, value)
         return replace(self, content=content, settings=(*self.settings, *overrides.items()))
 
     def once(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
@@ -86,6 +90,15 @@ def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Doc
         raise InputError(f"{source}: no such file or bundled scenario; {suggest(source, names)}")
     content = _parse(read_text(path, FILE_LIMIT), source)
     return Document(path.stem, source, given.parent, content, [given]).changed(overrides)
+
+
+def make_document(given: Mapping[str, Any], overrides: Mapping[str, Any]) -> Document:
+    """Of a dict, whose files are relative to the working folder as it is at this call."""
+    try:
+        content = with_files(plain(dict(given)), lambda name: str(Path(name).absolute()))
+    except ValueError as error:
+        raise InputError(f"{FROM_DICT}: {error}") from None
+    return Document("dict", FROM_DICT, Path(), content, [Path(FROM_DICT)]).changed(overrides)
 
 
 def _parse(text: str, source: str) -> dict[str, Any]:
@@ -166,12 +179,15 @@ def plain(value: Any) -> Any:
     def convert(other: Any) -> Any:
         if hasattr(other, "tolist"):
             return other.tolist()
-        if isinstance(other, Path):
-            return str(other)
+        if isinstance(other, Path | Mapping):
+            return str(other) if isinstance(other, Path) else dict(other)
         raise InputError(f"{quote(other)} cannot be stored; use numbers, text, lists and dicts")
 
     _check_nesting(value, MAX_NESTING)
-    return json.loads(json.dumps(value, default=convert))
+    try:
+        return json.loads(json.dumps(value, default=convert))
+    except TypeError as error:  # of a key
+        raise InputError(f"{error}; use text") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -182,7 +198,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
-def _assigned(content: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
+def _assigned(content: dict[str, Any], path: str, value: Any) -> tuple[dict[str, Any], Any]:
+    """The new content, and the value that it replaces."""
     parts, root = path.split("."), dict(content)
     _check_nesting(value, MAX_NESTING - len(parts))
     node: Any = root
@@ -196,9 +213,42 @@ def _assigned(content: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
         elif not isinstance(node, dict) or part.isdecimal():
             raise ValueError(f"{above or 'the scenario'} has no entry {part}; set the whole value")
         if depth == len(parts) - 1:
-            node[key] = deepcopy(value)
+            old = node.get(key) if isinstance(node, dict) else node[key]
+            node[key] = _copied(value)
         else:
             absent = isinstance(node, dict) and node.get(key) is None
             node[key] = {} if absent else copy(node[key])
             node = node[key]
-    return root
+    return root, old
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except TypeError:
+        raise ValueError(f"{quote(value)} is not a number, text, a list or a dict") from None
+
+
+def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
+    """A dict replaces a whole section, where its writer may have meant to change one key.
+
+    One that names a `file` or a `type` is plainly a new section.
+    """
+    if not (isinstance(old, dict) and isinstance(new, dict) and new) or {"file", "type"} & set(new):
+        return
+    if dropped := [str(key) for key in old if key not in new]:
+        warnings.warn(
+            f"{source}: setting {path} replaces the whole section, and drops its "
+            f"{', '.join(dropped)}; to keep them, set {path}.{next(iter(new))} by its dotted path",
+            InputWarning,
+            stacklevel=5,
+        )
+
+
+def with_files(node: Any, rename: Callable[[str], str], key: str = "") -> Any:
+    """A scenario's content, with other names for the files in it."""
+    if isinstance(node, dict):
+        return {name: with_files(value, rename, name) for name, value in node.items()}
+    if isinstance(node, list):
+        return [with_files(value, rename) for value in node]
+    return rename(node) if key in _FILE_KEYS and isinstance(node, str) else node

@@ -13,7 +13,7 @@ class InputError(ValueError):
 
 
 class InputWarning(UserWarning):
-    """Input that was understood, but has no effect in the model."""
+    """Input that was understood, but has no effect, or whose results mean less than they seem."""
 
 
 @contextmanager

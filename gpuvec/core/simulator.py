@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from gpuvec.core.columns import Metric
     from gpuvec.core.document import Document
     from gpuvec.core.recording import Json, Recording, Series, Span, Watch
+    from gpuvec.core.remarks import Remark
     from gpuvec.core.runner import Point
     from gpuvec.core.settings import Setting
 
@@ -35,6 +36,9 @@ class Scenario(Protocol):
 
     @property
     def document(self) -> Document: ...
+
+
+Progress = Callable[[float, int], None]  # how much is done, of how much. A seed can be partly done
 
 
 class Wanted(NamedTuple):
@@ -119,8 +123,11 @@ class Simulator(Protocol):
     def cut_short(self, scenario: Any) -> str:
         """What a run did whose status is not `ok`, and the remedy."""
 
-    def caveat(self, rows: pd.DataFrame, scenario: Any = None) -> str | None:
-        """What would make a variant's means misleading."""
+    def foresee(self, scenario: Any) -> list[Remark]:
+        """Where its numbers will mean less than they seem to, as the scenario alone shows."""
+
+    def review(self, rows: pd.DataFrame, scenario: Any = None) -> list[Remark]:
+        """Where else they do, as a variant's rows show."""
 
     def turned_away(self, rows: pd.DataFrame) -> int:
         """Pieces of work that were refused, and that its `partial` metrics leave out."""

@@ -146,3 +146,11 @@ def show_size(size: float) -> str:
 
 def show_time(ns: float) -> str:
     return _show(ns, {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "h": 3600 * 10**9})
+
+
+def show_duration(seconds: float) -> str:
+    """A rough wait, as people say it."""
+    scales = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
+    unit = max(scales, key=lambda name: (scales[name] <= max(seconds, 1), scales[name]))
+    count = max(round(float(f"{seconds / scales[unit]:.1g}")), 1)
+    return f"{count:,} {unit}{'s' * (count > 1)}"

@@ -8,8 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+import pandas as pd
+
 from gpuvec.core.errors import InputError
 from gpuvec.core.recording import Json, compact, records
+from gpuvec.core.remarks import Kind, as_rows
 from gpuvec.jobs import Job
 from gpuvec.traces.format import record_trace
 
@@ -25,16 +28,23 @@ class Task(ABC):
     def __init__(self, number: int, job: Job, request: Json) -> None:
         self.job, self._about = job, {"run": number, **request}
         self.status, self.error, self.stopping = "running", "", False
+        self._remarks = job.remarks.before()
 
     def start(self) -> None:
         threading.Thread(target=self._guarded, daemon=True).start()
 
     def state(self) -> Json:
         # The status is read first, so that a state that says `done` has all the results.
-        return {"status": self.status, "error": self.error or None, **self._about}
+        status, error = self.status, self.error or None
+        return {"status": status, "error": error, **self._about, "remarks": self._remarks}
 
     @abstractmethod
     def _work(self) -> None: ...
+
+    def _review(self, rows: list[pd.DataFrame]) -> None:
+        remarks = self.job.remarks
+        lasting = remarks.before(set(Kind) - {Kind.FORECAST})
+        self._remarks = [*lasting, *remarks.after(rows), *remarks.cut_short_in(rows)]
 
     def _pause(self) -> None:
         if self.stopping:
@@ -93,6 +103,7 @@ class Run(Task):
             trace = record_trace(variant, int(self.job.seeds[0]), partial(self._watch, tape))
             tape.frames, tape.metrics = trace["frames"], trace["metrics"]
             tape.trace, tape.progress, tape.stage = compact(trace).encode(), 1, "done"
+        self._review([as_rows(tape.metrics or {}) for tape in self.tapes])
 
     def _watch(self, tape: Tape, share: float, frames: Callable[[], list[Json]]) -> None:
         self._pause()
@@ -113,10 +124,11 @@ class Seeds(Task):
         return super().state() | {"progress": self._progress, "variants": self._variants}
 
     def _work(self) -> None:
-        pairs = zip(self.job.variants, self.job.run(self._count), strict=True)
-        label = self.job.simulator.label
-        self._variants = [{"label": label(v), "rows": records(own.rows)} for v, own in pairs]
+        rows = [own.rows for own in self.job.run(self._count)]
+        pairs, label = zip(self.job.variants, rows, strict=True), self.job.simulator.label
+        self._variants = [{"label": label(v), "rows": records(own)} for v, own in pairs]
+        self._review(rows)
 
-    def _count(self, done: int, total: int) -> None:
+    def _count(self, done: float, total: int) -> None:
         self._pause()
         self._progress = round(done / total, 3)

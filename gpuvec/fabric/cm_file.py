@@ -99,12 +99,20 @@ def _flow(words: list[str], hosts: int, start_unit: str | None) -> dict[str, int
     start = _start(options.pop("start", "0"), start_unit)
     flow = {k: _whole(k, v) for k, v in {"src": words[0], "dst": words[2], **options}.items()}
     if not 1 <= flow.get("size", 0) <= MAX_FLOW_BYTES:
-        raise ValueError(f"a flow needs a 'size'; give 1 to {MAX_FLOW_BYTES} bytes")
+        raise ValueError(f"{_bad_size(flow.get('size'))}; give 1 to {MAX_FLOW_BYTES} bytes")
     if (host := max(flow["src"], flow["dst"])) >= hosts:
         raise ValueError(f"host {host} is out of range; use 0 to {hosts - 1}, or a larger topology")
     if flow["src"] == flow["dst"]:
         raise ValueError(f"host {host} sends to itself; name two hosts")
     return {**flow, "start": start}
+
+
+def _bad_size(size: int | None) -> str:
+    if size is None:
+        return "a flow needs a 'size'"
+    if size == 0:
+        return "a size of 0 is a flow without end to htsim, and here every flow has an end"
+    return f"a size of {size} is too large"
 
 
 def _start(text: str, unit: str | None) -> int:

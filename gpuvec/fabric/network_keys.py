@@ -11,6 +11,8 @@ from gpuvec.fabric.topo_file import read_topo
 from gpuvec.fabric.topology import Network
 
 MAX_LINKS = 2**22
+UNSIZED = -1  # a buffer that neither a key nor a file gives, until it has its default
+BUFFERS = ("leaf_down_buffer", "leaf_up_buffer", "spine_buffer", "spine_up_buffer", "core_buffer")
 _WIRING = {"leaves", "spines", "hosts_per_leaf", "pods", "cores"}
 # The fields of a `Network` that each key sets. A later key overrides an earlier one.
 _FIELDS = {
@@ -21,13 +23,7 @@ _FIELDS = {
     "uplink_delay": ("uplink_delay_ns",),
     "core_delay": ("core_link_delay_ns",),
     "switch_delay": ("leaf_delay_ns", "spine_delay_ns", "core_delay_ns"),
-    "buffer": (
-        "leaf_down_buffer",
-        "leaf_up_buffer",
-        "spine_buffer",
-        "spine_up_buffer",
-        "core_buffer",
-    ),
+    "buffer": BUFFERS,
 }
 
 
@@ -36,14 +32,15 @@ def read_network(spec: schema.Topology, document: Document) -> Network:
     given, where = spec.model_fields_set, f"{document.source}: topology"
     if spec.file is None:
         clos = _wiring(spec, where)
-        network = Network(clos, **_fields(spec, set(_FIELDS), clos))
+        unsized: dict[str, Any] = {} if "buffer" in given else dict.fromkeys(BUFFERS, UNSIZED)
+        network = Network(clos, **_fields(spec, set(_FIELDS), clos) | unsized)
     elif clash := sorted(given & _WIRING):
         raise InputError(
             f"{where}.{clash[0]}: 'file' gives this too; remove one of them, "
             'or replace the whole section, as in topology={"file": "x.topo"}'
         )
     else:
-        network = read_topo(document.file(spec.file), spec.buffer)
+        network = read_topo(document.file(spec.file), UNSIZED)
         network = replace(network, **_fields(spec, given, network.clos))
     for key in ("core_bandwidth", "core_delay"):
         if getattr(spec, key) is not None and not network.clos.cores:
@@ -94,8 +91,8 @@ def check_fit(spec: schema.Fabric, network: Network, source: str) -> None:
         "topology.uplink_bandwidth",
         f"{len(network.spine_rates)} rates for {clos.spines} spines; give one, or one per spine",
     )
-    buffer = int(network.buffers[clos.hosts :].min())
     chunk = spec.transport.chunk + spec.transport.header
+    buffer = int(network.buffers.min(where=network.buffers > 0, initial=chunk))
     require(
         buffer >= chunk,
         "topology.buffer",

@@ -17,6 +17,7 @@ from gpuvec.core.units import show_time
 from gpuvec.energy.draw import Draw, read_draw
 from gpuvec.fabric import schema
 from gpuvec.fabric.clos import Ints
+from gpuvec.fabric.defaults import fit_defaults
 from gpuvec.fabric.faults import Fault, read_faults
 from gpuvec.fabric.flows import Flows
 from gpuvec.fabric.network_keys import check_fit, read_network
@@ -39,6 +40,7 @@ class Scenario:
     network: Network
     transport: schema.Transport
     routing: schema.Routing
+    moved_defaults: frozenset[str]  # the paths of those that had to follow the network
     flows: Flows  # of its own seed, where seeds differ
     workloads: tuple[Workload, ...]
     traffic: Traffic | None  # None once `flows` are those of every seed
@@ -113,6 +115,7 @@ def parse(document: Document) -> Scenario:
             stacklevel=3,
         )
     gpu_draw = read_draw(spec.energy, document)
+    network, transport, routing, moved = fit_defaults(spec, network, traffic)
     return Scenario(
         name=document.name,
         description=spec.description,
@@ -120,8 +123,9 @@ def parse(document: Document) -> Scenario:
         document=document,
         time_limit_ns=spec.time_limit,
         network=network,
-        transport=spec.transport,
-        routing=spec.routing,
+        transport=transport,
+        routing=routing,
+        moved_defaults=moved,
         flows=flows,
         workloads=traffic.workloads,
         traffic=traffic if traffic.drawn else None,

@@ -1,4 +1,7 @@
-"""The keys of a fabric scenario. Sizes become bytes, times nanoseconds, rates bits per second."""
+"""The keys of a fabric scenario. Sizes become bytes, times nanoseconds, rates bits per second.
+
+`defaults.py` raises or lowers some of the defaults here to suit the network.
+"""
 
 import re
 from typing import Annotated, Any, Self
@@ -27,7 +30,7 @@ LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
 MAX_WORKLOADS = 10_000
 MAX_FAULTS = 1000
 MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits
-MAX_FLOW_BYTES = 2**40
+MAX_BYTES = MAX_FLOW_BYTES = 2**40
 MAX_TIME_NS = 3600 * 10**9
 
 Rate = Annotated[int, rate("10Mbps", "100Tbps")]
@@ -89,7 +92,7 @@ class Transport(Section):
 
     @model_validator(mode="after")
     def _window_holds_a_chunk(self) -> Self:
-        if self.window < self.chunk:
+        if "window" in self.model_fields_set and self.window < self.chunk:
             raise ValueError(
                 f"the window ({self.window} B) is smaller than a chunk ({self.chunk} B); "
                 "raise transport.window or lower transport.chunk"

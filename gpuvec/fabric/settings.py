@@ -11,6 +11,8 @@ from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.topology import FULL_SPEED
 from gpuvec.fabric.workloads import read_workload
 
+_ROUTING_TIMES = ("telemetry_interval", "telemetry_delay", "cooldown", "detection_delay")
+
 
 def setting(scenario: Scenario, path: str) -> Setting:
     document, network = scenario.document, scenario.network
@@ -27,6 +29,8 @@ def setting(scenario: Scenario, path: str) -> Setting:
         "topology.uplink_delay": network.uplink_delay_ns,
         "topology.switch_delay": network.leaf_delay_ns,
         "topology.buffer": network.leaf_down_buffer,
+        "transport.window": scenario.transport.window,
+        **{f"routing.{key}": getattr(scenario.routing, key) for key in _ROUTING_TIMES},
         "routing.weights": scenario.routing.weights or [1] * network.clos.spines,
         "transport.retry_delay": scenario.transport.retry_delay
         or 2 * network.path_delay_ns(flows.src, flows.dst).max(),

@@ -15,6 +15,8 @@ from gpuvec.fabric.columns import METRICS as METRICS
 from gpuvec.fabric.columns import describe as describe
 from gpuvec.fabric.columns import metrics as metrics
 from gpuvec.fabric.faults import ALL_LOST
+from gpuvec.fabric.remarks import foresee as foresee
+from gpuvec.fabric.remarks import review as review
 from gpuvec.fabric.scenario import Scenario
 from gpuvec.fabric.scenario import parse as parse
 from gpuvec.fabric.schema import POLICIES
@@ -25,7 +27,7 @@ from gpuvec.fabric.trace_layout import topology as topology
 if TYPE_CHECKING:
     from gpuvec.core.runner import Point
 
-VERSION = 1
+VERSION = 2
 TABLES: tuple[str, ...] = ()
 ROUTERS: tuple[str, ...] = POLICIES
 NO_MEAN = "unfinished"
@@ -39,12 +41,17 @@ HEADLINE: tuple[str, ...] = (
         "queue_mean_bytes",
         "queue_max_bytes",
     ),
-    *("utilization_mean", "utilization_max", "waiting_joules"),
+    *("utilization_mean", "utilization_used", "utilization_hosts", "utilization_uplinks"),
+    *("utilization_cores", "utilization_max", "waiting_joules"),
 )
 
 
 def unchanged_since(scenario: Scenario) -> int:
-    return 1
+    read = {"transport.window", "topology.buffer"}
+    read |= {"routing.detection_delay"} if scenario.faults else set()
+    if scenario.routing.policy == "adaptive":
+        read |= {"routing.telemetry_interval", "routing.telemetry_delay", "routing.cooldown"}
+    return 2 if scenario.moved_defaults & read else 1
 
 
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
@@ -85,10 +92,6 @@ def cut_short(scenario: Scenario) -> str:
     lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in scenario.faults)
     remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
     return f"reached the time limit with flows unfinished; {remedy}"
-
-
-def caveat(rows: object, scenario: object = None) -> None:
-    """A fabric's means are missing, and not biased, where flows are unfinished."""
 
 
 def turned_away(rows: object) -> int:

@@ -17,6 +17,8 @@ from gpuvec.pool.columns import describe as describe
 from gpuvec.pool.columns import metrics as metrics
 from gpuvec.pool.limits import event_count, job_count
 from gpuvec.pool.parse import parse as parse
+from gpuvec.pool.remarks import foresee as foresee
+from gpuvec.pool.remarks import review as review
 from gpuvec.pool.scenario import TICK_NS, Scenario
 from gpuvec.pool.trace_layout import timeline as timeline
 from gpuvec.pool.trace_layout import topology as topology
@@ -26,16 +28,22 @@ if TYPE_CHECKING:
 
     from gpuvec.core.runner import Point
 
-VERSION = 1
+VERSION = 2
 TABLES = outcome.TABLES
 ROUTERS: tuple[str, ...] = ()
 NO_MEAN = "none in a seed"
 HEADLINE: tuple[str, ...] = (
     *("jct_mean_s", "jct_p95_s", "jobs_unfinished", "jobs_completed", "jobs_rejected", "restarts"),
-    *("wait_mean_s", "wait_p95_s", "gpu_utilization", "queue_length_mean", "routed_frames"),
+    *(
+        "wait_mean_s",
+        "wait_p95_s",
+        "gpu_utilization",
+        "offered_load",
+        "queue_length_mean",
+        "routed_frames",
+    ),
     *("bus_bytes", "energy_joules", "energy_per_job_joules"),
 )
-_MANY = 0.1  # of the jobs
 
 
 def unchanged_since(scenario: Scenario) -> int:
@@ -76,22 +84,6 @@ def sameness(scenario: Scenario) -> str | None:
     if log is None or log.resample or any(host.mtbf for host in scenario.hosts):
         return None
     return "Every seed gets the same jobs. For intervals, add --set jobs.resample=true --seeds 64."
-
-
-def caveat(rows: pd.DataFrame, scenario: Scenario | None = None) -> str | None:
-    submitted = rows["jobs_submitted"].sum()
-    if not submitted and scenario and (scenario.clients or scenario.log):
-        return "no job was submitted between the warm-up and the end; check warmup and time_limit"
-    reasons = {
-        "unfinished": "the pool is overloaded or failing, or the run is short for its jobs",
-        "rejected": "they ask for more GPUs than the pool has",
-    }
-    caveats = [
-        f"{count / submitted:.0%} of the jobs were {state}, and JCT leaves them out: {reason}"
-        for state, reason in reasons.items()
-        if (count := rows[f"jobs_{state}"].sum()) > _MANY * submitted
-    ]
-    return "; ".join(caveats) or None
 
 
 def cut_short(scenario: Scenario) -> str:

@@ -1,16 +1,18 @@
 """What a report is about, whichever input it came from."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from gpuvec.core.errors import InputError, quote, suggest
-from gpuvec.core.simulator import Simulator
+from gpuvec.core.remarks import Kind, Remark, remarks_on
+from gpuvec.core.simulator import Scenario, Simulator
 from gpuvec.core.units import read_quantity
 from gpuvec.jobs import SIMULATORS
 from gpuvec.report.words import as_text
@@ -28,6 +30,8 @@ class Experiment:
     facts: Sequence[str] = ()  # about where the rows came from
     replay_note: str = ""  # what that command may lack
     complete: bool = True
+    scenarios: Sequence[Scenario] | None = None  # by point, where they are known
+    carried: Mapping[int, Sequence[Remark]] = field(default_factory=dict)  # by the rows, by point
 
     @property
     def simulator(self) -> Simulator:
@@ -67,6 +71,19 @@ class Experiment:
         """Each point's rows, which may be none."""
         edges = self.rows["point"].to_numpy().searchsorted(range(len(self.points) + 1))
         return [self.rows.iloc[edges[at] : edges[at + 1]] for at in range(len(self.points))]
+
+    @cached_property
+    def remarks(self) -> list[list[Remark]]:
+        """Each point's. The report has words of its own for runs that were cut short."""
+        found = []
+        for point, rows in enumerate(self.variants):
+            carried = self.carried.get(point, ())
+            said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
+            scenario = self.scenarios[point] if self.scenarios else None
+            with np.errstate(all="ignore"):
+                own = remarks_on(self.simulator, scenario, rows)
+            found.append([*carried, *(remark for remark in own if remark.kind not in said)])
+        return found
 
     def replay_command(self, point: int, place: int) -> str:
         """Of one of a point's rows. One that may lack something fails if it gives another run."""

@@ -7,12 +7,11 @@ import numpy as np
 
 from gpuvec.core.columns import find_metric
 from gpuvec.core.errors import InputError
+from gpuvec.core.remarks import LEAVES_WORK_OUT, sentences
 from gpuvec.core.simulator import described
 from gpuvec.report.experiment import Experiment
 from gpuvec.report.statistics import Analysis, analyse
-from gpuvec.report.words import count, some
-
-_MOST_CAVEATS = 3
+from gpuvec.report.words import as_text, count, some
 
 
 @dataclass(frozen=True)
@@ -41,16 +40,15 @@ def examine(experiment: Experiment, metrics: Sequence[str], baseline: Sequence[s
     present = [name for name in (*simulator.HEADLINE, *valued) if name in valued]
     chosen = list(dict.fromkeys(asked)) or ([usual] if unfinished else [*present, usual][:1])
 
-    with np.errstate(all="ignore"):
-        caveats = {
-            point: caveat
-            for point, own in enumerate(experiment.variants)
-            if len(own) and (caveat := simulator.caveat(own))
-        }
+    doubtful = {
+        point
+        for point, own in enumerate(experiment.remarks)
+        if any(remark.kind in LEAVES_WORK_OUT for remark in own)
+    }
     wanted = [name for name in columns if name in valued or name in chosen]
-    analyses = analyse(experiment, wanted, experiment.choose_baseline(baseline), set(caveats))
+    analyses = analyse(experiment, wanted, experiment.choose_baseline(baseline), doubtful)
     featured = [analyses[name] for name in chosen]
-    problems = [*experiment.problems, *_problems(experiment, featured, caveats)]
+    problems = [*experiment.problems, *_problems(experiment, featured)]
     if not asked and chosen != [usual]:
         problems.append(f"No run has a value for {usual}, so this report is on {chosen[0]}.")
     if not baseline and featured[0].baseline:
@@ -61,9 +59,7 @@ def examine(experiment: Experiment, metrics: Sequence[str], baseline: Sequence[s
     )
 
 
-def _problems(
-    experiment: Experiment, featured: list[Analysis], caveats: dict[int, str]
-) -> Iterator[str]:
+def _problems(experiment: Experiment, featured: list[Analysis]) -> Iterator[str]:
     chief, runs, several = featured[0], len(experiment.rows), len(experiment.points) > 1
 
     def where(counts: list[int]) -> str:
@@ -86,10 +82,11 @@ def _problems(
                 f"{where(gaps)}, as when no job completes. A variant with such a run has no mean "
                 "and no quantiles."
             )
-    for point, caveat in list(caveats.items())[:_MOST_CAVEATS]:
-        yield f"{experiment.label(point)}: {caveat}."
-    if (more := len(caveats) - _MOST_CAVEATS) > 0:
-        yield f"The like holds for {count(more, 'more variant')}, marked † where it matters."
+    labels = list(map(experiment.label, range(len(experiment.points))))
+    for sentence in sentences(
+        labels, experiment.remarks, "In every variant" if several else labels[0]
+    ):
+        yield f"{as_text(sentence)}."
     seeds = [len(own.seeds) for own in chief.samples]
     fewer = [
         f"{experiment.label(other)} has {own.pairs:,} in common"

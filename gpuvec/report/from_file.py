@@ -25,7 +25,7 @@ _SECTIONS = {*Fabric.model_fields, *Pool.model_fields}
 
 
 def from_file(lines: Lines) -> Experiment:
-    path, kind, points, read = lines
+    path, kind, points, read, carried = lines
     points = [{as_text(key): value for key, value in point.items()} for point in points]
     rows = _once_each(path, read)
     names = [as_text(name) for name in dict.fromkeys(point["scenario"] for point in points)]
@@ -48,6 +48,7 @@ def from_file(lines: Lines) -> Experiment:
         problems=problems if repeats else [],
         facts=facts,
         replay_note=note,
+        carried=carried,
     )
 
 

@@ -9,7 +9,7 @@ from gpuvec.sweeps.stored import open_sweep
 
 def from_sweep(path: Path) -> Experiment:
     stored = open_sweep(path)
-    manifest, source = stored.manifest, Path(stored.manifest.source)
+    manifest, source = stored.manifest, stored.source
     rows, problems = stored.read()
     wanted = rows["seed"] < manifest.first_seed + manifest.seeds
     facts = [
@@ -34,4 +34,5 @@ def from_sweep(path: Path) -> Experiment:
         problems=list(map(as_text, problems)),
         facts=list(map(as_text, facts)),
         complete=wanted.sum() == manifest.seeds * len(manifest.points),
+        scenarios=stored.scenarios,
     )

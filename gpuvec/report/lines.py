@@ -13,6 +13,7 @@ import numpy as np
 from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.files import not_text
+from gpuvec.core.remarks import Kind, Remark
 from gpuvec.core.simulator import described
 from gpuvec.core.units import show_size
 from gpuvec.jobs import SIMULATORS
@@ -24,7 +25,7 @@ FILE_LIMIT, MOST_VARIANTS = 2 * 2**30, 10_000
 LINE_LIMIT = 4 * 2**20  # a row has up to three columns for each of 10,000 named workloads
 _AT_ONCE = 20_000
 _LARGEST = 1e30
-_OF_A_RUN = ("seed", "status", "digest")
+_OF_A_RUN = ("seed", "status", "digest", "remarks")
 _REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
 
 Line = tuple[int, dict[str, Any]]  # its number, and its row
@@ -35,6 +36,7 @@ class Lines(NamedTuple):
     kind: str
     points: list[dict[str, Any]]  # each variant's values
     rows: pd.DataFrame  # with their `line` and `point`
+    remarks: dict[int, list[Remark]]  # by point: the kinds that all its rows carry
 
 
 def read_lines(path: Path) -> Lines:
@@ -48,7 +50,7 @@ def read_lines(path: Path) -> Lines:
     points = [{key: point.get(key) for key in keys} for point in table.points]
     import pandas as pd
 
-    return Lines(path, table.kind, points, pd.concat(parts, ignore_index=True))
+    return Lines(path, table.kind, points, pd.concat(parts, ignore_index=True), table.remarks)
 
 
 def _lines(path: Path) -> Iterator[Line]:
@@ -106,6 +108,8 @@ class _Table:
         self.kind = self._kind(first)
         self._metrics = dict(SIMULATORS[self.kind].METRICS)
         self.points: list[dict[str, Any]] = []
+        self.remarks: dict[int, list[Remark]] = {}
+        self._written: dict[int, Any] = {}  # the latest remarks of each point
         self._places: dict[str, int] = {}
         self._seen: dict[str, int] = {}
         self._keys: dict[tuple[str, ...], list[str]] = {}
@@ -152,7 +156,17 @@ class _Table:
             place = self._seen[written] = self._places.setdefault(own, len(self.points))
             if place == len(self.points):
                 self._add(line, point)
+        if (carried := row.get("remarks") or []) != self._written.get(place):
+            self._written[place], said = carried, self._remarks(line)
+            kinds = {remark.kind for remark in said}
+            self.remarks[place] = [r for r in self.remarks.get(place, said) if r.kind in kinds]
         return place
+
+    def _remarks(self, line: Line) -> list[Remark]:
+        try:
+            return [Remark(Kind(r["kind"]), str(r["text"])) for r in line[1].get("remarks") or []]
+        except (TypeError, KeyError, ValueError):
+            raise self._wrong(line, "remarks", "a list as `run` writes it") from None
 
     def _keys_of(self, line: Line) -> list[str]:
         if (kind := self._kind(line)) != self.kind:

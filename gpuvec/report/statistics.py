@@ -107,7 +107,7 @@ class Analysis:
 def analyse(
     experiment: Experiment, columns: Sequence[str], baseline: int, doubtful: set[int]
 ) -> dict[str, Analysis]:
-    """`doubtful` are the variants that have a caveat."""
+    """`doubtful` are the variants whose times leave work out."""
     rows = experiment.rows
     edges = np.cumsum([len(own) for own in experiment.variants])[:-1]
     seeds = np.split(rows["seed"].to_numpy(np.int64), edges)

@@ -1,6 +1,7 @@
 """An experiment's rows, from this process's devices."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import jax
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuvec.core.devices import describe
 from gpuvec.core.runner import Runner
+from gpuvec.core.seating import Progress
 from gpuvec.core.simulator import Wanted
 from gpuvec.jobs import SIMULATORS
 from gpuvec.sweeps.experiment import Experiment
@@ -26,17 +28,28 @@ class Computer:
         self.device = describe(jax.local_devices())
 
     def rows(
-        self, points: NDArray[np.int64], seeds: NDArray[np.uint32], usual: int
+        self,
+        points: NDArray[np.int64],
+        seeds: NDArray[np.uint32],
+        usual: int,
+        progress: Progress | None = None,
     ) -> Iterator[pd.DataFrame]:
-        for point, batch in self.runner.run(points, seeds, usual):
+        for point, batch in self.runner.run(points, seeds, usual, progress=progress):
             rows = self.runner.points[point].results(batch, Wanted(), len(seeds)).rows
             yield rows.assign(**self._points[point], point=point)
 
 
-def compute_here(experiment: Experiment, pending: Pending) -> Iterator[tuple[pd.DataFrame, str]]:
-    """Rows, with the name of the device."""
+def compute_here(
+    experiment: Experiment, pending: Pending, progress: Callable[[float], None] = lambda _: None
+) -> Iterator[tuple[pd.DataFrame, str]]:
+    """Rows, with the name of the device. `progress` counts the rows that are done, old and new."""
     computer, usual = Computer(experiment), pending.left
     lot = max(_LEAST_LOT, _BLOCKS_IN_A_LOT * computer.runner.width(usual))
+
+    def report(before: int, done: float, _compiling: bool) -> None:
+        progress(before + done)
+
     while pending.left:
-        for rows in computer.rows(*pending.take(lot), usual):
+        in_lot = partial(report, pending.total - pending.left)
+        for rows in computer.rows(*pending.take(lot), usual, in_lot):
             yield rows, computer.device

@@ -10,6 +10,7 @@ from typing import Any
 
 from gpuvec.core.document import parse_value, plain
 from gpuvec.core.errors import InputError, quote, warnings_once
+from gpuvec.core.remarks import Remarks
 from gpuvec.core.simulator import Scenario
 from gpuvec.jobs import SIMULATORS, changed, seed_range
 
@@ -31,6 +32,12 @@ class Experiment:
     scenarios: list[Scenario]  # by point: each variant in turn, with the last path varying fastest
     points: list[dict[str, Cell]]  # the columns that tell them apart
     seeds: range
+
+    @property
+    def remarks(self) -> Remarks:
+        varied = [key for key in self.points[0] if len({own[key] for own in self.points}) > 1]
+        labels = [", ".join(f"{key}={own[key]}" for key in varied) for own in self.points]
+        return Remarks(SIMULATORS[self.base.kind], self.scenarios, labels)
 
 
 def plan_experiment(

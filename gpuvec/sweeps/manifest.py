@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from gpuvec.core.document import plain
+from gpuvec.core.document import FROM_DICT, plain
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.files import read_text, write_whole
 from gpuvec.core.version import VERSION
@@ -15,6 +15,7 @@ from gpuvec.jobs import SIMULATORS
 from gpuvec.sweeps.experiment import MAX_POINTS, MAX_ROWS, Cell, Experiment
 
 NAME = "_manifest.json"  # Parquet readers skip names that begin with _ or a dot
+SCENARIO = "_scenario.json"  # for replays, where the scenario has no file of its own
 FORMAT_VERSION = 1
 _FILE_LIMIT = 2**30
 _ABSENT = object()
@@ -163,5 +164,8 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
+    if manifest.source == FROM_DICT:
+        with write_whole(folder / SCENARIO) as file:
+            print(json.dumps(manifest.scenario, indent=1), file=file)
     with write_whole(folder / NAME) as file:
         print(json.dumps(manifest.model_dump(), indent=1), file=file)

@@ -1,6 +1,5 @@
 """Computes the rows that a sweep's folder lacks."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
 from importlib.util import find_spec
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuvec.core.errors import InputError
 from gpuvec.core.files import check_folder
+from gpuvec.core.simulator import Progress
 from gpuvec.sweeps.experiment import Experiment
 from gpuvec.sweeps.shards import Shard
 
@@ -18,8 +18,9 @@ class Tally(NamedTuple):
 
     found: int  # stored before
     added: int
-    unfinished: Counter[int]  # by point
     devices: list[str]  # that computed those added
+    remarks: list[str]  # that the rows show
+    cut_short: list[str]
 
 
 def run_sweep(
@@ -27,7 +28,7 @@ def run_sweep(
     out: Path,
     shard: Shard,
     cluster: Any = None,
-    progress: Callable[[int, int], None] = lambda *_: None,
+    progress: Progress = lambda *_: None,
     start_devices: Callable[[], object] = lambda: None,
 ) -> Tally:
     check_folder(out)
@@ -36,17 +37,22 @@ def run_sweep(
     if cluster is not None and not find_spec("distributed"):
         raise InputError('a cluster needs Dask; in the checkout, run pip install ".[cluster]"')
     from gpuvec.sweeps.folder import open_folder
+    from gpuvec.sweeps.sample import Sample
 
     devices: set[str] = set()
     with open_folder(out, experiment, shard) as folder:
-        pending = folder.pending
+        pending, sample = folder.pending, Sample(experiment, shard)
+        if folder.found:
+            sample.add_stored(out, folder.manifest)
         progress(done := folder.found, pending.total)
         if pending.left:
             if cluster is None:
                 start_devices()
                 from gpuvec.sweeps.compute import compute_here
 
-                source: Any = compute_here(experiment, pending)
+                source: Any = compute_here(
+                    experiment, pending, lambda rows: progress(rows, pending.total)
+                )
             else:
                 from gpuvec.sweeps.cluster import compute_on
 
@@ -55,5 +61,11 @@ def run_sweep(
                 for rows, device in source:
                     folder.add(rows, device)
                     devices.add(device)
-                    progress(done := done + len(rows), pending.total)
-    return Tally(folder.found, folder.added, folder.unfinished, sorted(devices))
+                    sample.add(rows)
+                    if cluster is not None:
+                        progress(done := done + len(rows), pending.total)
+    remarks = experiment.remarks
+    cut_short = remarks.cut_short(folder.unfinished, folder.found + folder.added)
+    return Tally(
+        folder.found, folder.added, sorted(devices), remarks.after(sample.by_point()), cut_short
+    )

@@ -6,7 +6,7 @@ Every value gets the same seeds, so that chance seldom makes a larger one look w
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,9 +15,10 @@ import numpy as np
 
 from gpuvec.core.errors import InputError, warnings_once
 from gpuvec.core.intervals import estimate
+from gpuvec.core.remarks import Remark, flaws, remarks_on
 from gpuvec.core.runner import Runner
 from gpuvec.core.settings import Setting
-from gpuvec.core.simulator import Scenario, Wanted
+from gpuvec.core.simulator import Progress, Scenario, Wanted
 from gpuvec.jobs import SIMULATORS, Job, changed
 from gpuvec.sweeps.target import Target
 
@@ -35,6 +36,7 @@ class Trial(NamedTuple):
     turned_away: int
     flaw: str | None  # why its mean cannot be trusted
     meets: bool
+    remarks: tuple[Remark, ...] = ()
 
 
 def search(
@@ -43,7 +45,7 @@ def search(
     ends: tuple[float, float],
     target: Target,
     seeds: range,
-    progress: Callable[[int, int], None] = lambda *_: None,
+    progress: Progress = lambda *_: None,
 ) -> list[Trial]:
     """All the values that were tried, in rising order. The first that meets it is the answer."""
     low, high = ends
@@ -102,7 +104,7 @@ class _Trier:
         setting: Setting,
         target: Target,
         seeds: range,
-        progress: Callable[[int, int], None],
+        progress: Progress,
     ) -> None:
         self._scenario, self._setting, self._metric = scenario, setting, target.metric
         self._seeds, self._progress = np.array(seeds, np.uint32), progress
@@ -123,18 +125,19 @@ class _Trier:
             numbers, values, variants, results, strict=True
         ):
             mean, margin = estimate(rows[self._metric])
-            turned_away, flaw = self._simulator.turned_away(rows), self._flaw(variant, rows)
+            remarks = tuple(remarks_on(self._simulator, variant, rows))
+            turned_away, flaw = (
+                self._simulator.turned_away(rows),
+                self._flaw(variant, rows, remarks),
+            )
             margin = margin if len(rows) > 1 else 0.0  # one seed is run only where all are alike
-            trials.append(Trial(number, value, mean, margin, turned_away, flaw, False))
+            trials.append(Trial(number, value, mean, margin, turned_away, flaw, False, remarks))
         return trials
 
-    def _flaw(self, variant: Scenario, rows: Any) -> str | None:
-        if cut := int((rows["status"] != "ok").sum()):
-            return f"{cut} of {len(rows)} runs {self._simulator.cut_short(variant)}"
-        if self._simulator.metrics(variant)[self._metric].partial and (
-            caveat := self._simulator.caveat(rows, variant)
-        ):
-            return caveat
+    def _flaw(self, variant: Scenario, rows: Any, remarks: Sequence[Remark]) -> str | None:
+        about = self._simulator.metrics(variant)[self._metric]
+        if found := flaws(remarks, [self._setting.path], self._metric, about):
+            return found[0].text
         if math.isnan(rows[self._metric].sum(skipna=False)):
             return f"some seeds have no {self._metric}"
         return None

@@ -1,18 +1,23 @@
 """Reading a sweep's folder, and saying what it lacks."""
 
 import shlex
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from gpuvec.core.document import bundled, typed_value
+from gpuvec.core.document import FROM_DICT, Document, bundled, typed_value
 from gpuvec.core.errors import InputError
+from gpuvec.core.simulator import Scenario
 from gpuvec.jobs import SIMULATORS
-from gpuvec.sweeps.manifest import NAME, Manifest, file_hash, read_manifest
+from gpuvec.sweeps.manifest import NAME, SCENARIO, Manifest, file_hash, read_manifest
 from gpuvec.sweeps.parts import part_paths, read_part
 from gpuvec.sweeps.shards import shard_of
 
@@ -66,34 +71,93 @@ class Stored:
             remedy = "those shards" if len(lacking) > 1 else "that shard"
         yield f"{count}. Run {remedy} with --seeds {manifest.seeds} to add them."
 
+    @property
+    def source(self) -> Path:
+        """The scenario's file."""
+        return (
+            self.path / SCENARIO
+            if self.manifest.source == FROM_DICT
+            else Path(self.manifest.source)
+        )
+
+    @cached_property
+    def scenarios(self) -> list[Scenario] | None:
+        """Each point's, from the manifest, unless the rows are not theirs any more."""
+        return self._rebuilt if self._same_model else None
+
+    @cached_property
+    def _rebuilt(self) -> list[Scenario] | None:
+        manifest = self.manifest
+        if self._changed_inputs:
+            return None
+        contents = manifest.variants or [manifest.scenario]
+        base = Document(manifest.name, manifest.source, self.source.parent, {})
+        simulator, each, scenarios = (
+            SIMULATORS[manifest.kind],
+            len(manifest.points) // len(contents),
+            [],
+        )
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            for point, cells in enumerate(manifest.points):
+                router = {"routing.policy": cells["router"]} if "router" in cells else {}
+                document = replace(base, content=contents[point // each])
+                scenarios.append(simulator.parse(document.changed(router | self._grid_at(point))))
+            return scenarios
+        return None
+
+    @cached_property
+    def _same_model(self) -> bool:
+        simulator, version = SIMULATORS[self.manifest.kind], self.manifest.model_version
+        if version >= simulator.VERSION or self._rebuilt is None:
+            return version == simulator.VERSION
+        return max(map(simulator.unchanged_since, self._rebuilt)) <= version
+
+    @cached_property
+    def _changed_inputs(self) -> list[str]:
+        inputs = self.manifest.inputs.items()
+        return [
+            *filter(None, (_change(self.source.parent / name, known) for name, known in inputs))
+        ]
+
     def _changes(self) -> Iterator[str]:
         """That would keep `replay_command` from giving the stored row."""
-        manifest, source = self.manifest, Path(self.manifest.source)
-        if manifest.model_version != SIMULATORS[manifest.kind].VERSION:
+        manifest = self.manifest
+        if not self._same_model:
             yield (
-                f"The sweep is from version {manifest.model_version} of the {manifest.kind} model. "
-                f"To replay a seed exactly, use gpuvec {manifest.gpuvec_version}."
+                f"The sweep is from version {manifest.model_version} of the {manifest.kind} model, "
+                f"and version {SIMULATORS[manifest.kind].VERSION} may give other results: run it "
+                f"again in a new folder. To replay a seed exactly, use gpuvec "
+                f"{manifest.gpuvec_version}."
             )
-        hashes = {source.parent / name: known for name, known in manifest.inputs.items()}
-        if manifest.source.lower() not in bundled():
-            hashes[source] = manifest.source_sha256 or ""
-        for path, known in hashes.items():
-            if (now := file_hash(path)) != known:
-                state = "is not on this machine" if now is None else "has changed since the sweep"
-                yield f"{path} {state}, and a replay needs it as it was."
+        yield from self._changed_inputs
+        if manifest.source.lower() not in (*bundled(), FROM_DICT) and (
+            change := _change(self.source, manifest.source_sha256 or "")
+        ):
+            yield change
+
+    def _grid_at(self, point: int) -> dict[str, Any]:
+        grid = self.manifest.grid
+        _, *places = np.unravel_index(point, (len(self.manifest.points), *map(len, grid.values())))
+        return {path: values[at] for (path, values), at in zip(grid.items(), places, strict=True)}
 
     def replay_command(self, point: int, seed: int) -> str:
         manifest = self.manifest
-        places = np.unravel_index(point, (len(manifest.points), *map(len, manifest.grid.values())))
-        own = zip(manifest.grid.items(), places[1:], strict=True)
-        words = ["gpuvec", "replay", manifest.source, "--seed", str(seed)]
+        source = str(self.source) if manifest.source == FROM_DICT else manifest.source
+        words = ["gpuvec", "replay", source, "--seed", str(seed)]
         if manifest.config:
             words += ["-c", manifest.config]
         if router := manifest.points[point].get("router"):
             words += ["--router", str(router)]
-        for path, value in [*manifest.settings, *((p, values[at]) for (p, values), at in own)]:
+        for path, value in [*manifest.settings, *self._grid_at(point).items()]:
             words += ["--set", f"{path}={typed_value(value)}"]
         return shlex.join(words)
+
+
+def _change(path: Path, known: str) -> str | None:
+    if (now := file_hash(path)) == known:
+        return None
+    state = "is not on this machine" if now is None else "has changed since the sweep"
+    return f"{path} {state}, and a replay needs it as it was."
 
 
 def open_sweep(path: Path) -> Stored:

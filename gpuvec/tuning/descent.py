@@ -1,6 +1,7 @@
 """Adam within the ranges, and then the exact engine's verdict on seeds that it never saw."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,8 @@ import optax
 
 from gpuvec.core.errors import InputError
 from gpuvec.core.intervals import Estimate, estimate
+from gpuvec.core.remarks import LEAVES_WORK_OUT, Kind, Remark, remarks_on, sentences
+from gpuvec.core.simulator import Scenario
 from gpuvec.tuning.paired import Pairs, Sampler, Seeds, warn_of_idle_paths
 from gpuvec.tuning.problem import Problem
 from gpuvec.tuning.smooth import smooth_objective
@@ -19,7 +22,7 @@ from gpuvec.tuning.tuned import Tuned
 # Fewer steps get longer strides, so that they can still cross the range.
 _TRAVEL, _FIRST_STRIDE, _LAST_STRIDE, _SPREADS = 4, (0.1, 0.3), 0.004, (0.12, 0.02)
 _MOMENTUM, _MEMORY = 0.6, 0.9  # short, as there are only some tens of steps
-_DIGITS = 3
+_DIGITS, _HALVINGS = 3, 6
 _NO_SIGNAL = 1e-9  # of the value: a slope below this is rounding, which Adam would blow up
 
 Slope = Callable[[Vector, Seeds, float], tuple[float, Vector]]
@@ -55,7 +58,12 @@ def descend(
     progress(steps, steps + 1)
     best = np.where(felt, space.snapped(space.from_share(share), _DIGITS), space.start)
     best, _, clash = problem.reach(vector, best)
-    tuned = _judge(sampler, best, fresh, history)
+    tuned, (flawed_start, flaws) = _judge(sampler, best, fresh, history)
+    if flaws and not flawed_start:
+        seeds = problem.seeds_from(luck[-1])[0] + np.arange(len(fresh), dtype=np.uint32)
+        tuned, _ = _judge(sampler, _nearest_sound(sampler, best, seeds), fresh, history)
+        flaw = flaws[0].text.partition(";")[0]
+        tuned.caveats.append(f"tuning stopped short of values at which {flaw}")
     if clash:
         tuned.caveats.append(f"tuning stopped short of values that are refused: {clash}")
     tuned.caveats.extend(
@@ -64,6 +72,20 @@ def descend(
         if not own.any()
     )
     return tuned
+
+
+def _nearest_sound(sampler: Sampler, flawed: Vector, seeds: Seeds) -> Vector:
+    """On the way back to the start, the first values that no remark rules out."""
+    problem, space = sampler.problem, sampler.problem.space
+    sound = space.start
+    for _halving in range(_HALVINGS):
+        half = space.from_share((space.to_share(sound) + space.to_share(flawed)) / 2)
+        middle, scenario, _ = problem.reach(sound, space.snapped(half, _DIGITS))
+        if problem.flaws(scenario, sampler.rows([scenario], [seeds])[0]):
+            flawed = middle
+        else:
+            sound = middle
+    return sound
 
 
 def _schedules(steps: int) -> list[Vector]:
@@ -77,10 +99,14 @@ def _paired_slope(sampler: Sampler) -> Slope:
 
     def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
         pairs = Pairs(problem, vector, seeds, spread)
-        values = np.concatenate(
-            list(map(sampler.values, sampler.rows(pairs.scenarios, pairs.seeds)))
-        )
-        # A run that did not finish counts as worse than any that did, which steers away from it.
+        rows = sampler.rows(pairs.scenarios, pairs.seeds)
+        values = np.concatenate(list(map(sampler.values, rows)))
+        flawed = [
+            _leaves_work_out(problem, *own) for own in zip(pairs.scenarios, rows, strict=True)
+        ]
+        if not all(flawed):  # if all are, the metric is the only guide to a way out
+            values[np.repeat(flawed, list(map(len, rows)))] = np.nan
+        # A run that left work undone counts as worse than any other, which steers away from it.
         if 0 < (missing := np.isnan(values)).sum() < len(values):
             worst = np.nanmax(problem.worse * values)
             values[missing] = problem.worse * (worst + (abs(worst) or 1))
@@ -88,6 +114,10 @@ def _paired_slope(sampler: Sampler) -> Slope:
         return float(problem.shares(values).mean()), np.where(idle, 0, pairs.gradient(values))
 
     return slope
+
+
+def _leaves_work_out(problem: Problem, scenario: Scenario, rows: Any) -> bool:
+    return any(remark.kind in LEAVES_WORK_OUT for remark in problem.flaws(scenario, rows))
 
 
 def _smooth_slope(problem: Problem) -> Slope:
@@ -100,17 +130,18 @@ def _smooth_slope(problem: Problem) -> Slope:
     return slope
 
 
-def _judge(sampler: Sampler, best: Vector, fresh: range, history: list[float]) -> Tuned:
+def _judge(
+    sampler: Sampler, best: Vector, fresh: range, history: list[float]
+) -> tuple[Tuned, list[list[Remark]]]:
+    """With the remarks that rule out the start, and those that rule out `best`."""
     problem, spent = sampler.problem, sampler.runs
     simulator, scenarios = problem.simulator, [problem.scenario, problem.at(best)]
     rows = sampler.rows(scenarios, [np.array(fresh, np.uint32)] * 2)
     before, after = (problem.shares(sampler.values(own)) for own in rows)
     change = estimate(after - before)
-    caveats = [
-        f"{side}: {caveat}"
-        for side, own, scenario in zip(("before", "after"), rows, scenarios, strict=True)
-        if (caveat := simulator.caveat(own, scenario))
-    ]
+    remarks = [remarks_on(simulator, *side) for side in zip(scenarios, rows, strict=True)]
+    remarks = [[r for r in own if r.kind is not Kind.CUT_SHORT] for own in remarks]  # `unfinished`
+    caveats = sentences(("before", "after"), remarks)
     more_refused = simulator.turned_away(rows[1]) > simulator.turned_away(rows[0])
     unfair = more_refused and problem.about.partial
     if unfair:
@@ -120,7 +151,8 @@ def _judge(sampler: Sampler, best: Vector, fresh: range, history: list[float]) -
         better = np.isfinite(after).all()
     else:
         better = problem.worse * change.mean + change.margin < 0
-    return Tuned(
+    flaws = list(map(problem.flaws, scenarios, rows))
+    tuned = Tuned(
         params=problem.space.overrides(best),
         metric=problem.metric,
         before=estimate(before).mean,
@@ -128,7 +160,7 @@ def _judge(sampler: Sampler, best: Vector, fresh: range, history: list[float]) -
         before_interval=_ends(estimate(before)),
         after_interval=_ends(estimate(after)),
         change_interval=_ends(change),
-        better=bool(better and not unfair),
+        better=bool(better and not unfair and not flaws[1]),
         seeds=fresh,
         simulations=spent,
         unfinished=sum(int((own["status"] != "ok").sum()) for own in rows),
@@ -136,6 +168,7 @@ def _judge(sampler: Sampler, best: Vector, fresh: range, history: list[float]) -
         history=history,
         scenario=scenarios[1],
     )
+    return tuned, flaws
 
 
 def _ends(mean: Estimate) -> tuple[float, float]:

@@ -12,6 +12,7 @@ import numpy as np
 from gpuvec.core.columns import HIGHER, Metric, find_metric
 from gpuvec.core.draws import SEED_LIMIT
 from gpuvec.core.errors import InputError, quote, suggest
+from gpuvec.core.remarks import Kind, Remark, flaws, remarks_on
 from gpuvec.core.simulator import Scenario, Simulator
 from gpuvec.jobs import SIMULATORS, changed, one_variant
 from gpuvec.tuning.space import Space, Vector, make_space
@@ -51,6 +52,13 @@ class Problem:
         """What to say where the metric is missing."""
         cut_short = self.simulator.cut_short(self.scenario)
         return f"{self.scenario.name}: some runs have no {self.metric}, as when they {cut_short}"
+
+    def flaws(self, scenario: Scenario, rows: Any) -> list[Remark]:
+        """Why the values that gave these rows must not be recommended."""
+        remarks = remarks_on(self.simulator, scenario, rows)
+        if "unfinished" in self.metric:  # which is asked for by those who expect such runs
+            remarks = [remark for remark in remarks if remark.kind is not Kind.CUT_SHORT]
+        return flaws(remarks, self.space.paths, self.metric, self.about)
 
     def at(self, vector: Vector) -> Scenario:
         with warnings.catch_warnings(action="ignore"):  # the scenario gave them when it was loaded

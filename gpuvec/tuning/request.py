@@ -7,6 +7,7 @@ from typing import Any
 
 from gpuvec.core.errors import InputError
 from gpuvec.core.files import check_output_file
+from gpuvec.core.remarks import Kind, Remarks, warn
 from gpuvec.core.simulator import Scenario
 from gpuvec.jobs import seed_range
 from gpuvec.tuning.problem import MAX_SEEDS, Problem, check_count, pose
@@ -25,6 +26,7 @@ class Request:
     plot: Path | None
 
     def run(self, progress: Callable[[int, int], None] = lambda *_: None) -> Tuned:
+        warn(Remarks(self.problem.simulator, [self.problem.scenario]).before({Kind.FORECAST}))
         from gpuvec.tuning.descent import descend
 
         tuned = descend(self.problem, self.steps, self.fresh, progress)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.core.arguments import wrong_type
 from gpuvec.core.errors import InputError, InputWarning, quote
 from gpuvec.core.settings import Setting, read_range
 from gpuvec.core.simulator import Scenario
@@ -95,6 +96,8 @@ class Space:
 def make_space(scenario: Scenario, paths: str | Iterable[str] | Mapping[str, Any]) -> Space:
     """`paths` may map each to its range: "LOW..HIGH" or a pair, perhaps with "log" or "linear"."""
     names = [paths] if isinstance(paths, str) else list(paths)
+    if not all(isinstance(name, str) for name in names):
+        raise wrong_type("paths", paths, "dotted paths, as strings")
     ranges = dict(paths) if isinstance(paths, Mapping) else dict.fromkeys(names)
     if not names:
         raise InputError(f"{scenario.name}: there is nothing to tune; name at least one path")

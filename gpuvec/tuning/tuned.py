@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gpuvec.core.columns import unit_for
-from gpuvec.core.document import Document, plain
+from gpuvec.core.document import plain, with_files
 from gpuvec.core.files import write_bytes, write_whole
 from gpuvec.core.palette import BLUE, GREY, VERMILION
 from gpuvec.core.schema import FORMAT_VERSION
 from gpuvec.core.simulator import Scenario
 from gpuvec.tuning.problem import Problem
-
-_FILE_KEYS = ("file", "model", "counts")
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Tuned:
     before_interval: tuple[float, float]
     after_interval: tuple[float, float]
     change_interval: tuple[float, float]  # of after - before, paired by seed
-    better: bool  # False is "no better than the start"
+    better: bool  # False is "no better than the start", or values that a caveat rules out
     seeds: range
     simulations: int  # on the exact engine, before those that judge the result
     unfinished: int  # of those that judge it
@@ -40,21 +38,15 @@ class Tuned:
 
 def save_scenario(scenario: Scenario, path: Path) -> None:
     content = {"kind": scenario.kind, "version": FORMAT_VERSION, **plain(scenario.document.content)}
+
+    def moved(name: str) -> str:
+        if Path(name).is_absolute():
+            return name
+        file = scenario.document.folder / name
+        return os.path.relpath(file.parent.resolve() / file.name, path.parent.resolve())
+
     with write_whole(path) as file:
-        moved = _moved(content, scenario.document, path.parent.resolve())
-        print(json.dumps(moved, indent=2, ensure_ascii=False), file=file)
-
-
-def _moved(node: Any, document: Document, folder: Path, key: str = "") -> Any:
-    """With the names of its files relative to another folder."""
-    if isinstance(node, dict):
-        return {name: _moved(value, document, folder, name) for name, value in node.items()}
-    if isinstance(node, list):
-        return [_moved(value, document, folder) for value in node]
-    if key in _FILE_KEYS and isinstance(node, str) and not Path(node).is_absolute():
-        file = document.folder / node
-        return os.path.relpath(file.parent.resolve() / file.name, folder)
-    return node
+        print(json.dumps(with_files(content, moved), indent=2, ensure_ascii=False), file=file)
 
 
 def save_plot(problem: Problem, tuned: Tuned, path: Path) -> None:

@@ -1,9 +1,9 @@
-// The table of a seed's final metrics, and the note on what its traces lack.
+// The table of a seed's final metrics, and the notes on its run and on what its traces lack.
 
 import { byId, html, key, row } from "./dom.js";
 import { number, show, unitsOf } from "./units.js";
 
-export function showResults(scenario, tapes, seed) {
+export function showResults(scenario, tapes, seed, remarks) {
   const compared = tapes.length === 2;
   // A metric that a finished run lacks does not apply, such as ECN marks under a fixed window.
   const lacks = (name) => tapes.every(({ trace }) => trace?.metrics.status === "ok" && trace.metrics[name] === null);
@@ -16,8 +16,13 @@ export function showResults(scenario, tapes, seed) {
   byId("results-title").textContent = `Seed ${seed}`;
   byId("results").replaceChildren(head, ...rows);
 
-  const notes = tapes.flatMap(({ label, trace }) => (trace ? caveats(trace).map((text) => `${label}: ${text}.`) : []));
-  Object.assign(byId("note"), { hidden: !notes.length, textContent: notes.join(" ") });
+  const thinned = tapes.flatMap(({ label, trace }) => (trace ? lacking(trace).map((text) => `${label}: ${text}`) : []));
+  showNotes("note", [...remarks, ...thinned]);
+}
+
+export function showNotes(id, notes) {
+  byId(id).hidden = !notes.length;
+  byId(id).replaceChildren(...notes.map((text) => html("p", {}, `Note: ${text}.`)));
 }
 
 function change(before, after) {
@@ -26,9 +31,8 @@ function change(before, after) {
   return `${percent > 0 ? "+" : percent < 0 ? "−" : ""}${number(Math.abs(percent))}%`;
 }
 
-function caveats({ metrics, thinned }) {
-  const kept = Object.entries(thinned).map(
+function lacking({ thinned }) {
+  return Object.entries(thinned).map(
     ([table, rows]) => `the trace keeps ${show(rows.kept)} of ${show(rows.of)} ${table.replace("_", " ")}`,
   );
-  return metrics.status === "ok" ? kept : ["the run reached its time limit with work unfinished", ...kept];
 }

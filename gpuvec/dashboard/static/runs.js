@@ -20,6 +20,7 @@ export class Runs {
   #layout = "";
   #redraw = 0;
   #next = null;
+  #remarks = [];
 
   // `onChange` is called when `busy` or `seed` changes.
   constructor(scenario, clock, onChange) {
@@ -55,6 +56,7 @@ export class Runs {
     try {
       await this.#prepare(await begin());
       const state = await follow(showProgress, (frame) => this.#add(frame));
+      this.#remarks = state.remarks;
       if (state.status === "done") await this.#fetchTraces();
       this.#show();
       byId("status").textContent = {
@@ -75,6 +77,7 @@ export class Runs {
     const labels = state.variants.map(({ label }) => label);
     const layout = JSON.stringify([state.point, labels]);
     showRequest(labels, state);
+    this.#remarks = state.remarks;
     Object.assign(this, { seed: state.seed, point: state.point });
     const faults = timedFaults(await get("faults", { seed: state.seed, point: state.point }));
     this.tapes = labels.map((label) => blankTape(this.scenario, label, faults));
@@ -108,7 +111,7 @@ export class Runs {
     const reached = (tape) => tape.frames.at(-1)?.end ?? 0;
     this.#view.show(this.tapes);
     this.clock.set({ end: largest(this.tapes.map(reached)), time: reached(growing), playing: false });
-    showResults(this.scenario, this.tapes, this.seed);
+    showResults(this.scenario, this.tapes, this.seed, this.#remarks);
   }
 
   #setBusy(busy) {

@@ -3,6 +3,7 @@
 import { get, post } from "./api.js";
 import { byId, options } from "./dom.js";
 import { histogram } from "./histogram.js";
+import { showNotes } from "./results.js";
 import { plural } from "./units.js";
 
 const POLL_MS = 300;
@@ -33,7 +34,7 @@ export class SeedsPanel {
     try {
       while (state.status === "running") {
         this.#setBusy(true);
-        const stage = state.progress ? `${Math.round(100 * state.progress)}%` : "none has ended yet";
+        const stage = state.progress ? `${Math.round(100 * state.progress)}%` : "starting";
         byId("seeds-status").textContent = `Running ${plural(state.seeds, "seed")}: ${stage}`;
         await new Promise((resolve) => setTimeout(resolve, POLL_MS));
         state = await get("seeds");
@@ -48,6 +49,7 @@ export class SeedsPanel {
       stopped: "Stopped.",
       failed: `Failed: ${state.error}`,
     }[state.status];
+    showNotes("seeds-note", state.status === "done" ? state.remarks : []);
     this.#draw();
   }
 

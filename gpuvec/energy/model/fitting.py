@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuvec.core.arguments import check_options
 from gpuvec.core.cells.text import squeeze
 from gpuvec.core.errors import InputError
 from gpuvec.energy.model.confounding import EXACTLY, confounded, own_parts
@@ -26,6 +27,7 @@ RESAMPLES = 1000
 
 def fit(table: Source, *, seed: int = 0) -> Model:
     """Non-negative least squares on relative errors. `seed` is the bootstrap's."""
+    check_options(seed=seed)
     table, joules = _training(as_table(table))
     counts = {term: own for term, own in table.counts.items() if own.any()}
     names = [IDLE, *counts]

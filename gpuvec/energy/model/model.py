@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gpuvec.core.arguments import check_types
 from gpuvec.core.document import Document
 from gpuvec.core.errors import InputError, quote
 from gpuvec.core.files import read_text, write_whole
@@ -41,6 +42,7 @@ class Model(Section):
     training_mape_percent: Amount | None = None
 
     def save(self, path: str | Path) -> None:
+        check_types(path=path)
         content = {"kind": KIND, "version": FORMAT_VERSION, **self.model_dump()}
         with write_whole(Path(path)) as file:
             print(json.dumps(content, indent=2), file=file)
@@ -48,6 +50,7 @@ class Model(Section):
 
 def load_model(path: str | Path) -> Model:
     """Read what `Model.save` or `gpuvec energy fit` wrote."""
+    check_types(path=path)
     path, remedy = Path(path), "`gpuvec energy fit` writes one"
     text = read_text(path, _FILE_LIMIT)
     try:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gpuvec.core.arguments import check_types
 from gpuvec.core.cells.text import squeeze
 from gpuvec.core.errors import InputError, quote
 from gpuvec.energy.model.model import IDLE, PICO, Model, load_model
@@ -61,7 +62,10 @@ def kernel_watts(
 
 
 def as_model(model: Model | str | Path) -> Model:
-    return model if isinstance(model, Model) else load_model(model)
+    if isinstance(model, Model):
+        return model
+    check_types(model=model)
+    return load_model(model)
 
 
 def estimate(model: Model, table: Table, complete: bool = False) -> Estimate:

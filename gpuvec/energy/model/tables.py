@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.core.arguments import check_types
 from gpuvec.core.errors import InputError, InputWarning, quote
 from gpuvec.energy.readers import read_table
 from gpuvec.energy.table import Floats, Table
@@ -22,6 +23,7 @@ def as_table(source: Source) -> Table:
     """From a calibration's folder, a plain table or an `ncu --csv` export."""
     if isinstance(source, Table):
         return source
+    check_types(table=source)
     if os.path.isdir(path := Path(source)):  # noqa: PTH112 (is_dir raises on a name too long)
         from gpuvec.energy.calibration import load_calibration
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 
+from gpuvec.core.arguments import check_options, check_types
 from gpuvec.core.errors import InputError, quote
 from gpuvec.energy.power import choose, nvml
 from gpuvec.energy.power.result import SHORTEST, Energy, GpuEnergy
@@ -24,6 +25,8 @@ def measure(
     `gpus` are nvidia-smi's indices, or UUIDs. By default they are those that CUDA can see.
     Kernels run asynchronously, so wait for them inside the block.
     """
+    check_types(interval=interval)
+    check_options(gpus=gpus)
     if not 0 < interval <= 1:
         raise InputError(f"interval is {quote(interval)}; give seconds, above 0 and at most 1")
     names = [gpus] if isinstance(gpus, int | str) else gpus

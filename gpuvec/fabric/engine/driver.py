@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gpuvec.core.arguments import check_kind, check_options
 from gpuvec.core.batch import TICKS, Engine, Harvest
 from gpuvec.core.devices import device_memory, require_memory
 from gpuvec.core.errors import InputError
@@ -98,6 +99,8 @@ def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]
 
     Flows and faults that are drawn for each seed are those of `seed`, by default the scenario's.
     """
+    check_kind(scenario, "fabric")
+    check_options(seed=seed)
     scenario = scenario.for_seed(scenario.seed if seed is None else seed)
     point = Point(scenario)
     shape = fit_shape(scenario, point.streams, len(scenario.flows), scenario.network.tick_ns)

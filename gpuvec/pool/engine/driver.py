@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gpuvec.core.arguments import check_kind
 from gpuvec.core.batch import Engine, Harvest
 from gpuvec.core.devices import device_memory, require_memory
 from gpuvec.core.runner import Batch, covering
@@ -65,6 +66,7 @@ class Point:
 
 def prepare(scenario: Scenario) -> tuple[Shape, Params]:
     """What `init` and `step` take, with room to spare. A seed that runs out sets `state.short`."""
+    check_kind(scenario, "pool")
     shape = fit_shape(scenario).grown(Short.JOBS | Short.FRAMES)
     revoking = shape.failing or shape.segments > 0
     shape = replace(shape, revoking=revoking, likely_leases=shape.most_leases)
