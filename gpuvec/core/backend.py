@@ -19,7 +19,7 @@ def start_backend(cores: int | None = None) -> str:
 
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.getenv("XLA_FLAGS", ""):
         with suppress(RuntimeError):  # JAX is running already, inside a larger program
-            jax.config.update("jax_num_cpu_devices", cores or _cores())
+            jax.config.update("jax_num_cpu_devices", cores or usable_cores())
     _use_cache()
     devices = jax.local_devices()
     if devices[0].platform == "cpu" and os.getenv("JAX_PLATFORMS") != "cpu" and _has_nvidia_gpu():
@@ -48,7 +48,7 @@ def _use_cache() -> None:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", worth_keeping)
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 

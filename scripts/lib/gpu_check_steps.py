@@ -1,7 +1,6 @@
 """The steps of scripts/gpu-check. Each runs in its own process, and yields parts of the report."""
 
 import json
-import os
 import random
 import sys
 import tempfile
@@ -15,6 +14,7 @@ import benchmark_fabric
 from timing import time_runs
 
 import gpuvec
+from gpuvec.core.backend import usable_cores
 
 Json = dict[str, Any]
 HOSTS = 1024
@@ -92,7 +92,7 @@ def check_digests(cases: list[Json]) -> Iterator[Json]:
         scenario = gpuvec.load(case["scenario"], case["overrides"])
         return _compared(case, gpuvec.run(scenario, len(case["digests"]), seed=1))
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:  # nearly all of it is compiling
+    with ThreadPoolExecutor(usable_cores()) as pool:  # nearly all of it is compiling
         tasks = {pool.submit(check, case): case for case in cases}
         for task in as_completed(tasks):
             error = task.exception()
