@@ -21,6 +21,7 @@ _CPU_CELLS, _GPU_CELLS = 40_000, 10_000_000
 # A call costs the host as much for a few seeds as for this many. So a GPU gets that many at once,
 # however large, if they fit and the run has so many blocks that its idle end matters little.
 _GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
+_HOST_SHARE = 4  # GPUs' blocks get a quarter of the host's memory, and results the rest
 # Each core has a block of its own, so keep XLA from spreading one over cores, and have it reuse
 # buffers. The hoisting pass can hand the whole scan to a slower code generator.
 _CPU_OPTIONS = {
@@ -79,7 +80,7 @@ def plan_blocks(
     best = max((_CPU_CELLS if on_cpu else _GPU_CELLS) // cells, 1)
     if not on_cpu:
         best = max(best, min(_GPU_SEEDS, seeds // (count * _LEAST_BLOCKS)))
-        room = min(room, max(host_memory() // (count * max(host_bytes, 1)), 1))
+        room = min(room, max(host_memory() // (_HOST_SHARE * count * max(host_bytes, 1)), 1))
     most = min(best, room // count if on_cpu else room)
     # A power of two, so that runs with similar numbers of seeds share a compilation.
     block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)

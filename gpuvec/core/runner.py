@@ -18,8 +18,8 @@ from gpuvec.core.seating import Lot, Overflow, Progress, Work, run_blocks
 from gpuvec.core.simulator import Results, Wanted
 
 _POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
-_LOT_BYTES = 8 * 2**20  # of the params that are drawn at once
-_ROW_BYTES = 2000  # a summary and its row, with the copies made on the way
+_LOT_BYTES = 8 * 2**20  # of the params that are drawn at once; drawing takes several times that
+_COPIES = 5  # of a summary, on its way from a device to a row
 _Placed = tuple[NDArray[np.int64], Harvest]
 
 
@@ -43,7 +43,7 @@ class Point(Protocol):
     """A scenario as its engine sees it.
 
     A shape is a frozen dataclass, with the properties `cells` and `seed_bytes` of `plan_blocks`,
-    and a `family`. Within a family, the largest of each field makes a shape that serves them all.
+    `summary_bytes` and a `family`. Within a family, the largest of each field serves them all.
     """
 
     @property
@@ -52,6 +52,10 @@ class Point(Protocol):
     @property
     def drawn(self) -> bool:
         """Whether each seed has params of its own."""
+
+    @property
+    def draw_bytes(self) -> int:
+        """Of the tables that are drawn for a seed, and do not end up in its params."""
 
     def fit(self, shared: Any | None) -> Any:
         """A shape that is likely to suffice, given the sizes of one that it will share."""
@@ -174,7 +178,8 @@ class Runner:
             starts = np.flatnonzero(np.diff(which, prepend=-1))
             for index, run in zip(which[starts].tolist(), np.split(seeds, starts[1:]), strict=True):
                 point = self.points[index]
-                most = max(_LOT_BYTES // family.seat_bytes, 1) if point.drawn else len(run)
+                seed_bytes = family.seat_bytes + point.draw_bytes
+                most = max(_LOT_BYTES // seed_bytes, 1) if point.drawn else len(run)
                 for lot in np.split(run, range(most, len(run), most)):
                     leaves = jax.tree.leaves(point.params(shape, lot if point.drawn else None))
                     yield [np.broadcast_to(leaves[i], (len(lot), *sizes[i])) for i in varied]
@@ -223,9 +228,9 @@ class Runner:
 
     def _plan(self, family: _Family, seeds: int, outcomes: bool = False) -> Blocks:
         shape, seat_bytes = family.shape, family.seat_bytes
-        # The host holds a block's params twice: drawn ahead, and on their way to a device. Totals
-        # are part of one of the two states in `seed_bytes`, and are copied a few times.
-        host_bytes = _ROW_BYTES + 2 * seat_bytes + outcomes * shape.seed_bytes
+        # The host holds a block's params three times: drawn ahead, lined up for their seats, and in
+        # a GPU's buffers for transfer. Totals are a small part of `seed_bytes`, copied a few times.
+        host_bytes = _COPIES * shape.summary_bytes + 3 * seat_bytes + outcomes * shape.seed_bytes
         seed_bytes = shape.seed_bytes + 2 * seat_bytes
         return plan_blocks(jax.local_devices(), seeds, shape.cells, seed_bytes, host_bytes)
 

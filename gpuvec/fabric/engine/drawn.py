@@ -29,6 +29,8 @@ class DrawnPoint(Point):
         super().__init__(scenario.for_seed(scenario.seed))
         self._alone, self.scenario = self.scenario, scenario
         self._planner = StreamPlanner(scenario) if scenario.traffic else None
+        cables = sum(len(fault.cables) for fault in scenario.faults if fault.drawn is not None)
+        self.draw_bytes = 8 * (cables + sum(workload.experts for workload in scenario.workloads))
 
     def fit(self, shared: Shape | None) -> Shape:
         sizes = (0, 0) if shared is None else (shared.lanes, shared.slots)

@@ -43,6 +43,7 @@ class Point:
 
     engine = ENGINE
     drawn = False
+    draw_bytes = 0
 
     def __init__(self, scenario: Scenario) -> None:
         assert not scenario.drawn

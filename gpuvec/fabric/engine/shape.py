@@ -81,6 +81,10 @@ class Shape:
         return 2 * (calendar + tables + links + (200 + 50 * self.ecn) * lanes) + faults + scratch
 
     @property
+    def summary_bytes(self) -> int:
+        return 400 + 24 * self.jobs
+
+    @property
     def clock(self) -> type[np.signedinteger]:
         """For picoseconds from the start of this tick, with room for a slot's number below."""
         return np.int32 if self.horizon_ps << max(self.slot_bits, 2) < 2**31 else np.int64

@@ -32,6 +32,7 @@ class Workload:
     ranks: int  # the hosts in its collectives, if it has any
     phased: bool = False  # whether the flows that wait for counter k all end before k + 1 is met
     drawn: bool = False  # whether seeds differ in its flows, other than by their hosts
+    experts: int = 0  # whose popularity a seed draws, counted anew in each round
     name: str | None = None  # of a job that has columns of its own
     steps: int = 0  # how often a sequence is repeated, and otherwise 0
     bus_bytes: float = 0.0  # what nccl-tests divides by the time, for all its collectives
@@ -114,6 +115,7 @@ def _job(spec: keys.Job, pattern: Pattern, site: Site) -> Job:
         ranks=len(pattern.ranks),
         phased=pattern.bursts and not isinstance(pattern, Listed),
         drawn=pattern.drawn,
+        experts=pattern.experts,
         name=spec.name,
         steps=getattr(spec, "repeat", 0),
         bus_bytes=pattern.bus_bytes,

@@ -28,6 +28,7 @@ class Point:
     scenario: Scenario
     engine = ENGINE
     drawn = False
+    draw_bytes = 0
 
     def fit(self, shared: Shape | None) -> Shape:
         own = fit_shape(self.scenario)

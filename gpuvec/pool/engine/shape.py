@@ -85,6 +85,10 @@ class Shape:
             int(3 * self.jobs * per_job) + 100 * self.segments * self.frames + 200 * self._elements
         )
 
+    @property
+    def summary_bytes(self) -> int:
+        return 400 + 24 * self.segments
+
     def grown(self, short: int) -> "Shape":
         return replace(
             self,
