@@ -4,6 +4,8 @@ import shlex
 import signal
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +25,7 @@ from gpuvec.cli.options import (
 from gpuvec.cli.terminal import progress
 from gpuvec.core.backend import start_backend
 from gpuvec.core.remarks import warn
+from gpuvec.core.simulator import Progress
 from gpuvec.sweeps.experiment import plan_experiment
 from gpuvec.sweeps.run import run_sweep
 from gpuvec.sweeps.shards import read_shard
@@ -60,18 +63,14 @@ def sweep(
     loaded = gpuvec.load(scenario, overrides(settings), config=config)
     experiment = plan_experiment(loaded, seeds, seed, router, values)
     warn(experiment.remarks.before())
-    # Slurm sends this before it kills a job.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with progress("Sweeping") as show:
+        with progress("Sweeping") as bar, _stoppable(bar) as show:
             tally = run_sweep(experiment, out, share, cluster, show, start_backend)
     except KeyboardInterrupt:
         print(f"stopped; {_GO_ON}", file=sys.stderr)
         raise
     except OSError as error:
         raise OSError(f"{error}; {_GO_ON}") from None
-    finally:
-        signal.signal(signal.SIGTERM, previous)
 
     points, chosen = len(experiment.points), experiment.seeds
     print(
@@ -85,3 +84,29 @@ def sweep(
     warn([*tally.remarks, *tally.cut_short])
     if tally.cut_short:
         raise typer.Exit(UNFINISHED)
+
+
+@contextmanager
+def _stoppable(show: Progress) -> Iterator[Progress]:
+    """Ctrl-C stops the block, and so does SIGTERM, which Slurm sends before it kills a job.
+
+    An interrupt is lost if it lands in a finaliser or in code that clears errors, so the next
+    report of progress raises it again.
+    """
+    signalled = False
+
+    def stop(*_: object) -> None:
+        nonlocal signalled
+        signalled = True
+        raise KeyboardInterrupt
+
+    def show_or_stop(done: float, total: int) -> None:
+        if signalled:
+            raise KeyboardInterrupt
+        show(done, total)
+
+    with ExitStack() as stack:
+        for number in signal.SIGINT, signal.SIGTERM:
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield show_or_stop
