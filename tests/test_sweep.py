@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +133,16 @@ def test_a_sweep_goes_on_after_ctrl_c_and_after_it_is_killed(command, queue, tmp
     assert command(f"{SWEEP} {seeds}").status == 0
     assert_same_rows(pd.read_parquet(out), by_run(queue, seeds))
     assert not list(out.glob(".*"))
+
+
+def test_an_interrupt_that_is_swallowed_still_stops_a_sweep(command, queue, monkeypatch):
+    def swallow():
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+
+    monkeypatch.setattr("gpuvec.cli.sweep.start_backend", swallow)
+    done = command(f"{SWEEP} 2")
+    assert done.status == 130 and "same command goes on" in done.err
 
 
 def test_only_shards_of_one_division_run_at_once(tmp_path):

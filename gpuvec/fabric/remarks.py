@@ -56,10 +56,9 @@ def _length(scenario: Scenario) -> Iterator[Remark]:
     if ahead.cpu_seconds > _LONG_SECONDS:
         yield Remark(
             Kind.FORECAST,
-            f"this is a long run: a seed has about {ahead.chunk_hops / 1e6:,.0f} million "
-            f"chunk-hops in {show_time(ahead.busy_ticks * scenario.network.tick_ns)} of simulated "
-            f"time, which takes a CPU core of the order of {show_duration(ahead.cpu_seconds)}; "
-            "smaller flows or a larger transport.chunk shorten it",
+            f"this is a long run: a seed has {float(f'{ahead.chunk_hops:.2g}'):,.0f} chunk-hops in "
+            f"{show_time(ahead.busy_ticks * scenario.network.tick_ns)} of simulated time, and may "
+            f"take a CPU core {show_duration(ahead.cpu_seconds)} or more; smaller flows shorten it",
         )
 
 
