@@ -60,6 +60,17 @@ def test_a_flow_that_waited_for_a_lane_is_run_again_with_more():
     assert shapes_used(scenario, shape).lanes > shape.lanes
 
 
+def test_so_is_one_that_waited_after_a_barrier_and_no_other():
+    def scenario(window):
+        slow = flows(*[(0, 1, 20 * 4096, f"{25 * i}us") for i in range(6)])
+        steps = {"type": "sequence", "steps": [flows((1, 0, 4096)), slow]}
+        return build(steps, topology=PAIR, transport={"window": window})
+
+    shape = covering([scenario(4096), scenario("128KiB")])
+    assert shape.triggered and shapes_used(scenario("128KiB"), shape) == shape
+    assert shapes_used(scenario(4096), shape).lanes > shape.lanes
+
+
 def test_a_ticks_work_does_not_grow_with_waiting_flows():
     few, many = (small(flows(*[(0, 2, 4096, f"{50 * i}us") for i in range(n)])) for n in (10, 5000))
     assert covering([few]).cells == covering([many]).cells

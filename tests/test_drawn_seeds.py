@@ -32,6 +32,7 @@ WORKLOADS = {
     "steps": [
         sequence(COMPUTE, SPARSE, sequence(POISSON, COMPUTE, RING), name="s", random_hosts=5)
     ],
+    "dense": [SPARSE | {"size": 90_000, "random_hosts": 4}, POISSON],
     "one step": [sequence(COMPUTE, POISSON)],
 }
 FAULTS = [

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpuvec.core.runner import Outgrown, covering
 from gpuvec.fabric.engine.driver import Point
-from gpuvec.fabric.engine.lanes import StreamPlanner, Streams
+from gpuvec.fabric.engine.lanes import Streams, plan_for_seeds
 from gpuvec.fabric.engine.params import Params, make_params
 from gpuvec.fabric.engine.shape import Shape, fit_shape
 from gpuvec.fabric.scenario import Scenario
@@ -28,7 +28,6 @@ class DrawnPoint(Point):
     def __init__(self, scenario: Scenario) -> None:
         super().__init__(scenario.for_seed(scenario.seed))
         self._alone, self.scenario = self.scenario, scenario
-        self._planner = StreamPlanner(scenario) if scenario.traffic else None
         cables = sum(len(fault.cables) for fault in scenario.faults if fault.drawn is not None)
         self.draw_bytes = 8 * (cables + sum(workload.experts for workload in scenario.workloads))
 
@@ -65,7 +64,8 @@ class DrawnPoint(Point):
 
     def _draw(self, seeds: NDArray[np.uint32]) -> tuple[Scenario, Streams]:
         scenario = self.scenario.for_seeds(seeds)
-        return scenario, self._planner.plan(scenario, len(seeds)) if self._planner else self.streams
+        own_flows = self.scenario.traffic is not None
+        return scenario, plan_for_seeds(scenario, len(seeds)) if own_flows else self.streams
 
 
 def _with_room(shape: Shape, needed: Shape) -> Shape:

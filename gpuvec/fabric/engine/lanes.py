@@ -45,39 +45,44 @@ def plan_streams(scenario: Scenario) -> Streams:
     return _plan(scenario, scenario.flows, scenario.flows.src)
 
 
-class StreamPlanner:
-    """Plans for several seeds at once. A workload whose hosts alone are drawn is planned once."""
+def plan_for_seeds(scenario: Scenario, seeds: int) -> Streams:
+    """For a scenario from `for_seeds`.
 
-    def __init__(self, scenario: Scenario) -> None:
-        self._drawn = np.array([workload.drawn for workload in scenario.workloads])
-        steady = _rows(scenario.flows, np.flatnonzero(~self._drawn[scenario.flows.workload]))
-        self._steady = _plan(scenario, steady, steady.src)
+    A workload is planned only for the first seed if the others differ from it just in their hosts,
+    or in the sizes of flows that last one phase each.
+    """
+    flows, hosts, workloads = scenario.flows, scenario.network.clos.hosts, scenario.workloads
+    drawn, phased = np.array([(each.drawn, each.phased) for each in workloads]).T
+    spare = np.broadcast_to(flows.size == 0, (seeds, len(flows)))
+    varies = drawn & ~phased
+    varies[np.broadcast_to(flows.workload, spare.shape)[spare]] = True
+    varied = varies[flows.workload]
 
-    def plan(self, scenario: Scenario, seeds: int) -> Streams:
-        """For a scenario from `for_seeds`."""
-        flows, steady, hosts = scenario.flows, self._steady, scenario.network.clos.hosts
-        queue, taken = np.zeros((seeds, len(flows)), np.int64), len(steady.queue)
-        drawn = self._drawn[flows.workload]
-        numbers = np.nonzero(~drawn)[-1].reshape(*drawn.shape[:-1], taken)
-        queue[:, :taken] = in_order = pick(numbers, steady.queue)
-        host = pick(flows.src, pick(in_order, steady.begin)) + hosts * np.arange(seeds)[:, None]
+    numbers = np.nonzero(~varied)[-1].reshape(*varied.shape[:-1], -1)
+    first = _rows(flows, np.atleast_2d(numbers)[0])
+    steady, taken = _plan(scenario, first, first.src), len(first)
+    resized = drawn[first.workload[steady.queue[steady.begin]]]
+    steady = replace(steady, largest=np.where(resized, flows.size.max(), steady.largest))
+    queue = np.zeros(spare.shape, np.int64)
+    queue[:, :taken] = in_order = pick(numbers, steady.queue)
+    host = pick(flows.src, pick(in_order, steady.begin)) + hosts * np.arange(seeds)[:, None]
 
-        chosen = np.flatnonzero(np.broadcast_to(drawn & (flows.size > 0), queue.shape))
-        seed = chosen // len(flows)
-        rest = _rows(flows, chosen, flow := chosen - seed * len(flows))
-        own = _plan(scenario, rest, rest.src + hosts * seed, seed * flows.counters)
-        # Its queue holds the seeds one after another, as the rows that it was planned for do.
-        place = taken + np.arange(len(seed)) - np.searchsorted(seed, np.arange(seeds))[seed]
-        queue[seed, place] = flow[own.queue]
-        own = replace(own, begin=place[own.begin])
+    chosen = np.flatnonzero(varied & ~spare)
+    seed = chosen // len(flows)
+    rest = _rows(flows, chosen, flow := chosen - seed * len(flows))
+    own = _plan(scenario, rest, rest.src + hosts * seed, seed * flows.counters)
+    # Its queue holds the seeds one after another, as the rows that it was planned for do.
+    place = taken + np.arange(len(seed)) - np.searchsorted(seed, np.arange(seeds))[seed]
+    queue[seed, place] = flow[own.queue]
+    own = replace(own, begin=place[own.begin])
 
-        host = np.append(host, own.host)
-        order = np.argsort(host, kind="stable")
-        columns = {
-            name: np.append(np.tile(getattr(steady, name), seeds), getattr(own, name))[order]
-            for name in ("begin", "length", "likely", "enough", "largest")
-        }
-        return Streams(queue, host[order], **columns)
+    host = np.append(host, own.host)
+    order = np.argsort(host, kind="stable")
+    columns = {
+        name: np.append(np.tile(getattr(steady, name), seeds), getattr(own, name))[order]
+        for name in ("begin", "length", "likely", "enough", "largest")
+    }
+    return Streams(queue, host[order], **columns)
 
 
 def _rows(flows: Flows, chosen: Ints, within: Ints | None = None) -> Flows:

@@ -160,7 +160,8 @@ def _most_in_flight(scenario: Scenario, streams: Streams, lanes: int) -> int:
 def _slots(scenario: Scenario, short_chunks: int) -> int:
     """The most chunks that a link can finish in one tick, if at most that many are short."""
     network, transport = scenario.network, scenario.transport
-    tails: Ints = scenario.flows.size % transport.chunk
+    sizes = scenario.flows.size
+    tails: Ints = sizes - sizes // transport.chunk * transport.chunk  # quicker than NumPy's %
     tails = tails[tails > 0]
     cost = int(network.byte_cost.min())
     full = int(wire_ps(transport.chunk + transport.header, cost))
