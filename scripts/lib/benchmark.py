@@ -5,15 +5,19 @@ from pathlib import Path
 
 import benchmark_fabric
 import benchmark_host
+import benchmark_jobs
 import benchmark_pool
 import benchmark_scale
 import benchmark_sweep
+
+from gpuvec.pool.schema import QUEUES
 
 LOG = Path(__file__).resolve().parents[3] / "shared" / "data" / "pool" / "itp" / "cluster06.csv"
 PARTS = {
     "fabric": benchmark_fabric,
     "scale": benchmark_scale,
     "pool": benchmark_pool,
+    "jobs": benchmark_jobs,
     "sweep": benchmark_sweep,
     "host": benchmark_host,
 }
@@ -37,6 +41,9 @@ def main() -> None:
         default=LOG if LOG.is_file() else None,
         help="a job log for 128 GPUs; by default ITP's cluster06.csv, if ../shared/data has it",
     )
+    jobs = parser.add_argument_group("jobs")
+    jobs.add_argument("--queues", nargs="+", choices=QUEUES, default=QUEUES)
+    jobs.add_argument("--jobs", type=int, default=1_000_000, help="in the longest log")
     parser.add_argument_group("sweep").add_argument(
         "--rows", type=int, default=1_000_000, help="of the sweep whose memory is watched"
     )
