@@ -57,10 +57,10 @@ def table(make, scenario, seeds=(1,), shape=None, block=4):
     return pd.concat(parts).sort_values("seed", kind="stable", ignore_index=True)
 
 
-def checked(scenario, seeds=(1, 2), shape=None):
+def checked(scenario, seeds=(1, 2), shape=None, block=4):
     """The engine's rows, and the replay's events by seed, after checking that the two agree."""
     rows, events = [], {}
-    for batch in batches(scenario, seeds, shape):
+    for batch in batches(scenario, seeds, shape, block):
         rows.append(metrics.rows(scenario, batch.seeds, batch.outcome))
         for place, seed in enumerate(batch.seeds.tolist()):
             outcome = jax.tree.map(lambda x, place=place: x[place], batch.outcome)

@@ -70,7 +70,7 @@ def test_backfill_on_many_hosts_agrees():
     clients = [{"interarrival": f"{gpus / 12}s", "gpus": gpus} for gpus in (1, 3, 24, 60)]
     hosts = [{"count": 40, "gpus": 2}, {"count": 30, "gpus": 4}]
     scenario = pool(time_limit="40s", scheduler={"queue": "backfill"}, hosts=hosts, clients=clients)
-    _, events = checked(scenario)
+    _, events = checked(scenario, block=1)  # which one kernel could not do
     order = [event.subject for event in events[1] if event.kind == Kind.LEASE]
     assert order != sorted(order)
 
@@ -141,3 +141,15 @@ def test_a_run_with_no_limit_gives_up_on_a_job_that_cannot_run():
     [row] = checked(scenario, [1])[0].itertuples()
     assert (row.status, row.jobs_completed, row.jobs_unfinished) == ("time_limit", 1, 1)
     assert row.run_s == 1 + 5 + 20 * (1 + 9)
+
+
+@pytest.mark.parametrize(
+    ("queue", "network", "log"), [("backfill", True, False), ("sjf", False, True)]
+)
+def test_a_seed_alone_on_its_device_agrees(queue, network, log):
+    """It has a program of its own, which is one kernel with no scatter."""
+    random = np.random.default_rng(1)
+    scenarios = [random_pool(random, queue, network, log) for _ in range(20)]
+    shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
+    assert shape.suits_one_kernel
+    assert sum(checked(each, [1, 2], shape, block=1)[0].restarts.sum() for each in scenarios) > 20

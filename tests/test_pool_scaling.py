@@ -20,11 +20,12 @@ from gpuvec.pool.scenario import LOAD_ONE, SECOND, Resample
 
 JOBS = 1_000_000
 INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (.*?) ([a-z-]+)\(([^)]*)", re.M)
-# These pass a table on, or touch a few entries. What a loop or a fusion holds is listed too.
+# These pass a table on, or change a few entries. What a loop or a fusion holds is listed too.
 CHEAP = {
     *("parameter", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "while", "call"),
-    *("fusion", "gather", "scatter", "dynamic-slice", "dynamic-update-slice"),
+    *("fusion", "scatter", "dynamic-update-slice"),
 }
+PICKING = {"gather", "slice", "dynamic-slice"}  # which cost as much as they give
 
 
 def going_through(program, entries):
@@ -40,7 +41,9 @@ def going_through(program, entries):
     return [
         f"{operation} to {shape}"
         for name, shape, operation, operands in instructions
-        if operation not in CHEAP and large & {name, *re.findall(r"%([\w.-]+)", operands)}
+        if operation not in CHEAP
+        for read in [() if operation in PICKING else re.findall(r"%([\w.-]+)", operands)]
+        if large & {name, *read}
     ]
 
 
@@ -79,12 +82,13 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
         jobs = np.c_[job * SECOND, job % 7 + 1, job % 12 + 1, job % 9 + 1]
         scenario = with_log(scenario, jobs, resample)
     shape, mesh = fit_shape(scenario), Mesh(np.array(jax.devices()[:devices]), ("block",))
-    programs = batch.programs(driver.ENGINE, shape, mesh, tuned_for_cpu=block > 2)
+    programs = batch.programs(driver.ENGINE, shape, mesh, block > 2, block == 1)
     with jax.enable_x64(True):
         params = batch.Seated(make_params(scenario, shape))
         states = jax.eval_shape(programs.start, params, np.zeros(devices * block, np.uint32))
         program = programs.advance.lower(params, states).compile().as_text()
     assert going_through(program, JOBS // FAN) == []
+    assert bool(re.search(r' call\(.*inlineable="false"', program)) == (block == 1)
 
 
 def test_the_leases_follow_the_jobs_that_run_at_once_and_not_all_of_them():

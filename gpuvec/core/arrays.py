@@ -17,6 +17,13 @@ from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import ArrayLike
 
 _FOLD = 32  # entries of a sum that are kept apart until its end
+_FEW = 3  # updates that a CPU makes in turn, outside `vmap`
+_MERGES: dict[str, Callable[..., Array]] = {
+    "add": jnp.add,
+    "max": jnp.maximum,
+    "min": jnp.minimum,
+    "set": lambda _, new: new,
+}
 
 
 def _with_vmap(function: Callable[..., Array], rule: Callable[..., Array]) -> Callable[..., Array]:
@@ -94,7 +101,7 @@ masked_additions = partial(_masked, "add")
 
 
 def _scatter(method: str) -> Callable[..., Array]:
-    def write(table: Array, index: Array, value: Array) -> Array:
+    def at_once(table: Array, index: Array, value: Array) -> Array:
         if index.size == 1:
             # XLA rewrites a lone update as a slice that reads the old entry, and copies the table
             # for that read. A second update, which is dropped, keeps it a scatter in place.
@@ -103,9 +110,29 @@ def _scatter(method: str) -> Callable[..., Array]:
         flat: Array = update(pin(value), mode="drop", wrap_negative_indices=False)
         return flat.reshape(table.shape)
 
-    batchable: Callable[..., Array] = _with_vmap(
-        write, lambda *args: batchable(*_for_each_seed(*args))
-    )
+    def in_turn(table: Array, index: Array, value: Array) -> Array:
+        """With no scatter, for `as_one_kernel`. A loop of unknown length keeps it in place."""
+        index, value = index.ravel(), value.ravel()
+        valid = (index >= 0) & (index < table.size)
+
+        def change(i: Array, flat: Array) -> Array:
+            old = lax.dynamic_slice_in_dim(flat, index[i], 1)
+            new = jnp.where(valid[i], _MERGES[method](old, value[i]), old)
+            return lax.dynamic_update_slice_in_dim(flat, new, index[i], 0)
+
+        count = jnp.where(valid.any(), index.size, 0)
+        flat: Array = lax.fori_loop(0, count, change, table.reshape(-1))
+        return flat.reshape(table.shape)
+
+    def for_one_seed(table: Array, index: Array, value: Array) -> Array:
+        if not 0 < index.size <= _FEW:
+            return at_once(table, index, value)
+        return lax.platform_dependent(table, index, value, cpu=in_turn, default=at_once)  # type: ignore[no-any-return]
+
+    def flattened(*args: Any) -> Array:
+        return for_seeds(*_for_each_seed(*args))
+
+    for_seeds, batchable = _with_vmap(at_once, flattened), _with_vmap(for_one_seed, flattened)
 
     def scatter(table: Array, index: Array, value: Array, where: Array | bool = True) -> Array:
         if where is not True:

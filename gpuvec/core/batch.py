@@ -13,6 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 from numpy.typing import NDArray
 
+from gpuvec.core import one_kernel
 from gpuvec.core.devices import device_memory, host_memory
 
 TICKS = 32  # between pauses
@@ -50,6 +51,7 @@ class Engine:
     totals: Callable[[Any], Any]
     summary: Callable[[Any, Any, Any], Any]
     progress: Callable[[Any, Any, Any], jax.Array]  # state -> a float, which is cut to 0 to 1
+    suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `step` does
 
 
 def check_seed(seed: Any) -> None:
@@ -153,13 +155,15 @@ def _for_each(function: Callable[..., Any], shape: Hashable, params: Seated) -> 
     """An engine's function, over a block's seeds or states."""
 
     def one(own: Any, item: Any) -> Any:
-        if own is None:
-            return function(shape, params.shared, item)
-        trees = params.shared, own
-        whole = jax.tree.map(lambda a, b: b if a is None else a, *trees, is_leaf=_is_none)
-        return function(shape, whole, item)
+        return function(shape, _merged(params.shared, own), item)
 
     return partial(jax.vmap(one), params.own)
+
+
+def _merged(shared: Any, own: Any) -> Any:
+    if own is None:
+        return shared
+    return jax.tree.map(lambda a, b: b if a is None else a, shared, own, is_leaf=_is_none)
 
 
 def _is_none(x: Any) -> bool:
@@ -171,6 +175,22 @@ def advance(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any
     step = _for_each(lambda *arguments: engine.step(*arguments)[0], shape, params)
     states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
     return states, _for_each(engine.done, shape, params)(states)
+
+
+def advance_alone(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any:
+    """Likewise for a block of one seed on a CPU, as one kernel and with no `vmap`."""
+
+    # The states keep their axis of seeds between steps, since XLA would copy them to drop it.
+    def alone(function: Callable[..., Any], params: Seated, states: Any) -> Any:
+        own, state = jax.tree.map(lambda x: x[0], (params.own, states))
+        return jax.tree.map(lambda x: x[None], function(shape, _merged(params.shared, own), state))
+
+    def scan(params: Seated, states: Any) -> Any:
+        step = partial(alone, lambda *arguments: engine.step(*arguments)[0], params)
+        states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
+        return states, alone(engine.done, params, states)
+
+    return one_kernel.as_one_kernel(scan, params, states)
 
 
 def _at(seats: jax.Array, arrays: Any) -> Any:
@@ -209,7 +229,11 @@ def _on_each_device(function: Callable[..., Any], mesh: Mesh, specs: Any) -> Cal
 
 
 @lru_cache(maxsize=32)
-def programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) -> Programs:
+def programs(
+    engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool, alone: bool
+) -> Programs:
+    """`alone` says that each block is a single seed."""
+
     def over_block(function: Callable[..., Any]) -> Callable[..., Any]:
         return lambda params, items: _for_each(function, shape, params)(items)
 
@@ -226,7 +250,9 @@ def programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) -
 
     on_gpu = mesh.devices.flat[0].platform == "gpu"
     options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None
-    params = Seated(SHARED, BLOCKED)
+    params, scan = Seated(SHARED, BLOCKED), advance
+    if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
+        options, scan = one_kernel.OPTIONS, advance_alone
 
     def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
         mapped = _on_each_device(function, mesh, specs)
@@ -234,7 +260,7 @@ def programs(engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool) -
 
     return Programs(
         start=spread(start, params, BLOCKED),
-        advance=spread(partial(advance, engine, shape), params, BLOCKED, donate=[1]),
+        advance=spread(partial(scan, engine, shape), params, BLOCKED, donate=[1]),
         audit=spread(over_block(engine.overflowed), params, BLOCKED),
         progress=spread(over_block(engine.progress), params, BLOCKED),
         summary=spread(partial(summarize, engine, shape), params, BLOCKED, BLOCKED),

@@ -78,7 +78,7 @@ class _Seats:
         self, engine: Engine, shape: Hashable, work: Work, blocks: Blocks, progress: Progress | None
     ) -> None:
         mesh = Mesh(np.array(blocks.devices), ("block",))
-        self._programs = programs(engine, shape, mesh, blocks.tuned_for_cpu)
+        self._programs = programs(engine, shape, mesh, blocks.tuned_for_cpu, blocks.seeds == 1)
         self._work, self._size, self._blocked = work, blocks.seeds, NamedSharding(mesh, BLOCKED)
         self._progress, self._called = progress, set[str]()
         self._harvested, self._done = 0, 0.0

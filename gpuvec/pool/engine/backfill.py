@@ -10,8 +10,6 @@ from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.tools import numbers, or_never, whole
 
-_PAIRWISE = 64  # up to this many hosts, comparing all pairs is quicker than XLA's sort
-
 
 def choose(shape: Shape, params: Params, state: State, free: Array) -> tuple[Array, Array, Array]:
     """The next place to serve, whether there is one, and the GPUs that its job may have."""
@@ -45,7 +43,7 @@ def _shadow_time(shape: Shape, params: Params, state: State, gpus: Array) -> Arr
     if not shape.spanning:
         return pin(on_one)
     times = pin(free_by(sizes))
-    if shape.hosts <= _PAIRWISE:
+    if not shape.sorts_hosts:
         gained = jnp.where(times <= times[:, None], sizes, 0).sum(1)
     else:
         times, sizes = lax.sort((times, sizes), num_keys=1, is_stable=False)

@@ -1,6 +1,7 @@
 """A pool scenario as the runner sees it."""
 
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Any
 
 from gpuvec.core.arguments import check_kind
@@ -18,7 +19,16 @@ from gpuvec.pool.outcome import Outcome
 from gpuvec.pool.scenario import Scenario
 from gpuvec.pool.tables import tabulate
 
-ENGINE = Engine(init, step, finish.done, finish.short, finish.totals, finish.summary, progress)
+ENGINE = Engine(
+    init,
+    step,
+    finish.done,
+    finish.short,
+    finish.totals,
+    finish.summary,
+    progress,
+    attrgetter("suits_one_kernel"),
+)
 
 
 @dataclass(frozen=True)

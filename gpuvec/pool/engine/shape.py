@@ -11,6 +11,7 @@ from gpuvec.pool.limits import job_count, jobs_at_once
 from gpuvec.pool.scenario import Scenario
 
 FAN = 16  # children of a node in the queue's tree
+_PAIRWISE = 64  # up to this many hosts, comparing all pairs is quicker than XLA's sort
 
 
 class Short(IntFlag):
@@ -65,6 +66,15 @@ class Shape:
     def in_order(self) -> bool:
         """Whether jobs leave the queue as they joined it, so that it needs no tree."""
         return self.queue == "fifo" and not self.revoking
+
+    @property
+    def sorts_hosts(self) -> bool:
+        """Whether `backfill` does, to find its shadow time."""
+        return self.queue == "backfill" and self.spanning and self.hosts > _PAIRWISE
+
+    @property
+    def suits_one_kernel(self) -> bool:
+        return not self.sorts_hosts
 
     @property
     def cells(self) -> int:
