@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuvec.core.digest import hexdigest
+from gpuvec.core.digest import hexdigests
 from gpuvec.pool.outcome import LIMB, PERCENTILE, WIDE_LIMB, Ints, Jobs, Outcome, Times
 from gpuvec.pool.scenario import SECOND, Scenario
 
@@ -93,7 +93,7 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
             **_energy(scenario, outcome, tally.jct.count),
             "run_s": outcome.end / SECOND,
             "events": outcome.events,
-            "digest": [hexdigest(*halves) for halves in outcome.digest.tolist()],
+            "digest": hexdigests(outcome.digest),
         }
     )
 
