@@ -13,6 +13,7 @@ import pytest
 from pools import ROOT
 
 import gpuvec
+from gpuvec.pool.columns import METRICS
 from gpuvec.pool.outcome import Kind
 from gpuvec.pool.replay import Replay
 
@@ -194,3 +195,9 @@ def test_the_study_pairs_its_seeds():
     )
     assert 1.5 < heavy.jct_mean_s_three_low < heavy.jct_mean_s_three_high < 7.5
     assert background_traffic.plot(table, "jct_mean_s").axes[1].get_ylabel() == "Change (ms)"
+
+
+def test_the_docs_describe_every_column_of_the_rows():
+    page = (ROOT / "docs" / "pool-results.md").read_text().split("## Jobs")[0]
+    described = {name for line in page.splitlines() for name in line.split(" | ")[0].split("`")}
+    assert set(METRICS) <= described
