@@ -60,15 +60,18 @@ def test_a_flow_that_waited_for_a_lane_is_run_again_with_more():
     assert shapes_used(scenario, shape).lanes > shape.lanes
 
 
-def test_so_is_one_that_waited_after_a_barrier_and_no_other():
-    def scenario(window):
-        slow = flows(*[(0, 1, 20 * 4096, f"{25 * i}us") for i in range(6)])
-        steps = {"type": "sequence", "steps": [flows((1, 0, 4096)), slow]}
-        return build(steps, topology=PAIR, transport={"window": window})
+def test_after_a_barrier_only_a_flow_that_started_late_asks_for_more_lanes():
+    def scenario(count, repeat):
+        spaced = flows(*[(0, 1, 20 * 4096, f"{25 * i}us") for i in range(count)])
+        steps = [flows((1, 0, 4096)), spaced]
+        return build({"type": "sequence", "steps": steps, "repeat": repeat}, topology=PAIR)
 
-    shape = covering([scenario(4096), scenario("128KiB")])
-    assert shape.triggered and shapes_used(scenario("128KiB"), shape) == shape
-    assert shapes_used(scenario(4096), shape).lanes > shape.lanes
+    # A flow must be in its lane when its barrier falls, since its start counts from then.
+    pairs, sixes = scenario(2, repeat=3), scenario(6, repeat=1)
+    shape = covering([pairs, sixes])
+    assert shape.triggered and shape.lanes < 6
+    assert shapes_used(pairs, shape) == shape
+    assert shapes_used(sixes, shape).lanes == 6
 
 
 def test_a_ticks_work_does_not_grow_with_waiting_flows():
