@@ -17,7 +17,8 @@ from timing import apart, show
 import gpuvec
 from gpuvec.jobs import SIMULATORS
 
-BLOCKS, LEAST_SEEDS, MOST_SEEDS = 4, 2**15, 2**20
+BLOCKS, MOST_SEEDS = 4, 2**20
+LEAST_SEEDS = {False: 2**15, True: 2**13}  # by whether they are drawn; to outweigh a run's start
 UET = Path(__file__).resolve().parents[3] / "shared" / "data" / "fabric" / "uet"
 PERMUTATIONS = {"permutation-32": SMALL, "permutation-1024": Leaves(32, 32)}
 CASES = [
@@ -49,8 +50,9 @@ def measure(case: str, repeats: int) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as folder,
         as_for_an_h100(scenario := load(case, Path(folder))),
     ):
-        block = Runner([SIMULATORS[scenario.kind].point(scenario)]).width(MOST_SEEDS)
-        seeds = min(max(BLOCKS * block, LEAST_SEEDS), MOST_SEEDS)
+        point = SIMULATORS[scenario.kind].point(scenario)
+        block = Runner([point]).width(MOST_SEEDS)
+        seeds = min(max(BLOCKS * block, LEAST_SEEDS[point.drawn]), MOST_SEEDS)
 
         def timed(run: Callable[[int], Any]) -> list[float]:
             """Microseconds a seed, of this thread and of all. The first run compiles."""
