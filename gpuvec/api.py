@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuvec.core.arguments import check_options, check_types, is_whole
+from gpuvec.core.arguments import check_options, check_seed_count, check_types
 from gpuvec.core.document import make_document, read_document
 from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.core.remarks import Remarks, as_rows, warn
@@ -124,9 +124,8 @@ def sweep(
     `grid` maps dotted paths to their values. `cluster` is an address, or Dask's cluster or client.
     """
     check_types(out=out)
-    check_options(seeds=seeds, grid=grid, router=router, seed=seed, cluster=cluster)
-    if not (seeds is None or is_whole(seeds)):
-        raise InputError("a sweep takes a number of seeds, and not a list; `seed` is the first")
+    check_options(grid=grid, router=router, seed=seed, cluster=cluster)
+    check_seed_count(seeds)
     experiment = plan_experiment(_loaded(scenario), seeds, seed, router, grid or {})
     share = read_shard(shard)
     warn(experiment.remarks.before(), stacklevel=2)
@@ -171,7 +170,8 @@ def objective(
     Its `initial` params map each path to its value in bytes, seconds, bit/s or watts. `paths` may
     map each to a range. See docs/tuning.md.
     """
-    check_types(paths=paths, metric=metric, gradient=gradient, seeds=seeds, spread=spread)
+    check_types(paths=paths, metric=metric, gradient=gradient, spread=spread)
+    check_seed_count(seeds)
     check_options(tail=tail, router=router)
     if not 0 < spread <= 0.5:
         raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
@@ -199,7 +199,8 @@ def tune(
 ) -> Tuned:
     """Tune each path within its range, "LOW..HIGH" or a pair, and judge that on fresh seeds."""
     check_types(params=params, gradient=gradient, steps=steps, fresh_seeds=fresh_seeds)
-    check_options(minimize=minimize, maximize=maximize, seeds=seeds, tail=tail, router=router)
+    check_options(minimize=minimize, maximize=maximize, tail=tail, router=router)
+    check_seed_count(seeds)
     check_options(out=out, plot=plot)
     tuned = plan_tuning(
         _loaded(scenario),

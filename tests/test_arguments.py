@@ -39,7 +39,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("function", CALLS, ids=lambda function: function.__name__)
 @pytest.mark.parametrize(
-    "wrong", [2.5, object(), [object()], b"4", {1.5: 2}, np.ones(2), "?"], ids=type
+    "wrong", [2.5, object(), [object()], b"4", {1.5: 2}, np.ones(2), np.str_("?")], ids=type
 )
 def test_any_wrong_argument_is_an_input_error(function, wrong):
     code = function.__code__
@@ -61,6 +61,8 @@ def test_a_wrong_value_is_an_input_error(path, value):
 def test_a_wrong_type_is_named_and_is_still_a_type_error():
     with pytest.raises(TypeError, match="seeds: '4' has the wrong type; give a whole number"):
         gpuvec.run("incast", "4")
+    with pytest.raises(gpuvec.InputError, match="should be a list"):
+        gpuvec.sweep("incast", out="sweep", grid={"topology.leaves": np.array(4)})
     with pytest.raises(gpuvec.InputError, match="a pool"):
         gpuvec.fabric.prepare(gpuvec.load(QUEUE))
 
@@ -83,7 +85,9 @@ def test_a_sweep_of_a_dict_can_be_replayed_from_anywhere(command, tmp_path, monk
 
 
 def test_a_nested_override_says_what_it_drops():
-    with pytest.warns(gpuvec.InputWarning, match=r"drops its .*pods.*set topology\.buffer"):
+    with pytest.warns(gpuvec.InputWarning, match=r"drops its .*pods.*as in topology\.buffer"):
         gpuvec.load("fat-tree-1024", {"topology": {"buffer": "1MiB"}})
+    with pytest.warns(gpuvec.InputWarning, match="drops its"):
+        gpuvec.load("fat-tree-1024", {"topology": {}})
     assert gpuvec.load("fat-tree-1024", {"topology.buffer": "1MiB"}).network.clos.hosts == 1024
     gpuvec.load("incast", {"workloads.0": {"type": "ring_all_reduce", "size": "1MiB"}})

@@ -119,3 +119,19 @@ def test_the_1024_host_permutation_needs_no_window(bandwidth, expected_us):
     }
     rows = gpuvec.run(scenario, 2, router="spray")
     assert rows.completion_us.mean() == pytest.approx(expected_us, rel=0.03)
+
+
+def test_behind_slow_uplinks_only_spraying_needs_a_larger_window():
+    topology = {"bandwidth": "400Gbps", "uplink_bandwidth": "100Gbps"}
+    scenario = build(flows((0, 8, "4MiB")), topology=topology)
+    ecmp, spray = simulator.variants(scenario, "ecmp,spray")
+    assert ecmp.transport.window == USUAL and simulator.unchanged_since(ecmp) == 1
+    assert (ecmp.network.buffers == spray.network.buffers).all()
+    slow, fast = (replayed_rows(own, [1]).completion_us[0] for own in (ecmp, spray))
+    assert slow > 3.3 * fast
+    assert not simulator.foresee(changed(ecmp, {"transport.window": "160KiB"}))
+
+
+def test_a_smooth_gradient_says_that_its_window_does_not_follow():
+    with pytest.warns(gpuvec.InputWarning, match="keeps it at 128KiB"):
+        simulator.smooth(one_flow(100), ["topology.bandwidth"], "completion_us")

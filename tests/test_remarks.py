@@ -17,6 +17,7 @@ from gpuvec.core.remarks import Kind, Remark, remarks_on, sentences
 from gpuvec.fabric import simulator as fabric
 from gpuvec.fabric.forecast import forecast
 from gpuvec.jobs import SIMULATORS, plan_job
+from gpuvec.sweeps.experiment import plan_experiment
 
 FLOW = flows((0, 4, "1MiB"))
 BUSY = {"clients": [{"interarrival": "1s", "duration": "2200ms"}]}
@@ -60,6 +61,11 @@ def test_an_ordinary_run_has_none(scenario):
         ({"faults": [{"spine": 0, "at": "20s"}]}, "begins at 20s, and the time_limit is 10s"),
         ({"faults": [{"spine": 0, "at": "100ns", "until": "900ns"}]}, "ends within the tick"),
         ({"faults": [{"leaf": 1}]}, "no flow crosses its links"),
+        ({"faults": [{"spine": 0, "loss": 0}]}, "neither slows a link nor loses"),
+        ({"faults": [{"share": 0}]}, "neither slows a link nor loses"),
+        ({"transport": ECN | {"window": "16KiB", "ecn": {"low": "20KiB"}}}, "all windows together"),
+        ({"faults": [{"host": 4, "speed": 0.001}], "time_limit": "10ms"}, "cannot finish"),
+        ({"topology": {"uplink_bandwidth": "10Gbps"}, "time_limit": "600us"}, "cannot finish"),
         ({"time_limit": "50us"}, "cannot finish by the time_limit of 50us"),
     ],
 )
@@ -80,6 +86,23 @@ def test_the_least_time_is_a_close_bound(workload, sections):
     scenario = small(workload, **sections)
     took_ns = 1000 * replayed_rows(scenario, [1]).completion_us[0]
     assert 0.8 * took_ns < forecast(scenario).least_ns <= took_ns
+
+
+def test_a_fault_that_is_over_before_the_traffic():
+    late = small(flows((0, 4, "1MiB", "1ms")), faults=[{"spine": 0, "until": "100us"}])
+    assert "ends before the first flow starts" in foreseen(late)
+
+
+def test_what_a_flow_waits_for_counts_towards_its_time():
+    steps = [
+        {"type": "compute", "time": "20us"},
+        flows((0, 4, "100KB")),
+        flows((2, 0, "100KB")),
+    ]
+    training = {"type": "sequence", "repeat": 10, "steps": steps}
+    took_us = replayed_rows(small(training), [1]).completion_us[0]
+    assert "cannot finish" in foreseen(small(training, time_limit=f"{0.7 * took_us:.0f}us"))
+    assert not foreseen(small(training, time_limit=f"{took_us + 1:.0f}us"))
 
 
 def test_a_long_run_is_announced():
@@ -112,6 +135,12 @@ def test_a_setting_that_one_router_uses_is_not_idle():
     assert len(plan_job(scenario, 1, router="ecmp,spray").remarks.before()) == 1
 
 
+def test_a_grid_over_an_unused_key_is_idle_at_its_default_too():
+    grid = {"routing.flowlet": ["16KiB", "64KiB"]}
+    [said] = plan_experiment(small(FLOW), 1, None, None, grid).remarks.before()
+    assert said.startswith("routing.flowlet can never act")
+
+
 def test_variants_are_named_and_only_a_few():
     remarks = [[Remark(Kind.CAPPED, f"fault {n // 2}")] for n in range(10)]
     assert sentences([f"v{n}" for n in range(10)], remarks) == [
@@ -124,6 +153,30 @@ def test_variants_are_named_and_only_a_few():
 def test_hosts_that_are_down_do_no_work():
     hosts = [{"count": 2, "gpus": 1, "mtbf": "10s", "mttr": "30s"}]
     assert "offered to 0.5 that are up" in foreseen(gpuvec.load(QUEUE, {"hosts": hosts}))
+
+
+@pytest.mark.parametrize(
+    "client, keys, text",
+    [
+        (
+            {"gpus": 5},
+            {"hosts": [{"count": 2, "gpus": 8}]},
+            "11 GPUs of work are offered to 10 that jobs of 5",
+        ),
+        ({"gpus": 4}, {"hosts": [{"count": 2, "gpus": 8}]}, None),
+        ({"max_jobs": 100}, {}, OVERLOAD),
+        ({"max_jobs": 10}, {}, None),
+        (
+            {},
+            {"hosts.0.count": 3, "faults": [{"host": 1, "until": "1h"}]},
+            f"{OVERLOAD} that are up",
+        ),
+        ({}, {"hosts.0.count": 3, "faults": [{"host": 1, "at": "195s"}]}, None),
+    ],
+)
+def test_only_gpus_that_can_serve_the_jobs_count(client, keys, text):
+    said = foreseen(gpuvec.load(QUEUE | {"clients": [BUSY["clients"][0] | client]}, keys))
+    assert text in said if text else not said
 
 
 def test_the_share_that_long_jobs_lose_is_the_simulated_one():
@@ -145,6 +198,24 @@ def test_a_log_that_keeps_offering_too_much_but_not_a_batch(tmp_path):
     steady = logged(tmp_path, *(f"{job},3,1" for job in range(100)))
     assert "is offered 1.5" in said_by(gpuvec.run, steady)
     assert not said_by(gpuvec.run, logged(tmp_path, *["0,3,1"] * 100))
+
+
+def test_one_job_that_outlasts_its_log_is_no_overload(tmp_path):
+    path = logged(tmp_path, "0,3000000,1", *(f"{100 * (job // 2)},30,1" for job in range(98)))
+    assert gpuvec.run(path).offered_load[0] > 100 and not said_by(gpuvec.run, path)
+
+
+def test_a_pools_fault_after_its_last_job(tmp_path):
+    path = logged(tmp_path, "0,5,1", faults=[{"host": 0, "at": "10h"}])
+    assert "a host's fault never acts" in said_by(gpuvec.run, path)
+
+
+def test_rows_of_the_first_model_get_their_rejected_work_from_the_log(tmp_path):
+    scenario = gpuvec.load(logged(tmp_path, *["0,36,1"] * 50, "9000,36000,16"))
+    [rows, *_] = plan_job(scenario, 1).run()[0]
+    old = rows.drop(columns=[column for column in rows if column.endswith("_gpu_hours")])
+    new, rebuilt = (SIMULATORS["pool"].review(own, scenario) for own in (rows, old))
+    assert new == rebuilt and new[-1].kind is Kind.REJECTED
 
 
 def test_rejected_work_counts_by_gpu_hours_and_no_size_hides_it(command, tmp_path):
@@ -169,6 +240,13 @@ def test_tune_stops_short_of_an_overloaded_pool():
         ranges = {"clients.0.duration": "500ms..4s"}
         tuned = gpuvec.tune(QUEUE, ranges, maximize="gpu_utilization", steps=12, seeds=8)
     assert tuned.better and 0.7 < tuned.after < 1 and not said_by(gpuvec.run, tuned.scenario, 128)
+
+
+def test_tune_leaves_an_overloaded_start_for_the_nearest_sound_value():
+    scenario = QUEUE | BUSY | {"energy": {"idle": "60W", "busy": "400W"}}
+    with pytest.warns(gpuvec.InputWarning, match=f"before: .*{OVERLOAD}"):
+        tuned = gpuvec.tune(scenario, {"hosts.0.count": (1, 8)}, "energy_joules", steps=8, seeds=4)
+    assert tuned.better and tuned.params == {"hosts.0.count": 3} and tuned.after > tuned.before
 
 
 def test_tune_recommends_nothing_where_all_values_overload():

@@ -166,8 +166,11 @@ def _change(tuned: Tuned) -> str:
 
 def _verdict(request: Request, tuned: Tuned) -> list[str]:
     verdict = "Better than the start" if tuned.better else "No better than the start"
-    if not tuned.better and max(request.problem.worse * end for end in tuned.change_interval) < 0:
-        verdict = "Not recommended: the metric improves, but see the warnings"
+    worst = max(request.problem.worse * end for end in tuned.change_interval)
+    if worst < 0 and not tuned.better:
+        verdict = "Not recommended for what the warnings say, though the metric improves"
+    elif worst >= 0 and tuned.better:
+        verdict = "Recommended, since the warnings rule out the start and not these values"
     words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}."]
     if tuned.change_interval[0] <= tuned.change_interval[1]:
         words.append(_change(tuned))

@@ -26,7 +26,7 @@ def is_whole(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return hasattr(value, "__float__") and not getattr(value, "shape", ())
+    return hasattr(value, "__float__") and not _is_text(value) and getattr(value, "ndim", 0) == 0
 
 
 def _is_text(value: Any) -> bool:
@@ -85,6 +85,12 @@ def check_types(**arguments: Any) -> None:
         fits, wanted = _TYPES[name]
         if not fits(value):
             raise wrong_type(name, value, wanted)
+
+
+def check_seed_count(seeds: Any) -> None:
+    """Where a list of seeds will not do."""
+    if not (seeds is None or is_whole(seeds)):
+        raise wrong_type("seeds", seeds, "a whole number of seeds, and not a list")
 
 
 def check_kind(scenario: Any, kind: str) -> None:

@@ -234,12 +234,13 @@ def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
 
     One that names a `file` or a `type` is plainly a new section.
     """
-    if not (isinstance(old, dict) and isinstance(new, dict) and new) or {"file", "type"} & set(new):
+    if not (isinstance(old, dict) and isinstance(new, dict)) or {"file", "type"} & set(new):
         return
     if dropped := [str(key) for key in old if key not in new]:
         warnings.warn(
             f"{source}: setting {path} replaces the whole section, and drops its "
-            f"{', '.join(dropped)}; to keep them, set {path}.{next(iter(new))} by its dotted path",
+            f"{', '.join(dropped)}; to keep them, set a key by its dotted path, as in "
+            f"{path}.{next(iter(new or old))}",
             InputWarning,
             stacklevel=5,
         )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gpuvec.fabric import schema
 from gpuvec.fabric.network_keys import BUFFERS, UNSIZED
 from gpuvec.fabric.topology import PS_PER_NS, Network
-from gpuvec.fabric.window import most_tiers, pipe, tiers_crossed
+from gpuvec.fabric.window import Pipe, most_tiers, pipe, routes_at_once, tiers_crossed
 from gpuvec.fabric.workloads import Traffic
 
 _USUAL_RATE = schema.Topology.model_fields["bandwidth"].default
@@ -32,20 +32,24 @@ def fit_defaults(spec: schema.Fabric, network: Network, traffic: Traffic) -> Fit
         flows = traffic.flows(0)
         tiers = int(tiers_crossed(network.clos, flows.src, flows.dst).max())
     transport = spec.transport
-    path = pipe(network, transport.chunk + transport.header, tiers)
+    # A buffer is the same under every router, so that routers are compared on one network.
+    route, path = (
+        pipe(network, transport.chunk + transport.header, tiers, routes)
+        for routes in (1, routes_at_once(network, spec.routing))
+    )
 
-    def filling(usual: int, chunk: int) -> int:
+    def filling(path: Pipe, usual: int, chunk: int) -> int:
         if usual >= chunk and path.share(usual // transport.chunk) >= _ENOUGH:
             return usual
         return min(path.chunks, schema.MAX_ECN_CHUNKS, schema.MAX_BYTES // chunk) * transport.chunk
 
     moved = set()
     if "window" not in transport.model_fields_set:
-        window = filling(transport.window, transport.chunk)
+        window = filling(path, transport.window, transport.chunk)
         moved |= {"transport.window"} if window != transport.window else set()
         transport = transport.model_copy(update={"window": window})
     if unsized := [name for name in BUFFERS if getattr(network, name) == UNSIZED]:
-        buffer = filling(spec.topology.buffer, transport.chunk + transport.header)
+        buffer = filling(route, spec.topology.buffer, transport.chunk + transport.header)
         buffer = max(buffer, transport.chunk + transport.header)
         moved |= {"topology.buffer"} if buffer != spec.topology.buffer else set()
         network = replace(network, **dict.fromkeys(unsized, buffer))  # type: ignore[arg-type]
@@ -53,7 +57,7 @@ def fit_defaults(spec: schema.Fabric, network: Network, traffic: Traffic) -> Fit
     times = _slowest_news(spec.routing, network, path.delay_ns)
     if network.host_rate > _USUAL_RATE:
         # Seed 0 stands for drawn traffic, so that a default is the same whichever seeds are run.
-        longest = int(traffic.flows(0).size.max()) / transport.chunk * path.wire_ps / PS_PER_NS
+        longest = int(traffic.flows(0).size.max()) / transport.chunk * route.wire_ps / PS_PER_NS
         times["telemetry_interval"] = _interval(spec.routing, network, longest)
     times = {
         key: value

@@ -6,11 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.fabric.clos import Ints
+from gpuvec.fabric.faults import slowest_speeds
+from gpuvec.fabric.flows import NONE, dry_run
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.window import tiers_crossed
+from gpuvec.fabric.topology import FULL_SPEED
+from gpuvec.fabric.window import line_rate, tiers_crossed
 
 # Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
 _A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
+_MOST_FOLLOWED = 200_000  # flows whose waiting for one another is followed, one by one
 
 
 class Forecast(NamedTuple):
@@ -36,7 +41,7 @@ def forecast(scenario: Scenario) -> Forecast:
     round_trip = 2 * network.path_delay_ns(flows.src, flows.dst)
     windows = (chunks - 1) // (transport.window // transport.chunk)
     turn = scenario.ticks(round_trip + 1) * float(network.tick_ns)
-    alone = np.maximum(bit_ns / network.host_rate, windows * turn) + round_trip
+    alone = np.maximum(bit_ns / _fastest(scenario, tiers), windows * turn) + round_trip
 
     def load(node: NDArray[np.int64], tier: int, rate: float) -> NDArray[np.float64]:
         return np.bincount(node, bit_ns * (tiers >= tier)) / rate
@@ -53,7 +58,11 @@ def forecast(scenario: Scenario) -> Forecast:
             pod, rate = end // clos.hosts_per_pod, network.core_rate * clos.cores
             bounds[f"the flows {way} pod {{}}"] = load(pod, 3, rate)
     busy_ns = max(float(bound.max()) for bound in bounds.values())
-    bounds = {"flow {}": flows.start_ns + alone, **bounds}
+    starts = _earliest_starts(scenario, alone - round_trip / 2)
+    bounds = {
+        "flow {}" + ", with what it waits for" * (starts is not flows.start_ns): starts + alone,
+        **bounds,
+    }
     cause = max(bounds, key=lambda name: bounds[name].max())
     least_ns, which = float(bounds[cause].max()), int(bounds[cause].argmax())
     if "connection" in cause:
@@ -65,3 +74,31 @@ def forecast(scenario: Scenario) -> Forecast:
     slots = clos.links * math.ceil(fastest * network.tick_ns / 8e9 / transport.chunk)
     ticks = share * busy_ns / network.tick_ns
     return Forecast(least_ns, cause.format(which), share * hops, ticks, slots)
+
+
+def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:
+    """[flow] The most bits a second that each could send."""
+    network, flows, routing = scenario.network, scenario.flows, scenario.routing
+    clos = network.clos
+    routes = routing.queue_pairs if routing.policy == "ecmp" else clos.links
+    rates = np.array([line_rate(network, max(own, 1), routes) for own in range(4)], float)[tiers]
+    lasting = tuple(f for f in scenario.faults if not f.at_ns and f.until_ns is f.drawn is None)
+    if lasting:
+        speeds = slowest_speeds(lasting, clos)[clos.cables.up[: clos.hosts]] / FULL_SPEED
+        rates = np.minimum(
+            rates, network.host_rate * np.minimum(speeds[flows.src], speeds[flows.dst])
+        )
+    return rates
+
+
+def _earliest_starts(scenario: Scenario, least_ns: NDArray[np.float64]) -> Ints:
+    """[flow] From the least time until each is received."""
+    flows = scenario.flows
+    in_turn = flows.start_ns.max() + flows.gap_ns.sum(dtype=float) + 2 * least_ns.sum()
+    if (
+        in_turn < scenario.time_limit_ns
+        or len(flows) > _MOST_FOLLOWED
+        or (flows.wait == NONE).all()
+    ):
+        return flows.start_ns
+    return dry_run(flows, np.minimum(least_ns, 2.0**60).astype(np.int64))

@@ -13,8 +13,8 @@ from gpuvec.core.units import RATE, SIZE, show_duration, show_size, show_time
 from gpuvec.fabric import schema
 from gpuvec.fabric.forecast import forecast
 from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.topology import PS_PER_NS
-from gpuvec.fabric.window import pipe, tiers_crossed
+from gpuvec.fabric.topology import FULL_SPEED, PS_PER_NS
+from gpuvec.fabric.window import pipe, routes_at_once, tiers_crossed
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -68,7 +68,8 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
     if not (long := flows.size > chunks * transport.chunk).any():
         return
     crossed = np.unique(tiers_crossed(network.clos, flows.src[long], flows.dst[long])).tolist()
-    paths = [pipe(network, transport.chunk + transport.header, tiers) for tiers in crossed]
+    routes = routes_at_once(network, scenario.routing)
+    paths = [pipe(network, transport.chunk + transport.header, tiers, routes) for tiers in crossed]
     if (share := min(path.share(chunks) for path in paths)) < _CAPPED:
         enough = max(path.chunks for path in paths) * transport.chunk
         shallow = network.buffers[network.clos.hosts :].min() < enough
@@ -86,14 +87,25 @@ def _unused(scenario: Scenario) -> Iterator[Remark]:
     for key, policy in owners.items():
         path = f"routing.{key}"
         given = getattr(routing, key) != getattr(usual, key) and path not in scenario.moved_defaults
-        if given and routing.policy != policy:
+        if (given or _was_set(scenario, path)) and routing.policy != policy:
             text = (
                 f"{path} can never act, as the router is not {policy}; choose it, or drop the key"
             )
             yield Remark(Kind.UNUSED, text, (path,))
-    if scenario.transport.ecn != schema.Ecn() and scenario.transport.control != "ecn":
+    if not scenario.faults and _was_set(scenario, "routing.detection_delay"):
+        text = (
+            "routing.detection_delay can never act, as there is no fault; add one, or drop the key"
+        )
+        yield Remark(Kind.UNUSED, text, ("routing.detection_delay",))
+    given = scenario.transport.ecn != schema.Ecn() or _was_set(scenario, "transport.ecn")
+    if given and scenario.transport.control != "ecn":
         text = "transport.ecn can never act under a fixed window; set transport.control to ecn"
         yield Remark(Kind.UNUSED, text, ("transport.ecn",))
+
+
+def _was_set(scenario: Scenario, key: str) -> bool:
+    """By an override or a grid, and so on purpose even if to its default."""
+    return any(f"{path}.".startswith(f"{key}.") for path, _ in scenario.document.settings)
 
 
 def _thresholds(scenario: Scenario) -> Iterator[Remark]:
@@ -109,6 +121,13 @@ def _thresholds(scenario: Scenario) -> Iterator[Remark]:
             f"passes the transport.ecn.low threshold of {show_size(low)}; {remedy}",
             ("transport.ecn", "topology.buffer"),
         )
+    elif low and not scenario.traffic and low >= (most := _most_in_flight(scenario)):
+        yield Remark(
+            Kind.IDLE,
+            f"ECN can never act: all windows together hold {show_size(most)}, so no queue passes "
+            f"the transport.ecn.low of {show_size(low)}; lower it, or raise transport.window",
+            ("transport.ecn",),
+        )
     elif high > buffer:
         yield Remark(
             Kind.IDLE,
@@ -116,6 +135,14 @@ def _thresholds(scenario: Scenario) -> Iterator[Remark]:
             f"{show_size(buffer)} is less, and takes its place; {remedy}",
             ("transport.ecn.high", "topology.buffer"),
         )
+
+
+def _most_in_flight(scenario: Scenario) -> int:
+    transport = scenario.transport
+    connections = int(scenario.flows.connection.max()) + 1
+    return (
+        connections * (transport.window // transport.chunk) * (transport.chunk + transport.header)
+    )
 
 
 def _faults(scenario: Scenario) -> Iterator[Remark]:
@@ -129,6 +156,17 @@ def _faults(scenario: Scenario) -> Iterator[Remark]:
             )
         elif fault.until_ns is not None and scenario.ticks(fault.until_ns) == begins:
             why = f"it ends within the tick of {show_time(scenario.network.tick_ns)}; lengthen it"
+        elif fault.drawn == 0 or (not fault.loss and fault.speed == FULL_SPEED):
+            why = "it neither slows a link nor loses a chunk; check its share, speed and loss"
+        elif (
+            fault.until_ns is not None
+            and not scenario.traffic
+            and (
+                fault.until_ns + scenario.routing.detection_delay
+                < (first := scenario.flows.start_ns.min())
+            )
+        ):
+            why = f"it ends before the first flow starts, at {show_time(first)}; move it"
         elif used is not None and not used[fault.cables].any():
             why = "no flow crosses its links; name others, or move the workloads"
         else:
@@ -191,7 +229,7 @@ def _why_no_route_can_change(scenario: Scenario) -> str | None:
             f"a connection sends at most {show_size(most)}, and may move only after "
             f"{show_size(routing.flowlet)}; lower routing.flowlet"
         )
-    path = pipe(network, chunk + scenario.transport.header, int(tiers.max()))
+    path = pipe(network, chunk + scenario.transport.header, int(tiers.max()), 1)
     sending_ns = int(flows.size[free].max()) / chunk * path.wire_ps / PS_PER_NS
     lag_ns = routing.telemetry_interval + routing.telemetry_delay + routing.processing_delay
     if sending_ns < lag_ns:

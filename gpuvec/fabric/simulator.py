@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpuvec.core.errors import InputError, quote, suggest
+from gpuvec.core.errors import InputError, InputWarning, quote, suggest
 from gpuvec.core.recording import Recording, Watch
 from gpuvec.core.simulator import Verdict, Wanted
+from gpuvec.core.units import show_size
 from gpuvec.fabric import fluid
 from gpuvec.fabric.columns import METRICS as METRICS
 from gpuvec.fabric.columns import describe as describe
@@ -23,6 +25,7 @@ from gpuvec.fabric.schema import POLICIES
 from gpuvec.fabric.settings import setting as setting
 from gpuvec.fabric.trace_layout import timeline as timeline
 from gpuvec.fabric.trace_layout import topology as topology
+from gpuvec.fabric.window import line_rate, most_tiers
 
 if TYPE_CHECKING:
     from gpuvec.core.runner import Point
@@ -62,14 +65,17 @@ def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
         if name not in (*POLICIES, "both"):
             raise InputError(f"unknown router {quote(name)}; {suggest(name, [*POLICIES, 'both'])}")
         policies += ["ecmp", "adaptive"] if name == "both" else [name]
-    return [
-        replace(
-            scenario,
-            routing=scenario.routing.model_copy(update={"policy": policy}),
-            document=scenario.document.changed({"routing.policy": policy}),
-        )
-        for policy in dict.fromkeys(policies)
-    ]
+    return [_routed(scenario, policy) for policy in dict.fromkeys(policies)]
+
+
+def _routed(scenario: Scenario, policy: str) -> Scenario:
+    document, network = scenario.document.changed({"routing.policy": policy}), scenario.network
+    if line_rate(network, most_tiers(network.clos), 1) < network.host_rate:
+        # The default window then depends on how many routes a flow has at once.
+        with warnings.catch_warnings(action="ignore"):  # it gave them when it was loaded
+            return parse(document)
+    routing = scenario.routing.model_copy(update={"policy": policy})
+    return replace(scenario, routing=routing, document=document)
 
 
 def label(scenario: Scenario) -> str:
@@ -100,6 +106,17 @@ def turned_away(rows: object) -> int:
 
 def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> Callable[[], Any]:
     fluid.check(scenario, paths, metric)
+    moving = [
+        path for path in paths if path.endswith(("bandwidth", "delay")) and "topology" in path
+    ]
+    if moving and "window" not in scenario.document.content.get("transport", {}):
+        warnings.warn(
+            f"{scenario.name}: the default transport.window follows {moving[0]}, but the fluid "
+            f"model keeps it at {show_size(scenario.transport.window)}, and so can miss a gain; "
+            "give a window and a buffer that suit the whole range, or use the paired gradient",
+            InputWarning,
+            stacklevel=4,
+        )
     return partial(fluid.model, scenario, paths, metric)
 
 

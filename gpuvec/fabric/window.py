@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.fabric.clos import Clos, Ints
+from gpuvec.fabric.schema import Routing
 from gpuvec.fabric.topology import PS_PER_NS, Network, byte_cost, wire_ps
 
 
@@ -42,11 +43,22 @@ def most_tiers(clos: Clos) -> int:
     return 1 + (clos.leaves > 1) + (clos.pods > 1)
 
 
-def pipe(network: Network, wire_bytes: int, tiers: int) -> Pipe:
-    """Of a flow that crosses so many tiers, in chunks of that size with their header."""
+def routes_at_once(network: Network, routing: Routing) -> int:
+    """The most that one flow can use."""
+    return {"ecmp": routing.queue_pairs, "adaptive": 1}.get(routing.policy, network.clos.links)
+
+
+def line_rate(network: Network, tiers: int, routes: int) -> int:
+    """The most that a flow can send across so many tiers, on so many routes."""
+    spines = sum(sorted(network.spine_rates, reverse=True)[:routes])
+    cores = network.core_rate * min(network.clos.cores, routes)
+    return min((network.host_rate, spines, cores)[:tiers])
+
+
+def pipe(network: Network, wire_bytes: int, tiers: int, routes: int) -> Pipe:
+    """Of such a flow, in chunks of that size with their header."""
     clos = network.clos
     slowest = network.host_rate, min(network.spine_rates), network.core_rate
-    together = network.host_rate, sum(network.spine_rates), network.core_rate * clos.cores
     far_host = (1, clos.hosts_per_leaf, clos.hosts_per_pod)[tiers - 1]
     delay_ns = int(network.path_delay_ns(np.array(0), np.array(far_host)))
 
@@ -56,4 +68,9 @@ def pipe(network: Network, wire_bytes: int, tiers: int) -> Pipe:
     # A switch passes a chunk on when it has all of it, and each arrival is rounded up to 1 ns.
     forwarding_ps = 2 * sum(-(-wire(rate) // PS_PER_NS) * PS_PER_NS for rate in slowest[:tiers])
     round_trip_ps = forwarding_ps + 2 * delay_ns * PS_PER_NS
-    return Pipe(wire(min(together[:tiers])), round_trip_ps, delay_ns, network.tick_ns * PS_PER_NS)
+    return Pipe(
+        wire(line_rate(network, tiers, routes)),
+        round_trip_ps,
+        delay_ns,
+        network.tick_ns * PS_PER_NS,
+    )

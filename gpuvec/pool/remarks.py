@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuvec.core.remarks import Kind, Remark
 from gpuvec.core.units import show_time
-from gpuvec.pool.scenario import TICK_NS, Host, Scenario
+from gpuvec.pool.scenario import SECOND, TICK_NS, Host, Scenario
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -21,6 +21,7 @@ _MUCH_WORK = 0.01  # of the GPU-hours
 _BIASED = 0.07  # of the mean duration, which a run of 15 mean durations loses
 _LONG_WAIT = 0.05  # of the jobs, or of the mean JCT
 _SUSTAINED = 5  # mean durations. Work that comes in less time is a batch, which is meant to queue
+_GROWN = 0.01  # of the backlog that an overload leaves. The mean wait under fifo is half of it
 _ENOUGH_DURATIONS = 50  # in a run, which then loses 2%
 _OVERLOAD_REMEDY = "add GPUs, or offer less"
 _LATER_COLUMNS = (
@@ -30,7 +31,7 @@ _LATER_COLUMNS = (
 
 
 def foresee(scenario: Scenario) -> list[Remark]:
-    return [*_idle(scenario), *_endless_overload(scenario), *_long_jobs(scenario)]
+    return [*_idle(scenario), *_clients_overload(scenario), *_long_jobs(scenario)]
 
 
 def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]:
@@ -39,8 +40,14 @@ def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]
     if not rows["jobs_submitted"].any():
         text = "no job was submitted between the warm-up and the end; check warmup and time_limit"
         return [Remark(Kind.CENSORED, text)] if scenario and scenario.client_segments else []
-    overload = () if scenario and scenario.endless else _overload(rows)
-    return [*overload, *_unfinished(rows), *_waiting(rows), *_rejected(rows)]
+    overload = () if scenario and scenario.clients else _overload(rows)
+    return [
+        *overload,
+        *_unfinished(rows),
+        *_waiting(rows),
+        *_rejected(rows, scenario),
+        *_late(rows, scenario),
+    ]
 
 
 def _idle(scenario: Scenario) -> Iterator[Remark]:
@@ -61,31 +68,53 @@ def _idle(scenario: Scenario) -> Iterator[Remark]:
             )
 
 
-def _endless_overload(scenario: Scenario) -> Iterator[Remark]:
+def _clients_overload(scenario: Scenario) -> Iterator[Remark]:
     """From the clients' means, which no seed's luck can hide."""
-    offered = sum(
-        client.gpus * client.duration / client.interarrival
+    clients = Counter(
+        client
         for client in scenario.clients
-        if client.max_jobs is None
-        and client.gpus <= scenario.gpus
-        and client.start < scenario.latest_end
+        if client.gpus <= scenario.gpus and client.start < scenario.latest_end
     )
-    working = sum(host.gpus * _uptime(host, scenario.latest_end) for host in scenario.hosts)
-    if offered and round(offered, 9) >= working:
-        have = f"{working:,.4g}" + " that are up" * (working < scenario.gpus)
-        yield Remark(
-            Kind.OVERLOADED,
-            f"the pool is overloaded: {offered:,.4g} GPUs of work are offered to {have}, so its "
-            f"waits grow for as long as the run lasts; {_OVERLOAD_REMEDY}",
-            ("offered_load",),
-        )
+    if not clients:
+        return
+    ends = {
+        c: min(c.start + (c.max_jobs or math.inf) * c.interarrival, scenario.latest_end)
+        for c in clients
+    }
+    first, last = min(client.start for client in clients), max(ends.values())
+    sustained = last - first > _SUSTAINED * max(client.duration for client in clients)
+    at_once: dict[int, float] = defaultdict(float)  # jobs that would be running, by their GPUs
+    for client, alike in clients.items():
+        share = sustained * (ends[client] - client.start) / (last - first) if client.max_jobs else 1
+        at_once[client.gpus] += alike * share * client.duration / client.interarrival
+    working: dict[int, float] = defaultdict(float)  # hosts that are up, by their GPUs
+    for host, alike in Counter(scenario.hosts).items():
+        working[host.gpus] += alike * _uptime(host, first, last)
+
+    # A job that fits a host is not split, so the GPUs that are left over cannot serve it.
+    for size in sorted({1, *(gpus for gpus in at_once if gpus <= scenario.largest_host)}):
+        largest = scenario.largest_host if size > 1 else scenario.gpus
+        offered = size * sum(n * (gpus // size) for gpus, n in at_once.items() if gpus <= largest)
+        usable = size * sum(n * (gpus // size) for gpus, n in working.items())
+        if offered and round(offered, 9) >= round(usable, 9):
+            which = f" that jobs of {size} GPUs can use" if size > 1 else " that are up"
+            yield Remark(
+                Kind.OVERLOADED,
+                f"the pool is overloaded: {offered:,.4g} GPUs of work are offered to {usable:,.4g}"
+                f"{which * (usable < scenario.gpus)}, so its waits grow for as long as jobs keep "
+                f"coming; {_OVERLOAD_REMEDY}",
+                ("offered_load",),
+            )
+            return
 
 
-def _uptime(host: Host, end: int) -> float:
-    """In the long run."""
-    if any(until is None and at < end for at, until in host.faults):
-        return 0
-    return host.mtbf / (host.mtbf + host.mttr) if host.mtbf else 1
+def _uptime(host: Host, first: float, last: float) -> float:
+    """Its share of that span."""
+    down, reached = 0.0, first
+    for at, until in sorted(host.faults, key=lambda fault: fault[0]):
+        end = last if until is None else min(until, last)
+        down, reached = down + max(end - max(at, reached), 0), max(end, reached)
+    return (1 - down / (last - first)) * (host.mtbf / (host.mtbf + host.mttr) if host.mtbf else 1)
 
 
 def _long_jobs(scenario: Scenario) -> Iterator[Remark]:
@@ -120,7 +149,8 @@ def _overload(rows: pd.DataFrame) -> Iterator[Remark]:
     if not (load >= 1 and wait > 0):
         return
     offering_s = (rows["run_s"] * rows["gpu_utilization"]).mean() / load
-    if offering_s > _SUSTAINED * (jct - wait):
+    # A job that runs long after the last submission adds to the load, but to no wait.
+    if offering_s > _SUSTAINED * (jct - wait) and wait > _GROWN * min(load - 1, 1) * offering_s:
         yield Remark(
             Kind.OVERLOADED,
             f"the pool is overloaded: it is offered {load:.3g} times the work that it can do, so "
@@ -164,8 +194,23 @@ def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
         )
 
 
-def _rejected(rows: pd.DataFrame) -> Iterator[Remark]:
+def _late(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
+    if scenario is None:
+        return
+    latest = max((at for host in scenario.hosts for at, _ in host.faults), default=0)
+    if (end := rows["run_s"].max() * SECOND) < latest < scenario.latest_end:
+        yield Remark(
+            Kind.IDLE,
+            f"a host's fault never acts: it begins at {_shown(latest)}, and every run has ended by "
+            f"{_shown(end)}; begin it sooner",
+            ("faults",),
+        )
+
+
+def _rejected(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
     jobs, hours = ("jobs_rejected", "jobs_submitted"), ("rejected_gpu_hours", "submitted_gpu_hours")
+    if scenario and rows["jobs_rejected"].any() and rows[hours[1]].isna().all():
+        rows = rows.assign(**dict(zip(hours, _expected_work(scenario), strict=True)))
     (rejected, submitted), (lost, offered) = (rows[list(pair)].sum() for pair in (jobs, hours))
     if rejected > _MANY_JOBS * submitted or lost > _MUCH_WORK * offered:
         work = f", with {_share(rows, *hours)} of the GPU-hours" if offered else ""
@@ -175,6 +220,21 @@ def _rejected(rows: pd.DataFrame) -> Iterator[Remark]:
             "out; they ask for more GPUs than the pool has",
             (jobs[0], hours[0]),
         )
+
+
+def _expected_work(scenario: Scenario) -> tuple[float, float]:
+    """That is rejected, and that is submitted, in any one unit."""
+    if scenario.log:
+        gpus, durations = scenario.log.jobs.gpus, scenario.log.jobs.duration.astype(float)
+    else:
+        gpus = np.array([client.gpus for client in scenario.clients])
+        counts = [
+            min(c.max_jobs or math.inf, scenario.latest_end / c.interarrival)
+            for c in scenario.clients
+        ]
+        durations = np.multiply(counts, [client.duration for client in scenario.clients])
+    work = gpus * durations
+    return float(work[gpus > scenario.gpus].sum()), float(work.sum())
 
 
 def _share(rows: pd.DataFrame, part: str, whole: str) -> str:

@@ -82,7 +82,11 @@ def plan_experiment(
 def _values(path: str, given: Iterable[Any]) -> list[Any]:
     if path in _FIXED:
         raise InputError(f"{path} cannot be in a grid: {_FIXED[path]}")
-    if not isinstance(given, Iterable) or isinstance(given, Mapping):
+    if (
+        not isinstance(given, Iterable)
+        or isinstance(given, Mapping)
+        or getattr(given, "ndim", 1) == 0
+    ):
         raise InputError(f"grid of {path}: {quote(given)} should be a list of values")
     try:
         listed = map(parse_value, _split(given)) if isinstance(given, str) else given

@@ -1,7 +1,6 @@
 """Adam within the ranges, and then the exact engine's verdict on seeds that it never saw."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,6 @@ import optax
 from gpuvec.core.errors import InputError
 from gpuvec.core.intervals import Estimate, estimate
 from gpuvec.core.remarks import LEAVES_WORK_OUT, Kind, Remark, remarks_on, sentences
-from gpuvec.core.simulator import Scenario
 from gpuvec.tuning.paired import Pairs, Sampler, Seeds, warn_of_idle_paths
 from gpuvec.tuning.problem import Problem
 from gpuvec.tuning.smooth import smooth_objective
@@ -59,11 +57,16 @@ def descend(
     best = np.where(felt, space.snapped(space.from_share(share), _DIGITS), space.start)
     best, _, clash = problem.reach(vector, best)
     tuned, (flawed_start, flaws) = _judge(sampler, best, fresh, history)
+    seeds = problem.seeds_from(luck[-1])[0] + np.arange(len(fresh), dtype=np.uint32)
     if flaws and not flawed_start:
-        seeds = problem.seeds_from(luck[-1])[0] + np.arange(len(fresh), dtype=np.uint32)
-        tuned, _ = _judge(sampler, _nearest_sound(sampler, best, seeds), fresh, history)
+        tuned, _ = _judge(sampler, _edge(sampler, space.start, best, seeds), fresh, history)
         flaw = flaws[0].text.partition(";")[0]
         tuned.caveats.append(f"tuning stopped short of values at which {flaw}")
+    elif tuned.better and problem.worse * (tuned.after - tuned.before) > 0:
+        nearer, (_, flaws) = _judge(
+            sampler, _edge(sampler, best, space.start, seeds), fresh, history
+        )
+        tuned = tuned if flaws else nearer
     if clash:
         tuned.caveats.append(f"tuning stopped short of values that are refused: {clash}")
     tuned.caveats.extend(
@@ -74,10 +77,9 @@ def descend(
     return tuned
 
 
-def _nearest_sound(sampler: Sampler, flawed: Vector, seeds: Seeds) -> Vector:
-    """On the way back to the start, the first values that no remark rules out."""
+def _edge(sampler: Sampler, sound: Vector, flawed: Vector, seeds: Seeds) -> Vector:
+    """The last values on the way from `sound` to `flawed` that no remark rules out."""
     problem, space = sampler.problem, sampler.problem.space
-    sound = space.start
     for _halving in range(_HALVINGS):
         half = space.from_share((space.to_share(sound) + space.to_share(flawed)) / 2)
         middle, scenario, _ = problem.reach(sound, space.snapped(half, _DIGITS))
@@ -102,7 +104,7 @@ def _paired_slope(sampler: Sampler) -> Slope:
         rows = sampler.rows(pairs.scenarios, pairs.seeds)
         values = np.concatenate(list(map(sampler.values, rows)))
         flawed = [
-            _leaves_work_out(problem, *own) for own in zip(pairs.scenarios, rows, strict=True)
+            _leave_work_out(problem.flaws(*own)) for own in zip(pairs.scenarios, rows, strict=True)
         ]
         if not all(flawed):  # if all are, the metric is the only guide to a way out
             values[np.repeat(flawed, list(map(len, rows)))] = np.nan
@@ -116,8 +118,8 @@ def _paired_slope(sampler: Sampler) -> Slope:
     return slope
 
 
-def _leaves_work_out(problem: Problem, scenario: Scenario, rows: Any) -> bool:
-    return any(remark.kind in LEAVES_WORK_OUT for remark in problem.flaws(scenario, rows))
+def _leave_work_out(remarks: list[Remark]) -> bool:
+    return any(remark.kind in LEAVES_WORK_OUT for remark in remarks)
 
 
 def _smooth_slope(problem: Problem) -> Slope:
@@ -152,6 +154,9 @@ def _judge(
     else:
         better = problem.worse * change.mean + change.margin < 0
     flaws = list(map(problem.flaws, scenarios, rows))
+    ruled_out = (
+        _leave_work_out(flaws[0]) and np.isfinite(after).all()
+    )  # the start, however good it looks
     tuned = Tuned(
         params=problem.space.overrides(best),
         metric=problem.metric,
@@ -160,7 +165,7 @@ def _judge(
         before_interval=_ends(estimate(before)),
         after_interval=_ends(estimate(after)),
         change_interval=_ends(change),
-        better=bool(better and not unfair and not flaws[1]),
+        better=bool((better or ruled_out) and not unfair and not flaws[1]),
         seeds=fresh,
         simulations=spent,
         unfinished=sum(int((own["status"] != "ok").sum()) for own in rows),

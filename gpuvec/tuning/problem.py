@@ -55,9 +55,9 @@ class Problem:
 
     def flaws(self, scenario: Scenario, rows: Any) -> list[Remark]:
         """Why the values that gave these rows must not be recommended."""
-        remarks = remarks_on(self.simulator, scenario, rows)
-        if "unfinished" in self.metric:  # which is asked for by those who expect such runs
-            remarks = [remark for remark in remarks if remark.kind is not Kind.CUT_SHORT]
+        # A path that nothing uses is left as it was, and whoever counts unfinished work expects it.
+        passed = {Kind.UNUSED, *[Kind.CUT_SHORT] * ("unfinished" in self.metric)}
+        remarks = [r for r in remarks_on(self.simulator, scenario, rows) if r.kind not in passed]
         return flaws(remarks, self.space.paths, self.metric, self.about)
 
     def at(self, vector: Vector) -> Scenario:
