@@ -1,10 +1,13 @@
 """Flows and faults that are drawn for many seeds at once are those of each seed alone."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import flows, on_replay, replayed_rows, small
 
+import gpuvec
 from gpuvec.core import runner
 from gpuvec.core.simulator import Wanted
 from gpuvec.fabric import simulator
@@ -95,3 +98,12 @@ def test_a_seed_that_needs_more_lanes_than_the_first_gets_them():
     with pytest.raises(runner.Outgrown) as raised:
         point.params(first, np.arange(500, dtype=np.uint32))
     assert raised.value.shape.lanes > first.lanes and raised.value.shape.flows == first.flows
+
+
+def test_a_shape_that_has_grown_serves_the_same_seeds():
+    point, seeds = simulator.point(gpuvec.load("training-step")), np.arange(64, dtype=np.uint32)
+    with pytest.raises(runner.Outgrown) as raised:
+        point.params(point.fit(None), seeds)
+    grown = raised.value.shape
+    for lanes in grown.lanes, grown.lanes + 3:
+        assert len(point.params(replace(grown, lanes=lanes), seeds).flows[0]) == len(seeds)

@@ -19,6 +19,8 @@ from gpuvec.fabric.engine.params import Params, make_params
 from gpuvec.fabric.engine.shape import Shape, fit_shape
 from gpuvec.fabric.scenario import Scenario
 
+_MANY = 16  # seeds
+
 
 class DrawnPoint(Point):
     """Its first shape is sized for the scenario's own seed."""
@@ -39,10 +41,11 @@ class DrawnPoint(Point):
     def params(self, shape: Shape, seeds: Any = None) -> Params:
         if seeds is not None and len(seeds):
             scenario, streams = self._draw(seeds)
-            # Too few slots show as the seeds run.
-            needed = replace(fit_shape(scenario, streams, shape.lanes), slots=shape.slots)
+            # Too few slots show as the seeds run, and lanes that suffice are not rounded up.
+            lanes = max(shape.lanes, streams.lanes(streams.likely))
+            needed = replace(fit_shape(scenario, streams, lanes), slots=shape.slots, lanes=lanes)
             if covering([shape, needed]) != shape:
-                raise Outgrown(_with_room(shape, needed))
+                raise Outgrown(_with_room(shape, needed, len(seeds)))
             return make_params(scenario, shape, streams)
 
         def without_seeds(leaf: Any, alone: Any) -> Any:
@@ -68,11 +71,14 @@ class DrawnPoint(Point):
         return scenario, plan_for_seeds(scenario, len(seeds)) if own_flows else self.streams
 
 
-def _with_room(shape: Shape, needed: Shape) -> Shape:
-    """A quarter more of whatever was too little, since later seeds may need more still."""
+def _with_room(shape: Shape, needed: Shape, seeds: int) -> Shape:
+    """More of whatever was too little, since later seeds may need more still.
+
+    The most that many seeds need is already near the most that any will.
+    """
     sizes = {field.name: getattr(needed, field.name) for field in fields(needed)}
     roomy: dict[str, Any] = {
-        name: size + size // 4 + 1
+        name: size + size // 4 * (seeds < _MANY) + 1
         for name, size in sizes.items()
         if type(size) is int and size > getattr(shape, name)
     }
