@@ -31,7 +31,9 @@ def test_json_lines_are_the_rows_and_the_detail_is_in_input_order(command):
     status, out, err = command("run allreduce-small --seed 5 --seeds 2 --json --detail d/flows.csv")
     assert status == 0 and "CPU" in err
     assert json.loads(out.splitlines()[0])["ecn_marks"] is None
-    rows = pd.DataFrame(map(json.loads, out.splitlines())).astype({"ecn_marks": float})
+    rows = pd.DataFrame(map(json.loads, out.splitlines())).astype(
+        {"ecn_marks": float, "utilization_cores": float}
+    )
     pd.testing.assert_frame_equal(rows, gpuvec.run("allreduce-small", [5, 6]), check_exact=True)
     documented = re.findall(r"`(\w+)`", (ROOT / "docs" / "results.md").read_text())
     detail = pd.read_csv("d/flows.csv")

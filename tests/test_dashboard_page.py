@@ -119,8 +119,9 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
         idle = dict.fromkeys(columns, [0] * scenario.network.clos.links) | {"route_changes": 0}
         frames = [{"start_us": 1000 * ms, "end_us": 1000 * (ms + 1), **idle} for ms in range(3)]
         metrics = {"status": "ok", "completion_us": 3000, "drops": 0, "route_changes": 0}
+        metrics |= {"ecn_marks": None, "queue_max_bytes": 0}
         tables = {"flows": [], "route_changes": [], "thinned": {}}
-        return {"frames": frames, "metrics": metrics | {"ecn_marks": None}, **tables}
+        return {"frames": frames, "metrics": metrics, **tables}
 
     monkeypatch.setattr(tasks, "record_trace", record)
     with serving(scenario) as client:

@@ -176,7 +176,8 @@ def test_sprayed_flow_times_are_near_the_engines(metric):
 
 @pytest.mark.parametrize("given", [{}, {"uplink_bandwidth": ["50Gbps"], "uplink_delay": "3us"}])
 def test_keys_imply_others_as_in_a_scenario(given):
-    scenario = build(flows((0, 4, MIB)), topology=TWO_LEAVES | given, routing=SPRAY)
+    fixed = {"routing": SPRAY, "transport": {"window": "128KiB"}}
+    scenario = build(flows((0, 4, MIB)), topology=TWO_LEAVES | given, **fixed)
     values = {
         "topology.bandwidth": 40e9,
         "topology.delay": 4e-7,

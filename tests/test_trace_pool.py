@@ -135,7 +135,8 @@ def test_the_command_traces_the_first_seed_with_the_rows_of_a_plain_run(command)
     done = command("run test.json --seed 5 --seeds 2 --json --trace t.json")
     trace = json.loads(Path("t.json").read_text())
     assert done.status == 0 and "The trace is of seed 5" in done.err
-    assert trace["metrics"] == json.loads(done.out.splitlines()[0])
+    row = json.loads(done.out.splitlines()[0])
+    assert row.pop("remarks")[0]["kind"] == "overloaded" and trace["metrics"] == row
     detail = gpuvec.detail("test.json", [5, 6]).query("seed == 5").drop(columns="seed")
     assert trace["jobs"] == records(detail)
     assert trace["topology"]["links"] == trace["frames"][0]["bus_load"] == []

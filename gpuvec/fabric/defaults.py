@@ -15,6 +15,7 @@ from gpuvec.fabric.workloads import Traffic
 
 _USUAL_RATE = schema.Topology.model_fields["bandwidth"].default
 _ENOUGH = 0.99  # of the line rate
+_AT_ONCE = 2**16  # flows, so that a large table is not copied
 
 
 class Fitted(NamedTuple):
@@ -30,7 +31,10 @@ def fit_defaults(spec: schema.Fabric, network: Network, traffic: Traffic) -> Fit
         tiers = most_tiers(network.clos)
     else:
         flows = traffic.flows(0)
-        tiers = int(tiers_crossed(network.clos, flows.src, flows.dst).max())
+        parts = (slice(at, at + _AT_ONCE) for at in range(0, len(flows), _AT_ONCE))
+        tiers = max(
+            int(tiers_crossed(network.clos, flows.src[p], flows.dst[p]).max()) for p in parts
+        )
     transport = spec.transport
     # A buffer is the same under every router, so that routers are compared on one network.
     route, path = (
