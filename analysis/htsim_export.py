@@ -58,7 +58,12 @@ def main(htsim: Path) -> None:
     print("| --- | --- | --- | --- | --- | --- | --- |")
     for network, topology in TOPOLOGIES.items():
         for name, workload in WORKLOADS.items():
-            content = {"topology": topology, "workloads": [workload], "time_limit": "10ms"}
+            content = {
+                "topology": topology | {"buffer": "128KiB"},
+                "transport": {"window": "128KiB"},
+                "workloads": [workload],
+                "time_limit": "10ms",
+            }
             with TemporaryDirectory() as folder:
                 path = Path(folder, "case.json")
                 path.write_text(json.dumps(content | {"routing": {"policy": "spray"}}))

@@ -54,7 +54,12 @@ def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **links: 
     """Each host of two leaves sprays a flow to its twin on the other."""
     hosts = 2 * hosts_per_leaf
     flows = [{"src": h, "dst": (h + hosts_per_leaf) % hosts, "size": size} for h in range(hosts)]
-    topology = {"leaves": 2, "spines": len(weights), "hosts_per_leaf": hosts_per_leaf, **links}
+    topology: dict[str, Any] = {
+        "leaves": 2,
+        "spines": len(weights),
+        "hosts_per_leaf": hosts_per_leaf,
+    }
+    topology |= links or {"buffer": "128KiB"}
     return scenario_of(
         {
             "topology": topology | {"uplink_bandwidth": [f"{rate:.0f}bps" for rate in rates]},
