@@ -149,8 +149,7 @@ def replay(
     warn(job.remarks.before(), stacklevel=2)
     log = None if events is None else Path(events)
     verdict = replay_seed(job.variants[0], int(job.seeds[0]), log)
-    rows = [as_rows(verdict.row)]
-    warn([*job.remarks.after(rows), *job.remarks.cut_short_in(rows)], stacklevel=2)
+    warn(job.remarks.at_the_end([as_rows(verdict.row)]), stacklevel=2)
     return verdict
 
 
@@ -236,6 +235,5 @@ def _results(
     job = plan_job(_loaded(scenario), seeds, seed, router, **wanted)
     warn(job.remarks.before(), stacklevel=3)
     results = job.run()
-    rows = [own.rows for own in results]
-    warn([*job.remarks.after(rows), *job.remarks.cut_short_in(rows)], stacklevel=3)
+    warn(job.remarks.at_the_end([own.rows for own in results]), stacklevel=3)
     return joined(results)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,7 +40,7 @@ class Job:
     seeds: NDArray[np.uint32]
     wanted: Wanted
 
-    @property
+    @cached_property
     def remarks(self) -> Remarks:
         return Remarks(self.simulator, self.variants)
 

@@ -1,5 +1,6 @@
 """Scenarios made in memory, and runs that share a few compiled shapes."""
 
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -109,3 +110,13 @@ def replayed_rows(scenario, seeds):
         return rows_of(scenario.for_seed(seed), outcome).assign(seed=seed)
 
     return pd.concat([row(int(seed)) for seed in seeds], ignore_index=True)
+
+
+def peak_bytes(action):
+    """Of what NumPy and Python allocate."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,12 +1,11 @@
 """A block that suits a GPU's memory must also fit the memory that the job has on the host."""
 
-import tracemalloc
 from functools import partial
 
 import jax
 import numpy as np
 import pytest
-from helpers import small
+from helpers import peak_bytes, small
 from stand_in_gpu import H100, as_for_an_h100
 
 import gpuvec
@@ -14,16 +13,6 @@ from gpuvec.core import batch, runner
 from gpuvec.jobs import SIMULATORS
 
 MB = 2**20
-
-
-def peak_bytes(run):
-    """Of what NumPy and Python allocate."""
-    tracemalloc.start()
-    try:
-        run()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_gpus_share_what_the_host_has(monkeypatch):

@@ -1,13 +1,12 @@
 import json
 import pickle
 import re
-import tracemalloc
 from collections import defaultdict
 from dataclasses import astuple
 
 import numpy as np
 import pytest
-from helpers import ROOT, build, checked, on_replay, rows_of, small
+from helpers import ROOT, build, checked, on_replay, peak_bytes, rows_of, small
 from helpers import flows as listed
 from scipy import stats
 
@@ -373,15 +372,6 @@ def test_random_jobs_avoid_each_other_and_listed_hosts_unless_they_share():
 def test_numbers_in_steps_can_be_varied(path, value, most):
     found = setting(small(RING, MIXED), f"workloads.1.{path}")
     assert (found.value, found.most) == (pytest.approx(value), most)
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 def test_a_ring_of_1024_is_built_without_spare_copies():

@@ -10,6 +10,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuvec.core.errors import InputWarning
@@ -117,9 +118,13 @@ class Remarks:
         self._simulator, self._variants = simulator, variants
         self._labels = labels or list(map(simulator.label, variants))
 
+    @cached_property
+    def _foreseen(self) -> list[list[Remark]]:
+        return list(map(self._simulator.foresee, self._variants))
+
     def before(self, kinds: Container[Kind] = frozenset(Kind)) -> list[str]:
-        found = map(self._simulator.foresee, self._variants)
-        return sentences(self._labels, [[r for r in own if r.kind in kinds] for own in found])
+        found = [[r for r in own if r.kind in kinds] for own in self._foreseen]
+        return sentences(self._labels, found)
 
     def after(self, rows: Sequence[pd.DataFrame]) -> list[str]:
         """Of each variant's rows, or a sample of them."""
@@ -140,6 +145,10 @@ class Remarks:
     def cut_short_in(self, rows: Sequence[pd.DataFrame]) -> list[str]:
         """Of all the rows of each variant."""
         return self.cut_short(dict(enumerate(map(_cut_short, rows))), sum(map(len, rows)))
+
+    def at_the_end(self, rows: Sequence[pd.DataFrame]) -> list[str]:
+        """All that the rows show, where every row of each variant is at hand."""
+        return [*self.after(rows), *self.cut_short_in(rows)]
 
 
 def warn(said: Iterable[str], stacklevel: int = 1) -> None:

@@ -44,7 +44,7 @@ class Task(ABC):
     def _review(self, rows: list[pd.DataFrame]) -> None:
         remarks = self.job.remarks
         lasting = remarks.before(set(Kind) - {Kind.FORECAST})
-        self._remarks = [*lasting, *remarks.after(rows), *remarks.cut_short_in(rows)]
+        self._remarks = [*lasting, *remarks.at_the_end(rows)]
 
     def _pause(self) -> None:
         if self.stopping:
