@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 import gpuvec
-from gpuvec.core.intervals import estimate
-from gpuvec.core.palette import BLUE, ORANGE
+from gpuvec.results.intervals import estimate
+from gpuvec.results.palette import BLUE, ORANGE
 
 LEVELS = {
     "None": "no-background",

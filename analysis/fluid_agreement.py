@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from routers import heading, row
 
 import gpuvec
-from gpuvec.core.document import bundled
 from gpuvec.fabric import fluid
-from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.inputs.document import bundled
 
 ERROR_SEEDS = 16
 GRADIENT_SEEDS = 128

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 import gpuvec
-from gpuvec.core.intervals import estimate
+from gpuvec.results.intervals import estimate
 
 SERVERS, SEEDS = 4, 256
 TIRESIAS = {  # its file: the log, the hosts, the GPUs of each, and the queue

@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 import gpuvec
-from gpuvec.core.intervals import estimate, paired_change
+from gpuvec.results.intervals import estimate, paired_change
 
 SEEDS = 256
 BUNDLED = ["congested", "mixed-background", "moe-all-to-all", "incast", "allreduce-small"]

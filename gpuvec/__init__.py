@@ -6,8 +6,8 @@ See docs/python.md.
 
 from gpuvec import energy, fabric, pool
 from gpuvec.api import detail, links, load, metrics, objective, replay, run, sweep, tune
-from gpuvec.core.errors import InputError, InputWarning
-from gpuvec.core.simulator import Scenario, Verdict
+from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.runtime.simulator import Scenario, Verdict
 
 __all__ = [
     "InputError",

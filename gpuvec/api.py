@@ -7,24 +7,24 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuvec.core.arguments import check_options, check_seed_count, check_types
-from gpuvec.core.document import make_document, read_document
-from gpuvec.core.errors import InputError, quote, suggest
-from gpuvec.core.remarks import Remarks, as_rows, warn
-from gpuvec.core.simulator import Results, Scenario, Verdict
-from gpuvec.jobs import SIMULATORS, joined, one_variant, plan_job, replay_seed
-from gpuvec.pool.from_ini import load_ini
-from gpuvec.sweeps.experiment import plan_experiment
-from gpuvec.sweeps.run import run_sweep
-from gpuvec.sweeps.shards import read_shard
-from gpuvec.tuning.problem import pose
-from gpuvec.tuning.request import FRESH_SEEDS, STEPS, plan_tuning
-from gpuvec.tuning.tuned import Tuned
+from gpuvec.inputs.arguments import check_options, check_seed_count, check_types
+from gpuvec.inputs.document import make_document, read_document
+from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.pool.formats.from_ini import load_ini
+from gpuvec.results.remarks import Remarks, as_rows, warn
+from gpuvec.runtime.simulator import Results, Scenario, Verdict
+from gpuvec.studies.jobs import SIMULATORS, joined, one_variant, plan_job, replay_seed
+from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.run import run_sweep
+from gpuvec.studies.sweeps.shards import read_shard
+from gpuvec.studies.tuning.problem import pose
+from gpuvec.studies.tuning.request import FRESH_SEEDS, STEPS, plan_tuning
+from gpuvec.studies.tuning.tuned import Tuned
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpuvec.tuning.objective import Objective
+    from gpuvec.studies.tuning.objective import Objective
 
 
 Source = Scenario | str | Path | Mapping[str, Any]
@@ -131,7 +131,7 @@ def sweep(
     warn(experiment.remarks.before(), stacklevel=2)
     tally = run_sweep(experiment, Path(out), share, cluster)
     warn([*tally.remarks, *tally.cut_short], stacklevel=2)
-    from gpuvec.sweeps.stored import open_sweep
+    from gpuvec.studies.sweeps.stored import open_sweep
 
     return open_sweep(Path(out)).read()[0].drop(columns="point")
 
@@ -176,7 +176,7 @@ def objective(
         raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
     problem = pose(_loaded(scenario), paths, metric, gradient, seeds, tail, router)
     warn(Remarks(problem.simulator, [problem.scenario]).before(), stacklevel=2)
-    from gpuvec.tuning.objective import Objective
+    from gpuvec.studies.tuning.objective import Objective
 
     return Objective(problem, spread)
 

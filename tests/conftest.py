@@ -9,7 +9,10 @@ import pytest
 from gpuvec.cli.main import main
 
 # Compiling is most of the suite's time. The test of the wheel runs with XLA's defaults.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
 os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the processes that tests start leave no cache either
 
 # Before any array is made: two devices, to test that their number changes no result.

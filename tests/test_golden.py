@@ -8,8 +8,8 @@ import pytest
 from helpers import ROOT, covering, on_engine, on_replay
 
 import gpuvec
-from gpuvec.core.digest import hexdigest
-from gpuvec.core.document import bundled
+from gpuvec.inputs.document import bundled
+from gpuvec.runtime.digest import hexdigest
 
 SEEDS = 1, 2
 GOLDEN = json.loads((ROOT / "tests" / "golden.json").read_text())

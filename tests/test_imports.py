@@ -2,11 +2,9 @@
 
 import ast
 from graphlib import TopologicalSorter
-from pathlib import Path
 
 import pytest
-
-ROOT = Path(__file__).resolve().parents[1]
+from places import ROOT
 
 # From the top. A part may import only from lower layers, and not from its neighbours.
 LAYERS = {
@@ -15,12 +13,13 @@ LAYERS = {
         "cli",
         "__init__",
         "api",
-        "report dashboard tuning udp",
-        "sweeps traces",
-        "jobs",
+        "dashboard",
+        "studies",
         "fabric pool",
         "energy",
-        "core",
+        "results",
+        "runtime",
+        "inputs",
     ],
     "gpuvec.energy": [
         "__init__",
@@ -110,10 +109,10 @@ def test_no_modules_import_each_other_in_a_cycle():
 def test_an_engine_and_its_replay_are_independent(simulator):
     engine, replay = f"{simulator}.engine", f"{simulator}.replay"
     assert not [name for name in reached_from(replay) if within(name, engine)]
-    assert not reached_from(replay) & {"gpuvec.core.arrays", "gpuvec.core.batch"}
+    assert not reached_from(replay) & {"gpuvec.runtime.arrays", "gpuvec.runtime.batch"}
     assert not [name for name in reached_from(engine) if within(name, replay)]
 
 
 def test_the_pools_replay_does_not_use_the_closed_form_that_it_checks():
-    assert "gpuvec.pool.background" in reached_from("gpuvec.pool.engine")
-    assert "gpuvec.pool.background" not in reached_from("gpuvec.pool.replay")
+    assert "gpuvec.pool.model.background" in reached_from("gpuvec.pool.engine")
+    assert "gpuvec.pool.model.background" not in reached_from("gpuvec.pool.replay")

@@ -9,15 +9,15 @@ import pandas as pd
 import pytest
 
 import gpuvec
-from gpuvec.core import thinning
-from gpuvec.core.digest import hexdigest
-from gpuvec.core.recording import compact
 from gpuvec.energy.calibration import load_calibration
 from gpuvec.energy.terms import TERMS
-from gpuvec.fabric.replay import Replay as FabricReplay
+from gpuvec.fabric.packet.replay import Replay as FabricReplay
 from gpuvec.pool.replay import Replay as PoolReplay
-from gpuvec.traces.format import record_trace
-from gpuvec.traces.perfetto import write_perfetto
+from gpuvec.results import thinning
+from gpuvec.results.perfetto import write_perfetto
+from gpuvec.results.recording import compact
+from gpuvec.runtime.digest import hexdigest
+from gpuvec.studies.trace import record_trace
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/sweep"))
 SWEEP = "sweep logged.json --grid hosts.0.count=2,3 --set seed=7 --out sweep"

@@ -13,8 +13,8 @@ import gpuvec
 from gpuvec.cli.main import app
 from gpuvec.energy.model import Validation
 from gpuvec.energy.power import Energy, GpuEnergy
-from gpuvec.tuning.objective import Objective
-from gpuvec.tuning.tuned import Tuned
+from gpuvec.studies.tuning.objective import Objective
+from gpuvec.studies.tuning.tuned import Tuned
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

@@ -8,9 +8,9 @@ import typer
 
 import gpuvec
 from gpuvec.cli.options import Config, ScenarioName, Settings, overrides
-from gpuvec.core.backend import start_backend
 from gpuvec.dashboard.address import listen
-from gpuvec.jobs import plan_job
+from gpuvec.runtime.backend import start_backend
+from gpuvec.studies.jobs import plan_job
 
 
 def dashboard(

@@ -11,8 +11,8 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from gpuvec.cli import energy_measure, energy_model
 from gpuvec.cli.terminal import console
-from gpuvec.core.errors import InputError
 from gpuvec.energy.errors import MeasurementError
+from gpuvec.inputs.errors import InputError
 
 app = typer.Typer(help="Measure, fit and use a GPU's energy model.", no_args_is_help=True)
 

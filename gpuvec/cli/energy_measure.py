@@ -13,10 +13,10 @@ import typer
 from rich.console import Console
 from rich.table import Column, Table
 
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.files import save_table, write_csv
 from gpuvec.energy import power
 from gpuvec.energy.errors import MeasurementError
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import save_table, write_csv
 
 # Register `measure` with these, so that options after the command's name are the command's.
 MEASURE_SETTINGS = {"allow_interspersed_args": False}

@@ -15,12 +15,12 @@ from rich import box
 from rich.table import Table
 
 from gpuvec.cli.terminal import console, or_null
-from gpuvec.core.errors import InputError
-from gpuvec.core.files import check_folder
 from gpuvec.energy import model as energy
 from gpuvec.energy.model.model import IDLE, PICO
 from gpuvec.energy.model.tables import as_table
 from gpuvec.energy.terms import TERMS
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import check_folder
 
 _PREFIXES = {"p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "M": 1e6}
 

@@ -8,10 +8,10 @@ import typer
 
 import gpuvec
 from gpuvec.cli.options import Settings, overrides
-from gpuvec.core.errors import InputError, quote
-from gpuvec.fabric.export import export_files
-from gpuvec.fabric.scenario import Scenario
-from gpuvec.jobs import seed_range
+from gpuvec.fabric.formats.export import export_files
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.studies.jobs import seed_range
 
 
 def export(

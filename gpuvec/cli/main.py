@@ -10,9 +10,9 @@ import typer
 import gpuvec
 from gpuvec.cli import dashboard, energy, export, report, run, size, sweep, tune, udp
 from gpuvec.cli.options import BAD_INPUT, FAILED
-from gpuvec.core.document import bundled
-from gpuvec.core.errors import InputError, quote, suggest
 from gpuvec.energy.errors import MeasurementError
+from gpuvec.inputs.document import bundled
+from gpuvec.inputs.errors import InputError, quote, suggest
 
 app = typer.Typer(
     help="Simulate GPU cluster networks and pools over many seeds, and replay any one exactly.",

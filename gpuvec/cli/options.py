@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 import typer
 
-from gpuvec.core.document import parse_value
-from gpuvec.core.errors import InputError, quote
+from gpuvec.inputs.document import parse_value
+from gpuvec.inputs.errors import InputError, quote
 
 FAILED, BAD_INPUT, UNFINISHED = 1, 2, 3
 

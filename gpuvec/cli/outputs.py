@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from gpuvec.cli.terminal import progress
-from gpuvec.core.document import bundled
-from gpuvec.core.errors import InputError
-from gpuvec.core.files import (
+from gpuvec.inputs.document import bundled
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import (
     check_folder,
     check_output,
     check_output_file,
@@ -18,11 +18,11 @@ from gpuvec.core.files import (
     write_csv,
     write_whole,
 )
-from gpuvec.core.recording import compact
-from gpuvec.core.simulator import Results
-from gpuvec.jobs import Job, joined
-from gpuvec.traces.format import record_trace
-from gpuvec.traces.perfetto import write_perfetto
+from gpuvec.results.perfetto import write_perfetto
+from gpuvec.results.recording import compact
+from gpuvec.runtime.simulator import Results
+from gpuvec.studies.jobs import Job, joined
+from gpuvec.studies.trace import record_trace
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def outputs(
             with write_csv(path) as file:
                 save_table(everything.tables[name], file)
         if omnet:
-            from gpuvec.pool.omnet import write_results
+            from gpuvec.pool.formats.omnet import write_results
 
             variants: list[Any] = job.variants
             for point, (variant, own) in enumerate(zip(variants, results, strict=True)):

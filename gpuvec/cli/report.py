@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import UNFINISHED
-from gpuvec.report.lines import read_lines
+from gpuvec.studies.report.lines import read_lines
 
 
 def report(
@@ -41,26 +41,26 @@ def report(
 ) -> None:
     """Compare variants with intervals and figures, in Markdown, HTML and CSV."""
     # Each import waits until it is needed, so that bad input need not wait for it.
-    from gpuvec.report.folder import choose_folder, save_report
+    from gpuvec.studies.report.folder import choose_folder, save_report
 
     folder = choose_folder(source, out)
     if source.is_dir():
-        from gpuvec.report.from_sweep import from_sweep
+        from gpuvec.studies.report.from_sweep import from_sweep
 
         experiment = from_sweep(source)
     else:
         lines = read_lines(source)
-        from gpuvec.report.from_file import from_file
+        from gpuvec.studies.report.from_file import from_file
 
         experiment = from_file(lines)
 
-    from gpuvec.report.findings import examine
+    from gpuvec.studies.report.findings import examine
 
     findings = examine(experiment, metrics or [], baseline or [])
 
-    from gpuvec.report.outline import extent, outline, worst_run
-    from gpuvec.report.summary import summary
-    from gpuvec.report.verdict import verdict
+    from gpuvec.studies.report.outline import extent, outline, worst_run
+    from gpuvec.studies.report.summary import summary
+    from gpuvec.studies.report.verdict import verdict
 
     paths = save_report(folder, list(outline(findings)), summary(findings), experiment.inputs)
     print(f"{experiment.name}: {extent(experiment)}")

@@ -22,10 +22,10 @@ from gpuvec.cli.options import (
 )
 from gpuvec.cli.outputs import check_traces, outputs, traces
 from gpuvec.cli.terminal import console, or_null, progress
-from gpuvec.core.backend import start_backend
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.remarks import Kind, among_variants, as_rows, remarks_on, warn
-from gpuvec.jobs import Job, plan_job, replay_seed
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.results.remarks import Kind, among_variants, as_rows, remarks_on, warn
+from gpuvec.runtime.backend import start_backend
+from gpuvec.studies.jobs import Job, plan_job, replay_seed
 
 _DIGEST = re.compile("[0-9a-fA-F]{16}")
 

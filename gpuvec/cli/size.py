@@ -15,16 +15,16 @@ from rich.table import Table
 import gpuvec
 from gpuvec.cli.options import Config, Router, ScenarioName, Seed, Settings, by_path, overrides
 from gpuvec.cli.terminal import console, or_null, progress
-from gpuvec.core.backend import start_backend
-from gpuvec.core.columns import unit_for
-from gpuvec.core.errors import InputError
-from gpuvec.core.remarks import Kind, Remarks, warn
-from gpuvec.core.settings import read_range
-from gpuvec.jobs import SIMULATORS, changed, one_variant, seed_range
-from gpuvec.sweeps.target import Target, read_target
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.settings import read_range
+from gpuvec.results.columns import unit_for
+from gpuvec.results.remarks import Kind, Remarks, warn
+from gpuvec.runtime.backend import start_backend
+from gpuvec.studies.jobs import SIMULATORS, changed, one_variant, seed_range
+from gpuvec.studies.sweeps.target import Target, read_target
 
 if TYPE_CHECKING:
-    from gpuvec.sweeps.size import Trial
+    from gpuvec.studies.sweeps.size import Trial
 
 SEEDS, MOST_SEEDS = 64, 1_000_000
 
@@ -65,7 +65,7 @@ def size(
     labels = [f"{path}={setting.write(end)}" for end in ends]
     warn(Remarks(simulator, [lowest, highest], labels).before({Kind.FORECAST}))
     device, began = start_backend(), time.perf_counter()
-    from gpuvec.sweeps.size import search
+    from gpuvec.studies.sweeps.size import search
 
     with progress("Searching") as show:
         trials = search(loaded, setting, ends, target, chosen, show)
@@ -111,7 +111,7 @@ def _as_json(
 
 def _table(path: str, target: Target, trials: list[Trial], place: int | None) -> Table:
     from gpuvec.cli.summary import show_estimate
-    from gpuvec.core.intervals import Estimate
+    from gpuvec.results.intervals import Estimate
 
     unit, scale = unit_for(target.metric, target.value)
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

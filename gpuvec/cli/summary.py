@@ -8,9 +8,9 @@ import pandas as pd
 from rich import box
 from rich.table import Table
 
-from gpuvec.core.columns import unit_for
-from gpuvec.core.intervals import Estimate, estimate, paired_change
-from gpuvec.core.simulator import Simulator, headline
+from gpuvec.results.columns import unit_for
+from gpuvec.results.intervals import Estimate, estimate, paired_change
+from gpuvec.runtime.simulator import Simulator, headline
 
 Variant = tuple[str, pd.DataFrame]  # its label and its rows
 

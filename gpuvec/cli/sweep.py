@@ -23,12 +23,12 @@ from gpuvec.cli.options import (
     overrides,
 )
 from gpuvec.cli.terminal import progress
-from gpuvec.core.backend import start_backend
-from gpuvec.core.remarks import warn
-from gpuvec.core.simulator import Progress
-from gpuvec.sweeps.experiment import plan_experiment
-from gpuvec.sweeps.run import run_sweep
-from gpuvec.sweeps.shards import read_shard
+from gpuvec.results.remarks import warn
+from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.simulator import Progress
+from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.run import run_sweep
+from gpuvec.studies.sweeps.shards import read_shard
 
 _GO_ON = "the rows so far are kept, and the same command goes on from them"
 

@@ -22,12 +22,12 @@ from gpuvec.cli.options import (
     overrides,
 )
 from gpuvec.cli.terminal import console, or_null, progress
-from gpuvec.core.backend import start_backend
-from gpuvec.core.columns import unit_for
-from gpuvec.core.document import typed_value
-from gpuvec.core.errors import InputError, quote
-from gpuvec.tuning.request import FRESH_SEEDS, SEEDS, STEPS, Request, plan_tuning
-from gpuvec.tuning.tuned import Tuned
+from gpuvec.inputs.document import typed_value
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.results.columns import unit_for
+from gpuvec.runtime.backend import start_backend
+from gpuvec.studies.tuning.request import FRESH_SEEDS, SEEDS, STEPS, Request, plan_tuning
+from gpuvec.studies.tuning.tuned import Tuned
 
 
 def tune(
@@ -125,7 +125,7 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
 
 def _table(request: Request, tuned: Tuned) -> Table:
     from gpuvec.cli.summary import show_estimate
-    from gpuvec.core.intervals import Estimate
+    from gpuvec.results.intervals import Estimate
 
     problem = request.problem
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
@@ -154,7 +154,7 @@ def _table(request: Request, tuned: Tuned) -> Table:
 
 def _change(tuned: Tuned) -> str:
     """The interval is a difference's. As a share of an uncertain start, it could pass -100%."""
-    from gpuvec.report.words import Scale
+    from gpuvec.studies.report.words import Scale
 
     scale = Scale.of(tuned.metric, max(tuned.before, tuned.after))
     like = max(map(abs, tuned.change_interval))

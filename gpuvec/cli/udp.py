@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import FAILED
-from gpuvec.core.draws import SEED_LIMIT
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.units import parse_size, show_size
-from gpuvec.udp import MOST_TRIES, PAYLOAD, transfer
+from gpuvec.cli.udp_transfer import MOST_TRIES, PAYLOAD, transfer
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.schema import SEED_LIMIT
+from gpuvec.inputs.units import parse_size, show_size
 
 _LARGEST = 64 * 2**20
 

@@ -7,7 +7,7 @@ import warnings
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from gpuvec.core.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, quote
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:/\s]*)):)?(?P<port>[0-9]{1,5})")
 _STALLED_MS = 30_000

@@ -14,11 +14,11 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from gpuvec.core.errors import InputError, quote, suggest
-from gpuvec.core.recording import Json, compact
 from gpuvec.dashboard.events import Events
 from gpuvec.dashboard.guard import Guard
 from gpuvec.dashboard.session import Busy, Session
+from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.results.recording import Json, compact
 
 _STATIC = Path(__file__).parent / "static"
 _IDLE: Json = {"status": "idle", "error": None, "run": None, "variants": []}

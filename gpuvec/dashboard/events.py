@@ -11,8 +11,8 @@ from itertools import count
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from gpuvec.core.recording import Json, compact
 from gpuvec.dashboard.session import Session
+from gpuvec.results.recording import Json, compact
 
 MOST_STREAMS = 32
 _POLL_SECONDS = 0.05

@@ -2,13 +2,13 @@
 
 from itertools import count
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.recording import Json
-from gpuvec.core.simulator import Scenario, headline
 from gpuvec.dashboard.tasks import Run, Seeds, Task
-from gpuvec.fabric import scenario as fabric
-from gpuvec.fabric.trace_layout import link_faults
-from gpuvec.jobs import SIMULATORS, Job, plan_job
+from gpuvec.fabric.model import scenario as fabric
+from gpuvec.fabric.results.trace_layout import link_faults
+from gpuvec.inputs.errors import InputError
+from gpuvec.results.recording import Json
+from gpuvec.runtime.simulator import Scenario, headline
+from gpuvec.studies.jobs import SIMULATORS, Job, plan_job
 
 USUAL_SEEDS, MOST_SEEDS = 64, 1024
 

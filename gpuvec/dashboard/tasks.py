@@ -10,11 +10,11 @@ from functools import partial
 
 import pandas as pd
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.recording import Json, compact, records
-from gpuvec.core.remarks import Kind, as_rows
-from gpuvec.jobs import Job
-from gpuvec.traces.format import record_trace
+from gpuvec.inputs.errors import InputError
+from gpuvec.results.recording import Json, compact, records
+from gpuvec.results.remarks import Kind, as_rows
+from gpuvec.studies.jobs import Job
+from gpuvec.studies.trace import record_trace
 
 _REFRESH_SECONDS = 0.1
 _REFRESH_SHARE = 0.2  # of a run's time, at most, goes on making frames for those who watch

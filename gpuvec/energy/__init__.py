@@ -5,8 +5,8 @@ The names below are imported on first use, since reading a scenario needs none o
 
 from typing import TYPE_CHECKING
 
-from gpuvec.core.lazy import on_first_use
 from gpuvec.energy.errors import MeasurementError
+from gpuvec.runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
     from gpuvec.energy.model import Model, fit, load_model, predict, validate

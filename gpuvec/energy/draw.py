@@ -4,8 +4,8 @@ from typing import Annotated, NamedTuple, Self
 
 from pydantic import model_validator
 
-from gpuvec.core.document import Document
-from gpuvec.core.schema import FileName, Section, power
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.schema import FileName, Section, power
 
 Milliwatts = Annotated[int, power("0", "100kW")]
 

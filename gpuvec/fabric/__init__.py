@@ -6,11 +6,11 @@ They are imported on first use, because they bring JAX with them.
 
 from typing import TYPE_CHECKING
 
-from gpuvec.core.lazy import on_first_use
+from gpuvec.runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
-    from gpuvec.fabric.engine.driver import prepare
-    from gpuvec.fabric.engine.step import init, step
+    from gpuvec.fabric.packet.engine.driver import prepare
+    from gpuvec.fabric.packet.engine.step import init, step
 
 __all__ = ["init", "prepare", "step"]
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "engine.driver"))
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "packet.engine.driver"))

@@ -1,4 +1,4 @@
-"""The fabric as a `gpuvec.core.simulator.Simulator`. JAX is imported only to run."""
+"""The fabric as a `gpuvec.runtime.simulator.Simulator`. JAX is imported only to run."""
 
 from __future__ import annotations
 
@@ -8,27 +8,27 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpuvec.core.errors import InputError, InputWarning, quote, suggest
-from gpuvec.core.recording import Recording, Watch
-from gpuvec.core.simulator import Verdict, Wanted
-from gpuvec.core.units import show_size
 from gpuvec.fabric import fluid
-from gpuvec.fabric.columns import METRICS as METRICS
-from gpuvec.fabric.columns import describe as describe
-from gpuvec.fabric.columns import metrics as metrics
-from gpuvec.fabric.faults import ALL_LOST
-from gpuvec.fabric.remarks import foresee as foresee
-from gpuvec.fabric.remarks import review as review
-from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.scenario import parse as parse
-from gpuvec.fabric.schema import POLICIES
-from gpuvec.fabric.settings import setting as setting
-from gpuvec.fabric.trace_layout import timeline as timeline
-from gpuvec.fabric.trace_layout import topology as topology
-from gpuvec.fabric.window import line_rate, most_tiers
+from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric.model.keys import POLICIES
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.scenario import parse as parse
+from gpuvec.fabric.model.settings import setting as setting
+from gpuvec.fabric.model.window import line_rate, most_tiers
+from gpuvec.fabric.results.columns import METRICS as METRICS
+from gpuvec.fabric.results.columns import describe as describe
+from gpuvec.fabric.results.columns import metrics as metrics
+from gpuvec.fabric.results.remarks import foresee as foresee
+from gpuvec.fabric.results.remarks import review as review
+from gpuvec.fabric.results.trace_layout import timeline as timeline
+from gpuvec.fabric.results.trace_layout import topology as topology
+from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
+from gpuvec.inputs.units import show_size
+from gpuvec.results.recording import Recording, Watch
+from gpuvec.runtime.simulator import Verdict, Wanted
 
 if TYPE_CHECKING:
-    from gpuvec.core.runner import Point
+    from gpuvec.runtime.runner import Point
 
 VERSION = 2
 TABLES: tuple[str, ...] = ()
@@ -121,18 +121,18 @@ def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> Callable[[]
 
 
 def point(scenario: Scenario) -> Point:
-    from gpuvec.fabric.engine import drawn, driver
+    from gpuvec.fabric.packet.engine import drawn, driver
 
     return drawn.DrawnPoint(scenario) if scenario.drawn else driver.Point(scenario)
 
 
 def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
-    from gpuvec.fabric.compare import compare
+    from gpuvec.fabric.packet.compare import compare
 
     return compare(scenario, seed, log)
 
 
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
-    from gpuvec.fabric import trace
+    from gpuvec.fabric.packet import trace
 
     return trace.record(scenario, seed, watch)

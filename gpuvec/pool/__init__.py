@@ -6,7 +6,7 @@ They are imported on first use, because they bring JAX with them.
 
 from typing import TYPE_CHECKING
 
-from gpuvec.core.lazy import on_first_use
+from gpuvec.runtime.lazy import on_first_use
 
 if TYPE_CHECKING:
     from gpuvec.pool.engine.driver import prepare

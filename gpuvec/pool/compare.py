@@ -5,15 +5,15 @@ from typing import TextIO
 import jax
 import numpy as np
 
-from gpuvec.core.compare import differing_event, differing_total, run_through
-from gpuvec.core.runner import simulate
-from gpuvec.core.simulator import Verdict
-from gpuvec.pool import metrics
 from gpuvec.pool.engine.driver import Point
 from gpuvec.pool.engine.recorder import record_events
-from gpuvec.pool.outcome import Event, Kind
+from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.replay import Replay
-from gpuvec.pool.scenario import Scenario
+from gpuvec.pool.results import metrics
+from gpuvec.pool.results.outcome import Event, Kind
+from gpuvec.results.comparison import differing_event, differing_total, run_through
+from gpuvec.runtime.runner import simulate
+from gpuvec.runtime.simulator import Verdict
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:

@@ -5,15 +5,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeVar
 
-from gpuvec.core.document import Document
-from gpuvec.core.errors import InputError, InputWarning
-from gpuvec.core.schema import validate
-from gpuvec.core.units import show_time
 from gpuvec.energy.draw import read_draw
-from gpuvec.pool import schema
-from gpuvec.pool.limits import check_limits
-from gpuvec.pool.logs import read_log
-from gpuvec.pool.scenario import (
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.schema import validate
+from gpuvec.inputs.units import show_time
+from gpuvec.pool.formats.logs import read_log
+from gpuvec.pool.model import keys
+from gpuvec.pool.model.limits import check_limits
+from gpuvec.pool.model.scenario import (
     LOAD_ONE,
     SECOND,
     TICK_NS,
@@ -32,7 +32,7 @@ DEFAULT_VLAN = 10
 MISSED_BEACONS = 3  # the default host timeout
 _IDLE_SHARE = 0.02  # of a log's time, before its first job, that is worth a warning
 
-Group = TypeVar("Group", bound=schema.Group)
+Group = TypeVar("Group", bound=keys.Group)
 
 
 def parse(document: Document) -> Scenario:
@@ -48,8 +48,8 @@ def _ticks(ns: int) -> int:
 class _Parser:
     def __init__(self, document: Document) -> None:
         self.document = document
-        self.spec = spec = validate(schema.Pool, document.content, document)
-        self.nodes: list[schema.Group | schema.Scheduler | schema.Jobs] = [
+        self.spec = spec = validate(keys.Pool, document.content, document)
+        self.nodes: list[keys.Group | keys.Scheduler | keys.Jobs] = [
             spec.scheduler,
             *spec.hosts,
             *spec.clients,
@@ -60,7 +60,7 @@ class _Parser:
         self.home = named[0] if named else DEFAULT_VLAN  # the scheduler's
         self.lan = spec.network
         if "network" not in spec.model_fields_set and (named or spec.background):
-            self.lan = schema.Network()
+            self.lan = keys.Network()
         vlans = {self.home, *named, *(bus.vlan for bus in self.lan.buses)} if self.lan else set()
         self.segments = {vlan: segment for segment, vlan in enumerate(sorted(vlans))}
 
@@ -77,8 +77,8 @@ class _Parser:
     def each(self, key: str, groups: Sequence[Group]) -> list[Group]:
         """A group once for each of its members."""
         total = sum(group.count for group in groups)
-        problem = f"{total:,} of them, and the limit is {schema.MAX_NODES:,}; lower a count"
-        self.require(total <= schema.MAX_NODES, key, problem)
+        problem = f"{total:,} of them, and the limit is {keys.MAX_NODES:,}; lower a count"
+        self.require(total <= keys.MAX_NODES, key, problem)
         return [group for group in groups for _ in range(group.count)]
 
     def scenario(self) -> Scenario:
@@ -153,7 +153,7 @@ class _Parser:
             for host, group in enumerate(groups)
         )
 
-    def timeout(self, group: schema.Hosts) -> int:
+    def timeout(self, group: keys.Hosts) -> int:
         if self.lan is None:
             return 0
         interval, given = _ticks(group.beacon_interval), self.spec.scheduler.host_timeout

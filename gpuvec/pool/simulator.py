@@ -1,32 +1,33 @@
-"""The pool as a `gpuvec.core.simulator.Simulator`. JAX is imported only to run."""
+"""The pool as a `gpuvec.runtime.simulator.Simulator`. JAX is imported only to run."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.recording import Recording, Watch
-from gpuvec.core.schema import validate
-from gpuvec.core.settings import Setting, find_setting
-from gpuvec.core.simulator import Verdict, Wanted
-from gpuvec.core.units import show_time
-from gpuvec.pool import outcome, schema
-from gpuvec.pool.columns import METRICS as METRICS
-from gpuvec.pool.columns import describe as describe
-from gpuvec.pool.columns import metrics as metrics
-from gpuvec.pool.limits import event_count, job_count
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.schema import validate
+from gpuvec.inputs.settings import Setting, find_setting
+from gpuvec.inputs.units import show_time
+from gpuvec.pool.model import keys as schema
+from gpuvec.pool.model.limits import event_count, job_count
+from gpuvec.pool.model.scenario import TICK_NS, Scenario
 from gpuvec.pool.parse import parse as parse
-from gpuvec.pool.remarks import foresee as foresee
-from gpuvec.pool.remarks import review as review
-from gpuvec.pool.scenario import TICK_NS, Scenario
-from gpuvec.pool.trace_layout import timeline as timeline
-from gpuvec.pool.trace_layout import topology as topology
+from gpuvec.pool.results import outcome
+from gpuvec.pool.results.columns import METRICS as METRICS
+from gpuvec.pool.results.columns import describe as describe
+from gpuvec.pool.results.columns import metrics as metrics
+from gpuvec.pool.results.remarks import foresee as foresee
+from gpuvec.pool.results.remarks import review as review
+from gpuvec.pool.results.trace_layout import timeline as timeline
+from gpuvec.pool.results.trace_layout import topology as topology
+from gpuvec.results.recording import Recording, Watch
+from gpuvec.runtime.simulator import Verdict, Wanted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpuvec.core.runner import Point
+    from gpuvec.runtime.runner import Point
 
 VERSION = 2
 TABLES = outcome.TABLES
@@ -119,6 +120,6 @@ def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
 
 
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
-    from gpuvec.pool import trace
+    from gpuvec.pool.results import trace
 
     return trace.record(scenario, seed, watch)

@@ -15,7 +15,7 @@ from benchmark_fabric import FLOW_BYTES, SMALL, Leaves, write_inputs
 from timing import apart, show
 
 import gpuvec
-from gpuvec.jobs import SIMULATORS
+from gpuvec.studies.jobs import SIMULATORS
 
 BLOCKS, MOST_SEEDS = 4, 2**20
 LEAST_SEEDS = {False: 2**15, True: 2**13}  # by whether they are drawn; to outweigh a run's start
@@ -43,8 +43,8 @@ def measure(case: str, repeats: int) -> dict[str, Any]:
     import jax
     from stand_in_gpu import as_for_an_h100
 
-    from gpuvec.core.devices import describe
-    from gpuvec.core.runner import Runner
+    from gpuvec.runtime.devices import describe
+    from gpuvec.runtime.runner import Runner
 
     with (
         tempfile.TemporaryDirectory() as folder,

@@ -15,9 +15,9 @@ from benchmark_fabric import FLOW_BYTES, write_inputs
 from timing import apart, show
 
 import gpuvec
-from gpuvec.sweeps.experiment import plan_experiment
-from gpuvec.sweeps.run import run_sweep
-from gpuvec.sweeps.shards import Shard
+from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.run import run_sweep
+from gpuvec.studies.sweeps.shards import Shard
 
 SEEDS = 64
 # Values that leave the simulated work about the same, which the column of events shows.
@@ -37,7 +37,7 @@ SHORT_GRID = {f"clients.{group}.duration": ["1s", "2s", "3s", "4s"] for group in
 
 def _start() -> str:
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-    from gpuvec.core.backend import start_backend
+    from gpuvec.runtime.backend import start_backend
 
     return start_backend()
 
@@ -48,7 +48,7 @@ def _timed(scenario: Any, seeds: int, grid: dict[str, Any], progress: Any) -> di
 
     import pandas as pd
 
-    from gpuvec.sweeps import compute
+    from gpuvec.studies.sweeps import compute
 
     compute_here, computing = compute.compute_here, 0.0
 

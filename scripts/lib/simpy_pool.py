@@ -14,9 +14,9 @@ from typing import NamedTuple
 import simpy
 from simpy.events import ProcessGenerator
 
-from gpuvec.core.draws import draw, exponential
-from gpuvec.pool.outcome import FRAME_BYTES, Kind
-from gpuvec.pool.scenario import ARRIVAL, DURATION, PHASE, SECOND, TICK_NS, Scenario
+from gpuvec.pool.model.scenario import ARRIVAL, DURATION, PHASE, SECOND, TICK_NS, Scenario
+from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
+from gpuvec.runtime.draws import draw, exponential
 
 Receivers = dict[int, Callable[[], object]]  # by segment, what a frame's arrival there sets off
 

@@ -6,8 +6,9 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from gpuvec.cli.main import app
 from gpuvec.core import thinning
+
+from gpuvec.cli.main import app
 from gpuvec.energy.calibration import flow
 
 TESTS = Path(__file__).resolve().parents[1]

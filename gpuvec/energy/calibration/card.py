@@ -8,12 +8,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuvec.core.files import data_folder
 from gpuvec.energy.calibration.folder import Run
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power import Sampler, open_gpu, steady_power
 from gpuvec.energy.power.nvml import cards, started
 from gpuvec.energy.suite import Prepared, benchmarks, describe_card
+from gpuvec.inputs.files import data_folder
 
 _BATCH_SECONDS = 0.05
 

@@ -8,8 +8,6 @@ from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.files import check_folder
 from gpuvec.energy.calibration import card, nsight
 from gpuvec.energy.calibration.folder import (
     FORMAT_VERSION,
@@ -23,6 +21,8 @@ from gpuvec.energy.calibration.folder import (
 from gpuvec.energy.calibration.worker import Worker
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.suite import REFERENCE as REFERENCE_KERNEL
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import check_folder
 
 
 class Pace(NamedTuple):

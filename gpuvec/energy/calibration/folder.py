@@ -5,8 +5,8 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.files import read_text, write_whole
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import read_text, write_whole
 
 FORMAT_VERSION = 1
 IDLE, REFERENCE = "idle", "reference"  # roles of runs, besides those of a `Table`

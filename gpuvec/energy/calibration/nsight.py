@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 import psutil
 
-from gpuvec.core.errors import InputError
 from gpuvec.energy.calibration.folder import Counted, Launch
 from gpuvec.energy.calibration.profiled import BEGUN, MARK
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.readers import read_ncu
 from gpuvec.energy.terms import COUNTERS
+from gpuvec.inputs.errors import InputError
 
 # Its defaults would lock the card's clocks, and empty its caches before each kernel.
 _OPTIONS = "--clock-control none --cache-control none --profile-from-start off"

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.core.errors import InputError, InputWarning
 from gpuvec.energy.calibration.folder import (
     IDLE,
     REFERENCE,
@@ -22,6 +21,7 @@ from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power import Sample, steady_power
 from gpuvec.energy.table import TRAINING, Table
 from gpuvec.energy.terms import TERMS, count_terms
+from gpuvec.inputs.errors import InputError, InputWarning
 
 DRIFT = 0.03  # of the reference kernel's energy, from its least to its most
 

@@ -4,9 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpuvec.core.arguments import check_options
-from gpuvec.core.cells.text import squeeze
-from gpuvec.core.errors import InputError
 from gpuvec.energy.model.confounding import EXACTLY, confounded, own_parts
 from gpuvec.energy.model.model import IDLE, PICO, Model
 from gpuvec.energy.model.tables import (
@@ -20,6 +17,9 @@ from gpuvec.energy.model.tables import (
 )
 from gpuvec.energy.table import TRAINING, Floats, Table
 from gpuvec.energy.terms import TERMS
+from gpuvec.inputs.arguments import check_options
+from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.errors import InputError
 
 MOST_TERMS, MOST_KERNELS = 64, 100_000
 RESAMPLES = 1000

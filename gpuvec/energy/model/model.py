@@ -6,12 +6,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpuvec.core.arguments import check_types
-from gpuvec.core.document import Document
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.files import read_text, write_whole
-from gpuvec.core.schema import Number, Section, Whole, validate
 from gpuvec.energy.terms import TERMS
+from gpuvec.inputs.arguments import check_types
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import read_text, write_whole
+from gpuvec.inputs.schema import Number, Section, Whole, validate
 
 KIND, FORMAT_VERSION = "energy_model", 1
 IDLE = "idle"  # what the term for time is called, beside the counted ones

@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from gpuvec.core.files import write_whole
-from gpuvec.core.palette import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION, YELLOW
 from gpuvec.energy.model.model import IDLE
 from gpuvec.energy.model.validation import Validation
 from gpuvec.energy.table import MIXED, TRAINING, WORKLOAD
+from gpuvec.inputs.files import write_whole
+from gpuvec.results.palette import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION, YELLOW
 
 MOST_BARS = 100
 _COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, YELLOW)

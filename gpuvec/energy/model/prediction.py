@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gpuvec.core.arguments import check_types
-from gpuvec.core.cells.text import squeeze
-from gpuvec.core.errors import InputError, quote
 from gpuvec.energy.model.model import IDLE, PICO, Model, load_model
 from gpuvec.energy.model.tables import Mask, Source, as_table, kernels, listing, select, warn
 from gpuvec.energy.readers.ncu import ncu_command
 from gpuvec.energy.table import Floats, Table
+from gpuvec.inputs.arguments import check_types
+from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.errors import InputError, quote
 
 if TYPE_CHECKING:
     import pandas as pd

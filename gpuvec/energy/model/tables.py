@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.arguments import check_types
-from gpuvec.core.errors import InputError, InputWarning, quote
 from gpuvec.energy.readers import read_table
 from gpuvec.energy.table import Floats, Table
+from gpuvec.inputs.arguments import check_types
+from gpuvec.inputs.errors import InputError, InputWarning, quote
 
 Mask = NDArray[np.bool_]
 Source = Table | str | Path

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuvec.core.errors import InputError
 from gpuvec.energy.model.model import Model
 from gpuvec.energy.model.prediction import as_model, estimate
 from gpuvec.energy.model.tables import Source, as_table, measured_joules, select
 from gpuvec.energy.table import TRAINING, WORKLOAD, Floats
+from gpuvec.inputs.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd

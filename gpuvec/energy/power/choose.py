@@ -5,10 +5,10 @@ import subprocess
 import sys
 from collections.abc import Iterable
 
-from gpuvec.core.errors import InputError, quote
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power import cuda_order
 from gpuvec.energy.power.nvml import Gpu, by_uuid, listing, refuse_slice
+from gpuvec.inputs.errors import InputError, quote
 
 
 def named(found: dict[int, Gpu], names: Iterable[int | str]) -> list[Gpu]:

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
 
-from gpuvec.core.arguments import check_options, check_types
-from gpuvec.core.errors import InputError, quote
 from gpuvec.energy.power import choose, nvml
 from gpuvec.energy.power.result import SHORTEST, Energy, GpuEnergy
 from gpuvec.energy.power.sampler import INTERVAL, Sampler
 from gpuvec.energy.power.samples import STUCK_SECONDS, Sample, mean_power, too_short
+from gpuvec.inputs.arguments import check_options, check_types
+from gpuvec.inputs.errors import InputError, quote
 
 _STEP = 0.1  # seconds between a card's updates
 _ROUGH = 2.0  # below this many seconds, a step is over 5% of the window

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.errors import InputError
 from gpuvec.energy.power.result import SHORTEST, Energy, GpuEnergy
 from gpuvec.energy.power.smi_log import COMMAND, POWERS, SmiLog, read_smi_log
 from gpuvec.energy.table import Floats
+from gpuvec.inputs.errors import InputError
 
 _MOST_GPUS = 16  # in one machine
 _GAP_STEPS, _GAP_SECONDS = 10, 2.0  # a gap is longer than both

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvec.core.cells.dates import Dates
-from gpuvec.core.cells.numbers import Numbers
-from gpuvec.core.cells.text import BLANKS, split_lines
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.files import read_text
 from gpuvec.energy.table import Floats
+from gpuvec.inputs.cells.dates import Dates
+from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.inputs.cells.text import BLANKS, split_lines
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import read_text
 
 FILE_LIMIT = 2**28
 COMMAND = "nvidia-smi --query-gpu=timestamp,index,power.draw --format=csv -lms 100"

@@ -4,9 +4,9 @@ import csv
 from collections.abc import Callable
 from pathlib import Path
 
-from gpuvec.core.cells.numbers import Numbers
-from gpuvec.core.errors import InputError
-from gpuvec.core.files import read_text
+from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import read_text
 
 FILE_LIMIT = 64 * 2**20
 DELIMITERS = ",;\t|"

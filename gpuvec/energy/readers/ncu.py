@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.core.cells.numbers import Numbers
-from gpuvec.core.cells.text import BLANKS, split_lines
-from gpuvec.core.errors import InputError, quote
 from gpuvec.energy.readers.cells import DELIMITERS, number, read_file, split_line
 from gpuvec.energy.table import Table
 from gpuvec.energy.terms import COUNTERS, DURATION, TERMS, count_terms
+from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.inputs.cells.text import BLANKS, split_lines
+from gpuvec.inputs.errors import InputError, quote
 
 GPU_NAME = "device__attribute_display_name"
 _NEEDED = frozenset({*COUNTERS, DURATION})

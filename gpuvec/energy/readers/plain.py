@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.core.cells.numbers import Numbers
-from gpuvec.core.cells.text import BLANKS, split_lines, split_rows, squeeze
-from gpuvec.core.errors import InputError, InputWarning, quote
 from gpuvec.energy.readers.cells import DELIMITERS, SMALLEST, number, numbers_of, split_line
 from gpuvec.energy.table import Floats, Table
+from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.inputs.cells.text import BLANKS, split_lines, split_rows, squeeze
+from gpuvec.inputs.errors import InputError, InputWarning, quote
 
 HEADER_LINES = 100
 MOST_COLUMNS = 1000

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gpuvec.core.files import data_folder
 from gpuvec.energy.suite.operations import OPERATIONS
+from gpuvec.inputs.files import data_folder
 
 Loop = tuple[tuple[str, int], ...]  # operations, each with its steps in one pass
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from gpuvec.fabric.fluid.support import check
-from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.model.scenario import Scenario
 
 if TYPE_CHECKING:
     from jax import Array

@@ -9,9 +9,9 @@ from jax import Array
 
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.support import SIZE, one_uplink_rate, topology_keys
-from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.settings import setting
-from gpuvec.fabric.topology import LONGEST_TICK_NS, SHORTEST_WIRE_PS
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.settings import setting
+from gpuvec.fabric.model.topology import LONGEST_TICK_NS, SHORTEST_WIRE_PS
 
 US_PER_NS = 1e-3
 _US_PER_S = 1e6

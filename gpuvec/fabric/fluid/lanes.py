@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.clos import Clos, Ints
-from gpuvec.fabric.flows import NONE
-from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.model.clos import Clos, Ints
+from gpuvec.fabric.model.flows import NONE
+from gpuvec.fabric.model.scenario import Scenario
 
 
 @dataclass(frozen=True, eq=False)

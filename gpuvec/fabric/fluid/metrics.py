@@ -9,7 +9,7 @@ from jax import Array
 from gpuvec.fabric.fluid.inputs import Inputs
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.state import Fluid
-from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.model.scenario import Scenario
 
 
 class Times(NamedTuple):

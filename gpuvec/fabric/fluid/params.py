@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.core.draws import draw
 from gpuvec.fabric.fluid.inputs import US_PER_NS, Inputs
 from gpuvec.fabric.fluid.lanes import Lanes
-from gpuvec.fabric.purposes import ECMP, JITTER
-from gpuvec.fabric.scenario import Scenario
+from gpuvec.fabric.model.purposes import ECMP, JITTER
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.runtime.draws import draw
 
 STAGES = 3  # of a delay
 _STEPS_PER_ROUND_TRIP = 4  # more than STAGES, so that no step drains a stage past empty

@@ -8,8 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.core.devices import device_memory, require_memory
-from gpuvec.core.errors import InputError
 from gpuvec.fabric.fluid.inputs import read_inputs
 from gpuvec.fabric.fluid.lanes import Lanes, plan_lanes
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
@@ -17,8 +15,10 @@ from gpuvec.fabric.fluid.metrics import Times, last_end, measure
 from gpuvec.fabric.fluid.params import STAGES, Params, make_params
 from gpuvec.fabric.fluid.state import State, init
 from gpuvec.fabric.fluid.step import step
-from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.settings import setting
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.settings import setting
+from gpuvec.inputs.errors import InputError
+from gpuvec.runtime.devices import device_memory, require_memory
 
 _CHECKPOINT_BYTES = 64 * 2**20  # their number follows from this, within these bounds:
 _FEWEST_CHECKPOINTS, _MOST_CHECKPOINTS = 31, 511

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.schema import validate
-from gpuvec.fabric import schema
-from gpuvec.fabric.scenario import Scenario
-from gpuvec.fabric.settings import setting
+from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.settings import setting
 from gpuvec.fabric.workloads import read_workload
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.schema import validate
 
 METRICS = (
     *("completion_us", "fct_p50_us", "fct_p95_us", "fct_p99_us", "slowdown_mean", "slowdown_p99"),
@@ -63,7 +63,7 @@ _REMEDY = "use the paired gradient"
 
 def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
     document, clos = scenario.document, scenario.network.clos
-    spec = validate(schema.Fabric, document.content, document)
+    spec = validate(keys.Fabric, document.content, document)
     sections: dict[str, BaseModel] = {"": spec}
     sections |= {f"{name}.": getattr(spec, name) for name in ("topology", "transport", "routing")}
     choices = [
@@ -118,8 +118,8 @@ def one_uplink_rate(scenario: Scenario) -> bool:
     return len(topology_keys(scenario).uplink_bandwidth or ()) == 1
 
 
-def topology_keys(scenario: Scenario) -> schema.Topology:
-    return validate(schema.Fabric, scenario.document.content, scenario.document).topology
+def topology_keys(scenario: Scenario) -> keys.Topology:
+    return validate(keys.Fabric, scenario.document.content, scenario.document).topology
 
 
 def _unmeasured(scenario: Scenario, metric: str) -> str | None:

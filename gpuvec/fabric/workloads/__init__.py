@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from gpuvec.core.devices import host_memory
-from gpuvec.core.document import Document
 from gpuvec.fabric.workloads.catalogue import read_workload
 from gpuvec.fabric.workloads.jobs import Workload, plan_jobs
 from gpuvec.fabric.workloads.site import Site
 from gpuvec.fabric.workloads.traffic import Traffic, make_traffic
+from gpuvec.inputs.document import Document
+from gpuvec.runtime.devices import host_memory
 
 __all__ = ["Traffic", "Workload", "compile_workloads", "read_workload"]
 

@@ -5,10 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from gpuvec.core.cells.text import squeeze
-from gpuvec.core.document import Document
-from gpuvec.core.errors import InputError, quote, suggest
-from gpuvec.core.schema import validate
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.collectives import AllToAll, DoubleTree, Ring
 from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
@@ -17,6 +13,10 @@ from gpuvec.fabric.workloads.pattern import Pattern
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.sequence import Compute, Sequence
 from gpuvec.fabric.workloads.site import Site
+from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.inputs.schema import validate
 
 _MOST_NESTED = 8
 _WHOLE_JOB = "this is for a whole workload; remove it, or move it out of the steps"

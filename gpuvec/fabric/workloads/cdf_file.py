@@ -6,13 +6,13 @@ from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
 
-from gpuvec.core.cells.numbers import Numbers
-from gpuvec.core.cells.text import split_lines, split_rows
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.files import read_text
-from gpuvec.core.units import parse_size
-from gpuvec.fabric.schema import MAX_FLOW_BYTES
+from gpuvec.fabric.model.keys import MAX_FLOW_BYTES
 from gpuvec.fabric.workloads.cdf import Cdf
+from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.inputs.cells.text import split_lines, split_rows
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import read_text
+from gpuvec.inputs.units import parse_size
 
 FILE_LIMIT = 4 * 2**20
 _FORM = "write a size in bytes and a cumulative share, like '10000 0.15'"

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.core.errors import InputError
-from gpuvec.core.units import show_time
-from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.schema import MAX_TIME_NS
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.keys import MAX_TIME_NS
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.catalogue import plan, read_workload
 from gpuvec.fabric.workloads.listed import Listed
 from gpuvec.fabric.workloads.pattern import Pattern
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.site import Site
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.units import show_time
 
 MAX_STEPS = 100_000  # as written, in all sequences
 MAX_EXPERTS = 50_000_000  # see `Pattern.experts`

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpuvec.fabric.cm_file import read_cm
-from gpuvec.fabric.flows import NONE, Flows, make_flows
+from gpuvec.fabric.formats.cm_file import read_cm
+from gpuvec.fabric.model.flows import NONE, Flows, make_flows
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.luck import Luck
 from gpuvec.fabric.workloads.pattern import Pattern, Phases

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.core.draws import Bits, draw, exponential, log_table
-from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.purposes import WORKLOADS
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.purposes import WORKLOADS
+from gpuvec.runtime.draws import Bits, draw, exponential, log_table
 
 PART, PLACE, EXPERTS, ARRIVAL, SOURCE, TARGET, SIZE = range(WORKLOADS, WORKLOADS + 7)
 _HOST_BITS = 31

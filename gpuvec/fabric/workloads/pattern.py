@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.flows import Flows, make_flows, pick
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.flows import Flows, make_flows, pick
 from gpuvec.fabric.workloads.luck import Luck
 
 

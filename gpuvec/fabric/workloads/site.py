@@ -6,12 +6,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuvec.core.devices import require_memory
-from gpuvec.core.document import Document
-from gpuvec.core.errors import InputError, quote
-from gpuvec.core.units import show_size
-from gpuvec.fabric.clos import Ints
-from gpuvec.fabric.flows import MAX_FLOWS
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.flows import MAX_FLOWS
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.units import show_size
+from gpuvec.runtime.devices import require_memory
 
 _BYTES_PER_FLOW = 400  # the tables, and one seed's records
 

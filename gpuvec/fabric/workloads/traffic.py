@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.flows import NONE, Flows, close_up, join, pick
+from gpuvec.fabric.model.flows import NONE, Flows, close_up, join, pick
 from gpuvec.fabric.workloads.jobs import Job, Room, Workload
 from gpuvec.fabric.workloads.luck import Luck
 from gpuvec.fabric.workloads.poisson import Poisson

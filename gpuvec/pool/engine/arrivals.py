@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import pin
 from gpuvec.pool.engine import bookings, frames, leases, running, scheduler
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import Events, Staged, State
 from gpuvec.pool.engine.tools import first
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import pin
 
 
 def arrive(shape: Shape, params: Params, state: State, acts: Array) -> Staged:

@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.core.arrays import pin, take
 from gpuvec.pool.engine import bookings, queue
 from gpuvec.pool.engine.params import Params, Placement
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.tools import numbers, or_never, whole
+from gpuvec.runtime.arrays import pin, take
 
 
 def choose(shape: Shape, params: Params, state: State, free: Array) -> tuple[Array, Array, Array]:

@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import pin, take
 from gpuvec.pool.engine import leases
 from gpuvec.pool.engine.params import NEVER, Params, Placement
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.tools import first, numbers, or_never, run_short, update, whole
+from gpuvec.runtime.arrays import pin, take
 
 
 def free_gpus(params: Params, state: State) -> Array:

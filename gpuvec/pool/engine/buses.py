@@ -5,14 +5,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from gpuvec.core.arrays import pin, quotient, take
 from gpuvec.pool.engine import frames
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import Events, Frame, Network, Staged, State
 from gpuvec.pool.engine.tools import first, put, row, run_short, whole
-from gpuvec.pool.outcome import FRAME_BYTES, Kind
-from gpuvec.pool.scenario import TICK_NS
+from gpuvec.pool.model.scenario import TICK_NS
+from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
+from gpuvec.runtime.arrays import pin, quotient, take
 
 
 def init_network(shape: Shape) -> Network:
@@ -29,7 +29,7 @@ def _latest(times: ArrayLike, size: int, low: Array, high: Array, time: Array) -
 
 
 def _background(shape: Shape, params: Params, segment: Array, ns: Array) -> tuple[Array, Array]:
-    """`work` and `idle` of `gpuvec.pool.background`."""
+    """`work` and `idle` of `gpuvec.pool.model.background`."""
     if (tables := params.background) is None:
         return whole(0), whole(0)
     low, high = take(tables.first, segment), take(tables.last, segment)

@@ -3,7 +3,6 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import take
 from gpuvec.pool.engine import frames, scheduler
 from gpuvec.pool.engine.params import LogRows, Params
 from gpuvec.pool.engine.shape import Shape, Short
@@ -19,8 +18,9 @@ from gpuvec.pool.engine.tools import (
     update,
     whole,
 )
-from gpuvec.pool.outcome import Kind
-from gpuvec.pool.scenario import ARRIVAL, DAY, DAY_TICKS, DURATION, LOAD_ONE
+from gpuvec.pool.model.scenario import ARRIVAL, DAY, DAY_TICKS, DURATION, LOAD_ONE
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import take
 
 
 def begin(shape: Shape, params: Params, state: State) -> State:

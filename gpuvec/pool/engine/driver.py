@@ -4,20 +4,20 @@ from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any
 
-from gpuvec.core.arguments import check_kind
-from gpuvec.core.batch import Engine, Harvest
-from gpuvec.core.devices import device_memory, require_memory
-from gpuvec.core.runner import Batch, covering
-from gpuvec.core.simulator import Results, Wanted
-from gpuvec.pool import metrics
+from gpuvec.inputs.arguments import check_kind
 from gpuvec.pool.engine import finish
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.progress import progress
 from gpuvec.pool.engine.shape import Shape, Short, fit_shape
 from gpuvec.pool.engine.step import init, step
-from gpuvec.pool.outcome import Outcome
-from gpuvec.pool.scenario import Scenario
-from gpuvec.pool.tables import tabulate
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.results import metrics
+from gpuvec.pool.results.outcome import Outcome
+from gpuvec.pool.results.tables import tabulate
+from gpuvec.runtime.batch import Engine, Harvest
+from gpuvec.runtime.devices import device_memory, require_memory
+from gpuvec.runtime.runner import Batch, covering
+from gpuvec.runtime.simulator import Results, Wanted
 
 ENGINE = Engine(
     init,
@@ -33,7 +33,7 @@ ENGINE = Engine(
 
 @dataclass(frozen=True)
 class Point:
-    """A `gpuvec.core.runner.Point`."""
+    """A `gpuvec.runtime.runner.Point`."""
 
     scenario: Scenario
     engine = ENGINE

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.pool.background import bus_totals
 from gpuvec.pool.engine import buses
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.shape import Shape
@@ -14,8 +13,9 @@ from gpuvec.pool.engine.state import Area, State
 from gpuvec.pool.engine.tally import tally
 from gpuvec.pool.engine.tools import numbers, shift, whole
 from gpuvec.pool.engine.turns import Phase, last_tick, next_turn
-from gpuvec.pool.outcome import LIMB, Ints, Jobs, Outcome
-from gpuvec.pool.scenario import TICK_NS, Scenario
+from gpuvec.pool.model.background import bus_totals
+from gpuvec.pool.model.scenario import TICK_NS, Scenario
+from gpuvec.pool.results.outcome import LIMB, Ints, Jobs, Outcome
 
 
 def done(shape: Shape, params: Params, state: State) -> Array:

@@ -5,12 +5,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.core.arrays import set_at, take
 from gpuvec.pool.engine.params import NEVER
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import Frame, Lines, State
 from gpuvec.pool.engine.tools import or_never, put, update, whole
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import set_at, take
 
 # Each field's word, lowest bit and width. Word 0 of a cell is the frame's time.
 _LAYOUT = {

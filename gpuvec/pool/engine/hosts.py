@@ -3,14 +3,14 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import pin, take
 from gpuvec.pool.engine import frames, leases, scheduler
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import Events, Staged, State
 from gpuvec.pool.engine.tools import draw, exponential, first, numbers, or_never, row, update, whole
-from gpuvec.pool.outcome import Kind
-from gpuvec.pool.scenario import FAILURE, PHASE, REPAIR
+from gpuvec.pool.model.scenario import FAILURE, PHASE, REPAIR
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import pin, take
 
 
 def begin(shape: Shape, params: Params, state: State) -> State:

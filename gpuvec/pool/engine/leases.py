@@ -3,12 +3,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import take
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import ENDED, KILLED, REVOKED, RUNNING, Events, State
 from gpuvec.pool.engine.tools import numbers, update, whole
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import take
 
 
 def job_of(state: State, lease: Array) -> Array:

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from chex import Array
 
-from gpuvec.pool.background import Entries, Epochs, Tables, tabulate
 from gpuvec.pool.engine.shape import Shape, job_sizes
-from gpuvec.pool.limits import expected_end, job_count
-from gpuvec.pool.outcome import FRAME_BYTES, Ints
-from gpuvec.pool.scenario import DAY_TICKS, LOAD_ONE, Host, Log, Scenario
+from gpuvec.pool.model.background import Entries, Epochs, Tables, tabulate
+from gpuvec.pool.model.limits import expected_end, job_count
+from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Host, Log, Scenario
+from gpuvec.pool.results.outcome import FRAME_BYTES, Ints
 
 NEVER = 2**58
 

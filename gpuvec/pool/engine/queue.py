@@ -8,11 +8,11 @@ grows only with the logarithm of the number of jobs.
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import min_at, pin, quotient, set_at, take
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.shape import FAN, Shape
 from gpuvec.pool.engine.state import Queue, State
 from gpuvec.pool.engine.tools import first, numbers, or_never, row, shift, update, whole
+from gpuvec.runtime.arrays import min_at, pin, quotient, set_at, take
 
 ANY = NEVER - 1  # a bound that every waiting job is within
 

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.core.batch import TICKS
 from gpuvec.pool.engine import finish
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.step import init, step
-from gpuvec.pool.outcome import Ints, Outcome
-from gpuvec.pool.scenario import Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.results.outcome import Ints, Outcome
+from gpuvec.runtime.batch import TICKS
 
 
 @lru_cache(maxsize=8)

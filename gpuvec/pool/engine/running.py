@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import add_at, pin, take
 from gpuvec.pool.engine import bookings, frames, leases, queue
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import ENDED, REVOKED, RUNNING, Events, Frame, Staged, State
 from gpuvec.pool.engine.tools import numbers, or_never, row, shift, update, whole
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import add_at, pin, take
 
 
 def start(shape: Shape, params: Params, state: State, where: Array, lease: Array) -> Staged:

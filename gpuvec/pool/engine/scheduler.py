@@ -3,13 +3,13 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.core.arrays import pin, take
 from gpuvec.pool.engine import backfill, bookings, frames, leases, queue, running
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import Events, Frame, Staged, State
 from gpuvec.pool.engine.tools import first, numbers, run_short, update, whole
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import pin, take
 
 
 def hear_request(shape: Shape, params: Params, state: State, where: Array, job: Array) -> Staged:

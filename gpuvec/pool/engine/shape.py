@@ -6,9 +6,9 @@ from enum import IntFlag
 
 import numpy as np
 
-from gpuvec.pool.background import table_size
-from gpuvec.pool.limits import job_count, jobs_at_once
-from gpuvec.pool.scenario import Scenario
+from gpuvec.pool.model.background import table_size
+from gpuvec.pool.model.limits import job_count, jobs_at_once
+from gpuvec.pool.model.scenario import Scenario
 
 FAN = 16  # children of a node in the queue's tree
 _PAIRWISE = 64  # up to this many hosts, comparing all pairs is quicker than XLA's sort

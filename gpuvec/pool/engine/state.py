@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jax import Array
 
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
 
 # The bits of a lease's status. With none, its grants are under way or its job has been killed.
 RUNNING, ENDED, KILLED, REVOKED = 1, 2, 4, 8

@@ -11,9 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.core.arrays import bits, pin
-from gpuvec.core.batch import check_seed
-from gpuvec.core.digest import event_hash
 from gpuvec.pool.engine import arrivals, bookings, buses, clients, hosts, queue, running, scheduler
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.shape import Shape
@@ -31,6 +28,9 @@ from gpuvec.pool.engine.state import (
 )
 from gpuvec.pool.engine.tools import whole
 from gpuvec.pool.engine.turns import Phase, next_turn
+from gpuvec.runtime.arrays import bits, pin
+from gpuvec.runtime.batch import check_seed
+from gpuvec.runtime.digest import event_hash
 
 
 def init(shape: Shape, params: Params, seed: ArrayLike) -> State:

@@ -7,8 +7,8 @@ from jax import Array, lax
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.tools import numbers, or_never, whole
-from gpuvec.pool.logs import MAX_TIME
-from gpuvec.pool.outcome import PERCENTILE, WIDE_LIMB, Tally, Times
+from gpuvec.pool.formats.logs import MAX_TIME
+from gpuvec.pool.results.outcome import PERCENTILE, WIDE_LIMB, Tally, Times
 
 _HALF = WIDE_LIMB // 2
 _MASK = 2**_HALF - 1

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from gpuvec.core import draws
-from gpuvec.core.arrays import bits, pin, set_at, take
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.state import Area, State
-from gpuvec.pool.outcome import LIMB
+from gpuvec.pool.results.outcome import LIMB
+from gpuvec.runtime import draws
+from gpuvec.runtime.arrays import bits, pin, set_at, take
 
 Tree = TypeVar("Tree")
 

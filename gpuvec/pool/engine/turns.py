@@ -7,11 +7,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.core.arrays import pin
 from gpuvec.pool.engine.params import NEVER, Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.tools import or_never
+from gpuvec.runtime.arrays import pin
 
 _PHASE_BITS = 4
 

@@ -6,13 +6,7 @@ from heapq import merge
 from itertools import count, islice
 from typing import NamedTuple
 
-from gpuvec.core.draws import draw, exponential
-from gpuvec.pool.outcome import Kind
-from gpuvec.pool.replay.agenda import Agenda, Phase
-from gpuvec.pool.replay.frames import Frame, Job
-from gpuvec.pool.replay.network import Network
-from gpuvec.pool.replay.records import Records, Row
-from gpuvec.pool.scenario import (
+from gpuvec.pool.model.scenario import (
     ARRIVAL,
     DAY,
     DAY_TICKS,
@@ -22,6 +16,12 @@ from gpuvec.pool.scenario import (
     Log,
     Scenario,
 )
+from gpuvec.pool.replay.agenda import Agenda, Phase
+from gpuvec.pool.replay.frames import Frame, Job
+from gpuvec.pool.replay.network import Network
+from gpuvec.pool.replay.records import Records, Row
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.draws import draw, exponential
 
 
 class _Submission(NamedTuple):

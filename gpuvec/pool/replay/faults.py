@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from heapq import merge
 from itertools import count, groupby
 
-from gpuvec.core.draws import draw, exponential
-from gpuvec.pool.scenario import FAILURE, REPAIR, Host
+from gpuvec.pool.model.scenario import FAILURE, REPAIR, Host
+from gpuvec.runtime.draws import draw, exponential
 
 
 def states(number: int, host: Host, seed: int) -> Iterator[tuple[int, bool]]:

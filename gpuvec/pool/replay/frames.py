@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.results.outcome import Kind
 
 
 class Job(NamedTuple):

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
-from gpuvec.core.draws import draw
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.model.scenario import PHASE, Host, Scenario
 from gpuvec.pool.replay import faults
 from gpuvec.pool.replay.agenda import Agenda, Phase
 from gpuvec.pool.replay.frames import Beacon, Frame, Lease
 from gpuvec.pool.replay.network import Network
 from gpuvec.pool.replay.records import Records
-from gpuvec.pool.scenario import PHASE, Host, Scenario
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.draws import draw
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpuvec.pool.outcome import LIMB, Event, Ints, Jobs, Kind, Outcome
+from gpuvec.pool.model.scenario import TICK_NS, Scenario
 from gpuvec.pool.replay.agenda import Agenda
 from gpuvec.pool.replay.clients import Clients
 from gpuvec.pool.replay.frames import Beacon, Frame, Grant, Job, Lease
@@ -16,7 +16,7 @@ from gpuvec.pool.replay.hosts import Hosts
 from gpuvec.pool.replay.network import Network
 from gpuvec.pool.replay.records import Records
 from gpuvec.pool.replay.scheduler import Scheduler
-from gpuvec.pool.scenario import TICK_NS, Scenario
+from gpuvec.pool.results.outcome import LIMB, Event, Ints, Jobs, Kind, Outcome
 
 
 def _array(values: int | Iterable[int]) -> Ints:

@@ -5,12 +5,12 @@ from functools import partial
 from heapq import merge
 from itertools import count, islice
 
-from gpuvec.pool import scenario as model
-from gpuvec.pool.outcome import FRAME_BYTES, Kind
+from gpuvec.pool.model import scenario as model
+from gpuvec.pool.model.scenario import TICK_NS, Flow, Scenario
 from gpuvec.pool.replay.agenda import Agenda, Phase
 from gpuvec.pool.replay.frames import Frame
 from gpuvec.pool.replay.records import Records
-from gpuvec.pool.scenario import TICK_NS, Flow, Scenario
+from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 
 
 def _packets(flow: Flow, bus: model.Bus) -> Iterator[tuple[int, int, int]]:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuvec.core.digest import event_hash
-from gpuvec.core.draws import wrap
-from gpuvec.pool.outcome import PERCENTILE, WIDE_LIMB, Event, Ints, Kind, Tally, Times
 from gpuvec.pool.replay.agenda import Agenda
+from gpuvec.pool.results.outcome import PERCENTILE, WIDE_LIMB, Event, Ints, Kind, Tally, Times
+from gpuvec.runtime.digest import event_hash
+from gpuvec.runtime.draws import wrap
 
 _NEVER = -1
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from gpuvec.pool.outcome import Kind
+from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.replay.agenda import Agenda, Phase
 from gpuvec.pool.replay.frames import Beacon, Frame, Grant, Job, Lease
 from gpuvec.pool.replay.network import Network
 from gpuvec.pool.replay.placement import Books, Shares
 from gpuvec.pool.replay.queues import make_queue
 from gpuvec.pool.replay.records import Records
-from gpuvec.pool.scenario import Scenario
+from gpuvec.pool.results.outcome import Kind
 
 
 class Scheduler:

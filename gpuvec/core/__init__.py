@@ -1,1 +1,0 @@
-"""What the simulators share: input, units, random draws, digests and batching."""

@@ -1,0 +1,154 @@
+"""The keys of a fabric scenario. Sizes become bytes, times nanoseconds, rates bits per second.
+
+`defaults.py` raises or lowers some of the defaults here to suit the network.
+"""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gpuvec.energy.draw import Energy
+from gpuvec.inputs.errors import quote
+from gpuvec.inputs.schema import (
+    FileName,
+    Number,
+    Section,
+    TopLevel,
+    Whole,
+    ends_after_it_begins,
+    entries,
+    rate,
+    size,
+    time,
+    word,
+)
+
+POLICIES = ("ecmp", "adaptive", "spray")
+MAX_PORTS = 1024  # of one switch
+LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
+MAX_WORKLOADS = 10_000
+MAX_FAULTS = 1000
+MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits
+MAX_BYTES = MAX_FLOW_BYTES = 2**40
+MAX_TIME_NS = 3600 * 10**9
+
+Rate = Annotated[int, rate("10Mbps", "100Tbps")]
+Delay = Annotated[int, time("1ns", "100ms")]
+Span = Annotated[int, time("1ns", "1s")]
+Wait = Annotated[int, time("0", "1s")]
+Instant = Annotated[int, time("0", "1h")]
+Bytes = Annotated[int, size("1B", "1TiB")]
+Ports = Annotated[Whole, Field(ge=1, le=MAX_PORTS)]
+Host = Annotated[Whole, Field(ge=0)]
+Weight = Annotated[Number, Field(ge=0, le=1000)]
+Share = Annotated[Number, Field(ge=0, le=1)]
+
+
+def _listed(value: object) -> object:
+    if isinstance(value, str) and re.search(r"[a-z]\s*,", value):
+        raise ValueError(f"{quote(value)} should be a list, in [brackets]")
+    return value if isinstance(value, list | tuple) else [value]
+
+
+class Topology(Section):
+    file: FileName | None = None
+    leaves: Ports = 4
+    spines: Ports = 8
+    hosts_per_leaf: Ports = 8
+    pods: Ports = 1
+    cores: Annotated[Whole, Field(ge=1, le=MAX_PORTS**2)] | None = None
+    bandwidth: Rate = 100 * 10**9
+    uplink_bandwidth: (
+        Annotated[list[Rate], entries(most=MAX_PORTS), BeforeValidator(_listed)] | None
+    ) = None
+    core_bandwidth: Rate | None = None
+    delay: Delay = 1000
+    uplink_delay: Delay | None = None
+    core_delay: Delay | None = None
+    switch_delay: Annotated[int, time("0", "100ms")] = 0
+    buffer: Bytes = 128 * 1024
+
+
+class Ecn(Section):
+    low: Annotated[int, size("0", "1TiB")] | None = None
+    high: Annotated[int, size("0", "1TiB")] | None = None
+    gain: Annotated[Number, Field(ge=0.0001, le=1)] = 1 / 16
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.low is not None and self.high is not None and self.low > self.high:
+            raise ValueError(f"'low' ({self.low} B) is above 'high' ({self.high} B); swap them")
+        return self
+
+
+class Transport(Section):
+    chunk: Annotated[int, size("1B", "64MiB")] = 4096
+    header: Annotated[int, size("0", "64KiB")] = 64
+    window: Bytes = 128 * 1024
+    retry_delay: Span | None = None
+    control: Annotated[str, word("fixed", "ecn")] = "fixed"
+    ecn: Ecn = Ecn()
+
+    @model_validator(mode="after")
+    def _window_holds_a_chunk(self) -> Self:
+        if "window" in self.model_fields_set and self.window < self.chunk:
+            raise ValueError(
+                f"the window ({self.window} B) is smaller than a chunk ({self.chunk} B); "
+                "raise transport.window or lower transport.chunk"
+            )
+        if self.control == "ecn" and self.window // self.chunk > MAX_ECN_CHUNKS:
+            raise ValueError(
+                f"under ecn, a window holds at most {MAX_ECN_CHUNKS:,} chunks; "
+                "lower transport.window or raise transport.chunk"
+            )
+        return self
+
+
+class Score(Section):
+    queue: Weight = 1.0
+    utilization: Weight = 0.25
+    drops: Weight = 1.0
+    latency: Weight = 0.1
+    length: Weight = 0.5
+
+
+class Routing(Section):
+    policy: Annotated[str, word(*POLICIES)] = "ecmp"
+    weights: Annotated[list[Annotated[Number, Field(ge=0)]], entries(most=MAX_PORTS)] | None = None
+    queue_pairs: Ports = 1
+    detection_delay: Instant = 20_000
+    telemetry_interval: Span = 5000
+    telemetry_delay: Wait = 2000
+    processing_delay: Wait = 1000
+    flowlet: Bytes = 64 * 1024
+    cooldown: Instant = 20_000
+    hysteresis: Share = 0.3
+    candidates: Annotated[Whole, Field(ge=1, le=16)] = 2
+    move_probability: Share = 0.5
+    score: Score = Score()
+
+
+class Fault(Section):
+    host: Host | None = None
+    leaf: Host | None = None
+    spine: Host | None = None
+    core: Host | None = None
+    links: Annotated[str, word(*LINKS, "all")] | None = None
+    share: Share | None = None
+    at: Instant = 0
+    until: Instant | None = None
+    loss: Share | None = None
+    speed: Annotated[Number, Field(ge=0.001, le=1)] | None = None
+
+    _in_order = model_validator(mode="after")(ends_after_it_begins)
+
+
+class Fabric(TopLevel):
+    time_limit: Annotated[int, time("1ns", "1h")] = 10 * 10**9
+    topology: Topology = Topology()
+    transport: Transport = Transport()
+    routing: Routing = Routing()
+    workloads: Annotated[list[dict[str, Any]], entries(1, MAX_WORKLOADS)]
+    energy: Energy | None = None
+    faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)

@@ -1,0 +1,134 @@
+"""A checked fabric scenario: all that the engine and the replay have in common."""
+
+import warnings
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from itertools import accumulate
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuvec.energy.draw import Draw, read_draw
+from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.defaults import fit_defaults
+from gpuvec.fabric.model.faults import Fault, read_faults
+from gpuvec.fabric.model.flows import Flows
+from gpuvec.fabric.model.network_keys import check_fit, read_network
+from gpuvec.fabric.model.purposes import JITTER
+from gpuvec.fabric.model.topology import Network
+from gpuvec.fabric.workloads import Traffic, Workload, compile_workloads
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputWarning
+from gpuvec.inputs.schema import validate
+from gpuvec.inputs.units import show_time
+from gpuvec.runtime.draws import Bits, draw
+
+ONE = 1024  # of the fixed-point numbers in adaptive routing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scenario:
+    kind: ClassVar[str] = "fabric"
+    repeat: ClassVar[int] = 1
+    name: str
+    description: str
+    seed: int
+    document: Document
+    time_limit_ns: int
+    network: Network
+    transport: keys.Transport
+    routing: keys.Routing
+    moved_defaults: frozenset[str]  # the paths of those that had to follow the network
+    flows: Flows  # of its own seed, where seeds differ
+    workloads: tuple[Workload, ...]
+    traffic: Traffic | None  # None once `flows` are those of every seed
+    faults: tuple[Fault, ...]
+    draw: Draw | None
+
+    def __repr__(self) -> str:
+        return f"<fabric {self.name!r}: {self.network.clos.hosts} hosts, {len(self.flows)} flows>"
+
+    @property
+    def drawn(self) -> bool:
+        """Whether each seed has flows or faults of its own, which `for_seed` makes."""
+        return self.traffic is not None or any(fault.drawn is not None for fault in self.faults)
+
+    def for_seed(self, seed: int) -> "Scenario":
+        if not self.drawn:
+            return self
+        return replace(
+            self,
+            flows=self.traffic.flows(int(seed)) if self.traffic else self.flows,
+            traffic=None,
+            faults=tuple(f.for_seed(int(seed), number) for number, f in enumerate(self.faults)),
+        )
+
+    def for_seeds(self, seeds: NDArray[np.uint32]) -> "Scenario":
+        """The same for several at once: what they differ in has a leading axis of seeds."""
+        if not self.drawn:
+            return self
+        seeds = np.asarray(seeds, np.uint32)
+        return replace(
+            self,
+            flows=self.traffic.tables(seeds) if self.traffic else self.flows,
+            traffic=None,
+            faults=tuple(f.for_seed(seeds[:, None], n) for n, f in enumerate(self.faults)),
+        )
+
+    def ecn_thresholds(self) -> tuple[Ints, Ints]:
+        """[link] The low and the high one, in bytes. A default gives way to one that is given."""
+        ecn, room = self.transport.ecn, np.minimum(self.network.buffers, self.transport.window)
+        low = room // 5 if ecn.low is None else np.full_like(room, ecn.low)
+        high = np.maximum(4 * room // 5, low) if ecn.high is None else np.full_like(room, ecn.high)
+        return np.minimum(low, high), high
+
+    def ticks(self, ns: Any) -> Any:
+        """A time, or an array of them, in ticks, rounded up."""
+        return -(-ns // self.network.tick_ns)
+
+    def spine_bounds(self) -> list[int]:
+        """A draw below 2**32 chooses the spine whose number is how many of these it reaches."""
+        weights = self.routing.weights or [1] * self.network.clos.spines
+        *partial, total = accumulate(map(Fraction, weights))
+        return [int(part * 2**32 / total) for part in partial]
+
+
+def jitter_ticks(seed: Bits, key: Bits, most: Any) -> Any:
+    """What a seed adds to the starts of flows, given as arrays: 0 to `most` ticks."""
+    return draw(seed, JITTER, key).astype("int64") * (most + 1) >> 32
+
+
+def parse(document: Document) -> Scenario:
+    spec = validate(keys.Fabric, document.content, document)
+    network = read_network(spec.topology, document)
+    check_fit(spec, network, document.source)
+    given = spec.workloads, network.clos.hosts, network.host_rate
+    traffic = document.once("traffic", given, lambda: compile_workloads(*given, document))
+    flows = traffic.flows(spec.seed)
+    if (latest := int(flows.start_ns.max())) >= spec.time_limit:
+        warnings.warn(
+            f"{document.source}: a flow starts at {show_time(latest)}, which is not before the "
+            f"time_limit of {show_time(spec.time_limit)}; check its unit, or raise the limit",
+            InputWarning,
+            stacklevel=3,
+        )
+    gpu_draw = read_draw(spec.energy, document)
+    network, transport, routing, moved = fit_defaults(spec, network, traffic)
+    return Scenario(
+        name=document.name,
+        description=spec.description,
+        seed=spec.seed,
+        document=document,
+        time_limit_ns=spec.time_limit,
+        network=network,
+        transport=transport,
+        routing=routing,
+        moved_defaults=moved,
+        flows=flows,
+        workloads=traffic.workloads,
+        traffic=traffic if traffic.drawn else None,
+        faults=read_faults(spec.faults, network, document.source),
+        draw=gpu_draw,
+    )

@@ -1,0 +1,56 @@
+"""A fabric's numbers by dotted path, with the values that a file or another key gives them."""
+
+from dataclasses import replace
+
+from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.topology import FULL_SPEED
+from gpuvec.fabric.workloads import read_workload
+from gpuvec.inputs.schema import validate
+from gpuvec.inputs.settings import Setting, find_setting
+from gpuvec.inputs.units import TIME
+
+_ROUTING_TIMES = ("telemetry_interval", "telemetry_delay", "cooldown", "detection_delay")
+
+
+def setting(scenario: Scenario, path: str) -> Setting:
+    document, network = scenario.document, scenario.network
+    spec = validate(keys.Fabric, document.content, document)
+    for index, entry in enumerate(spec.workloads):
+        if path.startswith(f"workloads.{index}."):
+            workload = read_workload(entry, document, f"workloads.{index}")
+            return find_setting(workload, path, document.source, skip=2)
+    flows = scenario.flows
+    implied = {
+        "topology.bandwidth": network.host_rate,
+        "topology.uplink_bandwidth": network.spine_rates,
+        "topology.delay": network.host_delay_ns,
+        "topology.uplink_delay": network.uplink_delay_ns,
+        "topology.switch_delay": network.leaf_delay_ns,
+        "topology.buffer": network.leaf_down_buffer,
+        "transport.window": scenario.transport.window,
+        **{f"routing.{key}": getattr(scenario.routing, key) for key in _ROUTING_TIMES},
+        "routing.weights": scenario.routing.weights or [1] * network.clos.spines,
+        "transport.retry_delay": scenario.transport.retry_delay
+        or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
+    }
+    if network.clos.cores:
+        implied["topology.core_bandwidth"] = network.core_rate
+        implied["topology.core_delay"] = network.core_link_delay_ns
+    for key, by_link in zip(("low", "high"), scenario.ecn_thresholds(), strict=True):
+        implied[f"transport.ecn.{key}"] = by_link[network.clos.hosts :].min()
+    for index, fault in enumerate(scenario.faults):
+        implied[f"faults.{index}.loss"] = fault.loss / ALL_LOST
+        implied[f"faults.{index}.speed"] = fault.speed / FULL_SPEED
+        if spec.faults[index].share is None:
+            implied[f"faults.{index}.share"] = 1
+    found, chunk = find_setting(spec, path, document.source), scenario.transport.chunk
+    if path in ("topology.buffer", "transport.window"):
+        least = chunk + scenario.transport.header * (path == "topology.buffer")
+        found = replace(found, least=least, resolution=chunk)
+    elif path in ("routing.flowlet", "transport.ecn.low", "transport.ecn.high"):
+        found = replace(found, resolution=chunk)
+    elif path.startswith("routing.") and found.unit is TIME:
+        found = replace(found, resolution=network.tick_ns / TIME.grains)
+    return found.at(implied[path]) if path in implied else found

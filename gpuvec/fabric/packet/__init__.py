@@ -1,0 +1,1 @@
+"""The packet level: the tick engine, its replay, and what compares and records them."""

@@ -1,0 +1,140 @@
+"""Which flows take turns in which of a host's lanes.
+
+A tick touches only lanes, so its work does not grow with flows that are waiting or done. A host's
+flows form streams, each in the order in which its flows are expected to start. A stream has some
+lanes to itself, and a free lane takes the stream's next flow. For a collective the number of lanes
+is known. Otherwise it is a guess, and the seed's summary tells whether it was too low.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.flows import NONE, Flows, dry_run, pick
+from gpuvec.fabric.model.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Of several seeds, `queue` has a leading axis, and hosts are counted through all of them."""
+
+    queue: Ints  # [flow] all flows, stream after stream
+    host: Ints  # [stream] in rising order
+    begin: Ints  # [stream] its first place in its seed's `queue`
+    length: Ints  # [stream]
+    likely: Ints  # [stream] lanes that should be enough
+    enough: Ints  # [stream] lanes that are enough for certain
+    largest: Ints  # [stream] bytes of its largest flow
+
+    def lanes(self, widths: Ints) -> int:
+        """What the busiest host needs, if streams have these widths."""
+        return int(np.bincount(self.host, widths).max())
+
+    def widths(self, lanes: int) -> Ints:
+        """Share out `lanes` at each host, the spare ones to the streams that might need them."""
+        unsure = self.enough - self.likely
+        spare = lanes - np.bincount(self.host, self.likely).astype(np.int64)
+        wanted = np.bincount(self.host, unsure).astype(np.int64)
+        extra = spare[self.host] * unsure // np.maximum(wanted[self.host], 1)
+        widths: Ints = self.likely + np.minimum(extra, unsure)
+        return widths
+
+
+def plan_streams(scenario: Scenario) -> Streams:
+    return _plan(scenario, scenario.flows, scenario.flows.src)
+
+
+def plan_for_seeds(scenario: Scenario, seeds: int) -> Streams:
+    """For a scenario from `for_seeds`.
+
+    A workload is planned only for the first seed if the others differ from it just in their hosts,
+    or in the sizes of flows that last one phase each.
+    """
+    flows, hosts, workloads = scenario.flows, scenario.network.clos.hosts, scenario.workloads
+    drawn, phased = np.array([(each.drawn, each.phased) for each in workloads]).T
+    spare = np.broadcast_to(flows.size == 0, (seeds, len(flows)))
+    varies = drawn & ~phased
+    varies[np.broadcast_to(flows.workload, spare.shape)[spare]] = True
+    varied = varies[flows.workload]
+
+    numbers = np.nonzero(~varied)[-1].reshape(*varied.shape[:-1], -1)
+    first = _rows(flows, np.atleast_2d(numbers)[0])
+    steady, taken = _plan(scenario, first, first.src), len(first)
+    resized = drawn[first.workload[steady.queue[steady.begin]]]
+    steady = replace(steady, largest=np.where(resized, flows.size.max(), steady.largest))
+    queue = np.zeros(spare.shape, np.int64)
+    queue[:, :taken] = in_order = pick(numbers, steady.queue)
+    host = pick(flows.src, pick(in_order, steady.begin)) + hosts * np.arange(seeds)[:, None]
+
+    chosen = np.flatnonzero(varied & ~spare)
+    seed = chosen // len(flows)
+    rest = _rows(flows, chosen, flow := chosen - seed * len(flows))
+    own = _plan(scenario, rest, rest.src + hosts * seed, seed * flows.counters)
+    # Its queue holds the seeds one after another, as the rows that it was planned for do.
+    place = taken + np.arange(len(seed)) - np.searchsorted(seed, np.arange(seeds))[seed]
+    queue[seed, place] = flow[own.queue]
+    own = replace(own, begin=place[own.begin])
+
+    host = np.append(host, own.host)
+    order = np.argsort(host, kind="stable")
+    columns = {
+        name: np.append(np.tile(getattr(steady, name), seeds), getattr(own, name))[order]
+        for name in ("begin", "length", "likely", "enough", "largest")
+    }
+    return Streams(queue, host[order], **columns)
+
+
+def _rows(flows: Flows, chosen: Ints, within: Ints | None = None) -> Flows:
+    """Those at places in the flattened table, which are at `within` in their own seeds."""
+    index = chosen if within is None else within
+    return Flows(**{k: x.take(chosen if x.ndim > 1 else index) for k, x in flows.columns().items()})
+
+
+def _plan(scenario: Scenario, flows: Flows, host: Ints, first_counter: Ints | int = 0) -> Streams:
+    """The flows of several seeds are kept apart by their `host` and their `first_counter`."""
+    phased = np.array([workload.phased for workload in scenario.workloads])[flows.workload]
+    begin, end = flows.wait + 1, flows.wait + 2  # their flows last one phase each
+    # Timed and triggered flows drift apart, so they do not share a stream.
+    triggered = ~phased & (flows.wait != NONE)
+    if not phased.all():
+        rest = flows.renumbered(first_counter) if triggered.any() else flows
+        rest = _rows(rest, np.flatnonzero(~phased)) if phased.any() else rest
+        duration = _generous_duration_ns(scenario, rest)
+        begin[~phased] = dry_run(rest, duration)
+        end[~phased] = begin[~phased] + rest.jitter_ns + duration
+
+    label = (host * len(scenario.workloads) + flows.workload) * 2 + triggered
+    queue = np.lexsort((begin, label))
+    first = np.flatnonzero(np.diff(label[queue], prepend=-1))
+    length = np.diff(first, append=len(queue))
+    overlap = _most_at_once(first, length, begin[queue], end[queue])
+    known = phased[queue[first]]
+    return Streams(
+        queue=queue,
+        host=host[queue[first]],
+        begin=first,
+        length=length,
+        likely=np.where(known, overlap, np.minimum(2 * overlap, length)),
+        enough=np.where(known, overlap, length),
+        largest=np.maximum.reduceat(flows.size[queue], first),
+    )
+
+
+def _most_at_once(first: Ints, length: Ints, begin: Ints, end: Ints) -> Ints:
+    """The most intervals that overlap in each of some runs, which are in order of `begin`.
+
+    With a run's number above its times, one sort orders the ends of all runs. Times too late to
+    fit are cut: they are beyond any phase's number, and for other flows the result is a guess.
+    """
+    bits = 62 - len(first).bit_length()
+    run = np.repeat(np.arange(len(first)) << bits, length)
+    begin, end = run + begin.clip(0, 2**bits - 2), run + end.clip(0, 2**bits - 1)
+    at_once = np.arange(1, len(run) + 1) - np.sort(end).searchsorted(begin, "right")
+    return np.maximum(np.maximum.reduceat(at_once, first), 1)
+
+
+def _generous_duration_ns(scenario: Scenario, flows: Flows) -> Ints:
+    network = scenario.network
+    sending = flows.size * (8e9 / min(network.host_rate, *network.spine_rates))
+    return (2 * sending).astype(np.int64) + 4 * network.path_delay_ns(flows.src, flows.dst)

@@ -1,0 +1,104 @@
+"""A flow's life in a lane: it is loaded, starts, and finishes."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gpuvec.fabric.model.scenario import jitter_ticks
+from gpuvec.fabric.packet.engine import congestion
+from gpuvec.fabric.packet.engine.epochs import NEVER
+from gpuvec.fabric.packet.engine.params import Params
+from gpuvec.fabric.packet.engine.routing import rest_routes, resume_routes
+from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.state import BLANK_RECORD, Events, Record, State
+from gpuvec.fabric.results.outcome import Kind
+from gpuvec.runtime.arrays import add_at, pin, running_sums, take
+
+
+def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    """Give each free lane the next flow of its stream."""
+    lanes, plan = state.lanes, params.lanes
+    free = pin((lanes.flow < 0).astype(jnp.int32))
+    earlier, taken = jnp.zeros_like(free), free
+    if shape.lanes > 1:
+        so_far = running_sums(free)
+        before_stream = take(so_far - free, plan.first)
+        earlier, taken = so_far - free - before_stream, take(so_far, plan.last) - before_stream
+    place = lanes.cursor + earlier
+    loads = (free > 0) & (place < plan.end)
+    lanes = lanes._replace(
+        flow=jnp.where(loads, take(plan.queue, jnp.where(loads, place, 0)), lanes.flow),
+        cursor=jnp.minimum(lanes.cursor + taken, plan.end),
+    )
+    return state._replace(lanes=lanes), None
+
+
+def _released(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] Flows that have not started, and wait for no counter any more."""
+    lanes, specs = state.lanes, params.flows
+    waiting = (lanes.flow >= 0) & (lanes.record.start_ns < 0)
+    if not shape.counters:
+        return waiting
+    count = take(state.counters, lanes.look_up(specs.wait))
+    return waiting & (count >= lanes.look_up(specs.threshold))
+
+
+def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    """Fix the starts of the flows that are released at this boundary."""
+    lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
+    if lanes.due is None:
+        return state, None
+    released_at = jnp.where(spec(specs.threshold) > 0, state.tick, 0)
+    jitter = jitter_ticks(state.seed, spec(specs.jitter_key), spec(specs.jitter))
+    due = jnp.maximum(spec(specs.start), released_at + spec(specs.gap)) + jitter
+    due = jnp.where(_released(shape, params, state), jnp.minimum(lanes.due, due), NEVER)
+    return state._replace(lanes=lanes._replace(due=due)), None
+
+
+def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
+    lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
+    due = _released(shape, params, state) if lanes.due is None else lanes.due <= state.tick
+    starts = pin(due & state.running)
+    now = state.tick * shape.tick_ns
+    lanes = lanes._replace(
+        unsent=jnp.where(starts, spec(specs.chunks), lanes.unsent),
+        unsent_short=lanes.unsent_short + (starts & (spec(specs.short) > 0)).astype(jnp.int64),
+        sent=jnp.where(starts, 0, lanes.sent),
+        record=lanes.record._replace(start_ns=jnp.where(starts, now, lanes.record.start_ns)),
+    )
+    state = state._replace(lanes=congestion.restart(params, lanes, starts))
+    state = resume_routes(shape, params, state, starts)
+    return state, Events(starts, 0, Kind.START, lanes.flow)
+
+
+def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
+    """Runs at the boundary after the tick that its events belong to."""
+    lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
+    received = lanes.record.delivered_bytes == spec(specs.size)
+    finishes = pin(received & (lanes.in_flight == 0))
+    counters = state.counters
+    if shape.counters:
+        signals = jnp.stack([spec(specs.signal_finished), spec(specs.signal_received)])
+        raised = jnp.stack([finishes, received & ~lanes.received]) & (signals >= 0)
+        counters = add_at(counters, signals, jnp.int32(1), raised)
+    end_ns = lanes.record.last_delivery_ns + spec(specs.path_ns).astype(jnp.int64)
+
+    def cleared(value: Array, blank: int) -> Array:
+        return jnp.where(finishes, blank, value)
+
+    rows = state.records.at[jnp.where(finishes, lanes.flow, shape.flows)]
+    records = rows.set(jnp.stack([pin(x) for x in lanes.record], axis=-1), mode="drop")
+    state = rest_routes(shape, params, state, finishes)
+    # A GPU would otherwise clear the lanes first, and so have to copy each of their arrays.
+    records, kept = lax.optimization_barrier((records, lanes.record))
+    state = state._replace(
+        finished_by_host=state.finished_by_host + finishes.sum(axis=1, dtype=jnp.int32),
+        counters=counters,
+        records=records,
+        lanes=lanes._replace(
+            flow=cleared(lanes.flow, -1),
+            received=received & ~finishes,
+            record=Record(*map(cleared, kept, BLANK_RECORD)),
+        ),
+    )
+    offset_ns = end_ns - (state.tick - 1) * shape.tick_ns
+    return state, Events(finishes, offset_ns, Kind.FINISH, lanes.flow)

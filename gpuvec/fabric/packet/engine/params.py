@@ -1,0 +1,244 @@
+"""The numbers of a scenario, as arrays that can change without a new compilation.
+
+Made for several seeds at once, those in which the seeds differ have a leading axis of seeds.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from chex import Array
+
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.ideal import fastest_costs
+from gpuvec.fabric.model.scenario import ONE, Scenario
+from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, drain_ps, wire_ps
+from gpuvec.fabric.packet.engine.epochs import NEVER, Detours, damage, epoch_starts, plan_detours
+from gpuvec.fabric.packet.engine.lanes import Streams
+from gpuvec.fabric.packet.engine.shape import Shape
+
+
+class Marking(NamedTuple):
+    low_ps: Array
+    span_ps: Array  # from there to the high threshold
+
+
+class Links(NamedTuple):
+    """[link], or [epoch, link] with faults."""
+
+    byte_cost: Array
+    capacity_ps: Array
+    delay_ns: Array
+    marking: Marking | None
+    loss: Array | None
+    speed: Array | None
+
+
+class FlowSpecs(NamedTuple):
+    """[flow]"""
+
+    src: Array
+    dst: Array
+    workload: Array
+    size: Array  # bytes
+    chunks: Array  # full ones
+    short: Array  # bytes in the short chunk, or 0
+    start: Array  # ticks
+    gap: Array  # ticks
+    jitter: Array  # ticks
+    jitter_key: Array
+    wait: Array  # a counter; any where the threshold is 0
+    threshold: Array
+    signal_finished: Array  # a counter, or NONE
+    signal_received: Array
+    connection: Array
+    hash_key: Array
+    path_ns: Array
+    retry_ns: Array
+
+
+class LanePlan(NamedTuple):
+    queue: Array  # [flow] flows, stream after stream
+    begin: Array  # [host, lane] where the lane's stream begins in `queue`
+    end: Array  # [host, lane] and ends
+    first: Array  # [host, lane] the first lane of its stream, as host * lanes + lane
+    last: Array  # [host, lane] and the last
+
+
+class Adaptive(NamedTuple):
+    """Times are in ticks, and shares and weights in 1/1024."""
+
+    interval: Array
+    lag: Array
+    flowlet: Array  # bytes
+    cooldown: Array
+    hysteresis: Array
+    move_probability: Array
+    weights: Array  # [5] of queue, utilisation, drops, latency and length
+    capacity_ps: Array  # [direction, cable] of those between switches, up first
+    idle_ps: Array  # [direction, cable]
+    least_idle_ps: Array
+
+
+class Reporting(NamedTuple):
+    """What only a seed's summary reads."""
+
+    background: Array  # [job]
+    sequence: Array  # [job]
+    guessed: Array  # [job] whether its flows may have had to wait for a lane
+    fastest_costs: Array  # [tier]
+    bytes_per_ps: Array  # [link]
+    bytes_per_ns: Array  # [link] XLA might multiply in another order, and round differently
+
+
+class Params(NamedTuple):
+    links: Links
+    flows: FlowSpecs
+    lanes: LanePlan
+    flow_count: Array
+    chunk: Array  # bytes
+    header: Array  # bytes
+    window: Array  # chunks
+    time_limit: Array  # ticks
+    spine_bounds: Array  # [spine - 1]
+    queue_pairs: Array
+    adaptive: Adaptive | None
+    gain: Array | None  # DCTCP's, in 1/65,536
+    epochs: Array | None  # [epoch] the boundary at which each begins
+    detours: Detours | None
+    reporting: Reporting
+
+
+def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
+    network, transport = scenario.network, scenario.transport
+    wire = wire_ps(transport.chunk + transport.header, network.byte_cost)
+    starts = epoch_starts(scenario)
+    spare = 0, max(shape.epochs - len(starts), 0)
+    padded = np.pad(starts, spare, mode="edge")
+    return Params(
+        links=_links(scenario, shape, padded),
+        flows=_flow_specs(scenario, shape),
+        lanes=_lane_plan(shape, streams),
+        flow_count=np.asarray(np.count_nonzero(scenario.flows.size, axis=-1), np.int32),
+        chunk=np.asarray(transport.chunk, np.int32),
+        header=np.asarray(transport.header, np.int32),
+        window=np.asarray(transport.window // transport.chunk, np.int64),
+        time_limit=np.asarray(scenario.ticks(scenario.time_limit_ns), np.int64),
+        spine_bounds=np.array(scenario.spine_bounds(), np.int64),
+        queue_pairs=np.asarray(scenario.routing.queue_pairs, np.uint32),
+        adaptive=_adaptive(scenario, wire) if shape.policy == "adaptive" else None,
+        gain=np.asarray(round(transport.ecn.gain * 2**16), np.int64) if shape.ecn else None,
+        epochs=np.pad(starts, spare, constant_values=NEVER) if shape.epochs else None,
+        detours=plan_detours(scenario, padded) if shape.detours else None,
+        reporting=_reporting(scenario, shape, streams),
+    )
+
+
+def _links(scenario: Scenario, shape: Shape, epochs: Ints) -> Links:
+    network = scenario.network
+    cost, loss, speed, marking = network.byte_cost, None, None, None
+    if shape.epochs:
+        loss, speed = damage(scenario, epochs)
+        cost = cost * FULL_SPEED // speed
+    capacity = network.capacity_ps(cost)
+    if shape.ecn:
+        low, high = (np.minimum(drain_ps(x, cost), capacity) for x in scenario.ecn_thresholds())
+        marking = Marking(low, high - low)
+    # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
+    capacity = np.minimum(capacity, shape.horizon_ps).astype(shape.clock)
+    delay = np.broadcast_to(network.delay_ns, cost.shape).astype(shape.clock)
+    return Links(cost, capacity, delay, marking, loss, speed)
+
+
+def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
+    padded = np.zeros((*column.shape[:-1], shape.flows), dtype)
+    padded[..., : column.shape[-1]] = column
+    return padded
+
+
+def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
+    flows, transport = scenario.flows, scenario.transport
+    path = scenario.network.path_delay_ns(flows.src, flows.dst)
+    retry = 2 * path if transport.retry_delay is None else np.full_like(path, transport.retry_delay)
+    chunks = flows.size // transport.chunk
+
+    return FlowSpecs(
+        src=_padded(flows.src, shape),
+        dst=_padded(flows.dst, shape),
+        workload=_padded(flows.workload, shape),
+        size=_padded(flows.size, shape, np.int64),
+        chunks=_padded(chunks, shape, np.int64),
+        short=_padded(flows.size - chunks * transport.chunk, shape),
+        start=_padded(scenario.ticks(flows.start_ns), shape, np.int64),
+        gap=_padded(scenario.ticks(flows.gap_ns), shape, np.int64),
+        jitter=_padded(scenario.ticks(flows.jitter_ns), shape, np.int64),
+        jitter_key=_padded(flows.jitter_key, shape, np.uint32),
+        wait=_padded(np.maximum(flows.wait, 0), shape),
+        threshold=_padded(flows.threshold, shape),
+        signal_finished=_padded(flows.signal_finished, shape),
+        signal_received=_padded(flows.signal_received, shape),
+        connection=_padded(flows.connection, shape),
+        hash_key=_padded(flows.hash_key, shape, np.uint32),
+        path_ns=_padded(path, shape),
+        retry_ns=_padded(retry, shape),
+    )
+
+
+def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:
+    widths = streams.widths(shape.lanes)
+    before = np.cumsum(widths) - widths
+    first = before - before[np.searchsorted(streams.host, streams.host)]
+    stream = np.repeat(np.arange(len(widths)), widths)
+    lane = first[stream] + np.arange(len(stream)) - before[stream]
+    size = *streams.queue.shape[:-1], shape.clos.hosts, shape.lanes
+    host_base = streams.host % shape.clos.hosts * shape.lanes
+    place = streams.host[stream] * shape.lanes + lane
+
+    def spread(values: Ints) -> Array:
+        table = np.zeros(size, np.int32)  # unused: an empty stream
+        table.ravel()[place] = values[stream]
+        return table
+
+    return LanePlan(
+        queue=_padded(streams.queue, shape),
+        begin=spread(streams.begin),
+        end=spread(streams.begin + streams.length),
+        first=spread(host_base + first),
+        last=spread(host_base + first + widths - 1),
+    )
+
+
+def _reporting(scenario: Scenario, shape: Shape, streams: Streams) -> Reporting:
+    kinds = np.zeros((3, shape.jobs), bool)
+    for index, workload in enumerate(scenario.workloads):
+        kinds[:, index] = workload.background, workload.steps > 0, not workload.phased
+    seeds, hosts = streams.queue.shape[:-1], shape.clos.hosts
+    enough = np.bincount(streams.host, streams.enough, math.prod(seeds) * hosts)
+    return Reporting(
+        background=kinds[0],
+        sequence=kinds[1],
+        guessed=kinds[2] & (enough.reshape(*seeds, hosts) > shape.lanes).any(-1, keepdims=True),
+        fastest_costs=fastest_costs(scenario.network),
+        bytes_per_ps=scenario.network.bytes_per_ps,
+        bytes_per_ns=scenario.network.bytes_per_ps * PS_PER_NS,
+    )
+
+
+def _adaptive(scenario: Scenario, wire: Ints) -> Adaptive:
+    network, routing, score = scenario.network, scenario.routing, scenario.routing.score
+    links = network.clos.inner_links
+    idle = (wire + network.delay_ns * PS_PER_NS)[links]
+    weights = (score.queue, score.utilization, score.drops, score.latency, score.length)
+    values = Adaptive(
+        interval=scenario.ticks(routing.telemetry_interval),
+        lag=scenario.ticks(routing.telemetry_delay + routing.processing_delay),
+        flowlet=np.int64(routing.flowlet),
+        cooldown=scenario.ticks(routing.cooldown),
+        hysteresis=np.round(routing.hysteresis * ONE),
+        move_probability=np.round(routing.move_probability * ONE),
+        weights=np.round(np.array(weights) * ONE),
+        capacity_ps=network.buffer_ps[links],
+        idle_ps=idle,
+        least_idle_ps=idle.min(),
+    )
+    return Adaptive(*(np.asarray(value, np.int64) for value in values))

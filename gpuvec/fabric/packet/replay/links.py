@@ -1,0 +1,173 @@
+"""Links as FIFO queues."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+
+from gpuvec.fabric.model.purposes import FLOW_STRIDE, LOSS, MARK, TIE
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
+from gpuvec.fabric.packet.replay.agenda import Agenda
+from gpuvec.fabric.results.outcome import Kind
+from gpuvec.runtime.draws import draw
+
+_CACHED_TIES = 4096  # all switches share a tick's draws, and a draw costs as much as a hop
+_FORWARDED, _DROPPED, _MARKED = map(int, (Kind.FORWARD, Kind.DROP, Kind.MARK))
+
+
+@dataclass(slots=True)
+class Chunk:
+    flow: int
+    payload: int
+    ahead: Iterator["Link"]  # the links that it has yet to enter
+    arrival_ns: int = 0  # at the far end of the link that it is on
+    marked: bool = False
+
+
+@dataclass(slots=True)
+class Link:
+    number: int
+    full_cost: int  # at full speed
+    delay_ns: int
+    buffer: int  # 0 for a host's
+    thresholds: tuple[int, int] | None  # for marking, in bytes
+    far_port: int | None = None  # of the switch that it leads to; None if it leads to a host
+    loss: int = 0
+    speed: int = field(init=False)  # this and the next three are set together
+    cost: int = field(init=False)
+    capacity_ps: int = field(init=False)
+    thresholds_ps: tuple[int, int] | None = None
+    queue: deque[Chunk] = field(default_factory=deque)  # waiting, in transmission or propagating
+    free_ps: int = 0  # when the last accepted chunk will have left
+    work_ps: int = 0  # the wire time of all accepted chunks
+    accepted: int = 0
+    dropped: int = 0
+    backlog_peak_ps: int = 0
+    backlog_sum_ns: int = 0
+    summed_to: int = 0  # the last boundary in `backlog_sum_ns`
+
+    def __post_init__(self) -> None:
+        self.set_speed(FULL_SPEED)
+
+    def set_speed(self, speed: int) -> None:
+        self.speed = speed
+        self.cost = self.full_cost * FULL_SPEED // speed
+        self.capacity_ps = max(transfer_ps(self.buffer, self.cost), SHORTEST_WIRE_PS)
+        if self.thresholds:
+            low, high = (min(transfer_ps(n, self.cost), self.capacity_ps) for n in self.thresholds)
+            self.thresholds_ps = low, high
+
+    def wire_ps(self, size: int) -> int:
+        wire: int = transfer_ps(size, self.cost)
+        return max(wire, SHORTEST_WIRE_PS)
+
+    def busy_ps(self, now_ps: int) -> int:
+        return self.work_ps - max(self.free_ps - now_ps, 0)
+
+    def sum_backlog(self, boundary: int, tick_ns: int) -> None:
+        """Bring the sum up to `boundary`. Between arrivals, the backlogs fall by a tick each."""
+        tick_ps = tick_ns * PS_PER_NS
+        last = min(boundary, self.free_ps // tick_ps)
+        if self.buffer and last > self.summed_to:
+            least, step = (self.free_ps - last * tick_ps) * self.speed, tick_ps * self.speed
+            terms = last - self.summed_to
+            self.backlog_sum_ns += _floor_sum(terms, least, step, FULL_SPEED * PS_PER_NS)
+        self.summed_to = boundary
+
+
+def _floor_sum(terms: int, first: int, step: int, divisor: int) -> int:
+    """The sum of (first + i x step) // divisor for i below `terms`, in logarithmic time.
+
+    It counts the lattice points under a line, and swaps the axes as Euclid's algorithm does.
+    """
+    total = 0
+    while terms:
+        total += first // divisor * terms + step // divisor * (terms * (terms - 1) // 2)
+        first, step = first % divisor, step % divisor
+        terms, first = divmod(first + step * terms, divisor)
+        step, divisor = divisor, step
+    return total
+
+
+class Fabric:
+    """All links. Only the head of each queue is on the agenda, which keeps the heap small."""
+
+    def __init__(self, scenario: Scenario, seed: int, agenda: Agenda) -> None:
+        network = scenario.network
+        self._seed = seed
+        self._agenda = agenda
+        self._tick_ns = network.tick_ns
+        self._header = scenario.transport.header
+        self._tie = lru_cache(_CACHED_TIES)(partial(draw, seed, TIE))
+
+        marking = scenario.transport.control == "ecn"
+        columns = network.byte_cost, network.delay_ns, network.buffers, *scenario.ecn_thresholds()
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        self.links = [
+            Link(number, cost, delay_ns, buffer, (low, high) if marking else None)
+            for number, (cost, delay_ns, buffer, low, high) in enumerate(rows)
+        ]
+
+    def inject(self, link: Link, chunk: Chunk, now_ns: int) -> bool:
+        """Transmit a chunk on a host's link, which has no buffer to fill; False if it is lost."""
+        wire = link.wire_ps(chunk.payload + self._header)
+        self._transmit(link, chunk, wire, max(link.free_ps, now_ns * PS_PER_NS))
+        if link.loss and self._luck(LOSS, link, chunk, chunk.arrival_ns) < link.loss:
+            link.dropped += 1
+            return False
+        self._enqueue(link, chunk)
+        return True
+
+    def offer(self, link: Link, chunk: Chunk, now_ns: int) -> int:
+        """Queue a chunk at a switch output. Gives the kind of event: FORWARD, MARK or DROP."""
+        tick = now_ns // self._tick_ns
+        if link.summed_to < tick:
+            link.sum_backlog(tick, self._tick_ns)
+        now_ps = now_ns * PS_PER_NS
+        backlog = max(link.free_ps - now_ps, 0)
+        wire = link.wire_ps(chunk.payload + self._header)
+        if backlog + wire > link.capacity_ps or (
+            link.loss and self._luck(LOSS, link, chunk, now_ns) < link.loss
+        ):
+            link.dropped += 1
+            return _DROPPED
+        if (recorded := (backlog + wire) * link.speed // FULL_SPEED) > link.backlog_peak_ps:
+            link.backlog_peak_ps = recorded
+        self._transmit(link, chunk, wire, now_ps + backlog)
+        self._enqueue(link, chunk)
+        if link.thresholds_ps:
+            low, high = link.thresholds_ps
+            if backlog > low and backlog > low + (
+                (high - low) * (self._luck(MARK, link, chunk, now_ns) >> 16) >> 16
+            ):
+                chunk.marked = True
+                return _MARKED
+        return _FORWARDED
+
+    def take(self, link: Link) -> Chunk:
+        """The chunk that has just reached the far end."""
+        chunk = link.queue.popleft()
+        if link.queue:
+            self._schedule_head(link)
+        return chunk
+
+    def _luck(self, purpose: int, link: Link, chunk: Chunk, time_ns: int) -> int:
+        luck: int = draw(self._seed, purpose, link.number, time_ns + chunk.flow * FLOW_STRIDE)
+        return luck
+
+    def _transmit(self, link: Link, chunk: Chunk, wire_ps: int, start_ps: int) -> None:
+        link.accepted += 1
+        link.work_ps += wire_ps
+        link.free_ps = start_ps + wire_ps
+        chunk.arrival_ns = -(-link.free_ps // PS_PER_NS) + link.delay_ns
+
+    def _enqueue(self, link: Link, chunk: Chunk) -> None:
+        link.queue.append(chunk)
+        if len(link.queue) == 1:
+            self._schedule_head(link)
+
+    def _schedule_head(self, link: Link) -> None:
+        time_ns, port = link.queue[0].arrival_ns, link.far_port
+        tie = 0 if port is None else self._tie(port, time_ns // self._tick_ns)
+        self._agenda.arrival(time_ns, tie, link.number)

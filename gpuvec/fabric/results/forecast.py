@@ -1,0 +1,104 @@
+"""What a fabric's run will take at the least, worked out from its flows before it begins."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.faults import slowest_speeds
+from gpuvec.fabric.model.flows import NONE, dry_run
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.topology import FULL_SPEED
+from gpuvec.fabric.model.window import line_rate, tiers_crossed
+
+# Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
+_A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
+_MOST_FOLLOWED = 200_000  # flows whose waiting for one another is followed, one by one
+
+
+class Forecast(NamedTuple):
+    least_ns: float  # no run can finish sooner
+    cause: str  # what needs that long
+    chunk_hops: float  # within the time limit, without retries
+    busy_ticks: float  # likewise
+    slots: int  # that each tick visits: a chunk's worth of a link, busy or not
+
+    @property
+    def cpu_seconds(self) -> float:
+        """For one seed. Only its order of magnitude means anything."""
+        return self.chunk_hops * _A_HOP + self.busy_ticks * (_A_TICK + self.slots * _A_SLOT)
+
+
+def forecast(scenario: Scenario) -> Forecast:
+    network, flows, transport = scenario.network, scenario.flows, scenario.transport
+    clos, tiers = network.clos, tiers_crossed(network.clos, flows.src, flows.dst)
+    chunks = -(-flows.size // transport.chunk)
+    bit_ns = (flows.size + chunks * float(transport.header)) * 8e9  # its time at one bit a second
+
+    # A chunk waits for the acknowledgement of the one a window before it, until a boundary.
+    round_trip = 2 * network.path_delay_ns(flows.src, flows.dst)
+    windows = (chunks - 1) // (transport.window // transport.chunk)
+    turn = scenario.ticks(round_trip + 1) * float(network.tick_ns)
+    alone = np.maximum(bit_ns / _fastest(scenario, tiers), windows * turn) + round_trip
+
+    def load(node: NDArray[np.int64], tier: int, rate: float) -> NDArray[np.float64]:
+        return np.bincount(node, bit_ns * (tiers >= tier)) / rate
+
+    # The flows of a connection never overlap.
+    bounds: dict[str, NDArray[Any]] = {
+        "the flows of connection {}": np.bincount(flows.connection, alone)
+    }
+    for end, way in ((flows.src, "from"), (flows.dst, "to")):
+        bounds[f"the flows {way} host {{}}"] = load(end, 1, network.host_rate)
+        leaf = end // clos.hosts_per_leaf
+        bounds[f"the flows {way} leaf {{}}"] = load(leaf, 2, sum(network.spine_rates))
+        if clos.cores:
+            pod, rate = end // clos.hosts_per_pod, network.core_rate * clos.cores
+            bounds[f"the flows {way} pod {{}}"] = load(pod, 3, rate)
+    busy_ns = max(float(bound.max()) for bound in bounds.values())
+    starts = _earliest_starts(scenario, alone - round_trip / 2)
+    bounds = {
+        "flow {}" + ", with what it waits for" * (starts is not flows.start_ns): starts + alone,
+        **bounds,
+    }
+    cause = max(bounds, key=lambda name: bounds[name].max())
+    least_ns, which = float(bounds[cause].max()), int(bounds[cause].argmax())
+    if "connection" in cause:
+        first = int(np.argmax(flows.connection == which))
+        cause = f"the flows from host {flows.src[first]} to host {flows.dst[first]}"
+    share = min(scenario.time_limit_ns / busy_ns, 1)
+    hops = 2 * float(chunks.astype(float) @ tiers)
+    fastest = max(network.host_rate, *network.spine_rates, network.core_rate * (clos.cores > 0))
+    slots = clos.links * math.ceil(fastest * network.tick_ns / 8e9 / transport.chunk)
+    ticks = share * busy_ns / network.tick_ns
+    return Forecast(least_ns, cause.format(which), share * hops, ticks, slots)
+
+
+def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:
+    """[flow] The most bits a second that each could send."""
+    network, flows, routing = scenario.network, scenario.flows, scenario.routing
+    clos = network.clos
+    routes = routing.queue_pairs if routing.policy == "ecmp" else clos.links
+    rates = np.array([line_rate(network, max(own, 1), routes) for own in range(4)], float)[tiers]
+    lasting = tuple(f for f in scenario.faults if not f.at_ns and f.until_ns is f.drawn is None)
+    if lasting:
+        speeds = slowest_speeds(lasting, clos)[clos.cables.up[: clos.hosts]] / FULL_SPEED
+        rates = np.minimum(
+            rates, network.host_rate * np.minimum(speeds[flows.src], speeds[flows.dst])
+        )
+    return rates
+
+
+def _earliest_starts(scenario: Scenario, least_ns: NDArray[np.float64]) -> Ints:
+    """[flow] From the least time until each is received."""
+    flows = scenario.flows
+    in_turn = flows.start_ns.max() + flows.gap_ns.sum(dtype=float) + 2 * least_ns.sum()
+    if (
+        in_turn < scenario.time_limit_ns
+        or len(flows) > _MOST_FOLLOWED
+        or (flows.wait == NONE).all()
+    ):
+        return flows.start_ns
+    return dry_run(flows, np.minimum(least_ns, 2.0**60).astype(np.int64))

@@ -1,0 +1,241 @@
+"""Where a fabric's numbers mean less than they seem to. docs/remarks.md gives each rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuvec.results.remarks import Kind, Remark
+from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
+from gpuvec.fabric.model import keys
+from gpuvec.fabric.results.forecast import forecast
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
+from gpuvec.fabric.model.window import pipe, routes_at_once, tiers_crossed
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CAPPED = 0.97  # of the line rate
+_LONG_SECONDS = 30
+_A_QUEUE = 4  # chunks
+_ADAPTIVE_KEYS = (
+    *("telemetry_interval", "telemetry_delay", "processing_delay", "flowlet", "cooldown"),
+    *("hysteresis", "candidates", "move_probability", "score"),
+)
+
+
+def foresee(scenario: Scenario) -> list[Remark]:
+    rules = _length, _window, _unused, _thresholds, _faults
+    return [remark for rule in rules for remark in rule(scenario)]
+
+
+def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]:
+    if scenario is None:
+        return []
+    return [*_late_faults(rows, scenario), *_no_route_changed(rows, scenario)]
+
+
+def _length(scenario: Scenario) -> Iterator[Remark]:
+    ahead, limit = forecast(scenario), scenario.time_limit_ns
+    # A flow that starts too late has had its warning, as the scenario was read.
+    if (
+        ahead.least_ns
+        > scenario.ticks(limit) * scenario.network.tick_ns
+        > (scenario.flows.start_ns.max())
+    ):
+        run = f"seed {scenario.seed}" if scenario.traffic else "the run"
+        yield Remark(
+            Kind.FORECAST,
+            f"{run} cannot finish by the time_limit of {show_time(limit)}: it takes at least "
+            f"{show_time(ahead.least_ns)} for {ahead.cause}; raise time_limit, or send less",
+        )
+    if ahead.cpu_seconds > _LONG_SECONDS:
+        yield Remark(
+            Kind.FORECAST,
+            f"this is a long run: a seed has {float(f'{ahead.chunk_hops:.2g}'):,.0f} chunk-hops in "
+            f"{show_time(ahead.busy_ticks * scenario.network.tick_ns)} of simulated time, and may "
+            f"take a CPU core {show_duration(ahead.cpu_seconds)} or more; smaller flows shorten it",
+        )
+
+
+def _window(scenario: Scenario) -> Iterator[Remark]:
+    network, flows, transport = scenario.network, scenario.flows, scenario.transport
+    chunks = transport.window // transport.chunk
+    if not (long := flows.size > chunks * transport.chunk).any():
+        return
+    crossed = np.unique(tiers_crossed(network.clos, flows.src[long], flows.dst[long])).tolist()
+    routes = routes_at_once(network, scenario.routing)
+    paths = [pipe(network, transport.chunk + transport.header, tiers, routes) for tiers in crossed]
+    if (share := min(path.share(chunks) for path in paths)) < _CAPPED:
+        enough = max(path.chunks for path in paths) * transport.chunk
+        shallow = network.buffers[network.clos.hosts :].min() < enough
+        yield Remark(
+            Kind.CAPPED,
+            f"the transport.window of {show_size(transport.window)} caps a flow at "
+            f"{100 * share:.2g}% of the line rate on this {RATE.write(network.host_rate)} network; "
+            f"{SIZE.write(enough)} would do" + ", with a topology.buffer as large" * int(shallow),
+        )
+
+
+def _unused(scenario: Scenario) -> Iterator[Remark]:
+    routing, usual = scenario.routing, keys.Routing()
+    owners = dict.fromkeys(_ADAPTIVE_KEYS, "adaptive") | {"queue_pairs": "ecmp"}
+    for key, policy in owners.items():
+        path = f"routing.{key}"
+        given = getattr(routing, key) != getattr(usual, key) and path not in scenario.moved_defaults
+        if (given or _was_set(scenario, path)) and routing.policy != policy:
+            text = (
+                f"{path} can never act, as the router is not {policy}; choose it, or drop the key"
+            )
+            yield Remark(Kind.UNUSED, text, (path,))
+    if not scenario.faults and _was_set(scenario, "routing.detection_delay"):
+        text = (
+            "routing.detection_delay can never act, as there is no fault; add one, or drop the key"
+        )
+        yield Remark(Kind.UNUSED, text, ("routing.detection_delay",))
+    given = scenario.transport.ecn != keys.Ecn() or _was_set(scenario, "transport.ecn")
+    if given and scenario.transport.control != "ecn":
+        text = "transport.ecn can never act under a fixed window; set transport.control to ecn"
+        yield Remark(Kind.UNUSED, text, ("transport.ecn",))
+
+
+def _was_set(scenario: Scenario, key: str) -> bool:
+    """By an override or a grid, and so on purpose even if to its default."""
+    return any(f"{path}.".startswith(f"{key}.") for path, _ in scenario.document.settings)
+
+
+def _thresholds(scenario: Scenario) -> Iterator[Remark]:
+    transport, buffer = scenario.transport, int(scenario.network.buffers.max())
+    if transport.control != "ecn":
+        return
+    low, high = transport.ecn.low or 0, transport.ecn.high or 0
+    remedy = "lower the thresholds, or raise topology.buffer"
+    if low and low >= buffer - transport.chunk - transport.header:
+        yield Remark(
+            Kind.IDLE,
+            f"ECN can never act: the buffer of {show_size(buffer)} drops chunks before a queue "
+            f"passes the transport.ecn.low threshold of {show_size(low)}; {remedy}",
+            ("transport.ecn", "topology.buffer"),
+        )
+    elif low and not scenario.traffic and low >= (most := _most_in_flight(scenario)):
+        yield Remark(
+            Kind.IDLE,
+            f"ECN can never act: all windows together hold {show_size(most)}, so no queue passes "
+            f"the transport.ecn.low of {show_size(low)}; lower it, or raise transport.window",
+            ("transport.ecn",),
+        )
+    elif high > buffer:
+        yield Remark(
+            Kind.IDLE,
+            f"the transport.ecn.high threshold of {show_size(high)} can never act: the buffer of "
+            f"{show_size(buffer)} is less, and takes its place; {remedy}",
+            ("transport.ecn.high", "topology.buffer"),
+        )
+
+
+def _most_in_flight(scenario: Scenario) -> int:
+    transport = scenario.transport
+    connections = int(scenario.flows.connection.max()) + 1
+    return (
+        connections * (transport.window // transport.chunk) * (transport.chunk + transport.header)
+    )
+
+
+def _faults(scenario: Scenario) -> Iterator[Remark]:
+    used = _cables_in_use(scenario) if scenario.faults and not scenario.traffic else None
+    for index, fault in enumerate(scenario.faults):
+        name, begins = f"faults.{index}", scenario.ticks(fault.at_ns)
+        if begins >= scenario.ticks(scenario.time_limit_ns):
+            why = (
+                f"it begins at {show_time(fault.at_ns)}, and the time_limit is "
+                f"{show_time(scenario.time_limit_ns)}; begin it while the workloads run"
+            )
+        elif fault.until_ns is not None and scenario.ticks(fault.until_ns) == begins:
+            why = f"it ends within the tick of {show_time(scenario.network.tick_ns)}; lengthen it"
+        elif fault.drawn == 0 or (not fault.loss and fault.speed == FULL_SPEED):
+            why = "it neither slows a link nor loses a chunk; check its share, speed and loss"
+        elif (
+            fault.until_ns is not None
+            and not scenario.traffic
+            and (
+                fault.until_ns + scenario.routing.detection_delay
+                < (first := scenario.flows.start_ns.min())
+            )
+        ):
+            why = f"it ends before the first flow starts, at {show_time(first)}; move it"
+        elif used is not None and not used[fault.cables].any():
+            why = "no flow crosses its links; name others, or move the workloads"
+        else:
+            continue
+        yield Remark(Kind.IDLE, f"the fault {name} can never act: {why}", (name, "time_limit"))
+
+
+def _cables_in_use(scenario: Scenario) -> NDArray[np.bool_]:
+    """[cable] Those that some route of some flow takes."""
+    clos, flows = scenario.network.clos, scenario.flows
+    cables, tiers = clos.cables, tiers_crossed(clos, flows.src, flows.dst)
+    used = np.zeros(len(cables.tier), bool)
+    for tier, hosts_below in enumerate((1, clos.hosts_per_leaf, clos.hosts_per_pod)):
+        ends = np.concatenate([flows.src[tiers > tier], flows.dst[tiers > tier]]) // hosts_below
+        below = cables.lower // clos.spines if tier == 2 else cables.lower
+        used |= (cables.tier == tier) & np.isin(below, ends)
+    return used
+
+
+def _late_faults(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
+    end_ns = 1000 * rows["completion_us"].max(skipna=False)
+    for index, fault in enumerate(scenario.faults):
+        if end_ns <= fault.at_ns < scenario.time_limit_ns:
+            yield Remark(
+                Kind.IDLE,
+                f"the fault faults.{index} never acts on the completion time: it begins at "
+                f"{show_time(fault.at_ns)}, and every run is complete by {show_time(end_ns)}; "
+                "begin it sooner, or lengthen the workloads",
+                (f"faults.{index}",),
+            )
+
+
+def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
+    if scenario.routing.policy != "adaptive" or rows["route_changes"].any():
+        return
+    queued = rows["queue_max_bytes"].max() > _A_QUEUE * scenario.transport.chunk
+    why = _why_no_route_can_change(scenario)
+    if why is None and queued:
+        why = (
+            "no candidate scored better by routing.hysteresis; lower that, or routing.flowlet and "
+            "routing.telemetry_interval, unless the queues are at hosts, which no route avoids"
+        )
+    if why:
+        about = tuple(f"routing.{key}" for key in _ADAPTIVE_KEYS)
+        yield Remark(Kind.IDLE, f"no route ever changed, so this is the same as ecmp: {why}", about)
+
+
+def _why_no_route_can_change(scenario: Scenario) -> str | None:
+    network, flows, routing = scenario.network, scenario.flows, scenario.routing
+    clos, chunk = network.clos, scenario.transport.chunk
+    tiers = tiers_crossed(clos, flows.src, flows.dst)
+    spines = np.count_nonzero(routing.weights or [1] * clos.spines)
+    free = ((tiers > 1) & (spines > 1)) | ((tiers > 2) & (clos.cores_per_spine > 1))
+    if not free.any():
+        return "no flow has a choice of routes; place hosts on other leaves, or add spines"
+    if not routing.move_probability or routing.hysteresis == 1:
+        return "routing.move_probability is 0 or routing.hysteresis is 1; change that one"
+    if (most := np.bincount(flows.connection, flows.size * free).max()) < routing.flowlet:
+        return (
+            f"a connection sends at most {show_size(most)}, and may move only after "
+            f"{show_size(routing.flowlet)}; lower routing.flowlet"
+        )
+    path = pipe(network, chunk + scenario.transport.header, int(tiers.max()), 1)
+    sending_ns = int(flows.size[free].max()) / chunk * path.wire_ps / PS_PER_NS
+    lag_ns = routing.telemetry_interval + routing.telemetry_delay + routing.processing_delay
+    if sending_ns < lag_ns:
+        return (
+            f"the longest flow is sent in {show_time(sending_ns)}, and telemetry takes up to "
+            f"{show_time(lag_ns)} to show it; shorten routing.telemetry_interval and its delays, "
+            "lower routing.flowlet, or spray"
+        )
+    return None

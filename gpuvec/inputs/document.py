@@ -1,0 +1,255 @@
+"""A scenario as plain JSON: finding it, reading it, and changing it by dotted paths."""
+
+import json
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
+from gpuvec.inputs.files import data_folder, read_text
+
+FILE_LIMIT = 64 * 2**20
+MAX_VALUES = 5_000_000
+MAX_NESTING = 32
+_TOO_DEEP = f"nested too deeply; use at most {MAX_NESTING} levels of lists and objects"
+_NESTED = (dict, list, tuple)
+_REMEMBERED = 16
+_FILE_KEYS = ("file", "model", "counts")
+FROM_DICT = "<dict>"  # the source of a scenario that has no file
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Document:
+    """Its content is never changed in place, so documents may share parts of it."""
+
+    name: str
+    source: str  # what messages call it: a file as it was typed, or a bundled name
+    folder: Path  # what the file names inside it are relative to
+    content: dict[str, Any]
+    inputs: list[Path] = field(default_factory=list)  # the files read, which no output may replace
+    config: str | None = None  # of an omnetpp.ini
+    settings: tuple[tuple[str, Any], ...] = ()  # how it differs from its source, in order
+    _parts: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: defaultdict(list))
+
+    def file(self, name: str | Path) -> Path:
+        """The path of a file that it names."""
+        if (path := self.folder / name) not in self.inputs:
+            self.inputs.append(path)
+        return path
+
+    def changed(self, overrides: Mapping[str, Any]) -> "Document":
+        """With new values at dotted paths. It shares `inputs`, and what `once` has made."""
+        content = self.content
+        for path, value in overrides.items():
+            try:
+                content, old = _assigned(content, path, value)
+            except ValueError as error:
+                raise InputError(f"{self.source}: cannot set {quote(path)}: {error}") from None
+            _warn_of_dropped_keys(self.source, path, old, value)
+        return replace(self, content=content, settings=(*self.settings, *overrides.items()))
+
+    def once(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
+        """A costly part that depends only on `key`, made once for all the points of a grid."""
+        made = self._parts[name]
+        for known, part in made:
+            if known == key:
+                return part  # type: ignore[no-any-return]
+        made[:] = [(key, fresh := make()), *made[: _REMEMBERED - 1]]
+        return fresh
+
+
+def bundled() -> dict[str, Path]:
+    """The scenarios that ship with gpuvec, by name."""
+    return {path.stem: path for path in sorted(data_folder("scenarios").glob("*/*.json"))}
+
+
+def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Document:
+    """Read a file or, where there is none of that name, a bundled scenario."""
+    source, path = str(name_or_path), Path(name_or_path)
+    given, names = path, bundled()
+    if source.lower() in names and not path.is_file():
+        path = names[source.lower()]
+    elif path.suffix.lower() in (".cm", ".topo"):
+        raise InputError(
+            f"{source}: not a scenario; name it in one, such as "
+            '{"topology": {"file": "x.topo"}, "workloads": [{"type": "flows", "file": "x.cm"}]}'
+        )
+    elif path.suffix.lower() in (".csv", ".swf"):
+        raise InputError(
+            f"{source}: not a scenario; name it in one, such as "
+            '{"kind": "pool", "hosts": [{"count": 16, "gpus": 8}], "jobs": {"file": "log.csv"}}'
+        )
+    elif source == path.stem and len(source) < 100 and not path.exists():
+        raise InputError(f"{source}: no such file or bundled scenario; {suggest(source, names)}")
+    content = _parse(read_text(path, FILE_LIMIT), source)
+    return Document(path.stem, source, given.parent, content, [given]).changed(overrides)
+
+
+def make_document(given: Mapping[str, Any], overrides: Mapping[str, Any]) -> Document:
+    """Of a dict, whose files are relative to the working folder as it is at this call."""
+    try:
+        content = with_files(plain(dict(given)), lambda name: str(Path(name).absolute()))
+    except ValueError as error:
+        raise InputError(f"{FROM_DICT}: {error}") from None
+    return Document("dict", FROM_DICT, Path(), content, [Path(FROM_DICT)]).changed(overrides)
+
+
+def _parse(text: str, source: str) -> dict[str, Any]:
+    if (values := sum(map(text.count, ",[{"))) > MAX_VALUES:  # one of these comes before each
+        raise InputError(
+            f"{source}: about {values:,} values, and the limit is {MAX_VALUES:,}; "
+            "put long lists of flows in a .cm file"
+        )
+    try:
+        content = json.loads(text, object_pairs_hook=_without_repeats, parse_int=_integer)
+        _check_nesting(content, MAX_NESTING)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{source}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}); "
+            + _json_remedy(error)
+        ) from None
+    except RecursionError:
+        raise InputError(f"{source}: {_TOO_DEEP}") from None
+    except ValueError as error:
+        raise InputError(f"{source}: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{source}: a scenario is one JSON object; `gpuvec scenarios` has examples"
+        )
+    return content
+
+
+def _json_remedy(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[max(error.pos - 2, 0) : error.pos], error.doc[error.pos :][:1]
+    if not error.doc.strip():
+        return "the file is empty, and `gpuvec scenarios NAME` prints a scenario to start from"
+    if "escape" in error.msg:
+        return "write a path with / in place of \\"
+    if re.fullmatch(r"\d,\d", before + after):
+        return "write a number with a point for decimals and no comma"
+    if before[-1:].isdigit() and after.isalpha():
+        return 'put a number and its unit in double quotes, as in "4KiB"'
+    if not error.doc[error.pos :].strip():
+        return "it ends too soon, so check that the file is whole and its brackets pair up"
+    return "use double quotes, commas between entries, and no comments or trailing commas"
+
+
+def _integer(digits: str) -> int:
+    if len(digits) > 1000:
+        raise ValueError(f"{quote(digits)} has too many digits; write a smaller number")
+    return int(digits)
+
+
+def _check_nesting(value: Any, levels: int) -> None:
+    """So that no later step, down to quoting a value in a message, can overflow the stack."""
+    nested = isinstance(value, _NESTED)
+    if levels < nested:
+        raise ValueError(_TOO_DEEP)
+    if nested:
+        for inner in value.values() if isinstance(value, dict) else value:
+            if isinstance(inner, _NESTED):
+                _check_nesting(inner, levels - 1)
+
+
+def parse_value(text: str) -> Any:
+    """A value typed on a command line: JSON, or else words whose quotes the shell has removed."""
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, RecursionError):
+        listed = text.startswith("[") and text.endswith("]")
+        return [item.strip() for item in text[1:-1].split(",")] if listed else text
+
+
+def typed_value(value: Any) -> str:
+    """The text that `parse_value` reads as `value`."""
+    as_it_is = isinstance(value, str) and parse_value(value.strip()) == value
+    return str(value) if as_it_is else json.dumps(value, separators=(",", ":"))
+
+
+def plain(value: Any) -> Any:
+    """As it would come back from JSON."""
+
+    def convert(other: Any) -> Any:
+        if hasattr(other, "tolist"):
+            return other.tolist()
+        if isinstance(other, Path | Mapping):
+            return str(other) if isinstance(other, Path) else dict(other)
+        raise InputError(f"{quote(other)} cannot be stored; use numbers, text, lists and dicts")
+
+    _check_nesting(value, MAX_NESTING)
+    try:
+        return json.loads(json.dumps(value, default=convert))
+    except TypeError as error:  # of a key
+        raise InputError(f"{error}; use text") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content = dict(pairs)
+    if len(content) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {quote(key)} appears twice in one object; keep one")
+    return content
+
+
+def _assigned(content: dict[str, Any], path: str, value: Any) -> tuple[dict[str, Any], Any]:
+    """The new content, and the value that it replaces."""
+    parts, root = path.split("."), dict(content)
+    _check_nesting(value, MAX_NESTING - len(parts))
+    node: Any = root
+    for depth, part in enumerate(parts):
+        above = ".".join(parts[:depth])
+        key: Any = part
+        if isinstance(node, list):
+            if not part.isdecimal() or int(part) >= len(node):
+                raise ValueError(f"{above} is a list of {len(node)}; use an index below that")
+            key = int(part)
+        elif not isinstance(node, dict) or part.isdecimal():
+            raise ValueError(f"{above or 'the scenario'} has no entry {part}; set the whole value")
+        if depth == len(parts) - 1:
+            old = node.get(key) if isinstance(node, dict) else node[key]
+            node[key] = _copied(value)
+        else:
+            absent = isinstance(node, dict) and node.get(key) is None
+            node[key] = {} if absent else copy(node[key])
+            node = node[key]
+    return root, old
+
+
+def _copied(value: Any) -> Any:
+    try:
+        return deepcopy(value)
+    except TypeError:
+        raise ValueError(f"{quote(value)} is not a number, text, a list or a dict") from None
+
+
+def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
+    """A dict replaces a whole section, where its writer may have meant to change one key.
+
+    One that names a `file` or a `type` is plainly a new section.
+    """
+    if not (isinstance(old, dict) and isinstance(new, dict)) or {"file", "type"} & set(new):
+        return
+    if dropped := [str(key) for key in old if key not in new]:
+        warnings.warn(
+            f"{source}: setting {path} replaces the whole section, and drops its "
+            f"{', '.join(dropped)}; to keep them, set a key by its dotted path, as in "
+            f"{path}.{next(iter(new or old))}",
+            InputWarning,
+            stacklevel=5,
+        )
+
+
+def with_files(node: Any, rename: Callable[[str], str], key: str = "") -> Any:
+    """A scenario's content, with other names for the files in it."""
+    if isinstance(node, dict):
+        return {name: with_files(value, rename, name) for name, value in node.items()}
+    if isinstance(node, list):
+        return [with_files(value, rename) for value in node]
+    return rename(node) if key in _FILE_KEYS and isinstance(node, str) else node

@@ -1,0 +1,1 @@
+"""Job logs, and the files of OMNeT++."""

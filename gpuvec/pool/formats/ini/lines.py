@@ -1,0 +1,121 @@
+"""The text of an ini file, as sections of `key = value` entries."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuvec.inputs.errors import InputError, InputWarning, quote
+from gpuvec.inputs.files import read_text
+
+FILE_LIMIT = 256 * 2**10
+MAX_KEY = 200
+GENERAL = "General"
+STRING = r'"(?:\\.|[^"\\])*+"'
+
+_BEFORE_COMMENT = re.compile(rf'(?:[^"#]|{STRING})*+')
+_HEADING = re.compile(r"\[\s*+(?:(config)\s++)?([\w@-]{1,100})\s*+\]", re.IGNORECASE)
+_STATEMENT = re.compile(r'\[|;|include\s|[^="$]++=')
+
+
+class Entry(NamedTuple):
+    path: Path
+    line: int
+    section: str
+    key: str
+    value: str
+
+    def say(self, problem: str) -> str:
+        return f"{self.path}, line {self.line}: {self.key}: {problem}"
+
+    def error(self, problem: str) -> InputError:
+        return InputError(self.say(problem))
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def read_sections(path: Path) -> dict[str, list[Entry]]:
+    """Each section's entries. Those above the first heading belong to [General]."""
+    sections: dict[str, list[Entry]] = {}
+    section, headed = GENERAL, set()
+    for number, text in _statements(path):
+        try:
+            if text.startswith("["):
+                if (section := _heading(text)) in headed:
+                    raise ValueError(f"a second [{section}]; merge the two, or rename one")
+                headed.add(section)
+                sections.setdefault(section, [])
+            else:
+                sections.setdefault(section, []).append(Entry(path, number, section, *_pair(text)))
+        except ValueError as error:
+            raise InputError(f"{path}, line {number}: {error}") from None
+    if not sections:
+        raise InputError(f"{path}: it holds no settings; begin it with [General]")
+    return {GENERAL: []} | sections
+
+
+def _heading(text: str) -> str:
+    if (match := _HEADING.fullmatch(text)) is None:
+        raise ValueError(
+            f"{quote(text)} is not a heading; write it like [Config Name], in one word"
+        )
+    prefix, name = match.groups()
+    if name.lower() == GENERAL.lower() and name != GENERAL:
+        raise ValueError(f"letter case matters in [{name}]; did you mean [{GENERAL}]?")
+    if prefix not in (None, "Config"):
+        raise ValueError(f"letter case matters in '{prefix}'; did you mean [Config {name}]?")
+    return name
+
+
+def _pair(text: str) -> tuple[str, str]:
+    if text.startswith(";"):
+        raise ValueError("';' does not start a comment in OMNeT++; use '#'")
+    if re.match(r"include\s", text, re.IGNORECASE):
+        raise ValueError("include is not supported; paste that file's lines in its place")
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and key.isprintable()):
+        raise ValueError(f"{quote(text)} is not understood; write key = value, or a '#' before it")
+    if len(key) > MAX_KEY:
+        raise ValueError(f"the key is longer than the limit of {MAX_KEY} characters; shorten it")
+    return key, value
+
+
+def _statements(path: Path) -> Iterator[tuple[int, str]]:
+    """Headings and entries, without comments, and with their indented continuations."""
+    first, parts, depth = 0, list[str](), 0
+    for number, line in _joined(path):
+        end = match.end() if (match := _BEFORE_COMMENT.match(line)) else 0
+        if line[end : end + 1] == '"':
+            raise InputError(f'{path}, line {number}: a string is not closed; add the missing "')
+        if not (text := line[:end].strip()):
+            continue
+        # OMNeT++ joins every indented line, but one that is whole can only be meant to stand alone.
+        if not (parts and line[0].isspace() and (depth > 0 or not _STATEMENT.match(text))):
+            if parts:
+                yield first, " ".join(parts)
+            first, parts, depth = number, [], 0
+        parts.append(text)
+        bare = re.sub(STRING, "", text)
+        depth += bare.count("{") - bare.count("}")
+    if parts:
+        yield first, " ".join(parts)
+
+
+def _joined(path: Path) -> Iterator[tuple[int, str]]:
+    """Lines, each joined to the next where it ends in a backslash."""
+    parts: list[str] = []
+    lines = re.split(r"\r\n?|\n", read_text(path, FILE_LIMIT))
+    for number, line in enumerate([*lines, ""], start=1):
+        line = line.rstrip()
+        if parts and "#" in re.sub(STRING, "", parts[-1]) and line.lstrip()[:1] not in ("", "#"):
+            warn(
+                f"{path}, line {number}: it is part of a comment, since the line above ends in a "
+                "backslash; remove that, or put a '#' here too"
+            )
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            yield number + 1 - len(parts), "".join(parts)
+            parts = []

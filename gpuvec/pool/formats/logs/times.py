@@ -1,0 +1,182 @@
+"""A table's columns of times, in microseconds."""
+
+import re
+
+import numpy as np
+
+from gpuvec.inputs.cells.dates import COMPACT, LOCAL, Dates, iso_column
+from gpuvec.inputs.cells.numbers import MICROSECONDS, SECOND, Numbers
+from gpuvec.inputs.cells.text import BLANKS
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.pool.formats.logs.log import MAX_TIME, Ints
+from gpuvec.pool.formats.logs.schema import LogFile
+from gpuvec.pool.formats.logs.table import MISSING, Mask, Table
+
+_NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
+_NUMBER = "a number"
+_SAMPLE = 200
+_YEAR_2106 = 2**32 * SECOND
+_SPREADSHEET_DAYS = (40_000 * SECOND, 50_000 * SECOND)  # 2009 to 2036, if read as seconds
+_ROUNDED = re.compile(r"\d(?:[.,]\d{0,6})?e\+?\d+").fullmatch
+
+
+def _unit_remedy(key: str, unit: str) -> str:
+    return f'"time_unit": {{"{key}": "{unit}"}}'
+
+
+def _spread(values: Ints, rows: Mask) -> Ints:
+    spread = np.full(len(rows), MISSING, np.int64)
+    spread[rows] = values
+    return spread
+
+
+class Times:
+    def __init__(self, table: Table, spec: LogFile, numbers: Numbers) -> None:
+        self._table = table
+        self._numbers = numbers
+        self._dates = Dates(
+            spec.date_order, lambda: [c for k in ("submit", "start", "end") for c in table.cells(k)]
+        )
+        self._year_first = spec.date_order == "ymd"
+        self._units: dict[str, str | None] = {}
+        for_all = all(given for _, given in spec.time_unit)
+        for key, given in spec.time_unit:
+            stated = table.columns[key].unit if key in table else None
+            if stated in MICROSECONDS and given not in (None, stated) and not for_all:
+                raise InputError(
+                    f"{table.path}: time_unit.{key} is {given}, but column "
+                    f"{quote(table.columns[key].name)} is in {stated}; correct one of them"
+                )
+            self._units[key] = stated if stated in MICROSECONDS else given or stated
+
+    def lengths(self, key: str) -> Ints:
+        blanks = _NO_LIMIT if key == "limit" else BLANKS
+
+        def read(cell: str) -> int:
+            if cell.lower() in blanks:
+                return MISSING
+            if (length := self._length(key, cell)) is None:
+                raise ValueError("is not a length of time; write it like 5400, 1.5h or 01:30:00")
+            return length
+
+        table = self._table
+        if (plain := self._plain(key, table.cells(key))) is None:
+            return table.parse(key, read)
+        return _spread(plain, table.kept)
+
+    def check_unit(self, duration: Ints) -> None:
+        """Refuse durations of no stated unit that start and end show not to be seconds."""
+        table = self._table
+        if self._units["duration"] or "start" not in table or "end" not in table:
+            return
+        rows = table.kept & (duration > 0)
+        rows &= np.cumsum(rows) <= _SAMPLE
+        try:
+            start, end = self.moments("start", "end", rows=rows)
+        except InputError:
+            return  # the jobs do not need these columns
+        rows &= (start != MISSING) & (end > start)
+        for unit, scale in MICROSECONDS.items():
+            ratio = (end - start)[rows] / duration[rows] * SECOND / float(scale)
+            if unit != "s" and np.sum(abs(ratio - 1) < 0.1) > rows.sum() / 2:
+                remedy = f'add {_unit_remedy("duration", unit)}, or "s" for seconds'
+                table.refuse("duration", rows, f"seems from start and end to be {unit}; {remedy}")
+
+    def moments(self, *keys: str, rows: Mask | None = None) -> list[Ints]:
+        """Columns on one clock. Dates, like Unix times, come out above MAX_TIME."""
+        first: dict[str, str] = {}  # a clock, and the first cell on it
+        return [self._moments(key, first, rows) for key in keys]
+
+    def _moments(self, key: str, first: dict[str, str], rows: Mask | None) -> Ints:
+        table, unit = self._table, self._units[key]
+        rows = table.kept if rows is None else rows
+        cells = table.cells(key, rows)
+        filled = (cell for cell in cells if cell.lower() not in BLANKS)
+        compact = unit is None and all(map(COMPACT.fullmatch, filled))
+
+        def read(cell: str) -> int:
+            if cell.lower() in BLANKS:
+                return MISSING
+            if compact and cell.isdecimal() and not self._year_first:
+                raise ValueError(
+                    'could be a date or a number; add "date_order": "ymd" for dates, '
+                    f"or {_unit_remedy(key, 's')} for seconds"
+                )
+            dated = compact or (bool(first) and _NUMBER not in first)
+            moment = self._dates.moment(cell) if dated else None
+            if moment is None and (length := self._length(key, cell)) is not None:
+                moment = length, _NUMBER
+            if (moment := moment or self._dates.moment(cell)) is None:
+                raise ValueError("is not a time; write it like 5400 or 2024-03-01 14:30:00")
+            time, clock = moment
+            if time == MISSING or (clock != _NUMBER and time <= 86400 * SECOND):
+                return MISSING  # 1970-01-01, in any zone, is how databases print no date
+            first.setdefault(clock, cell)
+            if len(first) > 1:
+                other, example = next(iter(first.items()))
+                raise ValueError(f"is {clock}, but {quote(example)} is {other}; write them alike")
+            return time if clock == _NUMBER else time + MAX_TIME
+
+        if (
+            not compact
+            and first.keys() <= {_NUMBER}
+            and (plain := self._plain(key, cells)) is not None
+        ):
+            first.setdefault(_NUMBER, cells[0])
+            times = _spread(plain, rows)
+        elif first.keys() <= {LOCAL} and (dates := iso_column(cells)) is not None:
+            first.setdefault(LOCAL, cells[0])
+            times = _spread(dates + MAX_TIME, rows)
+        else:
+            times = table.parse(key, read, rows)
+        if _NUMBER in first:
+            self._check_numbers(key, times)
+        return times
+
+    def _check_numbers(self, key: str, times: Ints) -> None:
+        """Refuse numbers that seem to be something other than seconds."""
+        table = self._table
+        if (times > MAX_TIME).any():
+            table.refuse(
+                key,
+                table.where(key, _ROUNDED),
+                "has lost digits, as in a spreadsheet; export the column with all of them",
+            )
+            if times[times > 0].min() > MAX_TIME:
+                times[times == 0] = MISSING  # among Unix times, 0 means never
+        if self._units[key] is None:
+            table.refuse(
+                key,
+                times > _YEAR_2106,
+                f"is too large for seconds; give its unit, as in {_unit_remedy(key, 'ms')}",
+            )
+            known, (low, high) = times[times != MISSING], _SPREADSHEET_DAYS
+            if (known % SECOND).any() and np.all((low < known) & (known < high)):
+                table.refuse(
+                    key,
+                    times != MISSING,
+                    "could be seconds or a spreadsheet's date in days; "
+                    f"add {_unit_remedy(key, 's')} or {_unit_remedy(key, 'd')}",
+                )
+
+    def _plain(self, key: str, cells: list[str]) -> Ints | None:
+        """The quick way, for plain numbers small enough that floats keep every microsecond."""
+        scale, numbers = MICROSECONDS.get(self._units[key] or "s"), self._numbers.plain(cells)
+        if scale is None or numbers is None or numbers.max() >= 2**51 / float(scale):
+            return None
+        return np.rint(numbers * float(scale)).astype(np.int64)
+
+    def _length(self, key: str, cell: str) -> int | None:
+        unit = self._units[key]
+        number = self._numbers.number(cell)
+        if number is None:
+            return self._numbers.span(cell, "min" if self._table.format == "sacct" else unit)
+        if number == -1:
+            return MISSING
+        if number < 0:
+            raise ValueError("is negative; correct it, or write -1 if it is unknown")
+        if (scale := MICROSECONDS.get(unit or "s")) is None:
+            raise ValueError(
+                f"has the unknown unit {quote(unit)}; give one, as in {_unit_remedy(key, 's')}"
+            )
+        return round(number * scale)

@@ -1,7 +1,0 @@
-"""Reads real job logs: CSV, Slurm's `sacct -P` output, and the Standard Workload Format."""
-
-from gpuvec.pool.logs.log import MAX_JOBS, MAX_TIME, JobLog
-from gpuvec.pool.logs.read import read_log
-from gpuvec.pool.logs.schema import LogFile
-
-__all__ = ["MAX_JOBS", "MAX_TIME", "JobLog", "LogFile", "read_log"]

@@ -1,0 +1,1 @@
+"""A pool's keys and its checked scenario."""

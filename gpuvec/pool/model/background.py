@@ -1,0 +1,164 @@
+"""Background packets in closed form, so that the engine takes no step for them.
+
+Take a bus with only those packets on it. `work(t)` is the wire time of all that it has been given
+by t, and `idle(t)` how long it had stood idle when the latest of them came. It is then busy until
+`work(t) + idle(t)`. In an epoch, between two starts or stops of flows, the packets repeat. Two
+repeats of a table therefore give both functions, however long the run.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import lcm
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuvec.pool.model.scenario import TICK_NS, Flow, Scenario
+from gpuvec.pool.results.outcome import Ints
+
+_LONG_AGO = -7 * 10**18  # below any idle time, since a bus is given at most 200 years of work
+
+
+class Flows(NamedTuple):
+    """[flow] Times are in nanoseconds."""
+
+    start: Ints
+    burst_size: Ints
+    packet_interval: Ints
+    burst_interval: Ints
+    bursts: Ints  # that could begin in the run
+
+    @classmethod
+    def of(cls, flows: Sequence[Flow], scenario: Scenario) -> "Flows":
+        def row(flow: Flow) -> tuple[int, ...]:
+            span = scenario.latest_end * TICK_NS - flow.start_ns
+            bursts = max(span // flow.burst_interval_ns + 1, 0)
+            bursts = bursts if flow.max_bursts is None else min(bursts, flow.max_bursts)
+            intervals = flow.packet_interval_ns, flow.burst_interval_ns
+            return flow.start_ns, flow.burst_size, *intervals, bursts
+
+        return cls(*np.array([row(flow) for flow in flows], np.int64).reshape(-1, 5).T)
+
+    @property
+    def stop(self) -> Ints:
+        return self.start + self.bursts * self.burst_interval
+
+    def packets_by(self, ns: Any) -> Ints:
+        """[..., flow] How many each has sent at or before each of the times."""
+        burst, within = np.divmod(np.asarray(ns)[..., None] - self.start, self.burst_interval)
+        spaced = np.minimum(within // np.maximum(self.packet_interval, 1) + 1, self.burst_size)
+        latest = np.where(self.packet_interval > 0, spaced, self.burst_size)
+        earlier = np.clip(burst, 0, self.bursts) * self.burst_size
+        return np.asarray(earlier + latest * ((burst >= 0) & (burst < self.bursts)))
+
+
+class Epochs(NamedTuple):
+    """[epoch] by segment, then by time."""
+
+    begin: Any
+    period: Any  # longer than the epoch if its table covers all of it
+    work: Any  # of one period
+    idle_before: Any  # at `begin`
+    first: Any  # of its entries
+    last: Any
+
+
+class Entries(NamedTuple):
+    """[entry] One where an epoch begins, and one for each later time at which packets come."""
+
+    time: Any
+    work: Any
+    idle: Any  # as the epoch's own packets have found it
+
+
+class Tables(NamedTuple):
+    first: Any  # [segment] of its epochs
+    last: Any
+    epochs: Epochs
+    entries: Entries
+
+
+class _Epoch(NamedTuple):
+    segment: int
+    flows: Flows
+    wire: Ints  # [flow] of one packet from each of its copies
+    begin: int
+    end: int
+    period: int
+
+    def packets(self, span: int) -> tuple[Ints, Ints]:
+        """[flow] How many were sent before the epoch, and how many in its first `span` ns."""
+        before, by = self.flows.packets_by([self.begin - 1, min(self.begin + span, self.end) - 1])
+        return before, by - before
+
+
+def _epochs(scenario: Scenario) -> Iterator[_Epoch]:
+    copies, end = Counter(scenario.flows), scenario.latest_end * TICK_NS + 1
+    for segment, bus in enumerate(scenario.buses):
+        local = [flow for flow in copies if flow.segment == segment]
+        flows = Flows.of(local, scenario)
+        wire = np.array([copies[f] * bus.wire_ns(f.packet_size) for f in local], np.int64)
+        edges = np.unique(np.minimum([0, *flows.start, *flows.stop, end], end)).tolist()
+        for begin, until in pairwise(edges):
+            period = 1
+            for interval in flows.burst_interval[(flows.start <= begin) & (begin < flows.stop)]:
+                if (period := lcm(period, int(interval))) >= end:
+                    break
+            yield _Epoch(segment, flows, wire, begin, until, min(period, end))
+
+
+def table_size(scenario: Scenario) -> tuple[int, int]:
+    """How many epochs `tabulate` would give, and at most how many entries."""
+    packets = [sum(epoch.packets(2 * epoch.period)[1].tolist()) for epoch in _epochs(scenario)]
+    return len(packets), len(packets) + sum(packets)
+
+
+def tabulate(scenario: Scenario) -> Tables:
+    """For a scenario with a network."""
+    rows, parts, segments, size, idle_before = [], [], [], 0, 0
+    for epoch in _epochs(scenario):
+        idle_before = idle_before if epoch.begin else 0
+        entries = _entries(epoch)
+        work = int(epoch.packets(epoch.period)[1] @ epoch.wire)
+        last = size + len(entries.time) - 1
+        rows.append((epoch.begin, epoch.period, work, idle_before, size, last))
+        parts.append(entries)
+        segments.append(epoch.segment)
+
+        folds = max((epoch.end - 1 - epoch.begin) // epoch.period - 1, 0)
+        at = np.searchsorted(entries.time, epoch.end - 1 - folds * epoch.period, "right") - 1
+        gained = folds * max(epoch.period - work, 0)
+        size, idle_before = last + 1, max(idle_before, int(entries.idle[at]) + gained)
+    each = np.arange(len(scenario.buses))
+    return Tables(
+        np.searchsorted(segments, each),
+        np.searchsorted(segments, each, "right") - 1,
+        Epochs(*np.array(rows, np.int64).T),
+        Entries(*map(np.concatenate, zip(*parts, strict=True))),
+    )
+
+
+def _entries(epoch: _Epoch) -> Entries:
+    flows, (before, counts) = epoch.flows, epoch.packets(2 * epoch.period)
+    flow = np.repeat(np.arange(len(counts)), counts)
+    number = np.arange(len(flow)) + (before + counts - counts.cumsum())[flow]
+    burst, packet = np.divmod(number, flows.burst_size[flow])
+    time = flows.start[flow] + burst * flows.burst_interval[flow]
+    time += packet * flows.packet_interval[flow]
+    order = np.argsort(time, kind="stable")
+    time = np.append(epoch.begin, time[order])
+    work = np.append(before @ epoch.wire, epoch.wire[flow[order]]).cumsum()
+    idle = np.maximum.accumulate(np.append(_LONG_AGO, time[1:] - work[:-1]))
+    last_of_its_time = np.append(time[1:] > time[:-1], True)
+    return Entries(*(column[last_of_its_time] for column in (time, work, idle)))
+
+
+def bus_totals(scenario: Scenario, ticks: Ints) -> tuple[Ints, Ints]:
+    """[..., segment] The frames, and the bytes, that flows have put on each bus by `ticks`."""
+    copies = Counter(scenario.flows)
+    sent = Flows.of(list(copies), scenario).packets_by(ticks * TICK_NS)
+    frames, sizes = np.zeros((2, len(copies), len(scenario.buses)), np.int64)
+    for row, (flow, count) in enumerate(copies.items()):
+        frames[row, flow.segment], sizes[row, flow.segment] = count, count * flow.packet_size
+    return sent @ frames, sent @ sizes

@@ -1,0 +1,138 @@
+"""The keys of a pool scenario. Sizes become bytes, times nanoseconds, rates bits per second."""
+
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from gpuvec.energy.draw import Energy
+from gpuvec.inputs.schema import (
+    Number,
+    Section,
+    TopLevel,
+    Whole,
+    ends_after_it_begins,
+    entries,
+    rate,
+    size,
+    time,
+    word,
+)
+from gpuvec.inputs.units import show_time
+from gpuvec.pool.formats.logs import MAX_JOBS, LogFile
+
+PLACEMENTS = ("least_loaded", "round_robin", "first_fit", "best_fit")
+QUEUES = ("fifo", "fifo_skip", "sjf", "backfill")
+MAX_NODES = 16_384  # each of hosts, clients and background flows
+MAX_HOST_GPUS = 8192
+MAX_GPUS = 262_144
+MAX_DAYS = 7300
+MAX_FAULTS = 100_000
+VLANS = 4096
+
+Rate = Annotated[int, rate("1kbps", "10Tbps")]
+Delay = Annotated[int, time("0", "10s")]
+Instant = Annotated[int, time("0", f"{MAX_DAYS}d")]
+Mean = Annotated[int, time("1us", f"{MAX_DAYS}d")]
+Vlan = Annotated[Whole, Field(ge=0, le=VLANS - 1)]
+
+
+class Bus(Section):
+    vlan: Vlan
+    bandwidth: Rate | None = None
+    delay: Delay | None = None
+
+
+class Network(Section):
+    bandwidth: Rate = 100 * 10**6
+    delay: Delay = 1000
+    router_delay: Delay = 50_000
+    buses: Annotated[list[Bus], entries(most=VLANS)] = Field(default_factory=list)
+
+
+class Scheduler(Section):
+    vlan: Vlan | None = None
+    placement: Annotated[str, word(*PLACEMENTS)] = "least_loaded"
+    queue: Annotated[str, word(*QUEUES)] = "fifo"
+    host_timeout: Annotated[int, time("1us", "30d")] | None = None
+
+
+class Group(Section):
+    """Identical nodes."""
+
+    vlan: Vlan | None = None
+    count: Annotated[Whole, Field(ge=0, le=MAX_NODES)] = 1
+
+
+class Hosts(Group):
+    gpus: Annotated[Whole, Field(ge=1, le=MAX_HOST_GPUS)] = 1
+    beacon_interval: Annotated[int, time("1us", "1d")] = 10**9
+    mtbf: Mean | None = None
+    mttr: Mean | None = None
+
+    @model_validator(mode="after")
+    def _fails_and_returns(self) -> Self:
+        if (self.mtbf is None) != (self.mttr is None):
+            raise ValueError("random failures need both 'mtbf' and 'mttr'; give both or neither")
+        return self
+
+
+class Clients(Group):
+    interarrival: Mean = 5 * 10**9
+    duration: Mean = 3 * 10**9
+    gpus: Annotated[Whole, Field(ge=1, le=2**30)] = 1
+    start: Instant = 0
+    max_jobs: Annotated[Whole, Field(ge=0, le=MAX_JOBS)] | None = None
+
+
+class Background(Group):
+    packet_size: Annotated[int, size("1B", "1MiB")] = 1500
+    burst_size: Annotated[Whole, Field(ge=1, le=10**6)] = 50
+    packet_interval: Annotated[int, time("0", "1d")] = 200_000
+    burst_interval: Annotated[int, time("1ns", "1d")] = 20 * 10**6
+    start: Instant = 0
+    max_bursts: Annotated[Whole, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _bursts_do_not_overlap(self) -> Self:
+        if (length := (self.burst_size - 1) * self.packet_interval) >= self.burst_interval:
+            raise ValueError(
+                f"a burst lasts {show_time(length)}, and one begins every "
+                f"{show_time(self.burst_interval)}; raise burst_interval, which counts from the "
+                "start of a burst, or lower burst_size or packet_interval"
+            )
+        return self
+
+
+class Fault(Section):
+    host: Annotated[Whole, Field(ge=0)]
+    at: Instant = 0
+    until: Instant | None = None
+
+    _in_order = model_validator(mode="after")(ends_after_it_begins)
+
+
+class Resample(Section):
+    days: Annotated[Whole, Field(ge=1, le=MAX_DAYS)] | None = None
+    load: Annotated[Number, Field(ge=0.01, le=10)] = 1.0
+
+
+def _switch(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+class Jobs(LogFile):
+    vlan: Vlan | None = None
+    resample: Annotated[Resample | None, BeforeValidator(_switch)] = None
+
+
+class Pool(TopLevel):
+    time_limit: Mean | None = None
+    warmup: Instant = 0
+    network: Network | None = None
+    scheduler: Scheduler = Scheduler()
+    hosts: Annotated[list[Hosts], entries(most=MAX_NODES)] = Field(default_factory=list)
+    clients: Annotated[list[Clients], entries(most=MAX_NODES)] = Field(default_factory=list)
+    jobs: Jobs | None = None
+    background: Annotated[list[Background], entries(most=MAX_NODES)] = Field(default_factory=list)
+    energy: Energy | None = None
+    faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)

@@ -1,0 +1,140 @@
+"""Result rows from outcomes with a leading axis of seeds. docs/pool-results.md defines each."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from gpuvec.runtime.digest import hexdigests
+from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Ints, Jobs, Outcome, Times
+from gpuvec.pool.model.scenario import SECOND, Scenario
+
+Floats = NDArray[np.float64]
+
+_HOUR = 3600 * SECOND
+
+
+def ratio(amount: Any, per: Any) -> Floats:
+    """NaN where there is nothing to divide by."""
+    return np.asarray(amount / np.where(np.asarray(per) > 0, per, np.nan))
+
+
+def measured_ticks(scenario: Scenario, outcome: Outcome) -> Ints:
+    return np.maximum(outcome.end - scenario.warmup, 0)
+
+
+def mean_level(scenario: Scenario, outcome: Outcome, limbs: Ints, most: int = 1) -> Floats:
+    area = limbs[:, 0] * float(2**LIMB) + limbs[:, 1]
+    return ratio(area, measured_ticks(scenario, outcome) * float(most))
+
+
+def completed(jobs: Jobs) -> NDArray[np.bool_]:
+    return (jobs.settled >= 0) & (jobs.end >= 0)
+
+
+def rejected(jobs: Jobs) -> NDArray[np.bool_]:
+    return (jobs.settled >= 0) & (jobs.end < 0)
+
+
+def _wide(limbs: Ints) -> Floats:
+    return limbs[:, 0] * float(2**WIDE_LIMB) + limbs[:, 1]
+
+
+def _mean_and_p95(times: Times) -> tuple[Floats, Floats]:
+    """In seconds."""
+    (low, high), part = times.around.T.astype(float), PERCENTILE * (times.count - 1) % 100
+    p95 = np.where(times.count > 0, low + (high - low) * part / 100, np.nan)
+    return ratio(_wide(times.total), times.count) / SECOND, p95 / SECOND
+
+
+def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
+    if scenario.draw is None:
+        return {}
+    (idle, busy), seconds = scenario.draw, measured_ticks(scenario, outcome) / SECOND
+    in_use = mean_level(scenario, outcome, outcome.gpu_time)
+    joules = seconds * (idle * scenario.gpus + (busy - idle) * in_use)
+    return {"energy_joules": joules, "energy_per_job_joules": ratio(joules, jobs)}
+
+
+def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+    tally = outcome.tally
+    # Clients that go on to the time limit always leave some jobs running, as they are meant to.
+    finite = scenario.log is not None or scenario.time_limit is None
+    cut_short = finite & ((tally.unsettled > 0) | (outcome.unsubmitted > 0))
+    jct, wait = _mean_and_p95(tally.jct), _mean_and_p95(tally.wait)
+    # The time in which work came. A run that drains at its end is longer than that.
+    offered = measured_ticks(scenario, outcome) if scenario.endless else tally.submit_span
+    return pd.DataFrame(
+        {
+            "scenario": scenario.name,
+            "seed": seeds.astype(np.int64),
+            **scenario.varied,
+            "status": np.where(cut_short, "time_limit", "ok"),
+            "jct_mean_s": jct[0],
+            "jct_p95_s": jct[1],
+            "wait_mean_s": wait[0],
+            "wait_p95_s": wait[1],
+            "gpu_utilization": mean_level(scenario, outcome, outcome.gpu_time, scenario.gpus),
+            "queue_length_mean": mean_level(scenario, outcome, outcome.queue_time),
+            "jobs_submitted": tally.jct.count + tally.unfinished + tally.rejected,
+            "jobs_completed": tally.jct.count,
+            "jobs_unfinished": tally.unfinished,
+            "jobs_rejected": tally.rejected,
+            "jobs_waiting": tally.waiting,
+            "waited_mean_s": ratio(_wide(tally.waited), tally.waiting) / SECOND,
+            "submitted_gpu_hours": _wide(tally.accepted_work + tally.rejected_work) / _HOUR,
+            "rejected_gpu_hours": _wide(tally.rejected_work) / _HOUR,
+            "unfinished_gpu_hours": _wide(tally.unfinished_work) / _HOUR,
+            "offered_load": ratio(_wide(tally.accepted_work), offered * float(scenario.gpus)),
+            "restarts": tally.restarts,
+            "routed_frames": outcome.routed_frames if scenario.network else np.nan,
+            "bus_bytes": outcome.bus_bytes.sum(axis=1) if scenario.network else np.nan,
+            **_energy(scenario, outcome, tally.jct.count),
+            "run_s": outcome.end / SECOND,
+            "events": outcome.events,
+            "digest": hexdigests(outcome.digest),
+        }
+    )
+
+
+def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+    log, jobs = scenario.log, _in_input_order(scenario, outcome.jobs)
+    seed, job = np.nonzero(jobs.origin >= 0)
+    jobs = Jobs(*(column[seed, job] for column in jobs))
+    submit, start, end = (np.where(t >= 0, t, np.nan) for t in (jobs.submit, jobs.start, jobs.end))
+    done = completed(jobs)
+    states = [done, rejected(jobs), jobs.submit > outcome.end[seed]]
+    columns: dict[str, Any] = {
+        "seed": seeds.astype(np.int64)[seed],
+        "job": job,
+        "submit_s": submit / SECOND,
+        "start_s": start / SECOND,
+        "end_s": end / SECOND,
+        "gpus": jobs.gpus,
+        "status": np.select(states, ["completed", "rejected", "unsubmitted"], "unfinished"),
+        "wait_s": (start - submit) / SECOND,
+        "jct_s": np.where(done, jobs.settled - submit, np.nan) / SECOND,
+        "host": pd.arrays.IntegerArray(jobs.host, jobs.host < 0),
+        "restarts": jobs.restarts,
+        "log_job" if log else "client": jobs.origin,
+    }
+    if scenario.draw:
+        columns["energy_joules"] = scenario.draw.busy_watts * jobs.gpus * (end - start) / SECOND
+    if log and log.jobs.ids:
+        columns["id"] = [log.jobs.ids[origin] for origin in jobs.origin.tolist()]
+    return pd.DataFrame({**columns, **scenario.varied})
+
+
+def _in_input_order(scenario: Scenario, jobs: Jobs) -> Jobs:
+    """For a log that is replayed as it is: all its jobs, submitted or not."""
+    if (log := scenario.log) is None or log.resample:
+        return jobs
+    size = len(jobs.origin), len(log.jobs)
+    ordered = Jobs(*np.full((len(Jobs._fields), *size), -1))
+    ordered.origin[:], ordered.restarts[:] = np.arange(size[1]), 0
+    ordered.gpus[:], ordered.submit[:] = log.jobs.gpus, log.jobs.submit
+    seed, job = np.nonzero(jobs.origin >= 0)
+    for target, column in zip(ordered, jobs, strict=True):
+        target[seed, jobs.origin[seed, job]] = column[seed, job]
+    return ordered

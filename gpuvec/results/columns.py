@@ -1,0 +1,47 @@
+"""What the columns of result rows are: their labels, their units, and which way is better."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpuvec.inputs.errors import InputError, quote, suggest
+
+LOWER, NEITHER, HIGHER = -1, 0, 1
+
+_UNITS = {
+    "_us": {"us": 1.0, "ms": 1e3, "s": 1e6},
+    "_bytes": {"B": 1.0, "KiB": 2.0**10, "MiB": 2.0**20, "GiB": 2.0**30},
+    "_gbytes_per_s": {"GB/s": 1.0},
+    "_gpu_hours": {"GPU-h": 1.0},
+    "_joules": {"mJ": 1e-3, "J": 1.0, "kJ": 1e3, "kWh": 3.6e6},
+    "_s": {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0},
+}
+_ONLY_READ = ("min", "d")
+
+
+class Metric(NamedTuple):
+    """A numeric column."""
+
+    label: str
+    better: int = LOWER
+    whole: bool = False
+    partial: bool = False  # whether it leaves out work that was not done, and can flatter a run
+
+
+def units_of(column: str) -> dict[str, float]:
+    """Units for a column, by the end of its name, each with its size in the column's own."""
+    return next((units for end, units in _UNITS.items() if column.endswith(end)), {"": 1.0})
+
+
+def unit_for(column: str, largest: float) -> tuple[str, float]:
+    """The one in which to show values up to `largest`."""
+    units = {name: size for name, size in units_of(column).items() if name not in _ONLY_READ}
+    most = max(largest or 1, min(units.values()))
+    return max(units.items(), key=lambda unit: (unit[1] <= most, unit[1]))
+
+
+def find_metric(name: str, metrics: Mapping[str, Metric], scenario: str) -> str:
+    """A column as a user typed it."""
+    columns, typed = {column.lower(): column for column in metrics}, name.strip().lower()
+    if typed not in columns:
+        raise InputError(f"{scenario} has no metric {quote(name)}; {suggest(typed, metrics)}")
+    return columns[typed]

@@ -1,0 +1,156 @@
+"""Where a run's numbers mean less than they seem to. docs/remarks.md lists the remarks.
+
+A simulator finds them, and every command, the dashboard and the Python functions get them here.
+"""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gpuvec.inputs.errors import InputWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gpuvec.results.columns import Metric
+    from gpuvec.runtime.simulator import Scenario, Simulator
+
+_MOST_OF_A_KIND = 3  # variants that are named
+
+
+class Kind(StrEnum):
+    FORECAST = "forecast"  # of how the run will go, which its rows then show
+    CAPPED = "capped"  # a setting keeps flows below the rate of their links
+    UNUSED = "unused"  # a setting belongs to a policy that is not chosen
+    IDLE = "idle"  # a setting can never act, or never did
+    OVERLOADED = "overloaded"
+    CENSORED = "censored"  # the time limit cuts off what the times should have counted
+    REJECTED = "rejected"
+    CUT_SHORT = "cut_short"
+
+
+LEAVES_WORK_OUT = frozenset({Kind.OVERLOADED, Kind.CENSORED, Kind.REJECTED})
+
+
+class Remark(NamedTuple):
+    kind: Kind
+    text: str  # the fault, a semicolon and the remedy, with no capital or full stop
+    about: tuple[str, ...] = ()  # the keys that make it idle, or the columns that it leaves true
+
+
+def remarks_on(simulator: Simulator, scenario: Scenario | None, rows: pd.DataFrame) -> list[Remark]:
+    """All that hold for one variant's rows. Without its scenario, those that the rows show."""
+    found = [] if scenario is None else simulator.foresee(scenario)
+    found = [remark for remark in found if remark.kind is not Kind.FORECAST]
+    if scenario is not None and (cut := _cut_short(rows)):
+        text = f"{cut:,} of {len(rows):,} runs {simulator.cut_short(scenario)}"
+        found.insert(0, Remark(Kind.CUT_SHORT, text))
+    return [*found, *(simulator.review(rows, scenario) if len(rows) else ())]
+
+
+def flaws(
+    remarks: Iterable[Remark], paths: Sequence[str], column: str, metric: Metric
+) -> list[Remark]:
+    """Those that forbid recommending a variant's values of `paths` for what they do to `column`."""
+
+    def forbids(remark: Remark) -> bool:
+        if remark.kind in (Kind.IDLE, Kind.UNUSED):
+            return any(f"{path}.".startswith(f"{key}.") for path in paths for key in remark.about)
+        if remark.kind is Kind.CENSORED:
+            return metric.partial
+        return remark.kind not in (Kind.FORECAST, Kind.CAPPED) and column not in remark.about
+
+    return list(filter(forbids, remarks))
+
+
+def as_rows(row: Mapping[str, Any]) -> pd.DataFrame:
+    """One seed's row, as a trace or a replay gives it."""
+    import pandas as pd
+
+    return pd.DataFrame([{key: math.nan if cell is None else cell for key, cell in row.items()}])
+
+
+def _cut_short(rows: pd.DataFrame) -> int:
+    return int((rows["status"] != "ok").sum())
+
+
+def among_variants(remarks: Sequence[Sequence[Remark]]) -> list[list[Remark]]:
+    """Leaves out a setting that one variant does not use, where another does."""
+    counts = Counter(remark.text for own in remarks for remark in own)
+    return [
+        [r for r in own if r.kind is not Kind.UNUSED or counts[r.text] >= len(remarks)]
+        for own in remarks
+    ]
+
+
+def sentences(
+    labels: Sequence[str], remarks: Sequence[Sequence[Remark]], every: str = ""
+) -> list[str]:
+    """Each once, with the variants that it holds for, or with `every` if that is all."""
+    holders: dict[Kind, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for label, own in zip(labels, among_variants(remarks), strict=True):
+        for remark in own:
+            holders[remark.kind][remark.text].append(label)
+    said = []
+    for by_text in holders.values():
+        texts = list(by_text.items())
+        for text, own_labels in texts[:_MOST_OF_A_KIND]:
+            others = f" (and {len(own_labels) - 1:,} more)" * (len(own_labels) > 1)
+            holder = own_labels[0] + others if len(own_labels) < len(labels) else every
+            said.append(f"{holder}: {text}" if holder else text)
+        if more := len(texts[_MOST_OF_A_KIND:]):
+            said[-1] += f". There {'are' if more > 1 else 'is'} {more:,} more of this kind"
+    return said
+
+
+class Remarks:
+    """What to tell whoever runs some variants: at once, and then when the rows are there."""
+
+    def __init__(
+        self, simulator: Simulator, variants: Sequence[Scenario], labels: Sequence[str] = ()
+    ) -> None:
+        self._simulator, self._variants = simulator, variants
+        self._labels = labels or list(map(simulator.label, variants))
+
+    @cached_property
+    def _foreseen(self) -> list[list[Remark]]:
+        return list(map(self._simulator.foresee, self._variants))
+
+    def before(self, kinds: Container[Kind] = frozenset(Kind)) -> list[str]:
+        found = [[r for r in own if r.kind in kinds] for own in self._foreseen]
+        return sentences(self._labels, found)
+
+    def after(self, rows: Sequence[pd.DataFrame]) -> list[str]:
+        """Of each variant's rows, or a sample of them."""
+        pairs = zip(rows, self._variants, strict=True)
+        found = [self._simulator.review(own, v) if len(own) else [] for own, v in pairs]
+        return sentences(self._labels, found)
+
+    def cut_short(self, counts: Mapping[int, int], runs: int) -> list[str]:
+        """From the runs of each variant that were. The remedy can differ, as with a fault."""
+        problems = Counter[str]()
+        for variant, count in sorted(counts.items()):
+            problems[self._simulator.cut_short(self._variants[variant])] += count
+        return [
+            f"{count:,} of {runs:,} runs {problem}. Their figures cover only the time until then"
+            for problem, count in (+problems).items()
+        ]
+
+    def cut_short_in(self, rows: Sequence[pd.DataFrame]) -> list[str]:
+        """Of all the rows of each variant."""
+        return self.cut_short(dict(enumerate(map(_cut_short, rows))), sum(map(len, rows)))
+
+    def at_the_end(self, rows: Sequence[pd.DataFrame]) -> list[str]:
+        """All that the rows show, where every row of each variant is at hand."""
+        return [*self.after(rows), *self.cut_short_in(rows)]
+
+
+def warn(said: Iterable[str], stacklevel: int = 1) -> None:
+    for sentence in said:
+        warnings.warn(sentence, InputWarning, stacklevel=stacklevel + 1)

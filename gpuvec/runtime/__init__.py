@@ -1,0 +1,1 @@
+"""What runs a simulator: draws, digests, array helpers, devices and batching."""

@@ -1,0 +1,93 @@
+"""A second Python process, for running an engine from inside someone's compiled JAX program.
+
+A callback that runs JAX in its own process can wait forever for the thread that called it.
+`multiprocessing` would not do either: it runs the user's script again, or forks JAX's threads.
+"""
+
+import os
+import subprocess
+import sys
+import threading
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+# JAX refuses to start with both of its names for a process's share of a GPU's memory.
+_SHARE, _OLD_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
+
+class Apart:
+    """Started on first use. It ends when this process does, which closes its pipe."""
+
+    def __init__(self) -> None:
+        self._turn = threading.Lock()
+        self._link: tuple[subprocess.Popen[bytes], Connection] | None = None
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """What the function returns, raises or warns of, it does here."""
+        with self._turn:
+            process, pipe = self._link = self._link or _start()
+            try:
+                pipe.send((function, arguments))
+                result, error, warned = pipe.recv()
+            except BaseException as problem:  # after Ctrl-C, the next call would get this answer
+                self._link = None
+                process.kill()
+                pipe.close()
+                status = process.wait()
+                if isinstance(problem, EOFError | ConnectionError):
+                    raise OSError(f"the engine's process ended with status {status}") from None
+                raise
+        for message in warned:
+            warnings.warn(message, stacklevel=3)
+        if error is not None:
+            raise error
+        return result
+
+
+def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
+    import jax
+
+    settings = {"JAX_PLATFORMS": "cpu"} if jax.default_backend() == "cpu" else _beside_jax()
+    ours, theirs = Pipe()
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, **settings, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            process_group=0,  # so that Ctrl-C reaches only the caller
+        )
+    return process, ours
+
+
+def _beside_jax() -> dict[str, str]:
+    """The settings for a process that takes most of the GPU memory that this one's JAX leaves."""
+    taken = 0.75  # JAX's default
+    if os.getenv(_PREALLOCATE) not in ("false", "False", "0"):
+        taken = float(os.getenv(_SHARE) or os.getenv(_OLD_SHARE) or taken)
+    return {_PREALLOCATE: "false", _OLD_SHARE: "", _SHARE: f"{max(0.8 * (1 - taken), 0.01):.3f}"}
+
+
+def _serve(pipe: Connection) -> None:
+    from gpuvec.runtime.backend import start_backend
+
+    start_backend()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, arguments = pipe.recv()
+            result = error = None
+            with warnings.catch_warnings(record=True) as caught:
+                try:
+                    result = function(*arguments)
+                except Exception as raised:
+                    error = raised
+            pipe.send((result, error, [each.message for each in caught]))
+
+
+if __name__ == "__main__":
+    _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,270 @@
+"""What an engine offers, and the programs that run a block of its seeds on each device."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+from numpy.typing import NDArray
+
+from gpuvec.runtime import one_kernel
+from gpuvec.runtime.devices import device_memory, host_memory
+
+TICKS = 32  # between pauses
+# How much of a tick's work a block holds. A CPU wants it in cache, and a GPU wants wide kernels.
+_CPU_CELLS, _GPU_CELLS = 40_000, 10_000_000
+# A call costs the host as much for a few seeds as for this many. So a GPU gets that many at once,
+# however large, if they fit and the run has so many blocks that its idle end matters little.
+_GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
+_HOST_SHARE = 4  # GPUs' blocks get a quarter of the host's memory, and results the rest
+# Each core has a block of its own, so keep XLA from spreading one over cores, and have it reuse
+# buffers. The hoisting pass can hand the whole scan to a slower code generator.
+_CPU_OPTIONS = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+}
+# The closer analysis finds that more of a state can be updated in place, and each copy is a launch.
+GPU_OPTIONS = {"xla_gpu_copy_insertion_use_region_analysis": True}
+SHARED, BLOCKED = PartitionSpec(), PartitionSpec("block")
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Pure functions for one seed. All but `totals` take (shape, params, seed or state).
+
+    `summary` reduces a stopped seed, on the device, to a tree of the few numbers that its row
+    needs. They must not depend on the device or the shape, so floats are added by `ordered_sum`.
+    `totals`
+    picks the arrays by flow, link or job, which reach the host only if an outcome is asked for.
+    """
+
+    init: Callable[[Any, Any, Any], Any]  # seed -> state
+    step: Callable[[Any, Any, Any], tuple[Any, Any]]  # state -> (state, events); idle once done
+    done: Callable[[Any, Any, Any], jax.Array]  # state -> bool
+    overflowed: Callable[[Any, Any, Any], jax.Array]  # state -> a bit for each full array
+    totals: Callable[[Any], Any]
+    summary: Callable[[Any, Any, Any], Any]
+    progress: Callable[[Any, Any, Any], jax.Array]  # state -> a float, which is cut to 0 to 1
+    suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `step` does
+
+
+def check_seed(seed: Any) -> None:
+    """What each engine's `init` asks of its caller."""
+    if jax.dtypes.canonicalize_dtype(jnp.int64) != jnp.int64:
+        raise RuntimeError("the engine counts in 64 bits; call it in `with jax.enable_x64(True):`")
+    chex.assert_rank(seed, 0, custom_message="init takes one seed; use jax.vmap for many")
+
+
+@dataclass(frozen=True)
+class Blocks:
+    devices: tuple[Any, ...]
+    seeds: int  # on each device
+    tuned_for_cpu: bool  # not a tiny block, which gains from XLA's defaults
+    summarized: int = 1  # the fewest seats that one call reduces, since it has a fixed cost
+
+
+def plan_blocks(
+    devices: Sequence[Any], seeds: int, cells: int, seed_bytes: int, host_bytes: int = 0
+) -> Blocks:
+    """For seeds that each touch `cells` array elements a tick, and of which at least one fits.
+
+    A seed takes `seed_bytes` on its device, and `host_bytes` on its way there and back.
+    """
+    on_cpu = devices[0].platform == "cpu"
+    room = max(device_memory(devices[0]) // (seed_bytes + on_cpu * host_bytes), 1)
+    count = min(len(devices), seeds, room if on_cpu else seeds)
+    best = max((_CPU_CELLS if on_cpu else _GPU_CELLS) // cells, 1)
+    if not on_cpu:
+        best = max(best, min(_GPU_SEEDS, seeds // (count * _LEAST_BLOCKS)))
+        room = min(room, max(host_memory() // (_HOST_SHARE * count * max(host_bytes, 1)), 1))
+    most = min(best, room // count if on_cpu else room)
+    # A power of two, so that runs with similar numbers of seeds share a compilation.
+    block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)
+    tuned = on_cpu and block * cells * 20 > _CPU_CELLS
+    return Blocks(tuple(devices[:count]), block, tuned, 1 if on_cpu else min(block, _GPU_SEEDS))
+
+
+class Seated(NamedTuple):
+    """The params of a block, as two trees. Each has None where the other has the leaf."""
+
+    shared: Any
+    own: Any = None  # with a leading axis of seeds
+
+
+class Harvest(NamedTuple):
+    """Some seeds that have stopped, as NumPy arrays with a leading axis of seeds."""
+
+    seeds: NDArray[np.uint32]
+    totals: Any  # None unless they were asked for
+    summary: Any
+
+
+@partial(jax.tree_util.register_dataclass, data_fields=["lines"], meta_fields=["tree", "leaves"])
+@dataclass(frozen=True)
+class Packed:
+    """A tree of arrays [seed, ...] as one for each dtype, since every transfer has a fixed cost."""
+
+    lines: dict[str, Any]  # [seed, entry]
+    tree: Any
+    leaves: tuple[tuple[str, tuple[int, ...]], ...]  # the dtype and shape of each
+
+    @classmethod
+    def of(cls, arrays: Any) -> "Packed":
+        leaves, tree = jax.tree.flatten(arrays)
+        parts: dict[str, list[jax.Array]] = {}
+        for leaf in leaves:
+            if leaf.size:
+                parts.setdefault(leaf.dtype.name, []).append(leaf.reshape(len(leaf), -1))
+        lines = {dtype: jnp.concatenate(own, axis=1) for dtype, own in parts.items()}
+        return cls(lines, tree, tuple((leaf.dtype.name, leaf.shape[1:]) for leaf in leaves))
+
+    def unpacked(self, seeds: int) -> Any:
+        """From lines that are on the host."""
+        at, leaves = dict.fromkeys(self.lines, 0), []
+        for dtype, shape in self.leaves:
+            if size := math.prod(shape):
+                leaves.append(
+                    self.lines[dtype][:, at[dtype] : at[dtype] + size].reshape(-1, *shape)
+                )
+                at[dtype] += size
+            else:
+                leaves.append(np.empty((seeds, *shape), dtype))
+        return self.tree.unflatten(leaves)
+
+
+class Programs(NamedTuple):
+    """Each is compiled when it is first called. `seats` count from 0 on each device."""
+
+    start: Any  # (params, seeds) -> states
+    advance: Any  # (params, states) -> (states, done)
+    audit: Any  # (params, states) -> overflowed
+    progress: Any  # (params, states) -> shares
+    summary: Any  # (params, states, seats) -> Packed
+    totals: Any  # (states, seats) -> Packed
+    reseat: Any  # (own params, new rows, seats) -> own params; a seat out of range is skipped
+    refill: Any  # (params, states, seeds, fresh) -> states
+
+
+def _for_each(function: Callable[..., Any], shape: Hashable, params: Seated) -> Any:
+    """An engine's function, over a block's seeds or states."""
+
+    def one(own: Any, item: Any) -> Any:
+        return function(shape, _merged(params.shared, own), item)
+
+    return partial(jax.vmap(one), params.own)
+
+
+def _merged(shared: Any, own: Any) -> Any:
+    if own is None:
+        return shared
+    return jax.tree.map(lambda a, b: b if a is None else a, shared, own, is_leaf=_is_none)
+
+
+def _is_none(x: Any) -> bool:
+    return x is None
+
+
+def advance(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any:
+    """One device's block, some ticks later, and which of its seeds are done."""
+    step = _for_each(lambda *arguments: engine.step(*arguments)[0], shape, params)
+    states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
+    return states, _for_each(engine.done, shape, params)(states)
+
+
+def advance_alone(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any:
+    """Likewise for a block of one seed on a CPU, as one kernel and with no `vmap`."""
+
+    # The states keep their axis of seeds between steps, since XLA would copy them to drop it.
+    def alone(function: Callable[..., Any], params: Seated, states: Any) -> Any:
+        own, state = jax.tree.map(lambda x: x[0], (params.own, states))
+        return jax.tree.map(lambda x: x[None], function(shape, _merged(params.shared, own), state))
+
+    def scan(params: Seated, states: Any) -> Any:
+        step = partial(alone, lambda *arguments: engine.step(*arguments)[0], params)
+        states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
+        return states, alone(engine.done, params, states)
+
+    return one_kernel.as_one_kernel(scan, params, states)
+
+
+def _at(seats: jax.Array, arrays: Any) -> Any:
+    """XLA leaves out those of the arrays that nothing goes on to read."""
+    return jax.tree.map(
+        lambda x: x.at[seats].get(mode="clip") if x.size else x[: len(seats)], arrays
+    )
+
+
+def summarize(engine: Engine, shape: Hashable, params: Seated, states: Any, seats: Any) -> Packed:
+    """The summaries of some seeds in one device's block."""
+    own, states = _at(seats, (params.own, states))
+    return Packed.of(_for_each(engine.summary, shape, params._replace(own=own))(states))
+
+
+def _on_each_device(function: Callable[..., Any], mesh: Mesh, specs: Any) -> Callable[..., Any]:
+    """`shard_map`, but empty arrays are made anew inside it: to pass one crashes jaxlib 0.11."""
+
+    def filled(x: jax.Array) -> jax.Array:
+        return x if x.size else jnp.zeros([max(length, 1) for length in x.shape], x.dtype)
+
+    def emptied(x: jax.Array, part: jax.Array) -> jax.Array:
+        return part if x.size else jnp.zeros(tuple(map(min, x.shape, part.shape)), x.dtype)
+
+    def mapped(*arguments: Any) -> Any:
+        return jax.shard_map(
+            lambda *parts: function(*jax.tree.map(emptied, arguments, parts)),
+            mesh=mesh,
+            in_specs=specs,
+            out_specs=BLOCKED,
+            check_vma=False,
+        )(*jax.tree.map(filled, arguments))
+
+    mapped.__name__ = getattr(function, "func", function).__name__  # the program's, in a profile
+    return mapped
+
+
+@lru_cache(maxsize=32)
+def programs(
+    engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool, alone: bool
+) -> Programs:
+    """`alone` says that each block is a single seed."""
+
+    def over_block(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda params, items: _for_each(function, shape, params)(items)
+
+    start = over_block(engine.init)
+
+    def totals(states: Any, seats: jax.Array) -> Packed:
+        return Packed.of(jax.vmap(engine.totals)(_at(seats, states)))
+
+    def reseat(own: Any, rows: Any, seats: jax.Array) -> Any:
+        return jax.tree.map(lambda old, new: old.at[seats].set(new, mode="drop"), own, rows)
+
+    def refill(params: Seated, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
+        return jax.tree.map(partial(jax.vmap(jnp.where), fresh), start(params, seeds), states)
+
+    on_gpu = mesh.devices.flat[0].platform == "gpu"
+    options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None
+    params, scan = Seated(SHARED, BLOCKED), advance
+    if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
+        options, scan = one_kernel.OPTIONS, advance_alone
+
+    def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
+        mapped = _on_each_device(function, mesh, specs)
+        return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
+
+    return Programs(
+        start=spread(start, params, BLOCKED),
+        advance=spread(partial(scan, engine, shape), params, BLOCKED, donate=[1]),
+        audit=spread(over_block(engine.overflowed), params, BLOCKED),
+        progress=spread(over_block(engine.progress), params, BLOCKED),
+        summary=spread(partial(summarize, engine, shape), params, BLOCKED, BLOCKED),
+        totals=spread(totals, BLOCKED, BLOCKED),
+        reseat=spread(reseat, BLOCKED, BLOCKED, BLOCKED, donate=[0]),
+        refill=spread(refill, params, BLOCKED, BLOCKED, BLOCKED, donate=[1]),
+    )

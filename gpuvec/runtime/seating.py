@@ -1,0 +1,248 @@
+"""Passes many seeds through the seats of the devices' blocks, with pauses between fixed scans.
+
+JAX queues a program and returns. So at each pause the host first queues all that the devices do
+next, and only then reads results, lets its caller make rows, and draws the params of later seeds.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from numpy.typing import NDArray
+
+from gpuvec.runtime.batch import BLOCKED, SHARED, Blocks, Engine, Harvest, Packed, Seated, programs
+
+Progress = Callable[[float, bool], None]  # (seeds done, whether compiling); see `Runner.run`
+Places = NDArray[np.int64]
+Lot = list[NDArray[Any]]  # the varied leaves of consecutive seeds' params, each [seed, ...]
+
+_REFILL_SHARE = 8  # a refill rewrites the whole block, so it waits until 1/8 of it has stopped
+_PROGRESS_SECONDS = 0.5
+
+
+class Work(NamedTuple):
+    """Seeds, in the order in which they take their seats."""
+
+    seeds: NDArray[np.uint32]
+    params: Any  # of any one of them
+    varied: list[int]  # the leaves of the params in which they differ
+    lots: Iterator[Lot]  # those leaves, for all the seeds
+    keys: Places  # the same for seeds whose params are the same
+
+
+class Overflow(Exception):
+    """An array was too small for some seed. What was harvested before this is sound."""
+
+    def __init__(self, arrays: int) -> None:
+        self.arrays = arrays  # the bits of `Engine.overflowed`, from all seeds
+
+
+class _Supply:
+    """The params of the seeds that are next to take a seat."""
+
+    def __init__(self, lots: Iterator[Lot]) -> None:
+        self._lots, self._ready, self.rows = lots, deque[Lot](), 0
+
+    def draw(self) -> bool:
+        """Make one more lot ready, if there is one."""
+        if lot := next(self._lots, None):
+            self._ready.append(lot)
+            self.rows += len(lot[0])
+        return bool(lot)
+
+    def take(self, count: int) -> Iterator[Lot]:
+        while count:
+            if not self._ready:
+                self.draw()
+            lot = self._ready.popleft()
+            if len(lot[0]) > count:
+                self._ready.appendleft([leaf[count:] for leaf in lot])
+                lot = [leaf[:count] for leaf in lot]
+            count, self.rows = count - len(lot[0]), self.rows - len(lot[0])
+            yield lot
+
+
+class _Seats:
+    """The blocks of all devices, and which piece of the work each seat holds.
+
+    Seats are read and written in groups of one size, so that each program is compiled once. A
+    group is an array [device, member] of seats within a device's block, in which the block's
+    size stands for none.
+    """
+
+    def __init__(
+        self, engine: Engine, shape: Hashable, work: Work, blocks: Blocks, progress: Progress | None
+    ) -> None:
+        mesh = Mesh(np.array(blocks.devices), ("block",))
+        self._programs = programs(engine, shape, mesh, blocks.tuned_for_cpu, blocks.seeds == 1)
+        self._work, self._size, self._blocked = work, blocks.seeds, NamedSharding(mesh, BLOCKED)
+        self._progress, self._called = progress, set[str]()
+        self._harvested, self._done = 0, 0.0
+        self._group = -(-blocks.seeds // _REFILL_SHARE)
+        self._summarized = max(self._group, blocks.summarized)
+        self.width = blocks.seeds * len(blocks.devices)
+        self._next = min(self.width, len(work.seeds))
+        self.places = np.resize(np.arange(self._next), self.width)  # spare seats run seeds twice
+        self.wanted = np.arange(self.width) < self._next
+
+        self._tree: Any
+        self._leaves, self._tree = jax.tree.flatten(work.params)
+        self._supply = _Supply(work.lots)
+        own = self._stage([self._next], self.width)
+        for table in own:
+            table[self._next :] = table[self.places[self._next :]]
+        shared = [None if i in work.varied else leaf for i, leaf in enumerate(self._leaves)]
+        with jax.enable_x64(True):
+            self._params = Seated(
+                jax.device_put(self._tree.unflatten(shared), NamedSharding(mesh, SHARED)),
+                jax.device_put(self._as_tree(own), self._blocked),
+            )
+        self._states = self._call("start", self._params, work.seeds[self.places])
+
+    def advance(self) -> Any:
+        """Which seats are done, some ticks later, as an array that may not be ready yet."""
+        self._states, done = self._call("advance", self._params, self._states)
+        return done
+
+    def audit(self) -> jax.Array:
+        overflowed: jax.Array = self._call("audit", self._params, self._states)
+        return overflowed
+
+    def draw_until(self, done: Any) -> None:
+        """Use the wait to make the params of up to a block of later seeds."""
+        while self._supply.rows < self.width and not done.is_ready() and self._supply.draw():
+            pass
+
+    def report(self) -> None:
+        if self._progress is not None:
+            shares = np.asarray(self._call("progress", self._params, self._states))[self.wanted]
+            self._done = self._harvested + float(np.nan_to_num(shares).clip(0, 1).sum(dtype=float))
+            self._progress(self._done, False)
+
+    def harvest(
+        self, stopped: NDArray[np.bool_], totals: bool
+    ) -> Callable[[], tuple[Places, Harvest]]:
+        """Queue the work on the devices. Calling the result waits for it."""
+        places = self.places[stopped]
+        self.wanted &= ~stopped
+        self._harvested += len(places)
+
+        def queue(name: str, members: int, *arguments: Any) -> Callable[[], Any]:
+            groups = self._groups(stopped, members)
+            parts: list[Packed] = [self._call(name, *arguments, own.ravel()) for own in groups]
+            for line in jax.tree.leaves(parts):
+                line.copy_to_host_async()
+
+            def joined(*lines: jax.Array) -> NDArray[Any]:
+                """Device after device, as the places are. A group's members come first in it."""
+                arrays = [np.asarray(x).reshape(-1, members, x.shape[1]) for x in lines]
+                counts = np.count_nonzero(np.stack(groups, axis=1) < self._size, axis=2).tolist()
+                return np.concatenate(
+                    [
+                        array[device, :count]
+                        for device, own in enumerate(counts)
+                        for array, count in zip(arrays, own, strict=True)
+                    ]
+                )
+
+            return lambda: jax.tree.map(joined, *parts).unpacked(len(places))
+
+        summaries = queue("summary", self._summarized, self._params, self._states)
+        arrays = queue("totals", self._group, self._states) if totals else lambda: None
+        return lambda: (places, Harvest(self._work.seeds[places], arrays(), summaries()))
+
+    def refill(self) -> None:
+        """Start waiting seeds in the seats that are free."""
+        work, free = self._work, ~self.wanted
+        if not (fresh := free & (np.cumsum(free) <= len(work.seeds) - self._next)).any():
+            return
+        for group in self._groups(fresh, self._group if work.varied else self._size):
+            seats = self._members(group)
+            before, self.places[seats] = self.places[seats], self._next + np.arange(len(seats))
+            self._next += len(seats)
+            if work.varied and (work.keys[before] == work.keys[self.places[seats]]).all():
+                deque(self._supply.take(len(seats)), maxlen=0)
+            elif work.varied:
+                rows = self._stage((group < self._size).sum(axis=1).tolist(), group.shape[1])
+                own = self._call("reseat", self._params.own, self._as_tree(rows), group.ravel())
+                self._params = self._params._replace(own=own)
+        self.wanted |= fresh
+        seeds = work.seeds[self.places]
+        self._states = self._call("refill", self._params, self._states, seeds, fresh)
+
+    def _call(self, name: str, *arguments: Any) -> Any:
+        announce = None if name in self._called else self._progress
+        self._called.add(name)
+        if announce:
+            announce(self._done, True)
+        # The setting is entered anew each time, so that it never reaches the caller's code.
+        with jax.enable_x64(True):
+            result = getattr(self._programs, name)(*arguments)
+        if announce:
+            announce(self._done, False)
+        return result
+
+    def _groups(self, chosen: NDArray[np.bool_], members: int) -> list[NDArray[np.int32]]:
+        by_device = chosen.reshape(-1, self._size)
+        count = -(-int(by_device.sum(axis=1).max()) // members)
+        seats = np.full((len(by_device), count * members), self._size, np.int32)
+        for row, own in zip(seats, map(np.flatnonzero, by_device), strict=True):
+            row[: len(own)] = own
+        return [seats[:, at : at + members] for at in range(0, count * members, members)]
+
+    def _members(self, group: NDArray[np.int32]) -> Places:
+        """Its seats, counted through all devices."""
+        seats: Places = (group + self._size * np.arange(len(group))[:, None])[group < self._size]
+        return seats
+
+    def _stage(self, counts: list[int], stride: int) -> Lot:
+        """The next seeds' params: as many as each count says, from each multiple of `stride`."""
+        leaves = [self._leaves[i] for i in self._work.varied]
+        tables = [np.empty((len(counts) * stride, *leaf.shape), leaf.dtype) for leaf in leaves]
+        for at, count in zip(range(0, len(counts) * stride, stride), counts, strict=True):
+            for lot in self._supply.take(count) if tables else ():
+                for table, rows in zip(tables, lot, strict=True):
+                    table[at : at + len(rows)] = rows
+                at += len(lot[0])
+        return tables
+
+    def _as_tree(self, tables: Lot) -> Any:
+        own = dict(zip(self._work.varied, tables, strict=True))
+        return self._tree.unflatten(map(own.get, range(len(self._leaves)))) if own else None
+
+
+def run_blocks(
+    engine: Engine,
+    shape: Hashable,
+    work: Work,
+    blocks: Blocks,
+    totals: bool = False,
+    progress: Progress | None = None,
+) -> Generator[tuple[Places, Harvest], None, None]:
+    """Harvest each seed once, with its place in the work. Stopped seeds make way for others."""
+    seats = _Seats(engine, shape, work, blocks, progress)
+    done, pauses, reported = seats.advance(), 0, time.monotonic()
+    while seats.wanted.any():
+        seats.draw_until(done)
+        pauses, stopped = pauses + 1, seats.wanted & np.asarray(done)
+        if time.monotonic() > reported + _PROGRESS_SECONDS:
+            seats.report()
+            reported = time.monotonic()
+        count = np.count_nonzero(stopped)
+        due = count * _REFILL_SHARE >= seats.width or count == np.count_nonzero(seats.wanted)
+        # An audit may read the whole state. Between harvests it only has to end a run that an
+        # overflow has stalled, so the gaps between them double.
+        overflowed = seats.audit() if due or pauses.bit_count() == 1 else 0
+        if due:
+            fetch = seats.harvest(stopped, totals)
+            seats.refill()
+        if seats.wanted.any():
+            done = seats.advance()
+        if full := np.bitwise_or.reduce(np.asarray(overflowed), axis=None):
+            raise Overflow(int(full))
+        if due:
+            yield fetch()

@@ -1,0 +1,1 @@
+"""What is done with many runs: sweeps, sizing, tuning and reports."""

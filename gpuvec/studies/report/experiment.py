@@ -1,0 +1,130 @@
+"""What a report is about, whichever input it came from."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.inputs.units import read_quantity
+from gpuvec.results.remarks import Kind, Remark, remarks_on
+from gpuvec.runtime.simulator import Scenario, Simulator
+from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.report.words import as_text
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    kind: str
+    points: Sequence[dict[str, Any]]  # each variant's values, all with the same keys
+    rows: pd.DataFrame  # `point`, `seed`, `status`, `digest` and metrics, by point and then seed
+    replay: Callable[[int, int], str]  # the command for a point and a seed
+    inputs: Sequence[Path]
+    problems: Sequence[str] = ()
+    facts: Sequence[str] = ()  # about where the rows came from
+    replay_note: str = ""  # what that command may lack
+    complete: bool = True
+    scenarios: Sequence[Scenario] | None = None  # by point, where they are known
+    carried: Mapping[int, Sequence[Remark]] = field(default_factory=dict)  # by the rows, by point
+
+    @property
+    def simulator(self) -> Simulator:
+        return SIMULATORS[self.kind]
+
+    @cached_property
+    def varied(self) -> dict[str, list[str]]:
+        """Each key that has several values, with them in their first order."""
+        values = {
+            key: list(dict.fromkeys(as_text(point[key]) for point in self.points))
+            for key in self.points[0]
+        }
+        return {key: own for key, own in values.items() if len(own) > 1}
+
+    @cached_property
+    def settings(self) -> list[dict[str, str]]:
+        """Each variant's value of each varied key."""
+        return [{key: as_text(point[key]) for key in self.varied} for point in self.points]
+
+    @cached_property
+    def short_keys(self) -> dict[str, str]:
+        """The last word of each path, unless two share it."""
+        ends = {key: (re.findall(r"[^.]*[^.\d][.\d]*$", key) or [key])[0] for key in self.varied}
+        return {k: end if [*ends.values()].count(end) == 1 else k for k, end in ends.items()}
+
+    def describe(self, settings: dict[str, str]) -> str:
+        return ", ".join(
+            value if key in ("scenario", "router") else f"{self.short_keys[key]}={value}"
+            for key, value in settings.items()
+        )
+
+    def label(self, point: int) -> str:
+        return self.describe(self.settings[point]) or self.name
+
+    @cached_property
+    def variants(self) -> list[pd.DataFrame]:
+        """Each point's rows, which may be none."""
+        edges = self.rows["point"].to_numpy().searchsorted(range(len(self.points) + 1))
+        return [self.rows.iloc[edges[at] : edges[at + 1]] for at in range(len(self.points))]
+
+    @cached_property
+    def remarks(self) -> list[list[Remark]]:
+        """Each point's. The report has words of its own for runs that were cut short."""
+        found = []
+        for point, rows in enumerate(self.variants):
+            carried = self.carried.get(point, ())
+            said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
+            scenario = self.scenarios[point] if self.scenarios else None
+            with np.errstate(all="ignore"):
+                own = remarks_on(self.simulator, scenario, rows)
+            found.append([*carried, *(remark for remark in own if remark.kind not in said)])
+        return found
+
+    def replay_command(self, point: int, place: int) -> str:
+        """Of one of a point's rows. One that may lack something fails if it gives another run."""
+        seed, digest = (self.variants[point][key].iloc[place] for key in ("seed", "digest"))
+        checked = self.replay_note and re.fullmatch("[0-9a-f]{16}", str(digest))
+        return self.replay(point, int(seed)) + f" --digest {digest}" * bool(checked)
+
+    def choose_baseline(self, wishes: Sequence[str]) -> int:
+        """The first variant with rows that has each KEY=VALUE or VALUE."""
+        matching = range(len(self.points))
+        chosen = [point for point in matching if len(self.variants[point])]
+        for wish in wishes:
+            # A label may be pasted whole, but a list's commas are its own.
+            for part in [wish] if self._having(wish) else re.split(r",(?![^\[]*\])", wish):
+                if not (having := self._having(part.strip())):
+                    raise InputError(f"--baseline {quote(part.strip())}: {self._remedy(part)}")
+                chosen = [point for point in chosen if point in having]
+        if not chosen:
+            raise InputError(
+                f"--baseline {quote(', '.join(wishes))}: no variant with rows has all of these "
+                "values; name one value for each key"
+            )
+        return chosen[0]
+
+    def _having(self, wish: str) -> set[int]:
+        name, _, typed = (part.strip() for part in wish.partition("="))
+        wanted = [(key, wish) for key in self.points[0]]
+        wanted += [
+            (key, typed) for key in self.points[0] if name in (key, self.short_keys.get(key))
+        ]
+        return {
+            at
+            for at, point in enumerate(self.points)
+            if any(_same(as_text(point[key]), value) for key, value in wanted)
+        }
+
+    def _remedy(self, wish: str) -> str:
+        choices = [f"{key}={value}" for key, own in self.varied.items() for value in own[:12]]
+        remedy = suggest(wish, choices) if choices else "there is only one, so leave it out"
+        return f"no variant has this value; {remedy}"
+
+
+def _same(value: str, typed: str) -> bool:
+    return value == typed or (read_quantity(value) or value) == read_quantity(typed)

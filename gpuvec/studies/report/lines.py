@@ -1,0 +1,218 @@
+"""The JSON Lines of `gpuvec run --json`, checked and gathered into a table."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import not_text
+from gpuvec.inputs.schema import SEED_LIMIT
+from gpuvec.inputs.units import show_size
+from gpuvec.results.remarks import Kind, Remark
+from gpuvec.runtime.simulator import described
+from gpuvec.studies.jobs import SIMULATORS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FILE_LIMIT, MOST_VARIANTS = 2 * 2**30, 10_000
+LINE_LIMIT = 4 * 2**20  # a row has up to three columns for each of 10,000 named workloads
+_AT_ONCE = 20_000
+_LARGEST = 1e30
+_OF_A_RUN = ("seed", "status", "digest", "remarks")
+_REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
+
+Line = tuple[int, dict[str, Any]]  # its number, and its row
+
+
+class Lines(NamedTuple):
+    path: Path
+    kind: str
+    points: list[dict[str, Any]]  # each variant's values
+    rows: pd.DataFrame  # with their `line` and `point`
+    remarks: dict[int, list[Remark]]  # by point: the kinds that all its rows carry
+
+
+def read_lines(path: Path) -> Lines:
+    lines = _lines(path)
+    if (first := next(lines, None)) is None:
+        raise InputError(f"{path}: it has no rows; {_REMAKE}")
+    table = _Table(path, first)
+    lines = chain([first], lines)
+    parts = [table.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
+    keys = dict.fromkeys(key for point in table.points for key in point)
+    points = [{key: point.get(key) for key in keys} for point in table.points]
+    import pandas as pd
+
+    return Lines(path, table.kind, points, pd.concat(parts, ignore_index=True), table.remarks)
+
+
+def _lines(path: Path) -> Iterator[Line]:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: cannot read it ({error.strerror}); check the path") from None
+    with file:
+        size = path.stat().st_size
+        read = 0
+        for number, data in enumerate(iter(lambda: file.readline(LINE_LIMIT), b""), start=1):
+            if max(size, read := read + len(data)) > FILE_LIMIT:
+                raise InputError(
+                    f"{path}: larger than the limit of {show_size(FILE_LIMIT)}; "
+                    "use `gpuvec sweep` for so many runs"
+                )
+            try:
+                if len(data) == LINE_LIMIT:
+                    raise ValueError(f"{show_size(LINE_LIMIT)} or more, and so no row; {_REMAKE}")
+                if text := data.decode("utf-8-sig").strip():
+                    yield number, _row(text, data.endswith(b"\n"))
+            except UnicodeDecodeError:
+                raise not_text(path, number) from None
+            except ValueError as error:
+                raise InputError(f"{path}, line {number}: {error}") from None
+
+
+def _row(text: str, ended: bool) -> dict[str, Any]:
+    if "\0" in text:
+        raise ValueError("has a NUL byte, so is not UTF-8 text; save the file as UTF-8")
+    if not text.startswith(("{", "[")):
+        raise ValueError(
+            f"{quote(text)} is not a row of JSON; {_REMAKE}, with --json and without 2>&1"
+        )
+    try:
+        row = json.loads(text)
+    except (ValueError, RecursionError):
+        row = None
+    if isinstance(row, dict):
+        return row
+    if "\r" in text:
+        raise ValueError("its lines end in CR alone; save the file with LF or CRLF")
+    if text == "{" or text.startswith("["):
+        raise ValueError(f"this is not JSON Lines, which has one whole row a line; {_REMAKE}")
+    if not ended and not text.endswith("}"):
+        raise ValueError("the last row is cut off; delete this line, or run the command again")
+    raise ValueError("this row is not valid JSON; delete this line, or run the command again")
+
+
+class _Table:
+    """Checks a column at a time, which is several times quicker than a row at a time."""
+
+    def __init__(self, path: Path, first: Line) -> None:
+        self.path, self.first = path, first[0]
+        self.kind = self._kind(first)
+        self._metrics = dict(SIMULATORS[self.kind].METRICS)
+        self.points: list[dict[str, Any]] = []
+        self.remarks: dict[int, list[Remark]] = {}
+        self._written: dict[int, Any] = {}  # the latest remarks of each point
+        self._places: dict[str, int] = {}
+        self._seen: dict[str, int] = {}
+        self._keys: dict[tuple[str, ...], list[str]] = {}
+
+    def part(self, lines: list[Line]) -> pd.DataFrame:
+        points = [self._point(line) for line in lines]
+        seeds = self._column(lines, "seed", {int, float}, "a whole number")
+        for line, seed in zip(lines, seeds, strict=True):
+            if not 0 <= seed < SEED_LIMIT or seed % 1:
+                raise self._wrong(line, "seed", f"a whole number from 0 to {SEED_LIMIT - 1}")
+        statuses = self._column(lines, "status", {str}, "text")
+        if strange := set(statuses) - {"ok", "time_limit"}:
+            line = next(line for line in lines if line[1]["status"] in strange)
+            raise self._wrong(line, "status", "'ok' or 'time_limit'")
+        digests = self._column(lines, "digest", {str, type(None)}, "text")
+        metrics = {name: self._metric(lines, name) for name in self._metrics}
+        import pandas as pd  # only now, so that a file of another kind is refused at once
+
+        columns = {
+            "line": [number for number, _ in lines],
+            "point": points,
+            "seed": np.array(seeds, np.int64),
+            "status": statuses,
+            "digest": pd.Series(digests, dtype=object),
+        }
+        return pd.DataFrame(columns | metrics)
+
+    def _kind(self, line: Line) -> str:
+        has = {kind: len(own.METRICS.keys() & line[1].keys()) for kind, own in SIMULATORS.items()}
+        kind, *others = sorted(has, key=has.__getitem__, reverse=True)
+        if has[kind] == has[others[0]]:
+            raise self._error(line, f"this row has no fabric's or pool's metrics; {_REMAKE}")
+        return kind
+
+    def _point(self, line: Line) -> int:
+        row = line[1]
+        if (keys := self._keys.get(names := tuple(row))) is None:
+            keys = self._keys[names] = self._keys_of(line)
+        values = [row[key] for key in keys]
+        if (place := self._seen.get(written := repr((keys, values)))) is None:
+            # Neither the order of the columns nor a null one makes another variant.
+            point = dict(zip(keys, values, strict=True))
+            own = json.dumps({k: v for k, v in point.items() if v is not None}, sort_keys=True)
+            place = self._seen[written] = self._places.setdefault(own, len(self.points))
+            if place == len(self.points):
+                self._add(line, point)
+        if (carried := row.get("remarks") or []) != self._written.get(place):
+            self._written[place], said = carried, self._remarks(line)
+            kinds = {remark.kind for remark in said}
+            self.remarks[place] = [r for r in self.remarks.get(place, said) if r.kind in kinds]
+        return place
+
+    def _remarks(self, line: Line) -> list[Remark]:
+        try:
+            return [Remark(Kind(r["kind"]), str(r["text"])) for r in line[1].get("remarks") or []]
+        except (TypeError, KeyError, ValueError):
+            raise self._wrong(line, "remarks", "a list as `run` writes it") from None
+
+    def _keys_of(self, line: Line) -> list[str]:
+        if (kind := self._kind(line)) != self.kind:
+            raise self._error(
+                line,
+                f"this row is a {kind}'s, but line {self.first} is a {self.kind}'s; "
+                "keep them in two files",
+            )
+        for name in ("scenario", "seed", "status"):
+            if name not in line[1]:
+                raise self._error(line, f"this row has no '{name}'; {_REMAKE}")
+        self._metrics |= described(SIMULATORS[self.kind], line[1])
+        return [key for key in line[1] if key not in self._metrics and key not in _OF_A_RUN]
+
+    def _add(self, line: Line, point: dict[str, Any]) -> None:
+        if not isinstance(point["scenario"], str):
+            raise self._wrong(line, "scenario", "text")
+        if len(self.points) == MOST_VARIANTS:
+            busiest = max(point, key=lambda key: len({repr(p.get(key)) for p in self.points}))
+            raise self._error(
+                line,
+                f"more than {MOST_VARIANTS:,} variants, most of them told apart by "
+                f"{quote(busiest)}; remove that column, or split the file",
+            )
+        self.points.append(point)
+
+    def _column(self, lines: list[Line], name: str, types: set[type], what: str) -> list[Any]:
+        cells = [row.get(name) for _, row in lines]
+        if not set(map(type, cells)) <= types:
+            line = next(line for line in lines if type(line[1].get(name)) not in types)
+            raise self._wrong(line, name, what)
+        return cells
+
+    def _metric(self, lines: list[Line], name: str) -> Any:
+        cells = self._column(lines, name, {int, float, type(None)}, "a number or null")
+        try:
+            if not (np.abs(values := np.array(cells, np.float64)) > _LARGEST).any():
+                return values
+        except OverflowError:
+            pass
+        line = next(line for line in lines if abs(line[1].get(name) or 0) > _LARGEST)
+        raise self._wrong(line, name, f"below {_LARGEST:g}")
+
+    def _wrong(self, line: Line, name: str, what: str) -> InputError:
+        value = quote(line[1].get(name))
+        return self._error(line, f"{name} is {value}, not {what}; correct it, or {_REMAKE}")
+
+    def _error(self, line: Line, message: str) -> InputError:
+        return InputError(f"{self.path}, line {line[0]}: {message}")

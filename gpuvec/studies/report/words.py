@@ -1,0 +1,79 @@
+"""Values and numbers as a report writes them."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpuvec.results.columns import unit_for
+from gpuvec.results.intervals import Estimate, Quantile
+
+NOTHING = "\N{EN DASH}"
+
+
+def as_text(value: object) -> str:
+    """On one line, with no character that a terminal would obey or that UTF-8 cannot hold."""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shorten(text: str, most: int) -> str:
+    """From the middle, since names that begin alike differ at the end."""
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - 1) // 2 :]}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    more = f"; and {len(names) - most:,} more" if len(names) > most else ""
+    return "; ".join(names[:most]) + more
+
+
+def percent(change: Estimate, margin: bool = True) -> str:
+    if math.isnan(change.mean):
+        return NOTHING
+    decimals = 2 if 0 < change.margin < 0.001 or 0 < abs(change.mean) < 0.001 else 1
+    tail = f" ± {100 * change.margin:,.{decimals}f}" if margin and change.margin > 1e-9 else ""
+    return f"{100 * change.mean:+z,.{decimals}f}%{tail}"
+
+
+class Scale(NamedTuple):
+    """The unit in which one metric is shown throughout."""
+
+    unit: str
+    size: float
+
+    @staticmethod
+    def of(column: str, largest: float) -> "Scale":
+        return Scale(*unit_for(column, largest))
+
+    def heading(self, label: str) -> str:
+        return f"{label} ({self.unit})" if self.unit else label
+
+    def number(self, value: float, like: float = math.nan, sign: str = "") -> str:
+        """With the decimals that give it, or `like`, four significant figures."""
+        guide = abs(value if math.isnan(like) else like) / self.size
+        decimals = min(max(3 - math.floor(math.log10(guide)), 0), 9) if guide > 0 else 0
+        if not self.unit and value % 1 == 0 and math.isnan(like):
+            decimals = 0
+        return f"{value / self.size:{sign}z,.{decimals}f}"
+
+    def amount(self, text: str) -> str:
+        return f"{text} {self.unit}".rstrip()
+
+    def mean(self, estimate: Estimate, sign: str = "") -> str:
+        mean, margin = estimate
+        if math.isnan(mean):
+            return NOTHING
+        if not margin > 1e-9 * abs(mean):
+            return self.number(mean, sign=sign * (mean != 0))
+        like = min(max(abs(mean), 10 * margin if sign else margin), 999 * margin)
+        return f"{self.number(mean, like, sign)} ± {self.number(margin, like)}"
+
+    def bounds(self, quantile: Quantile) -> str:
+        low, high = (self.number(end) if math.isfinite(end) else "?" for end in quantile[1:])
+        return f"({low} to {high})"

@@ -1,0 +1,127 @@
+"""The points of a grid, all checked before anything is computed."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from gpuvec.inputs.document import parse_value, plain
+from gpuvec.inputs.errors import InputError, quote, warnings_once
+from gpuvec.results.remarks import Remarks
+from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.jobs import SIMULATORS, changed, seed_range
+
+MAX_POINTS, MAX_ROWS = 10_000, 100_000_000
+_FIXED = {
+    "seed": "every point has the same seeds; choose them with --seed and --seeds",
+    "kind": "a sweep is of one kind of scenario; make a sweep of each",
+    "version": "this is the number of the file's format; leave it out",
+}
+
+Cell = int | float | str
+
+
+@dataclass(frozen=True)
+class Experiment:
+    base: Scenario
+    variants: list[Scenario]
+    grid: dict[str, list[Any]]
+    scenarios: list[Scenario]  # by point: each variant in turn, with the last path varying fastest
+    points: list[dict[str, Cell]]  # the columns that tell them apart
+    seeds: range
+
+    @property
+    def remarks(self) -> Remarks:
+        varied = [key for key in self.points[0] if len({own[key] for own in self.points}) > 1]
+        labels = [", ".join(f"{key}={own[key]}" for key in varied) for own in self.points]
+        return Remarks(SIMULATORS[self.base.kind], self.scenarios, labels)
+
+
+def plan_experiment(
+    base: Scenario,
+    seeds: int | None,
+    first_seed: int | None,
+    router: str | None,
+    given: Mapping[str, Iterable[Any]],
+) -> Experiment:
+    simulator = SIMULATORS[base.kind]
+    variants = simulator.variants(base, router)
+    grid = {path: _values(path, values) for path, values in given.items()}
+    chosen = seed_range(base, seeds, first_seed)
+    count = len(variants) * math.prod(map(len, grid.values()))
+    for amount, limit, what in (
+        (count, MAX_POINTS, "points"),
+        (count * len(chosen), MAX_ROWS, "rows"),
+    ):
+        if amount > limit:
+            raise InputError(
+                f"{base.name}: the sweep has {amount:,} {what}, and the limit is {limit:,}; "
+                "divide it into several, or use fewer values"
+            )
+
+    scenarios, points = [], []
+    with warnings_once():
+        for variant, values in product(variants, product(*grid.values())):
+            settings = dict(zip(grid, values, strict=True))
+            scenarios.append(own := changed(variant, settings) if settings else variant)
+            points.append(simulator.keys(variant) | simulator.keys(own) | settings)
+    firsts = [own.document.content for own in scenarios[:: count // len(variants)]]
+    if len(firsts) > 1 and len(set(map(repr, firsts))) < len(firsts):
+        raise InputError(
+            f"{base.name}: the grid overrides {', '.join(simulator.keys(variants[0]))}, which is "
+            "varied already; vary it in one place"
+        )
+    columns = {key: _cells([point[key] for point in points]) for key in points[0]}
+    cells = [{key: column[index] for key, column in columns.items()} for index in range(count)]
+    return Experiment(base, variants, grid, scenarios, cells, chosen)
+
+
+def _values(path: str, given: Iterable[Any]) -> list[Any]:
+    if path in _FIXED:
+        raise InputError(f"{path} cannot be in a grid: {_FIXED[path]}")
+    if (
+        not isinstance(given, Iterable)
+        or isinstance(given, Mapping)
+        or getattr(given, "ndim", 1) == 0
+    ):
+        raise InputError(f"grid of {path}: {quote(given)} should be a list of values")
+    try:
+        listed = map(parse_value, _split(given)) if isinstance(given, str) else given
+        values = [plain(value) for _, value in zip(range(MAX_POINTS + 1), listed, strict=False)]
+    except ValueError as error:
+        raise InputError(f"grid of {path}: {error}") from None
+    if not values:
+        raise InputError(f"grid of {path}: there are no values; give at least one")
+    seen: set[Cell] = set()
+    for cell in _cells(values):
+        if cell in seen:
+            raise InputError(f"grid of {path}: {quote(cell)} is listed twice; list each value once")
+        seen.add(cell)
+    return values
+
+
+def _split(text: str) -> list[str]:
+    """At the commas outside brackets and quotes."""
+    values, depth = [""], 0
+    for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.DOTALL):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += token
+    if depth or not all(map(str.strip, values)):
+        problem = "a bracket is not matched" if depth else "a value is empty"
+        raise ValueError(f"in {quote(text)}, {problem}; write values like 64KiB,128KiB")
+    return [value.strip() for value in values]
+
+
+def _cells(values: list[Any]) -> list[Cell]:
+    """A column of one type: whole numbers, numbers, or else text."""
+    if all(type(value) is int and abs(value) < 2**63 for value in values):
+        return values
+    if all(type(value) in (int, float) and abs(value) < 1e300 for value in values):
+        return list(map(float, values))
+    return [value if isinstance(value, str) else json.dumps(value) for value in values]

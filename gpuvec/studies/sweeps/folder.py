@@ -1,0 +1,160 @@
+"""A sweep's folder, while one process adds rows to it."""
+
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import pandas as pd
+
+from gpuvec.inputs.errors import InputError
+from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.sweeps import parts
+from gpuvec.studies.sweeps.experiment import Experiment
+from gpuvec.studies.sweeps.locks import Locks
+from gpuvec.studies.sweeps.manifest import NAME, Manifest, describe, read_manifest, write_manifest
+from gpuvec.studies.sweeps.shards import Pending, Shard
+
+# Rows are stored after a tenth of the time so far, so little is at risk and the parts stay few.
+_SOONEST, _LATEST = 1.0, 60.0  # seconds
+_MOST_ROWS, _MOST_FRAMES = 50_000, 2000
+_ABANDONED = 24 * 3600  # seconds after which no shard can still be writing a draft
+
+
+class Folder:
+    """Its counts are of the rows that were asked for: one shard's, up to the number of seeds."""
+
+    def __init__(
+        self, path: Path, experiment: Experiment, manifest: Manifest, shard: Shard, locks: Locks
+    ) -> None:
+        self.path, self.manifest, self._locks = path, manifest, locks
+        self._held: list[pd.DataFrame] = []
+        self._held_rows = self.added = 0
+        self._devices: set[str] = set()
+        self.unfinished = Counter[int]()  # by point
+        self._began = self._stored_at = time.monotonic()
+        self.pending = Pending(len(experiment.points), experiment.seeds, shard)
+        stored = parts.part_paths(path)
+        for part in stored:
+            table = parts.read_part(part, manifest, ["seed", "status"])
+            points, seeds, status = (table[key].to_numpy() for key in ("point", "seed", "status"))
+            self.unfinished.update(
+                points[self.pending.strike(points, seeds) & (status != "ok")].tolist()
+            )
+        self.found = self.pending.total - self.pending.left
+        # A sweep that an earlier release began keeps its columns.
+        self._schema = parts.schema_of(stored[0]) if stored else parts.row_schema(experiment)
+
+    def add(self, rows: pd.DataFrame, device: str) -> None:
+        if device not in self._devices:
+            self._devices.add(device)
+            self.record_devices()
+        self._held.append(rows)
+        self._held_rows += len(rows)
+        wait = min(max((self._stored_at - self._began) / 10, _SOONEST), _LATEST)
+        full = self._held_rows >= _MOST_ROWS or len(self._held) >= _MOST_FRAMES
+        if full or time.monotonic() > self._stored_at + wait:
+            self.store()
+
+    def record_devices(self) -> None:
+        with self._locks.manifest():
+            latest = read_manifest(self.path)
+            if not self._devices.issubset(latest.devices):
+                devices = sorted(self._devices.union(latest.devices))
+                write_manifest(self.path, latest.model_copy(update={"devices": devices}))
+
+    def store(self) -> None:
+        held, self._held, self._held_rows = self._held, [], 0
+        if held:
+            rows = pd.concat(held, ignore_index=True)
+            parts.write_part(self.path, self.manifest, self._schema, rows)
+            self.added += len(rows)
+            self.unfinished.update(rows["point"][rows["status"] != "ok"].tolist())
+        self._stored_at = time.monotonic()
+
+
+@contextmanager
+def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Folder]:
+    """However the block ends, the rows that were added are stored."""
+    wanted = describe(experiment, shard.of)
+    # Listed first: another shard that starts now writes its manifest before any part.
+    visible = [entry for entry in path.glob("*") if not parts.is_hidden(entry)]
+    if visible and not (path / NAME).exists():
+        raise InputError(f"{path}: it has other files, and no {NAME}; choose a new or empty folder")
+    if strays := [entry.name for entry in visible if not entry.match(parts.PATTERN)]:
+        warnings.warn(
+            f"{path}: {strays[0]} will keep pandas.read_parquet from opening the folder; move it, "
+            "or begin its name with _",
+            stacklevel=1,
+        )
+    path.mkdir(parents=True, exist_ok=True)
+    with closing(Locks(path)) as locks:
+        with locks.manifest():
+            manifest = _join(path, experiment, wanted, shard, locks)
+        folder = Folder(path, experiment, manifest, shard, locks)
+        try:
+            yield folder
+        finally:
+            folder.store()
+        folder.record_devices()  # again: without locks, a sibling may have written over them
+
+
+def _join(
+    path: Path, experiment: Experiment, wanted: Manifest, shard: Shard, locks: Locks
+) -> Manifest:
+    """Claim the shard, and bring the manifest up to date."""
+    old = read_manifest(path) if (path / NAME).exists() else None
+    alone = locks.alone()
+    in_use = bool(parts.part_paths(path)) or not alone
+    if old and (obstacle := _obstacle(old, wanted, experiment)):
+        if in_use:
+            raise InputError(f"{path}: {obstacle}")
+    elif old and (in_use or old.model_version == wanted.model_version):
+        kept = old.model_dump(include={"experiment", "devices", "model_version"})
+        if old.model_version != wanted.model_version:
+            kept["gpuvec_version"] = old.gpuvec_version  # the release that has that model
+        wanted = wanted.model_copy(update=kept | {"seeds": max(old.seeds, wanted.seeds)})
+    if not locks.claim(shard):
+        raise InputError(
+            f"{path}: another process is computing these rows; wait for it, or give each process "
+            "its own --shard I/N with the same N"
+        )
+    if alone:
+        _remove_drafts(path, shard)
+    if wanted != old:
+        write_manifest(path, wanted)
+    return wanted
+
+
+def _remove_drafts(path: Path, shard: Shard) -> None:
+    """Remove what killed processes were writing.
+
+    Where locks do not span machines, a shard seems alone while its siblings write. So it leaves
+    the recent drafts.
+    """
+    for draft in path.glob(".*.tmp"):
+        with suppress(FileNotFoundError):  # a sibling has finished it, or removed it
+            if shard.of == 1 or time.time() - draft.stat().st_mtime > _ABANDONED:
+                draft.unlink()
+
+
+def _obstacle(old: Manifest, wanted: Manifest, experiment: Experiment) -> str | None:
+    """Why the experiment's rows cannot join those of `old`, with the remedy."""
+    if difference := old.difference(wanted):
+        return (
+            f"it holds a different experiment: {difference}; choose another folder, or repeat the "
+            "command that made this one"
+        )
+    versions = f"the model version is {old.model_version} there, and {wanted.model_version} here"
+    if old.model_version > wanted.model_version:
+        return f"{versions}; upgrade gpuvec, or choose another folder"
+    for point, scenario in zip(experiment.points, experiment.scenarios, strict=True):
+        if SIMULATORS[old.kind].unchanged_since(scenario) > old.model_version:
+            where = ", ".join(f"{key}={value}" for key, value in point.items()) or old.name
+            return (
+                f"{versions}, and their results differ for {where}; choose another folder, or go "
+                "on with the gpuvec that began this one"
+            )
+    return None

@@ -1,1 +1,0 @@
-"""One seed's trace as a stored format, and in Chrome's. docs/traces.md defines both."""

@@ -1,0 +1,220 @@
+"""The page in headless Chromium, on the real engines."""
+
+import os
+import shutil
+
+import pytest
+from dashboards import PATIENCE, serving
+from helpers import small
+from playwright.sync_api import expect, sync_playwright
+from pools import pool
+
+from gpuvec.dashboard import tasks
+from gpuvec.inputs.errors import InputError
+
+HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
+RING = {"type": "ring_all_reduce", "size": "1536KiB", "hosts": [0, 2, 4, 1, 3, 5]}
+# Where a link is in the drawing, by the page's own layout.
+PLACE = """async (canvas, [topology, link]) => {
+  const { layOut } = await import("./static/fabric/layout.js");
+  const half = layOut(topology, canvas.clientWidth, canvas.clientHeight).halves[link];
+  return { x: half.x + 0.4 * half.dx, y: half.y + 0.4 * half.dy };
+}"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        stop = pytest.fail if os.getenv("GPUVEC_REQUIRE_BROWSER") else pytest.skip
+        stop("there is no chromium on PATH")
+    expect.set_options(timeout=1000 * PATIENCE)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    page, problems = browser.new_page(viewport={"width": 1440, "height": 1000}), []
+    page.set_default_timeout(1000 * PATIENCE)
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(error.stack))
+    yield page
+    page.close()
+    assert problems == []
+
+
+def open_and_wait(page, client):
+    page.goto(str(client.base_url))
+    expect(page.locator("#status")).to_contain_text("Done: seed 1")
+    expect(page.locator("#seeds-status")).to_contain_text("Seeds 1 to 64")
+    expect(page.locator("#description")).to_have_text(HOSTILE)
+    assert page.locator("img, body script").count() == 0 and page.title() == "test · gpuvec"
+
+
+def pixels(canvas):
+    return canvas.evaluate("canvas => canvas.toDataURL()")
+
+
+def test_a_fabric(page):
+    with serving(small(RING, description=HOSTILE, topology={"buffer": "48KiB"})) as client:
+        open_and_wait(page, client)
+        expect(page.locator("h3 .key")).to_have_text(["ecmp", "adaptive"])
+        drops = client.get("/api/trace").json()["metrics"]["drops"]
+        expect(page.locator("#results tr", has_text="Drops").locator("td").nth(1)).to_have_text(
+            f"{drops:,}"
+        )
+
+        clos, time = page.locator(".clos").first, page.locator("#time")
+        page.locator("#scrub").fill("0")
+        expect(time).to_contain_text("0.0 µs of")
+        at_first = pixels(clos)
+        page.locator("#scrub").fill("430")
+        assert not time.inner_text().startswith("0.0") and pixels(clos) != at_first
+        by_queue = pixels(clos)
+        page.locator("#colouring").select_option(label="Utilisation")
+        assert pixels(clos) != by_queue
+        paused = time.inner_text()
+        page.locator("#scrub").press("Space")
+        expect(time).not_to_have_text(paused)
+        page.get_by_role("button", name="Pause").click()
+        expect(page.locator("#play")).to_have_text("Play")
+
+        topology = client.get("/api/topology").json()
+        for ends in (("leaf0", "spine0"), ("spine0", "leaf0"), ("leaf2", "host5")):
+            [link] = [
+                each["id"] for each in topology["links"] if (each["src"], each["dst"]) == ends
+            ]
+            clos.click(position=clos.evaluate(PLACE, [topology, link]))
+            expect(page.locator("#link option:checked")).to_have_text(" → ".join(ends))
+
+        rows = client.get("/api/seeds").json()["variants"][0]["rows"]
+        worst = max(row["completion_us"] for row in rows)
+        assert page.locator("#histogram .seed").count() == 2 * 64
+        page.locator('#histogram [data-seed="17"]').first.click()
+        expect(page.locator("#status")).to_contain_text("Done: seed 17")
+        expect(page.locator(".seed.playing").first).to_have_attribute("data-seed", "17")
+        expect(page.locator("#play")).to_have_text("Pause")
+        assert client.get("/api/trace").json()["metrics"] == rows[16]
+        page.get_by_role("button", name="worst").first.press("Enter")
+        expect(page.locator("#seed")).not_to_have_value("17")
+        expect(page.locator("#run")).to_be_enabled()
+        assert client.get("/api/trace").json()["metrics"]["completion_us"] == worst
+
+        page.locator("#rival").select_option("")
+        page.locator("#seed").fill("99")
+        page.locator("#run").click()
+        expect(page.locator("#status")).to_contain_text("Done: seed 99")
+        expect(page.locator("h3 .key")).to_have_text(["ecmp"])
+
+
+def test_three_tiers_with_a_fault(page, monkeypatch):
+    """On made-up frames, since such a shape takes long to compile."""
+    topology = {"pods": 4, "leaves": 4, "spines": 4, "hosts_per_leaf": 2, "cores": 16}
+    faults = [{"core": 0, "at": "1ms", "until": "2ms"}, {"host": 0, "loss": 0.5}]
+    scenario = small(RING, topology=topology, faults=faults)
+
+    def record(scenario, seed, watch):
+        columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops"
+        idle = dict.fromkeys(columns, [0] * scenario.network.clos.links) | {"route_changes": 0}
+        frames = [{"start_us": 1000 * ms, "end_us": 1000 * (ms + 1), **idle} for ms in range(3)]
+        metrics = {"status": "ok", "completion_us": 3000, "drops": 0, "route_changes": 0}
+        metrics |= {"ecn_marks": None, "queue_max_bytes": 0}
+        tables = {"flows": [], "route_changes": [], "thinned": {}}
+        return {"frames": frames, "metrics": metrics, **tables}
+
+    monkeypatch.setattr(tasks, "record_trace", record)
+    with serving(scenario) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator("#status")).to_contain_text("Done")
+        expect(page.locator(".tiers").first).to_contain_text("16 cores, 16 spines, 16 leaves")
+        expect(page.locator("#results")).not_to_contain_text("ECN")
+
+        # A column is a spine, and a row one of its uplinks.
+        grid, tip = page.locator(".matrix").nth(1), page.locator("#tip")
+        grid.click(position={"x": 32, "y": 16 + 12 * 3.5})
+        expect(page.locator("#link option:checked")).to_have_text("spine0 → core3")
+        grid.click(position={"x": 32, "y": 16 + 12 * 0.5})
+        expect(page.locator("#link-faults")).to_have_text("Faults: down from 1 ms to 2 ms")
+        drawn = []
+        for place, down in ("100", False), ("500", True), ("900", False):
+            page.locator("#scrub").fill(place)
+            grid.hover(position={"x": 33 + down, "y": 22})
+            assert ("fault: down" in tip.inner_text()) == down
+            drawn.append(pixels(page.locator(".clos").first))
+        assert drawn[0] == drawn[2] != drawn[1]
+
+
+def test_a_pool(page, monkeypatch):
+    hosts = [{"vlan": vlan, "gpus": 2} for vlan in (10, 20)]
+    clients = [{"vlan": 20, "interarrival": "1s", "duration": "3s"}]
+    with serving(
+        pool(description=HOSTILE, time_limit="30s", hosts=hosts, clients=clients)
+    ) as client:
+        open_and_wait(page, client)
+        expect(page.locator("#router")).to_be_hidden()
+        trace, timeline = client.get("/api/trace").json(), page.locator("#timeline")
+        page.locator("#scrub").fill("501")
+        frame = trace["frames"][250]
+        queue = page.locator(".strip", has_text="Queue length")
+        expect(queue).to_contain_text(f"peak {frame['queue_length_max']}")
+        expect(page.locator(".strip", has_text="Bus load")).to_contain_text("vlan20")
+
+        run = next(run for run in trace["runs"] if run["host"] == 0)  # so it is in the top row
+        plot_width = timeline.bounding_box()["width"] - 67
+        timeline.click(
+            position={"x": 66 + plot_width * (run["start_s"] + run["end_s"]) / 60, "y": 9}
+        )
+        expect(page.locator("#job")).to_contain_text(f"job {run['job']}: 1 GPU, completed")
+        whole = pixels(timeline.locator("canvas"))
+        page.locator("#zoom").select_option("4")
+        assert pixels(timeline.locator("canvas")) != whole
+
+        page.locator('#histogram [data-seed="9"]').click()
+        expect(page.locator("#status")).to_contain_text("Done: seed 9")
+
+        def fail(*_):
+            raise InputError(HOSTILE)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(tasks, "record_trace", fail)
+            page.locator("#run").click()
+            expect(page.locator("#error")).to_have_text(f"Error: the run failed: {HOSTILE}")
+        page.locator("#run").click()
+        expect(page.locator("#status")).to_contain_text("Done: seed 9")
+        expect(page.locator("#error")).to_be_hidden()
+
+
+def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page):
+    tiers = {"host": 64, "leaf": 16, "spine": 16, "core": 8}
+    nodes = [
+        {"id": f"{kind}{number}", "kind": kind, "tier": tier}
+        for tier, (kind, count) in enumerate(tiers.items())
+        for number in range(count)
+    ]
+    cables = [(f"host{h}", f"leaf{h // 4}") for h in range(64)]
+    cables += [(f"leaf{n}", f"spine{n // 4 * 4 + i}") for n in range(16) for i in range(4)]
+    cables += [(f"spine{n}", f"core{n % 4 * 2 + i}") for n in range(16) for i in range(2)]
+    ends = [pair for cable in cables for pair in (cable, cable[::-1])]
+    port = {"bandwidth_gbps": 100, "delay_us": 1, "buffer_bytes": 1000}
+    links = [{"id": n, "src": src, "dst": dst, **port} for n, (src, dst) in enumerate(ends)]
+    topology = {"nodes": nodes, "links": links}
+    with serving(small(RING)) as client, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(client.session, "topology", lambda **_: topology)
+        patch.setattr(tasks.Run, "start", lambda run: setattr(run, "status", "stopped"))
+        page.goto(str(client.base_url))
+        expect(page.locator("#status")).to_have_text("Stopped")
+        clos = page.locator(".clos").first
+        clos.click(position=clos.evaluate(PLACE, [topology, ends.index(("spine0", "core0"))]))
+        expect(page.locator("#link option:checked")).to_have_text("spine0 → core0")
+        expect(page.locator(".matrix")).to_have_count(4)
+        page.locator(".matrix").first.click(position={"x": 28, "y": 22})
+        expect(page.locator("#link option:checked")).to_have_text("leaf0 → spine0")
+
+
+def test_remarks_are_shown_with_the_run_and_with_the_seeds(page):
+    capped = small(RING, description=HOSTILE, transport={"window": "64KiB"})
+    with serving(capped) as client:
+        open_and_wait(page, client)
+        for notes in "#note", "#seeds-note":
+            expect(page.locator(notes)).to_contain_text("window of 64KiB caps a flow")

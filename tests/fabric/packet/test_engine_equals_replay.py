@@ -1,0 +1,184 @@
+"""Seeded property tests: random scenarios give the same events on the engine and on the replay."""
+
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import build, checked, covering
+
+from gpuvec.fabric.model.keys import POLICIES
+from gpuvec.fabric.packet.engine import driver, strips
+
+SCENARIOS_PER_SHAPE = 20
+
+
+def random_size(rng):
+    return rng.choice([1, 100, 4096, rng.randint(1, 20_000), rng.randint(1, 150_000)])
+
+
+def random_matrix(rng, hosts):
+    """Each trigger is raised only by flows above those that wait for it, so all flows can start."""
+    flows, triggers = [], []
+    for _ in range(rng.randint(2, 8)):
+        flow = {"pair": "{}->{}".format(*rng.sample(range(hosts), 2)), "size": random_size(rng)}
+        free = [
+            (f, key) for f in flows for key in ("send", "recv") if f"{key}_done_trigger" not in f
+        ]
+        if triggers and triggers[-1][1] > 0 and rng.random() < 0.4:
+            flow["trigger"] = len(triggers)
+            triggers[-1][1] -= 1
+        elif free and rng.random() < 0.7:
+            signals = rng.sample(free, rng.randint(1, min(3, len(free))))
+            kind = rng.choice(
+                ["oneshot", "multishot", f"barrier count {rng.randint(1, len(signals))}"]
+            )
+            triggers.append([kind, len(signals) - 1])
+            flow["trigger"] = len(triggers)
+            for signaller, key in signals:
+                signaller[f"{key}_done_trigger"] = len(triggers)
+        else:
+            flow["start"] = rng.choice([0, rng.randint(1, 20_000)])
+        flows.append(flow)
+    lines = [f.pop("pair") + "".join(f" {k} {v}" for k, v in f.items()) for f in flows]
+    return "\n".join(lines + [f"trigger id {i} {t[0]}" for i, t in enumerate(triggers, start=1)])
+
+
+def random_workload(rng, hosts, folder):
+    kind = rng.choice(["ring_all_reduce", "all_to_all", "incast", "background", "flows"])
+    ranks = rng.sample(range(hosts), rng.randint(2, min(hosts, 4)))
+    common = {"type": kind, "start": f"{rng.randint(0, 3000)}ns", "jitter": rng.choice([0, "7us"])}
+    if kind == "incast":
+        return common | {"receiver": ranks[0], "senders": ranks[1:], "size": random_size(rng)}
+    if kind == "background":
+        pairs = [rng.sample(range(hosts), 2) for _ in range(rng.randint(1, 4))]
+        return common | {
+            "flows": [{"src": a, "dst": b, "size": random_size(rng)} for a, b in pairs]
+        }
+    if kind == "flows":
+        path = folder / f"{rng.random()}.cm"
+        path.write_text(random_matrix(rng, hosts))
+        return common | {"file": path.name, "start_unit": "ns"}
+    return common | {"hosts": ranks, "size": random_size(rng), "rounds": rng.randint(1, 2)}
+
+
+def random_fault(rng, wiring):
+    pods = wiring.get("pods", 1)
+    counts = {"host": 2, "leaf": wiring["leaves"] * pods, "spine": wiring["spines"] * pods}
+    counts |= {"core": wiring["cores"]} if pods > 1 else {}
+    kind, at = rng.choice([*counts, "spine"]), rng.choice([0, rng.randint(1, 30_000)])
+    return (
+        rng.choice(
+            [{kind: rng.randrange(counts[kind])}] * 3 + [{"share": 0.3}, {"leaf": 1, "spine": 0}]
+        )
+        | rng.choice([{}, {}, {"loss": 0.2}, {"speed": rng.uniform(0.1, 1), "loss": 0.01}])
+        | {"at": f"{at}ns", "until": rng.choice([None, *[f"{at + rng.randint(1, 90_000)}ns"] * 3])}
+    )
+
+
+def random_sequence(rng, hosts):
+    def step():
+        kind = rng.choice(["all_gather", "reduce_scatter", "tree_all_reduce", "all_to_all"])
+        return {"type": kind, "size": 9 + random_size(rng), "hosts": rng.sample(range(hosts), 2)}
+
+    compute = {"type": "compute", "time": f"{rng.randint(1, 90_000)}ns", "jitter": "20us"}
+    return {"type": "sequence", "steps": [step(), compute, step()], "repeat": rng.randint(1, 2)}
+
+
+def random_scenario(rng, wiring, tick, policy, candidates, control, modern, folder):
+    spines, chunk = wiring["spines"], rng.choice([1500, 4096, 9000])
+    header, rates = rng.choice([0, 64]), ["10Gbps", "25Gbps", "56Gbps", "100Gbps", "133.7Gbps"]
+    delays = [tick, rng.choice([tick, rng.randint(tick, 3 * tick)])]
+    rng.shuffle(delays)
+    hosts = wiring["leaves"] * wiring["hosts_per_leaf"] * wiring.get("pods", 1)
+    if "cores" in wiring:
+        wiring = wiring | {"core_bandwidth": rng.choice(rates), "core_delay": f"{tick + 90}ns"}
+    return build(
+        *(random_sequence(rng, hosts) for _ in range(modern * rng.randint(0, 1))),
+        *(random_workload(rng, hosts, folder) for _ in range(rng.randint(1, 3))),
+        folder=folder,
+        faults=[random_fault(rng, wiring) for _ in range(modern * rng.randint(0, 4))],
+        time_limit=rng.choice(["1s", "1s", f"{rng.randint(1, 25_000)}ns"]),
+        topology=wiring
+        | {
+            "bandwidth": rng.choice(rates[1:]),
+            "uplink_bandwidth": [rng.choice(rates) for _ in range(spines)],
+            "delay": f"{delays[0]}ns",
+            "uplink_delay": f"{delays[1]}ns",
+            "switch_delay": rng.choice([0, "350ns"]),
+            "buffer": int((chunk + header) * rng.choice([1, 1.5, 3, 8])),
+        },
+        transport={
+            "chunk": chunk,
+            "header": header,
+            "control": control,
+            "ecn": rng.choice([{}, {"low": 0, "high": 5000, "gain": 0.5}, {"high": 1}]),
+            "window": chunk * rng.choice([1, 4, 16, 64]),
+            "retry_delay": rng.choice([None, "1ns", f"{rng.randint(1, 20_000)}ns"]),
+        },
+        routing={
+            "policy": policy,
+            "queue_pairs": rng.choice([1, 3]) if modern else 1,
+            "detection_delay": f"{rng.choice([0, rng.randint(1, 20_000)])}ns",
+            "weights": rng.choice(
+                [None, [rng.choice([0, 1, 2.5]) for _ in range(spines - 1)] + [1]]
+            ),
+            "telemetry_interval": f"{rng.randint(1, 5000)}ns",
+            "telemetry_delay": f"{rng.choice([0, rng.randint(0, 4000)])}ns",
+            "processing_delay": rng.choice([0, "700ns"]),
+            "flowlet": rng.choice([1, 5000, 20_000]),
+            "cooldown": rng.choice([0, "4us"]),
+            "hysteresis": rng.choice([0, 0.05, 0.3]),
+            "candidates": candidates,
+            "move_probability": rng.choice([0.5, 1]),
+            "score": {key: rng.random() for key in ("queue", "utilization", "drops", "latency")},
+        },
+    )
+
+
+def check_random_shape(case, folder, unroll=1):
+    """Returns how often the things worth comparing happened."""
+    rng = random.Random(case)
+    wiring = {
+        "leaves": rng.randint(2, 5),
+        "spines": rng.randint(2, 3),
+        "hosts_per_leaf": rng.randint(1, 4),
+    }
+    modern, three_tiers = case >= 3, case >= 6
+    if three_tiers:
+        cores = wiring["spines"] * rng.randint(1, 3)
+        wiring |= {"leaves": 2, "hosts_per_leaf": rng.randint(1, 2), "pods": 3, "cores": cores}
+    control = "ecn" if modern and case % 2 else "fixed"
+    fixed = wiring, rng.choice([1000, 1000, 730, 250]), POLICIES[case % 3], rng.randint(1, 3)
+    scenarios = [
+        random_scenario(rng, *fixed, control, modern, folder).for_seed(number)
+        for number in range(SCENARIOS_PER_SHAPE)
+    ]
+    shape, seen = covering(scenarios, {"slots": 16, "unroll": unroll}), Counter()
+    for scenario in scenarios:
+        outcome = checked(scenario, rng.sample(range(2**32), 2), shape)
+        finished = outcome.end_ns >= 0
+        assert (outcome.delivered_bytes <= scenario.flows.size).all()
+        assert (outcome.delivered_bytes == scenario.flows.size)[finished].all()
+        lasting = any(f.until_ns is None and f.loss == 2**32 for f in scenario.faults)
+        assert finished.all() or scenario.time_limit_ns < 10**9 or lasting
+        seen.update(
+            marks=int(outcome.marks.sum()),
+            drops=int(outcome.dropped.sum()),
+            route_changes=int(outcome.route_changes.sum()),
+            unfinished=int(np.sum(~finished)),
+        )
+    return seen
+
+
+@pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
+@pytest.mark.parametrize(("case", "unroll"), [*((n, 1) for n in range(9)), (0, 2), (5, 2), (7, 2)])
+def test_random_scenarios(case, unroll, tmp_path, monkeypatch):
+    """A shape that unrolls has a GPU's form. Short strips cut links' queues and seeds in two."""
+    monkeypatch.setattr(driver.Point, "on_device", lambda self, shape, device: shape)
+    if case % 2:
+        monkeypatch.setattr(strips, "_STRIP", 7)
+    seen = check_random_shape(case, tmp_path, unroll)
+    assert seen["drops"] > 0 and seen["unfinished"] > 0
+    assert (seen["marks"] > 0) == (case in (3, 5, 7))
+    assert (seen["route_changes"] > 0) == (POLICIES[case % 3] == "adaptive")

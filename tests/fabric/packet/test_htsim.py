@@ -1,0 +1,66 @@
+"""Against another simulator's answers, on its own files."""
+
+import numpy as np
+import pytest
+from helpers import DATA, build, covering, needs_data, on_engine
+from htsim_agreement import CASES, COLLISION_LAW, FLOW_US, MEAN_US, ROUND_TRIP_US, collisions
+from pandas import Series
+from scipy.stats import binomtest
+
+from gpuvec.fabric.model.purposes import ECMP
+from gpuvec.runtime.draws import draw
+
+pytestmark = needs_data
+
+
+def load(matrix, router="ecmp", topology="cases/ls32_1to1"):
+    return build(
+        {"type": "flows", "file": f"{matrix}.cm"},
+        topology={"file": f"{topology}.topo"},
+        routing={"policy": router},
+        folder=DATA,
+    )
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.matrix}-{case.router}")
+def test_completion_is_within_tolerance(case):
+    alike = [load(f"cases/{c.matrix}", c.router) for c in CASES if c.router == case.router]
+    scenario = load(f"cases/{case.matrix}", case.router)
+    outcome = on_engine(scenario, [1, 2], covering([scenario, *alike]))
+    assert case.allows(Series(outcome.end_ns.max(axis=1) / 1000))
+    assert (outcome.delivered_bytes == scenario.flows.size).all()
+
+
+def test_ecmp_follows_the_collision_law():
+    seeds = np.arange(256, dtype=np.uint32)
+    us = Series(on_engine(load("cases/perm"), seeds.tolist(), block=32).end_ns.max(axis=1) / 1000)
+    spines = draw(seeds[:, None], ECMP, np.arange(32, dtype=np.uint32)).reshape(-1, 4, 8) >> 29
+    most = (spines[..., None] == np.arange(8)).sum(axis=2).max(axis=(1, 2))
+    assert collisions(us).tolist() == most.tolist()
+    assert us.to_numpy() == pytest.approx(FLOW_US * most + ROUND_TRIP_US, rel=0.03)
+    for k, chance in COLLISION_LAW.items():
+        assert binomtest(int((most == k).sum()), len(seeds), chance).pvalue > 0.001
+    assert abs(us.mean() - MEAN_US) < 3 * us.sem()
+
+
+@pytest.mark.parametrize(
+    ("matrix", "topology", "total"),
+    [
+        ("one", "tiny", 2_000_000),
+        ("incast", "tiny", 15 * 2_000_000),
+        ("perm_32n_32c_2MB", "tiny", 32 * 2_000_000),
+        ("test_cr_1f10m1p", "tiny", 10 * 4086),
+        ("alltoall_serial_16n", "tiny", 240 * 2_000_000),
+        ("one", "1024", 2_000_000),
+    ],
+)
+def test_public_files_run(matrix, topology, total):
+    scenario = load(f"public/{matrix}", topology=f"public/leaf_spine_{topology}")
+    sizes = {"lanes": 10, "slots": 6, "depth": 14, "flows": 256, "counters": 256}
+    outcome = on_engine(scenario, [1], covering([scenario], sizes if topology == "tiny" else {}))
+    assert (outcome.end_ns > 0).all() and outcome.delivered_bytes.sum() == total
+
+
+def test_a_fat_tree_of_three_tiers_loads():
+    clos = load("public/one", topology="public/fat_tree_1024").network.clos
+    assert clos.nodes == {"host": 1024, "leaf": 128, "spine": 128, "core": 64}

@@ -1,0 +1,155 @@
+"""The pool's engine against its replay."""
+
+import json
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+from pools import ROOT, batches, checked, covering, pool, random_pool, with_log
+
+import gpuvec
+from gpuvec.pool.model.scenario import SECOND
+from gpuvec.pool.replay import Replay
+from gpuvec.pool.results.outcome import Kind
+
+GOLDEN = json.loads((ROOT / "tests" / "golden_pool.json").read_text())
+BUNDLED = {case["scenario"]: case["digests"] for case in GOLDEN if not case["overrides"]}
+
+
+def roomy():
+    """A shape for any bundled pool, and for the like of them."""
+    return covering([gpuvec.load(name) for name in BUNDLED], epochs=16, entries=4096, frames=64)
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_bundled_scenarios_agree_and_keep_their_digests(name):
+    rows, _ = checked(gpuvec.load(name), [1, 2], roomy())
+    assert rows.digest.tolist() == BUNDLED[name] and set(rows.status) == {"ok"}
+
+
+@pytest.mark.parametrize("case", [case for case in GOLDEN if case["overrides"]])
+def test_the_digests_with_failures_are_kept(case):
+    replay = Replay(gpuvec.load(case["scenario"], case["overrides"]), 1)
+    assert Kind.KILL in {event.kind for event in replay.events()}
+    assert "{:08x}{:08x}".format(*replay.outcome().digest) == case["digests"][0]
+
+
+def hosts_are_never_oversubscribed(scenario, events):
+    used = Counter()
+    for event in events:  # sorted, so a tick's ends and kills come before its starts
+        if event.kind in (Kind.START, Kind.END, Kind.KILL):
+            used[event.place] += event.value if event.kind == Kind.START else -event.value
+            assert used[event.place] <= scenario.hosts[event.place].gpus
+
+
+@pytest.mark.parametrize(
+    ("queue", "network", "log"),
+    [
+        ("backfill", True, True),
+        ("fifo", True, False),
+        ("fifo_skip", False, True),
+        ("sjf", False, False),
+    ],
+)
+def test_random_pools_with_failures_agree(queue, network, log):
+    random, seen = np.random.default_rng(len(queue)), Counter()
+    scenarios = [random_pool(random, queue, network, log) for _ in range(40)]
+    shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
+    for scenario in scenarios:
+        rows, events = checked(scenario, [1, 2], shape)
+        hosts_are_never_oversubscribed(scenario, events[1])
+        ends = Counter(event[2:4] for event in events[1] if event.kind == Kind.END)
+        assert set(ends.values()) <= {1} and (rows.gpu_utilization.dropna() <= 1).all()
+        seen.update(event.kind for event in events[1])
+    assert min(seen[kind] for kind in (Kind.END, Kind.KILL, Kind.LOST, Kind.REJECT)) > 20
+
+
+def test_backfill_on_many_hosts_agrees():
+    """Past 64 hosts the shadow time is found by sorting, and tables are changed by scatters."""
+    clients = [{"interarrival": f"{gpus / 12}s", "gpus": gpus} for gpus in (1, 3, 24, 60)]
+    hosts = [{"count": 40, "gpus": 2}, {"count": 30, "gpus": 4}]
+    scenario = pool(time_limit="40s", scheduler={"queue": "backfill"}, hosts=hosts, clients=clients)
+    _, events = checked(scenario, block=1)  # which one kernel could not do
+    order = [event.subject for event in events[1] if event.kind == Kind.LEASE]
+    assert order != sorted(order)
+
+
+def test_background_in_closed_form_is_packet_by_packet_queueing():
+    """Flows that start, stop and overload the bus for a while, over hundreds of repeats."""
+    random, longest = np.random.default_rng(0), []
+    for _ in range(25):
+        flows = [
+            {
+                "vlan": 10,
+                "burst_size": int(random.integers(1, 12)),
+                "packet_interval": f"{random.choice([0, 50, 170])}us",
+                "burst_interval": f"{random.choice([2, 3, 4])}ms",
+                "start": f"{random.integers(300_000_000)}ns",
+                "max_bursts": random.choice([None, 1, 40, 100]),
+            }
+            for _ in range(random.integers(1, 5))
+        ]
+        with warnings.catch_warnings(action="ignore"):
+            scenario = pool(
+                time_limit="1s",
+                hosts=[{"beacon_interval": "7ms"}],
+                background=flows,
+                scheduler={"host_timeout": "1s"},
+            )
+        _, events = checked(scenario, [1], roomy())
+        longest.append(max(event.value for event in events[1] if event.kind == Kind.BEACON))
+    assert np.median(longest) > 100 and max(longest) > 10_000  # us, where 7 is a free bus
+
+
+def test_arrays_that_are_too_small_grow_and_change_no_result():
+    """Five seconds of one burst hold up 100 beacons, so the ring fills and the host is lost."""
+    jam = {"start": "2s", "burst_size": 41_667, "packet_interval": "0", "max_bursts": 1}
+    scenario = pool(
+        time_limit="20s",
+        hosts=[{"gpus": 2, "beacon_interval": "50ms"}],
+        clients=[{"interarrival": "1s"}],
+        background=[jam],
+    )
+    tight = covering([scenario], jobs=16, frames=16)
+    [*_, last] = batches(scenario, [1, 2, 3, 4], tight)
+    assert (tight.revoking, last.shape.revoking) == (False, True)
+    assert last.shape.jobs > 16 and last.shape.frames >= 100
+    assert checked(scenario, [1, 2, 3, 4], last.shape)[0].restarts.sum() > 0
+
+
+def test_a_difference_is_located(monkeypatch):
+    scenario = gpuvec.load("gpu-share-min", {"network": None})
+    assert gpuvec.replay(scenario).equal
+    events = Replay.events
+    first = next(n for n, e in enumerate(Replay(scenario, 1).events(), 1) if e.kind == Kind.END)
+
+    def late_ends(self):
+        return (e._replace(time_us=e.time_us + (e.kind == Kind.END)) for e in events(self))
+
+    outcome = Replay.outcome
+    monkeypatch.setattr(Replay, "outcome", lambda s: outcome(s)._replace(end=outcome(s).end + 1))
+    assert gpuvec.replay(scenario).difference.startswith("end[0]")
+    monkeypatch.setattr(Replay, "events", late_ends)
+    where, engine, _ = gpuvec.replay(scenario).difference.splitlines()
+    assert where == f"event {first}" and " us, end, subject " in engine
+
+
+def test_a_run_with_no_limit_gives_up_on_a_job_that_cannot_run():
+    scenario = pool(hosts=[{"gpus": 2}], faults=[{"host": 0, "at": "5s"}])
+    scenario = with_log(scenario, [(0, SECOND, 1, SECOND), (0, 9 * SECOND, 1, 9 * SECOND)])
+    [row] = checked(scenario, [1])[0].itertuples()
+    assert (row.status, row.jobs_completed, row.jobs_unfinished) == ("time_limit", 1, 1)
+    assert row.run_s == 1 + 5 + 20 * (1 + 9)
+
+
+@pytest.mark.parametrize(
+    ("queue", "network", "log"), [("backfill", True, False), ("sjf", False, True)]
+)
+def test_a_seed_alone_on_its_device_agrees(queue, network, log):
+    """It has a program of its own, which is one kernel with no scatter."""
+    random = np.random.default_rng(1)
+    scenarios = [random_pool(random, queue, network, log) for _ in range(20)]
+    shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
+    assert shape.suits_one_kernel
+    assert sum(checked(each, [1, 2], shape, block=1)[0].restarts.sum() for each in scenarios) > 20

@@ -1,0 +1,105 @@
+"""Scenarios that run in one batch get the results that they get alone."""
+
+from itertools import pairwise
+
+import jax
+import numpy as np
+import pytest
+from helpers import build, flows, on_replay, roomy, small
+from pools import random_pool
+
+from gpuvec.fabric.packet.engine import driver
+from gpuvec.pool.replay import Replay
+from gpuvec.runtime import runner, seating
+from gpuvec.runtime.batch import Blocks
+from gpuvec.runtime.digest import hexdigest
+from gpuvec.runtime.simulator import Wanted
+from gpuvec.studies.jobs import SIMULATORS, Job
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    """So that seats pass from one scenario to another."""
+    monkeypatch.setattr(runner, "plan_blocks", lambda *_: Blocks(tuple(jax.devices()), 2, True))
+
+
+def digests(scenarios, seeds=(1, 2, 3)):
+    simulator = SIMULATORS[scenarios[0].kind]
+    results = Job(simulator, scenarios, np.array(seeds, np.uint32), Wanted()).run()
+    for scenario, own in zip(scenarios, results, strict=True):
+        described = {"scenario", "seed", "status", "digest", *simulator.keys(scenario)}
+        assert [c for c in own.rows if c not in described] == list(simulator.metrics(scenario))
+    return [own.rows.digest.tolist() for own in results]
+
+
+def on_fabric_replay(scenarios, seeds=(1, 2, 3)):
+    return [
+        [hexdigest(*on_replay(s, seed)[1].digest.tolist()) for seed in seeds] for s in scenarios
+    ]
+
+
+def test_fabrics_that_differ_in_every_number_equal_their_replays():
+    random = np.random.default_rng(5)
+
+    def one_of(*choices):
+        return choices[random.integers(len(choices))]
+
+    scenarios = [
+        small(
+            {"type": one_of("all_to_all", "ring_all_reduce"), "size": one_of(30_000, 70_001)},
+            flows((0, 5, one_of(9000, 99_000)), jitter=one_of("0", "20us")),
+            topology={
+                "buffer": one_of("9KiB", "64KiB"),
+                "delay": one_of("1us", "2500ns"),
+                "uplink_bandwidth": [one_of("25Gbps", "100Gbps"), "50Gbps"],
+            },
+            transport={"window": one_of("8KiB", "64KiB"), "chunk": one_of(4096, 3000)},
+            routing={
+                "policy": "adaptive",
+                "weights": [1, one_of(1, 3)],
+                "hysteresis": one_of(0, 0.2),
+                "flowlet": one_of(1, "8KiB"),
+                "telemetry_interval": one_of("1us", "4us"),
+            },
+            time_limit=one_of("60us", "1s", "1s"),
+            **one_of({}, {"energy": {"idle": "70W", "busy": "500W"}}),
+        )
+        for _ in range(8)
+    ]
+    assert digests(scenarios) == on_fabric_replay(scenarios)
+
+
+def test_lanes_lent_by_another_scenario_come_with_a_calendar_to_match():
+    # Alone, the first is given too few lanes and grows. Here it finds them spare, and fills them.
+    topology = {"leaves": 2, "spines": 1, "hosts_per_leaf": 3, "buffer": "1GiB"}
+    late = [(src, 3, 20 * 4096, f"{60 * i}us") for src in (0, 1, 2) for i in range(12)]
+    scenarios = [
+        build(flows(*late), topology=topology | {"uplink_bandwidth": "25Gbps"}),
+        build(flows(*[(0, 3, 4096)] * 12), topology=topology),
+    ]
+    assert digests(scenarios, [1]) == on_fabric_replay(scenarios, [1])
+
+
+@pytest.mark.parametrize("queue, network, log", [("backfill", True, False), ("sjf", False, True)])
+def test_unlike_pools_equal_their_replays(queue, network, log):
+    random = np.random.default_rng(11)
+    scenarios = [random_pool(random, queue, network, log) for _ in range(10)]
+    expected = []
+    for scenario in scenarios:
+        replays = [Replay(scenario, seed) for seed in (1, 2, 3)]
+        assert all(list(replay.events()) for replay in replays)
+        expected.append([hexdigest(*replay.outcome().digest.tolist()) for replay in replays])
+    assert digests(scenarios) == expected
+
+
+def test_progress_counts_the_part_of_a_seed_that_is_done_and_tells_of_compiling(monkeypatch):
+    monkeypatch.setattr(seating, "_PROGRESS_SECONDS", -1)
+    scenario, calls = small(flows((0, 2, "4MiB"))), []
+    run = runner.Runner([driver.Point(scenario)], roomy(scenario)).run
+    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=lambda *call: calls.append(call)))
+    assert calls[0] == (0, True) and calls[-1] == (1, False)
+    assert all(not after[1] for before, after in pairwise(calls) if before[1])
+    # One flow at line rate does the same in every scan but the first and the last.
+    steps = np.diff(sorted({done for done, _ in calls}))[1:-1]
+    assert len(steps) >= 8
+    np.testing.assert_allclose(steps, 32e-6 * 100e9 / 8 * 4096 / 4160 / 2**22, rtol=0.02)

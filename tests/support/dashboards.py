@@ -1,0 +1,37 @@
+"""A dashboard's server, on loopback."""
+
+import threading
+import time
+from contextlib import contextmanager
+
+import httpx
+
+from gpuvec.dashboard.address import listen
+from gpuvec.dashboard.app import make_app
+from gpuvec.dashboard.server import Server
+from gpuvec.dashboard.session import Session
+
+PATIENCE = 120  # seconds, after which a test has hung
+
+
+@contextmanager
+def serving(scenario):
+    listener, session = listen(":0"), Session(scenario, scenario.seed, None)
+    server = Server(make_app(session, listener.names))
+    thread = threading.Thread(target=server.run, args=([listener.socket],))
+    thread.start()
+    try:
+        with httpx.Client(base_url=listener.url, timeout=PATIENCE, trust_env=False) as client:
+            client.server, client.session = server, session
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
+        session.stop()
+
+
+def until(holds):
+    deadline = time.monotonic() + PATIENCE
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)

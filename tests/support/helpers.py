@@ -1,0 +1,122 @@
+"""Scenarios made in memory, and runs that share a few compiled shapes."""
+
+import tracemalloc
+from dataclasses import replace
+from pathlib import Path
+from unittest.mock import patch
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from places import ROOT
+
+from gpuvec.fabric.model.scenario import parse
+from gpuvec.fabric.packet.engine import driver
+from gpuvec.fabric.packet.replay import Replay
+from gpuvec.fabric.results.metrics import Metrics
+from gpuvec.fabric.results.outcome import Outcome
+from gpuvec.fabric.results.summary import summarize
+from gpuvec.inputs.document import Document
+from gpuvec.runtime import runner
+from gpuvec.runtime.batch import Blocks
+
+DATA = ROOT.parent / "shared" / "data" / "fabric"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/fabric is not here")
+
+SMALL = {"leaves": 3, "spines": 2, "hosts_per_leaf": 2}
+
+
+def build(*workloads, folder=ROOT, **sections):
+    content = {"workloads": list(workloads), **sections}
+    return parse(Document("test", "test.json", Path(folder), content))
+
+
+def small(*workloads, topology=None, **sections):
+    return build(*workloads, topology=SMALL | (topology or {}), **sections)
+
+
+def flows(*triples, **keys):
+    listed = [dict(zip(("src", "dst", "size", "start"), t, strict=False)) for t in triples]
+    return {"type": "flows", "flows": listed, **keys}
+
+
+def covering(scenarios, at_least=None):
+    """One shape for scenarios with the same wiring, tick, policy and control."""
+    shape = runner.covering(driver.Point(scenario).fit(None) for scenario in scenarios)
+    return runner.covering([shape, replace(shape, **at_least or {})])
+
+
+def roomy(scenario):
+    """A shape that most tests on the SMALL network fit, and so compile once between them."""
+    sizes = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32, "timed": True}
+    sizes |= dict.fromkeys(["sequences", "energy", "guessed", "triggered"], True)
+    if scenario.routing.policy == "adaptive":
+        sizes |= {"samples": 32, "connections": 128}
+    return covering([scenario], sizes)
+
+
+def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):
+    """Outcomes and summaries, in the order of `seeds`. Any number share one compilation."""
+    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2)
+    with patch.object(runner, "plan_blocks", lambda *_: blocks):
+        batches = list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
+    done = np.concatenate([batch.seeds for batch in batches]).tolist()
+    assert sorted(done) == sorted(seeds)
+    order = [done.index(seed) for seed in seeds]
+    parts = ((batch.outcome, batch.summary.summary) for batch in batches)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
+
+
+def on_engine(scenario, seeds=(1, 2), shape=None, block=2):
+    return engine_batch(scenario, seeds, shape, block)[0]
+
+
+def on_replay(scenario, seed=1):
+    replay = Replay(scenario, seed)
+    return list(replay.events()), replay.outcome()
+
+
+def checked(scenario, seeds=(1, 2), shape=None):
+    """The engine's outcomes, after checking that the replay gives the same, and the same rows."""
+    outcomes, summaries = engine_batch(scenario, seeds, shape or roomy(scenario))
+    for index, seed in enumerate(seeds):
+        for name, expected in on_replay(scenario, seed)[1]._asdict().items():
+            got = getattr(outcomes, name)[index]
+            np.testing.assert_array_equal(got, expected, err_msg=f"{name} of seed {seed}")
+    numbers, metrics = np.arange(len(seeds), dtype=np.uint32), Metrics(scenario)
+    expected = summaries_of(scenario, outcomes)
+    rows = metrics.rows(numbers, summaries)
+    pd.testing.assert_frame_equal(rows, metrics.rows(numbers, expected), check_exact=True)
+    np.testing.assert_array_equal(summaries.first_unfinished, expected.first_unfinished)
+    return outcomes
+
+
+def summaries_of(scenario, outcomes):
+    each = (summarize(scenario, Outcome(*fields)) for fields in zip(*outcomes, strict=True))
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
+
+
+def rows_of(scenario, outcomes):
+    seeds = np.arange(len(outcomes.events), dtype=np.uint32)
+    return Metrics(scenario).rows(seeds, summaries_of(scenario, outcomes))
+
+
+def replayed_rows(scenario, seeds):
+    """What `gpuvec.run` should give, with no compiling."""
+
+    def row(seed):
+        outcome = Outcome(*(np.asarray(field)[None] for field in on_replay(scenario, seed)[1]))
+        return rows_of(scenario.for_seed(seed), outcome).assign(seed=seed)
+
+    return pd.concat([row(int(seed)) for seed in seeds], ignore_index=True)
+
+
+def peak_bytes(action):
+    """Of what NumPy and Python allocate."""
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

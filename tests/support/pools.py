@@ -1,0 +1,164 @@
+"""Pool scenarios made in memory, and runs that share a few compiled shapes."""
+
+import warnings
+from dataclasses import asdict, replace
+from pathlib import Path
+from unittest.mock import patch
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from places import ROOT
+
+from gpuvec.inputs.document import Document
+from gpuvec.pool.engine import driver
+from gpuvec.pool.engine.shape import Shape, fit_shape
+from gpuvec.pool.formats.logs import JobLog
+from gpuvec.pool.model.scenario import Log
+from gpuvec.pool.parse import parse
+from gpuvec.pool.replay import Replay
+from gpuvec.pool.results import metrics
+from gpuvec.pool.results.outcome import Jobs
+from gpuvec.results.comparison import differing_total
+from gpuvec.runtime import runner
+from gpuvec.runtime.batch import Blocks
+
+DATA = ROOT.parent / "shared" / "data" / "pool"
+needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/pool is not here")
+
+
+def pool(folder=ROOT, **sections):
+    return parse(Document("test", "test.json", Path(folder), {"kind": "pool", **sections}))
+
+
+def with_log(scenario, jobs, resample=None, segment=0, time_limit=None):
+    """`jobs` are (submit, duration, gpus, limit), in ticks."""
+    submit, duration, gpus, limit = np.array(jobs, np.int64).T
+    log = Log(JobLog(submit, duration, limit, gpus, None, {}), segment, resample)
+    return replace(scenario, clients=(), log=log, time_limit=time_limit)
+
+
+def covering(scenarios, **sizes):
+    """One shape for scenarios that agree in their queue, and in having a network and a log."""
+    shapes = [asdict(fit_shape(scenario)) for scenario in scenarios]
+    return Shape(**{name: max(shape[name] for shape in shapes) for name in shapes[0]} | sizes)
+
+
+def batches(scenario, seeds, shape=None, block=4):
+    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True)
+    with patch.object(runner, "plan_blocks", lambda *_: blocks):
+        return list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
+
+
+def table(make, scenario, seeds=(1,), shape=None, block=4):
+    """`metrics.rows` or `metrics.detail`, by seed."""
+    parts = [make(scenario, b.seeds, b.outcome) for b in batches(scenario, seeds, shape, block)]
+    return pd.concat(parts).sort_values("seed", kind="stable", ignore_index=True)
+
+
+def checked(scenario, seeds=(1, 2), shape=None, block=4):
+    """The engine's rows, and the replay's events by seed, after checking that the two agree."""
+    rows, events = [], {}
+    for batch in batches(scenario, seeds, shape, block):
+        rows.append(metrics.rows(scenario, batch.seeds, batch.outcome))
+        for place, seed in enumerate(batch.seeds.tolist()):
+            outcome = jax.tree.map(lambda x, place=place: x[place], batch.outcome)
+            jobs = Jobs(*(column[outcome.jobs.submit >= 0] for column in outcome.jobs))
+            replay = Replay(scenario, seed)
+            events[seed] = list(replay.events())
+            difference = differing_total(outcome._replace(jobs=jobs), replay.outcome())
+            assert difference is None, f"seed {seed}: {difference}"
+    assert sorted(events) == sorted(seeds)
+    return pd.concat(rows).sort_values("seed", ignore_index=True), events
+
+
+def random_pool(random, queue, network, log, failing=True):
+    """A few milliseconds, with times so short that things often meet in one tick."""
+
+    def one_of(*choices):
+        return choices[random.integers(len(choices))]
+
+    def us(low, high):
+        return f"{random.integers(low, high + 1)}us"
+
+    def some(most, make, least=1):
+        return [make() for _ in range(random.integers(least, most + 1))]
+
+    vlans = [10, 20, 30][: random.integers(1, 4)]
+    scale = one_of(1, 10, 10)
+
+    def host():
+        keys = {"gpus": one_of(1, 2, 4, 4), "count": one_of(1, 2), "vlan": one_of(*vlans)}
+        if failing and random.random() < 0.4:
+            keys |= {"mtbf": us(20 * scale, 200 * scale), "mttr": us(1, 40 * scale)}
+        return keys | {"beacon_interval": us(8 * scale, 16 * scale)}
+
+    def client():
+        times = {"interarrival": us(3 * scale, 30 * scale), "duration": us(1, 20 * scale)}
+        keys = {"gpus": one_of(1, 1, 2, 3, 4, 6, 9, 99), "start": us(0, 20), "vlan": one_of(*vlans)}
+        return times | keys | {"max_jobs": one_of(0, 5, 25, 25)}
+
+    def flow():
+        burst, gap = int(random.integers(1, 6)), int(one_of(0, 300, 1000))
+        return {
+            "vlan": one_of(*vlans),
+            "count": one_of(1, 2),
+            "packet_size": one_of(64, 500, 1500),
+            "burst_size": burst,
+            "packet_interval": f"{gap}ns",
+            "burst_interval": f"{one_of(6000, 7500, 12_000, 30_001) * scale}ns",
+            "start": f"{one_of(0, random.integers(100_000 * scale))}ns",
+            "max_bursts": one_of(None, None, 0, 1, 9),
+        }
+
+    def fault():
+        at = one_of(0, *random.integers(200 * scale, size=4))
+        until = one_of(None, *(f"{at + span}us" for span in random.integers(1, 60 * scale, 5)))
+        return {
+            "host": int(random.integers(sum(h["count"] for h in hosts))),
+            "at": f"{at}us",
+            "until": until,
+        }
+
+    hosts = some(3, host)
+    bus = {
+        "vlan": one_of(*vlans),
+        "bandwidth": f"{one_of(10_000, 7000) // scale}Mbps",
+        "delay": "2500ns",
+    }
+    lan = {
+        "bandwidth": f"{one_of(4000, 10_000, 100_000) // scale}Mbps",
+        "delay": one_of("0", "300ns", "1us"),
+        "router_delay": one_of("0", "1us", "5us"),
+        "buses": some(1, lambda: bus, least=0),
+    }
+    limit = one_of(100 * scale, 300 * scale)
+    with warnings.catch_warnings(action="ignore"):
+        scenario = pool(
+            time_limit=f"{limit}us",
+            warmup=one_of("0", us(1, 50 * scale)),
+            network=lan if network else None,
+            scheduler={
+                "vlan": one_of(*vlans),
+                "queue": queue,
+                "placement": one_of("least_loaded", "round_robin", "first_fit", "best_fit"),
+                "host_timeout": one_of(None, f"{16 * scale + 1}us"),
+            },
+            hosts=hosts,
+            clients=some(3, client),
+            background=some(3, flow, least=0) if network else [],
+            faults=some(4, fault, least=0) if failing else [],
+        )
+    # With no limit, a job that can never run would keep the beacons going for 20 s.
+    open_ended = not (failing or scenario.flows) and one_of(False, True)
+    if not log:
+        return replace(scenario, time_limit=None if open_ended else limit)
+    jobs = []
+    for _ in range(random.integers(1, 70)):
+        duration = random.integers(1, 6) * 3 * scale
+        asked = one_of(duration, duration, 3 * duration, max(duration // 2, 1))
+        gpus = one_of(1, 1, 2, 3, 4, 6, 9, 99)
+        jobs.append((random.integers(25) * 6 * scale, duration, gpus, asked))
+    segment = int(random.integers(max(len(scenario.buses), 1)))
+    return with_log(scenario, jobs, segment=segment, time_limit=None if open_ended else limit)
