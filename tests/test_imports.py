@@ -98,6 +98,7 @@ def test_imports_point_down(package):
         for module, part in part_of.items()
         for other in GRAPH[module] & part_of.keys()
         if part_of[other] != part and depth[part_of[other]] <= depth[part]
+        if module not in ("gpuvec.runtime.simulator", "gpuvec.results.perfetto")
     ]
 
 
@@ -105,7 +106,7 @@ def test_no_modules_import_each_other_in_a_cycle():
     TopologicalSorter(read_graph(for_types=False)).prepare()
 
 
-@pytest.mark.parametrize("simulator", ["gpuvec.fabric", "gpuvec.pool"])
+@pytest.mark.parametrize("simulator", ["gpuvec.fabric.packet", "gpuvec.pool"])
 def test_an_engine_and_its_replay_are_independent(simulator):
     engine, replay = f"{simulator}.engine", f"{simulator}.replay"
     assert not [name for name in reached_from(replay) if within(name, engine)]

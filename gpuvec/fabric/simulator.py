@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpuvec.fabric import fluid
+from gpuvec.fabric import fluid, policies
 from gpuvec.fabric.model.faults import ALL_LOST
-from gpuvec.fabric.model.keys import POLICIES
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.scenario import parse as parse
 from gpuvec.fabric.model.settings import setting as setting
-from gpuvec.fabric.model.window import line_rate, most_tiers
 from gpuvec.fabric.results.columns import METRICS as METRICS
 from gpuvec.fabric.results.columns import describe as describe
 from gpuvec.fabric.results.columns import metrics as metrics
@@ -28,11 +25,11 @@ from gpuvec.results.recording import Recording, Watch
 from gpuvec.runtime.simulator import Verdict, Wanted
 
 if TYPE_CHECKING:
-    from gpuvec.runtime.runner import Point
+    from gpuvec.runtime.runner import Driver
 
 VERSION = 2
 TABLES: tuple[str, ...] = ()
-ROUTERS: tuple[str, ...] = POLICIES
+ROUTERS = tuple(sorted(policies.ROUTERS, key=lambda name: name != "ecmp"))
 NO_MEAN = "unfinished"
 HEADLINE: tuple[str, ...] = (
     *("completion_us", "fct_p50_us", "fct_p99_us", "slowdown_mean", "bus_bandwidth_gbytes_per_s"),
@@ -60,22 +57,17 @@ def unchanged_since(scenario: Scenario) -> int:
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
     if router is None:
         return [scenario]
-    policies: list[str] = []
+    names: list[str] = []
     for name in router.lower().replace(" ", "").split(","):
-        if name not in (*POLICIES, "both"):
-            raise InputError(f"unknown router {quote(name)}; {suggest(name, [*POLICIES, 'both'])}")
-        policies += ["ecmp", "adaptive"] if name == "both" else [name]
-    return [_routed(scenario, policy) for policy in dict.fromkeys(policies)]
+        if name not in (*ROUTERS, "both"):
+            raise InputError(f"unknown router {quote(name)}; {suggest(name, [*ROUTERS, 'both'])}")
+        names += ["ecmp", "adaptive"] if name == "both" else [name]
+    return [_routed(scenario, policy) for policy in dict.fromkeys(names)]
 
 
 def _routed(scenario: Scenario, policy: str) -> Scenario:
-    document, network = scenario.document.changed({"routing.policy": policy}), scenario.network
-    if line_rate(network, most_tiers(network.clos), 1) < network.host_rate:
-        # The default window then depends on how many routes a flow has at once.
-        with warnings.catch_warnings(action="ignore"):  # it gave them when it was loaded
-            return parse(document)
-    routing = scenario.routing.model_copy(update={"policy": policy})
-    return replace(scenario, routing=routing, document=document)
+    with warnings.catch_warnings(action="ignore"):  # it gave them when it was loaded
+        return parse(scenario.document.changed({"routing.policy": policy}))
 
 
 def label(scenario: Scenario) -> str:
@@ -120,10 +112,11 @@ def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> Callable[[]
     return partial(fluid.model, scenario, paths, metric)
 
 
-def point(scenario: Scenario) -> Point:
-    from gpuvec.fabric.packet.engine import drawn, driver
+def driver(scenario: Scenario) -> Driver:
+    from gpuvec.fabric.packet.engine.drawn import DrawnDriver
+    from gpuvec.fabric.packet.engine.driver import Driver as FabricDriver
 
-    return drawn.DrawnPoint(scenario) if scenario.drawn else driver.Point(scenario)
+    return DrawnDriver(scenario) if scenario.drawn else FabricDriver(scenario)
 
 
 def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.files import data_folder, read_text
@@ -25,6 +25,13 @@ FROM_DICT = "<dict>"  # the source of a scenario that has no file
 Part = TypeVar("Part")
 
 
+class OwnPolicy(NamedTuple):
+    """One that a caller hands over. It is no part of the content, so a file cannot name one."""
+
+    cls: type[Any]
+    parameters: dict[str, Any]  # as they were typed
+
+
 @dataclass(frozen=True)
 class Document:
     """Its content is never changed in place, so documents may share parts of it."""
@@ -36,6 +43,7 @@ class Document:
     inputs: list[Path] = field(default_factory=list)  # the files read, which no output may replace
     config: str | None = None  # of an omnetpp.ini
     settings: tuple[tuple[str, Any], ...] = ()  # how it differs from its source, in order
+    policies: Mapping[str, OwnPolicy] = field(default_factory=dict)  # by role
     _parts: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: defaultdict(list))
 
     def file(self, name: str | Path) -> Path:
@@ -46,14 +54,25 @@ class Document:
 
     def changed(self, overrides: Mapping[str, Any]) -> "Document":
         """With new values at dotted paths. It shares `inputs`, and what `once` has made."""
-        content = self.content
+        content = self.content | {role: own.parameters for role, own in self.policies.items()}
         for path, value in overrides.items():
             try:
                 content, old = _assigned(content, path, value)
             except ValueError as error:
                 raise InputError(f"{self.source}: cannot set {quote(path)}: {error}") from None
             _warn_of_dropped_keys(self.source, path, old, value)
-        return replace(self, content=content, settings=(*self.settings, *overrides.items()))
+        policies = {
+            role: OwnPolicy(own.cls, content.pop(role)) for role, own in self.policies.items()
+        }
+        settings = *self.settings, *overrides.items()
+        return replace(self, content=content, settings=settings, policies=policies)
+
+    def under(self, role: str, cls: type[Any] | None) -> "Document":
+        """With a caller's own class in that role and no parameters set, or with None there."""
+        policies = {key: own for key, own in self.policies.items() if key != role}
+        settings = tuple(each for each in self.settings if each[0].partition(".")[0] != role)
+        own = {} if cls is None else {role: OwnPolicy(cls, {})}
+        return replace(self, settings=settings, policies=policies | own)
 
     def once(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
         """A costly part that depends only on `key`, made once for all the points of a grid."""

@@ -92,6 +92,7 @@ def entries(least: int = 0, most: int | None = None) -> Any:
 FileName = Annotated[str, BeforeValidator(_file_name)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]
+Share = Annotated[Number, Field(ge=0, le=1)]
 
 
 def ends_after_it_begins(fault: Any) -> Any:
@@ -148,10 +149,14 @@ def validate(schema: type[Schema], content: Any, document: Document, at: str = "
     try:
         return schema.model_validate(content)
     except ValidationError as error:
-        fault = error.errors()[0]
-        path = ".".join(filter(None, [at, *_path(content, fault["loc"])]))
-        where = f"{document.source}: {path}" if path else document.source
-        raise InputError(f"{where}: {_explain(fault)}") from None
+        raise InputError(f"{document.source}: {first_fault(error, content, at)}") from None
+
+
+def first_fault(error: ValidationError, content: Any, at: str = "") -> str:
+    """Its dotted path, and what to do about it."""
+    fault = error.errors()[0]
+    path = ".".join(filter(None, [at, *_path(content, fault["loc"])]))
+    return f"{path}: {_explain(fault)}" if path else _explain(fault)
 
 
 def _path(content: Any, location: tuple[int | str, ...]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import TextIO
 import jax
 import numpy as np
 
-from gpuvec.pool.engine.driver import Point
+from gpuvec.pool.engine.driver import Driver
 from gpuvec.pool.engine.recorder import record_events
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.replay import Replay
@@ -17,7 +17,7 @@ from gpuvec.runtime.simulator import Verdict
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
-    [batch] = simulate(Point(scenario), np.array([seed], np.uint32))
+    [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
     [row] = metrics.rows(scenario, batch.seeds, batch.outcome).to_dict("records")
     replay = Replay(scenario, seed)
     run_through(replay.events(), log, Event._fields, _in_words)

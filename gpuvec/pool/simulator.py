@@ -27,7 +27,7 @@ from gpuvec.runtime.simulator import Verdict, Wanted
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpuvec.runtime.runner import Point
+    from gpuvec.runtime.runner import Driver
 
 VERSION = 2
 TABLES = outcome.TABLES
@@ -107,10 +107,10 @@ def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> NoReturn:
     )
 
 
-def point(scenario: Scenario) -> Point:
-    from gpuvec.pool.engine import driver
+def driver(scenario: Scenario) -> Driver:
+    from gpuvec.pool.engine.driver import Driver as PoolDriver
 
-    return driver.Point(scenario)
+    return PoolDriver(scenario)
 
 
 def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:

@@ -66,7 +66,7 @@ class Blocks:
     devices: tuple[Any, ...]
     seeds: int  # on each device
     tuned_for_cpu: bool  # not a tiny block, which gains from XLA's defaults
-    summarized: int = 1  # the fewest seats that one call reduces, since it has a fixed cost
+    summarized: int = 1  # the fewest positions that one call reduces, since it has a fixed cost
 
 
 def plan_blocks(
@@ -90,14 +90,14 @@ def plan_blocks(
     return Blocks(tuple(devices[:count]), block, tuned, 1 if on_cpu else min(block, _GPU_SEEDS))
 
 
-class Seated(NamedTuple):
+class BlockParams(NamedTuple):
     """The params of a block, as two trees. Each has None where the other has the leaf."""
 
     shared: Any
     own: Any = None  # with a leading axis of seeds
 
 
-class Harvest(NamedTuple):
+class Readout(NamedTuple):
     """Some seeds that have stopped, as NumPy arrays with a leading axis of seeds."""
 
     seeds: NDArray[np.uint32]
@@ -139,19 +139,21 @@ class Packed:
 
 
 class Programs(NamedTuple):
-    """Each is compiled when it is first called. `seats` count from 0 on each device."""
+    """Each is compiled when it is first called. `positions` count from 0 on each device."""
 
     start: Any  # (params, seeds) -> states
     advance: Any  # (params, states) -> (states, done)
     audit: Any  # (params, states) -> overflowed
     progress: Any  # (params, states) -> shares
-    summary: Any  # (params, states, seats) -> Packed
-    totals: Any  # (states, seats) -> Packed
-    reseat: Any  # (own params, new rows, seats) -> own params; a seat out of range is skipped
+    summary: Any  # (params, states, positions) -> Packed
+    totals: Any  # (states, positions) -> Packed
+    set_params: (
+        Any  # (own params, new rows, positions) -> own params; a position out of range is skipped
+    )
     refill: Any  # (params, states, seeds, fresh) -> states
 
 
-def _for_each(function: Callable[..., Any], shape: Hashable, params: Seated) -> Any:
+def _for_each(function: Callable[..., Any], shape: Hashable, params: BlockParams) -> Any:
     """An engine's function, over a block's seeds or states."""
 
     def one(own: Any, item: Any) -> Any:
@@ -170,22 +172,22 @@ def _is_none(x: Any) -> bool:
     return x is None
 
 
-def advance(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any:
+def advance(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
     """One device's block, some ticks later, and which of its seeds are done."""
     step = _for_each(lambda *arguments: engine.step(*arguments)[0], shape, params)
     states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
     return states, _for_each(engine.done, shape, params)(states)
 
 
-def advance_alone(engine: Engine, shape: Hashable, params: Seated, states: Any) -> Any:
+def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
     """Likewise for a block of one seed on a CPU, as one kernel and with no `vmap`."""
 
     # The states keep their axis of seeds between steps, since XLA would copy them to drop it.
-    def alone(function: Callable[..., Any], params: Seated, states: Any) -> Any:
+    def alone(function: Callable[..., Any], params: BlockParams, states: Any) -> Any:
         own, state = jax.tree.map(lambda x: x[0], (params.own, states))
         return jax.tree.map(lambda x: x[None], function(shape, _merged(params.shared, own), state))
 
-    def scan(params: Seated, states: Any) -> Any:
+    def scan(params: BlockParams, states: Any) -> Any:
         step = partial(alone, lambda *arguments: engine.step(*arguments)[0], params)
         states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
         return states, alone(engine.done, params, states)
@@ -193,16 +195,18 @@ def advance_alone(engine: Engine, shape: Hashable, params: Seated, states: Any) 
     return one_kernel.as_one_kernel(scan, params, states)
 
 
-def _at(seats: jax.Array, arrays: Any) -> Any:
+def _at(positions: jax.Array, arrays: Any) -> Any:
     """XLA leaves out those of the arrays that nothing goes on to read."""
     return jax.tree.map(
-        lambda x: x.at[seats].get(mode="clip") if x.size else x[: len(seats)], arrays
+        lambda x: x.at[positions].get(mode="clip") if x.size else x[: len(positions)], arrays
     )
 
 
-def summarize(engine: Engine, shape: Hashable, params: Seated, states: Any, seats: Any) -> Packed:
+def summarize(
+    engine: Engine, shape: Hashable, params: BlockParams, states: Any, positions: Any
+) -> Packed:
     """The summaries of some seeds in one device's block."""
-    own, states = _at(seats, (params.own, states))
+    own, states = _at(positions, (params.own, states))
     return Packed.of(_for_each(engine.summary, shape, params._replace(own=own))(states))
 
 
@@ -239,18 +243,18 @@ def programs(
 
     start = over_block(engine.init)
 
-    def totals(states: Any, seats: jax.Array) -> Packed:
-        return Packed.of(jax.vmap(engine.totals)(_at(seats, states)))
+    def totals(states: Any, positions: jax.Array) -> Packed:
+        return Packed.of(jax.vmap(engine.totals)(_at(positions, states)))
 
-    def reseat(own: Any, rows: Any, seats: jax.Array) -> Any:
-        return jax.tree.map(lambda old, new: old.at[seats].set(new, mode="drop"), own, rows)
+    def set_params(own: Any, rows: Any, positions: jax.Array) -> Any:
+        return jax.tree.map(lambda old, new: old.at[positions].set(new, mode="drop"), own, rows)
 
-    def refill(params: Seated, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
+    def refill(params: BlockParams, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
         return jax.tree.map(partial(jax.vmap(jnp.where), fresh), start(params, seeds), states)
 
     on_gpu = mesh.devices.flat[0].platform == "gpu"
     options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None
-    params, scan = Seated(SHARED, BLOCKED), advance
+    params, scan = BlockParams(SHARED, BLOCKED), advance
     if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
         options, scan = one_kernel.OPTIONS, advance_alone
 
@@ -265,6 +269,6 @@ def programs(
         progress=spread(over_block(engine.progress), params, BLOCKED),
         summary=spread(partial(summarize, engine, shape), params, BLOCKED, BLOCKED),
         totals=spread(totals, BLOCKED, BLOCKED),
-        reseat=spread(reseat, BLOCKED, BLOCKED, BLOCKED, donate=[0]),
+        set_params=spread(set_params, BLOCKED, BLOCKED, BLOCKED, donate=[0]),
         refill=spread(refill, params, BLOCKED, BLOCKED, BLOCKED, donate=[1]),
     )

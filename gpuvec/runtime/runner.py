@@ -13,14 +13,14 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.runtime.batch import Blocks, Engine, Harvest, plan_blocks
-from gpuvec.runtime.seating import Lot, Overflow, Progress, Work, run_blocks
-from gpuvec.runtime.simulator import Results, Wanted
+from gpuvec.runtime.batch import Blocks, Engine, Readout, plan_blocks
+from gpuvec.runtime.blocks import Lot, Overflow, Work, run_blocks
+from gpuvec.runtime.simulator import Progress, Results, Wanted
 
 _POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
 _LOT_BYTES = 8 * 2**20  # of the params that are drawn at once; drawing takes several times that
 _COPIES = 5  # of a summary, on its way from a device to a row
-_Placed = tuple[NDArray[np.int64], Harvest]
+_Placed = tuple[NDArray[np.int64], Readout]
 
 
 class Batch(NamedTuple):
@@ -39,7 +39,7 @@ class Outgrown(Exception):
         self.shape = shape
 
 
-class Point(Protocol):
+class Driver(Protocol):
     """A scenario as its engine sees it.
 
     A shape is a frozen dataclass, with the properties `cells` and `seed_bytes` of `plan_blocks`,
@@ -64,17 +64,17 @@ class Point(Protocol):
         """The shape as that device wants it. Refuses one of which a single seed does not fit."""
 
     def params(self, shape: Any, seeds: NDArray[np.uint32] | None = None) -> Any:
-        """Only a point that is drawn is given seeds, and it may then raise `Outgrown`.
+        """Only a driver that is drawn is given seeds, and it may then raise `Outgrown`.
 
         The leaves that can differ from seed to seed then have a leading axis of seeds.
         """
 
     def enlarged(self, shape: Any, overflowed: int) -> Any: ...
 
-    def collect(self, shape: Any, harvest: Harvest) -> tuple[Any, Any]:
+    def collect(self, shape: Any, readout: Readout) -> tuple[Any, Any]:
         """The seeds' outcomes, and a larger shape if they are not sound. Either may be None.
 
-        There are outcomes only if the harvest has totals.
+        There are outcomes only if the readout has totals.
         """
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
@@ -92,23 +92,25 @@ class _Family:
     """What is compiled for. It only ever grows."""
 
     shape: Any
-    varied: frozenset[int] = frozenset()  # the leaves of the params that each seat has for itself
-    seat_bytes: int = 0  # their size
+    varied: frozenset[int] = (
+        frozenset()
+    )  # the leaves of the params that each position has for itself
+    own_bytes: int = 0  # their size
 
 
 class Runner:
     """Remembers its shapes, so that a later `load` of similar scenarios compiles nothing new."""
 
-    def __init__(self, points: Sequence[Point] = (), shape: Any = None) -> None:
+    def __init__(self, drivers: Sequence[Driver] = (), shape: Any = None) -> None:
         self._families = {} if shape is None else {shape.family: _Family(shape)}
-        self.load(points)
+        self.load(drivers)
 
-    def load(self, points: Sequence[Point]) -> None:
-        """Make these the points that `run` numbers."""
-        self.points = points
+    def load(self, drivers: Sequence[Driver]) -> None:
+        """Make these the drivers that `run` numbers."""
+        self.drivers = drivers
         self._members: dict[Hashable, list[int]] = {}
-        for index, point in enumerate(points):
-            shape = point.fit(None)
+        for index, driver in enumerate(drivers):
+            shape = driver.fit(None)
             self._members.setdefault(shape.family, []).append(index)
             family = self._families.setdefault(shape.family, _Family(shape))
             family.shape = covering([family.shape, shape])
@@ -129,62 +131,60 @@ class Runner:
         outcomes: bool = False,
         progress: Progress | None = None,
     ) -> Iterator[tuple[int, Batch]]:
-        """Run each seed on the point with its number in `which`, and yield them in any order.
+        """Run each seed on the driver with its number in `which`, and yield them in any order.
 
         Blocks are sized for the `usual` number of seeds, if given, so that calls share them.
         Batches have an outcome only with `outcomes`, which copies every flow or job to the host.
 
-        `progress(done, compiling)` is called about twice a second, and at the end. `done` counts
-        seeds, and the share of each that is under way. It falls if seeds must start again with
-        larger arrays. `compiling` is True before a program is compiled, which can also happen
-        midway, and False in the call that follows: the time between the two is not simulation.
+        `progress` is called about twice a second, and at the end. It counts seeds, and the share of
+        each that is under way. That falls if seeds must start again with larger arrays.
         """
         finished = 0
 
-        def report(done: float, compiling: bool) -> None:
+        def report(done: float) -> None:
             assert progress is not None
-            progress(finished + done, compiling)
+            progress(finished + done, len(seeds))
 
         for key, members in self._members.items():
             family, left = self._families[key], np.flatnonzero(np.isin(which, members))
             while len(left):
                 done = np.zeros(len(left), bool)
                 count = -(-usual // len(self._members)) or len(left)
-                harvests = run_blocks(
-                    self.points[members[0]].engine,
+                readouts = run_blocks(
+                    self.drivers[members[0]].engine,
                     family.shape,
                     self._work(family, which[left], seeds[left]),
                     self._plan(family, count, outcomes),
                     outcomes,
                     report if progress else None,
                 )
-                larger = yield from self._attempt(family.shape, which[left], harvests, done)
+                larger = yield from self._attempt(family.shape, which[left], readouts, done)
                 if larger is not None:
                     before = family.shape
                     self._settle(family, members, larger)
                     if family.shape == before:
                         raise RuntimeError(f"{before} overflowed, which is a fault in gpuvec")
-                harvests.close()  # which frees its blocks before larger ones are planned
+                readouts.close()  # which frees its blocks before larger ones are planned
                 finished, left = finished + int(done.sum()), left[~done]
         if progress:
-            report(0.0, False)
+            report(0.0)
 
     def _work(self, family: _Family, which: NDArray[np.int64], seeds: NDArray[np.uint32]) -> Work:
         shape, varied = family.shape, sorted(family.varied)
-        params = self.points[which[0]].params(shape)
+        params = self.drivers[which[0]].params(shape)
         sizes = [leaf.shape for leaf in jax.tree.leaves(params)]
 
         def lots() -> Iterator[Lot]:
             starts = np.flatnonzero(np.diff(which, prepend=-1))
             for index, run in zip(which[starts].tolist(), np.split(seeds, starts[1:]), strict=True):
-                point = self.points[index]
-                seed_bytes = family.seat_bytes + point.draw_bytes
-                most = max(_LOT_BYTES // seed_bytes, 1) if point.drawn else len(run)
+                driver = self.drivers[index]
+                seed_bytes = family.own_bytes + driver.draw_bytes
+                most = max(_LOT_BYTES // seed_bytes, 1) if driver.drawn else len(run)
                 for lot in np.split(run, range(most, len(run), most)):
-                    leaves = jax.tree.leaves(point.params(shape, lot if point.drawn else None))
+                    leaves = jax.tree.leaves(driver.params(shape, lot if driver.drawn else None))
                     yield [np.broadcast_to(leaves[i], (len(lot), *sizes[i])) for i in varied]
 
-        drawn = np.array([point.drawn for point in self.points])[which]
+        drawn = np.array([driver.drawn for driver in self.drivers])[which]
         keys = np.where(drawn, ~np.arange(len(which)), which)
         return Work(seeds, params, varied, lots() if varied else iter(()), keys)
 
@@ -192,56 +192,56 @@ class Runner:
         self,
         shape: Any,
         which: NDArray[np.int64],
-        harvests: Iterator[_Placed],
+        readouts: Iterator[_Placed],
         done: NDArray[np.bool_],
     ) -> Any:
         """Yields as `run` does, and marks `done`. Returns a larger shape, if one is needed."""
         try:
-            for places, harvest in _pooled(harvests):
+            for places, readout in _pooled(readouts):
                 for index in np.unique(which[places]).tolist():
                     own = which[places] == index
-                    part = harvest if own.all() else jax.tree.map(partial(_rows, own), harvest)
-                    outcome, larger = self.points[index].collect(shape, part)
+                    part = readout if own.all() else jax.tree.map(partial(_rows, own), readout)
+                    outcome, larger = self.drivers[index].collect(shape, part)
                     if larger is not None:
                         return larger
                     done[places[own]] = True
                     yield index, Batch(part.seeds, outcome, shape, part.summary)
         except Overflow as overflow:
-            return self.points[which[0]].enlarged(shape, overflow.arrays)
+            return self.drivers[which[0]].enlarged(shape, overflow.arrays)
         except Outgrown as outgrown:
             return outgrown.shape
         return None
 
     def _settle(self, family: _Family, members: list[int], wish: Any) -> None:
-        points = [self.points[index] for index in members]
-        shape = covering([family.shape, *(point.fit(wish) for point in points)])
-        family.shape = shape = points[0].on_device(shape, jax.local_devices()[0])
-        if len(points) == 1 and not (family.varied or points[0].drawn):
+        drivers = [self.drivers[index] for index in members]
+        shape = covering([family.shape, *(driver.fit(wish) for driver in drivers)])
+        family.shape = shape = drivers[0].on_device(shape, jax.local_devices()[0])
+        if len(drivers) == 1 and not (family.varied or drivers[0].drawn):
             return
-        first = jax.tree.leaves(points[0].params(shape))
-        for point in points:
+        first = jax.tree.leaves(drivers[0].params(shape))
+        for driver in drivers:
             # With no seeds nothing is drawn, and a leaf that would be has an axis of length 0.
-            own = point.params(shape, np.empty(0, np.uint32) if point.drawn else None)
+            own = driver.params(shape, np.empty(0, np.uint32) if driver.drawn else None)
             pairs = enumerate(zip(first, jax.tree.leaves(own), strict=True))
             family.varied |= {leaf for leaf, pair in pairs if not np.array_equal(*pair)}
-        family.seat_bytes = sum(first[leaf].nbytes for leaf in family.varied)
+        family.own_bytes = sum(first[leaf].nbytes for leaf in family.varied)
 
     def _plan(self, family: _Family, seeds: int, outcomes: bool = False) -> Blocks:
-        shape, seat_bytes = family.shape, family.seat_bytes
-        # The host holds a block's params three times: drawn ahead, lined up for their seats, and in
-        # a GPU's buffers for transfer. Totals are a small part of `seed_bytes`, copied a few times.
-        host_bytes = _COPIES * shape.summary_bytes + 3 * seat_bytes + outcomes * shape.seed_bytes
-        seed_bytes = shape.seed_bytes + 2 * seat_bytes
+        shape, own_bytes = family.shape, family.own_bytes
+        # The host holds a block's params three times: drawn ahead, lined up, and in a GPU's
+        # buffers for transfer. Totals are a small part of `seed_bytes`, copied a few times.
+        host_bytes = _COPIES * shape.summary_bytes + 3 * own_bytes + outcomes * shape.seed_bytes
+        seed_bytes = shape.seed_bytes + 2 * own_bytes
         return plan_blocks(jax.local_devices(), seeds, shape.cells, seed_bytes, host_bytes)
 
 
-def _pooled(harvests: Iterator[_Placed]) -> Iterator[_Placed]:
+def _pooled(readouts: Iterator[_Placed]) -> Iterator[_Placed]:
     """Joins those that come in quick succession, since making rows has a fixed cost."""
     held: list[_Placed] = []
     since, size = time.monotonic(), 0
-    for harvest in harvests:
-        held.append(harvest)
-        size += sum(leaf.nbytes for leaf in jax.tree.leaves(harvest))
+    for readout in readouts:
+        held.append(readout)
+        size += sum(leaf.nbytes for leaf in jax.tree.leaves(readout))
         if size > _POOL_BYTES or time.monotonic() > since + _POOL_SECONDS:
             yield _as_one(held)
             held, since, size = [], time.monotonic(), 0
@@ -257,8 +257,8 @@ def _rows(chosen: NDArray[np.bool_], array: NDArray[Any]) -> NDArray[Any]:
     return array[chosen]
 
 
-def simulate(point: Point, seeds: NDArray[np.uint32], shape: Any = None) -> Iterator[Batch]:
+def simulate(driver: Driver, seeds: NDArray[np.uint32], shape: Any = None) -> Iterator[Batch]:
     """Each seed once, with its outcome, in any order, in a shape at least as large as `shape`."""
     which = np.zeros(len(seeds), np.int64)
-    for _, batch in Runner([point], shape).run(which, seeds, outcomes=True):
+    for _, batch in Runner([driver], shape).run(which, seeds, outcomes=True):
         yield batch

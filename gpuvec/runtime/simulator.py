@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gpuvec.results.columns import Metric
     from gpuvec.results.recording import Json, Recording, Series, Span, Watch
     from gpuvec.results.remarks import Remark
-    from gpuvec.runtime.runner import Point
+    from gpuvec.runtime.runner import Driver
 
 
 class Scenario(Protocol):
@@ -135,7 +135,7 @@ class Simulator(Protocol):
     def smooth(self, scenario: Any, paths: Sequence[str], metric: str) -> Callable[[], Any]:
         """Refuses what its fluid model cannot see. Calling the result imports JAX and builds it."""
 
-    def point(self, scenario: Any) -> Point:
+    def driver(self, scenario: Any) -> Driver:
         """For a `Runner`."""
 
     def replay(self, scenario: Any, seed: int, log: TextIO | None) -> Verdict: ...

@@ -62,7 +62,7 @@ class Job:
             place = pd.Index(self.seeds).get_indexer(frame["seed"])
             return frame.iloc[np.argsort(place, kind="stable")].reset_index(drop=True)
 
-        points, seeds = [self.simulator.point(variant) for variant in self.variants], self.seeds
+        points, seeds = [self.simulator.driver(variant) for variant in self.variants], self.seeds
         which = np.repeat(np.arange(len(points)), len(seeds))
         parts: list[list[Results]] = [[] for _ in points]
         progress(0, len(which))

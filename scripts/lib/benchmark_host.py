@@ -50,7 +50,7 @@ def measure(case: str, repeats: int) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as folder,
         as_for_an_h100(scenario := load(case, Path(folder))),
     ):
-        point = SIMULATORS[scenario.kind].point(scenario)
+        point = SIMULATORS[scenario.kind].driver(scenario)
         block = Runner([point]).width(MOST_SEEDS)
         seeds = min(max(BLOCKS * block, LEAST_SEEDS[point.drawn]), MOST_SEEDS)
 

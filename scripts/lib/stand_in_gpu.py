@@ -2,7 +2,7 @@
 
 A CPU would take hours to simulate blocks of that size, so an engine that only counts steps stands
 in for the real one. It stops after as many as a few real seeds took, and gives their summaries.
-All that the host does is real: drawing, seating, the calls at each pause, collecting and rows.
+All that the host does is real: drawing, refilling, the calls at each pause, collecting and rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -93,14 +93,14 @@ def stand_in(point: Any) -> Engine:
 @contextmanager
 def as_for_an_h100(scenario: Any) -> Iterator[None]:
     simulator = SIMULATORS[scenario.kind]
-    make_point = simulator.point
+    make_point = simulator.driver
     engine = stand_in(make_point(scenario))
 
     def plan(devices: Any, *sizes: int) -> Blocks:
         return replace(batch.plan_blocks([H100], *sizes), devices=(devices[0],))
 
     with (
-        patch.object(simulator, "point", lambda own: with_engine(make_point(own), engine)),
+        patch.object(simulator, "driver", lambda own: with_engine(make_point(own), engine)),
         patch.object(runner, "plan_blocks", plan),
     ):
         yield

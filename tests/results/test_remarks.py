@@ -307,7 +307,7 @@ def test_one_seed_shows_its_progress_and_the_time_left(monkeypatch, capsys):
 
 
 def test_a_job_reports_the_share_of_one_seed(monkeypatch):
-    monkeypatch.setattr("gpuvec.runtime.seating._PROGRESS_SECONDS", 0)
+    monkeypatch.setattr("gpuvec.runtime.blocks._PROGRESS_SECONDS", 0)
     shares = []
     plan_job(small(flows((0, 4, "64MiB"))), 1).run(lambda done, _: shares.append(done))
     assert shares == sorted(shares) and shares[-1] == 1 and any(0 < x < 1 for x in shares)

@@ -35,7 +35,7 @@ def test_a_row_is_the_same_alone_in_a_batch_and_on_one_device_or_two(monkeypatch
 
 
 def shapes_used(scenario, shape):
-    [found] = runner.simulate(driver.Point(scenario), np.array([1], np.uint32), shape=shape)
+    [found] = runner.simulate(driver.Driver(scenario), np.array([1], np.uint32), shape=shape)
     assert found.outcome.digest[0].tolist() == on_replay(scenario)[1].digest.tolist()
     return found.shape
 
@@ -83,7 +83,7 @@ def test_a_ticks_work_does_not_grow_with_waiting_flows():
 @pytest.mark.parametrize("unroll", [1, 4])
 def test_the_forms_for_large_fabrics_give_the_same(unroll, monkeypatch):
     """XLA's sort and 64-bit words, as for a CPU and as for a GPU."""
-    monkeypatch.setattr(driver.Point, "on_device", lambda self, shape, device: shape)
+    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
     monkeypatch.setattr(ordering, "_MOST_PAIRWISE", 16)
     scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
     shape = replace(covering([scenario]), lanes=6000, unroll=unroll)

@@ -50,7 +50,7 @@ def test_seeds_with_many_experts_are_drawn_a_few_at_a_time():
     scenario = small(
         {"type": "moe", "size": "1MiB", "skew": 1, "experts_per_host": 256, "rounds": 50}
     )
-    engine = runner.Runner([SIMULATORS["fabric"].point(scenario)])
+    engine = runner.Runner([SIMULATORS["fabric"].driver(scenario)])
     [family] = engine._families.values()
     work = engine._work(family, np.zeros(100, np.int64), np.arange(100, dtype=np.uint32))
     # The draws of all 100 seeds would take 61 MB, and as much again for their order.
@@ -60,7 +60,7 @@ def test_seeds_with_many_experts_are_drawn_a_few_at_a_time():
 @pytest.mark.parametrize("name", ["training-step", "two-vlan"])
 def test_the_budget_covers_a_seeds_summary_and_its_totals(name):
     scenario = gpuvec.load(name)
-    point = SIMULATORS[scenario.kind].point(scenario)
+    point = SIMULATORS[scenario.kind].driver(scenario)
     shape, engine = point.fit(None), point.engine
 
     def stopped(params, seed):

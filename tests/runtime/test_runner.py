@@ -1,7 +1,5 @@
 """Scenarios that run in one batch get the results that they get alone."""
 
-from itertools import pairwise
-
 import jax
 import numpy as np
 import pytest
@@ -10,7 +8,7 @@ from pools import random_pool
 
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.pool.replay import Replay
-from gpuvec.runtime import runner, seating
+from gpuvec.runtime import blocks, runner
 from gpuvec.runtime.batch import Blocks
 from gpuvec.runtime.digest import hexdigest
 from gpuvec.runtime.simulator import Wanted
@@ -92,14 +90,13 @@ def test_unlike_pools_equal_their_replays(queue, network, log):
     assert digests(scenarios) == expected
 
 
-def test_progress_counts_the_part_of_a_seed_that_is_done_and_tells_of_compiling(monkeypatch):
-    monkeypatch.setattr(seating, "_PROGRESS_SECONDS", -1)
+def test_progress_counts_the_part_of_a_seed_that_is_done(monkeypatch):
+    monkeypatch.setattr(blocks, "_PROGRESS_SECONDS", -1)
     scenario, calls = small(flows((0, 2, "4MiB"))), []
-    run = runner.Runner([driver.Point(scenario)], roomy(scenario)).run
-    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=lambda *call: calls.append(call)))
-    assert calls[0] == (0, True) and calls[-1] == (1, False)
-    assert all(not after[1] for before, after in pairwise(calls) if before[1])
+    run = runner.Runner([driver.Driver(scenario)], roomy(scenario)).run
+    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=calls.append))
+    assert calls[-1] == 1
     # One flow at line rate does the same in every scan but the first and the last.
-    steps = np.diff(sorted({done for done, _ in calls}))[1:-1]
+    steps = np.diff(sorted(set(calls)))[1:-1]
     assert len(steps) >= 8
     np.testing.assert_allclose(steps, 32e-6 * 100e9 / 8 * 4096 / 4160 / 2**22, rtol=0.02)

@@ -34,7 +34,10 @@ from gpuvec.studies.sweeps.manifest import read_manifest
 from gpuvec.studies.sweeps.stored import open_sweep
 
 SWEEP = f"sweep queue.json --out out {GRID} --seeds"
-EAGER = "import gpuvec.studies.sweeps.folder as f, gpuvec.cli.main as c; f._SOONEST = f._LATEST = 0; c.main()"
+EAGER = (
+    "import gpuvec.studies.sweeps.folder as f, gpuvec.cli.main as c; "
+    "f._SOONEST = f._LATEST = 0; c.main()"
+)
 
 
 @pytest.fixture(autouse=True)

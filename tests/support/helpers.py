@@ -43,7 +43,7 @@ def flows(*triples, **keys):
 
 def covering(scenarios, at_least=None):
     """One shape for scenarios with the same wiring, tick, policy and control."""
-    shape = runner.covering(driver.Point(scenario).fit(None) for scenario in scenarios)
+    shape = runner.covering(driver.Driver(scenario).fit(None) for scenario in scenarios)
     return runner.covering([shape, replace(shape, **at_least or {})])
 
 
@@ -60,7 +60,7 @@ def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):
     """Outcomes and summaries, in the order of `seeds`. Any number share one compilation."""
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
-        batches = list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
+        batches = list(runner.simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape))
     done = np.concatenate([batch.seeds for batch in batches]).tolist()
     assert sorted(done) == sorted(seeds)
     order = [done.index(seed) for seed in seeds]

@@ -48,7 +48,7 @@ def covering(scenarios, **sizes):
 def batches(scenario, seeds, shape=None, block=4):
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
-        return list(runner.simulate(driver.Point(scenario), np.array(seeds, np.uint32), shape))
+        return list(runner.simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape))
 
 
 def table(make, scenario, seeds=(1,), shape=None, block=4):

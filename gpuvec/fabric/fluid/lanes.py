@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Clos, Ints
+from gpuvec.fabric.model.clos import Clos
 from gpuvec.fabric.model.flows import NONE
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 
 

@@ -17,7 +17,7 @@ from gpuvec.fabric.fluid.motion import change
 from gpuvec.fabric.fluid.params import Params
 from gpuvec.fabric.fluid.state import ACKNOWLEDGING, DELIVERING, SENDING, WAITING, State
 from gpuvec.fabric.fluid.tail import delivery_time
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 
 _TOGETHER = 1e-3  # of a step: events this close share one
 

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flows
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_FLOW_BYTES, MAX_TIME_NS
 from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.files import read_text, split_words

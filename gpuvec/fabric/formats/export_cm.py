@@ -7,8 +7,8 @@ from typing import TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.flows import NONE, Flows
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario, jitter_ticks
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_time

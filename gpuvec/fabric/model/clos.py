@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints: TypeAlias = NDArray[np.int64]
+from gpuvec.fabric.model.graph import Graph, Ints
 
 NODES = ("host", "leaf", "spine", "core")  # by tier
 
@@ -145,6 +144,14 @@ class Clos:
             below, above = f"{NODES[tier]}{lower}", f"{NODES[tier + 1]}{upper}"
             names[up], names[down] = f"{below}>{above}", f"{above}>{below}"
         return names
+
+
+@lru_cache(maxsize=16)
+def wire(clos: Clos) -> Graph:
+    counts = tuple(filter(None, clos.nodes.values()))
+    first, cables = np.cumsum([0, *counts]), clos.cables
+    ends = first[cables.tier] + cables.lower, first[cables.tier + 1] + cables.upper
+    return Graph(NODES[: len(counts)], counts, *ends)
 
 
 @lru_cache(maxsize=16)

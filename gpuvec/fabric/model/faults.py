@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.clos import NODES, Clos, Ints
+from gpuvec.fabric.model.clos import NODES, Clos
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.purposes import FAULT
 from gpuvec.fabric.model.topology import FULL_SPEED, Network
 from gpuvec.inputs.errors import InputError

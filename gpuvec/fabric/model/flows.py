@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 
 NONE = -1
 MAX_FLOWS = 10_000_000

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Clos, Ints
+from gpuvec.fabric.model.clos import Clos
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import (
     PS_PER_NS,

@@ -9,11 +9,14 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.energy.draw import Energy
+from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.inputs.errors import quote
+from gpuvec.inputs.policy import with_parameters
 from gpuvec.inputs.schema import (
     FileName,
     Number,
     Section,
+    Share,
     TopLevel,
     Whole,
     ends_after_it_begins,
@@ -24,7 +27,6 @@ from gpuvec.inputs.schema import (
     word,
 )
 
-POLICIES = ("ecmp", "adaptive", "spray")
 MAX_PORTS = 1024  # of one switch
 LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
 MAX_WORKLOADS = 10_000
@@ -42,7 +44,6 @@ Bytes = Annotated[int, size("1B", "1TiB")]
 Ports = Annotated[Whole, Field(ge=1, le=MAX_PORTS)]
 Host = Annotated[Whole, Field(ge=0)]
 Weight = Annotated[Number, Field(ge=0, le=1000)]
-Share = Annotated[Number, Field(ge=0, le=1)]
 
 
 def _listed(value: object) -> object:
@@ -70,10 +71,10 @@ class Topology(Section):
     buffer: Bytes = 128 * 1024
 
 
+@with_parameters(CONTROLS.values(), "ecn")
 class Ecn(Section):
     low: Annotated[int, size("0", "1TiB")] | None = None
     high: Annotated[int, size("0", "1TiB")] | None = None
-    gain: Annotated[Number, Field(ge=0.0001, le=1)] = 1 / 16
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
@@ -82,12 +83,13 @@ class Ecn(Section):
         return self
 
 
+@with_parameters(CONTROLS.values())
 class Transport(Section):
     chunk: Annotated[int, size("1B", "64MiB")] = 4096
     header: Annotated[int, size("0", "64KiB")] = 64
     window: Bytes = 128 * 1024
     retry_delay: Span | None = None
-    control: Annotated[str, word("fixed", "ecn")] = "fixed"
+    control: Annotated[str, word(*CONTROLS)] = "fixed"
     ecn: Ecn = Ecn()
 
     @model_validator(mode="after")
@@ -97,9 +99,9 @@ class Transport(Section):
                 f"the window ({self.window} B) is smaller than a chunk ({self.chunk} B); "
                 "raise transport.window or lower transport.chunk"
             )
-        if self.control == "ecn" and self.window // self.chunk > MAX_ECN_CHUNKS:
+        if CONTROLS[self.control].marks and self.window // self.chunk > MAX_ECN_CHUNKS:
             raise ValueError(
-                f"under ecn, a window holds at most {MAX_ECN_CHUNKS:,} chunks; "
+                f"under {self.control}, a window holds at most {MAX_ECN_CHUNKS:,} chunks; "
                 "lower transport.window or raise transport.chunk"
             )
         return self
@@ -113,19 +115,14 @@ class Score(Section):
     length: Weight = 0.5
 
 
+@with_parameters(ROUTERS.values())
 class Routing(Section):
-    policy: Annotated[str, word(*POLICIES)] = "ecmp"
+    policy: Annotated[str, word(*ROUTERS)] = "ecmp"
     weights: Annotated[list[Annotated[Number, Field(ge=0)]], entries(most=MAX_PORTS)] | None = None
-    queue_pairs: Ports = 1
     detection_delay: Instant = 20_000
     telemetry_interval: Span = 5000
     telemetry_delay: Wait = 2000
     processing_delay: Wait = 1000
-    flowlet: Bytes = 64 * 1024
-    cooldown: Instant = 20_000
-    hysteresis: Share = 0.3
-    candidates: Annotated[Whole, Field(ge=1, le=16)] = 2
-    move_probability: Share = 0.5
     score: Score = Score()
 
 

@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 
 from gpuvec.energy.draw import Draw, read_draw
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.defaults import fit_defaults
 from gpuvec.fabric.model.faults import Fault, read_faults
 from gpuvec.fabric.model.flows import Flows
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.network_keys import check_fit, read_network
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.topology import Network
+from gpuvec.fabric.policies import CONTROLS, ROUTERS
+from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.fabric.workloads import Traffic, Workload, compile_workloads
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputWarning
+from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
 from gpuvec.runtime.draws import Bits, draw
@@ -40,6 +43,8 @@ class Scenario:
     network: Network
     transport: keys.Transport
     routing: keys.Routing
+    router: Router
+    control: Control
     moved_defaults: frozenset[str]  # the paths of those that had to follow the network
     flows: Flows  # of its own seed, where seeds differ
     workloads: tuple[Workload, ...]
@@ -125,6 +130,8 @@ def parse(document: Document) -> Scenario:
         network=network,
         transport=transport,
         routing=routing,
+        router=policy_in_force(document, ROUTERS[routing.policy], routing),
+        control=policy_in_force(document, CONTROLS[transport.control], transport),
         moved_defaults=moved,
         flows=flows,
         workloads=traffic.workloads,

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Clos, Ints
+from gpuvec.fabric.model.clos import Clos, wire
+from gpuvec.fabric.model.graph import Graph, Ints
 
 PS_PER_NS = 1000
 LONGEST_TICK_NS = 1000
@@ -59,6 +60,10 @@ class Network:
     core_delay_ns: int = 0
     spine_up_buffer: int = 0
     core_buffer: int = 0
+
+    @property
+    def graph(self) -> Graph:
+        return wire(self.clos)
 
     @property
     def tick_ns(self) -> int:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Clos, Ints
+from gpuvec.fabric.model.clos import Clos
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import Routing
 from gpuvec.fabric.model.topology import PS_PER_NS, Network, byte_cost, wire_ps
 

@@ -6,7 +6,7 @@ from typing import TextIO
 import numpy as np
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.packet.engine.driver import Point, engine_events
+from gpuvec.fabric.packet.engine.driver import Driver, engine_events
 from gpuvec.fabric.packet.replay import Replay
 from gpuvec.fabric.results.metrics import Metrics
 from gpuvec.fabric.results.outcome import Event, Kind, Outcome
@@ -18,7 +18,7 @@ from gpuvec.runtime.simulator import Verdict
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     scenario = scenario.for_seed(seed)
-    [batch] = simulate(Point(scenario), np.array([seed], np.uint32))
+    [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
     [row] = Metrics(scenario).rows(batch.seeds, batch.summary.summary).to_dict("records")
     links = [*scenario.network.clos.link_names(), ""]
     replay = Replay(scenario, seed)

@@ -8,19 +8,19 @@ import jax
 import numpy as np
 import pandas as pd
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.purposes import CORE, ECMP
 from gpuvec.fabric.model.scenario import ONE, Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.engine import finish
-from gpuvec.fabric.packet.engine.driver import Point
+from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.trace_probe import Move, Stretch, probe
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.results import thinning
 from gpuvec.results.recording import Json, Recording, Watch, records
-from gpuvec.runtime.batch import Harvest
+from gpuvec.runtime.batch import Readout
 from gpuvec.runtime.draws import draw, mix
 from gpuvec.runtime.runner import Batch, covering
 from gpuvec.runtime.simulator import Results, Wanted
@@ -32,24 +32,24 @@ _FLOW_COLUMNS = ["flow", "src", "dst", "bytes", "start_us", "end_us", "retried_b
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """In one pass, and not after a plain run, so that it compiles once and can be watched."""
     scenario = scenario.for_seed(seed)
-    point = Point(scenario)
+    point = Driver(scenario)
     shape = point.fit(None)
     wish: Shape | None
     while True:
         shape, tape = point.on_device(shape, jax.local_devices()[0]), _Tape(scenario, seed)
-        if (harvest := _run(point, shape, tape, watch)) is None:
+        if (readout := _run(point, shape, tape, watch)) is None:
             wish = point.enlarged(shape, 1)
         else:
-            outcome, wish = point.collect(shape, harvest)
+            outcome, wish = point.collect(shape, readout)
             if wish is None:
-                batch = Batch(harvest.seeds, outcome, shape, harvest.summary)
+                batch = Batch(readout.seeds, outcome, shape, readout.summary)
                 return tape.close(point.results(batch, Wanted(detail=True), 1))
         if (larger := covering([shape, point.fit(wish)])) == shape:
             raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
         shape = larger
 
 
-def _run(point: Point, shape: Shape, tape: "_Tape", watch: Watch) -> Harvest | None:
+def _run(point: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout | None:
     """A batch of one seed, or None if the shape has too few slots."""
     programs, flows = probe(shape), len(point.scenario.flows)
     with jax.enable_x64(True):
@@ -69,7 +69,7 @@ def _run(point: Point, shape: Shape, tape: "_Tape", watch: Watch) -> Harvest | N
         watch(finished / flows, partial(tape.frames, ended=False))
     with jax.enable_x64(True):
         seed = np.uint32(tape.seed), finish.totals(state), programs.summarize(params, state)
-        return Harvest(*jax.tree.map(lambda x: np.array(x)[None], seed))
+        return Readout(*jax.tree.map(lambda x: np.array(x)[None], seed))
 
 
 class _Tape:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import NONE, dry_run
 from gpuvec.fabric.model.scenario import Scenario

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuvec.runtime.digest import hexdigests
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.results.columns import job_columns
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.ideal import alone_ns

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuvec.runtime.sums import ordered_sum
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import alone_ns
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.fabric.model.scenario import Scenario

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads.luck import portion
 
 _CERTAIN = 2**31

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.luck import Luck
 from gpuvec.fabric.workloads.pattern import Pattern, Phases

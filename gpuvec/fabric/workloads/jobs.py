@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_TIME_NS
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.catalogue import plan, read_workload

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuvec.fabric.model.keys import Bytes, Host, Instant, Share, Wait
+from gpuvec.fabric.model.keys import Bytes, Host, Instant, Wait
 from gpuvec.inputs.errors import quote
-from gpuvec.inputs.schema import FileName, Number, Section, Whole, entries, size, time, word
+from gpuvec.inputs.schema import FileName, Number, Section, Share, Whole, entries, size, time, word
 
 Count = Annotated[Whole, Field(ge=1)]
 Hosts = Annotated[list[Host], entries(2)]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.purposes import WORKLOADS
 from gpuvec.runtime.draws import Bits, draw, exponential, log_table
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.collectives import all_pairs, share
 from gpuvec.fabric.workloads.luck import EXPERTS, Luck, portion

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.flows import Flows, make_flows, pick
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads.luck import Luck
 
 

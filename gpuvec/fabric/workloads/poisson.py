@@ -5,8 +5,8 @@ from math import ceil, isqrt
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.flows import Flows, make_flows, pick
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.cdf import Cdf
 from gpuvec.fabric.workloads.cdf_file import read_cdf

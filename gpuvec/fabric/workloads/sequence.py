@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.flows import Flows, pick, side_by_side
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.luck import Luck
 from gpuvec.fabric.workloads.pattern import Pattern, Phases

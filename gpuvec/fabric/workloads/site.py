@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.flows import MAX_FLOWS
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.units import show_size

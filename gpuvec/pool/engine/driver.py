@@ -14,7 +14,7 @@ from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Outcome
 from gpuvec.pool.results.tables import tabulate
-from gpuvec.runtime.batch import Engine, Harvest
+from gpuvec.runtime.batch import Engine, Readout
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.runner import Batch, covering
 from gpuvec.runtime.simulator import Results, Wanted
@@ -32,8 +32,8 @@ ENGINE = Engine(
 
 
 @dataclass(frozen=True)
-class Point:
-    """A `gpuvec.runtime.runner.Point`."""
+class Driver:
+    """A `gpuvec.runtime.runner.Driver`."""
 
     scenario: Scenario
     engine = ENGINE
@@ -60,10 +60,10 @@ class Point:
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         return shape.grown(overflowed)
 
-    def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, None]:
-        if harvest.totals is None:
+    def collect(self, shape: Shape, readout: Readout) -> tuple[Outcome | None, None]:
+        if readout.totals is None:
             return None, None
-        return finish.to_outcome(self.scenario, harvest.summary, harvest.totals), None
+        return finish.to_outcome(self.scenario, readout.summary, readout.totals), None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
         scenario, seeds = self.scenario, batch.seeds

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuvec.results import thinning
 from gpuvec.results.recording import Json, Recording, Watch, records
 from gpuvec.pool.results import metrics
-from gpuvec.pool.engine.driver import Point
+from gpuvec.pool.engine.driver import Driver
 from gpuvec.pool.engine.recorder import outcome_of, stream_events
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.model.limits import job_count
@@ -24,7 +24,7 @@ _OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed"}
 
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """In one pass, and not after a plain run, so that it compiles once and can be watched."""
-    point, seeds = Point(scenario), np.array([seed], np.uint32)
+    point, seeds = Driver(scenario), np.array([seed], np.uint32)
     shape = point.fit(None)
     while True:
         shape = point.on_device(shape, jax.local_devices()[0])

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from gpuvec.runtime.devices import describe
 from gpuvec.runtime.runner import Runner
-from gpuvec.runtime.seating import Progress
-from gpuvec.runtime.simulator import Wanted
+from gpuvec.runtime.simulator import Progress, Wanted
 from gpuvec.studies.jobs import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment
 from gpuvec.studies.sweeps.shards import Pending
@@ -24,7 +23,7 @@ class Computer:
     def __init__(self, experiment: Experiment) -> None:
         simulator = SIMULATORS[experiment.base.kind]
         self._points = experiment.points
-        self.runner = Runner([simulator.point(scenario) for scenario in experiment.scenarios])
+        self.runner = Runner([simulator.driver(scenario) for scenario in experiment.scenarios])
         self.device = describe(jax.local_devices())
 
     def rows(
@@ -35,7 +34,7 @@ class Computer:
         progress: Progress | None = None,
     ) -> Iterator[pd.DataFrame]:
         for point, batch in self.runner.run(points, seeds, usual, progress=progress):
-            rows = self.runner.points[point].results(batch, Wanted(), len(seeds)).rows
+            rows = self.runner.drivers[point].results(batch, Wanted(), len(seeds)).rows
             yield rows.assign(**self._points[point], point=point)
 
 
@@ -46,7 +45,7 @@ def compute_here(
     computer, usual = Computer(experiment), pending.left
     lot = max(_LEAST_LOT, _BLOCKS_IN_A_LOT * computer.runner.width(usual))
 
-    def report(before: int, done: float, _compiling: bool) -> None:
+    def report(before: int, done: float, _total: int) -> None:
         progress(before + done)
 
     while pending.left:

@@ -31,7 +31,7 @@ class Sampler:
     def __init__(self, problem: Problem, usual: int, spread: float) -> None:
         self.problem, self.runs = problem, 0
         self._runner, self._usual = Runner(), usual
-        self._runner.load([problem.simulator.point(own) for own in self._likely(spread)])
+        self._runner.load([problem.simulator.driver(own) for own in self._likely(spread)])
 
     def _likely(self, spread: float) -> Iterator[Scenario]:
         space = self.problem.space
@@ -46,7 +46,7 @@ class Sampler:
 
     def rows(self, scenarios: Sequence[Scenario], seeds: Sequence[Seeds]) -> list[pd.DataFrame]:
         """Of each scenario on its own seeds, in their order."""
-        points = [self.problem.simulator.point(scenario) for scenario in scenarios]
+        points = [self.problem.simulator.driver(scenario) for scenario in scenarios]
         which = np.repeat(np.arange(len(points)), list(map(len, seeds)))
         parts: list[list[pd.DataFrame]] = [[] for _ in points]
         self._runner.load(points)
@@ -121,7 +121,7 @@ def warn_of_idle_paths(problem: Problem) -> NDArray[np.bool_]:
 
 def _alike(problem: Problem, one: Scenario, other: Scenario) -> bool:
     """Whether the engine gets the same numbers for both. Energy is worked out after it."""
-    points = [problem.simulator.point(scenario) for scenario in (one, other)]
+    points = [problem.simulator.driver(scenario) for scenario in (one, other)]
     shape, other_shape = (point.fit(None) for point in points)
     if shape != other_shape or problem.metric.endswith("_joules"):
         return False

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from helpers import build, checked, covering
 
-from gpuvec.fabric.model.keys import POLICIES
 from gpuvec.fabric.packet.engine import driver, strips
 
+POLICIES = ("ecmp", "adaptive", "spray")
 SCENARIOS_PER_SHAPE = 20
 
 
@@ -175,7 +175,7 @@ def check_random_shape(case, folder, unroll=1):
 @pytest.mark.parametrize(("case", "unroll"), [*((n, 1) for n in range(9)), (0, 2), (5, 2), (7, 2)])
 def test_random_scenarios(case, unroll, tmp_path, monkeypatch):
     """A shape that unrolls has a GPU's form. Short strips cut links' queues and seeds in two."""
-    monkeypatch.setattr(driver.Point, "on_device", lambda self, shape, device: shape)
+    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
     if case % 2:
         monkeypatch.setattr(strips, "_STRIP", 7)
     seen = check_random_shape(case, tmp_path, unroll)

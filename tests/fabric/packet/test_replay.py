@@ -10,7 +10,6 @@ from helpers import DATA, build, flows, needs_data, on_replay, small
 from scipy.stats import binomtest
 
 from gpuvec.fabric.model.flows import NONE, make_flows
-from gpuvec.fabric.model.keys import POLICIES
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.packet.replay.dctcp import Dctcp, Feedback
 from gpuvec.fabric.results.outcome import Kind
@@ -24,6 +23,7 @@ INCAST = {"type": "incast", "size": "2MiB", "senders": [8, 9, 10, 16, 17, 18, 24
 FAT_TREE = {"pods": 2, "leaves": 2, "spines": 2, "hosts_per_leaf": 4, "cores": 6}
 ACCEPTED = Kind.FORWARD, Kind.MARK
 
+POLICIES = ("ecmp", "adaptive", "spray")
 each_router = pytest.mark.parametrize("policy", POLICIES)
 
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import SMALL, build, on_replay, replayed_rows
 
 import gpuvec
-from gpuvec.fabric.packet.engine.driver import Point
+from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.replay.routing import Router
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.results import thinning
@@ -195,13 +195,13 @@ def test_a_run_that_ends_at_its_time_limit_is_traced():
 
 
 def test_a_shape_that_is_too_small_is_enlarged(monkeypatch, trace):
-    fit, tried = Point.fit, []
+    fit, tried = Driver.fit, []
 
     def too_small(point, shared):
         tried.append(shared)
         return fit(point, None) if shared else replace(fit(point, None), slots=2)
 
-    monkeypatch.setattr(Point, "fit", too_small)
+    monkeypatch.setattr(Driver, "fit", too_small)
     assert record_trace(scenario(), SEED) == trace and len(tried) == 2
 
 

@@ -93,7 +93,7 @@ def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monke
 
 def test_a_seed_that_needs_more_lanes_than_the_first_gets_them():
     scenario = small(POISSON | {"load": 0.5})
-    point = simulator.point(scenario)
+    point = simulator.driver(scenario)
     first = point.fit(None)
     with pytest.raises(runner.Outgrown) as raised:
         point.params(first, np.arange(500, dtype=np.uint32))
@@ -101,7 +101,7 @@ def test_a_seed_that_needs_more_lanes_than_the_first_gets_them():
 
 
 def test_a_shape_that_has_grown_serves_the_same_seeds():
-    point, seeds = simulator.point(gpuvec.load("training-step")), np.arange(64, dtype=np.uint32)
+    point, seeds = simulator.driver(gpuvec.load("training-step")), np.arange(64, dtype=np.uint32)
     with pytest.raises(runner.Outgrown) as raised:
         point.params(point.fit(None), seeds)
     grown = raised.value.shape

@@ -15,7 +15,7 @@ from gpuvec.pool.engine.params import make_params
 from gpuvec.pool.engine.shape import FAN, fit_shape
 from gpuvec.pool.model.scenario import LOAD_ONE, SECOND, Resample
 from gpuvec.pool.results import metrics
-from gpuvec.runtime import batch, runner, seating
+from gpuvec.runtime import batch, blocks, runner
 from gpuvec.runtime.simulator import Wanted
 
 JOBS = 1_000_000
@@ -84,7 +84,7 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
     shape, mesh = fit_shape(scenario), Mesh(np.array(jax.devices()[:devices]), ("block",))
     programs = batch.programs(driver.ENGINE, shape, mesh, block > 2, block == 1)
     with jax.enable_x64(True):
-        params = batch.Seated(make_params(scenario, shape))
+        params = batch.BlockParams(make_params(scenario, shape))
         states = jax.eval_shape(programs.start, params, np.zeros(devices * block, np.uint32))
         program = programs.advance.lower(params, states).compile().as_text()
     assert going_through(program, JOBS // FAN) == []
@@ -118,7 +118,7 @@ def test_rows_need_a_few_numbers_from_the_device_and_none_of_the_jobs():
         hosts=[{"gpus": 2}],
         clients=[{"interarrival": "1s"}, {"gpus": 3}],
     )
-    point, seeds = driver.Point(scenario), np.array([7], np.uint32)
+    point, seeds = driver.Driver(scenario), np.array([7], np.uint32)
     [(_, reduced)] = runner.Runner([point]).run(np.zeros(1, int), seeds)
     assert reduced.outcome is None
     assert sum(leaf.size for leaf in jax.tree.leaves(reduced.summary)) < 50
@@ -169,12 +169,12 @@ RUNS = {
 
 @pytest.mark.parametrize("name", RUNS)
 def test_progress_within_a_seed_follows_its_steps(name, monkeypatch):
-    monkeypatch.setattr(seating, "_PROGRESS_SECONDS", -1)
+    monkeypatch.setattr(blocks, "_PROGRESS_SECONDS", -1)
     scenario, shares = RUNS[name](), []
     sizes = {"jobs": 3584, "log_rows": 3584 * bool(scenario.log)}
-    run = runner.Runner([driver.Point(scenario)], covering([scenario], **sizes)).run
+    run = runner.Runner([driver.Driver(scenario)], covering([scenario], **sizes)).run
     seed = np.ones(1, np.uint32)
-    list(run(np.zeros(1, int), seed, progress=lambda done, _: shares.append(done)))
+    list(run(np.zeros(1, int), seed, progress=shares.append))
     by_scan = pd.unique(np.array(shares))
     assert len(by_scan) > 50 and by_scan[-1] == 1
     np.testing.assert_allclose(by_scan, np.linspace(0, 1, len(by_scan)), atol=0.1)

@@ -71,7 +71,8 @@ def jobs(log):
 
 
 def test_importing_is_light():
-    code = "import sys, gpuvec.pool.formats.logs; sys.exit('pandas' in sys.modules or 'jax' in sys.modules)"
+    code = "import sys, gpuvec.pool.formats.logs; "
+    code += "sys.exit(bool({'pandas', 'jax'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

@@ -14,7 +14,7 @@ from pools import covering, pool, random_pool, with_log
 import gpuvec
 from gpuvec.results import thinning
 from gpuvec.results.recording import records
-from gpuvec.pool.engine.driver import Point
+from gpuvec.pool.engine.driver import Driver
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.pool.replay import Replay
 from gpuvec.studies.trace import record_trace
@@ -35,7 +35,7 @@ INSTANT = {
 def traces():
     shape = covering(POOLS, frames=512, revoking=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Point, "fit", lambda *_: shape)
+        patch.setattr(Driver, "fit", lambda *_: shape)
         patch.setattr(thinning, "MOST_FRAMES", 22)
         return [record_trace(scenario, 1) for scenario in POOLS]
 
@@ -164,9 +164,9 @@ def test_a_sample_is_bounded_even_if_all_its_rows_are_of_one_job(monkeypatch):
 
 
 def test_a_shape_that_is_too_small_is_enlarged(monkeypatch):
-    full, shape = record_trace(pool(**INSTANT), 1), Point(pool(**INSTANT)).fit(None)
+    full, shape = record_trace(pool(**INSTANT), 1), Driver(pool(**INSTANT)).fit(None)
     assert len(full["jobs"]) > shape.jobs // 2
-    monkeypatch.setattr(Point, "fit", lambda *_: replace(shape, jobs=shape.jobs // 2))
+    monkeypatch.setattr(Driver, "fit", lambda *_: replace(shape, jobs=shape.jobs // 2))
     assert record_trace(pool(**INSTANT), 1) == full
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.packet.engine.driver import Point
+from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds
 from gpuvec.fabric.packet.engine.params import Params, make_params
 from gpuvec.fabric.packet.engine.shape import Shape, fit_shape
@@ -22,7 +22,7 @@ from gpuvec.runtime.runner import Outgrown, covering
 _MANY = 16  # seeds
 
 
-class DrawnPoint(Point):
+class DrawnDriver(Driver):
     """Its first shape is sized for the scenario's own seed."""
 
     drawn = True

@@ -21,7 +21,7 @@ from gpuvec.fabric.results.outcome import Event, Outcome
 from gpuvec.inputs.arguments import check_kind, check_options
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_time
-from gpuvec.runtime.batch import TICKS, Engine, Harvest
+from gpuvec.runtime.batch import TICKS, Engine, Readout
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.runner import Batch
 from gpuvec.runtime.simulator import Results, Wanted
@@ -38,8 +38,8 @@ ENGINE = Engine(
 GPU_UNROLL = 64  # every step of a rolled loop is several launches; a CPU is quickest with none
 
 
-class Point:
-    """A `gpuvec.runtime.runner.Point`."""
+class Driver:
+    """A `gpuvec.runtime.runner.Driver`."""
 
     engine = ENGINE
     drawn = False
@@ -78,12 +78,12 @@ class Point:
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         return replace(shape, slots=2 * shape.slots)
 
-    def collect(self, shape: Shape, harvest: Harvest) -> tuple[Outcome | None, Shape | None]:
-        if lanes := int(harvest.summary.lanes_wanted.max()):
+    def collect(self, shape: Shape, readout: Readout) -> tuple[Outcome | None, Shape | None]:
+        if lanes := int(readout.summary.lanes_wanted.max()):
             return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
-        if harvest.totals is None:
+        if readout.totals is None:
             return None, None
-        return finish.to_outcome(self.scenario.for_seeds(harvest.seeds), harvest.totals), None
+        return finish.to_outcome(self.scenario.for_seeds(readout.seeds), readout.totals), None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
         metrics, seeds, summary = Metrics(self.scenario), batch.seeds, batch.summary.summary
@@ -103,7 +103,7 @@ def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]
     check_kind(scenario, "fabric")
     check_options(seed=seed)
     scenario = scenario.for_seed(scenario.seed if seed is None else seed)
-    point = Point(scenario)
+    point = Driver(scenario)
     shape = fit_shape(scenario, point.streams, len(scenario.flows), scenario.network.tick_ns)
     shape = point.on_device(shape, jax.local_devices()[0])
     return shape, point.params(shape)
@@ -122,7 +122,7 @@ def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event
         return state, log, finish.done(shape, params, state)
 
     with jax.enable_x64(True):
-        params = jax.device_put(Point(scenario).params(shape))
+        params = jax.device_put(Driver(scenario).params(shape))
         state = jax.jit(partial(init, shape))(params, np.uint32(seed))
     stopped = False
     while not stopped:

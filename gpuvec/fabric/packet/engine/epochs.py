@@ -7,8 +7,8 @@ import numpy as np
 from chex import Array
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Ints
 from gpuvec.fabric.model.faults import ALL_LOST, Fault, seed_axis
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
 

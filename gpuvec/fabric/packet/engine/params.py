@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from chex import Array
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import fastest_costs
 from gpuvec.fabric.model.scenario import ONE, Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, drain_ps, wire_ps

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Clos, Ints
+from gpuvec.fabric.model.clos import Clos
 from gpuvec.fabric.model.faults import ALL_LOST, slowest_speeds
 from gpuvec.fabric.model.flows import NONE
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, wire_ps
 from gpuvec.fabric.packet.engine.epochs import epoch_starts

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay.links import Fabric
 from gpuvec.fabric.results.outcome import Event, Outcome

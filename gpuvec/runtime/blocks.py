@@ -1,4 +1,4 @@
-"""Passes many seeds through the seats of the devices' blocks, with pauses between fixed scans.
+"""Passes many seeds through the positions of the devices' blocks, with pauses between fixed scans.
 
 JAX queues a program and returns. So at each pause the host first queues all that the devices do
 next, and only then reads results, lets its caller make rows, and draws the params of later seeds.
@@ -14,9 +14,17 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from numpy.typing import NDArray
 
-from gpuvec.runtime.batch import BLOCKED, SHARED, Blocks, Engine, Harvest, Packed, Seated, programs
+from gpuvec.runtime.batch import (
+    BLOCKED,
+    SHARED,
+    BlockParams,
+    Blocks,
+    Engine,
+    Packed,
+    Readout,
+    programs,
+)
 
-Progress = Callable[[float, bool], None]  # (seeds done, whether compiling); see `Runner.run`
 Places = NDArray[np.int64]
 Lot = list[NDArray[Any]]  # the varied leaves of consecutive seeds' params, each [seed, ...]
 
@@ -25,7 +33,7 @@ _PROGRESS_SECONDS = 0.5
 
 
 class Work(NamedTuple):
-    """Seeds, in the order in which they take their seats."""
+    """Seeds, in the order in which they start."""
 
     seeds: NDArray[np.uint32]
     params: Any  # of any one of them
@@ -35,14 +43,14 @@ class Work(NamedTuple):
 
 
 class Overflow(Exception):
-    """An array was too small for some seed. What was harvested before this is sound."""
+    """An array was too small for some seed. What was read out before this is sound."""
 
     def __init__(self, arrays: int) -> None:
         self.arrays = arrays  # the bits of `Engine.overflowed`, from all seeds
 
 
 class _Supply:
-    """The params of the seeds that are next to take a seat."""
+    """The params of the seeds that are next to start."""
 
     def __init__(self, lots: Iterator[Lot]) -> None:
         self._lots, self._ready, self.rows = lots, deque[Lot](), 0
@@ -66,27 +74,26 @@ class _Supply:
             yield lot
 
 
-class _Seats:
-    """The blocks of all devices, and which piece of the work each seat holds.
+class _Occupancy:
+    """The blocks of all devices, and which piece of the work each position holds.
 
-    Seats are read and written in groups of one size, so that each program is compiled once. A
-    group is an array [device, member] of seats within a device's block, in which the block's
+    Positions are read and written in groups of one size, so that each program is compiled once. A
+    group is an array [device, member] of positions within a device's block, in which the block's
     size stands for none.
     """
 
-    def __init__(
-        self, engine: Engine, shape: Hashable, work: Work, blocks: Blocks, progress: Progress | None
-    ) -> None:
+    def __init__(self, engine: Engine, shape: Hashable, work: Work, blocks: Blocks) -> None:
         mesh = Mesh(np.array(blocks.devices), ("block",))
         self._programs = programs(engine, shape, mesh, blocks.tuned_for_cpu, blocks.seeds == 1)
         self._work, self._size, self._blocked = work, blocks.seeds, NamedSharding(mesh, BLOCKED)
-        self._progress, self._called = progress, set[str]()
-        self._harvested, self._done = 0, 0.0
+        self._finished = 0
         self._group = -(-blocks.seeds // _REFILL_SHARE)
         self._summarized = max(self._group, blocks.summarized)
         self.width = blocks.seeds * len(blocks.devices)
         self._next = min(self.width, len(work.seeds))
-        self.places = np.resize(np.arange(self._next), self.width)  # spare seats run seeds twice
+        self.places = np.resize(
+            np.arange(self._next), self.width
+        )  # spare positions run seeds twice
         self.wanted = np.arange(self.width) < self._next
 
         self._tree: Any
@@ -97,14 +104,14 @@ class _Seats:
             table[self._next :] = table[self.places[self._next :]]
         shared = [None if i in work.varied else leaf for i, leaf in enumerate(self._leaves)]
         with jax.enable_x64(True):
-            self._params = Seated(
+            self._params = BlockParams(
                 jax.device_put(self._tree.unflatten(shared), NamedSharding(mesh, SHARED)),
                 jax.device_put(self._as_tree(own), self._blocked),
             )
         self._states = self._call("start", self._params, work.seeds[self.places])
 
     def advance(self) -> Any:
-        """Which seats are done, some ticks later, as an array that may not be ready yet."""
+        """Which positions are done, some ticks later, as an array that may not be ready yet."""
         self._states, done = self._call("advance", self._params, self._states)
         return done
 
@@ -117,19 +124,18 @@ class _Seats:
         while self._supply.rows < self.width and not done.is_ready() and self._supply.draw():
             pass
 
-    def report(self) -> None:
-        if self._progress is not None:
-            shares = np.asarray(self._call("progress", self._params, self._states))[self.wanted]
-            self._done = self._harvested + float(np.nan_to_num(shares).clip(0, 1).sum(dtype=float))
-            self._progress(self._done, False)
+    def progress(self) -> float:
+        """Seeds that have stopped, and the share of each that is under way."""
+        shares = np.asarray(self._call("progress", self._params, self._states))[self.wanted]
+        return self._finished + float(np.nan_to_num(shares).clip(0, 1).sum(dtype=float))
 
-    def harvest(
+    def read_out(
         self, stopped: NDArray[np.bool_], totals: bool
-    ) -> Callable[[], tuple[Places, Harvest]]:
+    ) -> Callable[[], tuple[Places, Readout]]:
         """Queue the work on the devices. Calling the result waits for it."""
         places = self.places[stopped]
         self.wanted &= ~stopped
-        self._harvested += len(places)
+        self._finished += len(places)
 
         def queue(name: str, members: int, *arguments: Any) -> Callable[[], Any]:
             groups = self._groups(stopped, members)
@@ -153,51 +159,49 @@ class _Seats:
 
         summaries = queue("summary", self._summarized, self._params, self._states)
         arrays = queue("totals", self._group, self._states) if totals else lambda: None
-        return lambda: (places, Harvest(self._work.seeds[places], arrays(), summaries()))
+        return lambda: (places, Readout(self._work.seeds[places], arrays(), summaries()))
 
     def refill(self) -> None:
-        """Start waiting seeds in the seats that are free."""
+        """Start waiting seeds in the positions that are free."""
         work, free = self._work, ~self.wanted
         if not (fresh := free & (np.cumsum(free) <= len(work.seeds) - self._next)).any():
             return
         for group in self._groups(fresh, self._group if work.varied else self._size):
-            seats = self._members(group)
-            before, self.places[seats] = self.places[seats], self._next + np.arange(len(seats))
-            self._next += len(seats)
-            if work.varied and (work.keys[before] == work.keys[self.places[seats]]).all():
-                deque(self._supply.take(len(seats)), maxlen=0)
+            positions = self._members(group)
+            before, self.places[positions] = (
+                self.places[positions],
+                self._next + np.arange(len(positions)),
+            )
+            self._next += len(positions)
+            if work.varied and (work.keys[before] == work.keys[self.places[positions]]).all():
+                deque(self._supply.take(len(positions)), maxlen=0)
             elif work.varied:
                 rows = self._stage((group < self._size).sum(axis=1).tolist(), group.shape[1])
-                own = self._call("reseat", self._params.own, self._as_tree(rows), group.ravel())
+                own = self._call("set_params", self._params.own, self._as_tree(rows), group.ravel())
                 self._params = self._params._replace(own=own)
         self.wanted |= fresh
         seeds = work.seeds[self.places]
         self._states = self._call("refill", self._params, self._states, seeds, fresh)
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        announce = None if name in self._called else self._progress
-        self._called.add(name)
-        if announce:
-            announce(self._done, True)
         # The setting is entered anew each time, so that it never reaches the caller's code.
         with jax.enable_x64(True):
-            result = getattr(self._programs, name)(*arguments)
-        if announce:
-            announce(self._done, False)
-        return result
+            return getattr(self._programs, name)(*arguments)
 
     def _groups(self, chosen: NDArray[np.bool_], members: int) -> list[NDArray[np.int32]]:
         by_device = chosen.reshape(-1, self._size)
         count = -(-int(by_device.sum(axis=1).max()) // members)
-        seats = np.full((len(by_device), count * members), self._size, np.int32)
-        for row, own in zip(seats, map(np.flatnonzero, by_device), strict=True):
+        positions = np.full((len(by_device), count * members), self._size, np.int32)
+        for row, own in zip(positions, map(np.flatnonzero, by_device), strict=True):
             row[: len(own)] = own
-        return [seats[:, at : at + members] for at in range(0, count * members, members)]
+        return [positions[:, at : at + members] for at in range(0, count * members, members)]
 
     def _members(self, group: NDArray[np.int32]) -> Places:
-        """Its seats, counted through all devices."""
-        seats: Places = (group + self._size * np.arange(len(group))[:, None])[group < self._size]
-        return seats
+        """Its positions, counted through all devices."""
+        positions: Places = (group + self._size * np.arange(len(group))[:, None])[
+            group < self._size
+        ]
+        return positions
 
     def _stage(self, counts: list[int], stride: int) -> Lot:
         """The next seeds' params: as many as each count says, from each multiple of `stride`."""
@@ -221,27 +225,29 @@ def run_blocks(
     work: Work,
     blocks: Blocks,
     totals: bool = False,
-    progress: Progress | None = None,
-) -> Generator[tuple[Places, Harvest], None, None]:
-    """Harvest each seed once, with its place in the work. Stopped seeds make way for others."""
-    seats = _Seats(engine, shape, work, blocks, progress)
-    done, pauses, reported = seats.advance(), 0, time.monotonic()
-    while seats.wanted.any():
-        seats.draw_until(done)
-        pauses, stopped = pauses + 1, seats.wanted & np.asarray(done)
-        if time.monotonic() > reported + _PROGRESS_SECONDS:
-            seats.report()
+    progress: Callable[[float], None] | None = None,
+) -> Generator[tuple[Places, Readout], None, None]:
+    """Read out each seed once, with its place in the work. Stopped seeds make way for others."""
+    occupancy = _Occupancy(engine, shape, work, blocks)
+    done, pauses, reported = occupancy.advance(), 0, time.monotonic()
+    while occupancy.wanted.any():
+        occupancy.draw_until(done)
+        pauses, stopped = pauses + 1, occupancy.wanted & np.asarray(done)
+        if progress and time.monotonic() > reported + _PROGRESS_SECONDS:
+            progress(occupancy.progress())
             reported = time.monotonic()
         count = np.count_nonzero(stopped)
-        due = count * _REFILL_SHARE >= seats.width or count == np.count_nonzero(seats.wanted)
-        # An audit may read the whole state. Between harvests it only has to end a run that an
+        due = count * _REFILL_SHARE >= occupancy.width or count == np.count_nonzero(
+            occupancy.wanted
+        )
+        # An audit may read the whole state. Between readouts it only has to end a run that an
         # overflow has stalled, so the gaps between them double.
-        overflowed = seats.audit() if due or pauses.bit_count() == 1 else 0
+        overflowed = occupancy.audit() if due or pauses.bit_count() == 1 else 0
         if due:
-            fetch = seats.harvest(stopped, totals)
-            seats.refill()
-        if seats.wanted.any():
-            done = seats.advance()
+            fetch = occupancy.read_out(stopped, totals)
+            occupancy.refill()
+        if occupancy.wanted.any():
+            done = occupancy.advance()
         if full := np.bitwise_or.reduce(np.asarray(overflowed), axis=None):
             raise Overflow(int(full))
         if due:

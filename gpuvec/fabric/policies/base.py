@@ -1,0 +1,133 @@
+"""What a router and a congestion control are given, and what they must give back.
+
+Their methods are pure JAX functions for one flow, and the engine maps them over all flows. A state
+is any tree of arrays. Numbers are int64 scalars, unless a comment says otherwise.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from gpuvec.inputs.policy import Policy
+from gpuvec.runtime.deferred import jnp
+from gpuvec.runtime.draws import draw
+
+if TYPE_CHECKING:
+    from jax import Array
+    from jax.typing import ArrayLike
+
+TAGS = 2**20  # a tag is below this, as every route is
+SCORE_UNIT = 2**20  # of `Routes.score`: the score of a term that is at 100%, with a weight of 1
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A flow as its sender knows it at a tick boundary."""
+
+    number: Array
+    connection: Array  # flows that share one never overlap, and hand on the router's state
+    key: Array  # what ECMP hashes
+    src: Array  # host
+    dst: Array  # host
+    size: Array  # bytes of payload
+    chunk: Array  # bytes of payload in a full chunk
+    max_window: Array  # chunks: transport.window
+    path_ns: Array  # the delays of its links, one way
+    sent: Array  # chunks, with retries, modulo 2**32
+    in_flight: Array  # chunks
+    sent_bytes: Array  # of payload, with retries, by this flow and its connection's earlier ones
+    seed: Array
+    tick: Array  # the boundary's number
+    tick_ns: int  # a Python number
+
+    def ticks(self, ns: ArrayLike) -> Array:
+        """A time in ticks, rounded up."""
+        return (jnp.asarray(ns) + (self.tick_ns - 1)) // self.tick_ns
+
+    def draw(self, purpose: ArrayLike, entity: ArrayLike = 0, index: ArrayLike = 0) -> Array:
+        """A uniform uint32, which is the same whenever the seed and these three numbers are."""
+        numbers = (jnp.asarray(x).astype(jnp.uint32) for x in (self.seed, purpose, entity, index))
+        drawn: Array = draw(*numbers)
+        return drawn
+
+
+@dataclass(frozen=True)
+class Routes:
+    """A flow's routes, which are numbered from 0. The functions also take arrays."""
+
+    count: int  # a Python number
+    pick: Callable[[ArrayLike], Array]  # from a draw to a live route, by routing.weights
+    is_live: Callable[[ArrayLike], Array]  # as far as routing has been told of faults
+    score: Callable[[ArrayLike], Array]  # by the newest visible telemetry; lower is better
+
+
+class Feedback(NamedTuple):
+    """What a sender has learnt at one boundary, in chunks."""
+
+    acks: Array
+    marks: Array  # those of the acknowledgements that carry one
+    drops: Array
+
+
+class Ack(NamedTuple):
+    """One acknowledgement."""
+
+    tag: Array  # that the router gave its chunk
+    marked: Array  # bool
+    sent_ns: Array  # the boundary at which its chunk was sent
+    arrived_ns: Array  # at the sender
+
+
+class Router(Policy):
+    """Chooses each chunk's route. Its state belongs to a connection. Only `route` is required."""
+
+    role = "router"
+    marks: ClassVar[bool] = False  # whether it needs switches to mark chunks
+    telemetry: ClassVar[bool] = False  # whether it calls `Routes.score`
+    # The most routes that a flow uses within a tick, or None for any. It sizes the default window.
+    # With 1, `route` is asked for each tick's first chunk, and a new answer counts as a change.
+    routes_at_once: ClassVar[int | None] = None
+
+    def init(self, flow: Flow, routes: Routes) -> Any:
+        """The state, when a connection's first flow starts."""
+        return ()
+
+    def on_ack(self, flow: Flow, state: Any, ack: Ack) -> Any:
+        """The state after an acknowledgement. They come in the order of their arrival."""
+        return state
+
+    def update(self, flow: Flow, routes: Routes, state: Any) -> Any:
+        """The state at each boundary at which the flow has routes to choose from."""
+        return state
+
+    def route(self, flow: Flow, routes: Routes, state: Any) -> Any:
+        """The route of the chunk that follows `flow.sent` others, or a pair (route, tag).
+
+        The tag, which its acknowledgement echoes, is the route unless one is given.
+        """
+        raise NotImplementedError("define this method")
+
+
+class Control(Policy):
+    """Sets a flow's window. Its state belongs to the flow. Only `window` is required."""
+
+    role = "control"
+    marks: ClassVar[bool] = False  # whether it needs switches to mark chunks
+
+    def init(self, flow: Flow) -> Any:
+        """The state, when the flow starts."""
+        return ()
+
+    def on_ack(self, flow: Flow, state: Any, ack: Ack) -> Any:
+        """The state after an acknowledgement. They come in the order of their arrival."""
+        return state
+
+    def update(self, flow: Flow, state: Any, feedback: Feedback) -> Any:
+        """The state after a boundary's feedback, if there is any, and after `on_ack`."""
+        return state
+
+    def window(self, flow: Flow, state: Any) -> Any:
+        """How many chunks may be in flight. It is held between 1 and `flow.max_window`."""
+        raise NotImplementedError("define this method")

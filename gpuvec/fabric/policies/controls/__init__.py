@@ -1,0 +1,1 @@
+"""The built-in congestion controls, each in the file of its name."""

@@ -1,0 +1,12 @@
+"""No congestion control: every flow has the whole of `transport.window`."""
+
+from typing import Any
+
+from gpuvec.fabric.policies.base import Control, Flow
+
+
+class Fixed(Control):
+    name = "fixed"
+
+    def window(self, flow: Flow, state: Any) -> Any:
+        return flow.max_window

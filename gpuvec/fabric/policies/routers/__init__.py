@@ -1,0 +1,1 @@
+"""The built-in routers, each in the file of its name."""
