@@ -5,20 +5,22 @@ from typing import NamedTuple
 
 import jax
 import pytest
+from compiling import HALF_WRITTEN, share_compiled_programs
 
 from gpuvec.cli.main import main
 
-# Compiling is most of the suite's time. The test of the wheel runs with XLA's defaults.
-os.environ["XLA_FLAGS"] = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1"
-)
-os.environ["JAX_COMPILATION_CACHE_DIR"] = ""  # the processes that tests start leave no cache either
+# Without bytecode, every process that a test starts would compile the package's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # Before any array is made: two devices, to test that their number changes no result.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
+
+
+def pytest_configure(config):
+    share_compiled_programs(config)
 
 
 class Done(NamedTuple):
@@ -36,6 +38,7 @@ def command(monkeypatch, capsys, tmp_path):
         monkeypatch.setattr(sys, "argv", ["gpuvec", *line.split()])
         with warnings.catch_warnings(), pytest.raises(SystemExit) as stop:
             warnings.simplefilter("always", UserWarning)
+            warnings.filterwarnings("ignore", HALF_WRITTEN)
             main()
         return Done(stop.value.code, *capsys.readouterr())
 

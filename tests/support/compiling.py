@@ -1,0 +1,51 @@
+"""One cache of compiled programs for a whole run: its workers, and the processes that they start.
+
+Compiling is most of the suite's time. The cache is a temporary folder, unless GPUVEC_TEST_CACHE
+names one to keep between runs.
+"""
+
+import os
+import tempfile
+from pathlib import Path
+
+import jax
+from jax._src.lru_cache import LRUCache
+
+# The test of the wheel runs with XLA's defaults.
+XLA_FLAGS = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1"
+)
+# A process that a test starts writes its entries in place. One that is met half-written fails its
+# checksum, and JAX compiles the program after this warning.
+HALF_WRITTEN = "Error reading persistent compilation cache entry"
+
+
+def share_compiled_programs(config):
+    """Call this before anything is compiled. Workers inherit the folder from their controller."""
+    if not hasattr(config, "workerinput"):
+        if not (folder := os.getenv("GPUVEC_TEST_CACHE")):
+            temporary = tempfile.TemporaryDirectory(prefix="gpuvec-tests-")
+            config.add_cleanup(temporary.cleanup)
+            folder = temporary.name
+        filters = [os.getenv("PYTHONWARNINGS"), f"ignore:{HALF_WRITTEN}"]
+        os.environ.update(
+            XLA_FLAGS=XLA_FLAGS,
+            JAX_COMPILATION_CACHE_DIR=str(Path(folder).resolve()),
+            JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
+            PYTHONWARNINGS=",".join(filter(None, filters)),
+        )
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # The command sets this, and it is a part of an entry's key.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # only profiles read them
+    config.addinivalue_line("filterwarnings", f"ignore:{HALF_WRITTEN}")
+    LRUCache.put = _put_whole
+
+
+def _put_whole(cache, key, value):
+    """JAX's own lock for several writers would have each of them list the folder at every write."""
+    with tempfile.NamedTemporaryFile(dir=cache.path, prefix=".", delete=False) as file:
+        file.write(value)
+    Path(file.name).replace(cache.path / f"{key}-cache")
