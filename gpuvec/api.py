@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from gpuvec.inputs.arguments import check_options, check_seed_count, check_types
-from gpuvec.inputs.document import make_document, read_document
-from gpuvec.inputs.errors import InputError, quote, suggest
-from gpuvec.pool.formats.from_ini import load_ini
+from gpuvec.inputs.errors import InputError, quote
 from gpuvec.results.remarks import Remarks, as_rows, warn
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
-from gpuvec.studies.jobs import SIMULATORS, joined, one_variant, plan_job, replay_seed
+from gpuvec.studies.jobs import joined, one_variant, plan_job, replay_seed
+from gpuvec.studies.simulators import read_scenario
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.run import run_sweep
 from gpuvec.studies.sweeps.shards import read_shard
@@ -42,23 +41,7 @@ def load(
     """
     check_types(name_or_path=name_or_path)
     check_options(overrides=overrides, config=config)
-    overrides = {} if overrides is None else overrides
-    if isinstance(name_or_path, Mapping):
-        document = make_document(name_or_path, overrides)
-    elif Path(name_or_path).suffix.lower() == ".ini":
-        return load_ini(Path(name_or_path), config, overrides)
-    else:
-        document = read_document(name_or_path, overrides)
-    if config is not None:
-        raise InputError(f"{document.source}: only an .ini file has configs; leave the config out")
-    likely = "pool" if "hosts" in document.content else "fabric"
-    kind = str(document.content.get("kind", likely)).strip().lower()
-    if kind not in SIMULATORS:
-        raise InputError(
-            f"{document.source}: kind: {quote(kind)} is not supported; {suggest(kind, SIMULATORS)}"
-        )
-    scenario: Scenario = SIMULATORS[kind].parse(document)
-    return scenario
+    return read_scenario(name_or_path, {} if overrides is None else overrides, config)
 
 
 def run(

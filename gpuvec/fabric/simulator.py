@@ -1,4 +1,4 @@
-"""The fabric as a `gpuvec.runtime.simulator.Simulator`. JAX is imported only to run."""
+"""The fabric as a `gpuvec.studies.simulators.Simulator`. JAX is imported only to run."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from gpuvec.fabric.results.trace_layout import timeline as timeline
 from gpuvec.fabric.results.trace_layout import topology as topology
 from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.units import show_size
+from gpuvec.results.columns import Columns
 from gpuvec.results.recording import Recording, Watch
 from gpuvec.runtime.simulator import Verdict, Wanted
 
@@ -43,6 +44,15 @@ HEADLINE: tuple[str, ...] = (
     ),
     *("utilization_mean", "utilization_used", "utilization_hosts", "utilization_uplinks"),
     *("utilization_cores", "utilization_max", "waiting_joules"),
+)
+
+COLUMNS = Columns(
+    fixed=METRICS,
+    chief=HEADLINE,
+    no_mean=NO_MEAN,
+    of=metrics,
+    tables=lambda scenario: {"detail": len(scenario.flows), "links": scenario.network.clos.links},
+    named=describe,
 )
 
 

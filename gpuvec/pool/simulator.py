@@ -1,4 +1,4 @@
-"""The pool as a `gpuvec.runtime.simulator.Simulator`. JAX is imported only to run."""
+"""The pool as a `gpuvec.studies.simulators.Simulator`. JAX is imported only to run."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from gpuvec.pool.results.remarks import foresee as foresee
 from gpuvec.pool.results.remarks import review as review
 from gpuvec.pool.results.trace_layout import timeline as timeline
 from gpuvec.pool.results.trace_layout import topology as topology
+from gpuvec.results.columns import Columns
 from gpuvec.results.recording import Recording, Watch
 from gpuvec.runtime.simulator import Verdict, Wanted
 
@@ -44,6 +45,23 @@ HEADLINE: tuple[str, ...] = (
         "routed_frames",
     ),
     *("bus_bytes", "energy_joules", "energy_per_job_joules"),
+)
+
+
+def _table_rows(scenario: Scenario) -> dict[str, float]:
+    """Series have a row for each event at most, and the others some 100 for each module in all."""
+    modules = len(scenario.buses) + len(scenario.flows) + len(scenario.clients)
+    rows = dict.fromkeys(TABLES, 100 * modules / (len(TABLES) - 1))
+    return rows | {"series": event_count(scenario), "detail": job_count(scenario).mean}
+
+
+COLUMNS = Columns(
+    fixed=METRICS,
+    chief=HEADLINE,
+    no_mean=NO_MEAN,
+    of=metrics,
+    tables=_table_rows,
+    rejected="jobs_rejected",
 )
 
 

@@ -1,7 +1,8 @@
 """What the columns of result rows are: their labels, their units, and which way is better."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from gpuvec.inputs.errors import InputError, quote, suggest
 
@@ -25,6 +26,35 @@ class Metric(NamedTuple):
     better: int = LOWER
     whole: bool = False
     partial: bool = False  # whether it leaves out work that was not done, and can flatter a run
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a simulator's results hold. The functions of a scenario take one of its kind."""
+
+    fixed: Mapping[str, Metric]  # the metrics of its rows, but for those that users name
+    chief: tuple[str, ...]  # those to show people, the most important first
+    no_mean: str  # what to show where some seed has no value
+    of: Callable[[Any], Mapping[str, Metric]]  # scenario -> the metrics that its rows have
+    # scenario -> about how many rows a seed has in `detail`, and in each table of `gpuvec.metrics`
+    tables: Callable[[Any], Mapping[str, float]]
+    named: Callable[[str], Metric | None] = lambda _: None  # a column with a user's name in it
+    rejected: str | None = None  # the count of work that the `partial` metrics leave out
+
+    def described(self, columns: Iterable[str]) -> dict[str, Metric]:
+        """Those of the columns that are metrics."""
+        found = ((name, self.fixed.get(name) or self.named(name)) for name in columns)
+        return {name: metric for name, metric in found if metric}
+
+    def headline(self, columns: Iterable[str]) -> dict[str, Metric]:
+        """Those of the columns to show people, the most important first."""
+        metrics = self.described(columns)
+        named = [name for name in metrics if name not in self.fixed]
+        return {name: metrics[name] for name in (*self.chief, *named) if name in metrics}
+
+    def turned_away(self, rows: Any) -> int:
+        """How many pieces of work these runs refused."""
+        return int(rows[self.rejected].sum()) if self.rejected else 0
 
 
 def units_of(column: str) -> dict[str, float]:

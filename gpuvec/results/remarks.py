@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from gpuvec.inputs.errors import InputWarning
 
@@ -42,6 +42,16 @@ class Remark(NamedTuple):
     kind: Kind
     text: str  # the fault, a semicolon and the remedy, with no capital or full stop
     about: tuple[str, ...] = ()  # the keys that make it idle, or the columns that it leaves true
+
+
+class Reviewer(Protocol):
+    """The part of a simulator that finds remarks."""
+
+    def foresee(self, scenario: Any) -> list[Remark]:
+        """Where its numbers will mean less than they seem to, as the scenario alone shows."""
+
+    def review(self, rows: pd.DataFrame, scenario: Any = None) -> list[Remark]:
+        """Where else they do, as a variant's rows show."""
 
 
 def remarks_on(simulator: Simulator, scenario: Scenario | None, rows: pd.DataFrame) -> list[Remark]:

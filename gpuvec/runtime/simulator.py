@@ -1,10 +1,10 @@
-"""What every simulator offers, so that nothing above it asks which kind it has."""
+"""What every simulator takes and gives. `gpuvec.studies.simulators` has the protocol itself."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TextIO
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TextIO
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,25 +17,52 @@ if TYPE_CHECKING:
     from gpuvec.runtime.runner import Driver
 
 
-class Scenario(Protocol):
-    """A checked scenario, from `gpuvec.load`. Only its first four attributes are public."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scenario:
+    """A checked scenario, from `gpuvec.load`. Only its first four attributes are public.
+
+    Each simulator adds its own fields in a subclass.
+    """
 
     kind: ClassVar[str]
+    name: str
+    description: str
+    seed: int
+    document: Document
+    repeat: int = 1  # how many seeds to run, unless told
+    # It stands for several variants where an omnetpp.ini iterates, or where policies are compared.
+    points: tuple[Self, ...] = ()
+    varied: Mapping[str, Any] = field(default_factory=dict)  # what tells it from those beside it
 
     @property
-    def name(self) -> str: ...
+    def variants(self) -> list[Self]:
+        return list(self.points or [self])
 
     @property
-    def description(self) -> str: ...
+    def keys(self) -> dict[str, Any]:
+        """The columns of its rows that say which variant it is."""
+        own = {role: policy.cls.name for role, policy in self.document.policies.items()}
+        return own | dict(self.varied)
 
     @property
-    def seed(self) -> int: ...
+    def label(self) -> str:
+        """Which variant it is, for people."""
+        return ", ".join(f"{key}={value}" for key, value in self.keys.items())
 
     @property
-    def repeat(self) -> int: ...  # how many seeds to run, unless told
+    def unchanged_since(self) -> int:
+        """The oldest version of its simulator's model that gives the same rows for it."""
+        return 1
 
     @property
-    def document(self) -> Document: ...
+    def sameness(self) -> str | None:
+        """What to do, if more seeds would show nothing new."""
+        return None
+
+    @property
+    def cut_short(self) -> str:
+        """What a run did whose status is not `ok`, and the remedy."""
+        return "reached the time limit; raise time_limit"
 
 
 Progress = Callable[[float, int], None]  # how much is done, of how much. A seed can be partly done

@@ -19,15 +19,15 @@ from gpuvec.inputs.arguments import is_whole, wrong_type
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import write_csv
 from gpuvec.inputs.schema import SEED_LIMIT
-from gpuvec.pool import simulator as pool
 from gpuvec.results.remarks import Remarks
 from gpuvec.runtime.devices import host_memory, require_memory
-from gpuvec.runtime.simulator import Progress, Results, Scenario, Simulator, Verdict, Wanted
+from gpuvec.runtime.simulator import Progress, Results, Scenario, Verdict, Wanted
+from gpuvec.studies.simulators import SIMULATORS as SIMULATORS
+from gpuvec.studies.simulators import Simulator
 
 if TYPE_CHECKING:
     from gpuvec.runtime.runner import Runner
 
-SIMULATORS: dict[str, Simulator] = {"fabric": fabric, "pool": pool}
 MAX_SEEDS = 10_000_000
 _ROW_BYTES = 1000  # with the copies made in putting rows in order
 _EXTRA_ROW_BYTES = 400
