@@ -8,6 +8,7 @@ from typing import TypeVar
 from gpuvec.energy.draw import read_draw
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.formats.logs import read_log
@@ -26,6 +27,7 @@ from gpuvec.pool.model.scenario import (
     Resample,
     Scenario,
 )
+from gpuvec.pool.policies import PLACEMENTS, QUEUES
 
 DEFAULT_LIMIT = 90 * SECOND  # for a run that no last job would end
 DEFAULT_VLAN = 10
@@ -82,7 +84,7 @@ class _Parser:
         return [group for group in groups for _ in range(group.count)]
 
     def scenario(self) -> Scenario:
-        spec = self.spec
+        spec, scheduler = self.spec, self.spec.scheduler
         if spec.jobs and spec.clients:
             self.warn("clients", "they have no effect, since the log in 'jobs' replaces them")
         self.require(
@@ -109,12 +111,13 @@ class _Parser:
             description=spec.description,
             seed=spec.seed,
             document=self.document,
+            spec=spec,
             time_limit=limit,
             warmup=_ticks(spec.warmup),
             network=self.network(),
             scheduler_segment=self.segment(None),
-            placement=spec.scheduler.placement,
-            queue=spec.scheduler.queue,
+            placement=policy_in_force(self.document, PLACEMENTS[scheduler.placement], scheduler),
+            queue=policy_in_force(self.document, QUEUES[scheduler.queue], scheduler),
             hosts=hosts,
             clients=clients,
             log=log,

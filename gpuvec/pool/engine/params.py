@@ -120,7 +120,7 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
     clients = [(*c[:-1], NEVER if c.max_jobs is None else c.max_jobs) for c in scenario.clients]
     if scenario.log:
         clients = [(scenario.log.segment, 0, 0, 0, 0, 0)]
-    fullness, rotating = _PLACEMENTS[scenario.placement]
+    fullness, rotating = _PLACEMENTS[scenario.placement.name]
     wires = [bus.wire_ns(size) for bus in scenario.buses for size in FRAME_BYTES.values()]
     return Params(
         open_ended=np.bool_(scenario.time_limit is None),

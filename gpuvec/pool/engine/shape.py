@@ -128,11 +128,11 @@ def fit_shape(scenario: Scenario) -> Shape:
     jobs = _rounded(max(job_count(scenario).likely, FAN))
     at_once = int(np.unique(log.jobs.submit, return_counts=True)[1].max()) if log else 0
     failing = any(host.mtbf or host.faults for host in hosts)
-    backfill, resample = scenario.queue == "backfill", log.resample if log else None
+    backfill, resample = scenario.queue.name == "backfill", log.resample if log else None
     epochs, entries = table_size(scenario) if scenario.flows else (0, 0)
     most_leases = max(scenario.gpus // sizes[0], 1)
     return Shape(
-        queue=scenario.queue,
+        queue=scenario.queue.name,
         segments=len(scenario.buses),
         hosts=max(len(hosts), 1),
         host_gpus=max(scenario.largest_host, 1) if backfill else 0,

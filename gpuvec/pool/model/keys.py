@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.energy.draw import Energy
+from gpuvec.inputs.policy import with_parameters
 from gpuvec.inputs.schema import (
     Number,
     Section,
@@ -19,9 +20,8 @@ from gpuvec.inputs.schema import (
 )
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.formats.logs import MAX_JOBS, LogFile
+from gpuvec.pool.policies import PLACEMENTS, QUEUES
 
-PLACEMENTS = ("least_loaded", "round_robin", "first_fit", "best_fit")
-QUEUES = ("fifo", "fifo_skip", "sjf", "backfill")
 MAX_NODES = 16_384  # each of hosts, clients and background flows
 MAX_HOST_GPUS = 8192
 MAX_GPUS = 262_144
@@ -49,6 +49,7 @@ class Network(Section):
     buses: Annotated[list[Bus], entries(most=VLANS)] = Field(default_factory=list)
 
 
+@with_parameters([*QUEUES.values(), *PLACEMENTS.values()])
 class Scheduler(Section):
     vlan: Vlan | None = None
     placement: Annotated[str, word(*PLACEMENTS)] = "least_loaded"

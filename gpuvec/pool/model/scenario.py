@@ -12,6 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 from gpuvec.energy.draw import Draw
 from gpuvec.inputs.document import Document
 from gpuvec.pool.formats.logs import MAX_TIME, JobLog
+from gpuvec.pool.model import keys
+from gpuvec.pool.policies.base import Placement, QueueOrder
 
 TICK_NS = 1000
 SECOND = 10**6
@@ -87,12 +89,13 @@ class Scenario:
     description: str
     seed: int
     document: Document
+    spec: keys.Pool  # its keys, as they were checked
     time_limit: int | None
     warmup: int
     network: Network | None  # with none, every segment is 0 and there are no flows
     scheduler_segment: int
-    placement: str
-    queue: str
+    placement: Placement
+    queue: QueueOrder
     hosts: tuple[Host, ...]
     clients: tuple[Client, ...]  # none with a log
     log: Log | None

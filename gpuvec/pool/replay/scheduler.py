@@ -26,8 +26,8 @@ class Scheduler:
         self.segment = scenario.scheduler_segment
         self._agenda, self._records, self._network, self._fence = agenda, records, network, fence
         self._pool_gpus = scenario.gpus
-        self._books = Books(scenario.placement, scenario.largest_host)
-        self._queue = make_queue(scenario.queue)
+        self._books = Books(scenario.placement.name, scenario.largest_host)
+        self._queue = make_queue(scenario.queue.name)
         self._places: dict[int, int] = {}  # in the queue, by job
         self._revocations: Counter[int] = Counter()  # by job
         self._beacons: dict[int, Beacon] = {}  # the latest, by host

@@ -64,7 +64,7 @@ def test_the_documented_example(read: Read) -> None:
     assert varied(study) == [(p, d) for p in ("leastLoaded", "bestFit") for d in ("2s", "4s", "6s")]
     assert list(study.points[0].varied) == ["*.scheduler.policy", "**.jobDurationMean"]
     last = scenario(study.points[-1])
-    assert (last.seed, last.time_limit, last.placement) == (0, 120_000_000, "best_fit")
+    assert (last.seed, last.time_limit, last.placement.name) == (0, 120_000_000, "best_fit")
     assert [host.gpus for host in last.hosts] == [8, 2, 2, 2]
     assert [client.interarrival for client in last.clients] == [5_000_000] * 2 + [1_500_000] * 2
     assert {client.duration for client in last.clients} == {6_000_000}

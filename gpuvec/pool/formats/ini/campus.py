@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gpuvec.inputs.document import bundled, read_document
 from gpuvec.pool.formats.ini import values
-from gpuvec.pool.model.keys import PLACEMENTS, QUEUES
+from gpuvec.pool.policies import PLACEMENTS, QUEUES
 
 MAX_FLOWS = 128  # on each VLAN
 FLOW_COUNT = "numBackgroundFlowsPerVlan"

@@ -1,7 +1,7 @@
 """Constants as OMNeT++ writes them, turned into a scenario's values. Faults are ValueErrors."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
 
@@ -94,7 +94,7 @@ def cap(text: str) -> int | None:
     return None if number == -1 else number
 
 
-def choice(words: tuple[str, ...]) -> Callable[[str], str]:
+def choice(words: Iterable[str]) -> Callable[[str], str]:
     """One of a scenario's words, which an ini file writes in camel case."""
     known = {re.sub(r"_(.)", lambda match: match[1].upper(), word): word for word in words}
 

@@ -1,0 +1,1 @@
+"""The built-in placements, each in the file of its name."""

@@ -1,0 +1,1 @@
+"""The built-in queue orders, each in the file of its name."""
