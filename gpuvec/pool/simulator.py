@@ -6,22 +6,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TextIO
 
 from gpuvec.inputs.errors import InputError
-from gpuvec.inputs.schema import validate
 from gpuvec.inputs.settings import Setting, find_setting
-from gpuvec.inputs.units import show_time
-from gpuvec.pool.model import keys as schema
 from gpuvec.pool.model.limits import event_count, job_count
-from gpuvec.pool.model.scenario import TICK_NS, Scenario
+from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.parse import parse as parse
-from gpuvec.pool.results import outcome
+from gpuvec.pool.results.columns import COLUMNS as COLUMNS
 from gpuvec.pool.results.columns import METRICS as METRICS
 from gpuvec.pool.results.columns import describe as describe
 from gpuvec.pool.results.columns import metrics as metrics
+from gpuvec.pool.results.outcome import TABLES as TABLES
 from gpuvec.pool.results.remarks import foresee as foresee
 from gpuvec.pool.results.remarks import review as review
 from gpuvec.pool.results.trace_layout import timeline as timeline
 from gpuvec.pool.results.trace_layout import topology as topology
-from gpuvec.results.columns import Columns
 from gpuvec.results.recording import Recording, Watch
 from gpuvec.runtime.simulator import Verdict, Wanted
 
@@ -31,42 +28,12 @@ if TYPE_CHECKING:
     from gpuvec.runtime.runner import Driver
 
 VERSION = 2
-TABLES = outcome.TABLES
 ROUTERS: tuple[str, ...] = ()
-NO_MEAN = "none in a seed"
-HEADLINE: tuple[str, ...] = (
-    *("jct_mean_s", "jct_p95_s", "jobs_unfinished", "jobs_completed", "jobs_rejected", "restarts"),
-    *(
-        "wait_mean_s",
-        "wait_p95_s",
-        "gpu_utilization",
-        "offered_load",
-        "queue_length_mean",
-        "routed_frames",
-    ),
-    *("bus_bytes", "energy_joules", "energy_per_job_joules"),
-)
-
-
-def _table_rows(scenario: Scenario) -> dict[str, float]:
-    """Series have a row for each event at most, and the others some 100 for each module in all."""
-    modules = len(scenario.buses) + len(scenario.flows) + len(scenario.clients)
-    rows = dict.fromkeys(TABLES, 100 * modules / (len(TABLES) - 1))
-    return rows | {"series": event_count(scenario), "detail": job_count(scenario).mean}
-
-
-COLUMNS = Columns(
-    fixed=METRICS,
-    chief=HEADLINE,
-    no_mean=NO_MEAN,
-    of=metrics,
-    tables=_table_rows,
-    rejected="jobs_rejected",
-)
+NO_MEAN, HEADLINE = COLUMNS.no_mean, COLUMNS.chief
 
 
 def unchanged_since(scenario: Scenario) -> int:
-    return 2 if scenario.resampled_from else 1  # version 1 began the drawn days at 0
+    return scenario.unchanged_since
 
 
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
@@ -79,17 +46,15 @@ def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
 
 
 def label(scenario: Scenario) -> str:
-    varied = ", ".join(f"{key}={value}" for key, value in scenario.varied.items())
-    return varied or f"{scenario.queue}, {scenario.placement}"
+    return scenario.label
 
 
 def keys(scenario: Scenario) -> dict[str, Any]:
-    return dict(scenario.varied)
+    return scenario.keys
 
 
 def setting(scenario: Scenario, path: str) -> Setting:
-    document = scenario.document
-    return find_setting(validate(schema.Pool, document.content, document), path, document.source)
+    return find_setting(scenario.spec, path, scenario.document.source)
 
 
 def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
@@ -99,19 +64,11 @@ def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
 
 
 def sameness(scenario: Scenario) -> str | None:
-    log = scenario.log
-    if log is None or log.resample or any(host.mtbf for host in scenario.hosts):
-        return None
-    return "Every seed gets the same jobs. For intervals, add --set jobs.resample=true --seeds 64."
+    return scenario.sameness
 
 
 def cut_short(scenario: Scenario) -> str:
-    if scenario.time_limit is not None:
-        return "reached the time limit with jobs unfinished; raise time_limit"
-    return (
-        "gave up on jobs that failed hosts keep from ending, after waiting "
-        f"{show_time(scenario.patience * TICK_NS)}; set a time_limit to choose how long to wait"
-    )
+    return scenario.cut_short
 
 
 def turned_away(rows: pd.DataFrame) -> int:

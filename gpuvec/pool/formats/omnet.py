@@ -26,12 +26,12 @@ def write_results(folder: Path, scenario: Scenario, point: int | None, results: 
     stem = re.sub(r"[^\w.-]", "_", scenario.name) + ("" if point is None else f"-{point}")
     for repetition, row in enumerate(results.rows.to_dict("records")):
         own = {
-            name: by_seed.get(row["seed"], empty).drop(columns=["seed", *scenario.varied])
+            name: by_seed.get(row["seed"], empty).drop(columns=["seed", *scenario.keys])
             for name, (empty, by_seed) in tables.items()
         }
         number = (point or 0) * len(results.rows) + repetition
         header = list(_header(scenario, row, number, repetition))
-        totals = {k: v for k, v in row.items() if k not in {*_NOT_SCALARS, *scenario.varied}}
+        totals = {k: v for k, v in row.items() if k not in {*_NOT_SCALARS, *scenario.keys}}
         for suffix, lines in (("sca", _scalars(totals, own)), ("vec", _vectors(own["series"]))):
             with write_whole(folder / f"{stem}-#{repetition}.{suffix}") as file:
                 file.writelines([*header, *lines])
@@ -51,7 +51,7 @@ def _token(value: Any) -> str:
 def _header(
     scenario: Scenario, row: Mapping[str, Any], number: int, repetition: int
 ) -> Iterator[str]:
-    variables = ", ".join(f"${key}={value}" for key, value in scenario.varied.items())
+    variables = ", ".join(f"${key}={value}" for key, value in scenario.keys.items())
     attributes = {
         "configname": scenario.name,
         "experiment": scenario.name,
@@ -67,7 +67,7 @@ def _header(
     yield _line("version", 3)
     yield _line("run", f"{scenario.name}-{number}-{row['seed']}-{row['digest']}")
     yield from (_line("attr", *pair) for pair in attributes.items())
-    yield from (_line("itervar", *pair) for pair in scenario.varied.items())
+    yield from (_line("itervar", *pair) for pair in scenario.keys.items())
     yield _line("config", "network", NETWORK)
     yield _line("config", "seed-set", row["seed"])
     yield "\n"

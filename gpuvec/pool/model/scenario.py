@@ -3,17 +3,15 @@
 Times are ticks of 1 us, except where a name ends in `_ns`.
 """
 
-from __future__ import annotations
-
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuvec.energy.draw import Draw
-from gpuvec.inputs.document import Document
+from gpuvec.inputs.units import show_time
 from gpuvec.pool.formats.logs import MAX_TIME, JobLog
-from gpuvec.pool.model import keys
+from gpuvec.pool.model.keys import Pool
 from gpuvec.pool.policies.base import Placement, QueueOrder
+from gpuvec.runtime import simulator
 
 TICK_NS = 1000
 SECOND = 10**6
@@ -82,14 +80,10 @@ class Log(NamedTuple):
         return int(self.jobs.submit.max() - self.jobs.submit.min()) // DAY_TICKS + 1
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scenario:
-    kind: ClassVar[str] = "pool"
-    name: str
-    description: str
-    seed: int
-    document: Document
-    spec: keys.Pool  # its keys, as they were checked
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scenario(simulator.Scenario):
+    kind = "pool"
+    spec: Pool  # its keys, as they were checked
     time_limit: int | None
     warmup: int
     network: Network | None  # with none, every segment is 0 and there are no flows
@@ -101,14 +95,34 @@ class Scenario:
     log: Log | None
     flows: tuple[Flow, ...]
     draw: Draw | None
-    # An omnetpp.ini gives a number of seeds, and may stand for several scenarios, each with its
-    # own values of the keys that vary.
-    repeat: int = 1
-    points: tuple[Scenario, ...] = ()
-    varied: Mapping[str, Any] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<pool {self.name!r}: {len(self.hosts)} hosts, {self.gpus} GPUs>"
+
+    @property
+    def label(self) -> str:
+        return super().label or f"{self.queue.name}, {self.placement.name}"
+
+    @property
+    def unchanged_since(self) -> int:
+        return 2 if self.resampled_from else 1  # version 1 began the drawn days at 0
+
+    @property
+    def sameness(self) -> str | None:
+        if self.log is None or self.log.resample or any(host.mtbf for host in self.hosts):
+            return None
+        remedy = "For intervals, add --set jobs.resample=true --seeds 64."
+        return f"Every seed gets the same jobs. {remedy}"
+
+    @property
+    def cut_short(self) -> str:
+        if self.time_limit is not None:
+            return "reached the time limit with jobs unfinished; raise time_limit"
+        own = f" or {self.queue.name}" * (self.queue.role in self.document.policies)
+        return (
+            f"gave up on jobs that failed hosts{own} keep from ending, after waiting "
+            f"{show_time(self.patience * TICK_NS)}; set a time_limit to choose how long to wait"
+        )
 
     @property
     def gpus(self) -> int:

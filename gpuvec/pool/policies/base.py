@@ -104,9 +104,6 @@ class SchedulerPolicy(Policy):
     # sizes can then share a compilation.
     padded: ClassVar[bool] = False
 
-    def __str__(self) -> str:
-        return self.name
-
 
 class QueueOrder(SchedulerPolicy):
     """Chooses the job to be granted next. With no method replaced, it is the first to have come."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 
-from gpuvec.results.columns import HIGHER, NEITHER, Metric
+from gpuvec.pool.model.limits import event_count, job_count
 from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.results.outcome import TABLES
+from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 
 METRICS: Mapping[str, Metric] = {
     "jct_mean_s": Metric("JCT, mean", partial=True),
@@ -38,3 +40,25 @@ def describe(column: str) -> Metric | None:
 
 def metrics(scenario: Scenario) -> Mapping[str, Metric]:
     return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
+
+
+def _table_rows(scenario: Scenario) -> dict[str, float]:
+    """Series have a row for each event at most, and the others some 100 for each module in all."""
+    modules = len(scenario.buses) + len(scenario.flows) + len(scenario.clients)
+    rows = dict.fromkeys(TABLES, 100 * modules / (len(TABLES) - 1))
+    return rows | {"series": event_count(scenario), "detail": job_count(scenario).mean}
+
+
+COLUMNS = Columns(
+    fixed=METRICS,
+    chief=(
+        *("jct_mean_s", "jct_p95_s", "jobs_unfinished", "jobs_completed", "jobs_rejected"),
+        *("restarts", "wait_mean_s", "wait_p95_s", "gpu_utilization", "offered_load"),
+        *("queue_length_mean", "routed_frames", "bus_bytes"),
+        *("energy_joules", "energy_per_job_joules"),
+    ),
+    no_mean="none in a seed",
+    of=metrics,
+    tables=_table_rows,
+    rejected="jobs_rejected",
+)

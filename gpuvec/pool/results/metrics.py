@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuvec.runtime.digest import hexdigests
-from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Ints, Jobs, Outcome, Times
 from gpuvec.pool.model.scenario import SECOND, Scenario
+from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Ints, Jobs, Outcome, Times
+from gpuvec.runtime.digest import hexdigests
 
 Floats = NDArray[np.float64]
 
@@ -69,7 +69,7 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
         {
             "scenario": scenario.name,
             "seed": seeds.astype(np.int64),
-            **scenario.varied,
+            **scenario.keys,
             "status": np.where(cut_short, "time_limit", "ok"),
             "jct_mean_s": jct[0],
             "jct_p95_s": jct[1],
@@ -123,7 +123,7 @@ def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> p
         columns["energy_joules"] = scenario.draw.busy_watts * jobs.gpus * (end - start) / SECOND
     if log and log.jobs.ids:
         columns["id"] = [log.jobs.ids[origin] for origin in jobs.origin.tolist()]
-    return pd.DataFrame({**columns, **scenario.varied})
+    return pd.DataFrame({**columns, **scenario.keys})
 
 
 def _in_input_order(scenario: Scenario, jobs: Jobs) -> Jobs:

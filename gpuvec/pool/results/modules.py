@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from gpuvec.pool.model.background import Flows
+from gpuvec.pool.model.scenario import SECOND, TICK_NS
 from gpuvec.pool.results.metrics import mean_level, measured_ticks, ratio
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.pool.results.recorded import Recorded
-from gpuvec.pool.model.scenario import SECOND, TICK_NS
 
 
 def _table(

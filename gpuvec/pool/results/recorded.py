@@ -7,9 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuvec.pool.results import metrics
-from gpuvec.pool.results.outcome import FRAME_BYTES, GPU_STEPS, QUEUE_STEPS, Event, Ints, Kind, Outcome
 from gpuvec.pool.model.scenario import SECOND, Scenario
+from gpuvec.pool.results import metrics
+from gpuvec.pool.results.outcome import (
+    FRAME_BYTES,
+    GPU_STEPS,
+    QUEUE_STEPS,
+    Event,
+    Ints,
+    Kind,
+    Outcome,
+)
 
 
 class Recorded:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpuvec.results.remarks import Kind, Remark
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.scenario import SECOND, TICK_NS, Host, Scenario
+from gpuvec.results.remarks import Kind, Remark
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from gpuvec.pool.model.background import Flows, bus_totals
+from gpuvec.pool.model.scenario import SECOND, TICK_NS
 from gpuvec.pool.results.outcome import Kind
 from gpuvec.pool.results.recorded import Recorded
-from gpuvec.pool.model.scenario import SECOND, TICK_NS
 
 READINGS = 50  # of each counter, at equal steps up to the end of the run
 # The same bins for every seed, so that their counts can be added: ten to a decade, from 1 us.

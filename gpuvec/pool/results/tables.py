@@ -6,13 +6,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from gpuvec.runtime.runner import Batch
-from gpuvec.pool.results import modules
-from gpuvec.pool.results import series
 from gpuvec.pool.engine.recorder import record_events
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.results import modules, series
 from gpuvec.pool.results.outcome import TABLES
 from gpuvec.pool.results.recorded import Recorded
-from gpuvec.pool.model.scenario import Scenario
+from gpuvec.runtime.runner import Batch
 
 _MAKERS = (
     *(modules.clients, modules.hosts, modules.scheduler, modules.buses, modules.router),
@@ -33,5 +32,5 @@ def tabulate(scenario: Scenario, batch: Batch, seeds_in_all: int) -> dict[str, p
         for name, make in zip(TABLES, _MAKERS, strict=True):
             table = make(recorded)
             table.insert(0, "seed", seeds.astype(np.int64)[table.pop("run").to_numpy(int)])
-            parts[name].append(table.assign(**scenario.varied))
+            parts[name].append(table.assign(**scenario.keys))
     return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}

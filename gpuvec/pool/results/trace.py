@@ -6,16 +6,16 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.results import thinning
-from gpuvec.results.recording import Json, Recording, Watch, records
-from gpuvec.pool.results import metrics
 from gpuvec.pool.engine.driver import Driver
 from gpuvec.pool.engine.recorder import outcome_of, stream_events
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.model.limits import job_count
-from gpuvec.pool.results.outcome import Ints, Kind, Outcome
 from gpuvec.pool.model.scenario import SECOND, Scenario
+from gpuvec.pool.results import metrics
+from gpuvec.pool.results.outcome import Ints, Kind, Outcome
 from gpuvec.pool.results.trace_frames import Levels
+from gpuvec.results import thinning
+from gpuvec.results.recording import Json, Recording, Watch, records
 
 Seeds = NDArray[np.uint32]
 
@@ -106,7 +106,7 @@ class _Lives:
         numbers = origin if as_logged else np.arange(len(origin))
         while len(numbers) > runs.stride * thinning.MOST_ROWS:
             runs.halve()
-        detail = metrics.detail(scenario, seeds, outcome).drop(columns=["seed", *scenario.varied])
+        detail = metrics.detail(scenario, seeds, outcome).drop(columns=["seed", *scenario.keys])
         tables = {
             "jobs": records(detail.iloc[np.sort(numbers[:: runs.stride])]),
             "runs": [run | {"job": int(numbers[run["job"]])} for run in runs.rows],

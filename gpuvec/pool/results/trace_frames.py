@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from gpuvec.pool.model.background import Flows
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, Scenario
+from gpuvec.pool.results.outcome import FRAME_BYTES, GPU_STEPS, QUEUE_STEPS, Ints, Kind
 from gpuvec.results.recording import Json
 from gpuvec.results.thinning import Frames
-from gpuvec.pool.model.background import Flows
-from gpuvec.pool.results.outcome import FRAME_BYTES, GPU_STEPS, QUEUE_STEPS, Ints, Kind
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Scenario
 
 _STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gpuvec.results.recording import Json, Series, Span
 from gpuvec.pool.model.scenario import SECOND, Scenario
+from gpuvec.results.recording import Json, Series, Span
 
 
 def topology(scenario: Scenario) -> Json:

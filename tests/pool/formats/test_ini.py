@@ -54,7 +54,7 @@ def varied(study: Study) -> list[tuple[Any, ...]]:
 def test_defaults_are_the_bundled_campus(read: Read, text: str, name: str) -> None:
     config, repeat, [point] = read(text)
     assert (config, repeat, point.varied) == ("General", 1, {})
-    apart = dict.fromkeys(["name", "description", "document"])
+    apart = dict.fromkeys(["name", "description", "document", "spec"])
     assert vars(scenario(point)) | apart == vars(parse(read_document(name, {}))) | apart
 
 

@@ -13,9 +13,9 @@ import pytest
 from pools import ROOT
 
 import gpuvec
+from gpuvec.pool.replay import Replay
 from gpuvec.pool.results.columns import METRICS
 from gpuvec.pool.results.outcome import Kind
-from gpuvec.pool.replay import Replay
 
 INI = """\
 [General]

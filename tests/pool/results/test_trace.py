@@ -12,13 +12,13 @@ import pytest
 from pools import covering, pool, random_pool, with_log
 
 import gpuvec
-from gpuvec.results import thinning
-from gpuvec.results.recording import records
 from gpuvec.pool.engine.driver import Driver
-from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.pool.replay import Replay
-from gpuvec.studies.trace import record_trace
+from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
+from gpuvec.results import thinning
 from gpuvec.results.perfetto import write_perfetto
+from gpuvec.results.recording import records
+from gpuvec.studies.trace import record_trace
 
 RANDOM = np.random.default_rng(7)
 POOLS = [random_pool(RANDOM, "fifo_skip", True, True, failing=n % 4 > 0) for n in range(24)]
