@@ -46,6 +46,18 @@ class Document:
     policies: Mapping[str, OwnPolicy] = field(default_factory=dict)  # by role
     _parts: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: defaultdict(list))
 
+    @property
+    def files(self) -> dict[str, Path]:
+        """The path of each file that its content names, by that name."""
+        names: list[str] = []
+
+        def note(name: str) -> str:
+            names.append(name)
+            return name
+
+        with_files(self.content, note)
+        return {name: self.folder / name for name in names}
+
     def file(self, name: str | Path) -> Path:
         """The path of a file that it names."""
         if (path := self.folder / name) not in self.inputs:
@@ -271,4 +283,4 @@ def with_files(node: Any, rename: Callable[[str], str], key: str = "") -> Any:
         return {name: with_files(value, rename, name) for name, value in node.items()}
     if isinstance(node, list):
         return [with_files(value, rename) for value in node]
-    return rename(node) if key in _FILE_KEYS and isinstance(node, str) else node
+    return rename(str(node)) if key in _FILE_KEYS and isinstance(node, str | Path) else node

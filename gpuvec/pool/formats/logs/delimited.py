@@ -13,9 +13,9 @@ import numpy as np
 from gpuvec.inputs.cells.text import split_lines, split_rows, squeeze
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.pool.formats.logs.names import SACCT_COMMAND, find_columns, is_sacct, likeness
-from gpuvec.pool.formats.logs.schema import LogFile
 from gpuvec.pool.formats.logs.slurm import join_free_text
 from gpuvec.pool.formats.logs.table import MOST_COLUMNS, Table
+from gpuvec.pool.model.job_log import LogFile
 
 HEADER_LINES = 100
 _DELIMITERS = ",;\t|"

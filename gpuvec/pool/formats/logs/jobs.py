@@ -11,11 +11,10 @@ from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.text import BLANKS, squeeze
 from gpuvec.inputs.errors import InputWarning
 from gpuvec.pool.formats.logs import slurm
-from gpuvec.pool.formats.logs.log import MAX_GPUS, MAX_TIME, Ints, JobLog
 from gpuvec.pool.formats.logs.names import GRES
-from gpuvec.pool.formats.logs.schema import LogFile
 from gpuvec.pool.formats.logs.table import MISSING, NEVER_STARTED, STILL_RUNNING, Table
 from gpuvec.pool.formats.logs.times import Times
+from gpuvec.pool.model.job_log import MAX_GPUS, MAX_TIME, Ints, JobLog, LogFile
 
 NO_GPUS = "no GPUs"
 _NUMERIC = ("submit", "duration", "limit", "start", "end", "gpus")

@@ -6,8 +6,8 @@ from functools import lru_cache
 from gpuvec.inputs.cells.numbers import UNIT_WORDS
 from gpuvec.inputs.cells.text import squeeze
 from gpuvec.inputs.errors import quote, suggest
-from gpuvec.pool.formats.logs.schema import Columns, TimeUnits
 from gpuvec.pool.formats.logs.table import Column
+from gpuvec.pool.model.job_log import Columns, TimeUnits
 
 GRES = ("alloctres", "allocgres", "reqtres", "reqgres")
 SACCT_COMMAND = "sacct -P -X -o JobID,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES"

@@ -7,10 +7,9 @@ from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.inputs.files import read_text
 from gpuvec.pool.formats.logs.delimited import HEADER_LINES, read_delimited
 from gpuvec.pool.formats.logs.jobs import NO_GPUS, make_jobs
-from gpuvec.pool.formats.logs.log import MAX_JOBS, JobLog
-from gpuvec.pool.formats.logs.schema import LogFile
 from gpuvec.pool.formats.logs.swf import is_swf, read_swf
 from gpuvec.pool.formats.logs.table import Table
+from gpuvec.pool.model.job_log import MAX_JOBS, JobLog, LogFile
 
 FILE_LIMIT = 2**30
 

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 from gpuvec.inputs.cells.text import BLANKS
-from gpuvec.pool.formats.logs.log import Ints
 from gpuvec.pool.formats.logs.table import NEVER_STARTED, STILL_RUNNING, Mask, Table
+from gpuvec.pool.model.job_log import Ints
 
 _FREE_TEXT = re.compile(r"jobname|\w*comment|constraints|submitline|workdir|extra|std(in|out|err)")
 # Old versions print the plugin's number, 7696487, in place of 'gpu'.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuvec.inputs.cells.text import BLANKS
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.pool.formats.logs.log import Ints
+from gpuvec.pool.model.job_log import Ints
 
 Mask = NDArray[np.bool_]
 

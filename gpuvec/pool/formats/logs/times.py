@@ -8,9 +8,8 @@ from gpuvec.inputs.cells.dates import COMPACT, LOCAL, Dates, iso_column
 from gpuvec.inputs.cells.numbers import MICROSECONDS, SECOND, Numbers
 from gpuvec.inputs.cells.text import BLANKS
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.pool.formats.logs.log import MAX_TIME, Ints
-from gpuvec.pool.formats.logs.schema import LogFile
 from gpuvec.pool.formats.logs.table import MISSING, Mask, Table
+from gpuvec.pool.model.job_log import MAX_TIME, Ints, LogFile
 
 _NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
 _NUMBER = "a number"

@@ -1,12 +1,21 @@
-"""The keys of a scenario that say how to read a job log."""
+"""A job log: the keys of a scenario that say how to read one, its jobs, and its limits."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
+from gpuvec.inputs.cells.numbers import SECOND
 from gpuvec.inputs.schema import FileName, Section, word
 
-Unit = Annotated[str, word("ns", "us", "ms", "s", "min", "h", "d")]
+TimeUnit = Annotated[str, word("ns", "us", "ms", "s", "min", "h", "d")]
+Ints = NDArray[np.int64]
+
+MAX_JOBS = 10_000_000
+MAX_GPUS = 2**30
+MAX_TIME = 20 * 365 * 86400 * SECOND
 
 
 class Columns(Section):
@@ -23,11 +32,11 @@ class Columns(Section):
 
 
 class TimeUnits(Section):
-    submit: Unit | None = None
-    duration: Unit | None = None
-    limit: Unit | None = None
-    start: Unit | None = None
-    end: Unit | None = None
+    submit: TimeUnit | None = None
+    duration: TimeUnit | None = None
+    limit: TimeUnit | None = None
+    start: TimeUnit | None = None
+    end: TimeUnit | None = None
 
 
 def _for_all_fields(value: object) -> object:
@@ -41,3 +50,18 @@ class LogFile(Section):
     time_unit: Annotated[TimeUnits, BeforeValidator(_for_all_fields)] = TimeUnits()
     date_order: Annotated[str, word("dmy", "mdy", "ymd")] | None = None
     decimal: Annotated[str, word("point", "comma")] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class JobLog:
+    """Jobs in the file's order. Times are whole microseconds, and none is above MAX_TIME."""
+
+    submit: Ints
+    duration: Ints
+    limit: Ints
+    gpus: Ints
+    ids: tuple[str, ...] | None
+    skipped: dict[str, int]  # rows left out, by reason
+
+    def __len__(self) -> int:
+        return len(self.submit)
