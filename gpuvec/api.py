@@ -14,7 +14,6 @@ from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.jobs import joined, one_variant, plan_job, replay_seed
 from gpuvec.studies.simulators import read_scenario
 from gpuvec.studies.sweeps.experiment import plan_experiment
-from gpuvec.studies.sweeps.run import run_sweep
 from gpuvec.studies.sweeps.shards import read_shard
 from gpuvec.studies.tuning.problem import pose
 from gpuvec.studies.tuning.request import FRESH_SEEDS, STEPS, plan_tuning
@@ -112,6 +111,8 @@ def sweep(
     experiment = plan_experiment(_loaded(scenario), seeds, seed, router, grid or {})
     share = read_shard(shard)
     warn(experiment.remarks.before(), stacklevel=2)
+    from gpuvec.studies.sweeps.run import run_sweep
+
     tally = run_sweep(experiment, Path(out), share, cluster)
     warn([*tally.remarks, *tally.cut_short], stacklevel=2)
     from gpuvec.studies.sweeps.stored import open_sweep

@@ -129,18 +129,21 @@ class Remarks:
         self._labels = labels or list(map(simulator.label, variants))
 
     @cached_property
-    def _foreseen(self) -> list[list[Remark]]:
+    def foreseen(self) -> list[list[Remark]]:
+        """Those of each variant that its scenario alone shows."""
         return list(map(self._simulator.foresee, self._variants))
 
     def before(self, kinds: Container[Kind] = frozenset(Kind)) -> list[str]:
-        found = [[r for r in own if r.kind in kinds] for own in self._foreseen]
+        found = [[r for r in own if r.kind in kinds] for own in self.foreseen]
         return sentences(self._labels, found)
 
-    def after(self, rows: Sequence[pd.DataFrame]) -> list[str]:
-        """Of each variant's rows, or a sample of them."""
+    def reviewed(self, rows: Sequence[pd.DataFrame]) -> list[list[Remark]]:
+        """Those of each variant that its rows show, or a sample of them."""
         pairs = zip(rows, self._variants, strict=True)
-        found = [self._simulator.review(own, v) if len(own) else [] for own, v in pairs]
-        return sentences(self._labels, found)
+        return [self._simulator.review(own, v) if len(own) else [] for own, v in pairs]
+
+    def after(self, rows: Sequence[pd.DataFrame]) -> list[str]:
+        return sentences(self._labels, self.reviewed(rows))
 
     def cut_short(self, counts: Mapping[int, int], runs: int) -> list[str]:
         """From the runs of each variant that were. The remedy can differ, as with a fault."""
