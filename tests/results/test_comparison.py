@@ -26,14 +26,14 @@ def test_one_chunk_a_nanosecond_late_is_the_first_differing_event(monkeypatch):
     scenario = gpuvec.load("allreduce-small")
     events, _ = on_replay(scenario)
     number, victim = [(n, e) for n, e in enumerate(events, 1) if e.kind == Kind.FORWARD][4000]
-    offer = links.Fabric.offer
+    offer = links.LinkQueues.offer
 
     def late_once(self, link, chunk, now_ns):
         accepted = offer(self, link, chunk, now_ns)
         chunk.arrival_ns += (now_ns, link.number) == (victim.time_ns, victim.link)
         return accepted
 
-    monkeypatch.setattr(links.Fabric, "offer", late_once)
+    monkeypatch.setattr(links.LinkQueues, "offer", late_once)
     verdict = gpuvec.replay(scenario)
     assert not verdict.equal
     where, engine, replay = verdict.difference.splitlines()

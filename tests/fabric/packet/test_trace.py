@@ -13,7 +13,7 @@ from helpers import SMALL, build, on_replay, replayed_rows
 
 import gpuvec
 from gpuvec.fabric.packet.engine.driver import Driver
-from gpuvec.fabric.packet.replay.routing import Router
+from gpuvec.fabric.packet.replay.routers.adaptive import PlainAdaptive
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.results import thinning
 from gpuvec.results.recording import records
@@ -88,21 +88,20 @@ def test_frames_match_the_replay(monkeypatch, events, most):
 
 def replayed_changes(monkeypatch, scenario):
     """The rows of `route_changes`, as the replay's router sees them."""
-    changes, reroute = [], Router.reroute
+    changes, update = [], PlainAdaptive.update
 
-    def noting(router, number, now_ns):
-        old = router._connections[number].route
-        if moved := reroute(router, number, now_ns):
-            flow, new = moved
-            row = {"time_us": now_ns / 1000, "flow": flow.number, "src": flow.src, "dst": flow.dst}
-            for when, route in (("old", old), ("new", new)):
-                links = router._wiring.path(flow.src, flow.dst, route)
-                row[f"{when}_path"] = [link.number for link in links]
-                row[f"{when}_score"] = router._path_score(flow, route, now_ns) / 2**20
+    def noting(router, flow, state):
+        updated = update(router, flow, state)
+        if updated.route != state.route:
+            row = {"time_us": flow.tick * flow.tick_ns / 1000, "flow": flow.number}
+            row |= {"src": flow.src, "dst": flow.dst}
+            for when, route in (("old", state.route), ("new", updated.route)):
+                row[f"{when}_path"] = flow.routes.finder.wiring.path(flow.src, flow.dst, route)
+                row[f"{when}_score"] = flow.routes.score(route, flow.tick) / 2**20
             changes.append(row)
-        return moved
+        return updated
 
-    monkeypatch.setattr(Router, "reroute", noting)
+    monkeypatch.setattr(PlainAdaptive, "update", noting)
     on_replay(scenario, SEED)
     return sorted(changes, key=itemgetter("time_us", "flow"))
 

@@ -1,35 +1,74 @@
-"""The heap of timed events."""
+"""The heap of timed events, and the rules by which a flow's start goes on it."""
 
+from collections import Counter, defaultdict
 from heapq import heappush
+
+from gpuvec.fabric.model.flows import NONE
+from gpuvec.fabric.model.purposes import JITTER
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.runtime.draws import draw
 
 # The phases of one nanosecond, in the order in which they happen. All but ARRIVE fall on tick
 # boundaries. They are not an enum because the kernel compares them several times per event.
-FAULT, DETECT, ACK, DROP_NOTICE, RESIZE, TIME_LIMIT, START, REROUTE, SEND, ARRIVE = range(10)
+FAULT, DETECT, FEEDBACK, TIME_LIMIT, START, UPDATE, SEND, ARRIVE = range(8)
 
 
 class Agenda:
-    """Entries are (time_ns, phase, detail, subject), and come off the heap in that order.
+    """Entries are (time_ns, phase, tie, subject), and come off the heap in that order.
 
-    phase        detail                 subject
-    FAULT        0                      the boundary at which faults begin or end
-    DETECT       0                      the same, which is now a detection delay ago
-    ACK          its exact arrival      flow
-    DROP_NOTICE  payload bytes          flow
-    RESIZE       0                      the flow whose window is to change
-    TIME_LIMIT   0                      0
-    START        0                      flow
-    REROUTE      0                      connection
-    SEND         0                      host
-    ARRIVE       the port's TIE draw    link
+    phase                    subject
+    FAULT                    the boundary at which faults begin or end
+    DETECT                   the same, which is now a detection delay ago
+    FEEDBACK, START, UPDATE  flow
+    SEND                     host
+    ARRIVE                   link; only here is there a tie, which is the port's TIE draw
     """
 
     def __init__(self, tick_ns: int) -> None:
         self._tick_ns = tick_ns
         self.heap: list[tuple[int, int, int, int]] = []
 
-    def at_boundary(self, time_ns: int, phase: int, subject: int = 0, detail: int = 0) -> None:
-        """Schedule for the first boundary at or after `time_ns`."""
-        heappush(self.heap, (time_ns + -time_ns % self._tick_ns, phase, detail, subject))
+    def at_boundary(self, tick: int, phase: int, subject: int = 0) -> None:
+        heappush(self.heap, (tick * self._tick_ns, phase, 0, subject))
 
     def arrival(self, time_ns: int, tie: int, link: int) -> None:
         heappush(self.heap, (time_ns, ARRIVE, tie, link))
+
+
+class Starts:
+    """A flow goes on the agenda when its counter reaches the threshold, and is idle till then."""
+
+    def __init__(self, scenario: Scenario, seed: int, agenda: Agenda) -> None:
+        self._scenario = scenario
+        self._seed = seed
+        self._agenda = agenda
+        self._counts: Counter[int] = Counter()
+        self._waiting: dict[tuple[int, int], list[int]] = defaultdict(list)
+        gates = zip(scenario.flows.wait.tolist(), scenario.flows.threshold.tolist(), strict=True)
+        for flow, (counter, threshold) in enumerate(gates):
+            if counter == NONE or threshold <= 0:
+                self._release(flow, 0)
+            else:
+                self._waiting[counter, threshold].append(flow)
+
+    def received(self, flow: int, now_ns: int) -> None:
+        # The counter rises at the end of the tick, even if the tick has only just begun.
+        self._raise(int(self._scenario.flows.signal_received[flow]), now_ns + 1)
+
+    def finished(self, flow: int, now_ns: int) -> None:
+        self._raise(int(self._scenario.flows.signal_finished[flow]), now_ns)
+
+    def _raise(self, counter: int, time_ns: int) -> None:
+        if counter != NONE:
+            self._counts[counter] += 1
+            for flow in self._waiting.pop((counter, self._counts[counter]), ()):
+                self._release(flow, time_ns)
+
+    def _release(self, flow: int, time_ns: int) -> None:
+        ticks, table = self._scenario.ticks, self._scenario.flows
+        after_gap = ticks(time_ns) + ticks(int(table.gap_ns[flow]))
+        boundary = max(ticks(int(table.start_ns[flow])), after_gap)
+        if jitter := ticks(int(table.jitter_ns[flow])):
+            key = int(table.jitter_key[flow])
+            boundary += draw(self._seed, JITTER, key, 0) * (jitter + 1) >> 32
+        self._agenda.at_boundary(boundary, START, flow)

@@ -1,42 +1,51 @@
-"""Flows under way, and the hosts that serve them round-robin."""
+"""Flows under way, the calls to their policies, and the hosts that serve them round-robin."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
+from typing import Any
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
-from gpuvec.fabric.packet.replay.agenda import RESIZE, SEND, Agenda
-from gpuvec.fabric.packet.replay.dctcp import Dctcp, Feedback
-from gpuvec.fabric.packet.replay.links import Link
-from gpuvec.fabric.packet.replay.routes import Routes
-from gpuvec.fabric.packet.replay.wiring import Wiring
+from gpuvec.fabric.packet.replay.agenda import FEEDBACK, SEND, UPDATE, Agenda
+from gpuvec.fabric.packet.replay.links import Chunk, Link
+from gpuvec.fabric.packet.replay.policies import (
+    Ack,
+    Feedback,
+    Flow,
+    PlainControl,
+    PlainRouter,
+    in_plain_python,
+)
+from gpuvec.fabric.packet.replay.routes import RouteFinder
+from gpuvec.fabric.policies.base import TAGS
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.policy import split
+from gpuvec.runtime.draws import wrap
 
 
-@dataclass(slots=True)
-class Flow:
-    """A flow from its start to its finish."""
+@dataclass(slots=True, kw_only=True)
+class ActiveFlow(Flow):
+    """A flow from its start to its finish, with what only its sender needs."""
 
-    number: int
-    src: int
-    dst: int
-    size: int
-    connection: int
-    path_delay_ns: int
-    retry_delay_ns: int
     unsent: int  # bytes: some full chunks, and at most one short one
-    window: int  # chunks
-    dctcp: Dctcp | None
-    cut_off: bool
-    in_flight: int = 0  # chunks
-    sent: int = 0  # chunks, retries included
+    router_state: Any
+    updated_state: Any = None  # the router's, before any `on_ack` of this boundary
+    control_state: Any = None
+    window: int = 0  # chunks
+    sending: int = 0  # chunks of this boundary, which policies do not yet see as in flight
     enlisted: bool = False  # it is in one of its host's heaps
+    update_tick: int = -1  # of its latest UPDATE on the agenda
+    # By the boundary at which it will learn of them: acknowledgements, and the payloads of drops.
+    news: dict[int, tuple[list[Ack], list[int]]] = field(default_factory=dict)
 
     @property
     def finished(self) -> bool:
         return not self.unsent and not self.in_flight
 
     def ready(self) -> bool:
-        return self.unsent > 0 and self.in_flight < self.window and not self.cut_off
+        has_room = self.in_flight + self.sending < self.window
+        return self.unsent > 0 and has_room and not self.routes.cut_off
 
 
 @dataclass(slots=True)
@@ -54,102 +63,184 @@ class _Host:
 
 
 class Senders:
-    def __init__(self, scenario: Scenario, wiring: Wiring, routes: Routes, agenda: Agenda) -> None:
-        self._table = scenario.flows
-        self._chunk = scenario.transport.chunk
-        self._window = scenario.transport.window // self._chunk
-        self._ecn = scenario.transport.ecn if scenario.transport.control == "ecn" else None
-        self._retry_delay_ns = scenario.transport.retry_delay
-        self._tick_ns = scenario.network.tick_ns
-        self._tick_ps = self._tick_ns * PS_PER_NS
-        self._wiring = wiring
-        self._routes = routes
+    def __init__(
+        self, scenario: Scenario, seed: int, links: list[Link], finder: RouteFinder, agenda: Agenda
+    ) -> None:
+        self._scenario = scenario
+        self._seed = seed
+        self._links = links
+        self._finder = finder
         self._agenda = agenda
-        self._hosts = [_Host(link) for link in wiring.from_host]
-        self._feedback: dict[int, Feedback] = {}  # of the flows with a RESIZE on the agenda
-        self.flows: dict[int, Flow] = {}
+        self._tick_ns = scenario.network.tick_ns
+        self._router: PlainRouter = in_plain_python(scenario.router)
+        self._control: PlainControl = in_plain_python(scenario.control)
+        router, control = split(scenario.router)[0], split(scenario.control)[0]
+        self._router_hears, self._router_updates = map(router.overrides, ("on_ack", "update"))
+        self._control_hears, self._control_updates = map(control.overrides, ("on_ack", "update"))
+        self._one_route = scenario.router.routes_at_once == 1
+        self._hosts = [_Host(links[number]) for number in finder.wiring.from_host]
+        self._handed_on: dict[int, tuple[int, Any]] = {}  # sent_bytes and state, by connection
+        self.flows: dict[int, ActiveFlow] = {}
 
-    def start(self, number: int, now_ns: int) -> Flow:
-        table = self._table
-        src, dst, size = int(table.src[number]), int(table.dst[number]), int(table.size[number])
-        # Routes may differ in rate, but not in delay.
-        delay = sum(link.delay_ns for link in self._wiring.path(src, dst, route=0))
-        self.flows[number] = flow = Flow(
+    def start(self, number: int, tick: int) -> None:
+        table, transport = self._scenario.flows, self._scenario.transport
+        columns = table.src, table.dst, table.size, table.connection, table.hash_key
+        src, dst, size, connection, key = (int(column[number]) for column in columns)
+        sent_bytes, router_state = self._handed_on.pop(connection, (0, None))
+        self.flows[number] = flow = ActiveFlow(
             number=number,
+            connection=connection,
+            key=key,
             src=src,
             dst=dst,
             size=size,
-            connection=int(table.connection[number]),
-            path_delay_ns=delay,
-            retry_delay_ns=self._retry_delay_ns or 2 * delay,
+            chunk=transport.chunk,
+            max_window=transport.window // transport.chunk,
+            # Routes may differ in rate, but not in delay.
+            path_ns=sum(self._links[n].delay_ns for n in self._finder.wiring.path(src, dst, 0)),
+            sent_bytes=sent_bytes,
+            seed=self._seed,
+            tick=tick,
+            tick_ns=self._tick_ns,
+            routes=self._finder.between(src, dst),
             unsent=size,
-            window=self._window,
-            dctcp=Dctcp(self._window, self._ecn.gain) if self._ecn else None,
-            cut_off=self._routes.cut_off(src, dst),
+            router_state=router_state,
         )
-        self._enlist(flow, now_ns)
-        return flow
+        flow.control_state = self._control.init(flow)
+        if flow.routes.crosses and not sent_bytes:
+            flow.router_state = self._router.init(flow)
+        flow.updated_state = flow.router_state
+        self._resize(flow)
+        self._visit(flow, tick)
 
-    def review(self, now_ns: int) -> None:
+    def review(self, tick: int) -> None:
         """The dead links have changed."""
         for flow in self.flows.values():
-            flow.cut_off = self._routes.cut_off(flow.src, flow.dst)
-            self._enlist(flow, now_ns)
+            flow.routes = self._finder.between(flow.src, flow.dst)
+            self._enlist(flow, tick)
+            self._visit(flow, tick)
 
-    def settle(self, flow: Flow, now_ns: int, lost_bytes: int = 0, marked: bool = False) -> bool:
-        """Learn the fate of one chunk in flight; True if that finishes the flow."""
-        flow.in_flight -= 1
-        flow.unsent += lost_bytes
+    def delivered(self, chunk: Chunk, now_ns: int) -> None:
+        flow = self.flows[chunk.flow]
+        ack = Ack(chunk.tag, chunk.marked, chunk.sent_ns, now_ns + flow.path_ns)
+        self._news(flow, ack.arrived_ns)[0].append(ack)
+
+    def dropped(self, chunk: Chunk, now_ns: int) -> None:
+        flow = self.flows[chunk.flow]
+        delay_ns = self._scenario.transport.retry_delay or 2 * flow.path_ns
+        self._news(flow, now_ns + delay_ns)[1].append(chunk.payload)
+
+    def learn(self, flow: ActiveFlow, tick: int) -> tuple[list[Ack], Feedback, int]:
+        """Takes in a boundary's feedback. Gives that, and the bytes that must be sent again."""
+        acks, drops = flow.news.pop(tick)
+        feedback = Feedback(len(acks), sum(ack.marked for ack in acks), len(drops))
+        flow.tick = tick
+        flow.in_flight -= len(acks) + len(drops)
+        flow.unsent += sum(drops)
+        if router_hears := self._router_hears and flow.routes.crosses:
+            for ack in acks:
+                flow.router_state = self._router.on_ack(flow, flow.router_state, ack)
         if flow.finished:
             del self.flows[flow.number]
-            return True
-        if flow.dctcp is None:
-            self._enlist(flow, now_ns)
-            return False
-        if (feedback := self._feedback.get(flow.number)) is None:
-            self._feedback[flow.number] = feedback = Feedback()
-            self._agenda.at_boundary(now_ns, RESIZE, flow.number)
-        feedback.acks += not lost_bytes
-        feedback.drops += bool(lost_bytes)
-        feedback.marks += marked
-        return False
+            self._handed_on[flow.connection] = flow.sent_bytes, flow.router_state
+            return acks, feedback, 0
+        if self._control_hears:
+            for ack in acks:
+                flow.control_state = self._control.on_ack(flow, flow.control_state, ack)
+        if self._control_updates:
+            flow.control_state = self._control.update(flow, flow.control_state, feedback)
+        self._resize(flow)
+        if router_hears or not self._control.settled:
+            self._visit(flow, tick)
+        return acks, feedback, sum(drops)
 
-    def resize(self, number: int, now_ns: int) -> None:
-        """Change a flow's window, once for all that its sender has learnt at this boundary."""
-        feedback, flow = self._feedback.pop(number), self.flows.get(number)
-        if flow and flow.dctcp:
-            flow.window = flow.dctcp.resize(feedback, flow.in_flight)
-            self._enlist(flow, now_ns)
+    def update(self, flow: ActiveFlow, tick: int) -> int | None:
+        """Step 5 of a boundary, and the window for step 6. Gives the new route, if it changes."""
+        before, flow.updated_state = flow.updated_state, flow.router_state
+        if flow.routes.cut_off:
+            return None
+        flow.tick = tick
+        if not self._control.settled and flow.unsent:
+            self._resize(flow)
+            self._visit(flow, tick + 1)
+        if not flow.routes.crosses:
+            return None
+        if self._router_updates:
+            flow.updated_state = flow.router_state = self._router.update(flow, flow.router_state)
+            self._visit_if_unsettled(flow)
+        if not self._one_route or flow.router_state is before:
+            return None
+        old, new = (self._route(flow, state)[0] for state in (before, flow.router_state))
+        return new if new != old else None
 
-    def next_chunk(self, src: int, now_ns: int) -> tuple[Flow, int] | None:
-        """The flow and payload that a host sends next, or None if it is done for this boundary.
-
-        The caller puts each chunk on the host's link before it asks again.
-        """
-        host = self._hosts[src]
-        while host.this_round or host.next_round:
-            if host.link.free_ps >= now_ns * PS_PER_NS + self._tick_ps:
-                self._wake(src, now_ns)
-                return None
+    def send(self, src: int, tick: int) -> Iterator[Chunk]:
+        """A host's chunks of one boundary. The caller puts each on the link before the next."""
+        host, end_ps = self._hosts[src], (tick + 1) * self._tick_ns * PS_PER_NS
+        served: dict[int, tuple[int, int, int]] = {}  # by flow: its bytes, last route and tag
+        while (host.this_round or host.next_round) and host.link.free_ps < end_ps:
             if not host.this_round:
                 host.this_round, host.next_round = host.next_round, host.this_round
             flow = self.flows[heappop(host.this_round)]
-            if not flow.ready():
-                flow.enlisted = False
-                continue
-            host.served = flow.number
-            payload = min(flow.unsent, self._chunk)
-            flow.unsent -= payload
-            flow.in_flight += 1
-            flow.sent += 1
+            if flow.ready():
+                host.served, flow.tick = flow.number, tick
+                sent_bytes, route, tag = served.get(flow.number, (0, 0, 0))
+                if flow.routes.crosses and not (self._one_route and flow.sending):
+                    route, tag = self._checked(*self._route(flow, flow.router_state))
+                payload = min(flow.unsent, flow.chunk)
+                served[flow.number] = sent_bytes + payload, route, tag
+                flow.unsent -= payload
+                flow.sending += 1
+                flow.sent = wrap(flow.sent + 1)
+                path = self._finder.wiring.path(src, flow.dst, route)
+                yield Chunk(flow.number, payload, tag, tick * self._tick_ns, iter(path))
             flow.enlisted = flow.ready()
             if flow.enlisted:
                 heappush(host.next_round, flow.number)
-            return flow, payload
+        for number, (sent_bytes, _, _) in served.items():
+            flow = self.flows[number]
+            flow.in_flight, flow.sending = flow.in_flight + flow.sending, 0
+            flow.sent_bytes += sent_bytes
+            if self._router_updates and flow.routes.crosses:
+                self._visit_if_unsettled(flow)
         host.awake = False
-        return None
+        if host.this_round or host.next_round:
+            self._wake(src, tick)
 
-    def _enlist(self, flow: Flow, now_ns: int) -> None:
+    def _route(self, flow: ActiveFlow, state: Any) -> tuple[int, int]:
+        chosen = self._router.route(flow, state)
+        return chosen if isinstance(chosen, tuple) else (chosen, chosen)
+
+    def _checked(self, route: int, tag: int) -> tuple[int, int]:
+        for what, value, count in ("route", route, self._finder.wiring.routes), ("tag", tag, TAGS):
+            if not 0 <= value < count:
+                raise InputError(
+                    f"{self._scenario.router.name}.route returned the {what} {value}; "
+                    f"it must return a {what} from 0 to {count - 1}"
+                )
+        return route, tag
+
+    def _news(self, flow: ActiveFlow, time_ns: int) -> tuple[list[Ack], list[int]]:
+        if (tick := flow.ticks(time_ns)) not in flow.news:
+            flow.news[tick] = [], []
+            self._agenda.at_boundary(tick, FEEDBACK, flow.number)
+        return flow.news[tick]
+
+    def _visit(self, flow: ActiveFlow, tick: int) -> None:
+        """Puts an UPDATE on the agenda, at this boundary or the next, unless one is there."""
+        needed = self._router_updates or self._router_hears or not self._control.settled
+        if needed and flow.update_tick < tick:
+            flow.update_tick = tick
+            self._agenda.at_boundary(tick, UPDATE, flow.number)
+
+    def _visit_if_unsettled(self, flow: ActiveFlow) -> None:
+        if not self._router.is_settled(flow, flow.router_state):
+            self._visit(flow, flow.tick + 1)
+
+    def _resize(self, flow: ActiveFlow) -> None:
+        flow.window = min(max(self._control.window(flow, flow.control_state), 1), flow.max_window)
+        self._enlist(flow, flow.tick)
+
+    def _enlist(self, flow: ActiveFlow, tick: int) -> None:
         """Give a flow a turn if it is ready and has none."""
         if flow.enlisted or not flow.ready():
             return
@@ -157,11 +248,11 @@ class Senders:
         host = self._hosts[flow.src]
         heappush(host.this_round if flow.number > host.served else host.next_round, flow.number)
         if not host.awake:
-            self._wake(flow.src, now_ns)
+            self._wake(flow.src, tick)
 
-    def _wake(self, src: int, now_ns: int) -> None:
+    def _wake(self, src: int, tick: int) -> None:
         """Sleep until the tick in which the link comes free, however many ticks away that is."""
         host = self._hosts[src]
         host.awake = True
-        free_tick = host.link.free_ps // self._tick_ps
-        self._agenda.at_boundary(max(now_ns, free_tick * self._tick_ns), SEND, src)
+        free_tick = host.link.free_ps // (self._tick_ns * PS_PER_NS)
+        self._agenda.at_boundary(max(tick, free_tick), SEND, src)

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 from math import sqrt
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,9 @@ from scipy.stats import binomtest
 
 from gpuvec.fabric.model.flows import NONE, make_flows
 from gpuvec.fabric.model.purposes import JITTER
-from gpuvec.fabric.packet.replay.dctcp import Dctcp, Feedback
+from gpuvec.fabric.packet.replay.controls.ecn import PlainEcn
+from gpuvec.fabric.packet.replay.policies import Feedback
+from gpuvec.fabric.policies.controls.ecn import Ecn
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.draws import draw
 
@@ -120,13 +123,19 @@ def test_a_chunk_that_two_links_mark_is_echoed_once():
 
 
 def test_a_window_is_cut_once_a_round_trip_and_grows_by_a_chunk():
-    dctcp = Dctcp(most=32, gain=1 / 16)
-    assert dctcp.resize(Feedback(acks=4), in_flight=28) == 32
-    assert dctcp.resize(Feedback(acks=4, marks=1), in_flight=28) == 17  # 32 x (1 - 15/16 / 2)
-    assert dctcp.resize(Feedback(acks=20, marks=20, drops=8), in_flight=0) == 17
-    assert dctcp.alpha / 65536 == pytest.approx((15 / 16) ** 2 + 21 / 24 / 16, abs=1e-4)
-    assert dctcp.resize(Feedback(acks=17), in_flight=0) == 18
-    assert [dctcp.resize(Feedback(drops=1), in_flight=0) for _ in range(5)] == [9, 4, 2, 1, 1]
+    control, flow = PlainEcn(Ecn(gain=1 / 16)), SimpleNamespace(max_window=32)
+    state = control.init(flow)
+
+    def window_after(in_flight, acks=0, marks=0, drops=0):
+        flow.in_flight = in_flight
+        return control.window(flow, control.update(flow, state, Feedback(acks, marks, drops)))
+
+    assert window_after(28, acks=4) == 32
+    assert window_after(28, acks=4, marks=1) == 17  # 32 x (1 - 15/16 / 2)
+    assert window_after(0, acks=20, marks=20, drops=8) == 17
+    assert state.alpha / 65536 == pytest.approx((15 / 16) ** 2 + 21 / 24 / 16, abs=1e-4)
+    assert window_after(0, acks=17) == 18
+    assert [window_after(0, drops=1) for _ in range(5)] == [9, 4, 2, 1, 1]
 
 
 # Loss and speed

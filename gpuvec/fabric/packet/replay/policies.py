@@ -1,0 +1,102 @@
+"""The interface of `fabric/policies/base.py` in plain Python, for the replay's own versions.
+
+The version of a built-in policy is in the file of its name, under `routers/` or `controls/`.
+Its class has the policy's name after `Plain`: `PlainEcmp` for `Ecmp`.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, NamedTuple
+
+from gpuvec.fabric.packet.replay.routes import Routes
+from gpuvec.fabric.policies import CONTROLS, ROUTERS
+from gpuvec.inputs.policy import Policy
+from gpuvec.runtime.draws import draw
+
+
+@dataclass(slots=True, kw_only=True)
+class Flow:
+    """What a policy sees of a flow: the fields of the interface's `Flow`, and its routes."""
+
+    number: int
+    connection: int
+    key: int
+    src: int
+    dst: int
+    size: int
+    chunk: int
+    max_window: int
+    path_ns: int
+    sent: int = 0
+    in_flight: int = 0
+    sent_bytes: int
+    seed: int
+    tick: int
+    tick_ns: int
+    routes: Routes
+
+    def ticks(self, ns: int) -> int:
+        return -(-ns // self.tick_ns)
+
+    def draw(self, purpose: int, entity: int = 0, index: int = 0) -> int:
+        drawn: int = draw(self.seed, purpose, entity, index)
+        return drawn
+
+
+class Ack(NamedTuple):
+    tag: int
+    marked: bool
+    sent_ns: int
+    arrived_ns: int
+
+
+class Feedback(NamedTuple):
+    acks: int = 0
+    marks: int = 0
+    drops: int = 0
+
+
+class PlainPolicy:
+    def __init__(self, policy: Any) -> None:
+        self.policy = policy  # which holds the parameters
+
+    def init(self, flow: Flow) -> Any:
+        return None
+
+    def on_ack(self, flow: Flow, state: Any, ack: Ack) -> Any:
+        return state
+
+
+class PlainRouter(PlainPolicy):
+    """Its methods leave a state as it is, since the one before is needed to count changes."""
+
+    def update(self, flow: Flow, state: Any) -> Any:
+        return state
+
+    def is_settled(self, flow: Flow, state: Any) -> bool:
+        """True if `update` would change nothing until the flow sends, hears or meets a fault.
+
+        It only saves time: without it, the flow is visited at every boundary.
+        """
+        return False
+
+    def route(self, flow: Flow, state: Any) -> tuple[int, int] | int:
+        raise NotImplementedError
+
+
+class PlainControl(PlainPolicy):
+    settled = True  # whether only feedback changes the window, which else is asked every tick
+
+    def update(self, flow: Flow, state: Any, feedback: Feedback) -> Any:
+        return state
+
+    def window(self, flow: Flow, state: Any) -> int:
+        raise NotImplementedError
+
+
+def in_plain_python(policy: Policy) -> Any:
+    """The replay's own version of a built-in policy, or else a wrapper that calls it as it is."""
+    if type(policy) not in (*ROUTERS.values(), *CONTROLS.values()):
+        return import_module(f"{__package__}.jax_policies").WRAPPERS[policy.role](policy)
+    module = import_module(f"{__package__}.{policy.role}s.{policy.name}")
+    return getattr(module, f"Plain{type(policy).__name__}")(policy)

@@ -1,0 +1,9 @@
+"""Packet spraying: each chunk draws a route of its own."""
+
+from gpuvec.fabric.packet.replay.policies import Flow, PlainRouter
+from gpuvec.fabric.policies.routers.spray import SPRAY
+
+
+class PlainSpray(PlainRouter):
+    def route(self, flow: Flow, state: None) -> int:
+        return flow.routes.pick(flow.draw(SPRAY, flow.number, flow.sent))
