@@ -4,6 +4,7 @@ import warnings
 from typing import NamedTuple
 
 import jax
+import missing_data
 import pytest
 from compiling import HALF_WRITTEN, share_compiled_programs
 
@@ -21,6 +22,7 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 def pytest_configure(config):
     share_compiled_programs(config)
+    config.pluginmanager.register(missing_data)
 
 
 class Done(NamedTuple):
@@ -31,11 +33,13 @@ class Done(NamedTuple):
 
 @pytest.fixture
 def command(monkeypatch, capsys, tmp_path):
+    """Runs `gpuvec` in this process and an empty folder, on a line or a list of words."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
 
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["gpuvec", *line.split()])
+        words = line.split() if isinstance(line, str) else line
+        monkeypatch.setattr(sys, "argv", ["gpuvec", *words])
         with warnings.catch_warnings(), pytest.raises(SystemExit) as stop:
             warnings.simplefilter("always", UserWarning)
             warnings.filterwarnings("ignore", HALF_WRITTEN)
