@@ -1,4 +1,7 @@
-"""The samples in the README and the docs: all are well formed, and the quick ones run."""
+"""The samples in the README and the docs: all are well formed, and the quick ones run.
+
+test_guides.py runs the pages whose samples build on each other.
+"""
 
 import json
 import re
@@ -8,18 +11,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from helpers import DATA, ROOT
-from markdown_it import MarkdownIt
+from doc_samples import GUIDES, Block, read_blocks
+from places import ROOT, SHARED
 from reader_samples import SAMPLES
 from typer.main import get_command
 
 import gpuvec
 from gpuvec.cli.main import app
 
-TITAN_X = DATA.parent / "energy" / "titanx"
+TITAN_X = SHARED / "data" / "energy" / "titanx"
 SLOW, SHAPES = "takes too long", "compiles more shapes than there is time for"
 GPU, SERVES = "needs a GPU", "serves until it is stopped"
-# By page, then by a part of the sample's text. A sample that is not listed here is run.
+# By page, then by a part of the sample's text. A sample is run unless it is listed here, or its
+# block is marked as doc_samples.py describes.
 NOT_RUN = {
     "README.md": {
         "--seeds 4096": SLOW,
@@ -47,14 +51,17 @@ PLACEHOLDER = re.compile(r"\b(SCENARIO|DIR|MODEL)\b")
 
 
 class Sample(NamedTuple):
-    page: str
-    line: int
+    block: Block
     language: str
     text: str
 
     @property
+    def page(self):
+        return self.block.page
+
+    @property
     def left_out(self):
-        return any(part in self.text for part in NOT_RUN.get(self.page, ()))
+        return self.block.not_run or any(part in self.text for part in NOT_RUN.get(self.page, ()))
 
     @property
     def synopsis(self):
@@ -69,27 +76,24 @@ class Sample(NamedTuple):
 
 def read_samples():
     for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))):
-        for block in MarkdownIt().parse(page.read_text("utf-8")):
-            if block.type != "fence":
+        for block in read_blocks(page):
+            if block.language in ("python", "json"):
+                yield Sample(block, block.language, block.tested_text)
                 continue
-            place = page.name, block.map[0] + 1
-            if block.info in ("python", "py", "json"):
-                yield Sample(*place, "json" if block.info == "json" else "python", block.content)
-                continue
-            for part in re.split(r"\n|;| \| | && ", block.content.replace("\\\n", " ")):
+            for part in re.split(r"\n|;| \| | && ", block.tested_text.replace("\\\n", " ")):
                 if found := re.match(r"\s*(?:\$ |do )?(?:scripts/)?(gpuvec [^#]*)", part):
-                    yield Sample(*place, "command", found[1].strip())
+                    yield Sample(block, "command", found[1].strip())
 
 
 ALL = list(read_samples())
 CODE = [own for own in ALL if own.language != "json"]
-QUICK = [own for own in CODE if not (own.left_out or own.synopsis)]
+QUICK = [own for own in CODE if not (own.left_out or own.synopsis or own.page in GUIDES)]
 
 
 def each(language):
     chosen = [own for own in ALL if own.language == language]
     assert chosen
-    return pytest.mark.parametrize("sample", chosen, ids=lambda own: f"{own.page}:{own.line}")
+    return pytest.mark.parametrize("sample", chosen, ids=lambda own: own.block.place)
 
 
 @each("command")
@@ -161,7 +165,7 @@ def test_the_quick_samples_run(page, command):
         if sample.language == "python":
             exec(compile(sample.text, page, "exec"), {})
             continue
-        done = command(" ".join(sample.words))
-        assert done.status == 0, f"{sample.text}\n{done.err}"
+        done = command(sample.words)
+        assert done.status == sample.block.status, f"{sample.text}\n{done.err}"
         if file := sample.text.partition(" > ")[2]:
             Path(file).write_text(done.out)
