@@ -5,7 +5,6 @@ import io
 import json
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -243,7 +242,7 @@ SAMPLES = {
     "fabric.json": Sample(json.dumps(FABRIC, indent=1), _scenario),
     "pool.json": Sample(json.dumps(POOL, indent=1), _scenario),
     "flows.cm": Sample(_CM, lambda path: _lists(vars(read_cm(path, 8, "us")))),
-    "clos.topo": Sample(_TOPO, lambda path: asdict(read_topo(path, 9999))),
+    "clos.topo": Sample(_TOPO, read_topo),
     "sizes.csv": Sample(_CDF, lambda path: _lists(read_cdf(path, None, None)._asdict())),
     "sizes.txt": Sample(
         _CDF.replace(",", " ").partition("\n")[2],

@@ -9,6 +9,7 @@ from jax import Array
 
 from gpuvec.fabric.fluid.lanes import Lanes
 from gpuvec.fabric.fluid.support import SIZE, one_uplink_rate, topology_keys
+from gpuvec.fabric.model.clos import tiers_of
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.settings import setting
 from gpuvec.fabric.model.topology import LONGEST_TICK_NS, SHORTEST_WIRE_PS
@@ -53,7 +54,7 @@ def read_inputs(
 ) -> Inputs:
     """One key implies another as it does in `fabric.scenario`."""
     network, transport, keys = scenario.network, scenario.transport, topology_keys(scenario)
-    spines = network.clos.spines
+    spines, (leaf, spine) = network.graph.fanouts[1], tiers_of(network)
 
     def number(path: str, own: Any, unit: float = 1) -> Array:
         return values[path] * unit if path in values else jnp.asarray(own, dtype)
@@ -72,12 +73,12 @@ def read_inputs(
     rates: Any = np.array(network.spine_rates, float)
     if keys.uplink_bandwidth is None:
         rates = number("topology.bandwidth", rates)
-    uplink_delay = delay("topology.uplink_delay", network.uplink_delay_ns)
+    uplink_delay = delay("topology.uplink_delay", spine.link_delay_ns)
     if keys.uplink_delay is None and "topology.uplink_delay" not in values:
-        uplink_delay = delay("topology.delay", network.uplink_delay_ns)
-    host_delay = delay("topology.delay", network.host_delay_ns)
+        uplink_delay = delay("topology.delay", spine.link_delay_ns)
+    host_delay = delay("topology.delay", leaf.link_delay_ns)
     weights = per_spine("routing.weights", scenario.routing.weights or 1.0)
-    buffers = network.leaf_up_buffer, network.spine_buffer, network.leaf_down_buffer
+    buffers = leaf.buffer_up, spine.buffer_down, leaf.buffer_down
     chunk = number("transport.chunk", float(transport.chunk))
     header = number("transport.header", float(transport.header))
     packet_rate = (chunk + header) * (1e6 / SHORTEST_WIRE_PS)
@@ -98,8 +99,8 @@ def read_inputs(
         buffers=jnp.broadcast_to(number("topology.buffer", np.array(buffers, float)), 3),
         host_delay=host_delay,
         uplink_delay=uplink_delay,
-        leaf_delay=delay("topology.switch_delay", network.leaf_delay_ns),
-        spine_delay=delay("topology.switch_delay", network.spine_delay_ns),
+        leaf_delay=delay("topology.switch_delay", leaf.switch_delay_ns),
+        spine_delay=delay("topology.switch_delay", spine.switch_delay_ns),
         tick=jnp.minimum(jnp.minimum(host_delay, uplink_delay), LONGEST_TICK_NS * US_PER_NS),
         chunk=chunk,
         header=header,

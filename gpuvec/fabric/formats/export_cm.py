@@ -55,7 +55,7 @@ def make_matrix(scenario: Scenario, seed: int) -> Matrix:
         )
     multishot = ~together | in_turn & (signals > count)
     return Matrix(
-        hosts=scenario.network.clos.hosts,
+        hosts=scenario.network.graph.hosts,
         flows=flows,
         start_ns=_starts(scenario, seed),
         trigger=numbers[flows.wait] * (flows.threshold > 0),
@@ -165,10 +165,10 @@ def cm_caveats(scenario: Scenario, matrix: Matrix) -> Iterator[tuple[str, str]]:
 
 def _rehashed(scenario: Scenario) -> NDArray[np.bool_]:
     """[flow] Whether its route depends on a hash that it shares with another."""
-    flows, clos = scenario.flows, scenario.network.clos
-    hashed = scenario.routing.policy != "spray" and clos.spines * clos.routes_per_spine > 1
+    flows, graph = scenario.flows, scenario.network.graph
+    hashed = scenario.routing.policy != "spray" and graph.routes > 1
     shared = np.bincount(flows.hash_key)[flows.hash_key] > 1
-    rehashed: NDArray[np.bool_] = hashed & shared & ~clos.share_a_leaf(flows.src, flows.dst)
+    rehashed: NDArray[np.bool_] = hashed & shared & (graph.turning_tier(flows.src, flows.dst) > 1)
     return rehashed
 
 

@@ -16,7 +16,7 @@ _SPRAY_HASHES = 256  # htsim keeps several tables of this length for every flow
 def htsim_command(scenario: Scenario, seed: int, topo: Path, cm: Path) -> str:
     network, transport = scenario.network, scenario.transport
     options = {
-        "-nodes": network.clos.hosts,
+        "-nodes": network.graph.hosts,
         "-topo": topo,
         "-tm": cm,
         "-linkspeed": f"{Decimal(network.host_rate) / 10**6:f}",
@@ -37,8 +37,7 @@ def _strategy(scenario: Scenario) -> dict[str, object]:
     if routing.policy == "adaptive":
         return {"-strat": "ecmp_ar", "-ar_granularity": "flow"}
     # rand's packets go from queue to queue, and so never meet a switch's latency.
-    core_delay_ns = network.core_delay_ns if network.clos.cores else 0
-    delayed = network.leaf_delay_ns or network.spine_delay_ns or core_delay_ns
+    delayed = network.switch_delay_ns.any()
     return {"-strat": "ecmp_host", "-paths": _SPRAY_HASHES} if delayed else {"-strat": "rand"}
 
 

@@ -3,48 +3,18 @@
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
-from typing import NamedTuple
 
-from gpuvec.fabric.model.clos import NODES
+from gpuvec.fabric.model.clos import Tier, tiers_of
+from gpuvec.fabric.model.keys import NODES, RATES
 from gpuvec.fabric.model.topology import Network
 from gpuvec.inputs.errors import InputError
 
 _GIGA = 10**9
 _HTSIM_PORTS = (96, 64, 64)  # by tier
-_RATE_KEYS = ("bandwidth", "uplink_bandwidth", "core_bandwidth")
 
 
-class _Tier(NamedTuple):
-    """A kind of switch, and the links below it."""
-
-    rate: int
-    link_delay_ns: int
-    switch_delay_ns: int
-    ports_down: int
-    buffer_down: int
-    ports_up: int = 0
-    buffer_up: int = 0
-
-
-def _tiers(network: Network) -> list[_Tier]:
-    clos = network.clos
-    leaf = _Tier(
-        *(network.host_rate, network.host_delay_ns, network.leaf_delay_ns),
-        *(clos.hosts_per_leaf, network.leaf_down_buffer, clos.spines, network.leaf_up_buffer),
-    )
-    spine = _Tier(
-        *(network.spine_rates[0], network.uplink_delay_ns, network.spine_delay_ns),
-        *(clos.leaves_per_pod, network.spine_buffer, clos.cores_per_spine, network.spine_up_buffer),
-    )
-    core = _Tier(
-        *(network.core_rate, network.core_link_delay_ns, network.core_delay_ns),
-        *(clos.pods, network.core_buffer),
-    )
-    return [leaf, spine, core] if clos.cores else [leaf, spine]
-
-
-def _oversubscription(tier: _Tier, above: _Tier) -> Fraction:
-    return Fraction(tier.ports_down * tier.rate, tier.ports_up * above.rate)
+def _oversubscription(tier: Tier, above: Tier) -> Fraction:
+    return Fraction(tier.ports_down * tier.rates[0], tier.ports_up * above.rates[0])
 
 
 def _gbps(rate: int) -> str:
@@ -52,17 +22,18 @@ def _gbps(rate: int) -> str:
 
 
 def topo_text(network: Network, source: str) -> str:
-    if len(set(network.spine_rates)) > 1:
+    tiers = tiers_of(network)
+    if len(set(tiers[1].rates)) > 1:
         raise InputError(
             f"{source}: topology.uplink_bandwidth: a .topo file has one speed for all spines; "
             "give one rate, as in --set topology.uplink_bandwidth=100Gbps"
         )
-    clos, tiers = network.clos, _tiers(network)
-    lines = [f"Nodes {clos.hosts}", f"Tiers {len(tiers)}", f"Podsize {clos.hosts_per_pod}"]
+    pod = tiers[0].ports_down * tiers[1].ports_down
+    lines = [f"Nodes {network.graph.hosts}", f"Tiers {len(tiers)}", f"Podsize {pod}"]
     for number, tier in enumerate(tiers):
         lines += [
             f"\nTier {number}",
-            f"Downlink_speed_Gbps {_gbps(tier.rate)}",
+            f"Downlink_speed_Gbps {_gbps(tier.rates[0])}",
             f"Downlink_Latency_ns {tier.link_delay_ns}",
             f"Switch_Latency_ns {tier.switch_delay_ns}",
             f"Radix_Down {tier.ports_down}",
@@ -77,13 +48,13 @@ def topo_text(network: Network, source: str) -> str:
 
 def topo_caveats(network: Network) -> Iterator[tuple[str, str]]:
     """Each key that the file states truly but csg-htsim cannot follow, and why."""
-    tiers = _tiers(network)
+    tiers = tiers_of(network)
     for number, tier in enumerate(tiers):
         kind, ports = NODES[number + 1], tier.ports_down + tier.ports_up
-        if tier.rate % _GIGA:
+        if (rate := tier.rates[0]) % _GIGA:
             yield (
-                f"topology.{_RATE_KEYS[number]}",
-                f"csg-htsim reads {_gbps(tier.rate)} Gbps as {tier.rate // _GIGA}; use whole Gbps",
+                f"topology.{RATES[number]}",
+                f"csg-htsim reads {_gbps(rate)} Gbps as {rate // _GIGA}; use whole Gbps",
             )
         if ports > _HTSIM_PORTS[number]:
             yield (
@@ -103,5 +74,5 @@ def topo_caveats(network: Network) -> Iterator[tuple[str, str]]:
                 f"{shown} while its ports are {tier.ports_down}:{tier.ports_up}; "
                 "give uplinks the hosts' bandwidth, and change the number of spines instead",
             )
-    if max(max(tier.buffer_down, tier.buffer_up * bool(tier.ports_up)) for tier in tiers) >= 2**31:
+    if max(max(tier.buffer_down, tier.buffer_up) for tier in tiers) >= 2**31:
         yield "topology.buffer", "csg-htsim will refuse a queue of 2GiB or more; use a smaller one"

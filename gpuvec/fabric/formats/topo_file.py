@@ -1,13 +1,12 @@
 """Reads htsim's `.topo` files, of two tiers or three."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
-from gpuvec.fabric.model.clos import Clos
+from gpuvec.fabric.model.clos import UNSIZED, Tier, Tiers
 from gpuvec.fabric.model.keys import MAX_PORTS
-from gpuvec.fabric.model.topology import Network
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.files import read_text, split_words
 
@@ -49,34 +48,22 @@ class _Settings:
             raise InputError(f"{self.path}: {problem}; {remedy}")
 
 
-def read_topo(path: Path, buffer: int) -> Network:
-    """The network in `path`, with `buffer` bytes at the ports whose queue it does not size."""
+def read_topo(path: Path) -> Tiers:
     settings = _read_settings(path)
     get, tiers = settings.get, _count_tiers(settings)
-    clos = _wiring(settings, tiers)
+    ports = _count_ports(settings, tiers)
     for tier in range(tiers - 1):
         _check_oversubscription(settings, tier)
-    network = Network(
-        clos=clos,
-        host_rate=get(0, _SPEED),
-        spine_rates=(get(1, _SPEED),) * clos.spines,
-        host_delay_ns=get(0, "downlink_latency_ns"),
-        uplink_delay_ns=get(1, "downlink_latency_ns"),
-        leaf_delay_ns=get(0, "switch_latency_ns", 0),
-        spine_delay_ns=get(1, "switch_latency_ns", 0),
-        leaf_down_buffer=get(0, "queue_down", buffer),
-        leaf_up_buffer=get(0, "queue_up", buffer),
-        spine_buffer=get(1, "queue_down", buffer),
-    )
-    if tiers == 2:
-        return network
-    return replace(
-        network,
-        core_rate=get(2, _SPEED),
-        core_link_delay_ns=get(2, "downlink_latency_ns"),
-        core_delay_ns=get(2, "switch_latency_ns", 0),
-        spine_up_buffer=get(1, "queue_up", buffer),
-        core_buffer=get(2, "queue_down", buffer),
+    return tuple(
+        Tier(
+            *ports[tier],
+            rates=(get(tier, _SPEED),),
+            link_delay_ns=get(tier, "downlink_latency_ns"),
+            switch_delay_ns=get(tier, "switch_latency_ns", 0),
+            buffer_down=get(tier, "queue_down", UNSIZED),
+            buffer_up=get(tier, "queue_up", UNSIZED),
+        )
+        for tier in range(tiers)
     )
 
 
@@ -94,8 +81,8 @@ def _count_tiers(settings: _Settings) -> int:
     return tiers
 
 
-def _wiring(settings: _Settings, tiers: int) -> Clos:
-    """Each link of a bundle gets a switch of its own at its upper end."""
+def _count_ports(settings: _Settings, tiers: int) -> list[tuple[int, int]]:
+    """[tier] Ports down and up. Each link of a bundle gets a switch of its own at its top."""
     get, require = settings.get, settings.require
     nodes, down = get(None, "nodes"), get(0, "radix_down")
     pod = get(None, "podsize", nodes if tiers == 2 else None)
@@ -106,7 +93,7 @@ def _wiring(settings: _Settings, tiers: int) -> Clos:
     require(get(0, "bundle", 1) == 1, "a host has one link, but tier 0's Bundle is not 1")
     _check_links_down(settings, 1, "spine", pod // down, "Podsize / tier 0's Radix_Down")
     if tiers == 2:
-        return Clos(nodes // down, get(0, "radix_up"), down)
+        return [(down, get(0, "radix_up")), (pod // down, 0)]
     _check_links_down(settings, 2, "core", nodes // pod, "Nodes / Podsize")
     up, parts = get(1, "radix_up"), get(1, "bundle", 1)
     require(
@@ -114,7 +101,7 @@ def _wiring(settings: _Settings, tiers: int) -> Clos:
         f"tier 1's Bundle makes {parts} spines of each, which cannot share its Radix_Up {up}",
         "make Radix_Up a multiple of that Bundle",
     )
-    return Clos(nodes // down, get(0, "radix_up"), down, nodes // pod, up // parts)
+    return [(down, get(0, "radix_up")), (pod // down, up // parts), (nodes // pod, 0)]
 
 
 def _check_links_down(settings: _Settings, tier: int, kind: str, bundles: int, why: str) -> None:

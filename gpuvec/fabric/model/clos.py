@@ -1,14 +1,165 @@
-"""The wiring of a leaf-spine network or a fat tree, and the numbers of its links."""
+"""Fills a network's tables for a leaf-spine network or a fat tree, from its tiers of switches."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.keys import NODES
+from gpuvec.fabric.model.topology import Network
+from gpuvec.inputs.errors import InputError
 
-NODES = ("host", "leaf", "spine", "core")  # by tier
+MAX_LINKS = 2**22
+UNSIZED = -1  # a buffer that neither a key nor a file gives, until it has its default
+
+
+class Tier(NamedTuple):
+    """The leaves, the spines or the cores, with the links below them."""
+
+    ports_down: int
+    ports_up: int
+    rates: tuple[int, ...] = ()  # bit/s: one, or one for each port up of a node below
+    link_delay_ns: int = 0
+    switch_delay_ns: int = 0
+    buffer_down: int = UNSIZED  # bytes
+    buffer_up: int = UNSIZED
+
+
+Tiers = tuple[Tier, ...]
+
+
+def read_tiers(spec: keys.Topology, from_file: Tiers | None, where: str) -> Tiers:
+    """Returns uniform tiers, or those of a file as changed by the keys that the scenario gives."""
+    given = spec.model_fields_set
+    if from_file is None:
+        given = given | {"bandwidth", "delay"}
+    tiers = tuple(
+        _with_keys(tier, number, {key: getattr(spec, key) for key in given})
+        for number, tier in enumerate(from_file or _count_ports(spec, where))
+    )
+    for key in ("core_bandwidth", "core_delay"):
+        if getattr(spec, key) is not None and len(tiers) < 3:
+            raise InputError(f"{where}.{key}: there are no cores; remove it, or add 'pods'")
+    _check_size(tiers, where)
+    if (rates := len(tiers[1].rates)) not in (1, spines := tiers[0].ports_up):
+        raise InputError(
+            f"{where}.uplink_bandwidth: {rates} rates for {spines} spines; "
+            "give one, or one per spine"
+        )
+    return tiers
+
+
+def _count_ports(spec: keys.Topology, where: str) -> Tiers:
+    cores = spec.cores or spec.spines * spec.leaves * (spec.pods > 1)
+    if cores % spec.spines:
+        raise InputError(
+            f"{where}.cores: {cores} cannot be shared evenly among a pod's {spec.spines} spines; "
+            "use a multiple of that"
+        )
+    pod = Tier(spec.hosts_per_leaf, spec.spines), Tier(spec.leaves, cores // spec.spines)
+    return (*pod, Tier(spec.pods, 0)) if cores else pod
+
+
+def _with_keys(tier: Tier, number: int, given: dict[str, Any]) -> Tier:
+    """A tier's own key overrides the key for all tiers, and that overrides the file."""
+    rates = given.get(keys.RATES[number]) or given.get("bandwidth") or tier.rates
+    return tier._replace(
+        rates=(rates,) if isinstance(rates, int) else tuple(rates),
+        link_delay_ns=given.get(keys.DELAYS[number]) or given.get("delay", tier.link_delay_ns),
+        switch_delay_ns=given.get("switch_delay", tier.switch_delay_ns),
+        buffer_down=given.get("buffer", tier.buffer_down),
+        buffer_up=given.get("buffer", tier.buffer_up),
+    )
+
+
+def _check_size(tiers: Tiers, where: str) -> None:
+    remedies = "spines or hosts per leaf", "leaves in a pod, or cores"
+    for kind, tier, remedy in zip(NODES[1:], tiers, remedies, strict=False):
+        if (ports := tier.ports_down + tier.ports_up) > keys.MAX_PORTS:
+            raise InputError(
+                f"{where}: a {kind} has {ports} ports, and the limit is {keys.MAX_PORTS}; "
+                f"use fewer {remedy}"
+            )
+    nodes, links = math.prod(tier.ports_down for tier in tiers), 0
+    for fanout, tier in zip(_fanouts(tiers), tiers, strict=True):
+        links += 2 * nodes * fanout
+        nodes = nodes * fanout // tier.ports_down
+    if links > MAX_LINKS:
+        raise InputError(
+            f"{where}: it has {links:,} links, and the limit is {MAX_LINKS:,}; use fewer pods"
+        )
+
+
+def _fanouts(tiers: Tiers) -> tuple[int, ...]:
+    """[tier] The ports up of a host, and of each switch below the top."""
+    return (1, *(tier.ports_up for tier in tiers[:-1]))
+
+
+@lru_cache(maxsize=16)
+def _wire(ports_down: tuple[int, ...], fanouts: tuple[int, ...]) -> Graph:
+    """A node's number is group x width + place, and its place is its choices so far as a number."""
+    counts, width, lower, upper = [math.prod(ports_down)], 1, [], []
+    for down, fanout in zip(ports_down, fanouts, strict=True):
+        node, choice = np.indices((counts[-1], fanout)).reshape(2, -1)
+        group, place = np.divmod(node, width)
+        lower.append(sum(counts[:-1]) + node)
+        upper.append(sum(counts) + (group // down * width + place) * fanout + choice)
+        counts.append(counts[-1] * fanout // down)
+        width *= fanout
+    return Graph(NODES[: len(counts)], tuple(counts), np.concatenate(lower), np.concatenate(upper))
+
+
+@lru_cache(maxsize=16)  # so that the points of a sweep share their tables
+def build(tiers: Tiers) -> Network:
+    graph = _wire(tuple(tier.ports_down for tier in tiers), _fanouts(tiers))
+    below = graph.node_tiers[graph.lower]  # [cable] the tier whose links down include it
+    cables = np.bincount(below)
+    rates = np.concatenate(
+        [np.tile(tier.rates, n // len(tier.rates)) for tier, n in zip(tiers, cables, strict=True)]
+    )
+    delays = np.array([tier.link_delay_ns for tier in tiers])[below]
+    buffers_up = np.array([0, *(tier.buffer_up for tier in tiers)])[below]
+    buffers_down = np.array([tier.buffer_down for tier in tiers])[below]
+    leaf, spine, *core = tiers
+    pods = core[0].ports_down if core else 1
+    return Network(
+        graph=graph,
+        rates=graph.by_link(rates, rates),
+        propagation_ns=graph.by_link(delays, delays),
+        switch_delay_ns=np.array([0, *(tier.switch_delay_ns for tier in tiers)])[graph.node_tiers],
+        buffers=graph.by_link(buffers_up, buffers_down),
+        clos=Clos(pods * spine.ports_down, leaf.ports_up, leaf.ports_down, pods, spine.ports_up),
+    )
+
+
+def tiers_of(network: Network) -> Tiers:
+    """Reads the tiers back from the tables, along the first route up from the first host."""
+    graph = network.graph
+    up = graph.first_ascents[:, 0]
+    down, switch = graph.links.back[up], graph.links.dst[up]
+    ports_up = [*graph.fanouts[1:], 0]
+    rates = [network.rates_up(tier)[:fanout] for tier, fanout in enumerate(graph.fanouts)]
+    return tuple(
+        map(
+            Tier,
+            (np.diff(graph.first_link)[switch] - ports_up).tolist(),
+            ports_up,
+            (tuple(own.tolist()) for own in rates),
+            network.propagation_ns[up].tolist(),
+            network.switch_delay_ns[switch].tolist(),
+            network.buffers[down].tolist(),
+            [*network.buffers[up[1:]].tolist(), 0],
+        )
+    )
+
+
+def sized(tiers: Tiers, buffer: int) -> Tiers:
+    """Gives `buffer` bytes to the ports whose buffers are still `UNSIZED`."""
+    return tuple(Tier._make(buffer if x == UNSIZED else x for x in tier) for tier in tiers)
 
 
 class Cables(NamedTuple):
@@ -127,6 +278,18 @@ class Clos:
         return _cables(self)
 
     @property
+    def up(self) -> Ints:
+        return self.cables.up
+
+    @property
+    def down(self) -> Ints:
+        return self.cables.down
+
+    @property
+    def link_count(self) -> int:
+        return self.links
+
+    @property
     def inner_links(self) -> Ints:
         """[direction, cable] Of the cables between switches, up first."""
         return np.stack([self.cables.up, self.cables.down])[:, self.hosts :]
@@ -144,14 +307,6 @@ class Clos:
             below, above = f"{NODES[tier]}{lower}", f"{NODES[tier + 1]}{upper}"
             names[up], names[down] = f"{below}>{above}", f"{above}>{below}"
         return names
-
-
-@lru_cache(maxsize=16)
-def wire(clos: Clos) -> Graph:
-    counts = tuple(filter(None, clos.nodes.values()))
-    first, cables = np.cumsum([0, *counts]), clos.cables
-    ends = first[cables.tier] + cables.lower, first[cables.tier + 1] + cables.upper
-    return Graph(NODES[: len(counts)], counts, *ends)
 
 
 @lru_cache(maxsize=16)

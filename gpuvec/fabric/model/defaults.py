@@ -4,13 +4,13 @@ The schema's values suit 100 Gb/s and 1 us. Each stays wherever it is enough, so
 keeps the results that it has under version 1 of the model.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.network_keys import BUFFERS, UNSIZED
+from gpuvec.fabric.model.clos import UNSIZED
 from gpuvec.fabric.model.topology import PS_PER_NS, Network
-from gpuvec.fabric.model.window import Pipe, most_tiers, pipe, routes_at_once, tiers_crossed
+from gpuvec.fabric.model.window import Pipe, pipe
+from gpuvec.fabric.policies.base import Router
 from gpuvec.fabric.workloads import Traffic
 
 _USUAL_RATE = keys.Topology.model_fields["bandwidth"].default
@@ -19,27 +19,26 @@ _AT_ONCE = 2**16  # flows, so that a large table is not copied
 
 
 class Fitted(NamedTuple):
-    network: Network
+    buffer: int  # for the ports that have none yet
     transport: keys.Transport
     routing: keys.Routing
     moved: frozenset[str]  # the paths of the keys that do not have the schema's default
 
 
-def fit_defaults(spec: keys.Fabric, network: Network, traffic: Traffic) -> Fitted:
+def fit_defaults(spec: keys.Fabric, network: Network, traffic: Traffic, router: Router) -> Fitted:
     """With a value for each key that the scenario leaves out. None that it gives is changed."""
+    graph = network.graph
     if traffic.drawn:
-        tiers = most_tiers(network.clos)
+        turn = int(graph.turning_tier(0, graph.hosts - 1))
     else:
         flows = traffic.flows(0)
         parts = (slice(at, at + _AT_ONCE) for at in range(0, len(flows), _AT_ONCE))
-        tiers = max(
-            int(tiers_crossed(network.clos, flows.src[p], flows.dst[p]).max()) for p in parts
-        )
+        turn = max(int(graph.turning_tier(flows.src[p], flows.dst[p]).max()) for p in parts)
     transport = spec.transport
     # A buffer is the same under every router, so that routers are compared on one network.
     route, path = (
-        pipe(network, transport.chunk + transport.header, tiers, routes)
-        for routes in (1, routes_at_once(network, spec.routing))
+        pipe(network, transport.chunk + transport.header, turn, routes)
+        for routes in (1, router.routes_at_once)
     )
 
     def filling(path: Pipe, usual: int, chunk: int) -> int:
@@ -52,11 +51,10 @@ def fit_defaults(spec: keys.Fabric, network: Network, traffic: Traffic) -> Fitte
         window = filling(path, transport.window, transport.chunk)
         moved |= {"transport.window"} if window != transport.window else set()
         transport = transport.model_copy(update={"window": window})
-    if unsized := [name for name in BUFFERS if getattr(network, name) == UNSIZED]:
-        buffer = filling(route, spec.topology.buffer, transport.chunk + transport.header)
-        buffer = max(buffer, transport.chunk + transport.header)
-        moved |= {"topology.buffer"} if buffer != spec.topology.buffer else set()
-        network = replace(network, **dict.fromkeys(unsized, buffer))  # type: ignore[arg-type]
+    wire_bytes = transport.chunk + transport.header
+    buffer = max(filling(route, spec.topology.buffer, wire_bytes), wire_bytes)
+    if buffer != spec.topology.buffer and (network.buffers == UNSIZED).any():
+        moved.add("topology.buffer")
 
     times = _slowest_news(spec.routing, network, path.delay_ns)
     if network.host_rate > _USUAL_RATE:
@@ -69,14 +67,13 @@ def fit_defaults(spec: keys.Fabric, network: Network, traffic: Traffic) -> Fitte
         if key not in spec.routing.model_fields_set and value != getattr(spec.routing, key)
     }
     moved |= {f"routing.{key}" for key in times}
-    return Fitted(network, transport, spec.routing.model_copy(update=times), frozenset(moved))
+    return Fitted(buffer, transport, spec.routing.model_copy(update=times), frozenset(moved))
 
 
 def _slowest_news(usual: keys.Routing, network: Network, path_ns: int) -> dict[str, int]:
     """News is never faster than the links that it crosses."""
-    cables = network.host_delay_ns, network.uplink_delay_ns, network.core_link_delay_ns
     return {
-        "telemetry_delay": max(usual.telemetry_delay, *cables[: 3 if network.clos.cores else 2]),
+        "telemetry_delay": max(usual.telemetry_delay, int(network.propagation_ns.max())),
         "cooldown": max(usual.cooldown, 2 * path_ns),
         "detection_delay": max(usual.detection_delay, path_ns),
     }

@@ -28,7 +28,11 @@ from gpuvec.inputs.schema import (
 )
 
 MAX_PORTS = 1024  # of one switch
-LINKS = ("hosts", "uplinks", "cores")  # by the tier of their lower end
+# The words and keys for each tier of nodes, and for the links up from it.
+NODES = ("host", "leaf", "spine", "core")
+LINKS = ("hosts", "uplinks", "cores")
+RATES = ("bandwidth", "uplink_bandwidth", "core_bandwidth")
+DELAYS = ("delay", "uplink_delay", "core_delay")
 MAX_WORKLOADS = 10_000
 MAX_FAULTS = 1000
 MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.energy.draw import Draw, read_draw
-from gpuvec.fabric.model import keys
+from gpuvec.fabric.model import clos, keys
 from gpuvec.fabric.model.defaults import fit_defaults
 from gpuvec.fabric.model.faults import Fault, read_faults
 from gpuvec.fabric.model.flows import Flows
 from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.network_keys import check_fit, read_network
+from gpuvec.fabric.model.network_keys import check_fit, read_topology
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.topology import Network
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
@@ -53,12 +53,17 @@ class Scenario:
     draw: Draw | None
 
     def __repr__(self) -> str:
-        return f"<fabric {self.name!r}: {self.network.clos.hosts} hosts, {len(self.flows)} flows>"
+        return f"<fabric {self.name!r}: {self.network.graph.hosts} hosts, {len(self.flows)} flows>"
 
     @property
     def drawn(self) -> bool:
         """Whether each seed has flows or faults of its own, which `for_seed` makes."""
         return self.traffic is not None or any(fault.drawn is not None for fault in self.faults)
+
+    @property
+    def marks(self) -> bool:
+        """Whether switches mark chunks, which they do only for a policy that asks."""
+        return self.router.marks or self.control.marks
 
     def for_seed(self, seed: int) -> "Scenario":
         if not self.drawn:
@@ -93,10 +98,17 @@ class Scenario:
         """A time, or an array of them, in ticks, rounded up."""
         return -(-ns // self.network.tick_ns)
 
+    @property
+    def weights(self) -> list[float]:
+        """[choice] The weights of a route's first choice, which is made at tier 1."""
+        return self.routing.weights or [1] * self.network.graph.fanouts[1]
+
     def spine_bounds(self) -> list[int]:
-        """A draw below 2**32 chooses the spine whose number is how many of these it reaches."""
-        weights = self.routing.weights or [1] * self.network.clos.spines
-        *partial, total = accumulate(map(Fraction, weights))
+        return self.choice_bounds()
+
+    def choice_bounds(self) -> list[int]:
+        """A route's first choice is how many of these its draw, which is below 2**32, reaches."""
+        *partial, total = accumulate(map(Fraction, self.weights))
         return [int(part * 2**32 / total) for part in partial]
 
 
@@ -107,9 +119,10 @@ def jitter_ticks(seed: Bits, key: Bits, most: Any) -> Any:
 
 def parse(document: Document) -> Scenario:
     spec = validate(keys.Fabric, document.content, document)
-    network = read_network(spec.topology, document)
+    tiers = read_topology(spec.topology, document)
+    network = clos.build(tiers)
     check_fit(spec, network, document.source)
-    given = spec.workloads, network.clos.hosts, network.host_rate
+    given = spec.workloads, network.graph.hosts, network.host_rate
     traffic = document.once("traffic", given, lambda: compile_workloads(*given, document))
     flows = traffic.flows(spec.seed)
     if (latest := int(flows.start_ns.max())) >= spec.time_limit:
@@ -120,7 +133,9 @@ def parse(document: Document) -> Scenario:
             stacklevel=3,
         )
     gpu_draw = read_draw(spec.energy, document)
-    network, transport, routing, moved = fit_defaults(spec, network, traffic)
+    router = policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing)
+    buffer, transport, routing, moved = fit_defaults(spec, network, traffic, router)
+    network = clos.build(clos.sized(tiers, buffer))
     return Scenario(
         name=document.name,
         description=spec.description,

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.clos import tiers_of
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
@@ -21,25 +22,21 @@ def setting(scenario: Scenario, path: str) -> Setting:
         if path.startswith(f"workloads.{index}."):
             workload = read_workload(entry, document, f"workloads.{index}")
             return find_setting(workload, path, document.source, skip=2)
-    flows = scenario.flows
+    flows, tiers = scenario.flows, tiers_of(network)
     implied = {
-        "topology.bandwidth": network.host_rate,
-        "topology.uplink_bandwidth": network.spine_rates,
-        "topology.delay": network.host_delay_ns,
-        "topology.uplink_delay": network.uplink_delay_ns,
-        "topology.switch_delay": network.leaf_delay_ns,
-        "topology.buffer": network.leaf_down_buffer,
+        **{f"topology.{key}": t.rates[0] for key, t in zip(keys.RATES, tiers, strict=False)},
+        **{f"topology.{key}": t.link_delay_ns for key, t in zip(keys.DELAYS, tiers, strict=False)},
+        "topology.uplink_bandwidth": tiers[1].rates,
+        "topology.switch_delay": tiers[0].switch_delay_ns,
+        "topology.buffer": tiers[0].buffer_down,
         "transport.window": scenario.transport.window,
         **{f"routing.{key}": getattr(scenario.routing, key) for key in _ROUTING_TIMES},
-        "routing.weights": scenario.routing.weights or [1] * network.clos.spines,
+        "routing.weights": scenario.weights,
         "transport.retry_delay": scenario.transport.retry_delay
         or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
     }
-    if network.clos.cores:
-        implied["topology.core_bandwidth"] = network.core_rate
-        implied["topology.core_delay"] = network.core_link_delay_ns
     for key, by_link in zip(("low", "high"), scenario.ecn_thresholds(), strict=True):
-        implied[f"transport.ecn.{key}"] = by_link[network.clos.hosts :].min()
+        implied[f"transport.ecn.{key}"] = by_link[network.graph.hosts :].min()
     for index, fault in enumerate(scenario.faults):
         implied[f"faults.{index}.loss"] = fault.loss / ALL_LOST
         implied[f"faults.{index}.speed"] = fault.speed / FULL_SPEED

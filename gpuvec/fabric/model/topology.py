@@ -1,4 +1,4 @@
-"""What each link of a network can carry, and how long it takes."""
+"""A network as tables: what each link can carry, and how long it takes."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Clos, wire
 from gpuvec.fabric.model.graph import Graph, Ints
 
 PS_PER_NS = 1000
@@ -41,46 +40,40 @@ def drain_ps(size: Ints, cost: Ints) -> Ints:
     return drain
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Network:
-    """A Clos with its links' properties. Rates are bits per second, buffers bytes."""
+    """A graph with the properties of its links.
 
-    clos: Clos
-    host_rate: int
-    spine_rates: tuple[int, ...]
-    host_delay_ns: int
-    uplink_delay_ns: int
-    leaf_delay_ns: int  # the time through a switch
-    spine_delay_ns: int
-    leaf_down_buffer: int
-    leaf_up_buffer: int
-    spine_buffer: int
-    core_rate: int = 0  # this and the rest are for three tiers
-    core_link_delay_ns: int = 0
-    core_delay_ns: int = 0
-    spine_up_buffer: int = 0
-    core_buffer: int = 0
+    All routes between two hosts have the same delay, and all groups of a tier the same rates up.
+    """
 
-    @property
-    def graph(self) -> Graph:
-        return wire(self.clos)
-
-    @property
-    def tick_ns(self) -> int:
-        delays = self.host_delay_ns, self.uplink_delay_ns, self.core_link_delay_ns
-        return min(LONGEST_TICK_NS, *delays[: 3 if self.clos.cores else 2])
+    graph: Graph
+    rates: Ints  # [link] bits per second
+    propagation_ns: Ints  # [link]
+    switch_delay_ns: Ints  # [node] the time through it; 0 for a host
+    buffers: Ints  # [link] bytes; 0 for a host's link, which has none
+    clos: Any
 
     @cached_property
-    def rates(self) -> Ints:
-        """[link]"""
-        spines = np.tile(self.spine_rates, self.clos.leaves)
-        return self._by_link(*((rate, rate) for rate in (self.host_rate, spines, self.core_rate)))
+    def tick_ns(self) -> int:
+        return min(LONGEST_TICK_NS, int(self.propagation_ns.min()))
+
+    @property
+    def host_rate(self) -> int:
+        return int(self.rates[0])
+
+    @property
+    def spine_rates(self) -> tuple[int, ...]:
+        return tuple(self.rates_up(1).tolist())
+
+    def rates_up(self, tier: int) -> Ints:
+        """[prefix] The rates of the links up from one group of that tier."""
+        return np.asarray(self.rates[self.graph.ascents[tier][0]])
 
     @cached_property
     def byte_cost(self) -> Ints:
         """[link] See `byte_cost`."""
-        costs: Ints = byte_cost(self.rates)
-        return costs
+        return np.asarray(byte_cost(self.rates))
 
     @property
     def bytes_per_ps(self) -> NDArray[np.float64]:
@@ -90,18 +83,7 @@ class Network:
     @cached_property
     def delay_ns(self) -> Ints:
         """[link] Propagation, and the time through the switch at the far end."""
-        cables = self.host_delay_ns, self.uplink_delay_ns, self.core_link_delay_ns
-        nodes = 0, self.leaf_delay_ns, self.spine_delay_ns, self.core_delay_ns
-        return self._by_link(*((d + nodes[t + 1], d + nodes[t]) for t, d in enumerate(cables)))
-
-    @cached_property
-    def buffers(self) -> Ints:
-        """[link] 0 for a host, which has none."""
-        return self._by_link(
-            (0, self.leaf_down_buffer),
-            (self.leaf_up_buffer, self.spine_buffer),
-            (self.spine_up_buffer, self.core_buffer),
-        )
+        return self.propagation_ns + self.switch_delay_ns[self.graph.links.dst]
 
     @cached_property
     def buffer_ps(self) -> Ints:
@@ -112,18 +94,12 @@ class Network:
         """[..., link] The time that a full buffer takes to drain at that cost; 0 for a host."""
         return np.maximum(drain_ps(self.buffers, cost), SHORTEST_WIRE_PS) * (self.buffers > 0)
 
+    @cached_property
+    def turning_delay_ns(self) -> Ints:
+        """[tier] The sum of the link delays of a path that turns there, one way."""
+        up = self.graph.first_ascents[:, 0]
+        return np.cumsum([0, *(self.delay_ns[up] + self.delay_ns[self.graph.links.back[up]])])
+
     def path_delay_ns(self, src: Ints, dst: Ints) -> Ints:
         """The sum of the link delays from each `src` to its `dst`, by any route."""
-        local = 2 * self.host_delay_ns + self.leaf_delay_ns
-        across = 2 * self.uplink_delay_ns + self.spine_delay_ns + self.leaf_delay_ns
-        over = 2 * self.core_link_delay_ns + self.core_delay_ns + self.spine_delay_ns
-        far = across + over * ~self.clos.share_a_pod(src, dst) if self.clos.cores else across
-        return np.where(self.clos.share_a_leaf(src, dst), local, local + far)
-
-    def _by_link(self, *up_and_down: tuple[Any, Any]) -> Ints:
-        """From a pair for each tier of cables."""
-        cables, values = self.clos.cables, np.empty(self.clos.links, np.int64)
-        for tier, (up, down) in enumerate(up_and_down):
-            own = cables.tier == tier
-            values[cables.up[own]], values[cables.down[own]] = up, down
-        return values
+        return np.asarray(self.turning_delay_ns[self.graph.turning_tier(src, dst)])

@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Clos
-from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.keys import Routing
 from gpuvec.fabric.model.topology import PS_PER_NS, Network, byte_cost, wire_ps
 
 
@@ -34,43 +31,24 @@ class Pipe(NamedTuple):
         return min(float(((place + float(window_chunks)) * self.wire_ps / freed).min()), 1.0)
 
 
-def tiers_crossed(clos: Clos, src: Ints, dst: Ints) -> Ints:
-    """1 within a leaf, 2 within a pod, and 3 between pods."""
-    tiers: Ints = 3 - clos.share_a_leaf(src, dst).astype(np.int64) - clos.share_a_pod(src, dst)
-    return tiers
+def line_rate(network: Network, turn: int, routes: int | None) -> int:
+    """The most that a flow that turns at that tier can send, on so many routes or on all."""
+    return min(sum(np.sort(network.rates_up(tier))[::-1][:routes].tolist()) for tier in range(turn))
 
 
-def most_tiers(clos: Clos) -> int:
-    return 1 + (clos.leaves > 1) + (clos.pods > 1)
-
-
-def routes_at_once(network: Network, routing: Routing) -> int:
-    """The most that one flow can use."""
-    return {"ecmp": routing.queue_pairs, "adaptive": 1}.get(routing.policy, network.clos.links)
-
-
-def line_rate(network: Network, tiers: int, routes: int) -> int:
-    """The most that a flow can send across so many tiers, on so many routes."""
-    spines = sum(sorted(network.spine_rates, reverse=True)[:routes])
-    cores = network.core_rate * min(network.clos.cores, routes)
-    return min((network.host_rate, spines, cores)[:tiers])
-
-
-def pipe(network: Network, wire_bytes: int, tiers: int, routes: int) -> Pipe:
-    """Of such a flow, in chunks of that size with their header."""
-    clos = network.clos
-    slowest = network.host_rate, min(network.spine_rates), network.core_rate
-    far_host = (1, clos.hosts_per_leaf, clos.hosts_per_pod)[tiers - 1]
-    delay_ns = int(network.path_delay_ns(np.array(0), np.array(far_host)))
+def pipe(network: Network, wire_bytes: int, turn: int, routes: int | None) -> Pipe:
+    """The path of such a flow, for chunks of that size with their header."""
+    slowest = [int(network.rates_up(tier).min()) for tier in range(turn)]
+    delay_ns = int(network.turning_delay_ns[turn])
 
     def wire(rate: int) -> int:
         return int(wire_ps(wire_bytes, byte_cost(rate)))
 
     # A switch passes a chunk on when it has all of it, and each arrival is rounded up to 1 ns.
-    forwarding_ps = 2 * sum(-(-wire(rate) // PS_PER_NS) * PS_PER_NS for rate in slowest[:tiers])
+    forwarding_ps = 2 * sum(-(-wire(rate) // PS_PER_NS) * PS_PER_NS for rate in slowest)
     round_trip_ps = forwarding_ps + 2 * delay_ns * PS_PER_NS
     return Pipe(
-        wire(line_rate(network, tiers, routes)),
+        wire(line_rate(network, turn, routes)),
         round_trip_ps,
         delay_ns,
         network.tick_ns * PS_PER_NS,

@@ -1,20 +1,20 @@
 """What a fabric's run will take at the least, worked out from its flows before it begins."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import NONE, dry_run
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
-from gpuvec.fabric.model.window import line_rate, tiers_crossed
+from gpuvec.fabric.model.window import line_rate
 
 # Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
 _A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
+_GROUPS = ("host", "leaf", "pod")  # by tier, what its groups of hosts are called
 _MOST_FOLLOWED = 200_000  # flows whose waiting for one another is followed, one by one
 
 
@@ -33,30 +33,24 @@ class Forecast(NamedTuple):
 
 def forecast(scenario: Scenario) -> Forecast:
     network, flows, transport = scenario.network, scenario.flows, scenario.transport
-    clos, tiers = network.clos, tiers_crossed(network.clos, flows.src, flows.dst)
+    graph, tiers = network.graph, network.graph.turning_tier(flows.src, flows.dst)
     chunks = -(-flows.size // transport.chunk)
     bit_ns = (flows.size + chunks * float(transport.header)) * 8e9  # its time at one bit a second
 
     # A chunk waits for the acknowledgement of the one a window before it, until a boundary.
-    round_trip = 2 * network.path_delay_ns(flows.src, flows.dst)
+    round_trip = 2 * network.turning_delay_ns[tiers]
     windows = (chunks - 1) // (transport.window // transport.chunk)
     turn = scenario.ticks(round_trip + 1) * float(network.tick_ns)
     alone = np.maximum(bit_ns / _fastest(scenario, tiers), windows * turn) + round_trip
-
-    def load(node: NDArray[np.int64], tier: int, rate: float) -> NDArray[np.float64]:
-        return np.bincount(node, bit_ns * (tiers >= tier)) / rate
 
     # The flows of a connection never overlap.
     bounds: dict[str, NDArray[Any]] = {
         "the flows of connection {}": np.bincount(flows.connection, alone)
     }
     for end, way in ((flows.src, "from"), (flows.dst, "to")):
-        bounds[f"the flows {way} host {{}}"] = load(end, 1, network.host_rate)
-        leaf = end // clos.hosts_per_leaf
-        bounds[f"the flows {way} leaf {{}}"] = load(leaf, 2, sum(network.spine_rates))
-        if clos.cores:
-            pod, rate = end // clos.hosts_per_pod, network.core_rate * clos.cores
-            bounds[f"the flows {way} pod {{}}"] = load(pod, 3, rate)
+        for tier, group in enumerate(_GROUPS[: graph.tiers]):
+            load = np.bincount(graph.groups[tier][end], bit_ns * (tiers > tier))
+            bounds[f"the flows {way} {group} {{}}"] = load / network.rates_up(tier).sum(dtype=float)
     busy_ns = max(float(bound.max()) for bound in bounds.values())
     starts = _earliest_starts(scenario, alone - round_trip / 2)
     bounds = {
@@ -70,21 +64,21 @@ def forecast(scenario: Scenario) -> Forecast:
         cause = f"the flows from host {flows.src[first]} to host {flows.dst[first]}"
     share = min(scenario.time_limit_ns / busy_ns, 1)
     hops = 2 * float(chunks.astype(float) @ tiers)
-    fastest = max(network.host_rate, *network.spine_rates, network.core_rate * (clos.cores > 0))
-    slots = clos.links * math.ceil(fastest * network.tick_ns / 8e9 / transport.chunk)
+    slots = int(np.ceil(network.rates / 8e9 * network.tick_ns / transport.chunk).max())
+    slots *= graph.link_count
     ticks = share * busy_ns / network.tick_ns
     return Forecast(least_ns, cause.format(which), share * hops, ticks, slots)
 
 
 def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:
     """[flow] The most bits a second that each could send."""
-    network, flows, routing = scenario.network, scenario.flows, scenario.routing
-    clos = network.clos
-    routes = routing.queue_pairs if routing.policy == "ecmp" else clos.links
-    rates = np.array([line_rate(network, max(own, 1), routes) for own in range(4)], float)[tiers]
+    network, flows, graph = scenario.network, scenario.flows, scenario.network.graph
+    routes = scenario.routing.queue_pairs if scenario.routing.policy == "ecmp" else None
+    by_tier = [line_rate(network, tier + 1, routes) for tier in range(graph.tiers)]
+    rates = np.array(by_tier, float)[tiers - 1]
     lasting = tuple(f for f in scenario.faults if not f.at_ns and f.until_ns is f.drawn is None)
     if lasting:
-        speeds = slowest_speeds(lasting, clos)[clos.cables.up[: clos.hosts]] / FULL_SPEED
+        speeds = slowest_speeds(lasting, graph)[: graph.hosts] / FULL_SPEED
         rates = np.minimum(
             rates, network.host_rate * np.minimum(speeds[flows.src], speeds[flows.dst])
         )

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuvec.runtime.digest import hexdigests
-from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.results.columns import job_columns
 from gpuvec.fabric.model.faults import slowest_speeds
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import alone_ns
-from gpuvec.fabric.results.outcome import Outcome
-from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.keys import LINKS
-from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary, duration_ns
+from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
+from gpuvec.fabric.results.columns import job_columns
+from gpuvec.fabric.results.outcome import Outcome
+from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary, duration_ns
+from gpuvec.runtime.digest import hexdigests
 
 Floats = NDArray[np.float64]
 _NS_PER_US = 1000
@@ -30,7 +30,7 @@ class Metrics:
         self._scenario = scenario
 
     def rows(self, seeds: NDArray[np.uint32], summary: Summary) -> pd.DataFrame:
-        scenario, clos = self._scenario, self._scenario.network.clos
+        scenario, graph = self._scenario, self._scenario.network.graph
         null, cut_short = np.full(len(seeds), np.nan), summary.unfinished > 0
         if_whole = np.where(cut_short, np.nan, 1)
         place = (summary.flows - 1) * np.array(QUANTILES)[:, None]
@@ -39,13 +39,13 @@ class Metrics:
         rates = [job[_BUS] for job in jobs if _BUS in job]
 
         duration_ps = summary.duration_ns * PS_PER_NS
-        samples = scenario.ticks(summary.duration_ns) * (clos.links - clos.hosts)
-        counts = *np.bincount(clos.link_tiers, minlength=len(LINKS)), summary.links_used
+        samples = scenario.ticks(summary.duration_ns) * (graph.link_count - graph.hosts)
+        counts = *np.bincount(graph.link_tiers, minlength=len(LINKS)), summary.links_used
         busy_ps = *summary.busy_ps.T, summary.busy_ps.sum(axis=1)
         columns = {
             "scenario": scenario.name,
             "seed": seeds.astype(np.int64),
-            "router": scenario.routing.policy,
+            "router": scenario.router.name,
             "status": pd.Index(["ok", "time_limit"]).take(cut_short.astype(np.intp)),
             "completion_us": _or_nan(summary.completion_ns) / _NS_PER_US,
             "fct_p50_us": p50,
@@ -57,11 +57,11 @@ class Metrics:
             "delivered_bytes": summary.delivered_bytes,
             "retried_bytes": summary.retried_bytes,
             "drops": summary.drops,
-            "ecn_marks": summary.marks if scenario.transport.control == "ecn" else null,
+            "ecn_marks": summary.marks if scenario.marks else null,
             "route_changes": summary.route_changes,
             "queue_mean_bytes": summary.queued_bytes / samples,
             "queue_max_bytes": np.rint(summary.queue_max_bytes).astype(np.int64),
-            "utilization_mean": summary.utilization_sum / clos.links,
+            "utilization_mean": summary.utilization_sum / graph.link_count,
             "utilization_max": summary.busy_max_ps / duration_ps,
             **{
                 f"utilization_{name}": busy / (np.where(count > 0, count, np.nan) * duration_ps)
@@ -104,21 +104,21 @@ class Metrics:
         frame = pd.DataFrame(
             {k: np.broadcast_to(v, end.shape)[present] for k, v in columns.items()}
         )
-        return frame.assign(router=scenario.routing.policy)
+        return frame.assign(router=scenario.router.name)
 
     def links(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
         scenario, network = self._scenario.for_seeds(seeds), self._scenario.network
-        names = np.array(network.clos.link_names())
-        src, _, dst = np.char.partition(names, ">").T
+        names = np.array(network.graph.link_names())
+        src, dst = np.array(network.graph.node_names())[np.stack(network.graph.links[:2])]
         run_ns, bytes_per_ps = duration_ns(scenario, outcome)[:, None], network.bytes_per_ps
         queued = outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS) / scenario.ticks(run_ns)
         buffered = np.where(network.buffers > 0, 1, np.nan)
         # Links count their time and not their bytes, so the bytes are known only at one speed.
-        steady = np.where(slowest_speeds(scenario.faults, network.clos) < FULL_SPEED, np.nan, 1)
+        steady = np.where(slowest_speeds(scenario.faults, network.graph) < FULL_SPEED, np.nan, 1)
         columns: dict[str, Any] = {
             "seed": seeds.astype(np.int64)[:, None],
             "link": names,
-            "tier": np.array(LINKS)[network.clos.link_tiers],
+            "tier": np.array(LINKS)[network.graph.link_tiers],
             "src": src,
             "dst": dst,
             "bandwidth_gbps": network.rates / 1e9,
@@ -132,7 +132,7 @@ class Metrics:
         size = outcome.busy_ps.shape
         frame = pd.DataFrame({k: np.broadcast_to(v, size).ravel() for k, v in columns.items()})
         whole = dict.fromkeys(["bytes", "queue_max_bytes"], "Int64")
-        return frame.astype(whole).assign(router=scenario.routing.policy)
+        return frame.astype(whole).assign(router=scenario.router.name)
 
     def unfinished(self, seeds: NDArray[np.uint32], summary: Summary) -> str | None:
         """Names the flows that the first such seed left, those that had started first."""

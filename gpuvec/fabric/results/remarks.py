@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.results.remarks import Kind, Remark
-from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.results.forecast import forecast
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
-from gpuvec.fabric.model.window import pipe, routes_at_once, tiers_crossed
+from gpuvec.fabric.model.window import pipe
+from gpuvec.fabric.results.forecast import forecast
+from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
+from gpuvec.results.remarks import Kind, Remark
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,12 +67,12 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
     chunks = transport.window // transport.chunk
     if not (long := flows.size > chunks * transport.chunk).any():
         return
-    crossed = np.unique(tiers_crossed(network.clos, flows.src[long], flows.dst[long])).tolist()
-    routes = routes_at_once(network, scenario.routing)
+    crossed = np.unique(network.graph.turning_tier(flows.src[long], flows.dst[long])).tolist()
+    routes = scenario.router.routes_at_once
     paths = [pipe(network, transport.chunk + transport.header, tiers, routes) for tiers in crossed]
     if (share := min(path.share(chunks) for path in paths)) < _CAPPED:
         enough = max(path.chunks for path in paths) * transport.chunk
-        shallow = network.buffers[network.clos.hosts :].min() < enough
+        shallow = network.buffers[network.graph.hosts :].min() < enough
         yield Remark(
             Kind.CAPPED,
             f"the transport.window of {show_size(transport.window)} caps a flow at "
@@ -176,14 +176,12 @@ def _faults(scenario: Scenario) -> Iterator[Remark]:
 
 def _cables_in_use(scenario: Scenario) -> NDArray[np.bool_]:
     """[cable] Those that some route of some flow takes."""
-    clos, flows = scenario.network.clos, scenario.flows
-    cables, tiers = clos.cables, tiers_crossed(clos, flows.src, flows.dst)
-    used = np.zeros(len(cables.tier), bool)
-    for tier, hosts_below in enumerate((1, clos.hosts_per_leaf, clos.hosts_per_pod)):
-        ends = np.concatenate([flows.src[tiers > tier], flows.dst[tiers > tier]]) // hosts_below
-        below = cables.lower // clos.spines if tier == 2 else cables.lower
-        used |= (cables.tier == tier) & np.isin(below, ends)
-    return used
+    graph, flows = scenario.network.graph, scenario.flows
+    turns, used = graph.turning_tier(flows.src, flows.dst), np.zeros(graph.link_count, bool)
+    for tier, ascents in enumerate(graph.ascents):
+        for end in (flows.src, flows.dst):
+            used[ascents[np.unique(graph.groups[tier][end[turns > tier]])]] = True
+    return used[graph.up]
 
 
 def _late_faults(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
@@ -216,10 +214,9 @@ def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark
 
 def _why_no_route_can_change(scenario: Scenario) -> str | None:
     network, flows, routing = scenario.network, scenario.flows, scenario.routing
-    clos, chunk = network.clos, scenario.transport.chunk
-    tiers = tiers_crossed(clos, flows.src, flows.dst)
-    spines = np.count_nonzero(routing.weights or [1] * clos.spines)
-    free = ((tiers > 1) & (spines > 1)) | ((tiers > 2) & (clos.cores_per_spine > 1))
+    graph, chunk = network.graph, scenario.transport.chunk
+    tiers = graph.turning_tier(flows.src, flows.dst)
+    free = np.cumprod([1, np.count_nonzero(scenario.weights), *graph.fanouts[2:]])[tiers - 1] > 1
     if not free.any():
         return "no flow has a choice of routes; place hosts on other leaves, or add spines"
     if not routing.move_probability or routing.hysteresis == 1:

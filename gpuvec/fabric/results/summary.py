@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.runtime.sums import ordered_sum
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import alone_ns
-from gpuvec.fabric.results.outcome import Outcome
-from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.keys import LINKS
+from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
+from gpuvec.fabric.results.outcome import Outcome
+from gpuvec.runtime.sums import ordered_sum
 
 QUANTILES = (0.5, 0.95, 0.99)
 NAMED = 8  # of the unfinished flows
@@ -97,7 +97,7 @@ def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
         queue_max_bytes=(outcome.backlog_peak_ps * network.bytes_per_ps).max(),
         utilization_sum=ordered_sum(busy / (duration * PS_PER_NS), len(busy)),
         busy_max_ps=busy.max(),
-        busy_ps=[busy[network.clos.link_tiers == tier].sum() for tier in range(len(LINKS))],
+        busy_ps=[busy[network.graph.link_tiers == tier].sum() for tier in range(len(LINKS))],
         links_used=np.count_nonzero(busy),
         job_start_ns=job_start,
         job_end_ns=job_end,
@@ -122,7 +122,7 @@ def _last(end_ns: Ints) -> int:
 
 def _waiting_ns(scenario: Scenario, foreground: Any, job_start: Ints, job_end: Ints) -> Any:
     """A GPU waits from the start of its first workload to the end of its last."""
-    flows, hosts = scenario.flows, scenario.network.clos.hosts
+    flows, hosts = scenario.flows, scenario.network.graph.hosts
     job = flows.workload[foreground]
     if (job_end[job] < 0).any():
         return -1.0

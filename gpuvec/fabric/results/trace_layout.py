@@ -2,40 +2,38 @@
 
 from collections.abc import Iterator
 
-from gpuvec.results.recording import Json, Series, Span
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
+from gpuvec.results.recording import Json, Series, Span
 
 _COUNTERS = ("queue_max_bytes", "utilization", "drops")
 
 
 def topology(scenario: Scenario) -> Json:
-    network, clos = scenario.network, scenario.network.clos
+    network, graph = scenario.network, scenario.network.graph
+    names, speeds = graph.node_names(), network.bytes_per_ps.tolist()
     nodes = [
-        {"id": f"{kind}{number}", "kind": kind, "tier": tier}
-        for tier, (kind, count) in enumerate(clos.nodes.items())
-        for number in range(count)
+        {"id": name, "kind": graph.names[tier], "tier": tier}
+        for name, tier in zip(names, graph.node_tiers.tolist(), strict=True)
     ]
-    speeds, links = network.bytes_per_ps.tolist(), []
-    for link, (name, speed) in enumerate(zip(clos.link_names(), speeds, strict=True)):
-        src, dst = name.split(">")
-        links.append(
-            {
-                "id": link,
-                "src": src,
-                "dst": dst,
-                "bandwidth_gbps": float(f"{8000 * speed:.5g}"),
-                "delay_us": int(network.delay_ns[link]) / 1000,
-                "buffer_bytes": int(network.buffers[link]) or None,
-            }
-        )
+    links = [
+        {
+            "id": link,
+            "src": names[graph.links.src[link]],
+            "dst": names[graph.links.dst[link]],
+            "bandwidth_gbps": float(f"{8000 * speeds[link]:.5g}"),
+            "delay_us": int(network.delay_ns[link]) / 1000,
+            "buffer_bytes": int(network.buffers[link]) or None,
+        }
+        for link in range(graph.link_count)
+    ]
     return {"nodes": nodes, "links": links}
 
 
 def link_faults(scenario: Scenario, seed: int) -> list[Json]:
     """Which links a seed's faults hold, and when."""
-    cables, tick_ns = scenario.network.clos.cables, scenario.network.tick_ns
+    graph, tick_ns = scenario.network.graph, scenario.network.tick_ns
 
     def boundary_us(ns: int | None) -> float | None:
         return None if ns is None else scenario.ticks(ns) * tick_ns / 1000
@@ -43,7 +41,7 @@ def link_faults(scenario: Scenario, seed: int) -> list[Json]:
     faults = (fault.for_seed(seed, number) for number, fault in enumerate(scenario.faults))
     return [
         {
-            "links": sorted([*cables.up[own.cables].tolist(), *cables.down[own.cables].tolist()]),
+            "links": sorted(own.links(graph).tolist()),
             "start_us": boundary_us(own.at_ns),
             "end_us": boundary_us(own.until_ns),
             "loss": own.loss / ALL_LOST,

@@ -1,7 +1,6 @@
 """The readers of .cm and .topo files."""
 
 import random
-from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -10,8 +9,8 @@ from helpers import DATA, build, flows, needs_data
 from gpuvec import InputError, InputWarning
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
-from gpuvec.fabric.model.clos import Clos
-from gpuvec.fabric.model.topology import Network
+from gpuvec.fabric.model import clos
+from gpuvec.fabric.model.clos import UNSIZED, Tier
 
 MATRIX = """\
 Nodes 8
@@ -42,7 +41,10 @@ Radix_Down 2
 Downlink_Latency_ns 2000
 Queue_Down 70000
 """
-NETWORK = Network(Clos(2, 2, 4), 10**11, (2 * 10**11,) * 2, 500, 2000, 30, 0, 9999, 50_000, 70_000)
+TWO_TIERS = (
+    Tier(4, 2, (10**11,), 500, 30, UNSIZED, 50_000),
+    Tier(2, 0, (2 * 10**11,), 2000, 0, 70_000, UNSIZED),
+)
 FAT_TREE = """\
 Nodes 48
 Tiers 3
@@ -73,9 +75,10 @@ Downlink_Latency_ns 700
 Switch_Latency_ns 30
 Queue_Down 80000
 """
-THREE_TIERS = Network(
-    *(Clos(6, 4, 8, 3, 2), 10**11, (10**11,) * 4, 500, 600, 10, 20, 9999, 50_000, 70_000),
-    *(25 * 10**9, 700, 30, 60_000, 80_000),
+THREE_TIERS = (
+    Tier(8, 4, (10**11,), 500, 10, UNSIZED, 50_000),
+    Tier(2, 2, (10**11,), 600, 20, 70_000, 60_000),
+    Tier(3, 0, (25 * 10**9,), 700, 30, 80_000, UNSIZED),
 )
 AS_SAVED = {
     "clean": lambda text: text,
@@ -102,7 +105,7 @@ def cm(tmp_path):
 def topo(tmp_path):
     def read(text):
         (tmp_path / "x.topo").write_bytes(text.encode())
-        return read_topo(tmp_path / "x.topo", 9999)
+        return read_topo(tmp_path / "x.topo")
 
     return read
 
@@ -113,7 +116,7 @@ def test_files_as_people_save_them(cm, topo, form):
     columns = (table.src, table.dst, table.size, table.start_ns, table.wait, table.hash_key)
     expected = [[0, 4, 2_000_000, 0, -1, 0], [4, 1, 100, 0, 0, 1], [0, 4, 7, 2500, -1, 0]]
     assert np.transpose(columns).tolist() == expected
-    assert astuple(topo(AS_SAVED[form](TOPOLOGY))) == astuple(NETWORK)
+    assert topo(AS_SAVED[form](TOPOLOGY)) == TWO_TIERS
     assert topo(AS_SAVED[form](FAT_TREE)) == THREE_TIERS
 
 
@@ -126,15 +129,16 @@ def test_files_as_people_save_them(cm, topo, form):
     ],
 )
 def test_bundles_and_oversubscription_keep_the_links(topo, old, new, cores_per_spine):
-    assert topo(FAT_TREE.replace(old, new)).clos == Clos(6, 4, 8, 3, cores_per_spine)
+    ports = [(tier.ports_down, tier.ports_up) for tier in topo(FAT_TREE.replace(old, new))]
+    assert ports == [(8, 4), (2, cores_per_spine), (3, 0)]
 
 
 @needs_data
 def test_htsims_fat_tree():
     """htsim builds 16 pods of 8 leaves and 8 spines from it, under 64 cores."""
-    network = read_topo(DATA / "public" / "fat_tree_1024.topo", 9999)
-    assert network.clos == Clos(128, 8, 8, 16, 8)
-    assert network.clos.nodes == {"host": 1024, "leaf": 128, "spine": 128, "core": 64}
+    network = clos.build(read_topo(DATA / "public" / "fat_tree_1024.topo"))
+    assert (network.graph.counts, network.graph.fanouts) == ((1024, 128, 128, 64), (1, 8, 8))
+    assert network.graph.groups[2].max() == 15
     assert (set(network.rates), set(network.delay_ns)) == ({10**11}, {1000})
 
 
@@ -232,8 +236,10 @@ def test_a_scenarios_keys_change_the_files_network(tmp_path):
     (tmp_path / "x.topo").write_text(TOPOLOGY)
     topology = {"file": "x.topo", "buffer": 8000, "uplink_bandwidth": "400Gbps"}
     network = build(flows((0, 1, 1)), topology=topology, folder=tmp_path).network
-    buffers = {key: 8000 for key in vars(NETWORK) if key.endswith("_buffer")}
-    assert network == replace(NETWORK, spine_rates=(4 * 10**11,) * 2, **buffers)
+    assert clos.tiers_of(network) == (
+        Tier(4, 2, (10**11,), 500, 30, 8000, 8000),
+        Tier(2, 0, (4 * 10**11,) * 2, 2000, 0, 8000, 0),
+    )
     assert network.tick_ns == 500
 
 

@@ -58,14 +58,14 @@ def test_the_engine_and_the_replay_get_the_same_defaults():
 def test_a_given_value_stays_and_a_capping_window_gets_one_that_would_do():
     small = {"transport": {"window": "128KiB"}}
     capped = one_flow(400, **small)
-    assert capped.transport.window == USUAL < capped.network.leaf_down_buffer
+    assert capped.transport.window == USUAL < capped.network.buffers[-1]
     [remark] = simulator.foresee(capped)
     assert remark.kind is Kind.CAPPED
     assert f"at {100 * share_of_line_rate(400, **small):.0f}% of the line rate" in remark.text
     enough = remark.text.split("; ")[1].split()[0]
     assert share_of_line_rate(400, transport={"window": enough}) > 0.99
     assert not simulator.foresee(changed(capped, {"transport.window": enough}))
-    assert changed(capped, {"topology.buffer": "20KiB"}).network.leaf_down_buffer == 20 * 1024
+    assert changed(capped, {"topology.buffer": "20KiB"}).network.buffers.max() == 20 * 1024
 
 
 def test_a_flow_within_its_window_is_not_capped():
@@ -75,9 +75,7 @@ def test_a_flow_within_its_window_is_not_capped():
 def test_each_point_of_a_sweep_has_its_own_defaults():
     rates = [f"{gbps}Gbps" for gbps in (10, 100, 400, 800)]
     points = plan_experiment(one_flow(100), 1, None, None, {"topology.bandwidth": rates}).scenarios
-    for sizes in zip(
-        *((p.transport.window, p.network.leaf_up_buffer) for p in points), strict=True
-    ):
+    for sizes in zip(*((p.transport.window, p.network.buffers[-1]) for p in points), strict=True):
         assert sizes[0] == sizes[1] == USUAL and sizes[3] > 1.8 * sizes[2] > 1.8 * 3 * USUAL
     assert list(map(simulator.unchanged_since, points)) == [1, 1, 2, 2]
 

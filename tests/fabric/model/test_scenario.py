@@ -20,8 +20,9 @@ RING = {"type": "ring_all_reduce", "size": "1MiB"}
 def test_overrides_reach_nested_keys_list_entries_and_defaults():
     changes = {"topology.buffer": "1MiB", "workloads.0.size": 160, "routing.score.queue": 2}
     scenario = gpuvec.load("congested", changes | {"topology.uplink_bandwidth": "400Gbps"})
-    assert scenario.network.spine_buffer == 2**20
-    assert (scenario.network.host_rate, scenario.network.spine_rates) == (10**11, (4 * 10**11,) * 4)
+    assert set(scenario.network.buffers) == {0, 2**20}
+    assert scenario.network.host_rate == 10**11
+    assert scenario.network.rates_up(1).tolist() == [4 * 10**11] * 4
     assert set(scenario.flows.size) == {10} and scenario.routing.score.queue == 2
 
 
