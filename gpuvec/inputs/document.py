@@ -4,11 +4,11 @@ import json
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.files import data_folder, read_text
@@ -32,40 +32,57 @@ class OwnPolicy(NamedTuple):
     parameters: dict[str, Any]  # as they were typed
 
 
+class Memo:
+    """Costly results, such as a parsed log, that the documents of one scenario have in common."""
+
+    def __init__(self) -> None:
+        self._made: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+
+    def get(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
+        """What `make` gave for an equal key. Only the latest few are kept under each name."""
+        made = self._made[name]
+        for known, part in made:
+            if known == key:
+                return part  # type: ignore[no-any-return]
+        made[:] = [(key, fresh := make()), *made[: _REMEMBERED - 1]]
+        return fresh
+
+
 @dataclass(frozen=True)
 class Document:
-    """Its content is never changed in place, so documents may share parts of it."""
+    """A scenario as it was typed. A change gives a new document, which shares the other parts."""
 
     name: str
     source: str  # what messages call it: a file as it was typed, or a bundled name
     folder: Path  # what the file names inside it are relative to
     content: dict[str, Any]
-    inputs: list[Path] = field(default_factory=list)  # the files read, which no output may replace
+    origin: Literal["file", "bundled", "dict"] = "dict"
     config: str | None = None  # of an omnetpp.ini
     settings: tuple[tuple[str, Any], ...] = ()  # how it differs from its source, in order
     policies: Mapping[str, OwnPolicy] = field(default_factory=dict)  # by role
-    _parts: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: defaultdict(list))
+    _memo: Memo = field(default_factory=Memo, compare=False, repr=False)  # no part of its value
+
+    @property
+    def path(self) -> Path | None:
+        """The user's file that it was read from."""
+        return Path(self.source) if self.origin == "file" else None
 
     @property
     def files(self) -> dict[str, Path]:
         """The path of each file that its content names, by that name."""
-        names: list[str] = []
+        return {name: self.file(name) for name in _file_names(self.content)}
 
-        def note(name: str) -> str:
-            names.append(name)
-            return name
-
-        with_files(self.content, note)
-        return {name: self.folder / name for name in names}
+    @property
+    def inputs(self) -> list[Path]:
+        """Its own file and those that it names, which no output may replace."""
+        return [*filter(None, [self.path]), *self.files.values()]
 
     def file(self, name: str | Path) -> Path:
         """The path of a file that it names."""
-        if (path := self.folder / name) not in self.inputs:
-            self.inputs.append(path)
-        return path
+        return self.folder / name
 
     def changed(self, overrides: Mapping[str, Any]) -> "Document":
-        """With new values at dotted paths. It shares `inputs`, and what `once` has made."""
+        """A document with new values at these dotted paths."""
         content = self.content | {role: own.parameters for role, own in self.policies.items()}
         for path, value in overrides.items():
             try:
@@ -88,12 +105,7 @@ class Document:
 
     def once(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
         """A costly part that depends only on `key`, made once for all the points of a grid."""
-        made = self._parts[name]
-        for known, part in made:
-            if known == key:
-                return part  # type: ignore[no-any-return]
-        made[:] = [(key, fresh := make()), *made[: _REMEMBERED - 1]]
-        return fresh
+        return self._memo.get(name, key, make)
 
 
 def bundled() -> dict[str, Path]:
@@ -104,8 +116,8 @@ def bundled() -> dict[str, Path]:
 def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Document:
     """Read a file or, where there is none of that name, a bundled scenario."""
     source, path = str(name_or_path), Path(name_or_path)
-    given, names = path, bundled()
-    if source.lower() in names and not path.is_file():
+    folder, names = path.parent, bundled()
+    if is_bundled := source.lower() in names and not path.is_file():
         path = names[source.lower()]
     elif path.suffix.lower() in (".cm", ".topo"):
         raise InputError(
@@ -120,7 +132,8 @@ def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Doc
     elif source == path.stem and len(source) < 100 and not path.exists():
         raise InputError(f"{source}: no such file or bundled scenario; {suggest(source, names)}")
     content = _parse(read_text(path, FILE_LIMIT), source)
-    return Document(path.stem, source, given.parent, content, [given]).changed(overrides)
+    document = Document(path.stem, source, folder, content, "bundled" if is_bundled else "file")
+    return document.changed(overrides)
 
 
 def make_document(given: Mapping[str, Any], overrides: Mapping[str, Any]) -> Document:
@@ -129,7 +142,7 @@ def make_document(given: Mapping[str, Any], overrides: Mapping[str, Any]) -> Doc
         content = with_files(plain(dict(given)), lambda name: str(Path(name).absolute()))
     except ValueError as error:
         raise InputError(f"{FROM_DICT}: {error}") from None
-    return Document("dict", FROM_DICT, Path(), content, [Path(FROM_DICT)]).changed(overrides)
+    return Document("dict", FROM_DICT, Path(), content).changed(overrides)
 
 
 def _parse(text: str, source: str) -> dict[str, Any]:
@@ -275,6 +288,14 @@ def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
             InputWarning,
             stacklevel=5,
         )
+
+
+def _file_names(node: Any) -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        if isinstance(value, _NESTED):
+            yield from _file_names(value)
+        elif key in _FILE_KEYS and isinstance(value, str | Path):
+            yield str(value)
 
 
 def with_files(node: Any, rename: Callable[[str], str], key: str = "") -> Any:

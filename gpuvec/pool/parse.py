@@ -184,7 +184,6 @@ class _Parser:
     def log(self) -> Log | None:
         if (spec := self.spec.jobs) is None:
             return None
-        self.document.file(spec.file)
         how = spec.model_dump(exclude={"vlan", "resample"}, exclude_unset=True)
         jobs = self.document.once("log", how, lambda: read_log(spec, self.document.folder))
         log = Log(jobs, self.segment(spec.vlan), None)

@@ -15,9 +15,9 @@ from gpuvec.pool.parse import parse
 def load_ini(path: Path, config: str | None, overrides: Mapping[str, Any]) -> Scenario:
     study = read_ini(path, config)
     name = path.stem if study.config == "General" else study.config
-    points, inputs = [], [path]
+    points = []
     for varied, content in study.points:
-        document = Document(name, str(path), path.parent, content, inputs, study.config)
+        document = Document(name, str(path), path.parent, content, "file", study.config)
         document = document.changed(overrides)
         points.append(replace(parse(document), varied=varied, repeat=study.repeat))
     if len({repr(point.document.content) for point in points}) < len(points):

@@ -113,9 +113,11 @@ def file_hash(path: Path) -> str | None:
 
 def describe(experiment: Experiment, shards: int) -> Manifest:
     base, document = experiment.base, experiment.base.document
-    source, *inputs = document.inputs
+    source = document.path
+    scenarios = [base, *experiment.scenarios]
+    inputs = {path for own in scenarios for path in own.document.files.values()}
     hashes = {}
-    for path in inputs:
+    for path in sorted(inputs):
         name = path.relative_to(document.folder) if path.is_relative_to(document.folder) else path
         if (found := file_hash(path)) is None:
             raise InputError(f"{path}: a sweep must be able to read this again; save it as a file")
@@ -126,8 +128,8 @@ def describe(experiment: Experiment, shards: int) -> Manifest:
         kind=base.kind,
         model_version=SIMULATORS[base.kind].VERSION,
         name=base.name,
-        source=str(source.absolute()) if source.is_file() else document.source,
-        source_sha256=file_hash(source),
+        source=str(source.absolute()) if source and source.is_file() else document.source,
+        source_sha256=file_hash(source) if source else None,
         config=document.config,
         settings=plain(document.settings),
         scenario=plain(document.content),
