@@ -64,7 +64,7 @@ class Structure(NamedTuple):
 
     cls: type[Policy]
     static: tuple[tuple[str, Any], ...]
-    traced: tuple[tuple[str, tuple[int, ...]], ...]  # the shape of each
+    traced: tuple[tuple[str, tuple[int, ...], str], ...]  # the shape and dtype of each
 
     def bind(self, parameters: Mapping[str, Any]) -> Any:
         """The policy, with these arrays as its parameters."""
@@ -90,7 +90,7 @@ def split(policy: Policy) -> tuple[Structure, dict[str, NDArray[Any]]]:
             static[key] = tuple(entries) if entries is value else value
         else:
             traced[key] = np.asarray(value)
-    shapes = tuple((key, array.shape) for key, array in traced.items())
+    shapes = tuple((key, array.shape, array.dtype.name) for key, array in traced.items())
     return Structure(type(policy), tuple(static.items()), shapes), traced
 
 

@@ -5,8 +5,8 @@ seeds into the table and keep one index instead.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,8 @@ _MERGES: dict[str, Callable[..., Array]] = {
     "min": jnp.minimum,
     "set": lambda _, new: new,
 }
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def _with_vmap(function: Callable[..., Array], rule: Callable[..., Array]) -> Callable[..., Array]:
@@ -45,6 +47,47 @@ def _pin(x: Array) -> Array:
 # readers, and a loop with a gather or a transpose in it is not vectorised. On a GPU it does
 # nothing. (`lax.optimization_barrier` does not stop this fusion in jax 0.10.)
 pin: Callable[[Array], Array] = _with_vmap(_pin, lambda _, x: pin(x))
+
+
+def stored(function: Function) -> Function:
+    """Marks a function whose result has several readers, or is read by a gather: see `pin`."""
+    return cast(Function, wraps(function)(lambda *args: jax.tree.map(pin, function(*args))))
+
+
+def over_grid(function: Callable[..., Any], *trees: Any) -> Any:
+    """Maps a function over the first two axes of arrays, which broadcast as NumPy's do."""
+
+    def over_axis(inner: Callable[..., Any], *trees: Any) -> Any:
+        leaves, structure = jax.tree.flatten(trees)
+        return jax.vmap(
+            lambda *own: inner(*structure.unflatten(own)),
+            in_axes=[0 if len(x) > 1 else None for x in leaves],
+            axis_size=max(map(len, leaves)),
+        )(*(x if len(x) > 1 else x[0] for x in leaves))
+
+    return over_axis(partial(over_axis, function), *trees)
+
+
+def elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Has `vmap` hand `function(tables, *arrays)` whole arrays, which are of equal rank.
+
+    The function can then put an axis of its own before theirs. A CPU reduces along that quickly,
+    where `vmap` would have put it last.
+    """
+
+    def whole(tables: Any, *arrays: Any) -> Array:
+        size = jnp.broadcast_shapes(*(x.shape for x in jax.tree.leaves(arrays)))
+        return jnp.broadcast_to(function(tables, *arrays), size)
+
+    def rule(batched: Sequence[Any], tables: Any, *arrays: Any) -> Array:
+        if any(jax.tree.leaves(batched[0])):
+            axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
+            return jax.vmap(whole, axes)(tables, *arrays)
+        widened = jax.tree.map(lambda has, x: x if has else x[None], tuple(batched[1:]), arrays)
+        return batchable(tables, *widened)
+
+    batchable = _with_vmap(whole, rule)
+    return batchable
 
 
 def _for_each_seed(batched: Sequence[bool], table: Array, index: Array, *rest: Array) -> Any:

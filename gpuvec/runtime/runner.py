@@ -6,7 +6,7 @@ Scenarios that differ only in numbers share a shape, sized for the largest, and 
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -43,7 +43,8 @@ class Driver(Protocol):
     """A scenario as its engine sees it.
 
     A shape is a frozen dataclass, with the properties `cells` and `seed_bytes` of `plan_blocks`,
-    `summary_bytes` and a `family`. Within a family, the largest of each field serves them all.
+    `summary_bytes` and a `family`. Within a family, the largest of each field serves them all. A
+    field that holds several sizes has a method `covering`, which takes the larger of each.
     """
 
     @property
@@ -82,9 +83,14 @@ class Driver(Protocol):
 
 
 def covering(shapes: Iterable[Any]) -> Any:
+    """The least shape that serves all of these, which are of one family."""
+
+    def larger(a: Any, b: Any) -> Any:
+        return a.covering(b) if hasattr(a, "covering") else max(a, b)
+
     distinct = list(dict.fromkeys(shapes))
     values = {f.name: {getattr(s, f.name) for s in distinct} for f in fields(distinct[0])}
-    return replace(distinct[0], **{name: max(seen) for name, seen in values.items()})
+    return replace(distinct[0], **{name: reduce(larger, seen) for name, seen in values.items()})
 
 
 @dataclass
@@ -92,9 +98,7 @@ class _Family:
     """What is compiled for. It only ever grows."""
 
     shape: Any
-    varied: frozenset[int] = (
-        frozenset()
-    )  # the leaves of the params that each position has for itself
+    varied: frozenset[int] = frozenset()  # the leaves of the params that differ between seeds
     own_bytes: int = 0  # their size
 
 

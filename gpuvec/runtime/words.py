@@ -1,0 +1,40 @@
+"""Packs small whole numbers into one integer, so that one gather or scatter moves them all."""
+
+from functools import reduce
+from itertools import accumulate
+from operator import or_
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+Fields = TypeVar("Fields", bound=tuple[Any, ...])
+
+
+class Word(Generic[Fields]):
+    """The layout of a named tuple's fields in an integer. Words sort as the tuples do.
+
+    It is made from a tuple of limits: each field is at least 0 and below its limit. A field whose
+    limit is 1 takes no bits. The arrays are NumPy's or JAX's.
+    """
+
+    def __init__(self, limits: Fields) -> None:
+        self._tuple: Any = type(limits)
+        self._widths = [(int(limit) - 1).bit_length() for limit in limits]
+        self.bits, *shifts = reversed([*accumulate(reversed(self._widths), initial=0)])
+        self.shifts: Fields = self._tuple(*shifts)
+        self.dtype = np.int32 if self.bits < 32 else np.int64
+
+    def pack(self, fields: Fields) -> Any:
+        """A field that is None is left 0."""
+        layout = zip(fields, self.shifts, self._widths, strict=True)
+        return reduce(
+            or_, (x.astype(self.dtype) << at for x, at, width in layout if width and x is not None)
+        )
+
+    def unpack(self, words: Any) -> Fields:
+        """Each field is an int32 if it fits in one."""
+        fields: Fields = self._tuple._make(
+            (words >> at & 2**width - 1).astype(np.int32 if width < 32 else np.int64)
+            for at, width in zip(self.shifts, self._widths, strict=True)
+        )
+        return fields
