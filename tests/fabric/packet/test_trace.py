@@ -96,7 +96,8 @@ def replayed_changes(monkeypatch, scenario):
             row = {"time_us": flow.tick * flow.tick_ns / 1000, "flow": flow.number}
             row |= {"src": flow.src, "dst": flow.dst}
             for when, route in (("old", state.route), ("new", updated.route)):
-                row[f"{when}_path"] = flow.routes.finder.wiring.path(flow.src, flow.dst, route)
+                links = flow.routes.finder.path(flow.src, flow.dst, route)
+                row[f"{when}_path"] = [link.number for link in links]
                 row[f"{when}_score"] = flow.routes.score(route, flow.tick) / 2**20
             changes.append(row)
         return updated

@@ -51,14 +51,7 @@ class Starts:
             else:
                 self._waiting[counter, threshold].append(flow)
 
-    def received(self, flow: int, now_ns: int) -> None:
-        # The counter rises at the end of the tick, even if the tick has only just begun.
-        self._raise(int(self._scenario.flows.signal_received[flow]), now_ns + 1)
-
-    def finished(self, flow: int, now_ns: int) -> None:
-        self._raise(int(self._scenario.flows.signal_finished[flow]), now_ns)
-
-    def _raise(self, counter: int, time_ns: int) -> None:
+    def signal(self, counter: int, time_ns: int) -> None:
         if counter != NONE:
             self._counts[counter] += 1
             for flow in self._waiting.pop((counter, self._counts[counter]), ()):

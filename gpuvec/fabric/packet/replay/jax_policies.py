@@ -16,9 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.fabric.model.purposes import CORE, CORE_DETOUR, SPINE_DETOUR
-from gpuvec.fabric.packet.replay.policies import Ack, Feedback, Flow, PlainControl, PlainRouter
-from gpuvec.fabric.packet.replay.routes import TIER_SHIFT
+from gpuvec.fabric.packet.replay.policies import Ack, Flow, PlainControl, PlainRouter
+from gpuvec.fabric.packet.replay.routes import FIRST_DETOUR, UPPER_CHOICE, UPPER_DETOUR
 from gpuvec.fabric.policies import base
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.policy import Policy, Structure, split
@@ -69,21 +68,18 @@ class JaxControl(_Wrapper, PlainControl):
     def init(self, flow: Flow) -> Any:
         return self._call("init", flow, None)
 
-    def update(self, flow: Flow, state: Any, feedback: Feedback) -> Any:
+    def update(self, flow: Flow, state: Any, *feedback: int) -> Any:
         return self._call("update", flow, None, state, base.Feedback._make(np.array(feedback)))
 
     def window(self, flow: Flow, state: Any) -> int:
         return int(np.asarray(self._call("window", flow, None, state)))
 
 
-WRAPPERS = {"router": JaxRouter, "control": JaxControl}
-
-
 def _tabulate(flow: Flow) -> _Tables:
     routes, telemetry = flow.routes, flow.routes.finder.telemetry
     sample = telemetry.visible(flow.tick) if telemetry else None
     if routes.tabulated is None or routes.tabulated[0] != sample:
-        live = np.reshape(routes.live, routes.finder.wiring.fanouts)
+        live = np.reshape(routes.live, routes.finder.fanouts)
         scores = telemetry and np.array([routes.score(r, flow.tick) for r in range(live.size)])
         routes.tabulated = sample, _Tables(np.array(routes.finder.widths), live, scores)
     tables: _Tables = routes.tabulated[1]
@@ -124,20 +120,16 @@ def _routes(policy: Policy, tables: _Tables) -> base.Routes:
 
 def _pick(tables: _Tables, u: Array) -> Array:
     """`Routes.pick` for a traced draw."""
-
-    def mixed(shift: int) -> Array:
-        return jnp.asarray(mix(u + shift), jnp.int64)
-
-    route, live = jnp.int64(0), tables.live
+    route, live = jnp.zeros((), jnp.int64), tables.live
     for tier, fanout in enumerate(tables.live.shape):
-        ways, shift = live.reshape(fanout, -1).any(axis=1), TIER_SHIFT * (tier - 1)
+        ways = live.reshape(fanout, -1).any(axis=1)
         sums = jnp.cumsum(jnp.where(ways, 1 if tier else tables.widths, 0))
         if tier:
-            choice = mixed(shift + CORE) * fanout >> 32
-            point = mixed(shift + CORE_DETOUR) * sums[-1] >> 32
+            choice = jnp.int64(mix(u + UPPER_CHOICE)) * fanout >> 32
+            point = jnp.int64(mix(u + UPPER_DETOUR)) * sums[-1] >> 32
         else:
-            choice = jnp.sum(jnp.cumsum(tables.widths) <= u.astype(jnp.int64))
-            point = (mixed(SPINE_DETOUR) >> 1) * sums[-1] >> 31
+            choice = jnp.sum(jnp.cumsum(tables.widths) <= jnp.int64(u))
+            point = jnp.int64(mix(u + FIRST_DETOUR) >> 1) * sums[-1] >> 31
         choice = jnp.where(ways[choice] | ~ways.any(), choice, jnp.sum(sums <= point))
         route, live = route * fanout + choice, live[choice]
     return route

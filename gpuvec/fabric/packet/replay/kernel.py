@@ -6,16 +6,16 @@ port they come in by, which differs between the ports of a switch. All else goes
 result depends on that.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from heapq import heappop
 
 import numpy as np
 
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay import agenda
-from gpuvec.fabric.packet.replay.links import Chunk, Link, LinkQueues, Outages, Wiring
+from gpuvec.fabric.packet.replay.links import Chunk, Link, LinkQueues, Outages
 from gpuvec.fabric.packet.replay.routes import RouteFinder
 from gpuvec.fabric.packet.replay.senders import Senders
 from gpuvec.fabric.results.outcome import Event, Kind, Outcome
@@ -33,13 +33,13 @@ class Replay:
     def __init__(self, scenario: Scenario, seed: int) -> None:
         seed = int(seed)  # a NumPy integer would overflow in the draws
         scenario = scenario.for_seed(seed)
-        wiring = Wiring(scenario.network.graph)
+        self._table, self._hosts = scenario.flows, scenario.network.graph.hosts
         self._tick_ns = scenario.network.tick_ns
         self._agenda = agenda.Agenda(self._tick_ns)
-        self._queues = LinkQueues(scenario, seed, wiring, self._agenda)
+        self._queues = LinkQueues(scenario, seed, self._agenda)
         self._links = self._queues.links
         self._outages = Outages(scenario, self._links, self._agenda)
-        self._finder = RouteFinder(scenario, wiring, self._links)
+        self._finder = RouteFinder(scenario, self._links)
         self._starts = agenda.Starts(scenario, seed, self._agenda)
         self._senders = Senders(scenario, seed, self._links, self._finder, self._agenda)
         self._records = _Records(len(scenario.flows))
@@ -80,7 +80,7 @@ class Replay:
             elif phase == agenda.FAULT:
                 self._outages.apply(subject)
             elif phase == agenda.DETECT:
-                self._finder.learn(self._outages.detect(subject))
+                self._finder.learn(self._outages.flipped.pop(subject))
                 self._senders.review(now // tick_ns)
             else:  # TIME_LIMIT
                 break
@@ -89,12 +89,12 @@ class Replay:
 
     def _learn(self, number: int, now: int) -> None:
         flow, records = self._senders.flows[number], self._records
-        acks, feedback, lost_bytes = self._senders.learn(flow, now // self._tick_ns)
-        records.marks += feedback.marks
+        acks, marks, lost_bytes = self._senders.learn(flow, now // self._tick_ns)
+        records.marks += marks
         records.retried_bytes[number] += lost_bytes
         if flow.finished:
             self._unfinished -= 1
-            self._starts.finished(number, now)
+            self._starts.signal(int(self._table.signal_finished[number]), now)
             records.end_ns[number] = acks[-1].arrived_ns
             records.log(acks[-1].arrived_ns, _FINISH, number)
 
@@ -111,17 +111,17 @@ class Replay:
 
     def _send(self, host: int, now: int) -> None:
         for chunk in self._senders.send(host, now // self._tick_ns):
-            link = self._links[next(chunk.ahead)]
+            link = next(chunk.ahead)
             if not self._queues.inject(link, chunk, now):
                 self._drop(chunk, link, now)
             self._records.log(now, _SEND, chunk.flow, link.number, chunk.arrival_ns - now)
 
     def _arrive(self, came_by: Link, now: int) -> None:
         chunk = self._queues.take(came_by)
-        if came_by.far_port is None:
+        if came_by.far_node < self._hosts:
             self._deliver(chunk, came_by, now)
             return
-        link = self._links[next(chunk.ahead)]
+        link = next(chunk.ahead)
         if self._finder.telemetry:
             self._finder.telemetry.before_arrival(link, now)
         if (kind := self._queues.offer(link, chunk, now)) == _DROP:
@@ -140,11 +140,8 @@ class Replay:
         records.delivered_bytes[flow.number] += chunk.payload
         if records.delivered_bytes[flow.number] == flow.size:
             records.received_ns[flow.number] = now
-            self._starts.received(flow.number, now)
-
-
-def _array(values: int | Iterable[int]) -> Ints:
-    return np.array(values if isinstance(values, int) else list(values), np.int64)
+            # The counter rises at the end of the tick, even if the tick has only just begun.
+            self._starts.signal(int(self._table.signal_received[flow.number]), now + 1)
 
 
 class _Records:
@@ -166,14 +163,11 @@ class _Records:
 
     def flush(self) -> list[Event]:
         """The events logged since the last flush, sorted."""
-        events, self._pending = self._pending, []
-        events.sort()
-        high_sum, low_sum = self._high, self._low
+        events, self._pending = sorted(self._pending), []
         for time_ns, kind, flow, link, value in events:
             high, low = event_hash(time_ns, kind, flow, link + 1, value)
-            high_sum += high
-            low_sum += low
-        self._high, self._low = high_sum, low_sum
+            self._high += high
+            self._low += low
         self._events += len(events)
         return events
 
@@ -181,19 +175,20 @@ class _Records:
         """Of a run that ended at the boundary at `end_ns`."""
         for link in links:
             link.sum_backlog(end_ns // tick_ns, tick_ns)
+        array = partial(np.array, dtype=np.int64)
         return Outcome(
-            start_ns=_array(self.start_ns),
-            received_ns=_array(self.received_ns),
-            end_ns=_array(self.end_ns),
-            delivered_bytes=_array(self.delivered_bytes),
-            retried_bytes=_array(self.retried_bytes),
-            route_changes=_array(self.route_changes),
-            accepted=_array(link.accepted for link in links),
-            dropped=_array(link.dropped for link in links),
-            busy_ps=_array(link.busy_ps(end_ns * PS_PER_NS) for link in links),
-            backlog_sum_ns=_array(link.backlog_sum_ns for link in links),
-            backlog_peak_ps=_array(link.backlog_peak_ps for link in links),
-            marks=_array(self.marks),
-            events=_array(self._events),
-            digest=_array([wrap(self._high), wrap(self._low)]),
+            start_ns=array(self.start_ns),
+            received_ns=array(self.received_ns),
+            end_ns=array(self.end_ns),
+            delivered_bytes=array(self.delivered_bytes),
+            retried_bytes=array(self.retried_bytes),
+            route_changes=array(self.route_changes),
+            accepted=array([link.accepted for link in links]),
+            dropped=array([link.dropped for link in links]),
+            busy_ps=array([link.busy_ps(end_ns * PS_PER_NS) for link in links]),
+            backlog_sum_ns=array([link.backlog_sum_ns for link in links]),
+            backlog_peak_ps=array([link.backlog_peak_ps for link in links]),
+            marks=array(self.marks),
+            events=array(self._events),
+            digest=array([wrap(self._high), wrap(self._low)]),
         )

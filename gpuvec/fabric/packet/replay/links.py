@@ -1,13 +1,11 @@
-"""The links: where each leads, the FIFO queue that it is, and the faults that hold it."""
+"""The links: the FIFO queue that each is, and the faults that hold it."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
-from math import prod
 
 from gpuvec.fabric.model.faults import ALL_LOST
-from gpuvec.fabric.model.graph import Graph
 from gpuvec.fabric.model.purposes import FLOW_STRIDE, LOSS, MARK, TIE
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
@@ -25,7 +23,7 @@ class Chunk:
     payload: int
     tag: int
     sent_ns: int
-    ahead: Iterator[int]  # the links that it has yet to enter
+    ahead: Iterator["Link"]  # the links that it has yet to enter
     arrival_ns: int = 0  # at the far end of the link that it is on
     marked: bool = False
 
@@ -36,8 +34,9 @@ class Link:
     full_cost: int  # at full speed
     delay_ns: int
     buffer: int  # 0 for a host's
+    far_node: int
+    far_port: int
     thresholds: tuple[int, int] | None  # for marking, in bytes
-    far_port: int | None  # of the switch that it leads to; None if it leads to a host
     loss: int = 0
     speed: int = field(init=False)  # this and the next three are set together
     cost: int = field(init=False)
@@ -95,55 +94,11 @@ def _floor_sum(terms: int, first: int, step: int, divisor: int) -> int:
     return total
 
 
-class Wiring:
-    """Paths, found by walking the table of links. The engine's tables of ascents are not used."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.hosts = graph.hosts
-        src, self._dst, self._back = (column.tolist() for column in graph.links)
-        first: dict[int, int] = {}
-        self._ups: dict[int, list[int]] = defaultdict(list)  # by node
-        for link, (node, other) in enumerate(zip(src, self._dst, strict=True)):
-            first.setdefault(node, link)
-            if other > node:
-                self._ups[node].append(link)
-        self.from_host = [self._ups[host][0] for host in range(self.hosts)]
-        self.far_ports = [
-            back - first[node] if node >= self.hosts else None
-            for node, back in zip(self._dst, self._back, strict=True)
-        ]
-        ends = enumerate(map(min, src, self._dst))
-        self.between_switches = [link for link, lower in ends if lower >= self.hosts]
-        self.fanouts: tuple[int, ...] = ()  # the choices at each tier of switches but the top
-        switch = self.switch_of(0)
-        while ups := self._ups[switch]:
-            self.fanouts += (len(ups),)
-            switch = self._dst[ups[0]]
-        self.routes = prod(self.fanouts)
-
-    def switch_of(self, host: int) -> int:
-        return int(self._dst[self.from_host[host]])
-
-    def path(self, src: int, dst: int, route: int) -> list[int]:
-        """Climbs from both hosts by the route's choices until they meet at one switch."""
-        far_end, stride = self._dst, self.routes
-        up, down = self.from_host[src], self.from_host[dst]
-        links = [up, self._back[down]]
-        for tier, fanout in enumerate(self.fanouts, 1):
-            if far_end[up] == far_end[down]:
-                break
-            stride //= fanout
-            choice = route // stride % fanout
-            up, down = self._ups[far_end[up]][choice], self._ups[far_end[down]][choice]
-            links[tier:tier] = up, self._back[down]
-        return links
-
-
 class LinkQueues:
     """All links. Only the head of each queue is on the agenda, which keeps the heap small."""
 
-    def __init__(self, scenario: Scenario, seed: int, wiring: Wiring, agenda: Agenda) -> None:
-        network = scenario.network
+    def __init__(self, scenario: Scenario, seed: int, agenda: Agenda) -> None:
+        network, graph = scenario.network, scenario.network.graph
         self._seed = seed
         self._agenda = agenda
         self._tick_ns = network.tick_ns
@@ -151,11 +106,12 @@ class LinkQueues:
         self._tie = lru_cache(_CACHED_TIES)(partial(draw, seed, TIE))
 
         marking = scenario.router.marks or scenario.control.marks
-        columns = network.byte_cost, network.delay_ns, network.buffers, *scenario.ecn_thresholds()
-        rows = zip(*(column.tolist() for column in columns), wiring.far_ports, strict=True)
+        far_ports = graph.links.back - graph.first_link[graph.links.dst]
+        columns = network.byte_cost, network.delay_ns, network.buffers, graph.links.dst, far_ports
+        rows = zip(*(c.tolist() for c in (*columns, *scenario.ecn_thresholds())), strict=True)
         self.links = [
-            Link(number, cost, delay_ns, buffer, (low, high) if marking else None, port)
-            for number, (cost, delay_ns, buffer, low, high, port) in enumerate(rows)
+            Link(n, cost, delay_ns, buffer, node, port, (low, high) if marking else None)
+            for n, (cost, delay_ns, buffer, node, port, low, high) in enumerate(rows)
         ]
 
     def inject(self, link: Link, chunk: Chunk, now_ns: int) -> bool:
@@ -217,8 +173,8 @@ class LinkQueues:
             self._schedule_head(link)
 
     def _schedule_head(self, link: Link) -> None:
-        time_ns, port = link.queue[0].arrival_ns, link.far_port
-        tie = 0 if port is None else self._tie(port, time_ns // self._tick_ns)
+        time_ns = link.queue[0].arrival_ns
+        tie = self._tie(link.far_port, time_ns // self._tick_ns)
         self._agenda.arrival(time_ns, tie, link.number)
 
 
@@ -226,45 +182,33 @@ class Outages:
     """Faults begin and end on the links at once, and in routing's view after a delay."""
 
     def __init__(self, scenario: Scenario, links: list[Link], agenda: Agenda) -> None:
-        self._faults = scenario.faults
-        self._graph = scenario.network.graph
+        self._scenario = scenario
         self._links = links
-        self._tick_ns = scenario.network.tick_ns
+        self._agenda = agenda
         self._holding: dict[int, set[int]] = defaultdict(set)  # the faults on each link
-        self._known: Counter[int] = Counter()  # how many that routing knows of hold a link down
-
-        # By boundary: the faults that begin (+1) or end (-1) there.
-        self._changes: dict[int, list[tuple[int, int]]] = defaultdict(list)
-        for number, fault in enumerate(self._faults):
-            self._changes[scenario.ticks(fault.at_ns)].append((number, +1))
-            if fault.until_ns is not None:
-                self._changes[scenario.ticks(fault.until_ns)].append((number, -1))
-        delay = scenario.ticks(scenario.routing.detection_delay)
-        for boundary, changes in self._changes.items():
+        self._changes: dict[int, list[int]] = defaultdict(list)  # the faults that begin or end
+        self.flipped: dict[int, set[int]] = {}  # by boundary, the links that go down or come back
+        for number, fault in enumerate(scenario.faults):
+            for time_ns in fault.at_ns, fault.until_ns:
+                if time_ns is not None:
+                    self._changes[scenario.ticks(time_ns)].append(number)
+        for boundary in self._changes:
             agenda.at_boundary(boundary, FAULT, boundary)
-            if any(self._faults[number].loss == ALL_LOST for number, _ in changes):
-                agenda.at_boundary(boundary + delay, DETECT, boundary)
 
     def apply(self, boundary: int) -> None:
-        for number, change in self._changes[boundary]:
-            for hit in self._hit_by(number):
-                link, holding = self._links[hit], self._holding[hit]
-                if change > 0:
-                    holding.add(number)
-                else:
-                    holding.remove(number)
+        scenario, graph, flipped = self._scenario, self._scenario.network.graph, set[int]()
+        for number in self._changes[boundary]:
+            cables = scenario.faults[number].cables
+            for hit in {*graph.up[cables].tolist(), *graph.down[cables].tolist()}:
+                self._holding[hit] ^= {number}
+                link, faults = self._links[hit], [scenario.faults[n] for n in self._holding[hit]]
                 # This boundary's backlog is recorded at the speed of the tick before it.
-                link.sum_backlog(boundary, self._tick_ns)
-                link.loss = max((self._faults[n].loss for n in holding), default=0)
-                link.set_speed(min((self._faults[n].speed for n in holding), default=FULL_SPEED))
-
-    def detect(self, boundary: int) -> set[int]:
-        """The links that were down in the tick from `boundary`. Call it in order of time."""
-        for number, change in self._changes[boundary]:
-            if self._faults[number].loss == ALL_LOST:
-                self._known.update(dict.fromkeys(self._hit_by(number), change))
-        return {link for link, faults in self._known.items() if faults}
-
-    def _hit_by(self, fault: int) -> list[int]:
-        cables = self._faults[fault].cables
-        return [*self._graph.up[cables].tolist(), *self._graph.down[cables].tolist()]
+                link.sum_backlog(boundary, scenario.network.tick_ns)
+                link.set_speed(min((fault.speed for fault in faults), default=FULL_SPEED))
+                before, link.loss = link.loss, max((fault.loss for fault in faults), default=0)
+                if (before == ALL_LOST) != (link.loss == ALL_LOST):
+                    flipped ^= {hit}
+        if flipped:
+            self.flipped[boundary] = flipped
+            detected = boundary + scenario.ticks(scenario.routing.detection_delay)
+            self._agenda.at_boundary(detected, DETECT, boundary)

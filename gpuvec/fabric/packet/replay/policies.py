@@ -50,12 +50,6 @@ class Ack(NamedTuple):
     arrived_ns: int
 
 
-class Feedback(NamedTuple):
-    acks: int = 0
-    marks: int = 0
-    drops: int = 0
-
-
 class PlainPolicy:
     def __init__(self, policy: Any) -> None:
         self.policy = policy  # which holds the parameters
@@ -87,7 +81,7 @@ class PlainRouter(PlainPolicy):
 class PlainControl(PlainPolicy):
     settled = True  # whether only feedback changes the window, which else is asked every tick
 
-    def update(self, flow: Flow, state: Any, feedback: Feedback) -> Any:
+    def update(self, flow: Flow, state: Any, acks: int, marks: int, drops: int) -> Any:
         return state
 
     def window(self, flow: Flow, state: Any) -> int:
@@ -97,6 +91,7 @@ class PlainControl(PlainPolicy):
 def in_plain_python(policy: Policy) -> Any:
     """The replay's own version of a built-in policy, or else a wrapper that calls it as it is."""
     if type(policy) not in (*ROUTERS.values(), *CONTROLS.values()):
-        return import_module(f"{__package__}.jax_policies").WRAPPERS[policy.role](policy)
-    module = import_module(f"{__package__}.{policy.role}s.{policy.name}")
-    return getattr(module, f"Plain{type(policy).__name__}")(policy)
+        module, name = "jax_policies", f"Jax{policy.role.title()}"
+    else:
+        module, name = f"{policy.role}s.{policy.name}", f"Plain{type(policy).__name__}"
+    return getattr(import_module(f"{__package__}.{module}"), name)(policy)

@@ -7,14 +7,14 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from gpuvec.fabric.model.purposes import CORE, CORE_DETOUR, SPINE_DETOUR
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
-from gpuvec.fabric.packet.replay.links import Link, Wiring
+from gpuvec.fabric.packet.replay.links import Link
 from gpuvec.runtime.draws import mix
 
 ONE = 1024  # of the fixed-point numbers in scores
-TIER_SHIFT = 4  # each further tier adds this to what a draw is shifted by for its choices
+# What `choose` adds to a draw before it mixes it again: at the lowest tier, and above that.
+FIRST_DETOUR, UPPER_CHOICE, UPPER_DETOUR = 2, 1, 3
 _LATENCY_CAP = 2**24
 
 
@@ -56,13 +56,10 @@ class Telemetry:
         self._lag: int = scenario.ticks(routing.telemetry_delay + routing.processing_delay)
         self._weights = {term: fixed(weight) for term, weight in routing.score}
         size = scenario.transport.chunk + scenario.transport.header
-        self._idle_ps = {
-            link.number: link.wire_ps(size) + link.delay_ns * PS_PER_NS for link in links
-        }
-        # No fault has begun yet, so these and the idle times are those of full speed.
+        # No fault has begun yet, so these two are those of full speed.
+        self._idle_ps = {one.number: one.wire_ps(size) + one.delay_ns * PS_PER_NS for one in links}
         self._capacity_ps = {link.number: link.capacity_ps for link in links}
         self._least_idle_ps = min(self._idle_ps.values())
-        self._links = {link.number: link for link in links}
         self._history: dict[int, deque[_Reading]] = {link.number: deque() for link in links}
 
     def before_arrival(self, link: Link, now_ns: int) -> None:
@@ -75,9 +72,8 @@ class Telemetry:
             while history[0].sample < oldest:
                 history.popleft()
 
-    def score(self, number: int, sample: int) -> int:
+    def score(self, link: Link, sample: int) -> int:
         """A link's score in a sample, which must be the newest visible one."""
-        link = self._links[number]
         previous = max(sample - 1, 0)
         new, old = self._reading(link, sample), self._reading(link, previous)
         interval_ps = self._interval_ns * PS_PER_NS
@@ -107,24 +103,45 @@ class Telemetry:
 class RouteFinder:
     """What routing knows of the network."""
 
-    def __init__(self, scenario: Scenario, wiring: Wiring, links: list[Link]) -> None:
-        self.wiring = wiring
+    def __init__(self, scenario: Scenario, links: list[Link]) -> None:
+        graph = scenario.network.graph
+        self._links = links
+        self._first, self._back = graph.first_link.tolist(), graph.links.back.tolist()
+        self.count, self.fanouts = graph.routes, graph.fanouts[1:]  # a host has no choice
         self.bounds = [*scenario.spine_bounds(), 2**32]
         self.widths = [high - low for low, high in pairwise([0, *self.bounds])]
-        sampled = [links[number] for number in wiring.between_switches]
+        sampled = [link for link in links[graph.hosts :] if link.far_node >= graph.hosts]
         self.telemetry = Telemetry(scenario, sampled) if scenario.router.telemetry else None
-        self.learn(set())
-
-    def learn(self, dead: set[int]) -> None:
-        """From now on, these are the dead links, and earlier `Routes` are out of date."""
-        self.dead = dead
+        self.dead: set[int] = set()
         self._shared: dict[tuple[int, int, bool], Routes] = {}
+
+    def learn(self, flipped: set[int]) -> None:
+        """These links have died or come back, so earlier `Routes` are out of date."""
+        self.dead ^= flipped
+        self._shared.clear()
+
+    def path(self, src: int, dst: int, route: int) -> list[Link]:
+        """Climbs from both hosts by the route's choices, until they meet at one switch.
+
+        It walks the links, and so checks the tables of ascents that the engine looks paths up in.
+        """
+        links, stride = self._links, self.count
+        up, down = links[src], links[dst]
+        path = [up, links[self._back[dst]]]
+        for tier, fanout in enumerate(self.fanouts, 1):
+            if up.far_node == down.far_node:
+                break
+            stride //= fanout
+            port = route // stride % fanout - fanout  # a switch's last ports are those that lead up
+            up = links[self._first[up.far_node + 1] + port]
+            down = links[self._first[down.far_node + 1] + port]
+            path[tier:tier] = up, links[self._back[down.number]]
+        return path
 
     def between(self, src: int, dst: int) -> "Routes":
         """Hosts on the same two switches share one, so that what is live is worked out once."""
-        first, *_, last = self.wiring.path(src, dst, 0)
-        near, far = self.wiring.switch_of(src), self.wiring.switch_of(dst)
-        key = near, far, first in self.dead or last in self.dead
+        near, far = self._links[src].far_node, self._links[dst].far_node
+        key = near, far, src in self.dead or self._back[dst] in self.dead
         return self._shared.setdefault(key, Routes(self, src, dst, crosses=near != far))
 
 
@@ -141,41 +158,40 @@ class Routes:
     @cached_property
     def live(self) -> list[bool]:
         """[route]"""
-        return list(map(self.is_live, range(self.finder.wiring.routes)))
+        return list(map(self.is_live, range(self.finder.count)))
 
     @cached_property
     def cut_off(self) -> bool:
         return bool(self.finder.dead) and not any(self.live)
 
     def is_live(self, route: int) -> bool:
-        finder, wiring = self.finder, self.finder.wiring
-        if self.crosses and not finder.widths[route * wiring.fanouts[0] // wiring.routes]:
+        finder = self.finder
+        if self.crosses and not finder.widths[route * finder.fanouts[0] // finder.count]:
             return False
-        return not finder.dead or finder.dead.isdisjoint(wiring.path(self.src, self.dst, route))
+        path = finder.path(self.src, self.dst, route) if finder.dead else []
+        return not any(link.number in finder.dead for link in path)
 
     def score(self, route: int, tick: int) -> int:
         telemetry = self.finder.telemetry
         assert telemetry is not None, "the router does not have `telemetry`"
-        sample, path = telemetry.visible(tick), self.finder.wiring.path(self.src, self.dst, route)
+        sample, path = telemetry.visible(tick), self.finder.path(self.src, self.dst, route)
         return sum(telemetry.score(link, sample) for link in path[1:-1])
 
     def pick(self, u: int) -> int:
         """The model's `choose`: a choice at each tier, replaced if no live route goes that way."""
-        finder = self.finder
-        route, stride = 0, finder.wiring.routes
-        for tier, fanout in enumerate(finder.wiring.fanouts):
+        finder, route, stride = self.finder, 0, self.finder.count
+        for tier, fanout in enumerate(finder.fanouts):
             stride //= fanout
-            shifted = u + TIER_SHIFT * (tier - 1)
-            choice = mix(shifted + CORE) * fanout >> 32 if tier else bisect_right(finder.bounds, u)
-            if finder.dead and not self.cut_off and not self._leads_on(route, choice, stride):
-                ways = [way for way in range(fanout) if self._leads_on(route, way, stride)]
+            way = mix(u + UPPER_CHOICE) * fanout >> 32 if tier else bisect_right(finder.bounds, u)
+            if finder.dead and not self.cut_off and not self._leads_on(route, way, stride):
+                ways = [other for other in range(fanout) if self._leads_on(route, other, stride)]
                 if tier:
-                    choice = ways[mix(shifted + CORE_DETOUR) * len(ways) >> 32]
+                    way = ways[mix(u + UPPER_DETOUR) * len(ways) >> 32]
                 else:
-                    sums = list(accumulate(finder.widths[way] for way in ways))
-                    choice = ways[bisect_right(sums, (mix(u + SPINE_DETOUR) >> 1) * sums[-1] >> 31)]
-            route += choice * stride
+                    sums = list(accumulate(finder.widths[other] for other in ways))
+                    way = ways[bisect_right(sums, (mix(u + FIRST_DETOUR) >> 1) * sums[-1] >> 31)]
+            route += way * stride
         return route
 
-    def _leads_on(self, route: int, choice: int, stride: int) -> bool:
-        return any(self.live[route + choice * stride : route + (choice + 1) * stride])
+    def _leads_on(self, route: int, way: int, stride: int) -> bool:
+        return any(self.live[route + way * stride : route + (way + 1) * stride])

@@ -9,14 +9,7 @@ from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay.agenda import FEEDBACK, SEND, UPDATE, Agenda
 from gpuvec.fabric.packet.replay.links import Chunk, Link
-from gpuvec.fabric.packet.replay.policies import (
-    Ack,
-    Feedback,
-    Flow,
-    PlainControl,
-    PlainRouter,
-    in_plain_python,
-)
+from gpuvec.fabric.packet.replay.policies import Ack, Flow, in_plain_python
 from gpuvec.fabric.packet.replay.routes import RouteFinder
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.inputs.errors import InputError
@@ -68,17 +61,16 @@ class Senders:
     ) -> None:
         self._scenario = scenario
         self._seed = seed
-        self._links = links
         self._finder = finder
         self._agenda = agenda
         self._tick_ns = scenario.network.tick_ns
-        self._router: PlainRouter = in_plain_python(scenario.router)
-        self._control: PlainControl = in_plain_python(scenario.control)
+        self._router = in_plain_python(scenario.router)
+        self._control = in_plain_python(scenario.control)
         router, control = split(scenario.router)[0], split(scenario.control)[0]
         self._router_hears, self._router_updates = map(router.overrides, ("on_ack", "update"))
         self._control_hears, self._control_updates = map(control.overrides, ("on_ack", "update"))
         self._one_route = scenario.router.routes_at_once == 1
-        self._hosts = [_Host(links[number]) for number in finder.wiring.from_host]
+        self._hosts = [_Host(link) for link in links[: scenario.network.graph.hosts]]
         self._handed_on: dict[int, tuple[int, Any]] = {}  # sent_bytes and state, by connection
         self.flows: dict[int, ActiveFlow] = {}
 
@@ -97,7 +89,7 @@ class Senders:
             chunk=transport.chunk,
             max_window=transport.window // transport.chunk,
             # Routes may differ in rate, but not in delay.
-            path_ns=sum(self._links[n].delay_ns for n in self._finder.wiring.path(src, dst, 0)),
+            path_ns=sum(link.delay_ns for link in self._finder.path(src, dst, 0)),
             sent_bytes=sent_bytes,
             seed=self._seed,
             tick=tick,
@@ -130,10 +122,10 @@ class Senders:
         delay_ns = self._scenario.transport.retry_delay or 2 * flow.path_ns
         self._news(flow, now_ns + delay_ns)[1].append(chunk.payload)
 
-    def learn(self, flow: ActiveFlow, tick: int) -> tuple[list[Ack], Feedback, int]:
-        """Takes in a boundary's feedback. Gives that, and the bytes that must be sent again."""
+    def learn(self, flow: ActiveFlow, tick: int) -> tuple[list[Ack], int, int]:
+        """Takes in a boundary's feedback. Gives the acknowledgements, marks and bytes dropped."""
         acks, drops = flow.news.pop(tick)
-        feedback = Feedback(len(acks), sum(ack.marked for ack in acks), len(drops))
+        marks = sum(ack.marked for ack in acks)
         flow.tick = tick
         flow.in_flight -= len(acks) + len(drops)
         flow.unsent += sum(drops)
@@ -143,16 +135,17 @@ class Senders:
         if flow.finished:
             del self.flows[flow.number]
             self._handed_on[flow.connection] = flow.sent_bytes, flow.router_state
-            return acks, feedback, 0
+            return acks, marks, 0
         if self._control_hears:
             for ack in acks:
                 flow.control_state = self._control.on_ack(flow, flow.control_state, ack)
         if self._control_updates:
-            flow.control_state = self._control.update(flow, flow.control_state, feedback)
+            feedback = len(acks), marks, len(drops)
+            flow.control_state = self._control.update(flow, flow.control_state, *feedback)
         self._resize(flow)
         if router_hears or not self._control.settled:
             self._visit(flow, tick)
-        return acks, feedback, sum(drops)
+        return acks, marks, sum(drops)
 
     def update(self, flow: ActiveFlow, tick: int) -> int | None:
         """Step 5 of a boundary, and the window for step 6. Gives the new route, if it changes."""
@@ -191,7 +184,7 @@ class Senders:
                 flow.unsent -= payload
                 flow.sending += 1
                 flow.sent = wrap(flow.sent + 1)
-                path = self._finder.wiring.path(src, flow.dst, route)
+                path = self._finder.path(src, flow.dst, route)
                 yield Chunk(flow.number, payload, tag, tick * self._tick_ns, iter(path))
             flow.enlisted = flow.ready()
             if flow.enlisted:
@@ -211,7 +204,7 @@ class Senders:
         return chosen if isinstance(chosen, tuple) else (chosen, chosen)
 
     def _checked(self, route: int, tag: int) -> tuple[int, int]:
-        for what, value, count in ("route", route, self._finder.wiring.routes), ("tag", tag, TAGS):
+        for what, value, count in ("route", route, self._finder.count), ("tag", tag, TAGS):
             if not 0 <= value < count:
                 raise InputError(
                     f"{self._scenario.router.name}.route returned the {what} {value}; "

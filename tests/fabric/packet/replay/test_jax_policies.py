@@ -78,7 +78,7 @@ def test_a_router_that_takes_turns_loads_the_routes_evenly(first, expected):
 
 
 class Echo(Router):
-    """Tags a chunk with its number, and shows one field of the newest acknowledgement as a route."""
+    """Tags a chunk with its number, and shows a field of the newest acknowledgement as a route."""
 
     marks = True
     routes_at_once = 1

@@ -1,5 +1,6 @@
 """ECN, faults, three tiers, queue pairs and gaps against theory, on the replay alone."""
 
+import re
 from collections import Counter, defaultdict
 from dataclasses import replace
 from math import sqrt
@@ -13,7 +14,6 @@ from scipy.stats import binomtest
 from gpuvec.fabric.model.flows import NONE, make_flows
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.packet.replay.controls.ecn import PlainEcn
-from gpuvec.fabric.packet.replay.policies import Feedback
 from gpuvec.fabric.policies.controls.ecn import Ecn
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.draws import draw
@@ -35,7 +35,7 @@ def of(events, *kinds):
 
 
 def links(scenario):
-    return {name: number for number, name in enumerate(scenario.network.clos.link_names())}
+    return {name: number for number, name in enumerate(scenario.network.graph.link_names())}
 
 
 def shifted(hosts, by, size, senders=None):
@@ -52,12 +52,11 @@ def complete(scenario, seed=1):
 
 def choices(scenario, seed=1):
     """For each flow, (when it was sent, the spine) of each chunk. No host's link may lose any."""
-    clos, events = scenario.network.clos, on_replay(scenario, seed)[0]
+    names, events = list(links(scenario)), on_replay(scenario, seed)[0]
     sent = {(e.flow, e.time_ns + e.value): e.time_ns for e in of(events, Kind.SEND)}
     chosen = defaultdict(list)
     for event in of(events, *ACCEPTED, Kind.DROP):
-        leaf = scenario.flows.src[event.flow] // clos.hosts_per_leaf
-        if 0 <= (spine := event.link - clos.leaf_to_spine(leaf, 0)) < clos.spines:
+        if spine := names[event.link].partition(">spine")[2]:
             chosen[event.flow].append((sent[event.flow, event.time_ns], int(spine)))
     return chosen
 
@@ -128,7 +127,7 @@ def test_a_window_is_cut_once_a_round_trip_and_grows_by_a_chunk():
 
     def window_after(in_flight, acks=0, marks=0, drops=0):
         flow.in_flight = in_flight
-        return control.window(flow, control.update(flow, state, Feedback(acks, marks, drops)))
+        return control.window(flow, control.update(flow, state, acks, marks, drops))
 
     assert window_after(28, acks=4) == 32
     assert window_after(28, acks=4, marks=1) == 17  # 32 x (1 - 15/16 / 2)
@@ -344,11 +343,11 @@ def test_drawn_faults_hit_their_share_of_cables_differently_by_seed():
         faults=[{"links": "uplinks", "share": 0.125}],
         time_limit="20us",
     )
-    cables, hit = scenario.network.clos.cables, set()
+    graph, hit = scenario.network.graph, set()
     for seed in range(4):
         lossy = on_replay(scenario, seed)[1].dropped > 0
-        down = lossy[cables.up] | lossy[cables.down]
-        assert cables.tier[down].tolist() == [1] * 4
+        down = lossy[graph.up] | lossy[graph.down]
+        assert graph.node_tiers[graph.lower[down]].tolist() == [1] * 4
         hit.add(tuple(down))
     assert len(hit) == 4
 
@@ -368,9 +367,9 @@ def test_a_lone_chunk_takes_the_sum_of_its_hops(dst, tiers):
 
 def through_cores(scenario):
     """The chunks that each core has sent down to pod 1."""
-    accepted, clos = complete(scenario).accepted, scenario.network.clos
-    spine, core = np.divmod(np.arange(clos.cores), clos.cores_per_spine)
-    return accepted[clos.core_to_spine(spine, core, 1)]
+    named = links(scenario).items()
+    down = [link for name, link in named if re.fullmatch(r"core\d>spine[23]", name)]
+    return complete(scenario).accepted[down]
 
 
 def test_ecmp_uses_every_core_alike():

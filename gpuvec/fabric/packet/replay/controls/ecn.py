@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuvec.fabric.packet.replay.policies import Feedback, Flow, PlainControl
+from gpuvec.fabric.packet.replay.policies import Flow, PlainControl
 
 _ONE = 65536  # of `cwnd`, `alpha` and the gain
 
@@ -21,23 +21,23 @@ class PlainEcn(PlainControl):
     def init(self, flow: Flow) -> Dctcp:
         return Dctcp(flow.max_window * _ONE)
 
-    def update(self, flow: Flow, state: Dctcp, feedback: Feedback) -> Dctcp:
-        state.acked += feedback.acks
-        state.marked += feedback.marks
-        state.observing -= feedback.acks + feedback.drops
-        state.waiting -= feedback.acks + feedback.drops
+    def update(self, flow: Flow, state: Dctcp, acks: int, marks: int, drops: int) -> Dctcp:
+        state.acked += acks
+        state.marked += marks
+        state.observing -= acks + drops
+        state.waiting -= acks + drops
         if state.observing < 0:
             if state.acked:
                 gain, share = round(self.policy.gain * _ONE), _ONE * state.marked // state.acked
                 state.alpha = ((_ONE - gain) * state.alpha + gain * share) // _ONE
             state.acked = state.marked = 0
             state.observing = flow.in_flight
-        if state.waiting < 0 and (feedback.marks or feedback.drops):
+        if state.waiting < 0 and (marks or drops):
             state.waiting = flow.in_flight
-            cut = state.cwnd // 2 if feedback.drops else state.cwnd * state.alpha // (2 * _ONE)
+            cut = state.cwnd // 2 if drops else state.cwnd * state.alpha // (2 * _ONE)
             state.cwnd = max(state.cwnd - cut, _ONE)
         else:
-            rise = (feedback.acks - feedback.marks) * _ONE**2 // state.cwnd
+            rise = (acks - marks) * _ONE**2 // state.cwnd
             state.cwnd = min(state.cwnd + rise, flow.max_window * _ONE)
         return state
 
