@@ -1,10 +1,10 @@
 """Simulate GPU cluster networks and pools over thousands of seeds, and replay any one exactly.
 
-These names, and those of `gpuvec.fabric`, `pool` and `energy`, are the public interface.
-See docs/python.md.
+These names, and those of `gpuvec.fabric`, `pool`, `policies` and `energy`, are the public
+interface. See docs/python.md.
 """
 
-from gpuvec import energy, fabric, pool
+from gpuvec import energy, fabric, policies, pool
 from gpuvec.api import detail, links, load, metrics, objective, replay, run, sweep, tune
 from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.runtime.simulator import Scenario, Verdict
@@ -21,6 +21,7 @@ __all__ = [
     "load",
     "metrics",
     "objective",
+    "policies",
     "pool",
     "replay",
     "run",

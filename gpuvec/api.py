@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +10,21 @@ from gpuvec.inputs.arguments import check_options, check_seed_count, check_types
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.results.remarks import Remarks, as_rows, warn
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
-from gpuvec.studies.jobs import joined, one_variant, plan_job, replay_seed
+from gpuvec.studies.runs import joined, plan_runs, replay_seed
 from gpuvec.studies.simulators import read_scenario
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.shards import read_shard
 from gpuvec.studies.tuning.problem import pose
 from gpuvec.studies.tuning.request import FRESH_SEEDS, STEPS, plan_tuning
 from gpuvec.studies.tuning.tuned import Tuned
+from gpuvec.studies.variants import (
+    ROLES,
+    Choices,
+    one_variant,
+    role_of,
+    with_policies,
+    with_settings,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,18 +36,32 @@ Source = Scenario | str | Path | Mapping[str, Any]
 
 
 def load(
-    name_or_path: str | Path | Mapping[str, Any],
+    name_or_path: Source,
     overrides: Mapping[str, Any] | None = None,
     *,
     config: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
 ) -> Scenario:
     """Read and check a scenario file, a bundled scenario, a dict, or a `config` of an omnetpp.ini.
 
-    `overrides` maps dotted paths to new values, as in `{"topology.buffer": "1MiB"}`.
+    `overrides` maps dotted paths to new values, as in `{"topology.buffer": "1MiB"}`. Given a
+    scenario that is loaded already, this makes a changed copy. The policies are as in `run`.
     """
-    check_types(name_or_path=name_or_path)
     check_options(overrides=overrides, config=config)
-    return read_scenario(name_or_path, {} if overrides is None else overrides, config)
+    given = dict(({} if overrides is None else overrides).items())
+    parameters = {path: given.pop(path) for path in list(given) if role_of(path)}
+    if not isinstance(name_or_path, Scenario):
+        check_types(name_or_path=name_or_path)
+        scenario = read_scenario(name_or_path, given, config)
+    elif config is not None:
+        raise InputError(f"{name_or_path.name} is loaded already; leave the config out")
+    else:
+        scenario = with_settings(name_or_path, given) if given else name_or_path
+    choices = {"router": router, "control": control, "queue": queue, "placement": placement}
+    return with_policies(scenario, choices, parameters)
 
 
 def run(
@@ -48,14 +69,21 @@ def run(
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
 ) -> pd.DataFrame:
     """A row for each variant and seed.
 
     `seeds` lists the seeds, or counts them from `seed`, by default the scenario's. Left out, it is
-    1, or an omnetpp.ini's `repeat`. `router` is a name, names with commas between them, or "both".
+    1, or an omnetpp.ini's `repeat`.
+
+    A fabric has a `router` and a `control`, and a pool a `queue` and a `placement`. Each is a
+    built-in name, a policy object or "MODULE:CLASS". To compare several, give a list, or text with
+    commas. The router "both" is "ecmp,adaptive".
     """
-    return _results(scenario, seeds, seed, router).rows
+    return _results(_loaded(scenario, router, control, queue, placement), seeds, seed).rows
 
 
 def detail(
@@ -63,10 +91,15 @@ def detail(
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
 ) -> pd.DataFrame:
     """Like `run`, with a row for each flow or job as well."""
-    return _results(scenario, seeds, seed, router, detail=True).detail
+    return _results(
+        _loaded(scenario, router, control, queue, placement), seeds, seed, detail=True
+    ).detail
 
 
 def links(
@@ -74,10 +107,15 @@ def links(
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
 ) -> pd.DataFrame:
     """Like `run`, with a row for each link of a fabric as well."""
-    return _results(scenario, seeds, seed, router, links=True).tables["links"]
+    return _results(
+        _loaded(scenario, router, control, queue, placement), seeds, seed, links=True
+    ).tables["links"]
 
 
 def metrics(
@@ -85,9 +123,14 @@ def metrics(
     seeds: int | Iterable[int] | None = None,
     *,
     seed: int | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
 ) -> dict[str, pd.DataFrame]:
-    """A pool's tables by name: totals for each module, histograms and time series."""
-    return dict(_results(scenario, seeds, seed, None, tables=True).tables)
+    """Like `run`, with tables by name: a fabric's links, or a pool's modules and time series."""
+    scenario = _loaded(scenario, router, control, queue, placement)
+    return dict(_results(scenario, seeds, seed, tables=True).tables)
 
 
 def sweep(
@@ -124,16 +167,21 @@ def replay(
     scenario: Source,
     seed: int | None = None,
     *,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
     events: str | Path | None = None,
 ) -> Verdict:
     """Run one seed on the engine and event by event, and compare. `events` names a CSV log."""
-    check_options(seed=seed, router=router, events=events)
-    job = plan_job(one_variant(_loaded(scenario), router, "replay"), 1, seed)
-    warn(job.remarks.before(), stacklevel=2)
+    check_options(seed=seed, events=events)
+    plan = plan_runs(
+        one_variant(_loaded(scenario, router, control, queue, placement), "replay"), 1, seed
+    )
+    warn(plan.remarks.before(), stacklevel=2)
     log = None if events is None else Path(events)
-    verdict = replay_seed(job.variants[0], int(job.seeds[0]), log)
-    warn(job.remarks.at_the_end([as_rows(verdict.row)]), stacklevel=2)
+    verdict = replay_seed(plan.variants[0], int(plan.seeds[0]), log)
+    warn(plan.remarks.at_the_end([as_rows(verdict.row)]), stacklevel=2)
     return verdict
 
 
@@ -146,7 +194,10 @@ def objective(
     seeds: int = 16,
     tail: float | None = None,
     spread: float = 0.05,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
 ) -> Objective:
     """The metric as a JAX function of (params, key), for `jax.grad`, `jax.jit` and optax.
 
@@ -155,10 +206,11 @@ def objective(
     """
     check_types(paths=paths, metric=metric, gradient=gradient, spread=spread)
     check_seed_count(seeds)
-    check_options(tail=tail, router=router)
+    check_options(tail=tail)
     if not 0 < spread <= 0.5:
         raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
-    problem = pose(_loaded(scenario), paths, metric, gradient, seeds, tail, router)
+    scenario = _loaded(scenario, router, control, queue, placement)
+    problem = pose(scenario, paths, metric, gradient, seeds, tail)
     warn(Remarks(problem.simulator, [problem.scenario]).before(), stacklevel=2)
     from gpuvec.studies.tuning.objective import Objective
 
@@ -176,17 +228,20 @@ def tune(
     seeds: int | None = None,
     fresh_seeds: int = FRESH_SEEDS,
     tail: float | None = None,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
     out: str | Path | None = None,
     plot: str | Path | None = None,
 ) -> Tuned:
     """Tune each path within its range, "LOW..HIGH" or a pair, and judge that on fresh seeds."""
     check_types(params=params, gradient=gradient, steps=steps, fresh_seeds=fresh_seeds)
-    check_options(minimize=minimize, maximize=maximize, tail=tail, router=router)
+    check_options(minimize=minimize, maximize=maximize, tail=tail)
     check_seed_count(seeds)
     check_options(out=out, plot=plot)
     tuned = plan_tuning(
-        _loaded(scenario),
+        _loaded(scenario, router, control, queue, placement),
         params,
         minimize,
         maximize=maximize,
@@ -195,7 +250,6 @@ def tune(
         seeds=seeds,
         fresh_seeds=fresh_seeds,
         tail=tail,
-        router=router,
         out=None if out is None else Path(out),
         plot=None if plot is None else Path(plot),
     ).run()
@@ -203,21 +257,18 @@ def tune(
     return tuned
 
 
-def _loaded(scenario: Source) -> Scenario:
+def _loaded(scenario: Source, *policies: Choices) -> Scenario:
+    """The policies are in the order of `ROLES`."""
     check_types(scenario=scenario)
-    return load(scenario) if isinstance(scenario, str | PathLike | Mapping) else scenario
+    return with_policies(load(scenario), dict(zip(ROLES, policies, strict=False)))
 
 
 def _results(
-    scenario: Source,
-    seeds: int | Iterable[int] | None,
-    seed: int | None,
-    router: str | None,
-    **wanted: bool,
+    scenario: Scenario, seeds: int | Iterable[int] | None, seed: int | None, **wanted: bool
 ) -> Results:
-    check_options(seeds=seeds, seed=seed, router=router)
-    job = plan_job(_loaded(scenario), seeds, seed, router, **wanted)
-    warn(job.remarks.before(), stacklevel=3)
-    results = job.run()
-    warn(job.remarks.at_the_end([own.rows for own in results]), stacklevel=3)
+    check_options(seeds=seeds, seed=seed)
+    plan = plan_runs(scenario, seeds, seed, **wanted)
+    warn(plan.remarks.before(), stacklevel=3)
+    results = plan.run()
+    warn(plan.remarks.at_the_end([own.rows for own in results]), stacklevel=3)
     return joined(results)

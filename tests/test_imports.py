@@ -12,7 +12,7 @@ LAYERS = {
         "__main__",
         "cli",
         "__init__",
-        "api",
+        "api policies",
         "dashboard",
         "studies",
         "fabric pool",
@@ -98,7 +98,6 @@ def test_imports_point_down(package):
         for module, part in part_of.items()
         for other in GRAPH[module] & part_of.keys()
         if part_of[other] != part and depth[part_of[other]] <= depth[part]
-        if module not in ("gpuvec.runtime.simulator", "gpuvec.results.perfetto")
     ]
 
 

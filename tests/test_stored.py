@@ -14,10 +14,9 @@ from gpuvec.energy.terms import TERMS
 from gpuvec.fabric.packet.replay import Replay as FabricReplay
 from gpuvec.pool.replay import Replay as PoolReplay
 from gpuvec.results import thinning
-from gpuvec.results.perfetto import write_perfetto
 from gpuvec.results.recording import compact
 from gpuvec.runtime.digest import hexdigest
-from gpuvec.studies.trace import record_trace
+from gpuvec.studies.trace import record_trace, write_perfetto
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/sweep"))
 SWEEP = "sweep logged.json --grid hosts.0.count=2,3 --set seed=7 --out sweep"

@@ -18,23 +18,24 @@ from gpuvec.studies.tuning.tuned import Tuned
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
+_POLICIES = "router=None, control=None, queue=None, placement=None"
 # A function has its parameters, and any other name has None.
 NAMES = {
     gpuvec: {
         **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
-        **dict.fromkeys(["energy", "fabric", "pool"]),
-        "load": "name_or_path, overrides=None, *, config=None",
-        "run": "scenario, seeds=None, *, seed=None, router=None",
-        "detail": "scenario, seeds=None, *, seed=None, router=None",
-        "links": "scenario, seeds=None, *, seed=None, router=None",
-        "metrics": "scenario, seeds=None, *, seed=None",
-        "replay": "scenario, seed=None, *, router=None, events=None",
+        **dict.fromkeys(["energy", "fabric", "policies", "pool"]),
+        "load": f"name_or_path, overrides=None, *, config=None, {_POLICIES}",
+        **dict.fromkeys(
+            ["run", "detail", "links", "metrics"],
+            f"scenario, seeds=None, *, seed=None, {_POLICIES}",
+        ),
+        "replay": f"scenario, seed=None, *, {_POLICIES}, events=None",
         "sweep": "scenario, seeds=None, *, out, grid=None, router=None, seed=None, shard=None, "
         "cluster=None",
         "objective": "scenario, paths, metric, *, gradient='paired', seeds=16, tail=None, "
-        "spread=0.05, router=None",
+        f"spread=0.05, {_POLICIES}",
         "tune": "scenario, params, minimize=None, *, maximize=None, gradient='paired', steps=40, "
-        "seeds=None, fresh_seeds=128, tail=None, router=None, out=None, plot=None",
+        f"seeds=None, fresh_seeds=128, tail=None, {_POLICIES}, out=None, plot=None",
     },
     gpuvec.fabric: {
         "prepare": "scenario, seed=None",
@@ -73,14 +74,14 @@ STATES = {
     "short",
 }
 _SCENARIO = "SCENARIO --router --set --config -c"
+_UNDER = f"{_SCENARIO} --control --queue --placement"
 COMMANDS = {
-    "run": f"{_SCENARIO} --seed --seeds --json --detail --links --metrics --omnet --trace "
-    "--perfetto",
-    "replay": f"{_SCENARIO} --seed --events --digest",
+    "run": f"{_UNDER} --seed --seeds --json --detail --links --metrics --omnet --trace --perfetto",
+    "replay": f"{_UNDER} --seed --events --digest",
     "sweep": f"{_SCENARIO} --seed --seeds --out --grid --shard --cluster",
     "report": "SOURCE --out --metric --baseline",
     "size": f"{_SCENARIO} --seed --seeds --vary --until --json",
-    "tune": f"{_SCENARIO} --param --minimize --maximize --gradient --tail --steps --seeds "
+    "tune": f"{_UNDER} --param --minimize --maximize --gradient --tail --steps --seeds "
     "--fresh-seeds --out --plot --json",
     "dashboard": f"{_SCENARIO} --seed --addr",
     "export": "SCENARIO --out --seed --set --start-unit",

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-import gpuvec
-from gpuvec.cli.options import Config, ScenarioName, Settings, overrides
+from gpuvec.cli.options import Config, ScenarioName, Settings, load_scenario
 from gpuvec.dashboard.address import listen
+from gpuvec.dashboard.session import Session, routed
 from gpuvec.runtime.backend import start_backend
-from gpuvec.studies.jobs import plan_job
+from gpuvec.studies.runs import plan_runs
 
 
 def dashboard(
@@ -29,13 +29,12 @@ def dashboard(
     config: Config = None,
 ) -> None:
     """Watch a scenario's runs in a browser."""
-    loaded = gpuvec.load(scenario, overrides(settings), config=config)
-    [seed] = plan_job(loaded, 1, seed, router).seeds.tolist()
+    loaded = load_scenario(scenario, settings, config)
+    [seed] = plan_runs(routed(loaded, router), 1, seed).seeds.tolist()
     listener = listen(addr)
 
     from gpuvec.dashboard.app import make_app
     from gpuvec.dashboard.server import Server
-    from gpuvec.dashboard.session import Session
 
     session = Session(loaded, seed, router)
     with listener.socket:

@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-import gpuvec
-from gpuvec.cli.options import Settings, overrides
+from gpuvec.cli.options import Settings, load_scenario
 from gpuvec.fabric.formats.export import export_files
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.studies.jobs import seed_range
+from gpuvec.studies.runs import seed_range
 
 
 def export(
@@ -34,7 +33,7 @@ def export(
         raise InputError(
             f"--start-unit {quote(start_unit)}: use ps for csg-htsim, or us for uet-htsim"
         )
-    loaded = gpuvec.load(scenario, overrides(settings))
+    loaded = load_scenario(scenario, settings)
     if not isinstance(loaded, Scenario):
         raise InputError(
             f"{scenario}: htsim's files cannot describe a {loaded.kind}; name a fabric"

@@ -4,8 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
+from gpuvec.api import load
 from gpuvec.inputs.document import parse_value
 from gpuvec.inputs.errors import InputError, quote
+from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.variants import ROLES
 
 FAILED, BAD_INPUT, UNFINISHED = 1, 2, 3
 
@@ -19,17 +22,30 @@ Config = Annotated[
     str | None, typer.Option("--config", "-c", metavar="NAME", help="The section of an .ini file.")
 ]
 Seed = Annotated[int | None, typer.Option(help="The first seed. By default, the scenario's.")]
-Router = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME|A,B|both",
-        help="For a fabric: ecmp, adaptive or spray. both is ecmp,adaptive.",
-    ),
-]
+
+
+def _policy_option(role: str, subject: str, more: str = "") -> Any:
+    """Its help lists the built-in policies of the role."""
+    names = ", ".join(ROLES[role].built_in)
+    text = f"For a {subject}: {names}, or your own MODULE:CLASS. Commas compare several.{more}"
+    return typer.Option(metavar="NAME|A,B", help=text)
+
+
+Router = Annotated[str | None, _policy_option("router", "fabric", " both is ecmp,adaptive.")]
+Control = Annotated[str | None, _policy_option("control", "fabric's congestion control")]
+Queue = Annotated[str | None, _policy_option("queue", "pool's queue order")]
+Placement = Annotated[str | None, _policy_option("placement", "pool")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="PATH=VALUE", help="Change a key, as in topology.buffer=1MiB."),
 ]
+
+
+def load_scenario(
+    name: str, settings: list[str] | None, config: str | None = None, **policies: str | None
+) -> Scenario:
+    """The scenario that a command's arguments describe. The policies are given by role."""
+    return load(name, overrides(settings), config=config, **policies)
 
 
 def _assignment(option: str, text: str, form: str) -> tuple[str, str]:

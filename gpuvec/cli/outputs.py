@@ -18,27 +18,27 @@ from gpuvec.inputs.files import (
     write_csv,
     write_whole,
 )
-from gpuvec.results.perfetto import write_perfetto
 from gpuvec.results.recording import compact
 from gpuvec.runtime.simulator import Results
-from gpuvec.studies.jobs import Job, joined
-from gpuvec.studies.trace import record_trace
+from gpuvec.studies.runs import RunPlan, joined, table_names
+from gpuvec.studies.trace import record_trace, write_perfetto
 
 
 @contextmanager
 def outputs(
-    job: Job, detail: Path | None, links: Path | None, metrics: Path | None, omnet: Path | None
+    plan: RunPlan, detail: Path | None, links: Path | None, metrics: Path | None, omnet: Path | None
 ) -> Iterator[Callable[[Sequence[Results]], None]]:
     """Refuses a bad path before the run. Gives the function that saves each variant's results."""
-    inputs = job.variants[0].document.inputs
+    inputs = plan.variants[0].document.inputs
     for folder in filter(None, (metrics, omnet)):
         check_folder(folder)
 
-    tables = {name: metrics / f"{name}.csv" for name in job.simulator.TABLES} if metrics else {}
+    names = table_names(plan.variants[0])
+    tables = {name: metrics / f"{name}.csv" for name in names} if metrics else {}
     for path in tables.values():
         check_output(path, inputs)
-        if detail and path.resolve() == detail.resolve():
-            raise InputError(f"{detail}: --metrics writes this file too; choose another path")
+        if any(own and path.resolve() == own.resolve() for own in (detail, links)):
+            raise InputError(f"{path}: --metrics writes this file too; choose another path")
 
     if detail and links and detail.resolve() == links.resolve():
         raise InputError(f"{links}: --detail writes this file too; choose another path")
@@ -51,7 +51,7 @@ def outputs(
         if omnet:
             from gpuvec.pool.formats.omnet import write_results
 
-            variants: list[Any] = job.variants
+            variants: list[Any] = plan.variants
             for point, (variant, own) in enumerate(zip(variants, results, strict=True)):
                 write_results(omnet, variant, point if len(results) > 1 else None, own)
         if detail_file:
@@ -67,22 +67,24 @@ def outputs(
         yield save
 
 
-def check_traces(job: Job, traces: Sequence[Path | None], folders: Sequence[Path | None]) -> None:
-    """That the request is for one variant, and that no trace would replace another file of it."""
-    if any(traces) and len(job.variants) > 1:
-        raise InputError("a trace is of one run; name just one router, or one value of each list")
+def check_traces(
+    plan: RunPlan, traces: Sequence[Path | None], folders: Sequence[Path | None]
+) -> None:
+    """Refuse a trace that would replace an input, or another output."""
     taken = {os.path.realpath(folder) for folder in folders if folder}
     for path in filter(None, traces):
         # A bundled scenario is an input under its name only, and not under its path.
-        check_output_file(path, ".json", [*job.variants[0].document.inputs, *bundled().values()])
+        check_output_file(path, ".json", [*plan.variants[0].document.inputs, *bundled().values()])
         if os.path.realpath(path) in taken:
             raise InputError(f"{path}: another option writes there too; choose another path")
         taken.add(os.path.realpath(path))
 
 
 @contextmanager
-def traces(job: Job, trace: Path | None, perfetto: Path | None) -> Iterator[Callable[[], None]]:
-    """Refuses a bad path before the run. Gives the function that records the job's first seed."""
+def traces(
+    plan: RunPlan, trace: Path | None, perfetto: Path | None
+) -> Iterator[Callable[[], None]]:
+    """Refuses a bad path before the run. Gives the function that records the first seed."""
     with ExitStack() as stack:
         own, chrome = (
             path and stack.enter_context(write_whole(path)) for path in (trace, perfetto)
@@ -91,14 +93,14 @@ def traces(job: Job, trace: Path | None, perfetto: Path | None) -> Iterator[Call
         def save() -> None:
             if not (own or chrome):
                 return
-            seed = int(job.seeds[0])
+            seed = int(plan.seeds[0])
             with progress("Tracing") as show:
-                recorded = record_trace(job.variants[0], seed, lambda x, _: show(x, 1))
+                recorded = record_trace(plan.variants[0], seed, lambda x, _: show(x, 1))
             if own:
                 print(compact(recorded), file=own)
             if chrome:
                 write_perfetto(recorded, chrome)
-            if len(job.seeds) > 1:
+            if len(plan.seeds) > 1:
                 print(f"The trace is of seed {seed}, the first.", file=sys.stderr)
             for name, rows in recorded["thinned"].items():
                 kept = f"{rows['kept']:,} of {rows['of']:,} {name.replace('_', ' ')}"

@@ -9,23 +9,33 @@ from typing import Annotated, Any
 
 import typer
 
-import gpuvec
 from gpuvec.cli.options import (
     FAILED,
     UNFINISHED,
     Config,
+    Control,
+    Placement,
+    Queue,
     Router,
     ScenarioName,
     Seed,
     Settings,
-    overrides,
+    load_scenario,
 )
 from gpuvec.cli.outputs import check_traces, outputs, traces
 from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.results.remarks import Kind, among_variants, as_rows, remarks_on, warn
+from gpuvec.results.remarks import (
+    Kind,
+    Remark,
+    among_variants,
+    as_rows,
+    sentences,
+    warn,
+)
 from gpuvec.runtime.backend import start_backend
-from gpuvec.studies.jobs import Job, plan_job, replay_seed
+from gpuvec.studies.runs import RunPlan, plan_runs, replay_seed
+from gpuvec.studies.variants import one_of_each
 
 _DIGEST = re.compile("[0-9a-fA-F]{16}")
 
@@ -37,6 +47,9 @@ def run(
         int | None, typer.Option(help="How many seeds to run. By default 1, or an .ini's repeat.")
     ] = None,
     router: Router = None,
+    control: Control = None,
+    queue: Queue = None,
+    placement: Placement = None,
     settings: Settings = None,
     config: Config = None,
     as_json: Annotated[
@@ -51,7 +64,9 @@ def run(
     ] = None,
     metrics: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For a pool: write each module's metrics as CSV."),
+        typer.Option(
+            metavar="DIR", help="Write a pool's metrics by module, or a fabric's by link."
+        ),
     ] = None,
     omnet: Annotated[
         Path | None,
@@ -69,71 +84,71 @@ def run(
     ] = None,
 ) -> None:
     """Run a scenario, and print means with their 95% intervals."""
-    loaded = gpuvec.load(scenario, overrides(settings), config=config)
-    job = plan_job(
-        loaded,
-        seeds,
-        seed,
-        router,
-        detail=bool(detail),
-        tables=bool(metrics or omnet),
-        links=bool(links),
+    loaded = load_scenario(
+        scenario, settings, config, router=router, control=control, queue=queue, placement=placement
     )
-    simulator, seeds = job.simulator, len(job.seeds)
-    check_traces(job, (trace, perfetto), (metrics, omnet, links))
+    if omnet and loaded.kind != "pool":
+        raise InputError(f"{loaded.name}: only a pool has OMNeT++ results; ask for its --detail")
+    plan = plan_runs(
+        loaded, seeds, seed, detail=bool(detail), tables=bool(metrics or omnet), links=bool(links)
+    )
+    if (trace or perfetto) and len(plan.variants) > 1:
+        raise InputError(f"a trace is of one run; name just {one_of_each(loaded)}")
+    check_traces(plan, (trace, perfetto), (metrics, omnet, links))
     with (
-        outputs(job, detail, links, metrics, omnet) as save,
-        traces(job, trace, perfetto) as save_traces,
+        outputs(plan, detail, links, metrics, omnet) as save,
+        traces(plan, trace, perfetto) as save_traces,
     ):
-        warn(job.remarks.before())
+        warn(plan.remarks.before())
         device, began = start_backend(), time.perf_counter()
         with progress("Simulating") as show:
-            results = job.run(show)
+            results = plan.run(show)
         save(results)
         save_traces()
-    variants = [
-        (simulator.label(v), own.rows) for v, own in zip(job.variants, results, strict=True)
-    ]
-
-    span = f"seeds {job.seeds[0]} to {job.seeds[-1]}" if seeds > 1 else f"seed {job.seeds[0]}"
+    tables, seeds = [own.rows for own in results], len(plan.seeds)
+    reviewed = plan.remarks.reviewed(tables)
+    span = f"seeds {plan.seeds[0]} to {plan.seeds[-1]}" if seeds > 1 else f"seed {plan.seeds[0]}"
     title = f"{loaded.name}: {span} on {device}, in {time.perf_counter() - began:.1f} s"
     print(title, file=sys.stderr if as_json else sys.stdout)
     if as_json:
-        _print_rows(job, [own.rows for own in results])
+        _print_rows(plan, tables, reviewed)
     else:
         from gpuvec.cli.summary import summary_tables
 
-        for table in summary_tables(simulator, variants):
+        labels = [variant.label for variant in plan.variants]
+        for table in summary_tables(plan.simulator.COLUMNS, labels, tables):
             print()
             console().print(table)
         print()
-        if sameness := simulator.sameness(loaded):
+        if sameness := loaded.sameness:
             print(sameness)
         elif seeds == 1:
             print("One seed is one random draw. Add --seeds 64 for means and 95% intervals.")
         else:
             paired = " Changes are paired by seed; ~ marks one that could be 0."
-            print("Means ± 95% intervals." + paired * (len(job.variants) > 1))
+            print("Means ± 95% intervals." + paired * (len(plan.variants) > 1))
     left = next((own.unfinished for own in results if own.unfinished), "See which with --detail")
-    _conclude(job, [own.rows for own in results], left)
+    _conclude(plan, tables, reviewed, left)
 
 
-def _print_rows(job: Job, tables: list[Any]) -> None:
+def _print_rows(plan: RunPlan, tables: list[Any], reviewed: list[list[Remark]]) -> None:
     """A row carries its variant's remarks, so that they reach a report of it."""
-    pairs = zip(job.variants, tables, strict=True)
-    remarks = among_variants([remarks_on(job.simulator, *pair) for pair in pairs])
+    pairs = zip(plan.remarks.foreseen, reviewed, strict=True)
+    remarks = among_variants([before + after for before, after in pairs])
     columns = list(dict.fromkeys(column for rows in tables for column in rows))
     for rows, own in zip(tables, remarks, strict=True):
-        said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Kind.CUT_SHORT]
+        said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Kind.FORECAST]
         for values in rows.reindex(columns=columns).itertuples(index=False, name=None):
             row = dict(zip(columns, map(or_null, values), strict=True))
             print(json.dumps(row | {"remarks": said} if said else row))
 
 
-def _conclude(job: Job, tables: list[Any], left: str | None = None) -> None:
-    """`left` says what the runs that were cut short left undone."""
-    warn(job.remarks.after(tables))
-    if cut_short := job.remarks.cut_short_in(tables):
+def _conclude(
+    plan: RunPlan, tables: list[Any], reviewed: list[list[Remark]], left: str | None = None
+) -> None:
+    """Warn of what the rows show. `left` says what the runs that were cut short left undone."""
+    warn(sentences([variant.label for variant in plan.variants], reviewed))
+    if cut_short := plan.remarks.cut_short_in(tables):
         warn([*cut_short[:-1], ". ".join(filter(None, [cut_short[-1], left]))])
         raise typer.Exit(UNFINISHED)
 
@@ -142,6 +157,9 @@ def replay(
     scenario: ScenarioName,
     seed: Annotated[int | None, typer.Option(help="By default, the scenario's.")] = None,
     router: Router = None,
+    control: Control = None,
+    queue: Queue = None,
+    placement: Placement = None,
     settings: Settings = None,
     config: Config = None,
     events: Annotated[
@@ -153,19 +171,21 @@ def replay(
     ] = None,
 ) -> None:
     """Run one seed on the engine and event by event, and check that they agree."""
-    job = plan_job(gpuvec.load(scenario, overrides(settings), config=config), 1, seed, router)
-    if events is not None and len(job.variants) > 1:
-        raise InputError("--events logs one run; name just one router, or one value of each list")
+    loaded = load_scenario(
+        scenario, settings, config, router=router, control=control, queue=queue, placement=placement
+    )
+    plan = plan_runs(loaded, 1, seed)
     if digest is not None and not _DIGEST.fullmatch(digest):
         raise InputError(f"--digest {quote(digest)}: copy the 16 hexadecimal digits of a row")
-    if digest is not None and len(job.variants) > 1:
-        raise InputError("--digest is of one run; name just one router, or one value of each list")
-    warn(job.remarks.before())
+    if (events or digest) and len(plan.variants) > 1:
+        option = "--events" if events else "--digest"
+        raise InputError(f"{option} is of one run; name just {one_of_each(loaded)}")
+    warn(plan.remarks.before())
     device, verdicts = start_backend(), []
-    for variant in job.variants:
-        verdicts.append(verdict := replay_seed(variant, int(job.seeds[0]), events))
+    for variant in plan.variants:
+        verdicts.append(verdict := replay_seed(variant, int(plan.seeds[0]), events))
         row = verdict.row
-        print(f"{variant.name}: seed {row['seed']}, {job.simulator.label(variant)}, on {device}")
+        print(f"{variant.name}: seed {row['seed']}, {variant.label}, on {device}")
         if verdict.equal:
             log = f"{row['events']:,} events, digest {row['digest']}"
             print(f"The engine and the replay are equal: {log}")
@@ -180,4 +200,5 @@ def replay(
             file=sys.stderr,
         )
         raise typer.Exit(FAILED)
-    _conclude(job, [as_rows(verdict.row) for verdict in verdicts])
+    tables = [as_rows(verdict.row) for verdict in verdicts]
+    _conclude(plan, tables, plan.remarks.reviewed(tables))

@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
-from rich import box
 from rich.table import Table
 
-from gpuvec.results.columns import unit_for
+from gpuvec.cli.terminal import plain_table
+from gpuvec.results.columns import Columns, unit_for
 from gpuvec.results.intervals import Estimate, estimate, paired_change
-from gpuvec.runtime.simulator import Simulator, headline
 
 Variant = tuple[str, pd.DataFrame]  # its label and its rows
 
@@ -18,24 +17,24 @@ _LONGEST_HEADING = 24
 _ABREAST = 2  # variants beside the first, in one table
 
 
-def summary_tables(simulator: Simulator, variants: Sequence[Variant]) -> Iterator[Table | str]:
+def summary_tables(
+    columns: Columns, labels: Sequence[str], tables: Sequence[pd.DataFrame]
+) -> Iterator[Table | str]:
     """Each variant's means, and each later variant's paired change from the first."""
-    if max(len(label) for label, _ in variants) > _LONGEST_HEADING:
-        yield "\n".join(f"point {number}: {label}" for number, (label, _) in enumerate(variants))
-        variants = [(f"point {number}", rows) for number, (_, rows) in enumerate(variants)]
+    if max(map(len, labels)) > _LONGEST_HEADING:
+        yield "\n".join(f"point {number}: {label}" for number, label in enumerate(labels))
+        labels = [f"point {number}" for number in range(len(labels))]
+    variants = list(zip(labels, tables, strict=True))
     for at in range(1, max(len(variants), 2), _ABREAST):
-        yield _table(simulator, [variants[0], *variants[at : at + _ABREAST]])
+        yield _table(columns, [variants[0], *variants[at : at + _ABREAST]])
 
 
-def _table(simulator: Simulator, variants: list[Variant]) -> Table:
+def _table(columns: Columns, variants: list[Variant]) -> Table:
     names, (baseline, *others) = zip(*variants, strict=True)
     rows = pd.concat([baseline, *others])
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column("")
     changes = ["change" if len(others) == 1 else f"{name} change" for name in names[1:]]
-    for heading in (*names, *changes):
-        table.add_column(heading, justify="right", overflow="fold")
-    for column, (label, *_) in headline(simulator, rows).items():
+    table = plain_table(*names, *changes, labelled=True)
+    for column, (label, *_) in columns.headline(rows).items():
         # The first row stays, to say that work was left undone.
         undone = (rows["status"] != "ok").any() or np.any(rows.get("jobs_submitted", 0))
         if rows[column].isna().all() and (table.row_count or not undone):
@@ -44,7 +43,7 @@ def _table(simulator: Simulator, variants: list[Variant]) -> Table:
         unit, scale = unit_for(column, max((m.mean for m in means if m.mean >= 0), default=0))
         table.add_row(
             f"{label} ({unit})" if unit else label,
-            *(show_estimate(mean, scale, simulator.NO_MEAN) for mean in means),
+            *(show_estimate(mean, scale, columns.no_mean) for mean in means),
             *(_show_change(paired_change(baseline[column], other[column])) for other in others),
         )
     return table

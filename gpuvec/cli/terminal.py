@@ -8,8 +8,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
+from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
 
 _FIRST_LOG_SECONDS, _LOG_SECONDS = 10, 30
 
@@ -19,6 +21,14 @@ def console(stderr: bool = False) -> Console:
     if not plain.is_terminal:
         plain.width = 200
     return plain
+
+
+def plain_table(*headings: str, labelled: bool = False) -> Table:
+    """A table of numbers under these headings. A `labelled` one begins with a column of names."""
+    table = Table(*[""] * labelled, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for heading in headings:
+        table.add_column(heading, justify="right", overflow="fold")
+    return table
 
 
 @contextmanager

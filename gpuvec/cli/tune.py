@@ -8,20 +8,21 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich import box
 from rich.table import Table
 
-import gpuvec
 from gpuvec.cli.options import (
     UNFINISHED,
     Config,
+    Control,
+    Placement,
+    Queue,
     Router,
     ScenarioName,
     Settings,
     by_path,
-    overrides,
+    load_scenario,
 )
-from gpuvec.cli.terminal import console, or_null, progress
+from gpuvec.cli.terminal import console, or_null, plain_table, progress
 from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.results.columns import unit_for
@@ -61,6 +62,9 @@ def tune(
     ] = None,
     fresh_seeds: Annotated[int, typer.Option(help="How many judge the result.")] = FRESH_SEEDS,
     router: Router = None,
+    control: Control = None,
+    queue: Queue = None,
+    placement: Placement = None,
     settings: Settings = None,
     config: Config = None,
     out: Annotated[
@@ -75,7 +79,15 @@ def tune(
     """Tune parameters by gradient descent, and judge the result on fresh seeds."""
     ranges = by_path("--param", param, "PATH=LOW..HIGH, as in routing.hysteresis=0..0.9")
     request = plan_tuning(
-        gpuvec.load(scenario, overrides(settings), config=config),
+        load_scenario(
+            scenario,
+            settings,
+            config,
+            router=router,
+            control=control,
+            queue=queue,
+            placement=placement,
+        ),
         ranges,
         minimize,
         maximize=maximize,
@@ -84,7 +96,6 @@ def tune(
         seeds=seeds,
         fresh_seeds=fresh_seeds,
         tail=None if tail is None else _share(tail),
-        router=router,
         out=out,
         plot=plot,
     )
@@ -92,7 +103,7 @@ def tune(
     with progress("Tuning") as show:
         tuned = request.run(show)
     title = (
-        f"{problem.scenario.name}, {problem.simulator.label(problem.scenario)}: {steps} "
+        f"{problem.scenario.name}, {problem.scenario.label}: {steps} "
         f"{problem.gradient} steps on {device}, in {time.perf_counter() - began:.1f} s"
     )
     if as_json:
@@ -106,7 +117,7 @@ def tune(
         warnings.warn(caveat, stacklevel=1)
     if tuned.unfinished:
         runs = f"{tuned.unfinished} of the {2 * len(tuned.seeds)} runs that judge it"
-        warnings.warn(f"{runs} {problem.simulator.cut_short(problem.scenario)}", stacklevel=1)
+        warnings.warn(f"{runs} {problem.scenario.cut_short}", stacklevel=1)
         raise typer.Exit(UNFINISHED)
 
 
@@ -128,10 +139,7 @@ def _table(request: Request, tuned: Tuned) -> Table:
     from gpuvec.results.intervals import Estimate
 
     problem = request.problem
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    table.add_column("")
-    for heading in ("before", "after"):
-        table.add_column(heading, justify="right", overflow="fold")
+    table = plain_table("before", "after", labelled=True)
     for setting in problem.space.settings:
         before = None if setting.value is None else setting.write(setting.value)
         cells = (typed_value(value) for value in (before, tuned.params[setting.path]))
@@ -145,7 +153,7 @@ def _table(request: Request, tuned: Tuned) -> Table:
     table.add_row(
         problem.about.label + tail + f" ({unit})" * bool(unit),
         *(
-            show_estimate(Estimate(m, top - m), scale, problem.simulator.NO_MEAN)
+            show_estimate(Estimate(m, top - m), scale, problem.simulator.COLUMNS.no_mean)
             for m, top in means
         ),
     )

@@ -7,13 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-
-import pandas as pd
+from typing import Any
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.results.recording import Json, compact, records
 from gpuvec.results.remarks import Kind, as_rows
-from gpuvec.studies.jobs import Job
+from gpuvec.studies.runs import RunPlan
 from gpuvec.studies.trace import record_trace
 
 _REFRESH_SECONDS = 0.1
@@ -25,10 +24,10 @@ class _Stopped(Exception):
 
 
 class Task(ABC):
-    def __init__(self, number: int, job: Job, request: Json) -> None:
-        self.job, self._about = job, {"run": number, **request}
+    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
+        self.plan, self._about = plan, {"run": number, **request}
         self.status, self.error, self.stopping = "running", "", False
-        self._remarks = job.remarks.before()
+        self._remarks = plan.remarks.before()
 
     def start(self) -> None:
         threading.Thread(target=self._guarded, daemon=True).start()
@@ -41,8 +40,8 @@ class Task(ABC):
     @abstractmethod
     def _work(self) -> None: ...
 
-    def _review(self, rows: list[pd.DataFrame]) -> None:
-        remarks = self.job.remarks
+    def _review(self, rows: list[Any]) -> None:
+        remarks = self.plan.remarks
         lasting = remarks.before(set(Kind) - {Kind.FORECAST})
         self._remarks = [*lasting, *remarks.at_the_end(rows)]
 
@@ -89,18 +88,18 @@ class Tape:
 class Run(Task):
     """Traces one seed of each variant in turn."""
 
-    def __init__(self, number: int, job: Job, request: Json) -> None:
-        super().__init__(number, job, request)
-        self.tapes = [Tape(job.simulator.label(variant)) for variant in job.variants]
+    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
+        super().__init__(number, plan, request)
+        self.tapes = [Tape(variant.label) for variant in plan.variants]
 
     def state(self) -> Json:
         return super().state() | {"variants": [tape.state() for tape in self.tapes]}
 
     def _work(self) -> None:
-        for variant, tape in zip(self.job.variants, self.tapes, strict=True):
+        for variant, tape in zip(self.plan.variants, self.tapes, strict=True):
             self._pause()
             tape.stage = "compiling"
-            trace = record_trace(variant, int(self.job.seeds[0]), partial(self._watch, tape))
+            trace = record_trace(variant, int(self.plan.seeds[0]), partial(self._watch, tape))
             tape.frames, tape.metrics = trace["frames"], trace["metrics"]
             tape.trace, tape.progress, tape.stage = compact(trace).encode(), 1, "done"
         self._review([as_rows(tape.metrics or {}) for tape in self.tapes])
@@ -116,17 +115,17 @@ class Run(Task):
 class Seeds(Task):
     """The rows of many seeds, for the histogram."""
 
-    def __init__(self, number: int, job: Job, request: Json) -> None:
-        super().__init__(number, job, request)
+    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
+        super().__init__(number, plan, request)
         self._progress, self._variants = 0.0, list[Json]()
 
     def state(self) -> Json:
         return super().state() | {"progress": self._progress, "variants": self._variants}
 
     def _work(self) -> None:
-        rows = [own.rows for own in self.job.run(self._count)]
-        pairs, label = zip(self.job.variants, rows, strict=True), self.job.simulator.label
-        self._variants = [{"label": label(v), "rows": records(own)} for v, own in pairs]
+        rows = [own.rows for own in self.plan.run(self._count)]
+        pairs = zip(self.plan.variants, rows, strict=True)
+        self._variants = [{"label": v.label, "rows": records(own)} for v, own in pairs]
         self._review(rows)
 
     def _count(self, done: float, total: int) -> None:

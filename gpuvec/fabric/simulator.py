@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
-from gpuvec.fabric import fluid, policies
-from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric import policies
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.scenario import parse as parse
 from gpuvec.fabric.model.settings import setting as setting
@@ -19,17 +16,15 @@ from gpuvec.fabric.results.remarks import foresee as foresee
 from gpuvec.fabric.results.remarks import review as review
 from gpuvec.fabric.results.trace_layout import timeline as timeline
 from gpuvec.fabric.results.trace_layout import topology as topology
-from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
-from gpuvec.inputs.units import show_size
+from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.columns import Columns
 from gpuvec.results.recording import Recording, Watch
-from gpuvec.runtime.simulator import Verdict, Wanted
+from gpuvec.runtime.simulator import Verdict
 
 if TYPE_CHECKING:
     from gpuvec.runtime.runner import Driver
 
 VERSION = 2
-TABLES: tuple[str, ...] = ()
 ROUTERS = tuple(sorted(policies.ROUTERS, key=lambda name: name != "ecmp"))
 NO_MEAN = "unfinished"
 HEADLINE: tuple[str, ...] = (
@@ -57,16 +52,12 @@ COLUMNS = Columns(
 
 
 def unchanged_since(scenario: Scenario) -> int:
-    read = {"transport.window", "topology.buffer"}
-    read |= {"routing.detection_delay"} if scenario.faults else set()
-    if scenario.routing.policy == "adaptive":
-        read |= {"routing.telemetry_interval", "routing.telemetry_delay", "routing.cooldown"}
-    return 2 if scenario.moved_defaults & read else 1
+    return scenario.unchanged_since
 
 
 def variants(scenario: Scenario, router: str | None) -> list[Scenario]:
     if router is None:
-        return [scenario]
+        return scenario.variants
     names: list[str] = []
     for name in router.lower().replace(" ", "").split(","):
         if name not in (*ROUTERS, "both"):
@@ -81,15 +72,11 @@ def _routed(scenario: Scenario, policy: str) -> Scenario:
 
 
 def label(scenario: Scenario) -> str:
-    return scenario.routing.policy
+    return scenario.label
 
 
 def keys(scenario: Scenario) -> dict[str, Any]:
-    return {"router": scenario.routing.policy}
-
-
-def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
-    return wanted.detail * len(scenario.flows) + wanted.links * scenario.network.clos.links
+    return scenario.keys
 
 
 def sameness(scenario: Scenario) -> None:
@@ -97,29 +84,11 @@ def sameness(scenario: Scenario) -> None:
 
 
 def cut_short(scenario: Scenario) -> str:
-    lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in scenario.faults)
-    remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
-    return f"reached the time limit with flows unfinished; {remedy}"
+    return scenario.cut_short
 
 
 def turned_away(rows: object) -> int:
     return 0
-
-
-def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> Callable[[], Any]:
-    fluid.check(scenario, paths, metric)
-    moving = [
-        path for path in paths if path.endswith(("bandwidth", "delay")) and "topology" in path
-    ]
-    if moving and "window" not in scenario.document.content.get("transport", {}):
-        warnings.warn(
-            f"{scenario.name}: the default transport.window follows {moving[0]}, but the fluid "
-            f"model keeps it at {show_size(scenario.transport.window)}, and so can miss a gain; "
-            "give a window and a buffer that suit the whole range, or use the paired gradient",
-            InputWarning,
-            stacklevel=4,
-        )
-    return partial(fluid.model, scenario, paths, metric)
 
 
 def driver(scenario: Scenario) -> Driver:

@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.settings import Setting, find_setting
-from gpuvec.pool.model.limits import event_count, job_count
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.parse import parse as parse
 from gpuvec.pool.results.columns import COLUMNS as COLUMNS
 from gpuvec.pool.results.columns import METRICS as METRICS
 from gpuvec.pool.results.columns import describe as describe
 from gpuvec.pool.results.columns import metrics as metrics
-from gpuvec.pool.results.outcome import TABLES as TABLES
 from gpuvec.pool.results.remarks import foresee as foresee
 from gpuvec.pool.results.remarks import review as review
 from gpuvec.pool.results.trace_layout import timeline as timeline
 from gpuvec.pool.results.trace_layout import topology as topology
 from gpuvec.results.recording import Recording, Watch
-from gpuvec.runtime.simulator import Verdict, Wanted
+from gpuvec.runtime.simulator import Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +25,6 @@ if TYPE_CHECKING:
     from gpuvec.runtime.runner import Driver
 
 VERSION = 2
-ROUTERS: tuple[str, ...] = ()
 NO_MEAN, HEADLINE = COLUMNS.no_mean, COLUMNS.chief
 
 
@@ -57,12 +53,6 @@ def setting(scenario: Scenario, path: str) -> Setting:
     return find_setting(scenario.spec, path, scenario.document.source)
 
 
-def extra_rows(scenario: Scenario, wanted: Wanted) -> int:
-    jobs, modules = job_count(scenario).mean, len(scenario.buses) + len(scenario.flows)
-    tables = event_count(scenario) + 100 * (modules + len(scenario.clients))
-    return int(wanted.detail * jobs + wanted.tables * tables)
-
-
 def sameness(scenario: Scenario) -> str | None:
     return scenario.sameness
 
@@ -73,13 +63,6 @@ def cut_short(scenario: Scenario) -> str:
 
 def turned_away(rows: pd.DataFrame) -> int:
     return int(rows["jobs_rejected"].sum())
-
-
-def smooth(scenario: Scenario, paths: Sequence[str], metric: str) -> NoReturn:
-    raise InputError(
-        f"{scenario.document.source}: {', '.join(paths)}: only a fabric has a fluid model; "
-        "use the paired gradient"
-    )
 
 
 def driver(scenario: Scenario) -> Driver:

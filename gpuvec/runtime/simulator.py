@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self, TextIO
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from gpuvec.inputs.document import Document
-    from gpuvec.inputs.settings import Setting
-    from gpuvec.results.columns import Metric
-    from gpuvec.results.recording import Json, Recording, Series, Span, Watch
-    from gpuvec.results.remarks import Remark
-    from gpuvec.runtime.runner import Driver
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -97,81 +92,16 @@ class Verdict:
         return self.difference is None
 
 
-def described(simulator: Simulator, columns: Iterable[str]) -> dict[str, Metric]:
+def described(simulator: Simulator, columns: Iterable[str]) -> dict[str, Any]:
     """Those of them that are metrics."""
     return {name: metric for name in columns if (metric := simulator.describe(name))}
 
 
-def headline(simulator: Simulator, columns: Iterable[str]) -> dict[str, Metric]:
+def headline(simulator: Simulator, columns: Iterable[str]) -> dict[str, Any]:
     """Those of them to show people, the chief one first."""
     metrics = described(simulator, columns)
     named = [name for name in metrics if name not in simulator.METRICS]
     return {name: metrics[name] for name in (*simulator.HEADLINE, *named) if name in metrics}
 
 
-class Simulator(Protocol):
-    """Importing one and parsing with it must not import JAX, so that bad input fails quickly."""
-
-    VERSION: int  # of the model: raised whenever any scenario's rows change
-    METRICS: Mapping[str, Metric]  # the numeric columns of its rows, but for those that users name
-    TABLES: tuple[str, ...]  # the names of its metrics by module, if it has any
-    NO_MEAN: str  # what to show where some seed has no value
-    HEADLINE: tuple[str, ...]  # the columns to show people, the chief one first
-    ROUTERS: tuple[str, ...]  # the names that `variants` takes, if any
-
-    def parse(self, document: Document) -> Any: ...
-
-    def unchanged_since(self, scenario: Any) -> int:
-        """The oldest `VERSION` whose columns have the same values for this scenario."""
-
-    def variants(self, scenario: Any, router: str | None) -> list[Any]: ...
-
-    def label(self, scenario: Any) -> str:
-        """What tells a variant from the others."""
-
-    def keys(self, scenario: Any) -> dict[str, Any]:
-        """The same, as columns of its rows."""
-
-    def describe(self, column: str) -> Metric | None:
-        """None for a column that is not a metric."""
-
-    def metrics(self, scenario: Any) -> Mapping[str, Metric]:
-        """Those that its rows have."""
-
-    def setting(self, scenario: Any, path: str) -> Setting:
-        """The number, or list of numbers, at a dotted path."""
-
-    def extra_rows(self, scenario: Any, wanted: Wanted) -> int:
-        """About how many a seed has."""
-
-    def sameness(self, scenario: Any) -> str | None:
-        """What to do, if more seeds would show nothing new."""
-
-    def cut_short(self, scenario: Any) -> str:
-        """What a run did whose status is not `ok`, and the remedy."""
-
-    def foresee(self, scenario: Any) -> list[Remark]:
-        """Where its numbers will mean less than they seem to, as the scenario alone shows."""
-
-    def review(self, rows: pd.DataFrame, scenario: Any = None) -> list[Remark]:
-        """Where else they do, as a variant's rows show."""
-
-    def turned_away(self, rows: pd.DataFrame) -> int:
-        """Pieces of work that were refused, and that its `partial` metrics leave out."""
-
-    def smooth(self, scenario: Any, paths: Sequence[str], metric: str) -> Callable[[], Any]:
-        """Refuses what its fluid model cannot see. Calling the result imports JAX and builds it."""
-
-    def driver(self, scenario: Any) -> Driver:
-        """For a `Runner`."""
-
-    def replay(self, scenario: Any, seed: int, log: TextIO | None) -> Verdict: ...
-
-    def topology(self, scenario: Any) -> Json:
-        """Its nodes and directed links, as a trace holds them."""
-
-    def record(self, scenario: Any, seed: int, watch: Watch) -> Recording:
-        """Run one seed, and keep what a trace needs."""
-
-    def timeline(self, trace: Json) -> Iterator[Span | Series]:
-        """A trace of its kind, in the terms of a profiler."""
+Simulator = Any  # until sweeps and reports take it from `gpuvec.studies.simulators`

@@ -1,178 +1,18 @@
-"""A request to run: which simulator, variants and seeds, checked before anything is computed."""
+"""The earlier names of `runs`, `simulators` and `variants`, for sweeps and reports."""
 
-from __future__ import annotations
+from typing import Any
 
-import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
-
-from gpuvec.fabric import simulator as fabric
-from gpuvec.inputs.arguments import is_whole, wrong_type
-from gpuvec.inputs.errors import InputError
-from gpuvec.inputs.files import write_csv
-from gpuvec.inputs.schema import SEED_LIMIT
-from gpuvec.results.remarks import Remarks
-from gpuvec.runtime.devices import host_memory, require_memory
-from gpuvec.runtime.simulator import Progress, Results, Scenario, Verdict, Wanted
+from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies import variants
+from gpuvec.studies.runs import RunPlan
+from gpuvec.studies.runs import seed_range as seed_range
 from gpuvec.studies.simulators import SIMULATORS as SIMULATORS
-from gpuvec.studies.simulators import Simulator
-
-if TYPE_CHECKING:
-    from gpuvec.runtime.runner import Runner
-
-MAX_SEEDS = 10_000_000
-_ROW_BYTES = 1000  # with the copies made in putting rows in order
-_EXTRA_ROW_BYTES = 400
+from gpuvec.studies.variants import changed as changed
 
 
-@dataclass(frozen=True)
-class Job:
-    simulator: Simulator
-    variants: list[Scenario]
-    seeds: NDArray[np.uint32]
-    wanted: Wanted
-
-    @cached_property
-    def remarks(self) -> Remarks:
-        return Remarks(self.simulator, self.variants)
-
-    def run(
-        self,
-        progress: Progress = lambda *_: None,
-        runner: Runner | None = None,
-        usual: int = 0,
-    ) -> list[Results]:
-        """Each variant's results, in the order of the seeds.
-
-        Jobs that are given one `runner`, and one `usual` number of runs, share a compilation.
-        """
-        import pandas as pd
-
-        from gpuvec.runtime.runner import Runner
-
-        def in_order(frame: pd.DataFrame) -> pd.DataFrame:
-            place = pd.Index(self.seeds).get_indexer(frame["seed"])
-            return frame.iloc[np.argsort(place, kind="stable")].reset_index(drop=True)
-
-        points, seeds = [self.simulator.driver(variant) for variant in self.variants], self.seeds
-        which = np.repeat(np.arange(len(points)), len(seeds))
-        parts: list[list[Results]] = [[] for _ in points]
-        progress(0, len(which))
-        runner = runner or Runner()
-        runner.load(points)
-        every = np.tile(seeds, len(points))
-        for index, batch in runner.run(
-            which,
-            every,
-            usual,
-            outcomes=any(self.wanted),
-            progress=lambda done, _: progress(done, len(which)),
-        ):
-            parts[index].append(points[index].results(batch, self.wanted, len(seeds)))
-        return [joined(own, in_order) for own in parts]
-
-
-def joined(
-    parts: Sequence[Results], arrange: Callable[[Any], Any] = lambda frame: frame
-) -> Results:
-    """One after another."""
-    import pandas as pd
-
-    def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
-        return arrange(pd.concat([f for f in frames if len(f)] or frames[:1], ignore_index=True))
-
-    return Results(
-        join([part.rows for part in parts]),
-        None if parts[0].detail is None else join([part.detail for part in parts]),
-        {name: join([part.tables[name] for part in parts]) for name in parts[0].tables},
-        next((part.unfinished for part in parts if part.unfinished), None),
-    )
-
-
-def changed(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
-    """One variant, with new values at dotted paths."""
-    new: Scenario = SIMULATORS[scenario.kind].parse(scenario.document.changed(overrides))
-    return new
+def Job(simulator: object, *arguments: Any) -> RunPlan:
+    return RunPlan(*arguments)
 
 
 def one_variant(scenario: Scenario, router: str | None, command: str) -> Scenario:
-    variants: list[Scenario] = SIMULATORS[scenario.kind].variants(scenario, router)
-    if len(variants) > 1:
-        raise InputError(f"{command} takes one router, or one value of each list; name just one")
-    return variants[0]
-
-
-def replay_seed(variant: Scenario, seed: int, events: Path | None) -> Verdict:
-    with nullcontext() if events is None else write_csv(events, variant.document.inputs) as log:
-        return SIMULATORS[variant.kind].replay(variant, seed, log)
-
-
-def plan_job(
-    scenario: Scenario,
-    seeds: int | Iterable[int] | None,
-    first_seed: int | None = None,
-    router: str | None = None,
-    *,
-    detail: bool = False,
-    tables: bool = False,
-    links: bool = False,
-) -> Job:
-    simulator, wanted = SIMULATORS[scenario.kind], Wanted(detail, tables, links)
-    if tables and not simulator.TABLES:
-        raise InputError(
-            f"{scenario.name}: only a pool has metrics by module and OMNeT++ results; for a "
-            f"{scenario.kind}, ask for its detail"
-        )
-    if links and simulator is not fabric:
-        raise InputError(
-            f"{scenario.name}: only a fabric has a table by link; a pool's metrics have its buses"
-        )
-    variants = simulator.variants(scenario, router)
-    chosen = _choose_seeds(scenario, seeds, first_seed)
-    extra_rows = sum(simulator.extra_rows(variant, wanted) for variant in variants)
-    require_memory(
-        len(chosen) * (len(variants) * _ROW_BYTES + extra_rows * _EXTRA_ROW_BYTES),
-        host_memory(),
-        f"{scenario.name}: the results of {len(chosen):,} seeds",
-        "run fewer seeds at a time" + (", or ask for the rows alone" if any(wanted) else ""),
-    )
-    return Job(simulator, variants, chosen, wanted)
-
-
-def seed_range(scenario: Scenario, count: int | None, first: int | None) -> range:
-    first = scenario.seed if first is None else int(first)
-    count = scenario.repeat if count is None else int(count)
-    _check_seeds(count, first, first + count - 1)
-    return range(first, first + count)
-
-
-def _check_seeds(count: int, lowest: int, highest: int) -> None:
-    if not 1 <= count <= MAX_SEEDS:
-        raise InputError(f"the number of seeds is out of range; run 1 to {MAX_SEEDS:,} at a time")
-    if lowest < 0 or highest >= SEED_LIMIT:
-        raise InputError(f"a seed is out of range; use seeds from 0 to {SEED_LIMIT - 1}")
-
-
-def _choose_seeds(scenario: Scenario, seeds: Any, first: int | None) -> NDArray[np.uint32]:
-    if seeds is None or is_whole(seeds):
-        counted = seed_range(scenario, seeds, first)
-        return np.arange(counted.start, counted.stop).astype(np.uint32)
-    if first is not None:
-        raise InputError("a first seed goes with a number of seeds, not with a list; leave it out")
-    try:
-        chosen = list(map(operator.index, islice(seeds, MAX_SEEDS + 1)))
-    except TypeError:
-        raise wrong_type("seeds", seeds, "whole numbers") from None
-    _check_seeds(len(chosen), min(chosen, default=0), max(chosen, default=0))
-    array = np.array(chosen, np.uint32)
-    if (np.diff(np.sort(array)) == 0).any():
-        raise InputError("a seed is listed twice, and would give the same row; list each once")
-    return array
+    return variants.one_variant(variants.with_policies(scenario, {"router": router}), command)

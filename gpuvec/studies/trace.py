@@ -1,15 +1,23 @@
-"""What the traces of all simulators have in common."""
+"""The trace of one seed, in gpuvec's format and in Chrome's Trace Event Format for Perfetto."""
 
-from gpuvec.results.recording import Json, Watch
+import heapq
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import count, groupby
+from operator import itemgetter
+from typing import TextIO
+
+from gpuvec.results.recording import Json, Series, Span, Watch, compact
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 
 FORMAT = "gpuvec-trace"
 VERSION = 1  # raised when a field goes or changes its meaning, and not when one is added
+_ABOUT = ("kind", "scenario", "variant", "seed", "thinned")
 
 
 def record_trace(scenario: Scenario, seed: int, watch: Watch = lambda *_: None) -> Json:
-    """Of one variant."""
+    """Run one seed of one variant, and give its trace as docs/traces.md defines it."""
     simulator = SIMULATORS[scenario.kind]
     metrics, frames, tables, totals = simulator.record(scenario, seed, watch)
     return {
@@ -19,7 +27,7 @@ def record_trace(scenario: Scenario, seed: int, watch: Watch = lambda *_: None) 
         "model_version": simulator.VERSION,
         "scenario": scenario.name,
         "description": scenario.description,
-        "variant": simulator.label(scenario),
+        "variant": scenario.label,
         "seed": seed,
         "metrics": metrics,
         "thinned": {
@@ -31,3 +39,63 @@ def record_trace(scenario: Scenario, seed: int, watch: Watch = lambda *_: None) 
         "frames": frames,
         **tables,
     }
+
+
+def write_perfetto(trace: Json, file: TextIO) -> None:
+    about = compact({key: trace[key] for key in _ABOUT})
+    file.write('{"traceEvents":[')
+    for number, event in enumerate(_events(trace)):
+        file.write(f"{',' if number else ''}\n{compact(event)}")
+    file.write(f'\n],"otherData":{about}}}\n')
+
+
+def _events(trace: Json) -> Iterator[Json]:
+    """Each node is a process, and each of its rows a thread."""
+    groups: dict[str, list[Span | Series]] = defaultdict(list)
+    groups.update((node["id"], []) for node in trace["topology"]["nodes"])
+    for item in SIMULATORS[trace["kind"]].timeline(trace):
+        groups[item.group].append(item)
+    # Perfetto takes a thread whose id is that of a process for its main one, so all ids differ.
+    ids = count(1)
+    for name, items in groups.items():
+        pid = next(ids)
+        events = list(_spans([item for item in items if isinstance(item, Span)], ids))
+        events += [event for item in items if isinstance(item, Series) for event in _counter(item)]
+        if events:
+            yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}
+            yield {"ph": "M", "name": "process_sort_index", "pid": pid, "args": {"sort_index": pid}}
+            yield from (event | {"pid": pid} for event in events)
+
+
+def _spans(spans: list[Span], ids: Iterator[int]) -> Iterator[Json]:
+    """The format has slices on one thread nest, so each span takes the first row that is free."""
+    free: list[int] = []
+    busy: list[tuple[float, int]] = []
+    for span in sorted(spans, key=lambda span: span.start_us):
+        while busy and busy[0][0] <= span.start_us:
+            heapq.heappush(free, heapq.heappop(busy)[1])
+        if not free:
+            free, name = [next(ids)], f"row {len(busy) + 1}"
+            yield {"ph": "M", "name": "thread_name", "tid": free[0], "args": {"name": name}}
+        tid = heapq.heappop(free)
+        heapq.heappush(busy, (span.end_us or span.start_us, tid))
+        details = {key: value for key, value in span.details.items() if value is not None}
+        event = {
+            "name": span.name,
+            "cat": "gpuvec",
+            "tid": tid,
+            "ts": span.start_us,
+            "args": details,
+        }
+        if span.end_us is None:
+            yield {"ph": "i", "s": "t", **event}
+        else:
+            yield {"ph": "X", "dur": round(span.end_us - span.start_us, 3), **event}
+
+
+def _counter(series: Series) -> Iterator[Json]:
+    """Only where its value changes, and not at all if that is always 0."""
+    changes = [next(same) for _, same in groupby(series.points, itemgetter(1))]
+    if any(value for _, value in changes):
+        for time_us, value in changes:
+            yield {"ph": "C", "name": series.name, "ts": time_us, "args": {"value": value}}

@@ -121,10 +121,12 @@ def _checked(role: str, given: object) -> Policy:
     if isinstance(given, type) and issubclass(given, Policy):
         raise InputError(f"{role}: {given.__name__} is a class; give one, as {given.__name__}()")
     if not isinstance(given, Policy):
-        raise wrong_type(role, given, f"a name, a gpuvec.{base}, or a list of those")
+        raise wrong_type(role, given, f"a name, a gpuvec.policies.{base}, or a list of those")
     if not isinstance(given, ROLES[role].base):
         its = getattr(given, "role", None)
-        remedy = f"give it as the {its}" if its in ROLES else f"derive it from gpuvec.{base}"
+        remedy = (
+            f"give it as the {its}" if its in ROLES else f"derive it from gpuvec.policies.{base}"
+        )
         raise InputError(f"{role}: {type(given).__name__} is not a {base}; {remedy}")
     return given
 
@@ -209,6 +211,13 @@ def changed(variant: Scenario, overrides: Mapping[str, Any]) -> Scenario:
     return changed_together([variant], overrides)[0]
 
 
+def with_settings(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
+    """The scenario, with new values at dotted paths in each of its variants."""
+    pairs = zip(changed_together(scenario.variants, overrides), scenario.variants, strict=True)
+    points = tuple(replace(new, varied=old.varied, repeat=old.repeat) for new, old in pairs)
+    return replace(points[0], points=points) if points[1:] else points[0]
+
+
 def find_parameter(variant: Scenario, path: str) -> Setting:
     """The number, or list of numbers, at a dotted path of a scenario or of its own policies."""
     if (role := role_of(path)) is None:
@@ -225,7 +234,7 @@ def find_parameter(variant: Scenario, path: str) -> Setting:
 
 
 def one_variant(scenario: Scenario, command: str) -> Scenario:
-    """For a command that cannot compare several."""
+    """The only variant, for a command that cannot compare several."""
     first, *others = scenario.variants
     if others:
         raise InputError(f"{command} takes {one_of_each(scenario)}; name just one")

@@ -15,7 +15,7 @@ from benchmark_fabric import FLOW_BYTES, SMALL, Leaves, write_inputs
 from timing import apart, show
 
 import gpuvec
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 
 BLOCKS, MOST_SEEDS = 4, 2**20
 LEAST_SEEDS = {False: 2**15, True: 2**13}  # by whether they are drawn; to outweigh a run's start

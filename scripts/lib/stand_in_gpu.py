@@ -19,7 +19,7 @@ import numpy as np
 
 from gpuvec.runtime import batch, runner
 from gpuvec.runtime.batch import Blocks, Engine
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 
 H100 = SimpleNamespace(  # JAX takes three quarters of a GPU's memory
     platform="gpu", memory_stats=lambda: {"bytes_limit": 60 * 10**9, "bytes_in_use": 0}

@@ -30,7 +30,7 @@ MISTAKES = {
     "run": [
         *("nothing.json", "bad.json", "omnetpp.ini", "congested --seeds 0", "congested --router x"),
         *("congested --set topology.buffer=x", "two-vlan --set jobs.file=table.csv"),
-        *("congested --detail x.json", "congested --trace x.csv", "congested --metrics out"),
+        *("congested --detail x.json", "congested --trace x.csv", "congested --omnet out"),
     ],
     "replay": ["bad.json", "congested --seed -1", "congested --router both --events x.csv"],
     "sweep": [

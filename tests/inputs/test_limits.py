@@ -13,8 +13,8 @@ from gpuvec.fabric.formats import cm_file
 from gpuvec.fabric.model import faults
 from gpuvec.fabric.workloads import poisson
 from gpuvec.inputs import document
-from gpuvec.studies.jobs import plan_job
 from gpuvec.studies.report.lines import read_lines
+from gpuvec.studies.runs import plan_runs
 from gpuvec.studies.sweeps.experiment import plan_experiment
 
 FLOW = {"type": "flows", "flows": [{"src": 0, "dst": 1, "size": 1}]}
@@ -189,9 +189,9 @@ def test_a_report_reads_the_columns_of_a_thousand_jobs(tmp_path):
 def test_seeds_points_and_rows():
     scenario = gpuvec.load("incast")
     with pytest.raises(InputError, match="run 1 to 10,000,000 at a time"):
-        plan_job(scenario, 10**7 + 1)
+        plan_runs(scenario, 10**7 + 1)
     with pytest.raises(InputError, match="seeds from 0 to 4294967295"):
-        plan_job(scenario, 2, 2**32 - 1)
+        plan_runs(scenario, 2, 2**32 - 1)
     with pytest.raises(InputError, match="10,001 points, and the limit is 10,000"):
         plan_experiment(scenario, 1, None, None, {"topology.buffer": range(10**12)})
     with pytest.raises(InputError, match="110,000,000 rows, and the limit is 100,000,000"):

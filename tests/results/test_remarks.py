@@ -6,17 +6,18 @@ import warnings
 from pathlib import Path
 
 import pytest
+from dashboards import serving, until
 from helpers import SMALL, flows, replayed_rows, small
 from sweeping import QUEUE, write_queue
-from dashboards import serving, until
 
 import gpuvec
 from gpuvec.cli import terminal
-from gpuvec.inputs.document import bundled
-from gpuvec.results.remarks import Kind, Remark, remarks_on, sentences
 from gpuvec.fabric import simulator as fabric
 from gpuvec.fabric.results.forecast import forecast
-from gpuvec.studies.jobs import SIMULATORS, plan_job
+from gpuvec.inputs.document import bundled
+from gpuvec.results.remarks import Kind, Remark, remarks_on, sentences
+from gpuvec.studies.runs import plan_runs
+from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import plan_experiment
 
 FLOW = flows((0, 4, "1MiB"))
@@ -131,8 +132,8 @@ def test_a_fabrics_rows_show_it(workload, sections, text):
 
 def test_a_setting_that_one_router_uses_is_not_idle():
     scenario = small(FLOW, routing={"flowlet": "4KiB"})
-    assert not plan_job(scenario, 1, router="both").remarks.before()
-    assert len(plan_job(scenario, 1, router="ecmp,spray").remarks.before()) == 1
+    assert not plan_runs(gpuvec.load(scenario, router="both"), 1).remarks.before()
+    assert len(plan_runs(gpuvec.load(scenario, router="ecmp,spray"), 1).remarks.before()) == 1
 
 
 def test_a_grid_over_an_unused_key_is_idle_at_its_default_too():
@@ -212,7 +213,7 @@ def test_a_pools_fault_after_its_last_job(tmp_path):
 
 def test_rows_of_the_first_model_get_their_rejected_work_from_the_log(tmp_path):
     scenario = gpuvec.load(logged(tmp_path, *["0,36,1"] * 50, "9000,36000,16"))
-    [rows, *_] = plan_job(scenario, 1).run()[0]
+    [rows, *_] = plan_runs(scenario, 1).run()[0]
     old = rows.drop(columns=[column for column in rows if column.endswith("_gpu_hours")])
     new, rebuilt = (SIMULATORS["pool"].review(own, scenario) for own in (rows, old))
     assert new == rebuilt and new[-1].kind is Kind.REJECTED
@@ -309,5 +310,5 @@ def test_one_seed_shows_its_progress_and_the_time_left(monkeypatch, capsys):
 def test_a_job_reports_the_share_of_one_seed(monkeypatch):
     monkeypatch.setattr("gpuvec.runtime.blocks._PROGRESS_SECONDS", 0)
     shares = []
-    plan_job(small(flows((0, 4, "64MiB"))), 1).run(lambda done, _: shares.append(done))
+    plan_runs(small(flows((0, 4, "64MiB"))), 1).run(lambda done, _: shares.append(done))
     assert shares == sorted(shares) and shares[-1] == 1 and any(0 < x < 1 for x in shares)

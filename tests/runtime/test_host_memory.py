@@ -10,7 +10,7 @@ from stand_in_gpu import H100, as_for_an_h100
 
 import gpuvec
 from gpuvec.runtime import batch, runner
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 
 MB = 2**20
 

@@ -12,7 +12,8 @@ from gpuvec.runtime import blocks, runner
 from gpuvec.runtime.batch import Blocks
 from gpuvec.runtime.digest import hexdigest
 from gpuvec.runtime.simulator import Wanted
-from gpuvec.studies.jobs import SIMULATORS, Job
+from gpuvec.studies.runs import RunPlan
+from gpuvec.studies.simulators import SIMULATORS
 
 
 @pytest.fixture(autouse=True)
@@ -23,10 +24,10 @@ def small_blocks(monkeypatch):
 
 def digests(scenarios, seeds=(1, 2, 3)):
     simulator = SIMULATORS[scenarios[0].kind]
-    results = Job(simulator, scenarios, np.array(seeds, np.uint32), Wanted()).run()
+    results = RunPlan(scenarios, np.array(seeds, np.uint32), Wanted()).run()
     for scenario, own in zip(scenarios, results, strict=True):
-        described = {"scenario", "seed", "status", "digest", *simulator.keys(scenario)}
-        assert [c for c in own.rows if c not in described] == list(simulator.metrics(scenario))
+        described = {"scenario", "seed", "status", "digest", *scenario.keys}
+        assert [c for c in own.rows if c not in described] == list(simulator.COLUMNS.of(scenario))
     return [own.rows.digest.tolist() for own in results]
 
 

@@ -98,7 +98,7 @@ def test_both_gradients_of_a_lone_flow_are_its_time_by_its_rate():
 
 def adaptive_problem(paths, seeds=4, **keys):
     scenario = small({"type": "all_to_all", "size": "60KB"}, routing={"policy": "adaptive"})
-    return pose(scenario, paths, "completion_us", "paired", seeds, keys.get("tail"), None)
+    return pose(scenario, paths, "completion_us", "paired", seeds, keys.get("tail"))
 
 
 def test_steps_anywhere_in_the_ranges_are_one_batch_each_on_one_compilation():
@@ -139,7 +139,7 @@ FAULT_TIMES = {"faults.0.at": "0..1ms", "faults.0.until": "10us..2ms"}
 
 
 def test_values_that_clash_stop_at_the_clash_and_the_gradient_there_is_still_right():
-    problem = pose(gpuvec.load("spine-failure"), FAULT_TIMES, "drops", "paired", 4, None, None)
+    problem = pose(gpuvec.load("spine-failure"), FAULT_TIMES, "drops", "paired", 4, None)
     edge, _, clash = problem.reach(problem.space.start, np.array([1e-3, 0.5e-3]))
     assert "'until' is not after 'at'" in clash and 0 < edge[1] - edge[0] < 10e-6
     # The second path makes room for the first.
@@ -159,7 +159,7 @@ def test_values_that_clash_stop_at_the_clash_and_the_gradient_there_is_still_rig
 def test_ranges_may_overlap_unless_an_end_is_never_valid():
     both = dict.fromkeys(["transport.ecn.low", "transport.ecn.high"], "4KiB..128KiB")
     scenario = gpuvec.load("incast", {"transport.control": "ecn"})
-    pose(scenario, both, "drops", "paired", 4, None, None)
+    pose(scenario, both, "drops", "paired", 4, None)
     with pytest.raises(gpuvec.InputError, match="'until' is not after 'at'"):
         gpuvec.objective("spine-failure", FAULT_TIMES | {"faults.0.at": "0..3ms"}, "drops")
 
@@ -175,9 +175,7 @@ def test_a_tail_is_the_mean_of_the_worst_seeds(arrays):
     values = arrays.asarray([3.0, 9, 1, 7, 7, 2, 8, 4, 5, 6])
     problem = adaptive_problem("routing.hysteresis", 10, tail=0.3)
     assert problem.shares(values).mean() == pytest.approx(8)
-    bandwidth = pose(
-        problem.scenario, "routing.hysteresis", "delivered_bytes", "paired", 10, 0.2, None
-    )
+    bandwidth = pose(problem.scenario, "routing.hysteresis", "delivered_bytes", "paired", 10, 0.2)
     assert bandwidth.shares(values).mean() == pytest.approx(1.5)
     assert np.isnan(problem.shares(arrays.asarray([1, 2, 3, np.nan])).mean())
 

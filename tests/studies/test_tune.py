@@ -11,7 +11,7 @@ from sweeping import write_queue
 import gpuvec
 from gpuvec.cli.tune import _change
 from gpuvec.inputs.units import RATE, SIZE, TIME
-from gpuvec.studies.jobs import changed
+from gpuvec.studies.variants import changed
 
 UNEVEN = {
     "leaves": 2,

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuvec.energy.draw import Draw, read_draw
 from gpuvec.fabric.model import clos, keys
 from gpuvec.fabric.model.defaults import fit_defaults
-from gpuvec.fabric.model.faults import Fault, read_faults
+from gpuvec.fabric.model.faults import ALL_LOST, Fault, read_faults
 from gpuvec.fabric.model.flows import Flows
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.network_keys import check_fit, read_topology
@@ -26,19 +26,15 @@ from gpuvec.inputs.errors import InputWarning
 from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
+from gpuvec.runtime import simulator
 from gpuvec.runtime.draws import Bits, draw
 
 ONE = 1024  # of the fixed-point numbers in adaptive routing
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Scenario:
-    kind: ClassVar[str] = "fabric"
-    repeat: ClassVar[int] = 1
-    name: str
-    description: str
-    seed: int
-    document: Document
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Scenario(simulator.Scenario):
+    kind = "fabric"
     time_limit_ns: int
     network: Network
     transport: keys.Transport
@@ -54,6 +50,28 @@ class Scenario:
 
     def __repr__(self) -> str:
         return f"<fabric {self.name!r}: {self.network.graph.hosts} hosts, {len(self.flows)} flows>"
+
+    @property
+    def keys(self) -> dict[str, Any]:
+        return {"router": self.router.name} | super().keys
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.keys.values())
+
+    @property
+    def unchanged_since(self) -> int:
+        read = {"transport.window", "topology.buffer"}
+        read |= {"routing.detection_delay"} if self.faults else set()
+        if self.router.telemetry:
+            read |= {"routing.telemetry_interval", "routing.telemetry_delay", "routing.cooldown"}
+        return 2 if self.moved_defaults & read else 1
+
+    @property
+    def cut_short(self) -> str:
+        lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in self.faults)
+        remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
+        return f"reached the time limit with flows unfinished; {remedy}"
 
     @property
     def drawn(self) -> bool:

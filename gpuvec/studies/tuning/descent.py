@@ -144,7 +144,7 @@ def _judge(
     remarks = [remarks_on(simulator, *side) for side in zip(scenarios, rows, strict=True)]
     remarks = [[r for r in own if r.kind is not Kind.CUT_SHORT] for own in remarks]  # `unfinished`
     caveats = sentences(("before", "after"), remarks)
-    more_refused = simulator.turned_away(rows[1]) > simulator.turned_away(rows[0])
+    more_refused = simulator.COLUMNS.turned_away(rows[1]) > simulator.COLUMNS.turned_away(rows[0])
     unfair = more_refused and problem.about.partial
     if unfair:
         caveats.append(f"the tuned values reject more jobs, and {problem.metric} leaves those out")

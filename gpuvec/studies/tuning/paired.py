@@ -111,7 +111,7 @@ def warn_of_idle_paths(problem: Problem) -> NDArray[np.bool_]:
                 idle |= moved
                 warnings.warn(
                     f"{scenario.name}: {path} has no effect on a run under "
-                    f"{problem.simulator.label(scenario)}; switch on what it belongs to, "
+                    f"{scenario.label}; switch on what it belongs to, "
                     "or leave it out",
                     InputWarning,
                     stacklevel=5,

@@ -9,13 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.fabric import fluid
+from gpuvec.fabric.model.scenario import Scenario as Fabric
+from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.schema import SEED_LIMIT
+from gpuvec.inputs.units import show_size
 from gpuvec.results.columns import HIGHER, Metric, find_metric
 from gpuvec.results.remarks import Kind, Remark, flaws, remarks_on
-from gpuvec.runtime.simulator import Scenario, Simulator
-from gpuvec.studies.jobs import SIMULATORS, changed, one_variant
+from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.simulators import SIMULATORS, Simulator
 from gpuvec.studies.tuning.space import Space, Vector, make_space
+from gpuvec.studies.variants import changed, one_variant
 
 GRADIENTS = ("paired", "smooth")
 MAX_SEEDS = 1_000_000
@@ -45,12 +49,12 @@ class Problem:
 
     @property
     def about(self) -> Metric:
-        return self.simulator.metrics(self.scenario)[self.metric]
+        return self.simulator.COLUMNS.of(self.scenario)[self.metric]
 
     @property
     def unanswered(self) -> str:
         """What to say where the metric is missing."""
-        cut_short = self.simulator.cut_short(self.scenario)
+        cut_short = self.scenario.cut_short
         return f"{self.scenario.name}: some runs have no {self.metric}, as when they {cut_short}"
 
     def flaws(self, scenario: Scenario, rows: Any) -> list[Remark]:
@@ -119,12 +123,11 @@ def pose(
     gradient: str,
     seeds: int,
     tail: float | None,
-    router: str | None,
     worse: int | None = None,
 ) -> Problem:
-    scenario = one_variant(scenario, router, "tuning")
+    scenario = one_variant(scenario, "tuning")
     simulator = SIMULATORS[scenario.kind]
-    metric = find_metric(metric, simulator.metrics(scenario), scenario.name)
+    metric = find_metric(metric, simulator.COLUMNS.of(scenario), scenario.name)
     if (method := str(gradient).strip().lower()) not in GRADIENTS:
         raise InputError(f"unknown gradient {quote(gradient)}; {suggest(method, GRADIENTS)}")
     check_count("seeds", seeds, 1, MAX_SEEDS)
@@ -134,11 +137,28 @@ def pose(
         raise InputError(f"tail: {seeds} seeds have no such share; use {math.ceil(2 / tail)} seeds")
     space = make_space(scenario, paths)
     if method == "smooth":
-        simulator.smooth(scenario, space.paths, metric)
-    worse = worse or (-1 if simulator.metrics(scenario)[metric].better == HIGHER else 1)
+        _check_smooth(scenario, space.paths, metric)
+    worse = worse or (-1 if simulator.COLUMNS.of(scenario)[metric].better == HIGHER else 1)
     problem = Problem(scenario, space, metric, method, seeds, tail or 1, worse)
     _try_ends(problem)
     return problem
+
+
+def _check_smooth(scenario: Scenario, paths: list[str], metric: str) -> None:
+    """Refuse what the fluid model cannot see."""
+    source, remedy = scenario.document.source, "use the paired gradient"
+    if not isinstance(scenario, Fabric):
+        raise InputError(f"{source}: {', '.join(paths)}: only a fabric has a fluid model; {remedy}")
+    fluid.check(scenario, paths, metric)
+    moving = [p for p in paths if p.endswith(("bandwidth", "delay")) and "topology" in p]
+    if moving and "window" not in scenario.document.content.get("transport", {}):
+        warnings.warn(
+            f"{scenario.name}: the default transport.window follows {moving[0]}, but the fluid "
+            f"model keeps it at {show_size(scenario.transport.window)}, and so can miss a gain; "
+            f"give a window and a buffer that suit the whole range, or {remedy}",
+            InputWarning,
+            stacklevel=4,
+        )
 
 
 def check_count(name: str, count: object, least: int, most: int) -> None:

@@ -9,7 +9,7 @@ from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import check_output_file
 from gpuvec.results.remarks import Kind, Remarks, warn
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.jobs import seed_range
+from gpuvec.studies.runs import seed_range
 from gpuvec.studies.tuning.problem import MAX_SEEDS, Problem, check_count, pose
 from gpuvec.studies.tuning.tuned import Tuned, save_plot, save_scenario
 
@@ -48,7 +48,6 @@ def plan_tuning(
     seeds: int | None,
     fresh_seeds: int,
     tail: float | None,
-    router: str | None,
     out: Path | None,
     plot: Path | None,
 ) -> Request:
@@ -62,9 +61,7 @@ def plan_tuning(
         seeds = SEEDS.get(str(gradient).strip().lower(), 1)
         seeds = max(seeds, round(4 / tail)) if tail and 0 < tail < 1 else seeds
     worse = -1 if minimize is None else 1
-    problem = pose(
-        scenario, params, minimize or maximize or "", gradient, seeds, tail, router, worse
-    )
+    problem = pose(scenario, params, minimize or maximize or "", gradient, seeds, tail, worse)
     if tail and tail < 1 and tail * fresh_seeds < 5:
         raise InputError(f"fresh seeds: too few to judge such a tail; use {round(10 / tail):,}")
     if out is not None:

@@ -4,13 +4,16 @@ from collections.abc import Callable
 
 from jax import Array
 
+from gpuvec.fabric import fluid
+from gpuvec.fabric.model.scenario import Scenario as Fabric
 from gpuvec.studies.tuning.problem import Problem
 
 
 def smooth_objective(problem: Problem) -> Callable[[Array, Array], Array]:
     """A function of the vector and the seeds."""
     scenario, space = problem.scenario, problem.space
-    model = problem.simulator.smooth(scenario, space.paths, problem.metric)()
+    assert isinstance(scenario, Fabric)
+    model = fluid.model(scenario, space.paths, problem.metric)
 
     def objective(vector: Array, seeds: Array) -> Array:
         mean: Array = problem.shares(model(space.by_path(vector), seeds)).mean()

@@ -14,7 +14,7 @@ from gpuvec.inputs.arguments import wrong_type
 from gpuvec.inputs.errors import InputError, InputWarning, quote
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.variants import find_parameter
 
 Vector = NDArray[np.float64]
 
@@ -104,7 +104,7 @@ def make_space(scenario: Scenario, paths: str | Iterable[str] | Mapping[str, Any
     for name in names:
         if names.count(name) > 1 or name.rpartition(".")[0] in ranges:
             raise InputError(f"{name} is named twice, or with its whole list; name it once")
-    settings = [SIMULATORS[scenario.kind].setting(scenario, path) for path in names]
+    settings = [find_parameter(scenario, path) for path in names]
     entries = [_entry(setting, ranges[setting.path]) for setting in settings]
     shapes = [np.shape(entry.start) for entry in entries]
     if (count := sum(map(math.prod, shapes))) > MAX_ENTRIES:

@@ -22,7 +22,7 @@ from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.scenario import jitter_ticks
 from gpuvec.fabric.model.settings import setting
 from gpuvec.inputs.errors import InputError
-from gpuvec.studies.jobs import changed
+from gpuvec.studies.variants import changed
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from helpers import build, flows
 from gpuvec.fabric import fluid
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
 from gpuvec.fabric.model.settings import setting
-from gpuvec.studies.jobs import changed
+from gpuvec.studies.variants import changed
 
 
 def busy(routing):

@@ -7,8 +7,8 @@ import gpuvec
 from gpuvec.fabric import simulator
 from gpuvec.inputs.document import bundled
 from gpuvec.results.remarks import Kind
-from gpuvec.studies.jobs import changed
 from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.variants import changed
 
 USUAL, CHUNK, HEADER = 128 * 1024, 4096, 64
 TIERS = {
@@ -77,7 +77,7 @@ def test_each_point_of_a_sweep_has_its_own_defaults():
     points = plan_experiment(one_flow(100), 1, None, None, {"topology.bandwidth": rates}).scenarios
     for sizes in zip(*((p.transport.window, p.network.buffers[-1]) for p in points), strict=True):
         assert sizes[0] == sizes[1] == USUAL and sizes[3] > 1.8 * sizes[2] > 1.8 * 3 * USUAL
-    assert list(map(simulator.unchanged_since, points)) == [1, 1, 2, 2]
+    assert [point.unchanged_since for point in points] == [1, 1, 2, 2]
 
 
 def test_a_tier_that_no_flow_crosses_moves_no_default():
@@ -90,7 +90,7 @@ def test_a_tier_that_no_flow_crosses_moves_no_default():
     "name", [name for name, path in bundled().items() if "fabric" in path.parts]
 )
 def test_the_bundled_scenarios_keep_their_results(name):
-    assert simulator.unchanged_since(gpuvec.load(name)) == 1
+    assert gpuvec.load(name).unchanged_since == 1
 
 
 def test_news_is_no_faster_than_its_links():
@@ -122,8 +122,8 @@ def test_the_1024_host_permutation_needs_no_window(bandwidth, expected_us):
 def test_behind_slow_uplinks_only_spraying_needs_a_larger_window():
     topology = {"bandwidth": "400Gbps", "uplink_bandwidth": "100Gbps"}
     scenario = build(flows((0, 8, "4MiB")), topology=topology)
-    ecmp, spray = simulator.variants(scenario, "ecmp,spray")
-    assert ecmp.transport.window == USUAL and simulator.unchanged_since(ecmp) == 1
+    ecmp, spray = gpuvec.load(scenario, router="ecmp,spray").variants
+    assert ecmp.transport.window == USUAL and ecmp.unchanged_since == 1
     assert (ecmp.network.buffers == spray.network.buffers).all()
     slow, fast = (replayed_rows(own, [1]).completion_us[0] for own in (ecmp, spray))
     assert slow > 3.3 * fast
@@ -132,4 +132,4 @@ def test_behind_slow_uplinks_only_spraying_needs_a_larger_window():
 
 def test_a_smooth_gradient_says_that_its_window_does_not_follow():
     with pytest.warns(gpuvec.InputWarning, match="keeps it at 128KiB"):
-        simulator.smooth(one_flow(100), ["topology.bandwidth"], "completion_us")
+        gpuvec.objective(one_flow(100), "topology.bandwidth", "completion_us", gradient="smooth")

@@ -13,7 +13,7 @@ from helpers import build, checked, covering, flows, on_engine, on_replay, repla
 from scipy.stats import binomtest
 
 import gpuvec
-from gpuvec.studies.jobs import changed
+from gpuvec.studies.variants import changed
 
 US, CHUNK, WIRE_BYTES = 1000, 4096, 4160
 WIRE_NS = WIRE_BYTES * 8 / 100  # at the default 100 Gb/s

@@ -243,7 +243,7 @@ def test_the_command_writes_both_files_and_prints_the_same(saved, trace):
     ],
 )
 def test_bad_requests_are_refused_before_running(saved, monkeypatch, options, message):
-    monkeypatch.setattr("gpuvec.studies.jobs.Job.run", lambda *_: pytest.fail("it ran"))
+    monkeypatch.setattr("gpuvec.studies.runs.RunPlan.run", lambda *_: pytest.fail("it ran"))
     Path("link.json").symlink_to("test.json")
     done = saved(f"run test.json {options}")
     assert done.status == 2 and message in done.err

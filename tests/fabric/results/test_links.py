@@ -6,11 +6,10 @@ import pytest
 from helpers import checked, flows, on_replay, rows_of, small
 
 import gpuvec
-from gpuvec.runtime.simulator import Wanted
-from gpuvec.fabric import simulator
 from gpuvec.fabric.results.metrics import Metrics
 from gpuvec.fabric.results.outcome import Kind, Outcome
-from gpuvec.studies.jobs import Job
+from gpuvec.runtime.simulator import Wanted
+from gpuvec.studies.runs import RunPlan
 
 CHUNK, WIRE_BYTES, WIRE_NS = 4096, 4160, 332.8
 THREE_TIERS = {"pods": 2, "leaves": 2, "spines": 2, "cores": 4}
@@ -82,7 +81,7 @@ def test_no_link_is_in_use_before_a_flow_starts():
 def test_a_run_gives_the_table_that_the_replay_gives(placement):
     workload = {"type": "incast", "size": 200_000, "receiver": 0} | placement
     scenario, seeds = small(workload), [4, 2]
-    [results] = Job(simulator, [scenario], np.array(seeds, np.uint32), Wanted(links=True)).run()
+    [results] = RunPlan([scenario], np.array(seeds, np.uint32), Wanted(links=True)).run()
     expected = pd.concat([replayed(scenario, seed)[1] for seed in seeds], ignore_index=True)
     pd.testing.assert_frame_equal(results.tables["links"], expected, check_exact=True)
     assert results.detail is None and len(expected) == 2 * 24

@@ -14,7 +14,7 @@ from gpuvec.fabric.results.metrics import Metrics
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.runtime import runner
 from gpuvec.runtime.simulator import Wanted
-from gpuvec.studies.jobs import Job
+from gpuvec.studies.runs import RunPlan
 
 SEEDS = np.array([3, 2**32 - 1, 0, 14, 9], np.uint32)
 POISSON = {"type": "poisson", "load": 0.2, "duration": "20us", "size": 9000}
@@ -80,7 +80,7 @@ def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monke
     energy = {"idle": "71W", "busy": "500W"}
     scenarios = [small(*workloads, energy=energy) for workloads in WORKLOADS.values()]
     scenarios += [small(RING, faults=FAULTS), small(POISSON, RING, time_limit="25us")]
-    results = Job(simulator, scenarios, SEEDS, Wanted(detail=True)).run()
+    results = RunPlan(scenarios, SEEDS, Wanted(detail=True)).run()
     for scenario, found in zip(scenarios, results, strict=True):
         pd.testing.assert_frame_equal(found.rows, replayed_rows(scenario, SEEDS), check_exact=True)
         for seed, detail in found.detail.groupby("seed"):

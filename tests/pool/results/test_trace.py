@@ -16,9 +16,8 @@ from gpuvec.pool.engine.driver import Driver
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.results import thinning
-from gpuvec.results.perfetto import write_perfetto
 from gpuvec.results.recording import records
-from gpuvec.studies.trace import record_trace
+from gpuvec.studies.trace import record_trace, write_perfetto
 
 RANDOM = np.random.default_rng(7)
 POOLS = [random_pool(RANDOM, "fifo_skip", True, True, failing=n % 4 > 0) for n in range(24)]

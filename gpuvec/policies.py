@@ -1,0 +1,30 @@
+"""What your own router, congestion control, queue order or placement is written with.
+
+These are the base classes, the views that their methods are given, the types of parameters, and
+the built-in policies, to use or to derive from. See docs/policies.md and docs/pool-policies.md.
+"""
+
+from typing import Any
+
+from gpuvec.fabric.policies import CONTROLS, ROUTERS
+from gpuvec.pool.policies import PLACEMENTS, QUEUES
+
+# Found as they are for scenarios, so that a new built-in policy needs no line here.
+_BUILT_IN = {
+    policy.__name__: policy
+    for by_name in (ROUTERS, CONTROLS, QUEUES, PLACEMENTS)
+    for policy in by_name.values()
+}
+
+__all__ = [
+    *("Policy", "Rate", "Share", "Size", "Static", "Time"),
+    *("Router", "Control", "Flow", "Routes", "Ack", "Feedback", "SCORE_UNIT", "TAGS"),
+    *("QueueOrder", "Placement", "Job", "Cluster", "Queue", "NEVER"),
+    *_BUILT_IN,
+]
+
+
+def __getattr__(name: str) -> type[Any]:
+    if name not in _BUILT_IN:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _BUILT_IN[name]
