@@ -4,15 +4,36 @@ These names, and those of `gpuvec.fabric`, `pool`, `policies` and `energy`, are 
 interface. See docs/python.md.
 """
 
+from typing import TYPE_CHECKING
+
 from gpuvec import energy, fabric, policies, pool
-from gpuvec.api import detail, links, load, metrics, objective, replay, run, sweep, tune
+from gpuvec.api import (
+    detail,
+    links,
+    load,
+    metrics,
+    objective,
+    replay,
+    run,
+    setup,
+    sweep,
+    trace,
+    tune,
+)
 from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.runtime.deferred import on_first_use
 from gpuvec.runtime.simulator import Scenario, Verdict
+from gpuvec.studies.tuning.plan import Tuned
+
+if TYPE_CHECKING:
+    from gpuvec.studies.tuning.objective import Objective
 
 __all__ = [
     "InputError",
     "InputWarning",
+    "Objective",
     "Scenario",
+    "Tuned",
     "Verdict",
     "detail",
     "energy",
@@ -25,6 +46,9 @@ __all__ = [
     "pool",
     "replay",
     "run",
+    "setup",
     "sweep",
+    "trace",
     "tune",
 ]
+__getattr__ = on_first_use(__name__, {"Objective": "studies.tuning.objective"})

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 from gpuvec.inputs.arguments import check_options, check_seed_count, check_types
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.results.remarks import Remarks, as_rows, warn
+from gpuvec.runtime.backend import start_backend, usable_cores
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.runs import joined, plan_runs, replay_seed
 from gpuvec.studies.simulators import read_scenario
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.shards import read_shard
-from gpuvec.studies.tuning.problem import pose
-from gpuvec.studies.tuning.request import FRESH_SEEDS, STEPS, plan_tuning
-from gpuvec.studies.tuning.tuned import Tuned
+from gpuvec.studies.trace import record_trace, trace_files
+from gpuvec.studies.tuning.plan import FRESH_SEEDS, STEPS, Tuned, plan_tuning
+from gpuvec.studies.tuning.problem import check_count, pose
 from gpuvec.studies.variants import (
     ROLES,
     Choices,
@@ -33,6 +34,17 @@ if TYPE_CHECKING:
 
 
 Source = Scenario | str | Path | Mapping[str, Any]
+
+
+def setup(cores: int | None = None) -> str:
+    """Have JAX use every CPU core, or that many, and keep compiled programs, as the command does.
+
+    Call it before JAX is first used, which fixes its devices. The result names them.
+    """
+    check_options(cores=cores)
+    if cores is not None:
+        check_count("cores", cores, 1, usable_cores())
+    return start_backend(cores and int(cores))
 
 
 def load(
@@ -179,10 +191,31 @@ def replay(
         one_variant(_loaded(scenario, router, control, queue, placement), "replay"), 1, seed
     )
     warn(plan.remarks.before(), stacklevel=2)
-    log = None if events is None else Path(events)
-    verdict = replay_seed(plan.variants[0], int(plan.seeds[0]), log)
+    verdict = replay_seed(plan.variants[0], int(plan.seeds[0]), _path(events))
     warn(plan.remarks.at_the_end([as_rows(verdict.row)]), stacklevel=2)
     return verdict
+
+
+def trace(
+    scenario: Source,
+    seed: int | None = None,
+    *,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
+    out: str | Path | None = None,
+    perfetto: str | Path | None = None,
+) -> dict[str, Any]:
+    """One seed over time, as the dict of docs/traces.md. `out` and `perfetto` name JSON files."""
+    check_options(seed=seed, out=out, perfetto=perfetto)
+    variant = one_variant(_loaded(scenario, router, control, queue, placement), "a trace")
+    plan = plan_runs(variant, 1, seed)
+    with trace_files(variant, _path(out), _path(perfetto)) as save:
+        warn(plan.remarks.before(), stacklevel=2)
+        save(recorded := record_trace(variant, int(plan.seeds[0])))
+    warn(plan.remarks.at_the_end([as_rows(recorded["metrics"])]), stacklevel=2)
+    return recorded
 
 
 def objective(
@@ -240,7 +273,7 @@ def tune(
     check_options(minimize=minimize, maximize=maximize, tail=tail)
     check_seed_count(seeds)
     check_options(out=out, plot=plot)
-    tuned = plan_tuning(
+    plan = plan_tuning(
         _loaded(scenario, router, control, queue, placement),
         params,
         minimize,
@@ -250,11 +283,18 @@ def tune(
         seeds=seeds,
         fresh_seeds=fresh_seeds,
         tail=tail,
-        out=None if out is None else Path(out),
-        plot=None if plot is None else Path(plot),
-    ).run()
+        out=_path(out),
+        plot=_path(plot),
+    )
+    from gpuvec.studies.tuning.descent import run_tuning
+
+    tuned = run_tuning(plan)
     warn(tuned.caveats, stacklevel=2)
     return tuned
+
+
+def _path(name: str | Path | None) -> Path | None:
+    return None if name is None else Path(name)
 
 
 def _loaded(scenario: Source, *policies: Choices) -> Scenario:

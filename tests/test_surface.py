@@ -13,16 +13,24 @@ import gpuvec
 from gpuvec.cli.main import app
 from gpuvec.energy.model import Validation
 from gpuvec.energy.power import Energy, GpuEnergy
-from gpuvec.studies.tuning.objective import Objective
-from gpuvec.studies.tuning.tuned import Tuned
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 _POLICIES = "router=None, control=None, queue=None, placement=None"
+_ONE_SEED = {
+    **dict.fromkeys(["Params", "Shape", "State"]),
+    "init": "shape, params, seed",
+    "step": "shape, params, state",
+    "done": "shape, params, state",
+    "row": "scenario, shape, params, state",
+}
 # A function has its parameters, and any other name has None.
 NAMES = {
     gpuvec: {
         **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
+        **dict.fromkeys(["Objective", "Tuned"]),
+        "setup": "cores=None",
+        "trace": f"scenario, seed=None, *, {_POLICIES}, out=None, perfetto=None",
         **dict.fromkeys(["energy", "fabric", "policies", "pool"]),
         "load": f"name_or_path, overrides=None, *, config=None, {_POLICIES}",
         **dict.fromkeys(
@@ -39,13 +47,13 @@ NAMES = {
     },
     gpuvec.fabric: {
         "prepare": "scenario, seed=None",
-        "init": "shape, params, seed",
-        "step": "shape, params, state",
+        "prepare_all": "scenarios, seed=None",
+        **_ONE_SEED,
     },
     gpuvec.pool: {
         "prepare": "scenario",
-        "init": "shape, params, seed",
-        "step": "shape, params, state",
+        "prepare_all": "scenarios",
+        **_ONE_SEED,
     },
     gpuvec.energy: {
         **dict.fromkeys(["MeasurementError", "Model"]),
@@ -59,10 +67,10 @@ NAMES = {
 RESULTS = {
     gpuvec.Scenario: "kind name description seed",
     gpuvec.energy.Model: "gpu idle_watts picojoules save",
-    Objective: "initial scenario",
+    gpuvec.Objective: "initial scenario",
     gpuvec.Verdict: "row difference equal",
-    Tuned: "params metric before after before_interval after_interval change_interval better "
-    "seeds simulations unfinished caveats history scenario",
+    gpuvec.Tuned: "params metric before after before_interval after_interval change_interval "
+    "better seeds simulations unfinished caveats history scenario",
     Validation: "mape_percent baseline_mape_percent workload_mape_percent "
     "workload_baseline_mape_percent rows",
     Energy: "joules seconds watts flags trace gpus",

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import Config, ScenarioName, Settings, load_scenario
-from gpuvec.dashboard.address import listen
 from gpuvec.dashboard.session import Session, routed
 from gpuvec.runtime.backend import start_backend
 from gpuvec.studies.runs import plan_runs
@@ -31,12 +30,11 @@ def dashboard(
     """Watch a scenario's runs in a browser."""
     loaded = load_scenario(scenario, settings, config)
     [seed] = plan_runs(routed(loaded, router), 1, seed).seeds.tolist()
-    listener = listen(addr)
 
     from gpuvec.dashboard.app import make_app
-    from gpuvec.dashboard.server import Server
+    from gpuvec.dashboard.server import Server, listen
 
-    session = Session(loaded, seed, router)
+    listener, session = listen(addr), Session(loaded, seed, router)
     with listener.socket:
         try:
             server = Server(make_app(session, listener.names))

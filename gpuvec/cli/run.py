@@ -4,6 +4,8 @@ import json
 import re
 import sys
 import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,9 +24,15 @@ from gpuvec.cli.options import (
     Settings,
     load_scenario,
 )
-from gpuvec.cli.outputs import check_traces, outputs, traces
 from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import (
+    check_folder,
+    check_output,
+    save_table,
+    write_csv,
+)
+from gpuvec.results.recording import Json
 from gpuvec.results.remarks import (
     Kind,
     Remark,
@@ -34,7 +42,9 @@ from gpuvec.results.remarks import (
     warn,
 )
 from gpuvec.runtime.backend import start_backend
-from gpuvec.studies.runs import RunPlan, plan_runs, replay_seed
+from gpuvec.runtime.simulator import Results
+from gpuvec.studies.runs import RunPlan, joined, plan_runs, replay_seed, table_names
+from gpuvec.studies.trace import record_trace, trace_files
 from gpuvec.studies.variants import one_of_each
 
 _DIGEST = re.compile("[0-9a-fA-F]{16}")
@@ -94,17 +104,17 @@ def run(
     )
     if (trace or perfetto) and len(plan.variants) > 1:
         raise InputError(f"a trace is of one run; name just {one_of_each(loaded)}")
-    check_traces(plan, (trace, perfetto), (metrics, omnet, links))
     with (
-        outputs(plan, detail, links, metrics, omnet) as save,
-        traces(plan, trace, perfetto) as save_traces,
+        trace_files(loaded, trace, perfetto, (metrics, omnet, links)) as save_trace,
+        _outputs(plan, detail, links, metrics, omnet) as save,
     ):
         warn(plan.remarks.before())
         device, began = start_backend(), time.perf_counter()
         with progress("Simulating") as show:
             results = plan.run(show)
         save(results)
-        save_traces()
+        if trace or perfetto:
+            save_trace(_recorded(plan))
     tables, seeds = [own.rows for own in results], len(plan.seeds)
     reviewed = plan.remarks.reviewed(tables)
     span = f"seeds {plan.seeds[0]} to {plan.seeds[-1]}" if seeds > 1 else f"seed {plan.seeds[0]}"
@@ -129,6 +139,62 @@ def run(
             print("Means ± 95% intervals." + paired * (len(plan.variants) > 1))
     left = next((own.unfinished for own in results if own.unfinished), "See which with --detail")
     _conclude(plan, tables, reviewed, left)
+
+
+@contextmanager
+def _outputs(
+    plan: RunPlan, detail: Path | None, links: Path | None, metrics: Path | None, omnet: Path | None
+) -> Iterator[Callable[[Sequence[Results]], None]]:
+    """Refuse a bad path before the run, and give the function that saves the other tables."""
+    inputs = plan.variants[0].document.inputs
+    for folder in filter(None, (metrics, omnet)):
+        check_folder(folder)
+
+    names = table_names(plan.variants[0])
+    tables = {name: metrics / f"{name}.csv" for name in names} if metrics else {}
+    for path in tables.values():
+        check_output(path, inputs)
+        if any(own and path.resolve() == own.resolve() for own in (detail, links)):
+            raise InputError(f"{path}: --metrics writes this file too; choose another path")
+
+    if detail and links and detail.resolve() == links.resolve():
+        raise InputError(f"{links}: --detail writes this file too; choose another path")
+
+    def save(results: Sequence[Results]) -> None:
+        everything = joined(results)
+        for name, path in tables.items():
+            with write_csv(path) as file:
+                save_table(everything.tables[name], file)
+        if omnet:
+            from gpuvec.pool.formats.omnet import write_results
+
+            variants: list[Any] = plan.variants
+            for point, (variant, own) in enumerate(zip(variants, results, strict=True)):
+                write_results(omnet, variant, point if len(results) > 1 else None, own)
+        if detail_file:
+            save_table(everything.detail, detail_file)
+        if links_file:
+            save_table(everything.tables["links"], links_file)
+
+    with ExitStack() as stack:
+        detail_file, links_file = (
+            stack.enter_context(write_csv(path, inputs)) if path else None
+            for path in (detail, links)
+        )
+        yield save
+
+
+def _recorded(plan: RunPlan) -> Json:
+    """The trace of the first seed, with a word on what it leaves out."""
+    seed = int(plan.seeds[0])
+    with progress("Tracing") as show:
+        trace = record_trace(plan.variants[0], seed, lambda share, _: show(share, 1))
+    if len(plan.seeds) > 1:
+        print(f"The trace is of seed {seed}, the first.", file=sys.stderr)
+    for name, rows in trace["thinned"].items():
+        kept = f"{rows['kept']:,} of {rows['of']:,} {name.replace('_', ' ')}"
+        print(f"The trace was thinned to {kept}.", file=sys.stderr)
+    return trace
 
 
 def _print_rows(plan: RunPlan, tables: list[Any], reviewed: list[list[Remark]]) -> None:

@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,9 +25,9 @@ from gpuvec.cli.terminal import console, or_null, plain_table, progress
 from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.results.columns import unit_for
+from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
-from gpuvec.studies.tuning.request import FRESH_SEEDS, SEEDS, STEPS, Request, plan_tuning
-from gpuvec.studies.tuning.tuned import Tuned
+from gpuvec.studies.tuning.plan import FRESH_SEEDS, SEEDS, STEPS, Tuned, TuningPlan, plan_tuning
 
 
 def tune(
@@ -78,7 +77,7 @@ def tune(
 ) -> None:
     """Tune parameters by gradient descent, and judge the result on fresh seeds."""
     ranges = by_path("--param", param, "PATH=LOW..HIGH, as in routing.hysteresis=0..0.9")
-    request = plan_tuning(
+    plan = plan_tuning(
         load_scenario(
             scenario,
             settings,
@@ -99,25 +98,26 @@ def tune(
         out=out,
         plot=plot,
     )
-    problem, device, began = request.problem, start_backend(), time.perf_counter()
+    problem, device, began = plan.problem, start_backend(), time.perf_counter()
+    from gpuvec.studies.tuning.descent import run_tuning
+
     with progress("Tuning") as show:
-        tuned = request.run(show)
+        tuned = run_tuning(plan, show)
     title = (
         f"{problem.scenario.name}, {problem.scenario.label}: {steps} "
         f"{problem.gradient} steps on {device}, in {time.perf_counter() - began:.1f} s"
     )
     if as_json:
-        print(title, *_verdict(request, tuned), sep="\n", file=sys.stderr)
+        print(title, *_verdict(plan, tuned), sep="\n", file=sys.stderr)
         print(json.dumps(or_null(_as_json(tuned))))
     else:
         print(title, end="\n\n")
-        console().print(_table(request, tuned))
-        print("", *_verdict(request, tuned), sep="\n")
-    for caveat in tuned.caveats:
-        warnings.warn(caveat, stacklevel=1)
+        console().print(_table(plan, tuned))
+        print("", *_verdict(plan, tuned), sep="\n")
+    warn(tuned.caveats)
     if tuned.unfinished:
         runs = f"{tuned.unfinished} of the {2 * len(tuned.seeds)} runs that judge it"
-        warnings.warn(f"{runs} {problem.scenario.cut_short}", stacklevel=1)
+        warn([f"{runs} {problem.scenario.cut_short}"])
         raise typer.Exit(UNFINISHED)
 
 
@@ -134,11 +134,11 @@ def _as_json(tuned: Tuned) -> dict[str, Any]:
     return fields | {"seeds": len(tuned.seeds), "first_seed": tuned.seeds[0]}
 
 
-def _table(request: Request, tuned: Tuned) -> Table:
+def _table(plan: TuningPlan, tuned: Tuned) -> Table:
     from gpuvec.cli.summary import show_estimate
     from gpuvec.results.intervals import Estimate
 
-    problem = request.problem
+    problem = plan.problem
     table = plain_table("before", "after", labelled=True)
     for setting in problem.space.settings:
         before = None if setting.value is None else setting.write(setting.value)
@@ -172,9 +172,9 @@ def _change(tuned: Tuned) -> str:
     return f"The change is {change}{share}: {low} to {scale.amount(high)}, with 95% confidence."
 
 
-def _verdict(request: Request, tuned: Tuned) -> list[str]:
+def _verdict(plan: TuningPlan, tuned: Tuned) -> list[str]:
     verdict = "Better than the start" if tuned.better else "No better than the start"
-    worst = max(request.problem.worse * end for end in tuned.change_interval)
+    worst = max(plan.problem.worse * end for end in tuned.change_interval)
     if worst < 0 and not tuned.better:
         verdict = "Not recommended for what the warnings say, though the metric improves"
     elif worst >= 0 and tuned.better:
@@ -182,7 +182,7 @@ def _verdict(request: Request, tuned: Tuned) -> list[str]:
     words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}."]
     if tuned.change_interval[0] <= tuned.change_interval[1]:
         words.append(_change(tuned))
-    if written := " and ".join(str(path) for path in (request.out, request.plot) if path):
+    if written := " and ".join(str(path) for path in (plan.out, plan.plot) if path):
         words.append(f"Wrote {written}" + ("." if tuned.better else ", but keep your own values."))
     elif tuned.better:
         words.append("Add --out FILE.json for the tuned scenario, and a plot of the loss.")

@@ -1,19 +1,102 @@
-"""`gpuvec udp-demo`."""
+"""`gpuvec udp-demo`: a reliable transfer between two real UDP sockets on loopback.
+
+No simulator uses it. Both ends take turns in one thread, so a busy machine cannot make an
+acknowledgement late, and a seed's counts depend only on its draws.
+"""
 
 import random
+import socket
+import struct
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Annotated
 
 import typer
 
 from gpuvec.cli.options import FAILED
-from gpuvec.cli.udp_transfer import MOST_TRIES, PAYLOAD, transfer
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import parse_size, show_size
+from gpuvec.runtime.draws import draw
 
+PAYLOAD, WINDOW, MOST_TRIES = 1024, 32, 200
 _LARGEST = 64 * 2**20
+_TIMEOUT_S = 0.002
+_HEADER = struct.Struct("!IH")  # the sequence number, and which try this is
+_DATA, _ACK = 0, 1
+
+
+@dataclass
+class Transfer:
+    sent: int = 0  # data datagrams, lost ones and retries among them
+    lost: int = 0
+    retried: int = 0
+    acks: int = 0
+    acks_lost: int = 0
+    duplicates: int = 0
+    gave_up_on: int | None = None  # a sequence number
+    pieces: dict[int, bytes] = field(default_factory=dict)  # what the receiver holds
+
+    @property
+    def received(self) -> bytes:
+        return b"".join(piece for _, piece in sorted(self.pieces.items()))
+
+
+def transfer(data: bytes, loss: float, seed: int) -> Transfer:
+    """Selective repeat. Each datagram, in either direction, is dropped with probability `loss`."""
+    with (
+        socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender,
+        socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as receiver,
+    ):
+        for end in (sender, receiver):
+            end.bind(("127.0.0.1", 0))
+            end.settimeout(_TIMEOUT_S)
+        sender.connect(receiver.getsockname())
+        receiver.connect(sender.getsockname())
+        return _exchange(sender, receiver, data, loss, seed)
+
+
+def _exchange(
+    sender: socket.socket, receiver: socket.socket, data: bytes, loss: float, seed: int
+) -> Transfer:
+    def send(end: socket.socket, kind: int, sequence: int, attempt: int, body: bytes) -> bool:
+        """Whether it was lost."""
+        if not (lost := bool(draw(seed, kind, sequence, attempt) < loss * 2**32)):
+            end.send(_HEADER.pack(sequence, attempt) + body)
+        return lost
+
+    result, fresh = Transfer(), iter(range(-(-len(data) // PAYLOAD)))
+    tries: dict[int, int] = {}  # of each datagram that awaits its acknowledgement
+    while True:
+        tries |= dict.fromkeys(islice(fresh, WINDOW - len(tries)), 0)
+        result.gave_up_on = next((at for at, count in tries.items() if count == MOST_TRIES), None)
+        if not tries or result.gave_up_on is not None:
+            return result
+        for sequence, attempt in tries.items():
+            piece = data[sequence * PAYLOAD : (sequence + 1) * PAYLOAD]
+            result.lost += send(sender, _DATA, sequence, attempt, piece)
+            result.sent += 1
+            result.retried += attempt > 0
+            tries[sequence] += 1
+        for sequence, attempt, piece in _arrivals(receiver, len(tries)):
+            result.duplicates += sequence in result.pieces
+            result.pieces[sequence] = piece
+            result.acks_lost += send(receiver, _ACK, sequence, attempt, b"")
+            result.acks += 1
+        for sequence, _, _ in _arrivals(sender, len(tries)):
+            tries.pop(sequence, None)
+
+
+def _arrivals(end: socket.socket, most: int) -> Iterator[tuple[int, int, bytes]]:
+    """Until `most` have come, or none does in time."""
+    with suppress(TimeoutError):
+        for _ in range(most):
+            datagram = end.recv(_HEADER.size + PAYLOAD)
+            sequence, attempt = _HEADER.unpack_from(datagram)
+            yield sequence, attempt, datagram[_HEADER.size :]
 
 
 def udp_demo(

@@ -1,8 +1,10 @@
 """The routes. docs/dashboard.md defines each."""
 
+import asyncio
 import mimetypes
 import re
-from collections.abc import Set
+from collections.abc import AsyncIterator, Set
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +12,21 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
+from starlette.types import Receive, Scope, Send
 
-from gpuvec.dashboard.events import Events
-from gpuvec.dashboard.guard import Guard
+from gpuvec.dashboard.server import Guard
 from gpuvec.dashboard.session import Busy, Session
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.recording import Json, compact
 
 _STATIC = Path(__file__).parent / "static"
 _IDLE: Json = {"status": "idle", "error": None, "run": None, "variants": []}
+MOST_STREAMS = 32
+_POLL_SECONDS = 0.05
+_POLLS_A_HEARTBEAT = 200
 
 
 def make_app(session: Session, names: Set[str]) -> Starlette:
@@ -36,7 +41,7 @@ def make_app(session: Session, names: Set[str]) -> Starlette:
             Route("/api/run", _run, methods=["POST"]),
             Route("/api/state", _state),
             Route("/api/trace", _trace),
-            Route("/api/events", Events(session), methods=["GET"]),
+            Route("/api/events", EventStream(session), methods=["GET"]),
             Route("/api/seeds", _seeds, methods=["GET", "POST"]),
             Route("/api/stop", _stop, methods=["POST"]),
             Mount("/static", StaticFiles(directory=_STATIC)),
@@ -96,18 +101,18 @@ async def _state(request: Request) -> Response:
     if (run := _read(request)[0].run) is None:
         return _json(_IDLE | {"frame": None, "metrics": None})
     state = run.state()
-    tape = next((tape for tape in reversed(run.tapes) if tape.frames), run.tapes[0])
-    return _json(state | {"frame": next(reversed(tape.frames), None), "metrics": tape.metrics})
+    traced = next((traced for traced in reversed(run.traces) if traced.frames), run.traces[0])
+    return _json(state | {"frame": next(reversed(traced.frames), None), "metrics": traced.metrics})
 
 
 async def _trace(request: Request) -> Response:
     session, given = _read(request, "router")
     if (run := session.run) is None:
         raise HTTPException(404, "nothing has been run; POST /api/run first")
-    tapes, status = {tape.label: tape for tape in run.tapes}, run.status
-    if (label := given.get("router", run.tapes[0].label)) not in tapes:
-        raise HTTPException(404, f"the run has no router {quote(label)}; {suggest(label, tapes)}")
-    if (trace := tapes[label].trace) is not None:
+    traces, status = {traced.label: traced for traced in run.traces}, run.status
+    if (label := given.get("router", run.traces[0].label)) not in traces:
+        raise HTTPException(404, f"the run has no router {quote(label)}; {suggest(label, traces)}")
+    if (trace := traces[label].trace) is not None:
         return Response(trace, media_type="application/json")
     if status == "running":
         raise Busy("the run is still going; follow /api/events, and ask again at its end")
@@ -130,3 +135,52 @@ async def _stop(request: Request) -> Response:
 def _json(content: Any, status: int = 200) -> Response:
     """In ASCII, since a scenario's text may hold half of a surrogate pair, which UTF-8 cannot."""
     return Response(compact(content), status, media_type="application/json")
+
+
+class EventStream:
+    """A run as server-sent events. The route is an ASGI app, so that it sees each stream end.
+
+    A stream has no queue. It compares what it has sent with what the run has now, so a slow reader
+    skips states, and never holds up the run or makes the server keep more.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._open = session, 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._open >= MOST_STREAMS:
+            refusal = {"error": f"{MOST_STREAMS} streams are open already; close one"}
+            return await JSONResponse(refusal, 429)(scope, receive, send)
+        self._open += 1
+        try:
+            await StreamingResponse(self._stream(), media_type="text/event-stream")(
+                scope, receive, send
+            )
+        finally:
+            self._open -= 1
+
+    async def _stream(self) -> AsyncIterator[str]:
+        """Of the latest run, from its beginning, or else of the first one to come."""
+        run, told = self._session.run, None
+        sent: dict[int, list[Json]] = {}
+        for polls in count():
+            if run := run or self._session.run:
+                if (state := run.state()) != told:
+                    yield _event("state", told := state)
+                for variant, traced in enumerate(run.traces):
+                    before, frames = sent.get(variant, []), traced.frames
+                    kept = before is frames or frames[: len(before)] == before
+                    for index in range(len(before) if kept else 0, len(frames)):
+                        yield _event("frame", {"variant": variant, "index": index, **frames[index]})
+                        await asyncio.sleep(0)  # or a client's leaving would go unnoticed
+                    sent[variant] = frames
+                if state["status"] != "running":
+                    yield _event("end", state)
+                    return
+            if polls % _POLLS_A_HEARTBEAT == 0:
+                yield ": alive\n\n"
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+def _event(name: str, data: Json) -> str:
+    return f"event: {name}\ndata: {compact(data)}\n\n"

@@ -1,18 +1,146 @@
-"""What one dashboard holds: its scenario, its latest run, and its latest histogram."""
+"""What one dashboard holds: its scenario, its latest run, and its latest histogram.
 
+The last two are tasks. One thread writes a task's fields, and any may read them.
+"""
+
+import threading
+import time
+import traceback
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
+from typing import Any
 
-from gpuvec.dashboard.tasks import Run, Seeds, Task
 from gpuvec.fabric.model import scenario as fabric
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.inputs.errors import InputError
-from gpuvec.results.recording import Json
+from gpuvec.results.recording import Json, compact, records
+from gpuvec.results.remarks import Kind, as_rows
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.runs import RunPlan, plan_runs
 from gpuvec.studies.simulators import SIMULATORS
+from gpuvec.studies.trace import record_trace
 from gpuvec.studies.variants import ROLES, built_in, with_policies
 
 USUAL_SEEDS, MOST_SEEDS = 64, 1024
+_REFRESH_SECONDS = 0.1
+_REFRESH_SHARE = 0.2  # of a run's time, at most, goes on making frames for those who watch
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Task(ABC):
+    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
+        self.plan, self._about = plan, {"run": number, **request}
+        self.status, self.error, self.stopping = "running", "", False
+        self._remarks = plan.remarks.before()
+
+    def start(self) -> None:
+        threading.Thread(target=self._guarded, daemon=True).start()
+
+    def state(self) -> Json:
+        # The status is read first, so that a state that says `done` has all the results.
+        status, error = self.status, self.error or None
+        return {"status": status, "error": error, **self._about, "remarks": self._remarks}
+
+    @abstractmethod
+    def _work(self) -> None: ...
+
+    def _review(self, rows: list[Any]) -> None:
+        remarks = self.plan.remarks
+        lasting = remarks.before(set(Kind) - {Kind.FORECAST})
+        self._remarks = [*lasting, *remarks.at_the_end(rows)]
+
+    def _pause(self) -> None:
+        if self.stopping:
+            raise _Stopped
+
+    def _guarded(self) -> None:
+        try:
+            self._work()
+        except _Stopped:
+            self.status = "stopped"
+        except InputError as error:
+            self.error, self.status = str(error), "failed"
+        except Exception as error:
+            traceback.print_exc()
+            self.error, self.status = f"{type(error).__name__}: {error}", "failed"
+        else:
+            self.status = "done"
+
+
+@dataclass
+class VariantTrace:
+    """The trace of one variant of a run, as far as it has come."""
+
+    label: str
+    stage: str = "waiting"
+    progress: float = 0
+    frames: list[Json] = field(default_factory=list)  # replaced, and never changed in place
+    metrics: Json | None = None
+    trace: bytes | None = None
+    refresh_at: float = 0
+
+    def state(self) -> Json:
+        progress = round(self.progress, 3)
+        return {
+            "label": self.label,
+            "stage": self.stage,
+            "progress": progress,
+            "metrics": self.metrics,
+        }
+
+
+class TraceTask(Task):
+    """Traces one seed of each variant in turn."""
+
+    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
+        super().__init__(number, plan, request)
+        self.traces = [VariantTrace(variant.label) for variant in plan.variants]
+
+    def state(self) -> Json:
+        return super().state() | {"variants": [traced.state() for traced in self.traces]}
+
+    def _work(self) -> None:
+        for variant, traced in zip(self.plan.variants, self.traces, strict=True):
+            self._pause()
+            traced.stage = "compiling"
+            trace = record_trace(variant, int(self.plan.seeds[0]), partial(self._watch, traced))
+            traced.frames, traced.metrics = trace["frames"], trace["metrics"]
+            traced.trace, traced.progress, traced.stage = compact(trace).encode(), 1, "done"
+        self._review([as_rows(traced.metrics or {}) for traced in self.traces])
+
+    def _watch(self, traced: VariantTrace, share: float, frames: Callable[[], list[Json]]) -> None:
+        self._pause()
+        if (began := time.monotonic()) >= traced.refresh_at:
+            traced.stage, traced.progress, traced.frames = "running", share, frames()
+            took = time.monotonic() - began
+            traced.refresh_at = began + max(_REFRESH_SECONDS, took / _REFRESH_SHARE)
+
+
+class RowsTask(Task):
+    """The rows of many seeds, for the histogram."""
+
+    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
+        super().__init__(number, plan, request)
+        self._progress, self._variants = 0.0, list[Json]()
+
+    def state(self) -> Json:
+        return super().state() | {"progress": self._progress, "variants": self._variants}
+
+    def _work(self) -> None:
+        rows = [own.rows for own in self.plan.run(self._count)]
+        pairs = zip(self.plan.variants, rows, strict=True)
+        self._variants = [{"label": v.label, "rows": records(own)} for v, own in pairs]
+        self._review(rows)
+
+    def _count(self, done: float, total: int) -> None:
+        self._pause()
+        self._progress = round(done / total, 3)
 
 
 class Busy(Exception):
@@ -26,8 +154,8 @@ class Session:
         self._scenario, self._seed, self._router = scenario, seed, router
         self._simulator, self._numbers = SIMULATORS[scenario.kind], count(1)
         self._points = scenario.variants
-        self.run: Run | None = None
-        self.seeds: Seeds | None = None
+        self.run: TraceTask | None = None
+        self.seeds: RowsTask | None = None
 
     @property
     def busy(self) -> bool:
@@ -62,11 +190,13 @@ class Session:
             return []  # a pool's outages are only in its trace
         return link_faults(scenario, int(plan.seeds[0]))
 
-    def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Run:
+    def start_run(
+        self, router: str | None = None, seed: int | None = None, point: int = 0
+    ) -> TraceTask:
         plan, request = self._plan(1, router, seed, point)
         if _going(self.run):
             raise Busy("a run is going; wait for it to end, or POST /api/stop")
-        self.run = Run(next(self._numbers), plan, request)
+        self.run = TraceTask(next(self._numbers), plan, request)
         self.run.start()
         return self.run
 
@@ -76,13 +206,13 @@ class Session:
         router: str | None = None,
         seed: int | None = None,
         point: int = 0,
-    ) -> Seeds:
+    ) -> RowsTask:
         if not 1 <= seeds <= MOST_SEEDS:
             raise InputError(f"seeds: use 1 to {MOST_SEEDS:,}; for more, there is `gpuvec sweep`")
         plan, request = self._plan(seeds, router, seed, point)
         if _going(self.seeds):
             raise Busy("a histogram is being made; wait for it to end, or POST /api/stop")
-        self.seeds = Seeds(next(self._numbers), plan, request | {"seeds": seeds})
+        self.seeds = RowsTask(next(self._numbers), plan, request | {"seeds": seeds})
         self.seeds.start()
         return self.seeds
 

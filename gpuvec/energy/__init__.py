@@ -6,7 +6,7 @@ The names below are imported on first use, since reading a scenario needs none o
 from typing import TYPE_CHECKING
 
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.runtime.lazy import on_first_use
+from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
     from gpuvec.energy.model import Model, fit, load_model, predict, validate

@@ -1,16 +1,25 @@
 """Congestion and routing in Clos training networks.
 
-`prepare`, `init` and `step` are the engine for one seed, to put under your own `jit` and `vmap`.
-They are imported on first use, because they bring JAX with them.
+These names are the engine for one seed, to put under your own `jit` and `vmap`: see
+docs/python.md. They are imported on first use, because they bring JAX with them.
 """
 
 from typing import TYPE_CHECKING
 
-from gpuvec.runtime.lazy import on_first_use
+from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
-    from gpuvec.fabric.packet.engine.driver import prepare
-    from gpuvec.fabric.packet.engine.step import init, step
+    from gpuvec.fabric.stepping import (
+        Params,
+        Shape,
+        State,
+        done,
+        init,
+        prepare,
+        prepare_all,
+        row,
+        step,
+    )
 
-__all__ = ["init", "prepare", "step"]
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "packet.engine.driver"))
+__all__ = ["Params", "Shape", "State", "done", "init", "prepare", "prepare_all", "row", "step"]
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "stepping"))

@@ -73,9 +73,9 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
         "an index or a UUID, or a list of them",
     ),
     **dict.fromkeys(["config", "metric", "minimize", "maximize", "gradient"], _TEXT),
-    **dict.fromkeys(["seed", "steps", "fresh_seeds"], _WHOLE),
+    **dict.fromkeys(["seed", "steps", "fresh_seeds", "cores"], _WHOLE),
     **dict.fromkeys(["tail", "spread", "interval"], _NUMBER),
-    **dict.fromkeys(["out", "plot", "events", "path", "table"], _PATH),
+    **dict.fromkeys(["out", "plot", "perfetto", "events", "path", "table"], _PATH),
     "model": (_is_path, "a path, or a Model"),
 }
 

@@ -1,12 +1,18 @@
 """The trace of one seed, in gpuvec's format and in Chrome's Trace Event Format for Perfetto."""
 
 import heapq
+import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count, groupby
 from operator import itemgetter
+from pathlib import Path
 from typing import TextIO
 
+from gpuvec.inputs.document import bundled
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import check_output_file, write_whole
 from gpuvec.results.recording import Json, Series, Span, Watch, compact
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.simulators import SIMULATORS
@@ -39,6 +45,35 @@ def record_trace(scenario: Scenario, seed: int, watch: Watch = lambda *_: None) 
         "frames": frames,
         **tables,
     }
+
+
+@contextmanager
+def trace_files(
+    scenario: Scenario, own: Path | None, perfetto: Path | None, others: Iterable[Path | None] = ()
+) -> Iterator[Callable[[Json], None]]:
+    """Give a function that writes a trace to these files, in its own format and in Perfetto's.
+
+    A path that would replace an input, or one of the `others` that are written, is refused first.
+    """
+    taken = {os.path.realpath(path) for path in others if path}
+    for path in filter(None, (own, perfetto)):
+        # A bundled scenario is an input under its name only, and not under its path.
+        check_output_file(path, ".json", [*scenario.document.inputs, *bundled().values()])
+        if os.path.realpath(path) in taken:
+            raise InputError(f"{path}: another option writes there too; choose another path")
+        taken.add(os.path.realpath(path))
+    with ExitStack() as stack:
+        own_file, perfetto_file = (
+            path and stack.enter_context(write_whole(path)) for path in (own, perfetto)
+        )
+
+        def save(trace: Json) -> None:
+            if own_file:
+                print(compact(trace), file=own_file)
+            if perfetto_file:
+                write_perfetto(trace, perfetto_file)
+
+        yield save
 
 
 def write_perfetto(trace: Json, file: TextIO) -> None:

@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from gpuvec.cli import udp_transfer as udp
+from gpuvec.cli import udp
 from gpuvec.runtime.draws import draw
 
 

@@ -9,7 +9,7 @@ from helpers import small
 from playwright.sync_api import expect, sync_playwright
 from pools import pool
 
-from gpuvec.dashboard import tasks
+from gpuvec.dashboard import session
 from gpuvec.inputs.errors import InputError
 
 HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
@@ -123,7 +123,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
         tables = {"flows": [], "route_changes": [], "thinned": {}}
         return {"frames": frames, "metrics": metrics, **tables}
 
-    monkeypatch.setattr(tasks, "record_trace", record)
+    monkeypatch.setattr(session, "record_trace", record)
     with serving(scenario) as client:
         page.goto(str(client.base_url))
         expect(page.locator("#status")).to_contain_text("Done")
@@ -177,7 +177,7 @@ def test_a_pool(page, monkeypatch):
             raise InputError(HOSTILE)
 
         with monkeypatch.context() as patch:
-            patch.setattr(tasks, "record_trace", fail)
+            patch.setattr(session, "record_trace", fail)
             page.locator("#run").click()
             expect(page.locator("#error")).to_have_text(f"Error: the run failed: {HOSTILE}")
         page.locator("#run").click()
@@ -201,7 +201,7 @@ def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page):
     topology = {"nodes": nodes, "links": links}
     with serving(small(RING)) as client, pytest.MonkeyPatch.context() as patch:
         patch.setattr(client.session, "topology", lambda **_: topology)
-        patch.setattr(tasks.Run, "start", lambda run: setattr(run, "status", "stopped"))
+        patch.setattr(session.TraceTask, "start", lambda run: setattr(run, "status", "stopped"))
         page.goto(str(client.base_url))
         expect(page.locator("#status")).to_have_text("Stopped")
         clos = page.locator(".clos").first

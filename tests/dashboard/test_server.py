@@ -14,8 +14,8 @@ import pytest
 from dashboards import PATIENCE, serving, until
 
 import gpuvec
-from gpuvec.dashboard import events, tasks
-from gpuvec.dashboard.address import parse_address
+from gpuvec.dashboard import app, session
+from gpuvec.dashboard.server import parse_address
 from gpuvec.inputs.errors import InputError
 
 ORDINARY = {"status": "ok", "completion_us": 1.0, "route_changes": 1}
@@ -49,9 +49,9 @@ def steer(monkeypatch):
         row = {"seed": seed, "router": scenario.routing.policy}
         return {"frames": frames, "metrics": row | ORDINARY}
 
-    monkeypatch.setattr(tasks, "record_trace", record)
-    monkeypatch.setattr(tasks, "_REFRESH_SECONDS", 0)
-    monkeypatch.setattr(tasks, "_REFRESH_SHARE", float("inf"))
+    monkeypatch.setattr(session, "record_trace", record)
+    monkeypatch.setattr(session, "_REFRESH_SECONDS", 0)
+    monkeypatch.setattr(session, "_REFRESH_SHARE", float("inf"))
     yield orders.put
     orders.put(InputError("the test is over"))
 
@@ -121,7 +121,7 @@ def test_the_server_goes_on_after_a_run_fails_or_is_stopped(client, steer):
     ):
         assert client.post("/api/run").status_code == 202
         if ending == "stopped":
-            until(lambda: client.session.run.tapes[0].stage == "compiling")
+            until(lambda: client.session.run.traces[0].stage == "compiling")
             client.post("/api/stop")
         steer(order)
         until(lambda: status(client) != "running")
@@ -178,7 +178,7 @@ def test_only_its_own_page_or_a_program_can_start_a_run(client, steer):
 
 
 def test_clients_that_stall_or_leave_hold_up_nothing(client, steer, monkeypatch):
-    monkeypatch.setattr(events, "MOST_STREAMS", 3)
+    monkeypatch.setattr(app, "MOST_STREAMS", 3)
     state = client.server.server_state
     with ExitStack() as stalled:
         for _ in range(3):

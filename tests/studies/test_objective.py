@@ -113,13 +113,13 @@ def test_steps_anywhere_in_the_ranges_are_one_batch_each_on_one_compilation():
     }
     problem, random = adaptive_problem(ranges), np.random.default_rng(0)
     with compilations() as compiled:
-        sampler = paired.Sampler(problem, 8, 0.1)
+        evaluator = paired.Evaluator(problem, 8, 0.1)
         for step in range(5):
             vector = problem.space.from_share(random.random(8))
             pairs = paired.Pairs(problem, vector, problem.seeds_from(np.uint32(step)), 0.1)
-            rows = sampler.rows(pairs.scenarios, pairs.seeds)
-            assert pairs.gradient(np.concatenate(list(map(sampler.values, rows)))).any()
-    assert sum("advance" in name for name in compiled) == 1 and sampler.runs == 5 * 8
+            rows = evaluator.rows(pairs.scenarios, pairs.seeds)
+            assert pairs.gradient(np.concatenate(list(map(evaluator.values, rows)))).any()
+    assert sum("advance" in name for name in compiled) == 1 and evaluator.runs == 5 * 8
 
 
 @pytest.mark.parametrize("seeds", [8, 11])

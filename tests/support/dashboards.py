@@ -6,9 +6,8 @@ from contextlib import contextmanager
 
 import httpx
 
-from gpuvec.dashboard.address import listen
 from gpuvec.dashboard.app import make_app
-from gpuvec.dashboard.server import Server
+from gpuvec.dashboard.server import Server, listen
 from gpuvec.dashboard.session import Session
 
 PATIENCE = 120  # seconds, after which a test has hung

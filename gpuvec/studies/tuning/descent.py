@@ -1,6 +1,7 @@
 """Adam within the ranges, and then the exact engine's verdict on seeds that it never saw."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +10,19 @@ import optax
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.results.intervals import Estimate, estimate
-from gpuvec.results.remarks import LEAVES_WORK_OUT, Kind, Remark, remarks_on, sentences
-from gpuvec.studies.tuning.paired import Pairs, Sampler, Seeds, warn_of_idle_paths
+from gpuvec.results.remarks import (
+    LEAVES_WORK_OUT,
+    Kind,
+    Remark,
+    Remarks,
+    sentences,
+    warn,
+)
+from gpuvec.runtime.simulator import Progress
+from gpuvec.studies.tuning.paired import Evaluator, Pairs, Seeds, warn_of_idle_paths
+from gpuvec.studies.tuning.plan import Tuned, TuningPlan, policy_options, save_plot, save_scenario
 from gpuvec.studies.tuning.problem import Problem
-from gpuvec.studies.tuning.smooth import smooth_objective
 from gpuvec.studies.tuning.space import Vector
-from gpuvec.studies.tuning.tuned import Tuned
 
 # Strides and spreads are shares of a range. They shrink, since the best point is often at a kink.
 # Fewer steps get longer strides, so that they can still cross the range.
@@ -26,22 +34,39 @@ _NO_SIGNAL = 1e-9  # of the value: a slope below this is rounding, which Adam wo
 Slope = Callable[[Vector, Seeds, float], tuple[float, Vector]]
 
 
-def descend(
-    problem: Problem, steps: int, fresh: range, progress: Callable[[int, int], None]
-) -> Tuned:
+def run_tuning(plan: TuningPlan, progress: Progress = lambda *_: None) -> Tuned:
+    """Tune, judge the result, and write the files that the plan names."""
+    problem = plan.problem
+    warn(Remarks(problem.simulator, [problem.scenario]).before({Kind.FORECAST}))
+    tuned, caveats = _descend(problem, plan.steps, plan.fresh, progress)
+    if plan.out:
+        save_scenario(tuned.scenario, plan.out)
+        if options := policy_options(tuned.scenario):
+            caveats.append(f"{plan.out} cannot hold a policy of your own; run it with {options}")
+    if plan.plot:
+        save_plot(problem, tuned, plan.plot)
+    return replace(tuned, caveats=tuned.caveats + caveats)
+
+
+def _descend(
+    problem: Problem, steps: int, fresh: range, progress: Progress
+) -> tuple[Tuned, list[str]]:
+    """The judged result, and the caveats about the way there."""
     space, paired = problem.space, problem.gradient == "paired"
-    sampler = Sampler(problem, 2 * (problem.seeds if paired else len(fresh)), _SPREADS[0])
-    slope = _paired_slope(sampler) if paired else _smooth_slope(problem)
+    evaluator = Evaluator(problem, 2 * (problem.seeds if paired else len(fresh)), _SPREADS[0])
+    slope = _paired_slope(evaluator) if paired else _smooth_slope(problem)
     optimiser = optax.scale_by_adam(_MOMENTUM, _MEMORY, eps=_NO_SIGNAL)
     share = safe = space.to_share(space.start)
     state, history = optimiser.init(jnp.asarray(share)), list[float]()
     felt, vector = np.zeros(len(share), bool), space.start
-    luck = np.random.default_rng(problem.scenario.seed).integers(2**32, size=steps, dtype=np.uint32)
+    draws = np.random.default_rng(problem.scenario.seed).integers(
+        2**32, size=steps, dtype=np.uint32
+    )
     for step, stride, spread in zip(range(steps), *_schedules(steps), strict=True):
         progress(step, steps + 1)
         vector, _, clash = problem.reach(vector, space.from_share(share))
         share = space.to_share(vector) if clash else share
-        value, gradient = slope(vector, problem.seeds_from(luck[step]), spread)
+        value, gradient = slope(vector, problem.seeds_from(draws[step]), spread)
         history.append(value)
         if not np.isfinite([value, *gradient]).all():
             if not step:
@@ -56,34 +81,35 @@ def descend(
     progress(steps, steps + 1)
     best = np.where(felt, space.snapped(space.from_share(share), _DIGITS), space.start)
     best, _, clash = problem.reach(vector, best)
-    tuned, (flawed_start, flaws) = _judge(sampler, best, fresh, history)
-    seeds = problem.seeds_from(luck[-1])[0] + np.arange(len(fresh), dtype=np.uint32)
+    tuned, (flawed_start, flaws) = _judge(evaluator, best, fresh, history)
+    seeds = problem.seeds_from(draws[-1])[0] + np.arange(len(fresh), dtype=np.uint32)
+    caveats = []
     if flaws and not flawed_start:
-        tuned, _ = _judge(sampler, _edge(sampler, space.start, best, seeds), fresh, history)
+        tuned, _ = _judge(evaluator, _edge(evaluator, space.start, best, seeds), fresh, history)
         flaw = flaws[0].text.partition(";")[0]
-        tuned.caveats.append(f"tuning stopped short of values at which {flaw}")
+        caveats.append(f"tuning stopped short of values at which {flaw}")
     elif tuned.better and problem.worse * (tuned.after - tuned.before) > 0:
         nearer, (_, flaws) = _judge(
-            sampler, _edge(sampler, best, space.start, seeds), fresh, history
+            evaluator, _edge(evaluator, best, space.start, seeds), fresh, history
         )
         tuned = tuned if flaws else nearer
     if clash:
-        tuned.caveats.append(f"tuning stopped short of values that are refused: {clash}")
-    tuned.caveats.extend(
+        caveats.append(f"tuning stopped short of values that are refused: {clash}")
+    caveats.extend(
         f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was"
         for path, own in space.by_path(felt).items()
         if not own.any()
     )
-    return tuned
+    return tuned, caveats
 
 
-def _edge(sampler: Sampler, sound: Vector, flawed: Vector, seeds: Seeds) -> Vector:
+def _edge(evaluator: Evaluator, sound: Vector, flawed: Vector, seeds: Seeds) -> Vector:
     """The last values on the way from `sound` to `flawed` that no remark rules out."""
-    problem, space = sampler.problem, sampler.problem.space
+    problem, space = evaluator.problem, evaluator.problem.space
     for _halving in range(_HALVINGS):
         half = space.from_share((space.to_share(sound) + space.to_share(flawed)) / 2)
         middle, scenario, _ = problem.reach(sound, space.snapped(half, _DIGITS))
-        if problem.flaws(scenario, sampler.rows([scenario], [seeds])[0]):
+        if problem.flaws(problem.remarks(scenario, evaluator.rows([scenario], [seeds])[0])):
             flawed = middle
         else:
             sound = middle
@@ -96,16 +122,15 @@ def _schedules(steps: int) -> list[Vector]:
     return [first * (last / first) ** way for first, last in (strides, _SPREADS)]
 
 
-def _paired_slope(sampler: Sampler) -> Slope:
-    idle = warn_of_idle_paths(problem := sampler.problem)
+def _paired_slope(evaluator: Evaluator) -> Slope:
+    idle = warn_of_idle_paths(problem := evaluator.problem)
 
     def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
         pairs = Pairs(problem, vector, seeds, spread)
-        rows = sampler.rows(pairs.scenarios, pairs.seeds)
-        values = np.concatenate(list(map(sampler.values, rows)))
-        flawed = [
-            _leave_work_out(problem.flaws(*own)) for own in zip(pairs.scenarios, rows, strict=True)
-        ]
+        rows = evaluator.rows(pairs.scenarios, pairs.seeds)
+        values = np.concatenate(list(map(evaluator.values, rows)))
+        remarks = map(problem.remarks, pairs.scenarios, rows)
+        flawed = [_leave_work_out(problem.flaws(own)) for own in remarks]
         if not all(flawed):  # if all are, the metric is the only guide to a way out
             values[np.repeat(flawed, list(map(len, rows)))] = np.nan
         # A run that left work undone counts as worse than any other, which steers away from it.
@@ -123,7 +148,7 @@ def _leave_work_out(remarks: list[Remark]) -> bool:
 
 
 def _smooth_slope(problem: Problem) -> Slope:
-    function = jax.jit(jax.value_and_grad(smooth_objective(problem)))
+    function = jax.jit(jax.value_and_grad(problem.smooth_objective()))
 
     def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
         value, gradient = function(jnp.asarray(vector), seeds)
@@ -133,18 +158,19 @@ def _smooth_slope(problem: Problem) -> Slope:
 
 
 def _judge(
-    sampler: Sampler, best: Vector, fresh: range, history: list[float]
+    evaluator: Evaluator, best: Vector, fresh: range, history: list[float]
 ) -> tuple[Tuned, list[list[Remark]]]:
-    """With the remarks that rule out the start, and those that rule out `best`."""
-    problem, spent = sampler.problem, sampler.runs
-    simulator, scenarios = problem.simulator, [problem.scenario, problem.at(best)]
-    rows = sampler.rows(scenarios, [np.array(fresh, np.uint32)] * 2)
-    before, after = (problem.shares(sampler.values(own)) for own in rows)
+    """The result on the fresh seeds, and the remarks that rule out the start and `best`."""
+    problem, spent = evaluator.problem, evaluator.runs
+    columns, scenarios = problem.simulator.COLUMNS, [problem.scenario, problem.at(best)]
+    rows = evaluator.rows(scenarios, [np.array(fresh, np.uint32)] * 2)
+    before, after = (problem.shares(evaluator.values(own)) for own in rows)
     change = estimate(after - before)
-    remarks = [remarks_on(simulator, *side) for side in zip(scenarios, rows, strict=True)]
+    remarks = list(map(problem.remarks, scenarios, rows))
+    flaws = list(map(problem.flaws, remarks))
     remarks = [[r for r in own if r.kind is not Kind.CUT_SHORT] for own in remarks]  # `unfinished`
     caveats = sentences(("before", "after"), remarks)
-    more_refused = simulator.COLUMNS.turned_away(rows[1]) > simulator.COLUMNS.turned_away(rows[0])
+    more_refused = columns.turned_away(rows[1]) > columns.turned_away(rows[0])
     unfair = more_refused and problem.about.partial
     if unfair:
         caveats.append(f"the tuned values reject more jobs, and {problem.metric} leaves those out")
@@ -153,10 +179,8 @@ def _judge(
         better = np.isfinite(after).all()
     else:
         better = problem.worse * change.mean + change.margin < 0
-    flaws = list(map(problem.flaws, scenarios, rows))
-    ruled_out = (
-        _leave_work_out(flaws[0]) and np.isfinite(after).all()
-    )  # the start, however good it looks
+    # A start that leaves work out loses, however good its metric looks.
+    ruled_out = _leave_work_out(flaws[0]) and np.isfinite(after).all()
     tuned = Tuned(
         params=problem.space.overrides(best),
         metric=problem.metric,

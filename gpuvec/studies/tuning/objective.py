@@ -16,9 +16,8 @@ from jax import Array, lax
 from gpuvec.inputs.errors import InputError
 from gpuvec.runtime.apart import Apart
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.tuning.paired import Pairs, Sampler, Seeds, warn_of_idle_paths
+from gpuvec.studies.tuning.paired import Evaluator, Pairs, Seeds, warn_of_idle_paths
 from gpuvec.studies.tuning.problem import Problem
-from gpuvec.studies.tuning.smooth import smooth_objective
 from gpuvec.studies.tuning.space import Vector
 
 _ENGINE = Apart()
@@ -30,7 +29,7 @@ class Objective:
     def __init__(self, problem: Problem, spread: float) -> None:
         self._problem = problem
         smooth = problem.gradient == "smooth"
-        self._function = jax.jit(smooth_objective(problem)) if smooth else _paired(problem, spread)
+        self._function = jax.jit(problem.smooth_objective()) if smooth else _paired(problem, spread)
 
     @property
     def initial(self) -> dict[str, Array]:
@@ -68,9 +67,9 @@ def _as_typed(vector: Any) -> Vector:
 
 
 @lru_cache(maxsize=8)
-def _sampler(parcel: bytes, spread: float) -> Sampler:
+def _evaluator(parcel: bytes, spread: float) -> Evaluator:
     problem = pickle.loads(parcel)
-    return Sampler(problem, 3 * problem.seeds, spread)
+    return Evaluator(problem, 3 * problem.seeds, spread)
 
 
 def _sample(
@@ -78,17 +77,17 @@ def _sample(
 ) -> Vector:
     """In the engine's process: the value, and then the gradient or NaNs."""
     with chdir(folder):
-        sampler = _sampler(parcel, spread)
-        problem, result = sampler.problem, np.full(1 + len(vector), np.nan)
+        evaluator = _evaluator(parcel, spread)
+        problem, result = evaluator.problem, np.full(1 + len(vector), np.nan)
         if np.isnan(vector).any():
             return result
         vector, scenario, _ = problem.reach(problem.space.start, vector)
         pairs = Pairs(problem, vector, seeds, spread) if with_gradient else None
-        rows = sampler.rows(
+        rows = evaluator.rows(
             [scenario, *(pairs.scenarios if pairs else [])],
             [seeds, *(pairs.seeds if pairs else [])],
         )
-    here, around = np.split(np.concatenate(list(map(sampler.values, rows))), [len(seeds)])
+    here, around = np.split(np.concatenate(list(map(evaluator.values, rows))), [len(seeds)])
     if np.isnan(here).any() or np.isnan(around).any():
         warnings.warn(f"the result is NaN: {problem.unanswered}", stacklevel=1)
     result[0] = problem.shares(here).mean()

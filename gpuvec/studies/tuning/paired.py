@@ -25,7 +25,7 @@ _ROOM = 2  # where no range is given, arrays are sized for this factor on either
 _RANK_CUT = 0.05  # a direction that was moved along less than this would give only noise
 
 
-class Sampler:
+class Evaluator:
     """Runs points of a problem in batches of about `usual` runs, all on one compilation."""
 
     def __init__(self, problem: Problem, usual: int, spread: float) -> None:

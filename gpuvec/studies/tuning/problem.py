@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -35,6 +35,8 @@ class Reached(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
+    """A metric of one variant, as a function of some of its numbers."""
+
     scenario: Scenario
     space: Space
     metric: str
@@ -57,14 +59,19 @@ class Problem:
         cut_short = self.scenario.cut_short
         return f"{self.scenario.name}: some runs have no {self.metric}, as when they {cut_short}"
 
-    def flaws(self, scenario: Scenario, rows: Any) -> list[Remark]:
-        """Why the values that gave these rows must not be recommended."""
+    def remarks(self, scenario: Scenario, rows: Any) -> list[Remark]:
+        """Those that hold for a point's rows."""
+        return remarks_on(self.simulator, scenario, rows)
+
+    def flaws(self, remarks: Iterable[Remark]) -> list[Remark]:
+        """Those of a point's remarks for which its values must not be recommended."""
         # A path that nothing uses is left as it was, and whoever counts unfinished work expects it.
         passed = {Kind.UNUSED, *[Kind.CUT_SHORT] * ("unfinished" in self.metric)}
-        remarks = [r for r in remarks_on(self.simulator, scenario, rows) if r.kind not in passed]
-        return flaws(remarks, self.space.paths, self.metric, self.about)
+        counted = [remark for remark in remarks if remark.kind not in passed]
+        return flaws(counted, self.space.paths, self.metric, self.about)
 
     def at(self, vector: Vector) -> Scenario:
+        """The scenario with those values."""
         with warnings.catch_warnings(action="ignore"):  # the scenario gave them when it was loaded
             return changed(self.scenario, self.space.overrides(vector))
 
@@ -96,10 +103,10 @@ class Problem:
             trial = self.space.snapped((near + far) / 2)
         return near
 
-    def seeds_from(self, luck: Any) -> Any:
-        """For a NumPy or JAX uint32. They are far from the scenario's own, which stay fresh."""
+    def seeds_from(self, bits: Any) -> Any:
+        """Seeds for a NumPy or JAX uint32. They are far from the scenario's, which stay fresh."""
         first = (self.scenario.seed + _SPARE) % SEED_LIMIT
-        return (luck >> 1) + (np.arange(self.seeds, dtype=np.uint32) + np.uint32(first))
+        return (bits >> 1) + (np.arange(self.seeds, dtype=np.uint32) + np.uint32(first))
 
     def shares(self, values: Any) -> Any:
         """What each run adds to the objective, which is their mean. Takes NumPy or JAX arrays.
@@ -115,6 +122,12 @@ class Problem:
         excess = arrays.where(badness <= edge, 0, badness - edge)
         return self.worse * (edge + excess * (values.size / count))
 
+    def smooth_objective(self) -> Callable[[Any, Any], Any]:
+        """The objective on the fluid model, as a JAX function of the vector and the seeds."""
+        assert isinstance(self.scenario, Fabric)
+        model = fluid.model(self.scenario, self.space.paths, self.metric)
+        return lambda vector, seeds: self.shares(model(self.space.by_path(vector), seeds)).mean()
+
 
 def pose(
     scenario: Scenario,
@@ -125,6 +138,7 @@ def pose(
     tail: float | None,
     worse: int | None = None,
 ) -> Problem:
+    """Check what is to be tuned. Unless `worse` says which way is worse, the metric does."""
     scenario = one_variant(scenario, "tuning")
     simulator = SIMULATORS[scenario.kind]
     metric = find_metric(metric, simulator.COLUMNS.of(scenario), scenario.name)

@@ -130,7 +130,7 @@ def _entry(setting: Setting, given: Any) -> _Entry:
     if scale is not None and str(scale).lower() not in ("log", "linear"):
         raise InputError(f"{path}: {quote(scale)} is not a scale; use log or linear")
     log = high >= _LOG_RATIO * low > 0 if scale is None else scale.lower() == "log"
-    if log and not low:
+    if log and low <= 0:
         raise InputError(f"{path}: a log scale cannot reach 0; begin the range above it")
     if start is None:
         start = np.asarray(math.sqrt(low * high) if log else (low + high) / 2)

@@ -255,7 +255,7 @@ def test_a_failure_leaves_the_old_files(saved, monkeypatch):
         file.write("{")
         raise OSError("the disk has gone")
 
-    monkeypatch.setattr("gpuvec.cli.outputs.write_perfetto", fail)
+    monkeypatch.setattr("gpuvec.studies.trace.write_perfetto", fail)
     Path("t.json").write_text("old")
     assert saved("run test.json --trace t.json --perfetto p.json").status == 1
     files = {path.name for path in Path().iterdir()}

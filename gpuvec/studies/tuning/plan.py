@@ -1,19 +1,73 @@
-"""What tuning found, and its files."""
+"""A request to tune, checked before anything is computed, and the result with its files."""
 
 import io
 import json
 import os
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpuvec.inputs.document import plain, with_files
-from gpuvec.inputs.files import write_bytes, write_whole
+from gpuvec.inputs.document import plain, typed_value, with_files
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.files import check_output_file, write_bytes, write_whole
 from gpuvec.inputs.schema import FORMAT_VERSION
 from gpuvec.results.columns import unit_for
 from gpuvec.results.palette import BLUE, GREY, VERMILION
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.tuning.problem import Problem
+from gpuvec.studies.importing import reference
+from gpuvec.studies.runs import seed_range
+from gpuvec.studies.tuning.problem import MAX_SEEDS, Problem, check_count, pose
+
+STEPS, FRESH_SEEDS, MAX_STEPS = 40, 128, 100_000
+SEEDS = {"paired": 16, "smooth": 4}
+
+
+@dataclass(frozen=True)
+class TuningPlan:
+    """A problem, how long to work on it, and where the result goes."""
+
+    problem: Problem
+    steps: int
+    fresh: range  # the seeds that judge the result
+    out: Path | None
+    plot: Path | None
+
+
+def plan_tuning(
+    scenario: Scenario,
+    params: Mapping[str, Any],
+    minimize: str | None,
+    *,
+    maximize: str | None,
+    gradient: str,
+    steps: int,
+    seeds: int | None,
+    fresh_seeds: int,
+    tail: float | None,
+    out: Path | None,
+    plot: Path | None,
+) -> TuningPlan:
+    if (minimize is None) == (maximize is None):
+        raise InputError("name one metric, either to minimize or to maximize")
+    if not isinstance(params, Mapping) or any(ends is None for ends in params.values()):
+        raise InputError('give each path a range, as in {"routing.hysteresis": "0..0.9"}')
+    check_count("steps", steps, 1, MAX_STEPS)
+    check_count("fresh seeds", fresh_seeds, 2, MAX_SEEDS)
+    if seeds is None:
+        seeds = SEEDS.get(str(gradient).strip().lower(), 1)
+        seeds = max(seeds, round(4 / tail)) if tail and 0 < tail < 1 else seeds
+    worse = -1 if minimize is None else 1
+    problem = pose(scenario, params, minimize or maximize or "", gradient, seeds, tail, worse)
+    if tail and tail < 1 and tail * fresh_seeds < 5:
+        raise InputError(f"fresh seeds: too few to judge such a tail; use {round(10 / tail):,}")
+    if out is not None:
+        check_output_file(out, ".json", scenario.document.inputs)
+        plot = plot or out.with_name(f"{out.stem}-loss.png")
+    if plot is not None:
+        check_output_file(plot, ".png", scenario.document.inputs)
+    return TuningPlan(problem, steps, seed_range(scenario, fresh_seeds, None), out, plot)
 
 
 @dataclass(frozen=True)
@@ -36,7 +90,18 @@ class Tuned:
     scenario: Scenario = field(repr=False)
 
 
+def policy_options(scenario: Scenario) -> str:
+    """The options that give a scenario the caller's own policies, which its file cannot hold."""
+    words = []
+    for role, own in scenario.document.policies.items():
+        words += f"--{role}", reference(own.cls)
+        for key, value in own.parameters.items():
+            words += "--set", f"{role}.{key}={typed_value(value)}"
+    return shlex.join(words)
+
+
 def save_scenario(scenario: Scenario, path: Path) -> None:
+    """Write its keys, with the names of its files adjusted to the new folder."""
     content = {"kind": scenario.kind, "version": FORMAT_VERSION, **plain(scenario.document.content)}
 
     def moved(name: str) -> str:
@@ -50,6 +115,7 @@ def save_scenario(scenario: Scenario, path: Path) -> None:
 
 
 def save_plot(problem: Problem, tuned: Tuned, path: Path) -> None:
+    """Draw the objective at each step, between the values before and after."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
