@@ -25,9 +25,10 @@ LAYERS = {
         "__init__",
         "draw",
         "model",
+        "tables",
         "calibration",
-        "suite power readers",
-        "table terms errors",
+        "suite power ncu",
+        "counts errors",
     ],
 }
 

@@ -10,7 +10,7 @@ import pytest
 
 import gpuvec
 from gpuvec.energy.calibration import load_calibration
-from gpuvec.energy.terms import TERMS
+from gpuvec.energy.counts import TERMS
 from gpuvec.fabric.packet.replay import Replay as FabricReplay
 from gpuvec.pool.replay import Replay as PoolReplay
 from gpuvec.results import thinning

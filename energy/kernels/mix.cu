@@ -1,5 +1,5 @@
-// The loop of every microbenchmark but `mov`. gpuvec/energy/suite/source.py puts arithmetic.cu and
-// memory.cu after this file, and then one line for each kernel:
+// The loop of every microbenchmark but `mov`. gpuvec/energy/suite/operations.py puts arithmetic.cu
+// and memory.cu after this file, and then one line for each kernel:
 //
 //   KERNEL(name, Add<float, 128>, Load<L1, 4, 32>)
 //

@@ -16,9 +16,9 @@ from rich.table import Table
 
 from gpuvec.cli.terminal import console, or_null
 from gpuvec.energy import model as energy
+from gpuvec.energy.counts import TERMS
 from gpuvec.energy.model.model import IDLE, PICO
-from gpuvec.energy.model.tables import as_table
-from gpuvec.energy.terms import TERMS
+from gpuvec.energy.tables import read_table
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import check_folder
 
@@ -41,7 +41,7 @@ def fit(
 ) -> None:
     """Fit an energy model to measured kernels, and print its coefficients."""
     _check_model_path(out, table)
-    measured = as_table(table)
+    measured = read_table(table)
     import jax
 
     jax.config.update("jax_platforms", "cpu")  # even starting its GPU back end takes memory there
@@ -79,7 +79,7 @@ def validate(
 ) -> None:
     """Compare a model's predictions with measurements, and with constant power."""
     loaded = energy.load_model(model)
-    result = energy.validate(loaded, as_table(table), training=training)
+    result = energy.validate(loaded, read_table(table), training=training)
     paths = [] if no_plots else _plot(result, loaded, model, table, plots)
     rows = result.rows.to_dict("records")
     if as_json:
@@ -127,7 +127,7 @@ def predict(
     ] = False,
 ) -> None:
     """Predict each kernel's energy from its counts."""
-    frame = energy.predict(energy.load_model(model), as_table(counts))
+    frame = energy.predict(energy.load_model(model), read_table(counts))
     rows = frame.to_dict("records")
     if as_json:
         sys.stdout.writelines(json.dumps(or_null(row)) + "\n" for row in rows)

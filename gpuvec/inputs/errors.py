@@ -16,6 +16,11 @@ class InputWarning(UserWarning):
     """Input that was understood, but has no effect, or whose results mean less than they seem."""
 
 
+def warn(message: str) -> None:
+    """Give an InputWarning."""
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
 @contextmanager
 def warnings_once() -> Iterator[None]:
     """For reading many points of one scenario: gives each warning once, and only the first few."""

@@ -167,7 +167,7 @@ def test_workloads_that_share_a_cdf_read_it_once(load, tmp_path, monkeypatch):
         ("jobs.csv", "submit,duration,gpus" + ",x" * 998, "1,001 columns, and the limit is 1,000"),
         ("jobs.csv", "title\n" * 100 + SAMPLES["jobs.csv"].text, "in its first 100 lines"),
         ("jobs.csv", "submit,duration,gpus\n0,7301d,1\n", "over 20 years"),
-        ("table.csv", "name,seconds" + ",x" * 999, "more than 1000 columns"),
+        ("table.csv", "name,seconds" + ",x" * 999, "1,001 columns, and the limit is 1,000"),
         ("omnetpp.ini", "[Config Busy]\n**.gpuSlots = ${1..1001}", "over 1,000 values"),
         ("omnetpp.ini", "[Config Busy]\nrepeat = 1000001", "use 1 to 1,000,000"),
         ("rows.jsonl", "{" + " " * 2**22, "4MiB or more"),

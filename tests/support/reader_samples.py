@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import gpuvec
+from gpuvec.energy.counts import COUNTERS, DURATION
 from gpuvec.energy.model import load_model
 from gpuvec.energy.power import integrate_log
-from gpuvec.energy.readers import read_table
-from gpuvec.energy.terms import COUNTERS, DURATION
+from gpuvec.energy.tables import read_table
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.workloads.cdf_file import read_cdf

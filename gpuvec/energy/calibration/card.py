@@ -8,9 +8,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuvec.energy.calibration.folder import Run
+from gpuvec.energy.calibration.folder import RecordedRun
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import Sampler, open_gpu, steady_power
+from gpuvec.energy.power import PowerSampler, open_gpu, steady_power
 from gpuvec.energy.power.nvml import cards, started
 from gpuvec.energy.suite import Prepared, benchmarks, describe_card
 from gpuvec.inputs.files import data_folder
@@ -90,11 +90,11 @@ def prepare(cupy: Any, name: str, quick: bool) -> Prepared:
     return prepared
 
 
-def run(uuid: str, name: str | None, quick: bool, warmup: float, seconds: float) -> Run:
+def run(uuid: str, name: str | None, quick: bool, warmup: float, seconds: float) -> RecordedRun:
     """A benchmark back to back, or with no name an idle card, and its power meanwhile."""
     cupy = load_cupy()
     prepared = None if name is None else prepare(cupy, name, quick)
-    with open_gpu(uuid) as gpu, Sampler(gpu) as sampler:
+    with open_gpu(uuid) as gpu, PowerSampler(gpu) as sampler:
         if prepared is None:
             cupy.cuda.runtime.deviceSynchronize()  # makes the context, which a program would hold
             time.sleep(warmup)
@@ -106,7 +106,7 @@ def run(uuid: str, name: str | None, quick: bool, warmup: float, seconds: float)
     steady_power(sampler.samples, begin, end)  # a run that gives no power has failed
     counts = dict(prepared.counts) if prepared else {}
     samples = [sample._asdict() for sample in sampler.samples]
-    return Run(begin=begin, end=end, launches=launches, counts=counts, samples=samples)
+    return RecordedRun(begin=begin, end=end, launches=launches, counts=counts, samples=samples)
 
 
 def _keep_busy(

@@ -13,8 +13,8 @@ from gpuvec.energy.calibration.folder import (
     FORMAT_VERSION,
     IDLE,
     REFERENCE,
-    Folder,
-    Manifest,
+    Calibration,
+    CalibrationFolder,
     Step,
     save,
 )
@@ -50,7 +50,7 @@ Progress = Callable[[str, int, int], None]  # what is under way, how many are do
 
 def calibrate(path: Path, quick: bool, progress: Progress) -> list[str]:
     """Fills the folder. Gives the runs that failed, each with its reason."""
-    pace, folder = QUICK if quick else FULL, Folder(path)
+    pace, folder = QUICK if quick else FULL, CalibrationFolder(path)
     began = time.monotonic()
     check_folder(path)
     with closing(Worker()) as worker:
@@ -74,10 +74,10 @@ def plan(roles: dict[str, str]) -> list[Step]:
     return steps
 
 
-def _open(folder: Folder, found: card.Found, quick: bool) -> Manifest:
+def _open(folder: CalibrationFolder, found: card.Found, quick: bool) -> Calibration:
     fields = found._asdict()
     steps = plan(fields.pop("roles"))
-    fresh = Manifest(version=FORMAT_VERSION, quick=quick, steps=steps, **fields)
+    fresh = Calibration(version=FORMAT_VERSION, quick=quick, steps=steps, **fields)
     if not folder.manifest.exists():
         if any(not path.name.startswith(".") for path in folder.path.glob("*")):
             raise InputError(f"{folder.path}: it holds other files; choose a new folder")
@@ -97,7 +97,11 @@ def _open(folder: Folder, found: card.Found, quick: bool) -> Manifest:
 
 
 def _count(
-    folder: Folder, manifest: Manifest, pace: Pace, deadline: float, progress: Progress
+    folder: CalibrationFolder,
+    manifest: Calibration,
+    pace: Pace,
+    deadline: float,
+    progress: Progress,
 ) -> None:
     names = [step.name for step in manifest.steps if step.name == step.benchmark]
     waiting, passes = [name for name in names if not folder.counters(name).exists()], 0
@@ -128,8 +132,8 @@ def _count(
 
 
 def _run(
-    folder: Folder,
-    manifest: Manifest,
+    folder: CalibrationFolder,
+    manifest: Calibration,
     pace: Pace,
     deadline: float,
     worker: Worker,
@@ -153,7 +157,7 @@ def _run(
     return failures
 
 
-def _require_a_working_card(worker: Worker, manifest: Manifest, pace: Pace) -> None:
+def _require_a_working_card(worker: Worker, manifest: Calibration, pace: Pace) -> None:
     try:
         worker.call(pace.patience, card.run, manifest.uuid, None, manifest.quick, 0, pace.window)
     except MeasurementError as error:

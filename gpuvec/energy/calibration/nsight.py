@@ -1,4 +1,7 @@
-"""Counting each benchmark's instructions and transactions with Nsight Compute."""
+"""Counts each benchmark's instructions and transactions with Nsight Compute.
+
+Run as a program, this is what `ncu` profiles: one launch of each benchmark that it is given.
+"""
 
 import os
 import re
@@ -10,19 +13,21 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 
-from gpuvec.energy.calibration.folder import Counted, Launch
-from gpuvec.energy.calibration.profiled import BEGUN, MARK
+from gpuvec.energy.calibration.card import load_cupy, prepare
+from gpuvec.energy.calibration.folder import Counted, CountedKernel
+from gpuvec.energy.counts import COUNTERS
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.readers import read_ncu
-from gpuvec.energy.terms import COUNTERS
+from gpuvec.energy.ncu import read_ncu
 from gpuvec.inputs.errors import InputError
 
 # Its defaults would lock the card's clocks, and empty its caches before each kernel.
 _OPTIONS = "--clock-control none --cache-control none --profile-from-start off"
 _REPORT = "--csv --page raw --print-units base"
 _BOOST = "--pipeline-boost-state"  # newer versions hold the tensor cores' boost, unless told
+MARK, BEGUN = "gpuvec_counted_", "==BEGUN== "
 
 
 class Pass(NamedTuple):
@@ -46,7 +51,7 @@ def find_ncu() -> list[str]:
 
 def count(ncu: list[str], names: list[str], quick: bool, seconds: float) -> Pass:
     """Raises MeasurementError where no other pass would fare better."""
-    program = [sys.executable, "-P", "-m", "gpuvec.energy.calibration.profiled"]
+    program = [sys.executable, "-P", "-m", __name__]
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch) / "ncu.csv"
         log.touch()
@@ -66,13 +71,13 @@ def count(ncu: list[str], names: list[str], quick: bool, seconds: float) -> Pass
             launches, problem = [], problem or str(error).replace(str(log), "its report")
 
     counted = {}
-    kernels: list[Launch] = []
+    kernels: list[CountedKernel] = []
     for launch in launches:
         if mark := re.search(MARK + r"(\w+)", launch.kernel):
             counted[mark[1]], kernels = Counted(kernels=kernels), []
         else:
             counters = {c: launch.counters[c] for c in COUNTERS if c in launch.counters}
-            kernels.append(Launch(kernel=launch.kernel, counters=counters))
+            kernels.append(CountedKernel(kernel=launch.kernel, counters=counters))
     begun = re.findall(BEGUN + r"(\w+)", said)[-1:]
     culprit = next((name for name in begun if name not in counted), None)
     return Pass(counted, culprit, problem or "it stopped with no message")
@@ -98,3 +103,29 @@ def _output(command: list[str], seconds: float) -> str:
                 process.wait()
         said.seek(0)
         return late + said.read()
+
+
+def _launch_each(quick: bool, names: list[str]) -> None:
+    """An empty kernel with a benchmark's name follows it, to say which launches were its own."""
+    cupy = load_cupy()
+    runtime = cupy.cuda.runtime
+    source = "".join(f'extern "C" __global__ void {MARK}{name}(int) {{}}\n' for name in names)
+    marks = cupy.RawModule(code=source)
+    for name in names:
+        print(BEGUN + name, flush=True)  # there is no report if it has to be killed
+        mark, launch = marks.get_function(MARK + name), prepare(cupy, name, quick).launch
+        runtime.profilerStart()
+        launch()
+        runtime.deviceSynchronize()
+        mark((1,), (1,), (np.int32(0),))
+        runtime.deviceSynchronize()
+        runtime.profilerStop()
+        del launch
+
+
+if __name__ == "__main__":
+    try:
+        _launch_each(sys.argv[1] == "quick", sys.argv[2:])
+    except Exception as error:
+        # Not a failure to Nsight Compute, so that it reports the benchmarks before this one.
+        print(f"==ERROR== {type(error).__name__}: {' '.join(str(error).split())}")

@@ -2,7 +2,6 @@
 
 from gpuvec.energy.model.fitting import fit
 from gpuvec.energy.model.model import Model, load_model
-from gpuvec.energy.model.prediction import kernel_watts, predict
-from gpuvec.energy.model.validation import Validation, validate
+from gpuvec.energy.model.prediction import Validation, kernel_watts, predict, validate
 
 __all__ = ["Model", "Validation", "fit", "kernel_watts", "load_model", "predict", "validate"]

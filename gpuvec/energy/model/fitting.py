@@ -1,34 +1,26 @@
-"""Fitting a model to measured kernels."""
+"""Fits a model to measured kernels, and finds the terms that they cannot tell apart."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from gpuvec.energy.model.confounding import EXACTLY, confounded, own_parts
+from gpuvec.energy.counts import TERMS, TRAINING, Floats, KernelTable, listing
 from gpuvec.energy.model.model import IDLE, PICO, Model
-from gpuvec.energy.model.tables import (
-    Source,
-    as_table,
-    kernels,
-    listing,
-    measured_joules,
-    select,
-    warn,
-)
-from gpuvec.energy.table import TRAINING, Floats, Table
-from gpuvec.energy.terms import TERMS
+from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_options
 from gpuvec.inputs.cells.text import squeeze
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, warn
 
 MOST_TERMS, MOST_KERNELS = 64, 100_000
 RESAMPLES = 1000
+NEARLY = 0.02  # a difference this small between kernels is lost in a power sensor's error
+EXACTLY = 1e-6
 
 
 def fit(table: Source, *, seed: int = 0) -> Model:
     """Non-negative least squares on relative errors. `seed` is the bootstrap's."""
     check_options(seed=seed)
-    table, joules = _training(as_table(table))
+    table, joules = _training(read_table(table))
     counts = {term: own for term, own in table.counts.items() if own.any()}
     names = [IDLE, *counts]
     design = np.column_stack([table.seconds, *counts.values()]) / joules[:, None]
@@ -93,12 +85,12 @@ def _solve(q: Floats, r: Floats, seed: int) -> tuple[Floats, Floats | None]:
     return best, np.percentile(nnls(r, targets, best), [2.5, 97.5], axis=0)
 
 
-def _training(table: Table) -> tuple[Table, Floats]:
+def _training(table: KernelTable) -> tuple[KernelTable, Floats]:
     """The kernels and terms that can be fitted, and their energy. What is left out is said."""
     source = table.source
     if table.roles is not None:
-        table = select(table, np.array([role == TRAINING for role in table.roles], bool))
-    table = select(table, ~np.isnan(measured_joules(table)))
+        table = table.select(np.array([role == TRAINING for role in table.roles], bool))
+    table = table.select(~np.isnan(table.measured_joules()))
     # A count that most kernels lack costs its term, and any other gap costs its kernel.
     counts = {term: own for term, own in table.counts.items() if np.isnan(own).mean() <= 0.5}
     if dropped := [term for term in table.counts if term not in counts]:
@@ -119,9 +111,37 @@ def _training(table: Table) -> tuple[Table, Floats]:
     if gaps.all():
         raise InputError(f"{source}: each kernel lacks one of {lacking}; write 0 where it is 0")
     if gaps.any():
-        warn(f"{source}: left out {kernels(table, gaps)}, with no count of {lacking}")
-    table = select(replace(table, counts=counts), ~gaps)
+        warn(f"{source}: left out {table.listed(gaps)}, with no count of {lacking}")
+    table = replace(table, counts=counts).select(~gaps)
     for name, flags in zip(table.names, table.flags or (), strict=False):
         if flags:
             warn(f"{source}: fitted to {name!r}, which is flagged: {'; '.join(flags)}")
-    return table, measured_joules(table)
+    return table, table.measured_joules()
+
+
+def own_parts(matrix: Floats) -> Floats:
+    """For each column, of length 1, the length of what the others cannot imitate."""
+    columns = range(matrix.shape[1])
+    return np.array([_left(matrix, i, [j for j in columns if j != i]) for i in columns])
+
+
+def confounded(matrix: Floats, own: Floats) -> list[list[int]]:
+    """Groups of columns that stand in for one another."""
+    groups: list[set[int]] = []
+    for column in map(int, np.flatnonzero(own < NEARLY)):
+        # Drop, least useful first, every other column that the imitation can do without.
+        others = [j for j in range(matrix.shape[1]) if j != column]
+        weights = abs(np.linalg.lstsq(matrix[:, others], matrix[:, column])[0])
+        for spare in [others[i] for i in np.argsort(weights)]:
+            rest = [j for j in others if j != spare]
+            if _left(matrix, column, rest) < (EXACTLY if own[column] < EXACTLY else NEARLY):
+                others = rest
+        group = {column, *others}
+        joined = group.union(*(old for old in groups if old & group))
+        groups = [old for old in groups if not old & group] + [joined]
+    return sorted(map(sorted, groups))
+
+
+def _left(matrix: Floats, column: int, others: list[int]) -> float:
+    basis, target = matrix[:, others], matrix[:, column]
+    return float(np.linalg.norm(target - basis @ np.linalg.lstsq(basis, target)[0]))

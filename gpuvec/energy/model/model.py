@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from gpuvec.energy.terms import TERMS
+from gpuvec.energy.counts import TERMS
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 
-from gpuvec.energy.table import Floats
+from gpuvec.energy.counts import Floats
 
 _State = tuple[jax.Array, jax.Array, jax.Array, jax.Array]
 

@@ -9,9 +9,9 @@ import pandas as pd
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
+from gpuvec.energy.counts import MIXED, TRAINING, WORKLOAD
 from gpuvec.energy.model.model import IDLE
-from gpuvec.energy.model.validation import Validation
-from gpuvec.energy.table import MIXED, TRAINING, WORKLOAD
+from gpuvec.energy.model.prediction import Validation
 from gpuvec.inputs.files import write_whole
 from gpuvec.results.palette import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION, YELLOW
 

@@ -1,20 +1,22 @@
-"""Kernels' energy from their counts."""
+"""Predicts kernels' energy from their counts, and compares that with measurements."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from gpuvec.energy.counts import TRAINING, WORKLOAD, Floats, KernelTable, listing
 from gpuvec.energy.model.model import IDLE, PICO, Model, load_model
-from gpuvec.energy.model.tables import Mask, Source, as_table, kernels, listing, select, warn
-from gpuvec.energy.readers.ncu import ncu_command
-from gpuvec.energy.table import Floats, Table
+from gpuvec.energy.ncu import ncu_command
+from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_types
+from gpuvec.inputs.cells.sheet import Mask
 from gpuvec.inputs.cells.text import squeeze
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, quote, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 FAR_BEYOND = 10  # times the highest rate of a term in training
 
 
-class Estimate(NamedTuple):
+class Prediction(NamedTuple):
     """Each field is by kernel."""
 
     joules: Floats  # NaN where a count is missing
@@ -35,7 +37,7 @@ def predict(model: Model | str | Path, table: Source) -> pd.DataFrame:
     """A row for each kernel: its `joules`, and their breakdown as `TERM_joules`."""
     import pandas as pd
 
-    table = as_table(table)
+    table = read_table(table)
     found = estimate(as_model(model), table)
     return pd.DataFrame(
         {
@@ -54,9 +56,9 @@ def kernel_watts(
     model_path: str | Path, counts_path: str | Path, kernel: str | None
 ) -> tuple[float, float]:
     """Idle watts, and mean watts over the launches of `kernel`, or else of all the kernels."""
-    model, table = load_model(model_path), as_table(counts_path)
+    model, table = load_model(model_path), read_table(counts_path)
     if kernel is not None:
-        table = select(table, _launches_of(kernel, table))
+        table = table.select(_launches_of(kernel, table))
     joules = estimate(model, table, complete=True).joules
     return model.idle_watts, float(joules.sum() / table.seconds.sum())
 
@@ -68,7 +70,7 @@ def as_model(model: Model | str | Path) -> Model:
     return load_model(model)
 
 
-def estimate(model: Model, table: Table, complete: bool = False) -> Estimate:
+def estimate(model: Model, table: KernelTable, complete: bool = False) -> Prediction:
     """Warns of all that makes it doubtful. Missing counts are refused if no kernel is whole."""
     given = {squeeze(term): counts for term, counts in table.counts.items()}
     absent = np.full(len(table.names), np.nan)
@@ -84,14 +86,14 @@ def estimate(model: Model, table: Table, complete: bool = False) -> Estimate:
         )
     missing = _any({term: np.isnan(own) for term, own in counts.items()})
     if (gaps := np.isnan(joules)).any():
-        message = f"{table.source}: {_lack(model, list(missing), kernels(table, gaps))}"
+        message = f"{table.source}: {_lack(model, list(missing), table.listed(gaps))}"
         if complete or gaps.all():
             raise InputError(message)
         warn(message)
     priced = set(map(squeeze, counts))
     unpriced = _any({t: own > 0 for t, own in table.counts.items() if squeeze(t) not in priced})
     if unpriced:
-        users = kernels(table, np.any(list(unpriced.values()), axis=0))
+        users = table.listed(np.any(list(unpriced.values()), axis=0))
         warn(
             f"{table.source}: the model has no price for {listing(unpriced, 20)}, which its "
             f"training never counted; the energy of {users} leaves that out, and may be too low"
@@ -105,7 +107,7 @@ def estimate(model: Model, table: Table, complete: bool = False) -> Estimate:
         rates, peak = own / table.seconds, model.peak_per_second.get(term, np.inf)
         if (beyond := rates > FAR_BEYOND * peak).any():
             warn(
-                f"{table.source}: {quote(term)} in {kernels(table, beyond)} is over {FAR_BEYOND} "
+                f"{table.source}: {quote(term)} in {table.listed(beyond)} is over {FAR_BEYOND} "
                 "times as frequent as in any training kernel, so its price may not hold; "
                 "check that both count it in the same unit"
             )
@@ -113,7 +115,7 @@ def estimate(model: Model, table: Table, complete: bool = False) -> Estimate:
         [[term for term, rows in terms.items() if rows[row]] for row in range(len(joules))]
         for terms in (missing, unpriced)
     ]
-    return Estimate(joules, parts, *by_kernel)
+    return Prediction(joules, parts, *by_kernel)
 
 
 def _any(rows: dict[str, Mask]) -> dict[str, Mask]:
@@ -137,7 +139,7 @@ def _lack(model: Model, terms: list[str], who: str) -> str:
     return f"no energy for {who}, with no count of {named}; collect the counts with:\n{command}"
 
 
-def _launches_of(kernel: str, table: Table) -> Mask:
+def _launches_of(kernel: str, table: KernelTable) -> Mask:
     """By its whole name, or by a function's name without its namespace and signature."""
     if kernel not in table.names:
         call = re.compile(rf"(?:^|[ :]){re.escape(kernel)}(?:[<(]|$)", re.IGNORECASE)
@@ -150,3 +152,63 @@ def _launches_of(kernel: str, table: Table) -> Mask:
             )
         [kernel] = matches
     return np.array([name == kernel for name in table.names])
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """Mean absolute errors of the model and of constant power, over the same kernels."""
+
+    mape_percent: float
+    baseline_mape_percent: float | None
+    workload_mape_percent: float | None  # of a calibration's real workloads alone
+    workload_baseline_mape_percent: float | None
+    rows: pd.DataFrame = field(repr=False)
+
+
+def validate(model: Model | str | Path, table: Source, *, training: bool = False) -> Validation:
+    """Check every row of a table, or a calibration's held-out kernels. `training` adds the rest."""
+    import pandas as pd
+
+    model, table = as_model(model), read_table(table)
+    if table.roles is not None and not training:
+        table = table.select(np.array([role != TRAINING for role in table.roles], bool))
+        if not table.names:
+            raise InputError(
+                f"{table.source}: it has only training kernels; "
+                "finish the calibration, or check those with --training"
+            )
+    measured, found = table.measured_joules(), estimate(model, table)
+    errors = 100 * (found.joules / measured - 1)
+    baseline = 100 * ((model.baseline_watts or np.nan) * table.seconds / measured - 1)
+    checked = ~np.isnan(errors)
+    if not checked.any():
+        raise InputError(f"{table.source}: no kernel has both its counts and its measured energy")
+    roles = table.roles or (None,) * len(errors)
+    real = checked & np.array([role == WORKLOAD for role in roles])
+    rows = {
+        "name": table.names,
+        "role": roles,
+        "seconds": table.seconds,
+        "measured_joules": measured,
+        "predicted_joules": found.joules,
+        "error_percent": errors,
+        "baseline_error_percent": baseline,
+        "flags": [list(flags) for flags in table.flags or ((),) * len(errors)],
+        "missing": found.missing,
+        "unpriced": found.unpriced,
+        "breakdown_joules": [
+            {term: float(part[row]) for term, part in found.parts.items()}
+            for row in range(len(errors))
+        ],
+    }
+    return Validation(
+        float(abs(errors[checked]).mean()),
+        _mean(baseline[checked]),
+        _mean(errors[real]),
+        _mean(baseline[real]),
+        pd.DataFrame(rows),
+    )
+
+
+def _mean(errors: Floats) -> float | None:
+    return float(abs(errors).mean()) if len(errors) and not np.isnan(errors).any() else None

@@ -1,19 +1,68 @@
-"""The energy that GPUs use while a block of code runs."""
+"""Samples cards in the background, for the energy that they use while a block of code runs."""
 
+import random
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
+from types import TracebackType
+from typing import Self
 
-from gpuvec.energy.power import choose, nvml
-from gpuvec.energy.power.result import SHORTEST, Energy, GpuEnergy
-from gpuvec.energy.power.sampler import INTERVAL, Sampler
-from gpuvec.energy.power.samples import STUCK_SECONDS, Sample, mean_power, too_short
+from gpuvec.energy.power import nvml
+from gpuvec.energy.power.nvml import Gpu
+from gpuvec.energy.power.samples import (
+    SHORTEST,
+    STUCK_SECONDS,
+    Energy,
+    GpuEnergy,
+    PowerSample,
+    mean_power,
+    too_short,
+)
 from gpuvec.inputs.arguments import check_options, check_types
 from gpuvec.inputs.errors import InputError, quote
 
+INTERVAL = 0.05
 _STEP = 0.1  # seconds between a card's updates
 _ROUGH = 2.0  # below this many seconds, a step is over 5% of the window
+
+
+class PowerSampler:
+    """Adds to `samples` for as long as the block runs, at least `interval` seconds apart."""
+
+    def __init__(self, gpu: Gpu, interval: float = INTERVAL) -> None:
+        self.gpu, self.interval = gpu, interval
+        self.samples: list[PowerSample] = []
+        self.failure: Exception | None = None
+        self._stop = threading.Event()
+
+    def __enter__(self) -> Self:
+        self._stop.clear()
+        self.failure = None
+        self.samples.append(self.gpu.read())
+        self._thread = threading.Thread(target=self._poll, name="gpuvec-power", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._stop.set()
+        self._thread.join()
+        if self.failure is not None:
+            if error is None or error is self.failure:
+                raise self.failure
+            error.add_note(f"Sampling the GPU's power failed too: {self.failure}")
+
+    def _poll(self) -> None:
+        # Even waits would keep time with the counter's steps, and their errors would not cancel.
+        uneven = random.Random(0)
+        try:
+            while not self._stop.wait(self.interval * uneven.uniform(1, 1.4)):
+                self.samples.append(self.gpu.read())
+        except Exception as error:
+            self.failure = error
 
 
 @contextmanager
@@ -33,8 +82,8 @@ def measure(
     energy = Energy()
     with nvml.started() as library, ExitStack() as stack:
         found = nvml.cards(library)
-        chosen = choose.visible(found) if names is None else choose.named(found, names)
-        samplers = [stack.enter_context(Sampler(gpu, interval)) for gpu in chosen]
+        chosen = nvml.visible(found) if names is None else nvml.named(found, names)
+        samplers = [stack.enter_context(PowerSampler(gpu, interval)) for gpu in chosen]
         _await_steps(samplers, 0.0)
         begin = time.monotonic()
         yield energy
@@ -45,7 +94,7 @@ def measure(
     energy.finish(tuple(_energy(sampler, begin, end) for sampler in samplers))
 
 
-def _await_steps(samplers: list[Sampler], after: float) -> None:
+def _await_steps(samplers: list[PowerSampler], after: float) -> None:
     """The counter's value at a moment is known only from a step on each side of it."""
     for sampler in samplers:
         while not _stepped(sampler.samples, after):
@@ -54,7 +103,7 @@ def _await_steps(samplers: list[Sampler], after: float) -> None:
             time.sleep(0.005)
 
 
-def _stepped(samples: list[Sample], after: float) -> bool:
+def _stepped(samples: list[PowerSample], after: float) -> bool:
     """Whether the counter has moved since then, or never will."""
     recent = list(takewhile(lambda sample: sample.seconds >= after, reversed(samples)))
     values = {sample.joules for sample in recent} - {None}
@@ -63,7 +112,7 @@ def _stepped(samples: list[Sample], after: float) -> bool:
     return recent[0].seconds - recent[-1].seconds > STUCK_SECONDS
 
 
-def _energy(sampler: Sampler, begin: float, end: float) -> GpuEnergy:
+def _energy(sampler: PowerSampler, begin: float, end: float) -> GpuEnergy:
     gpu, seconds = sampler.gpu, end - begin
     watts, flags = mean_power(sampler.samples, begin, end)
     if seconds < _ROUGH:
@@ -71,7 +120,7 @@ def _energy(sampler: Sampler, begin: float, end: float) -> GpuEnergy:
     if gpu.mig:
         flags += ("the GPU is in MIG mode, and this is the energy of all its slices",)
     inside = [sample for sample in sampler.samples if begin <= sample.seconds <= end]
-    columns = {name: [getattr(sample, name) for sample in inside] for name in Sample._fields}
+    columns = {name: [getattr(sample, name) for sample in inside] for name in PowerSample._fields}
     zero = next((joules for joules in columns["joules"] if joules is not None), 0.0)
     columns["seconds"] = [round(moment - begin, 4) for moment in columns["seconds"]]
     columns["joules"] = [j if j is None else round(j - zero, 3) for j in columns["joules"]]

@@ -1,12 +1,17 @@
-"""Every call to NVML. All of them only read: no setting of a card is changed."""
+"""Finds the cards to measure, and reads them. No call to NVML changes a setting of a card."""
 
+import os
+import subprocess
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power.samples import Sample
+from gpuvec.energy.power import cuda_order
+from gpuvec.energy.power.samples import PowerSample
+from gpuvec.inputs.errors import InputError, quote
 
 _POWER_INSTANT = 186  # NVML_FI_DEV_POWER_INSTANT
 _UNION = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
@@ -29,7 +34,7 @@ class Gpu:
         current, _pending = self._ask("GetMigMode") or (None, None)
         self.mig: bool = current == nvml.NVML_DEVICE_MIG_ENABLE
 
-    def read(self) -> Sample:
+    def read(self) -> PowerSample:
         nvml, ask = self._nvml, self._ask
         # Before the call, since after it this thread may wait long for the interpreter's lock.
         seconds = time.monotonic()
@@ -52,7 +57,7 @@ class Gpu:
             reasons = ask("GetCurrentClocksThrottleReasons")
         sm_mhz = ask("GetClockInfo", nvml.NVML_CLOCK_SM)
         memory_mhz = ask("GetClockInfo", nvml.NVML_CLOCK_MEM)
-        return Sample(seconds, joules, watts, average, sm_mhz, memory_mhz, celsius, reasons)
+        return PowerSample(seconds, joules, watts, average, sm_mhz, memory_mhz, celsius, reasons)
 
     def _instant(self) -> float | None:
         fields = self._ask("GetFieldValues", [_POWER_INSTANT])
@@ -157,3 +162,71 @@ def open_gpu(uuid: str) -> Iterator[Gpu]:
         gpu = by_uuid(cards(nvml), uuid)
         gpu.read()
         yield gpu
+
+
+def named(found: dict[int, Gpu], names: Iterable[int | str]) -> list[Gpu]:
+    """By nvidia-smi's index or the start of a UUID, or `all`."""
+    chosen: list[Gpu] = []
+    for name in (part.strip() for each in names for part in str(each).split(",")):
+        if name.lower() == "all":
+            chosen += found.values()
+        elif name.isdecimal() and int(name) in found:
+            chosen.append(found[int(name)])
+        elif gpu := _by_prefix(found, name):
+            chosen.append(gpu)
+        else:
+            raise InputError(
+                f"{quote(name)} does not name one GPU; give an index or a UUID ({listing(found)})"
+            )
+    if not chosen:
+        raise InputError(f"no GPU is named; give an index or a UUID ({listing(found)})")
+    return list(dict.fromkeys(chosen))
+
+
+def visible(found: dict[int, Gpu]) -> list[Gpu]:
+    """Those that CUDA_VISIBLE_DEVICES leaves visible."""
+    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
+    uuids = [gpu.uuid for gpu in found.values()] if setting is None else _listed(found, setting)
+    if not uuids:
+        raise MeasurementError(
+            f"CUDA_VISIBLE_DEVICES={quote(setting)} leaves no GPU visible; unset it, or name the "
+            f"GPUs to measure with --gpu or gpus= ({listing(found)})"
+        )
+    return [by_uuid(found, uuid) for uuid in dict.fromkeys(uuids)]
+
+
+def _listed(found: dict[int, Gpu], setting: str) -> list[str]:
+    uuids = []
+    for entry in map(str.strip, setting.split(",")):
+        if entry.isdecimal() and len(found) > 1:
+            return _ask_cuda(found, setting)
+        gpu = next(iter(found.values())) if entry == "0" else _by_prefix(found, entry)
+        if gpu is None:
+            break  # as CUDA does, at the first entry that names nothing
+        uuids.append(gpu.uuid)
+    return uuids
+
+
+def _by_prefix(found: dict[int, Gpu], name: str) -> Gpu | None:
+    if name.upper().startswith("MIG-"):
+        raise refuse_slice(name)
+    matches = [gpu for gpu in found.values() if gpu.uuid.lower().startswith(name.lower())]
+    return matches[0] if len(matches) == 1 and len(name) > len("GPU-") else None
+
+
+def _ask_cuda(found: dict[int, Gpu], setting: str) -> list[str]:
+    """CUDA puts the fastest card first, by a rule of its own, so only it can say."""
+    script = [sys.executable, "-I", "-S", cuda_order.__file__]
+    try:
+        done = subprocess.run(
+            script, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+        )
+        if done.returncode == 0:
+            return [word for word in done.stdout.split() if word.startswith("GPU-")]
+        why = done.stderr.strip().rpartition("\n")[2]
+    except (OSError, subprocess.TimeoutExpired) as error:
+        why = str(error)
+    raise MeasurementError(
+        f"cannot ask CUDA which GPUs CUDA_VISIBLE_DEVICES={quote(setting)} means ({why}); put "
+        f"UUIDs in it, or name the GPUs to measure with --gpu or gpus= ({listing(found)})"
+    )

@@ -1,12 +1,13 @@
-"""Power and energy from samples. Nothing here needs a GPU, so stored samples serve as well."""
+"""Samples of a card, and the power and energy that they come to. Nothing here needs a GPU."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuvec.energy.counts import Floats
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.table import Floats
 
 FEWEST_READINGS = 3
 DISAGREEMENT = 0.05
@@ -18,9 +19,10 @@ _THROTTLES = {
     0x40: "the hardware's temperature limit",
     0x80: "the power brake",
 }
+SHORTEST = 0.5  # seconds: five updates of a card's sensor
 
 
-class Sample(NamedTuple):
+class PowerSample(NamedTuple):
     """One look at a card. What it does not report is None."""
 
     seconds: float  # time.monotonic
@@ -40,7 +42,7 @@ class Steady(NamedTuple):
     flags: tuple[str, ...]
 
 
-def steady_power(samples: Sequence[Sample], begin: float, end: float) -> Steady:
+def steady_power(samples: Sequence[PowerSample], begin: float, end: float) -> Steady:
     """The power of a load that was constant from `begin` to `end`."""
     inside = [sample for sample in samples if begin <= sample.seconds <= end]
     times, joules = _counter_steps(inside)
@@ -53,7 +55,7 @@ def steady_power(samples: Sequence[Sample], begin: float, end: float) -> Steady:
     return _reconcile(counted, inside, begin, end)
 
 
-def mean_power(samples: Sequence[Sample], begin: float, end: float) -> Steady:
+def mean_power(samples: Sequence[PowerSample], begin: float, end: float) -> Steady:
     """The mean power of any load. The samples must reach past a counter's step at each end."""
     times, joules = _counter_steps(samples)
     counted = None
@@ -63,7 +65,7 @@ def mean_power(samples: Sequence[Sample], begin: float, end: float) -> Steady:
     return _reconcile(counted, samples, begin, end)
 
 
-def _counter_steps(samples: Sequence[Sample]) -> tuple[Floats, Floats]:
+def _counter_steps(samples: Sequence[PowerSample]) -> tuple[Floats, Floats]:
     """When the energy counter moved, and to what. One that went backwards has no steps."""
     times, joules = _series(samples, "joules")
     rises = np.diff(joules)
@@ -77,7 +79,7 @@ def _counter_steps(samples: Sequence[Sample]) -> tuple[Floats, Floats]:
 
 
 def _reconcile(
-    counted: float | None, samples: Sequence[Sample], begin: float, end: float
+    counted: float | None, samples: Sequence[PowerSample], begin: float, end: float
 ) -> Steady:
     """The counter's watts if there are any, or else the power reading's, and what to doubt."""
     inside = [sample for sample in samples if begin <= sample.seconds <= end]
@@ -107,13 +109,15 @@ def too_short(seconds: float, need: str) -> MeasurementError:
     )
 
 
-def _series(samples: Sequence[Sample], field: str) -> tuple[Floats, Floats]:
+def _series(samples: Sequence[PowerSample], field: str) -> tuple[Floats, Floats]:
     pairs = [(s.seconds, value) for s in samples if (value := getattr(s, field)) is not None]
     times, values = np.array(pairs, np.float64).reshape(-1, 2).T
     return times, values
 
 
-def _integrated(samples: Sequence[Sample], field: str, begin: float, end: float) -> float | None:
+def _integrated(
+    samples: Sequence[PowerSample], field: str, begin: float, end: float
+) -> float | None:
     times, watts = _series(samples, field)
     inner = times[(begin <= times) & (times <= end)]
     if len(inner) < FEWEST_READINGS or end <= begin:
@@ -122,10 +126,81 @@ def _integrated(samples: Sequence[Sample], field: str, begin: float, end: float)
     return float(np.trapezoid(np.interp(grid, times, watts), grid)) / (end - begin)
 
 
-def _throttling(samples: Sequence[Sample]) -> list[str]:
+def _throttling(samples: Sequence[PowerSample]) -> list[str]:
     known = [sample.reasons for sample in samples if sample.reasons is not None]
     return [
         f"throttled by {cause} in {count} of {len(known)} samples"
         for bit, cause in _THROTTLES.items()
         if (count := sum(bool(reasons & bit) for reasons in known))
     ]
+
+
+@dataclass(frozen=True)
+class GpuEnergy:
+    gpu: str  # its UUID, or whatever a log knows it by
+    name: str | None
+    seconds: float
+    watts: float
+    flags: tuple[str, ...]
+    columns: Mapping[str, Any] = field(repr=False, compare=False)  # of its trace
+
+    @property
+    def joules(self) -> float:
+        return self.watts * self.seconds
+
+    @property
+    def trace(self) -> Any:
+        """A DataFrame with a row for each sample."""
+        import pandas as pd
+
+        numbers = pd.DataFrame(self.columns, dtype=float)
+        numbers.insert(0, "gpu", self.gpu)
+        whole = numbers.columns.intersection(["sm_mhz", "memory_mhz", "celsius", "reasons"])
+        return numbers.astype(dict.fromkeys(whole, "Int64"))
+
+
+class Energy:
+    """The sum over some GPUs, each of which is in `gpus`."""
+
+    def __init__(self, gpus: tuple[GpuEnergy, ...] = (), flags: tuple[str, ...] = ()) -> None:
+        self._gpus, self._flags = gpus, flags
+
+    def finish(self, gpus: tuple[GpuEnergy, ...]) -> None:
+        self._gpus = gpus
+
+    @property
+    def gpus(self) -> tuple[GpuEnergy, ...]:
+        if not self._gpus:
+            raise MeasurementError("there is no result until the `with` block has ended normally")
+        return self._gpus
+
+    @property
+    def joules(self) -> float:
+        return sum(gpu.joules for gpu in self.gpus)
+
+    @property
+    def seconds(self) -> float:
+        return max(gpu.seconds for gpu in self.gpus)
+
+    @property
+    def watts(self) -> float:
+        return self.joules / self.seconds
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        several = len(self.gpus) > 1
+        own = (f"{gpu.gpu}: " * several + flag for gpu in self.gpus for flag in gpu.flags)
+        return (*self._flags, *own)
+
+    @property
+    def trace(self) -> Any:
+        """A DataFrame with a row for each GPU and sample."""
+        import pandas as pd
+
+        return pd.concat([gpu.trace for gpu in self.gpus], ignore_index=True)
+
+    def __repr__(self) -> str:
+        if not self._gpus:
+            return "Energy(unfinished)"
+        figures = f"{self.joules:,.1f} J in {self.seconds:,.2f} s, {self.watts:,.1f} W"
+        return f"Energy({figures}, flags={self.flags})"

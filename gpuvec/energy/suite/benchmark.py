@@ -23,7 +23,7 @@ class Prepared(NamedTuple):
 
 class Benchmark(NamedTuple):
     name: str  # lower-case letters, digits and _
-    role: str  # of `gpuvec.energy.table`
+    role: str  # of `gpuvec.energy.counts`
     prepare: Callable[[Any, Card], Prepared]  # given the module `cupy`; allocates and compiles
 
 

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
+from gpuvec.energy.counts import MIXED, TRAINING, WORKLOAD
 from gpuvec.energy.suite.benchmark import Benchmark, Card
 from gpuvec.energy.suite.microbenchmark import Microbenchmark
-from gpuvec.energy.suite.operations import OPERATIONS
-from gpuvec.energy.suite.source import MOV, programs
+from gpuvec.energy.suite.operations import MOV, OPERATIONS, programs
 from gpuvec.energy.suite.workloads import WORKLOADS
-from gpuvec.energy.table import MIXED, TRAINING, WORKLOAD
 
 REFERENCE = "fp32_fma"
 QUICK = (REFERENCE, "int_add", "l1_load16", "dram_load16", "mixed_stream", "stencil")

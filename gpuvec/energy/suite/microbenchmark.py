@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from gpuvec.energy.counts import STALL, TERMS
 from gpuvec.energy.suite.benchmark import Card, Prepared
 from gpuvec.energy.suite.operations import (
     OPERATIONS,
     SECTOR_BYTES,
     WARP,
     WAVEFRONT_BYTES,
+    Loop,
     Operation,
+    Program,
+    kernel_name,
 )
-from gpuvec.energy.suite.source import Loop, Program, kernel_name
-from gpuvec.energy.terms import STALL, TERMS
 
 LAUNCH_CYCLES = 8_000_000  # a few milliseconds
 BLOCK_WARPS = 32

@@ -1,15 +1,16 @@
 """Reads flow-size CDFs: lines of `bytes cumulative`, as ns-3 users keep them."""
 
 import re
-from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
+from itertools import takewhile
 from pathlib import Path
 
 from gpuvec.fabric.model.keys import MAX_FLOW_BYTES
 from gpuvec.fabric.workloads.cdf import Cdf
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.text import split_lines, split_rows
+from gpuvec.inputs.cells.sheet import SEPARATORS, as_header, rows_below, typed_rows
+from gpuvec.inputs.cells.text import split_lines
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import read_text
 from gpuvec.inputs.units import parse_size
@@ -34,11 +35,9 @@ _Row = tuple[int, list[str]]
 def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
     """`size_unit` is the bytes in one of the file's sizes, and `decimal` its decimal mark."""
     lines = list(split_lines(read_text(path, FILE_LIMIT)))
-    rows = list(_rows(path, lines))
-    first = next((index for index, (_, cells) in enumerate(rows) if not _is_heading(cells)), None)
-    if first is None:
+    bare = (re.split(r"#|//|^\s*%", line)[0].rstrip("\r\n") for line in lines)
+    if not (rows := _points(path, [re.sub(r"(?<=\d)\s%", "%", line) for line in bare])):
         raise InputError(f"{path}: there are no points; on each line, {_FORM}")
-    rows = _by_name(rows[first - 1][1], rows[first:]) if first else rows
     if size_unit is None:
         _check_in_bytes(path, lines[: rows[0][0] - 1], rows)
     numbers = Numbers(decimal, lambda: [c.rstrip("%") for _, row in rows for c in row], False)
@@ -70,21 +69,6 @@ def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
     return Cdf.through([(size, share / end) for size, share in points])
 
 
-def _rows(path: Path, lines: list[str]) -> Iterator[_Row]:
-    for line, whole in enumerate(lines, start=1):
-        text = re.sub(r"(?<=\d)\s%", "%", re.split(r"#|//|^\s*%", whole)[0].strip())
-        # A comma may be a decimal mark, so it separates only where nothing else does.
-        bare = re.sub(r'"[^"]*"', "0", text)
-        delimiter = next((mark for mark in ";\t|" if mark in bare), None)
-        if delimiter is None and re.search(r",\s|\s,", bare):
-            delimiter, text = ";", re.sub(r"\s*,\s+|\s+,", ";", text)
-        elif delimiter is None and re.search(r"[\d%]\s+[\d.]|^[^,]*$", bare):
-            delimiter, text = " ", re.sub(r"\s+", " ", text)
-        for _, row in split_rows(path, iter([text]), line - 1, delimiter or ",", raw=False):
-            if cells := [cell.strip() for cell in row if cell.strip(" ,")]:
-                yield line, cells
-
-
 def _is_heading(cells: list[str]) -> bool:
     """What might be a point with a slip in it is not, and so gets a message."""
     if re.match(r"[^\w]*\d", cells[0]):
@@ -93,16 +77,31 @@ def _is_heading(cells: list[str]) -> bool:
     return not share or _share(cells[-1]) > 100
 
 
-def _by_name(header: list[str], rows: list[_Row]) -> list[_Row]:
-    """The two columns, if the header tells which they are and every row fits it."""
-    named = [
-        [index for index, cell in enumerate(header) if re.search(name, cell.lower())]
-        for name in _COLUMN_NAMES
-    ]
-    fits = all(len(cells) == len(header) for _, cells in rows)
-    if not fits or _is_ns2(rows) or any(len(found) != 1 for found in named) or named[0] == named[1]:
-        return rows
-    return [(line, [cells[index] for [index] in named]) for line, cells in rows]
+def _named_columns(names: list[str]) -> list[int]:
+    """Those of the size and the share, if these names tell which they are."""
+    sizes, shares = (
+        [index for index, name in enumerate(names) if re.search(pattern, name.lower())]
+        for pattern in _COLUMN_NAMES
+    )
+    return sizes + shares if len(sizes) == len(shares) == 1 and sizes != shares else []
+
+
+def _points(path: Path, lines: list[str]) -> list[_Row]:
+    """The rows below the titles, cut to two columns if a header that they all fit names them."""
+    rows = list(typed_rows(path, lines))
+    titles = [line for line, _ in takewhile(lambda row: _is_heading(row[1]), rows)]
+    headers = (
+        as_header(line, lines[line - 1], lambda names: len(_named_columns(names)), SEPARATORS + " ")
+        for line in reversed(titles)
+    )
+    if header := next(filter(None, headers), None):
+        (size, share), width = _named_columns(header.names), header.width
+        saved = [] if header.separator == " " else rows_below(path, "\n".join(lines), header)
+        for below in (list(saved), [row for row in rows if row[0] > header.line]):
+            fits = all(len(cells) >= width and not any(cells[width:]) for _, cells in below)
+            if below and fits and re.search(r"\d", below[0][1][share]) and not _is_ns2(below):
+                return [(line, [row[size].strip(), row[share].strip()]) for line, row in below]
+    return rows[len(titles) :]
 
 
 def _is_ns2(rows: list[_Row]) -> bool:

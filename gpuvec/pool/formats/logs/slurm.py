@@ -1,12 +1,18 @@
 """What is particular to `sacct`: steps, free text, and GPUs among a job's resources."""
 
 import re
+from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
-from gpuvec.inputs.cells.text import BLANKS
-from gpuvec.pool.formats.logs.table import NEVER_STARTED, STILL_RUNNING, Mask, Table
+from gpuvec.inputs.cells.sheet import Header, Mask, Rows, Sheet, misfit
+from gpuvec.inputs.cells.text import BLANKS, squeeze
+from gpuvec.pool.formats.logs.columns import SACCT_COMMAND
 from gpuvec.pool.model.job_log import Ints
+
+NEVER_STARTED = "never started"
+STILL_RUNNING = "still running"
 
 _FREE_TEXT = re.compile(r"jobname|\w*comment|constraints|submitline|workdir|extra|std(in|out|err)")
 # Old versions print the plugin's number, 7696487, in place of 'gpu'.
@@ -16,12 +22,18 @@ _STEP = "job step"
 _COMMA_STEP = re.compile(r"\d+,\d+").fullmatch  # as a spreadsheet with decimal commas saves one
 
 
-def join_free_text(row: list[str], names: list[str], used: list[int]) -> list[str]:
+def join_free_text(path: Path, header: Header, rows: Rows, used: Collection[int]) -> Rows:
     """Undo the split at a `|` in a name or comment, if every way to do so gives the same job."""
-    free = [index for index, name in enumerate(names) if _FREE_TEXT.fullmatch(name)]
-    if not free or any(free[0] <= index <= free[-1] for index in used):
-        return row
-    return row[: free[0]] + row[free[0] + len(row) - len(names) :]
+    width = len(header.names)
+    free = [at for at, name in enumerate(header.names) if _FREE_TEXT.fullmatch(squeeze(name))]
+    harmless = free and not any(free[0] <= index <= free[-1] for index in used)
+    for line, row in rows:
+        if len(row) > width and harmless:
+            del row[free[0] : free[0] + len(row) - width]
+        elif len(row) > width:
+            remedy = f"a name or comment may hold '|', so leave those out: '{SACCT_COMMAND}'"
+            raise misfit(path, header, line, row, width, remedy)
+        yield line, row
 
 
 def count_gpus(resources: str) -> int:
@@ -48,45 +60,45 @@ def count_gpus(resources: str) -> int:
     return max(untyped, typed)  # the untyped entry is the total of the typed ones
 
 
-def skip_unfinished(table: Table) -> None:
-    table.skip(_STEP, table.where("id", lambda cell: "." in cell or _COMMA_STEP(cell)))
-    table.skip(_STEP, _rounded_steps(table))
-    table.skip(NEVER_STARTED, table.blank("start"))
-    table.skip(NEVER_STARTED, table.where("id", lambda cell: "[" in cell))  # an array's remainder
-    if "state" not in table:
-        table.skip(STILL_RUNNING, table.blank("end"))
+def skip_unfinished(sheet: Sheet) -> None:
+    sheet.skip(_STEP, sheet.where("id", lambda cell: "." in cell or _COMMA_STEP(cell)))
+    sheet.skip(_STEP, _rounded_steps(sheet))
+    sheet.skip(NEVER_STARTED, sheet.blank("start"))
+    sheet.skip(NEVER_STARTED, sheet.where("id", lambda cell: "[" in cell))  # an array's remainder
+    if "state" not in sheet:
+        sheet.skip(STILL_RUNNING, sheet.blank("end"))
 
 
-def _rounded_steps(table: Table) -> Mask:
+def _rounded_steps(sheet: Sheet) -> Mask:
     """A spreadsheet saves step 12.0 as 12. Unlike the job above it, a step has no time limit."""
-    steps = np.zeros(len(table.kept), bool)
-    if "limit" in table:
-        ids = np.array(table.cells("id"), object)
-        unlimited = np.array([not cell for cell in table.cells("limit")], bool)
+    steps = np.zeros(len(sheet.kept), bool)
+    if "limit" in sheet:
+        ids = np.array(sheet.cells("id"), object)
+        unlimited = np.array([not cell for cell in sheet.cells("limit")], bool)
         repeats = (ids[1:] == ids[:-1]) & unlimited[1:] & ~unlimited[:-1]
-        steps[np.flatnonzero(table.kept)[1:]] = repeats
+        steps[np.flatnonzero(sheet.kept)[1:]] = repeats
     return steps
 
 
-def skip_unallocated(table: Table, duration: Ints) -> None:
+def skip_unallocated(sheet: Sheet, duration: Ints) -> None:
     """Older versions give a job that was cancelled in the queue a start, equal to its end."""
-    if duration[table.kept].all():
+    if duration[sheet.kept].all():
         return
-    if "alloctres" in table:
-        waiting = table.blank("alloctres")
+    if "alloctres" in sheet:
+        waiting = sheet.blank("alloctres")
     else:
-        waiting = table.where("state", lambda cell: cell.startswith("cancelled"))
-    table.skip(NEVER_STARTED, waiting & (duration == 0))
+        waiting = sheet.where("state", lambda cell: cell.startswith("cancelled"))
+    sheet.skip(NEVER_STARTED, waiting & (duration == 0))
 
 
-def skip_repeats(table: Table, submit: Ints, duration: Ints) -> None:
+def skip_repeats(sheet: Sheet, submit: Ints, duration: Ints) -> None:
     """Exports of adjoining periods both list a job that ran across the boundary."""
-    ids = table.cells("id")
+    ids = sheet.cells("id")
     if len(set(ids)) == len(ids):
         return
-    rows = np.flatnonzero(table.kept)
+    rows = np.flatnonzero(sheet.kept)
     jobs = zip(ids, submit[rows].tolist(), duration[rows].tolist(), strict=True)
     first: dict[tuple[str, int, int], int] = {}
-    repeats = np.zeros(len(table.kept), bool)
+    repeats = np.zeros(len(sheet.kept), bool)
     repeats[rows] = [first.setdefault(job, index) != index for index, job in enumerate(jobs)]
-    table.skip("listed twice", repeats)
+    sheet.skip("listed twice", repeats)

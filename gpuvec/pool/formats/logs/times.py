@@ -6,9 +6,10 @@ import numpy as np
 
 from gpuvec.inputs.cells.dates import COMPACT, LOCAL, Dates, iso_column
 from gpuvec.inputs.cells.numbers import MICROSECONDS, SECOND, Numbers
+from gpuvec.inputs.cells.sheet import MISSING, Mask, Sheet
 from gpuvec.inputs.cells.text import BLANKS
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.pool.formats.logs.table import MISSING, Mask, Table
+from gpuvec.pool.formats.logs.columns import split_unit
 from gpuvec.pool.model.job_log import MAX_TIME, Ints, LogFile
 
 _NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
@@ -29,22 +30,25 @@ def _spread(values: Ints, rows: Mask) -> Ints:
     return spread
 
 
-class Times:
-    def __init__(self, table: Table, spec: LogFile, numbers: Numbers) -> None:
-        self._table = table
+class TimeReader:
+    """Reads lengths and moments. Each result has an entry for every row, or MISSING."""
+
+    def __init__(self, sheet: Sheet, spec: LogFile, numbers: Numbers) -> None:
+        self._sheet = sheet
         self._numbers = numbers
         self._dates = Dates(
-            spec.date_order, lambda: [c for k in ("submit", "start", "end") for c in table.cells(k)]
+            spec.date_order, lambda: [c for k in ("submit", "start", "end") for c in sheet.cells(k)]
         )
         self._year_first = spec.date_order == "ymd"
+        self._sacct = spec.format == "sacct"
         self._units: dict[str, str | None] = {}
         for_all = all(given for _, given in spec.time_unit)
         for key, given in spec.time_unit:
-            stated = table.columns[key].unit if key in table else None
+            stated = split_unit(sheet.names[key])[1] if key in sheet else None
             if stated in MICROSECONDS and given not in (None, stated) and not for_all:
                 raise InputError(
-                    f"{table.path}: time_unit.{key} is {given}, but column "
-                    f"{quote(table.columns[key].name)} is in {stated}; correct one of them"
+                    f"{sheet.path}: time_unit.{key} is {given}, but column "
+                    f"{quote(sheet.names[key])} is in {stated}; correct one of them"
                 )
             self._units[key] = stated if stated in MICROSECONDS else given or stated
 
@@ -58,17 +62,17 @@ class Times:
                 raise ValueError("is not a length of time; write it like 5400, 1.5h or 01:30:00")
             return length
 
-        table = self._table
-        if (plain := self._plain(key, table.cells(key))) is None:
-            return table.parse(key, read)
-        return _spread(plain, table.kept)
+        sheet = self._sheet
+        if (plain := self._plain(key, sheet.cells(key))) is None:
+            return sheet.integers(key, read)
+        return _spread(plain, sheet.kept)
 
     def check_unit(self, duration: Ints) -> None:
         """Refuse durations of no stated unit that start and end show not to be seconds."""
-        table = self._table
-        if self._units["duration"] or "start" not in table or "end" not in table:
+        sheet = self._sheet
+        if self._units["duration"] or "start" not in sheet or "end" not in sheet:
             return
-        rows = table.kept & (duration > 0)
+        rows = sheet.kept & (duration > 0)
         rows &= np.cumsum(rows) <= _SAMPLE
         try:
             start, end = self.moments("start", "end", rows=rows)
@@ -79,7 +83,7 @@ class Times:
             ratio = (end - start)[rows] / duration[rows] * SECOND / float(scale)
             if unit != "s" and np.sum(abs(ratio - 1) < 0.1) > rows.sum() / 2:
                 remedy = f'add {_unit_remedy("duration", unit)}, or "s" for seconds'
-                table.refuse("duration", rows, f"seems from start and end to be {unit}; {remedy}")
+                sheet.refuse("duration", rows, f"seems from start and end to be {unit}; {remedy}")
 
     def moments(self, *keys: str, rows: Mask | None = None) -> list[Ints]:
         """Columns on one clock. Dates, like Unix times, come out above MAX_TIME."""
@@ -87,9 +91,9 @@ class Times:
         return [self._moments(key, first, rows) for key in keys]
 
     def _moments(self, key: str, first: dict[str, str], rows: Mask | None) -> Ints:
-        table, unit = self._table, self._units[key]
-        rows = table.kept if rows is None else rows
-        cells = table.cells(key, rows)
+        sheet, unit = self._sheet, self._units[key]
+        rows = sheet.kept if rows is None else rows
+        cells = sheet.cells(key, rows)
         filled = (cell for cell in cells if cell.lower() not in BLANKS)
         compact = unit is None and all(map(COMPACT.fullmatch, filled))
 
@@ -127,31 +131,31 @@ class Times:
             first.setdefault(LOCAL, cells[0])
             times = _spread(dates + MAX_TIME, rows)
         else:
-            times = table.parse(key, read, rows)
+            times = sheet.integers(key, read, rows)
         if _NUMBER in first:
             self._check_numbers(key, times)
         return times
 
     def _check_numbers(self, key: str, times: Ints) -> None:
         """Refuse numbers that seem to be something other than seconds."""
-        table = self._table
+        sheet = self._sheet
         if (times > MAX_TIME).any():
-            table.refuse(
+            sheet.refuse(
                 key,
-                table.where(key, _ROUNDED),
+                sheet.where(key, _ROUNDED),
                 "has lost digits, as in a spreadsheet; export the column with all of them",
             )
             if times[times > 0].min() > MAX_TIME:
                 times[times == 0] = MISSING  # among Unix times, 0 means never
         if self._units[key] is None:
-            table.refuse(
+            sheet.refuse(
                 key,
                 times > _YEAR_2106,
                 f"is too large for seconds; give its unit, as in {_unit_remedy(key, 'ms')}",
             )
             known, (low, high) = times[times != MISSING], _SPREADSHEET_DAYS
             if (known % SECOND).any() and np.all((low < known) & (known < high)):
-                table.refuse(
+                sheet.refuse(
                     key,
                     times != MISSING,
                     "could be seconds or a spreadsheet's date in days; "
@@ -169,7 +173,7 @@ class Times:
         unit = self._units[key]
         number = self._numbers.number(cell)
         if number is None:
-            return self._numbers.span(cell, "min" if self._table.format == "sacct" else unit)
+            return self._numbers.span(cell, "min" if self._sacct else unit)
         if number == -1:
             return MISSING
         if number < 0:

@@ -6,7 +6,6 @@ from functools import lru_cache
 from gpuvec.inputs.cells.numbers import UNIT_WORDS
 from gpuvec.inputs.cells.text import squeeze
 from gpuvec.inputs.errors import quote, suggest
-from gpuvec.pool.formats.logs.table import Column
 from gpuvec.pool.model.job_log import Columns, TimeUnits
 
 GRES = ("alloctres", "allocgres", "reqtres", "reqgres")
@@ -55,7 +54,7 @@ def _words(text: str) -> list[str]:
 
 
 @lru_cache(maxsize=4096)
-def _split_unit(name: str) -> tuple[str, str | None]:
+def split_unit(name: str) -> tuple[str, str | None]:
     """A squeezed name and its unit. An unknown note in brackets is returned as the unit."""
     name = re.sub(r"(?i)gpu\(s\)", "gpus", name)
     words = _words(_BRACKETS.sub(" ", name))
@@ -77,7 +76,7 @@ def _split_unit(name: str) -> tuple[str, str | None]:
 
 
 def _candidates(key: str, patterns: list[str], header: list[str]) -> list[int]:
-    names = list(enumerate(map(_split_unit, header)))
+    names = list(enumerate(map(split_unit, header)))
     if key not in TimeUnits.model_fields:  # 'gpu_hours' and 'GPU (%)' do not count GPUs
         names = [(index, name) for index, name in names if name[1] is None]
     for pattern in patterns:
@@ -116,7 +115,8 @@ def _mapped(key: str, name: str, header: list[str]) -> int:
     return found[0]
 
 
-def find_columns(header: list[str], mapping: Columns, sacct: bool) -> dict[str, Column]:
+def find_columns(header: list[str], mapping: Columns, sacct: bool) -> dict[str, int]:
+    """The index of each field's column. Its ValueError says what is lacking or ambiguous."""
     given = mapping.model_dump(exclude_unset=True)
     found = {key: _mapped(key, name, header) for key, name in given.items() if name is not None}
     if "duration" not in given and "end" in found:
@@ -138,18 +138,17 @@ def find_columns(header: list[str], mapping: Columns, sacct: bool) -> dict[str, 
     names = list(map(squeeze, header))
     if "gpus" in found and (partner := _INSTANCES.get(names[found["gpus"]])) in names:
         found["instances"] = names.index(partner)
-    columns = {key: Column(i, header[i], _split_unit(header[i])[1]) for key, i in found.items()}
-    _check_complete(columns, header, sacct)
-    spare = "duration" not in given and {"duration", "start", "end"} <= columns.keys()
-    if spare and _split_unit(name := columns["duration"].name)[0] == "walltime":
+    _check_complete(found, header, sacct)
+    spare = "duration" not in given and {"duration", "start", "end"} <= found.keys()
+    if spare and split_unit(name := header[found["duration"]])[0] == "walltime":
         raise ValueError(
             f"{quote(name)} could be the time used or the time requested; "
             "name it in columns.duration or in columns.limit"
         )
-    return columns
+    return found
 
 
-def _check_complete(columns: dict[str, Column], header: list[str], sacct: bool) -> None:
+def _check_complete(columns: dict[str, int], header: list[str], sacct: bool) -> None:
     needs = {
         "submit": ("the submit time", "submit" in columns),
         "duration": (

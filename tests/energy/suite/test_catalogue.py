@@ -13,12 +13,10 @@ import pytest
 from fake_cupy import make_cupy
 from places import SHARED
 
+from gpuvec.energy.counts import COUNTERS, DURATION, MIXED, TERMS, TRAINING, WORKLOAD, count_terms
 from gpuvec.energy.suite import REFERENCE, Card, benchmarks, describe_card
 from gpuvec.energy.suite.catalogue import MICROBENCHMARKS
-from gpuvec.energy.suite.operations import OPERATIONS
-from gpuvec.energy.suite.source import kernel_name, programs
-from gpuvec.energy.table import MIXED, TRAINING, WORKLOAD
-from gpuvec.energy.terms import COUNTERS, DURATION, TERMS, count_terms
+from gpuvec.energy.suite.operations import OPERATIONS, kernel_name, programs
 
 H100_METRICS = SHARED / "data/energy/ncu/gh100_metric_base_names.txt"
 A100 = Card((8, 0), 108, 2048, 40 << 20, 39 << 30)

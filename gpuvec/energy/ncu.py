@@ -5,18 +5,21 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.energy.readers.cells import DELIMITERS, number, read_file, split_line
-from gpuvec.energy.table import Table
-from gpuvec.energy.terms import COUNTERS, DURATION, TERMS, count_terms
+from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, KernelTable, count_terms
 from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.inputs.cells.sheet import Header, as_header, split_line
 from gpuvec.inputs.cells.text import BLANKS, split_lines
 from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.files import read_text
 
+FILE_LIMIT = 64 * 2**20
+LARGEST = 1e30  # so that no ratio or square of the fit overflows
 GPU_NAME = "device__attribute_display_name"
 _NEEDED = frozenset({*COUNTERS, DURATION})
 # The details page shows sections' metrics under labels, and those of --metrics under their names.
@@ -59,11 +62,37 @@ def read_ncu(path: str | Path) -> list[Launch]:
     return _launches(Path(path), read_file(Path(path)), None)
 
 
+def read_file(path: Path) -> str:
+    """The text of an export or of a plain table."""
+    if path.suffix.lower() == ".ncu-rep":
+        raise InputError(
+            f"{path}: a report, not its export; "
+            "make one with `ncu --import REPORT --csv --page raw > counts.csv`"
+        )
+    return read_text(path, FILE_LIMIT)
+
+
+def read_amount(text: str, numbers: Numbers, smallest: float = 0) -> float:
+    """A count, a time or an energy. Its ValueError says what is wrong with the cell."""
+    try:
+        value = numbers.number(text)
+    except ValueError:
+        raise ValueError(
+            "could have decimals or thousands; save the file with decimal points, "
+            "commas between cells and no thousands separators"
+        ) from None
+    if value is None:
+        raise ValueError("is not a number; correct it, with no unit or other text")
+    if not smallest <= value <= LARGEST:
+        raise ValueError(f"is out of range; use {smallest:g} to {LARGEST:g}")
+    return float(value)
+
+
 def is_export(text: str) -> bool:
-    return bool(_MESSAGE.search(text)) or any(map(_header, split_lines(text)))
+    return bool(_MESSAGE.search(text)) or any(map(_header, count(1), split_lines(text)))
 
 
-def ncu_table(path: Path, text: str) -> Table:
+def ncu_table(path: Path, text: str) -> KernelTable:
     launches = _launches(path, text, _NEEDED | {GPU_NAME})
     for launch in launches:
         if not launch.seconds:
@@ -72,7 +101,7 @@ def ncu_table(path: Path, text: str) -> Table:
                 f"collect {DURATION} too:\n{ncu_command(list(COUNTERS))}"
             )
     counts = [count_terms(launch.counters) for launch in launches]
-    return Table(
+    return KernelTable(
         source=str(path),
         names=tuple(launch.kernel for launch in launches),
         seconds=np.array([launch.seconds for launch in launches], np.float64),
@@ -132,7 +161,7 @@ def _launch(path: Path, record: _Record, numbers: Numbers) -> Launch:
             if name == DURATION and unit.lower() not in _NANOSECONDS:
                 raise ValueError(f"is in {quote(unit)}, not a unit of time; keep ncu's units")
             # A metric's instances may follow its total, in brackets.
-            counters[name] = number(text.partition(" (")[0], numbers) * _scale(unit)
+            counters[name] = read_amount(text.partition(" (")[0], numbers) * _scale(unit)
         except ValueError as error:
             if name in _NEEDED:  # many others are words
                 raise InputError(f"{path}, line {line}: {quote(text)} for {name} {error}") from None
@@ -153,24 +182,24 @@ def _scale(unit: str) -> float:
     return scale * 1e9 / _NANOSECONDS.get(below.lower(), 1e9)
 
 
-def _header(line: str) -> tuple[str, list[str]] | None:
-    """The delimiter and the names in lower case, if this line is an export's header."""
-    if "kernel name" in (line := line.lower()):
-        for delimiter in DELIMITERS:
-            names = split_line(line, delimiter)
-            if "kernel name" in names and {"process id", "metric name", DURATION} & {*names}:
-                return delimiter, names
-    return None
+def _header(at: int, line: str) -> Header | None:
+    """The line in lower case, if it is an export's header."""
+
+    def likeness(names: list[str]) -> int:
+        return "kernel name" in names and bool({"process id", "metric name", DURATION} & {*names})
+
+    return as_header(at, line, likeness) if "kernel name" in (line := line.lower()) else None
 
 
 def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_Record]:
     """Line by line, since the program's own output may lie between rows, with any quotes."""
-    delimiter, names, units = "", list[str](), dict[str, str]()
+    separator, names, units = "", list[str](), dict[str, str]()
     launches: dict[tuple[str, ...], _Record] = {}
     for at, line in enumerate(split_lines(text), start=1):
-        if header := _header(line):
+        if header := _header(at, line):
             yield from launches.values()
-            (delimiter, names), units, launches = header, {}, {}
+            separator, units, launches = header.separator, {}, {}
+            names = header.names
             if "invocations" in names:
                 raise InputError(f"{path}: a summary, not launches; leave out --print-summary")
             if "metric name" in names and "id" not in names:
@@ -180,7 +209,7 @@ def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_
             continue
         if not names:
             continue
-        cells = split_line(line, delimiter)
+        cells = split_line(line, separator)
         row = dict(zip(names, cells, strict=False))
         details = "metric name" in names
         # The details page leaves off the cells that only its advice has.

@@ -18,8 +18,8 @@ from places import ROOT
 import gpuvec
 from gpuvec.energy.calibration import flow, load_calibration, nsight
 from gpuvec.energy.calibration.worker import Worker
+from gpuvec.energy.counts import TERMS
 from gpuvec.energy.suite import benchmarks, describe_card
-from gpuvec.energy.terms import TERMS
 
 TESTS = ROOT / "tests" / "support"
 FMA, DRAM = "fp32_fma_x256", "dram_load16_x32"  # the kernels of two quick benchmarks
