@@ -31,7 +31,7 @@ def machine(monkeypatch, tmp_path):
     """Sets what the stand-ins do."""
     folders = [str(TESTS / "stand_ins"), str(TESTS)]
     monkeypatch.setattr(sys, "path", [*folders, *sys.path])
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(folders))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([*folders, str(ROOT)]))
     monkeypatch.setattr(flow, "QUICK", flow.Pace(0.05, 0.6, 0.6, 100, 200, 30))
     monkeypatch.setattr(flow, "_COUNTED_AT_ONCE", 4)
     path = os.environ["PATH"]
@@ -169,7 +169,7 @@ def test_a_card_that_cannot_be_measured_is_refused_first(command, machine, setti
 def test_a_missing_cupy_is_named_with_its_remedy(command, tmp_path, monkeypatch):
     (tmp_path / "cupy.py").write_text("raise ModuleNotFoundError(name='cupy')")
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(ROOT)]))
     status, _, err = command(CALIBRATE)
     assert status == 1 and "CuPy is not installed; install gpuvec's extra `energy-cuda13`" in err
     (check := gpu_check.Check(tmp_path)).take(gpu_check.Step("energy", "energy"))

@@ -15,7 +15,6 @@ from types import SimpleNamespace
 
 import fake_cupy
 import fake_nvml
-import pytest
 
 SETTINGS = json.loads(os.environ["STAND_IN"])
 IDLE_WATTS, LAUNCH_SECONDS = 70, 0.002
@@ -25,7 +24,9 @@ other, card = (
     fake_nvml.Card(999),
     fake_nvml.Card(IDLE_WATTS, uuid=UUID, step=0.002, **SETTINGS.get("nvml", {})),
 )
-fake_nvml.FakeNvml(other, card).install(pytest.MonkeyPatch())
+# Not pytest's MonkeyPatch, whose import would slow each of the many processes.
+patcher = SimpleNamespace(setattr=lambda module, name, call, raising: setattr(module, name, call))
+fake_nvml.FakeNvml(other, card).install(patcher)
 state = SimpleNamespace(busy_until=0.0, profiling=False, broken=False)
 
 
