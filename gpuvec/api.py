@@ -14,6 +14,7 @@ from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.runs import joined, plan_runs, replay_seed
 from gpuvec.studies.simulators import read_scenario
 from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.run import run_sweep
 from gpuvec.studies.sweeps.shards import read_shard
 from gpuvec.studies.trace import record_trace, trace_files
 from gpuvec.studies.tuning.plan import FRESH_SEEDS, STEPS, Tuned, plan_tuning
@@ -151,7 +152,10 @@ def sweep(
     *,
     out: str | Path,
     grid: Mapping[str, Iterable[Any]] | None = None,
-    router: str | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
     seed: int | None = None,
     shard: str | tuple[int, int] | None = None,
     cluster: Any = None,
@@ -161,15 +165,14 @@ def sweep(
     `grid` maps dotted paths to their values. `cluster` is an address, or Dask's cluster or client.
     """
     check_types(out=out)
-    check_options(grid=grid, router=router, seed=seed, cluster=cluster)
+    check_options(grid=grid, seed=seed, cluster=cluster)
     check_seed_count(seeds)
-    experiment = plan_experiment(_loaded(scenario), seeds, seed, router, grid or {})
+    scenario = _loaded(scenario, router, control, queue, placement)
+    experiment = plan_experiment(scenario, seeds, seed, grid or {})
     share = read_shard(shard)
     warn(experiment.remarks.before(), stacklevel=2)
-    from gpuvec.studies.sweeps.run import run_sweep
-
-    tally = run_sweep(experiment, Path(out), share, cluster)
-    warn([*tally.remarks, *tally.cut_short], stacklevel=2)
+    swept = run_sweep(experiment, Path(out), share, cluster)
+    warn([*swept.remarks, *swept.cut_short], stacklevel=2)
     from gpuvec.studies.sweeps.stored import open_sweep
 
     return open_sweep(Path(out)).read()[0].drop(columns="point")

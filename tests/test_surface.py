@@ -38,7 +38,7 @@ NAMES = {
             f"scenario, seeds=None, *, seed=None, {_POLICIES}",
         ),
         "replay": f"scenario, seed=None, *, {_POLICIES}, events=None",
-        "sweep": "scenario, seeds=None, *, out, grid=None, router=None, seed=None, shard=None, "
+        "sweep": f"scenario, seeds=None, *, out, grid=None, {_POLICIES}, seed=None, shard=None, "
         "cluster=None",
         "objective": "scenario, paths, metric, *, gradient='paired', seeds=16, tail=None, "
         f"spread=0.05, {_POLICIES}",
@@ -86,9 +86,9 @@ _UNDER = f"{_SCENARIO} --control --queue --placement"
 COMMANDS = {
     "run": f"{_UNDER} --seed --seeds --json --detail --links --metrics --omnet --trace --perfetto",
     "replay": f"{_UNDER} --seed --events --digest",
-    "sweep": f"{_SCENARIO} --seed --seeds --out --grid --shard --cluster",
+    "sweep": f"{_UNDER} --seed --seeds --out --grid --shard --cluster",
     "report": "SOURCE --out --metric --baseline",
-    "size": f"{_SCENARIO} --seed --seeds --vary --until --json",
+    "size": f"{_UNDER} --seed --seeds --vary --until --json",
     "tune": f"{_UNDER} --param --minimize --maximize --gradient --tail --steps --seeds "
     "--fresh-seeds --out --plot --json",
     "dashboard": f"{_SCENARIO} --seed --addr",

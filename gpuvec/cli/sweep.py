@@ -11,22 +11,25 @@ from typing import Annotated
 
 import typer
 
-import gpuvec
 from gpuvec.cli.options import (
     UNFINISHED,
     Config,
+    Control,
+    Placement,
+    Queue,
     Router,
     ScenarioName,
     Seed,
     Settings,
     by_path,
-    overrides,
+    load_scenario,
 )
 from gpuvec.cli.terminal import progress
 from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Progress
 from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.run import run_sweep
 from gpuvec.studies.sweeps.shards import read_shard
 
 _GO_ON = "the rows so far are kept, and the same command goes on from them"
@@ -46,6 +49,9 @@ def sweep(
         typer.Option(metavar="PATH=A,B,C", help="Values to try, as in topology.buffer=64KiB,1MiB."),
     ] = None,
     router: Router = None,
+    control: Control = None,
+    queue: Queue = None,
+    placement: Placement = None,
     seed: Seed = None,
     settings: Settings = None,
     config: Config = None,
@@ -59,14 +65,14 @@ def sweep(
     """Run every point of a grid on the same seeds, into a folder of Parquet files."""
     values = by_path("--grid", grid, "PATH=A,B,C, as in topology.buffer=64KiB,1MiB")
     share, began = read_shard(shard), time.perf_counter()
-    loaded = gpuvec.load(scenario, overrides(settings), config=config)
-    experiment = plan_experiment(loaded, seeds, seed, router, values)
+    loaded = load_scenario(
+        scenario, settings, config, router=router, control=control, queue=queue, placement=placement
+    )
+    experiment = plan_experiment(loaded, seeds, seed, values)
     warn(experiment.remarks.before())
-    from gpuvec.studies.sweeps.run import run_sweep
-
     try:
         with progress("Sweeping") as bar, _stoppable(bar) as show:
-            tally = run_sweep(experiment, out, share, cluster, show, start_backend)
+            swept = run_sweep(experiment, out, share, cluster, show, start_backend)
     except KeyboardInterrupt:
         print(f"stopped; {_GO_ON}", file=sys.stderr)
         raise
@@ -78,12 +84,12 @@ def sweep(
         f"{loaded.name}: {points:,} point{'s' * (points > 1)}, seeds {chosen[0]} to {chosen[-1]}"
         + f", shard {share.number}/{share.of}" * (share.of > 1)
     )
-    where = f" on {' and '.join(tally.devices)}, in {time.perf_counter() - began:.1f} s"
-    before = f"; {tally.found:,} were there already" * (tally.found > 0)
-    print(f"Added {tally.added:,} rows to {out}{where * (tally.added > 0)}{before}.")
+    where = f" on {' and '.join(swept.devices)}, in {time.perf_counter() - began:.1f} s"
+    before = f"; {swept.found:,} were there already" * (swept.found > 0)
+    print(f"Added {swept.added:,} rows to {out}{where * (swept.added > 0)}{before}.")
     print(f"For intervals and figures: gpuvec report {shlex.quote(str(out))}")
-    warn([*tally.remarks, *tally.cut_short])
-    if tally.cut_short:
+    warn([*swept.remarks, *swept.cut_short])
+    if swept.cut_short:
         raise typer.Exit(UNFINISHED)
 
 

@@ -1,4 +1,8 @@
-"""Means and quantiles over seeds, with their 95% confidence intervals."""
+"""Means and quantiles over seeds, with their 95% confidence intervals.
+
+SciPy is imported on use, so that bad input need not wait for it. Its `stats` has the same
+intervals, but takes most of a second to import.
+"""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -7,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr, stdtrit
 
 
 class Estimate(NamedTuple):
@@ -22,7 +25,9 @@ class Quantile(NamedTuple):
 
 
 def estimate(values: ArrayLike) -> Estimate:
-    """Student's t interval."""
+    """The mean, with Student's t interval."""
+    from scipy.special import stdtrit
+
     sample = np.asarray(values, np.float64)
     if len(sample) < 2:
         return Estimate(float(sample.mean()), np.nan)
@@ -76,6 +81,7 @@ def seeds_to_bound(share: float) -> int:
 @lru_cache(maxsize=1024)
 def _bounding_ranks(count: int, share: float) -> tuple[int, int]:
     """From 0. How many values lie below a quantile is binomial, and each side may miss in 2.5%."""
+    from scipy.special import bdtr
 
     def at_most(below: int) -> float:
         return float(bdtr(below, count, share))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from gpuvec.results.columns import Metric
-    from gpuvec.runtime.simulator import Scenario, Simulator
+    from gpuvec.runtime.simulator import Scenario
 
 _MOST_OF_A_KIND = 3  # variants that are named
 
@@ -54,12 +54,12 @@ class Reviewer(Protocol):
         """Where else they do, as a variant's rows show."""
 
 
-def remarks_on(simulator: Simulator, scenario: Scenario | None, rows: pd.DataFrame) -> list[Remark]:
+def remarks_on(simulator: Reviewer, scenario: Scenario | None, rows: pd.DataFrame) -> list[Remark]:
     """All that hold for one variant's rows. Without its scenario, those that the rows show."""
     found = [] if scenario is None else simulator.foresee(scenario)
     found = [remark for remark in found if remark.kind is not Kind.FORECAST]
     if scenario is not None and (cut := _cut_short(rows)):
-        text = f"{cut:,} of {len(rows):,} runs {simulator.cut_short(scenario)}"
+        text = f"{cut:,} of {len(rows):,} runs {scenario.cut_short}"
         found.insert(0, Remark(Kind.CUT_SHORT, text))
     return [*found, *(simulator.review(rows, scenario) if len(rows) else ())]
 
@@ -123,10 +123,10 @@ class Remarks:
     """What to tell whoever runs some variants: at once, and then when the rows are there."""
 
     def __init__(
-        self, simulator: Simulator, variants: Sequence[Scenario], labels: Sequence[str] = ()
+        self, simulator: Reviewer, variants: Sequence[Scenario], labels: Sequence[str] = ()
     ) -> None:
         self._simulator, self._variants = simulator, variants
-        self._labels = labels or list(map(simulator.label, variants))
+        self._labels = labels or [variant.label for variant in variants]
 
     @cached_property
     def foreseen(self) -> list[list[Remark]]:
@@ -149,7 +149,7 @@ class Remarks:
         """From the runs of each variant that were. The remedy can differ, as with a fault."""
         problems = Counter[str]()
         for variant, count in sorted(counts.items()):
-            problems[self._simulator.cut_short(self._variants[variant])] += count
+            problems[self._variants[variant].cut_short] += count
         return [
             f"{count:,} of {runs:,} runs {problem}. Their figures cover only the time until then"
             for problem, count in (+problems).items()

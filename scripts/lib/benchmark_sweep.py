@@ -62,7 +62,7 @@ def _timed(scenario: Any, seeds: int, grid: dict[str, Any], progress: Any) -> di
 
     with tempfile.TemporaryDirectory() as out, patch.object(compute, "compute_here", timed_rows):
         began = time.perf_counter()
-        experiment = plan_experiment(scenario, seeds, None, None, grid)
+        experiment = plan_experiment(scenario, seeds, None, grid)
         planned = time.perf_counter()
         run_sweep(experiment, Path(out), Shard(), progress=progress)
         ended = time.perf_counter()

@@ -13,7 +13,7 @@ from gpuvec.fabric.formats import cm_file
 from gpuvec.fabric.model import faults
 from gpuvec.fabric.workloads import poisson
 from gpuvec.inputs import document
-from gpuvec.studies.report.lines import read_lines
+from gpuvec.studies.report.json_lines import read_lines
 from gpuvec.studies.runs import plan_runs
 from gpuvec.studies.sweeps.experiment import plan_experiment
 
@@ -193,6 +193,6 @@ def test_seeds_points_and_rows():
     with pytest.raises(InputError, match="seeds from 0 to 4294967295"):
         plan_runs(scenario, 2, 2**32 - 1)
     with pytest.raises(InputError, match="10,001 points, and the limit is 10,000"):
-        plan_experiment(scenario, 1, None, None, {"topology.buffer": range(10**12)})
+        plan_experiment(scenario, 1, None, {"topology.buffer": range(10**12)})
     with pytest.raises(InputError, match="110,000,000 rows, and the limit is 100,000,000"):
-        plan_experiment(scenario, 10**7, None, None, {"topology.buffer": range(11)})
+        plan_experiment(scenario, 10**7, None, {"topology.buffer": range(11)})

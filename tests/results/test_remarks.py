@@ -138,7 +138,7 @@ def test_a_setting_that_one_router_uses_is_not_idle():
 
 def test_a_grid_over_an_unused_key_is_idle_at_its_default_too():
     grid = {"routing.flowlet": ["16KiB", "64KiB"]}
-    [said] = plan_experiment(small(FLOW), 1, None, None, grid).remarks.before()
+    [said] = plan_experiment(small(FLOW), 1, None, grid).remarks.before()
     assert said.startswith("routing.flowlet can never act")
 
 

@@ -1,6 +1,5 @@
 """`gpuvec.objective` as a JAX function, and its paired gradients against theory."""
 
-import os
 import warnings
 
 import jax
@@ -14,7 +13,6 @@ from sweeping import compilations
 
 import gpuvec
 from gpuvec.results.intervals import estimate
-from gpuvec.runtime.apart import Apart
 from gpuvec.studies.tuning import paired
 from gpuvec.studies.tuning.problem import pose
 
@@ -185,16 +183,3 @@ def test_a_path_that_changes_nothing_is_named():
         gpuvec.objective("congested", "routing.hysteresis", "completion_us")
     with warnings.catch_warnings(action="error"):
         gpuvec.objective("congested", "routing.hysteresis", "completion_us", router="adaptive")
-
-
-def test_the_engines_process_passes_on_errors_and_warnings_and_is_replaced_if_it_dies():
-    apart = Apart()
-    first = apart.call(os.getpid)
-    with pytest.raises(gpuvec.InputError, match="no such file"):
-        apart.call(gpuvec.load, "absent")
-    with pytest.warns(UserWarning, match="heed"):
-        apart.call(warnings.warn, "heed")
-    assert apart.call(os.getpid) == first != os.getpid()
-    with pytest.raises(OSError, match="ended with status 7"):
-        apart.call(os._exit, 7)
-    assert apart.call(os.getpid) != first

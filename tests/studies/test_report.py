@@ -17,8 +17,8 @@ from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
 from scipy import stats
 
-from gpuvec.fabric.simulator import HEADLINE
-from gpuvec.studies.report import folder, lines
+from gpuvec.fabric.simulator import COLUMNS
+from gpuvec.studies.report import json_lines, make
 
 
 def fabric(values, router="ecmp", first=1, **more):
@@ -199,22 +199,20 @@ class TestStatistics:
         report(fabric(SLOW[:6], queue_mean_bytes=900.5) + cut_off)
         assert list(summary("queue_mean_bytes")["reading"]) == ["baseline", "lower"]
 
-    @pytest.mark.parametrize(
-        ("file", "text", "words"),
-        [
-            ("campus.json", "{}", "campus.json"),
-            ("campus.ini", "[General]\n", "campus.ini"),
-            ("study.ini", "[General]\r\n[Config campus]\r\n", "study.ini --config=campus"),
-            ("study.ini", "[Config campus2]\n", "SCENARIO"),
-        ],
-    )
-    def test_a_pool_is_replayed_from_a_file_that_exists(self, report, file, text, words):
-        Path(file).write_text(text)
-        assert f"replay {words} --seed 1\n" in report(pool([1, 2])).out
+    @pytest.mark.parametrize("file", ["campus.json", "campus.ini"])
+    def test_a_file_with_the_scenarios_name_is_not_taken_for_it(self, report, file):
+        Path(file).write_text("{}")
+        said = report(pool([1, 2])).out
+        assert "replay SCENARIO --seed 1\n" in said and "for SCENARIO, give its path" in said
 
     def test_the_points_of_an_ini_file(self, report):
         rows = [row for n in (2, 4) for row in pool([n, n + 1], **{"*.host[*].gpuSlots": n})]
-        assert "replay omnetpp.ini --config=campus --seed 1\n" in report(rows).out
+        said = report(rows).out
+        assert "replay SCENARIO --seed 1\n" in said and "-c with the config's name" in said
+
+    def test_policies_are_replayed_by_their_options(self, report):
+        said = report(pool([1, 2], queue="Mine", placement="best_fit")).out
+        assert "--queue MODULE:Mine --placement best_fit\n" in said and "For MODULE" in said
 
     @pytest.mark.parametrize(
         ("options", "message"),
@@ -264,7 +262,7 @@ class TestFigures:
         assert read("report.md").count("gpuvec replay") == 41
 
     def test_other_metrics_do_not_crowd_out_a_named_job(self, report, figures):
-        busy = [name for name in HEADLINE if name != "completion_us"]
+        busy = [name for name in COLUMNS.chief if name != "completion_us"]
         rows = [row | dict.fromkeys([*busy, "job_a_step_us"], at) for at, row in enumerate(grid())]
         report(rows)
         assert "Step time of a (us)" in read("report.md")
@@ -322,9 +320,9 @@ class TestFiles:
         assert done.status == 2 and re.fullmatch(f"error: rows.jsonl{message}.*\n", done.err)
 
     def test_limits(self, report, monkeypatch):
-        monkeypatch.setattr(lines, "MOST_VARIANTS", 5)
+        monkeypatch.setattr(json_lines, "MOST_VARIANTS", 5)
         assert "apart by 'took'" in report([row | {"took": row["seed"]} for row in PAIR]).err
-        monkeypatch.setattr(lines, "FILE_LIMIT", 1024)
+        monkeypatch.setattr(json_lines, "FILE_LIMIT", 1024)
         assert "larger than the limit of 1KiB" in report(PAIR).err
 
     def test_the_input_is_never_replaced(self, command):
@@ -337,12 +335,12 @@ class TestFiles:
         report(grid())
         before = {path: path.read_bytes() for path in Path("rows-report").iterdir()}
 
-        def failing(path, write=folder.write_whole):
+        def failing(path, write=make.write_whole):
             if path.suffix == ".png":
                 raise OSError("no space left")
             return write(path)
 
-        monkeypatch.setattr(folder, "write_whole", failing)
+        monkeypatch.setattr(make, "write_whole", failing)
         assert report(PAIR).status == 1
         assert {path: path.read_bytes() for path in Path("rows-report").iterdir()} == before
 
@@ -353,7 +351,9 @@ def test_users_text_stays_text(report):
     rows = [
         row
         for value, size in itertools.product(values, (1, 2))
-        for row in fabric(SLOW[:6] * size, scenario=name, **{key: value, "$^$\x1b": size})
+        for row in fabric(
+            SLOW[:6] * size, scenario=name, warmup=name, **{key: value, "$^$\x1b": size}
+        )
     ]
     done = report(rows)
     assert done.status == 0 and "\x1b" not in done.out and done.err == ""
@@ -372,7 +372,7 @@ def test_users_text_stays_text(report):
     shell = subprocess.run(
         ["sh", "-c", f"printf '%s\\n' {printed}"], capture_output=True, text=True
     )
-    assert shell.stdout.splitlines()[:2] == ["replay", f"{name}.json"]
+    assert shell.stdout.splitlines()[-4:-2] == ["--set", f"warmup={name}"]
 
 
 def test_a_sweep_from_one_shard_to_its_replay(command, figures):
@@ -405,6 +405,7 @@ def test_a_sweep_from_one_shard_to_its_replay(command, figures):
     Path("rows.jsonl").write_text(command(f"run pool.json --seeds 8 --json {setting}").out)
     [printed] = re.findall(r"(?m)^  gpuvec (.*)", command("report rows.jsonl").out)
     assert summary("jct_mean_s")["replay"].item() == f"gpuvec {printed}"
+    printed = printed.replace("SCENARIO", "pool.json")
     wrong = command(printed)
     assert wrong.status == 1 and f"not the run with the digest {digest}" in wrong.err
     assert command(f"{printed} {setting}").status == 0

@@ -18,8 +18,7 @@ from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.workloads.cdf_file import read_cdf
 from gpuvec.pool.formats.ini import read_ini
 from gpuvec.pool.formats.logs import LogFile, read_log
-from gpuvec.studies.report.from_file import from_file
-from gpuvec.studies.report.lines import read_lines
+from gpuvec.studies.report.json_lines import read_lines
 
 FABRIC = {
     "kind": "fabric",
@@ -220,8 +219,8 @@ def _energy(path: Path) -> Any:
 
 
 def _rows(path: Path) -> Any:
-    experiment = from_file(read_lines(path))
-    return experiment.points, experiment.rows.dropna(axis=1, how="all").to_csv()
+    runs = read_lines(path)
+    return runs.points, runs.rows.dropna(axis=1, how="all").to_csv()
 
 
 class Sample(NamedTuple):

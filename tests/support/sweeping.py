@@ -84,3 +84,24 @@ def wait_for(condition, *alive):
     while not condition():
         assert time.monotonic() < deadline and all(process.poll() is None for process in alive)
         time.sleep(0.01)
+
+
+OWN_QUEUE = """
+from gpuvec.pool.policies.base import QueueOrder
+
+class Signed(QueueOrder):
+    sign: int = 1
+
+    def key(self, job):
+        return self.sign * job.limit_us
+"""
+# On one GPU, the mean wait is 6 s with the shortest job first, and 7 s with the longest first.
+LOG = "submit,duration,gpus\n0,10,1\n1,4,1\n2,1,1\n"
+
+
+def write_logged(folder):
+    """A pool with LOG as its jobs, and the module `signed` with a queue order for it."""
+    (folder / "log.csv").write_text(LOG)
+    (folder / "signed.py").write_text(OWN_QUEUE)
+    keys = {"clients": [], "jobs": {"file": "log.csv"}, "time_limit": None}
+    return write_queue(folder, "logged", hosts=[{"count": 1, "gpus": 1}], **keys)

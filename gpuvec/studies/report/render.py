@@ -1,21 +1,14 @@
-"""Blocks as Markdown and as HTML. This is the one place where text meets markup."""
+"""The blocks that a report is made of, and how they are written as Markdown and as HTML.
+
+All their text is plain. This is the one place where it meets markup, and is escaped.
+"""
 
 import re
 from base64 import b64encode
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jinja2
-
-from gpuvec.studies.report.blocks import (
-    Block,
-    Cell,
-    Command,
-    Heading,
-    Paragraph,
-    Picture,
-    Points,
-    Table,
-)
 
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _MARKUP = re.compile(
@@ -26,6 +19,45 @@ _MARKUP = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _LIST_OR_RULE = re.compile(r"^(\d*)((?<=\d)[.)](?!\d)|(?<!\d)[-+=](?![\d.]))")
+
+
+class Heading(NamedTuple):
+    text: str
+    level: int = 2
+
+
+class Paragraph(NamedTuple):
+    text: str
+    aside: bool = False
+
+
+class Bullets(NamedTuple):
+    items: Sequence[str]
+    warning: bool = False
+
+
+class Cell(NamedTuple):
+    text: str
+    note: str = ""  # in smaller type
+    style: str = ""  # "number", "code", "better" or "worse"
+
+
+class TextTable(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+class Picture(NamedTuple):
+    file: str
+    caption: str
+    png: bytes
+
+
+class Command(NamedTuple):
+    text: str
+
+
+Block = Heading | Paragraph | Bullets | TextTable | Picture | Command
 
 
 def html(blocks: Sequence[Block]) -> str:
@@ -52,14 +84,14 @@ def _block(block: Block) -> str:
             return f"{'#' * level} {_text(text)}"
         case Paragraph(text):
             return _text(text)
-        case Points(items, warning=True):
+        case Bullets(items, warning=True):
             return "> **Read this first**\n>\n" + "\n".join(f"> - {_text(own)}" for own in items)
         case Picture(file, caption):
             return f"![{_text(caption)}]({file})\n\n{_text(caption)}"
         case Command(text):
             fence = _fence(text, 3)
             return f"{fence}sh\n{text}\n{fence}"
-        case Table(headings, rows):
+        case TextTable(headings, rows):
             first = rows[0] if rows else [Cell("")] * len(headings)
             rules = ["---:" if cell.style == "number" else "---" for cell in first]
             lines = [map(_text, headings), rules, *(map(_cell, row) for row in rows)]

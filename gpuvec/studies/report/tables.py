@@ -6,28 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpuvec.results.columns import NEITHER
-from gpuvec.studies.report.blocks import Cell, Table
-from gpuvec.studies.report.experiment import Experiment
+from gpuvec.studies.report.render import Cell, TextTable
+from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading
 from gpuvec.studies.report.words import NOTHING, percent
 
-MOST_ROWS, _FROM_THE_END = 40, 10
 _ABREAST, _OTHER_METRICS = 4, 6
 _STYLES = {Reading.BETTER: "better", Reading.WORSE: "worse"}
 
 
-def shown(analysis: Analysis) -> list[int]:
-    """All the variants in order or, of too many, the baseline, the best and the worst."""
-    if len(analysis.samples) <= MOST_ROWS:
-        return list(range(len(analysis.samples)))
-    ranked = [point for point in analysis.ranked() if point != analysis.baseline]
-    ends = ranked[: MOST_ROWS - _FROM_THE_END - 1] + ranked[-_FROM_THE_END:]
-    return [analysis.baseline, *dict.fromkeys(ends)]
-
-
-def summary_table(experiment: Experiment, analysis: Analysis) -> Table:
+def summary_table(runs: Runs, analysis: Analysis) -> TextTable:
     scale, rows = analysis.scale, []
-    for point in shown(analysis):
+    for point in analysis.shown():
         quantiles = [
             _number(NOTHING)
             if math.isnan(own.value)
@@ -35,16 +25,14 @@ def summary_table(experiment: Experiment, analysis: Analysis) -> Table:
             for own in analysis.summaries[point].quantiles.values()
         ]
         seeds = _number(f"{len(analysis.samples[point].seeds):,}")
-        rows.append(
-            [*_name(experiment, analysis, point), seeds, _mean(analysis, point), *quantiles]
-        )
+        rows.append([*_name(runs, analysis, point), seeds, _mean(analysis, point), *quantiles])
     names = [scale.heading(name) for name in ("Mean", "Median", *list(QUANTILES)[1:])]
-    return Table([*_keys(experiment), "Seeds", *names], rows)
+    return TextTable([*_keys(runs), "Seeds", *names], rows)
 
 
-def comparison_table(experiment: Experiment, analysis: Analysis) -> Table:
+def comparison_table(runs: Runs, analysis: Analysis) -> TextTable:
     rows = []
-    for point in shown(analysis):
+    for point in analysis.shown():
         if (own := analysis.comparisons.get(point)) is None:
             continue
         shares = [_share(part, own.pairs) for part in own.record or ()] or [NOTHING] * 3
@@ -53,22 +41,22 @@ def comparison_table(experiment: Experiment, analysis: Analysis) -> Table:
         mark = " †" * bool({point, analysis.baseline} & analysis.flattered)
         words = Cell(reading + mark, style=_STYLES.get(own.reading, ""))
         cells = map(_number, [f"{own.pairs:,}", *numbers])
-        rows.append([*_name(experiment, analysis, point), *cells, words])
+        rows.append([*_name(runs, analysis, point), *cells, words])
     won, lost = ("Lower", "Higher") if analysis.metric.better == NEITHER else ("Won", "Lost")
     difference = analysis.scale.heading("Difference")
     headings = ["Seeds", difference, "Change", won, "Tied", lost, "Reading"]
-    return Table([*_keys(experiment), *headings], rows)
+    return TextTable([*_keys(runs), *headings], rows)
 
 
-def worst_table(experiment: Experiment, analysis: Analysis) -> Table:
+def worst_table(runs: Runs, analysis: Analysis) -> TextTable:
     rows = []
-    for point in shown(analysis):
+    for point in analysis.shown():
         if (place := analysis.summaries[point].worst) is not None:
             seed = int(analysis.samples[point].seeds[place])
             numbers = _number(str(seed)), _number(run_value(analysis, point, place))
-            command = Cell(experiment.replay_command(point, place), style="code")
-            rows.append([*_name(experiment, analysis, point), *numbers, command])
-    return Table([*_keys(experiment), "Seed", analysis.metric.label, "Replay"], rows)
+            command = Cell(runs.replay_command(point, place), style="code")
+            rows.append([*_name(runs, analysis, point), *numbers, command])
+    return TextTable([*_keys(runs), "Seed", analysis.metric.label, "Replay"], rows)
 
 
 def run_value(analysis: Analysis, point: int, place: int) -> str:
@@ -78,17 +66,17 @@ def run_value(analysis: Analysis, point: int, place: int) -> str:
     return scale.amount(scale.number(value)) + ", unfinished" * bool(sample.unfinished[place])
 
 
-def overview_table(experiment: Experiment, chief: Analysis, others: Sequence[Analysis]) -> Table:
+def overview_table(runs: Runs, chief: Analysis, others: Sequence[Analysis]) -> TextTable:
     """Means, each with its change. A few variants stand side by side, and many go down the page."""
-    points = shown(chief)
+    points = chief.shown()
     if len(points) > _ABREAST:
         # A metric that never moves would only push out one that does.
         others = sorted(others, key=_constant)[:_OTHER_METRICS]
         rows = [
-            [*_name(experiment, chief, at), *(_mean(own, at, _change(own, at)) for own in others)]
+            [*_name(runs, chief, at), *(_mean(own, at, _change(own, at)) for own in others)]
             for at in points
         ]
-        return Table([*_keys(experiment), *(own.heading for own in others)], rows)
+        return TextTable([*_keys(runs), *(own.heading for own in others)], rows)
     changed = [point for point in points if point != chief.baseline]
     rows = [
         [
@@ -98,21 +86,21 @@ def overview_table(experiment: Experiment, chief: Analysis, others: Sequence[Ana
         ]
         for own in others
     ]
-    names = [experiment.label(point) if changed else "Mean" for point in points]
-    changes = ["Change" + f", {experiment.label(at)}" * (len(changed) > 1) for at in changed]
-    return Table(["Metric", *names, *changes], rows)
+    names = [runs.label(point) if changed else "Mean" for point in points]
+    changes = ["Change" + f", {runs.label(at)}" * (len(changed) > 1) for at in changed]
+    return TextTable(["Metric", *names, *changes], rows)
 
 
 def _constant(analysis: Analysis) -> bool:
     return bool(np.ptp([own.mean.mean for own in analysis.summaries if own.worst is not None]) == 0)
 
 
-def _keys(experiment: Experiment) -> list[str]:
-    return list(experiment.short_keys.values()) or ["scenario"]
+def _keys(runs: Runs) -> list[str]:
+    return list(runs.short_keys.values()) or ["scenario"]
 
 
-def _name(experiment: Experiment, analysis: Analysis, point: int) -> list[Cell]:
-    *first, last = experiment.settings[point].values() or [experiment.name]
+def _name(runs: Runs, analysis: Analysis, point: int) -> list[Cell]:
+    *first, last = runs.settings[point].values() or [runs.name]
     note = "baseline" if point == analysis.baseline and analysis.comparisons else ""
     return [*map(Cell, first), Cell(last, note)]
 

@@ -1,1 +1,1 @@
-"""Many points of a scenario: grids that are stored and resumed, and the search for a size."""
+"""Grids of a scenario's points, whose rows are stored in a folder and can be added to."""

@@ -1,7 +1,7 @@
 """An experiment's rows, from the workers of a Dask cluster.
 
-The checked scenarios travel to the workers, and rows travel back, so no disk is shared. Dask gives
-a lost worker's tasks to another, and only the client stores rows, so each is stored once.
+The checked scenarios and users' policies travel to the workers, and rows travel back, so no disk is
+shared. Dask gives a lost worker's tasks to another, and only the client stores rows.
 """
 
 from __future__ import annotations
@@ -24,8 +24,9 @@ from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.process import pickled
 from gpuvec.runtime.version import VERSION
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment
 from gpuvec.studies.sweeps.shards import Pending
 
@@ -87,7 +88,7 @@ def _hand_out(
     if not workers():
         warnings.warn("the cluster has no workers yet; waiting for one", stacklevel=1)
     # A task, since Dask can repeat one. Scattered data would be lost with its worker.
-    parcel = client.submit(bytes, pickle.dumps(experiment), pure=False)
+    parcel = client.submit(bytes, pickled(experiment), pure=False)
     total, size = pending.left, 0
     widest = client.submit(_width, _versions(), parcel, total, pure=False).result()
     running: set[Any] = set()

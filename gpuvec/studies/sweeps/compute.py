@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuvec.runtime.devices import describe
 from gpuvec.runtime.runner import Runner
 from gpuvec.runtime.simulator import Progress, Wanted
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment
 from gpuvec.studies.sweeps.shards import Pending
 

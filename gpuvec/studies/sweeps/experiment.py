@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
@@ -12,7 +13,9 @@ from gpuvec.inputs.document import parse_value, plain
 from gpuvec.inputs.errors import InputError, quote, warnings_once
 from gpuvec.results.remarks import Remarks
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.jobs import SIMULATORS, changed, seed_range
+from gpuvec.studies.runs import seed_range
+from gpuvec.studies.simulators import SIMULATORS
+from gpuvec.studies.variants import changed_together
 
 MAX_POINTS, MAX_ROWS = 10_000, 100_000_000
 _FIXED = {
@@ -21,19 +24,20 @@ _FIXED = {
     "version": "this is the number of the file's format; leave it out",
 }
 
-Cell = int | float | str
+Scalar = int | float | str
 
 
 @dataclass(frozen=True)
 class Experiment:
+    """What a sweep computes: every point of a grid, on the same seeds."""
+
     base: Scenario
-    variants: list[Scenario]
     grid: dict[str, list[Any]]
     scenarios: list[Scenario]  # by point: each variant in turn, with the last path varying fastest
-    points: list[dict[str, Cell]]  # the columns that tell them apart
+    points: list[dict[str, Scalar]]  # the columns that tell them apart
     seeds: range
 
-    @property
+    @cached_property
     def remarks(self) -> Remarks:
         varied = [key for key in self.points[0] if len({own[key] for own in self.points}) > 1]
         labels = [", ".join(f"{key}={own[key]}" for key in varied) for own in self.points]
@@ -41,14 +45,10 @@ class Experiment:
 
 
 def plan_experiment(
-    base: Scenario,
-    seeds: int | None,
-    first_seed: int | None,
-    router: str | None,
-    given: Mapping[str, Iterable[Any]],
+    base: Scenario, seeds: int | None, first_seed: int | None, given: Mapping[str, Iterable[Any]]
 ) -> Experiment:
-    simulator = SIMULATORS[base.kind]
-    variants = simulator.variants(base, router)
+    """Cross the scenario's variants with the values that are given for each path."""
+    variants = base.variants
     grid = {path: _values(path, values) for path, values in given.items()}
     chosen = seed_range(base, seeds, first_seed)
     count = len(variants) * math.prod(map(len, grid.values()))
@@ -62,21 +62,23 @@ def plan_experiment(
                 "divide it into several, or use fewer values"
             )
 
-    scenarios, points = [], []
+    settings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     with warnings_once():
-        for variant, values in product(variants, product(*grid.values())):
-            settings = dict(zip(grid, values, strict=True))
-            scenarios.append(own := changed(variant, settings) if settings else variant)
-            points.append(simulator.keys(variant) | simulator.keys(own) | settings)
-    firsts = [own.document.content for own in scenarios[:: count // len(variants)]]
-    if len(firsts) > 1 and len(set(map(repr, firsts))) < len(firsts):
+        changed = [changed_together(variants, own) if own else variants for own in settings]
+    firsts = [(own.document.content, own.document.policies) for own in changed[0]]
+    if grid and len(firsts) > 1 and len(set(map(repr, firsts))) < len(firsts):
         raise InputError(
-            f"{base.name}: the grid overrides {', '.join(simulator.keys(variants[0]))}, which is "
+            f"{base.name}: the grid overrides {', '.join(variants[0].varied)}, which is "
             "varied already; vary it in one place"
         )
+    scenarios = [own[at] for at in range(len(variants)) for own in changed]
+    points = [
+        variant.keys | scenario.keys | dict(variant.varied) | own
+        for (variant, own), scenario in zip(product(variants, settings), scenarios, strict=True)
+    ]
     columns = {key: _cells([point[key] for point in points]) for key in points[0]}
     cells = [{key: column[index] for key, column in columns.items()} for index in range(count)]
-    return Experiment(base, variants, grid, scenarios, cells, chosen)
+    return Experiment(base, grid, scenarios, cells, chosen)
 
 
 def _values(path: str, given: Iterable[Any]) -> list[Any]:
@@ -95,7 +97,7 @@ def _values(path: str, given: Iterable[Any]) -> list[Any]:
         raise InputError(f"grid of {path}: {error}") from None
     if not values:
         raise InputError(f"grid of {path}: there are no values; give at least one")
-    seen: set[Cell] = set()
+    seen: set[Scalar] = set()
     for cell in _cells(values):
         if cell in seen:
             raise InputError(f"grid of {path}: {quote(cell)} is listed twice; list each value once")
@@ -104,7 +106,7 @@ def _values(path: str, given: Iterable[Any]) -> list[Any]:
 
 
 def _split(text: str) -> list[str]:
-    """At the commas outside brackets and quotes."""
+    """Split a list of values at the commas outside brackets and quotes."""
     values, depth = [""], 0
     for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.DOTALL):
         depth += (token in "[{") - (token in "]}")
@@ -118,8 +120,8 @@ def _split(text: str) -> list[str]:
     return [value.strip() for value in values]
 
 
-def _cells(values: list[Any]) -> list[Cell]:
-    """A column of one type: whole numbers, numbers, or else text."""
+def _cells(values: list[Any]) -> list[Scalar]:
+    """The values as a column of one type: whole numbers, numbers, or else text."""
     if all(type(value) is int and abs(value) < 2**63 for value in values):
         return values
     if all(type(value) in (int, float) and abs(value) < 1e300 for value in values):

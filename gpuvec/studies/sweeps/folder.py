@@ -1,30 +1,98 @@
 """A sweep's folder, while one process adds rows to it."""
 
+import errno
+import fcntl
 import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from gpuvec.inputs.errors import InputError
-from gpuvec.studies.jobs import SIMULATORS
 from gpuvec.studies.sweeps import parts
 from gpuvec.studies.sweeps.experiment import Experiment
-from gpuvec.studies.sweeps.locks import Locks
-from gpuvec.studies.sweeps.manifest import NAME, Manifest, describe, read_manifest, write_manifest
-from gpuvec.studies.sweeps.shards import Pending, Shard
+from gpuvec.studies.sweeps.manifest import (
+    COPIES,
+    NAME,
+    Manifest,
+    describe,
+    read_manifest,
+    write_copies,
+    write_manifest,
+)
+from gpuvec.studies.sweeps.shards import MAX_SHARDS, Pending, Shard
 
 # Rows are stored after a tenth of the time so far, so little is at risk and the parts stay few.
 _SOONEST, _LATEST = 1.0, 60.0  # seconds
 _MOST_ROWS, _MOST_FRAMES = 50_000, 2000
 _ABANDONED = 24 * 3600  # seconds after which no shard can still be writing a draft
+_SAMPLE_ROWS, _LEAST_SEEDS = 100_000, 16
+_TO_THE_END = 0  # as the length of a locked range
 
 
-class Folder:
-    """Its counts are of the rows that were asked for: one shard's, up to the number of seeds."""
+class Locks:
+    """Keeps two processes from computing the same rows of one folder.
+
+    The locks are on ranges of bytes in an empty file, so the system frees them however a process
+    ends, and a shard needs three of them whatever the number of shards.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._file, self._supported = (folder / "_lock").open("ab+"), True
+
+    def close(self) -> None:
+        self._file.close()
+
+    @contextmanager
+    def manifest(self) -> Iterator[None]:
+        """Hold the manifest while it is read and written again."""
+        self._lock(fcntl.LOCK_EX, 0, 1)
+        try:
+            yield
+        finally:
+            self._lock(fcntl.LOCK_UN, 0, 1)
+
+    def alone(self) -> bool:
+        """Whether no shard is running."""
+        free = self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _TO_THE_END)
+        self._lock(fcntl.LOCK_UN, 1, _TO_THE_END)
+        return free
+
+    def claim(self, shard: Shard) -> bool:
+        """Fails if this shard is running, or any shard out of another number of them.
+
+        Each number of shards has a range, in which a shard owns one byte. It shares all the rest
+        of the file with its siblings, which leaves no byte for others to own.
+        """
+        first, shared = shard.of * MAX_SHARDS, fcntl.LOCK_SH | fcntl.LOCK_NB
+        return (
+            self._lock(fcntl.LOCK_EX | fcntl.LOCK_NB, first + shard.number, 1)
+            and self._lock(shared, 1, first - 1)
+            and self._lock(shared, first + shard.of, _TO_THE_END)
+        )
+
+    def _lock(self, how: int, start: int, length: int) -> bool:
+        try:
+            if self._supported:
+                fcntl.lockf(self._file, how, length, start)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                return False
+            self._supported = False
+            warnings.warn(
+                f"{self._file.name}: this file system has no locks ({error.strerror}), so take "
+                "care not to run the same rows twice at once",
+                stacklevel=1,
+            )
+        return True
+
+
+class SweepWriter:
+    """Stores rows as they come. It counts those asked for: one shard's, up to the last seed."""
 
     def __init__(
         self, path: Path, experiment: Experiment, manifest: Manifest, shard: Shard, locks: Locks
@@ -32,24 +100,26 @@ class Folder:
         self.path, self.manifest, self._locks = path, manifest, locks
         self._held: list[pd.DataFrame] = []
         self._held_rows = self.added = 0
-        self._devices: set[str] = set()
+        self.devices: set[str] = set()
         self.unfinished = Counter[int]()  # by point
         self._began = self._stored_at = time.monotonic()
         self.pending = Pending(len(experiment.points), experiment.seeds, shard)
+        # Remarks come from the rows of the first seeds, so that memory stays flat.
+        sampled = shard.of * max(_SAMPLE_ROWS // len(experiment.points), _LEAST_SEEDS)
+        self._sample, self._sample_end = list[pd.DataFrame](), experiment.seeds[:sampled].stop
         stored = parts.part_paths(path)
         for part in stored:
-            table = parts.read_part(part, manifest, ["seed", "status"])
-            points, seeds, status = (table[key].to_numpy() for key in ("point", "seed", "status"))
-            self.unfinished.update(
-                points[self.pending.strike(points, seeds) & (status != "ok")].tolist()
+            rows = parts.read_part(part, manifest).to_pandas()
+            self._count(
+                rows, self.pending.strike(rows["point"].to_numpy(), rows["seed"].to_numpy())
             )
         self.found = self.pending.total - self.pending.left
         # A sweep that an earlier release began keeps its columns.
         self._schema = parts.schema_of(stored[0]) if stored else parts.row_schema(experiment)
 
     def add(self, rows: pd.DataFrame, device: str) -> None:
-        if device not in self._devices:
-            self._devices.add(device)
+        if device not in self.devices:
+            self.devices.add(device)
             self.record_devices()
         self._held.append(rows)
         self._held_rows += len(rows)
@@ -61,8 +131,8 @@ class Folder:
     def record_devices(self) -> None:
         with self._locks.manifest():
             latest = read_manifest(self.path)
-            if not self._devices.issubset(latest.devices):
-                devices = sorted(self._devices.union(latest.devices))
+            if not self.devices.issubset(latest.devices):
+                devices = sorted(self.devices.union(latest.devices))
                 write_manifest(self.path, latest.model_copy(update={"devices": devices}))
 
     def store(self) -> None:
@@ -71,12 +141,22 @@ class Folder:
             rows = pd.concat(held, ignore_index=True)
             parts.write_part(self.path, self.manifest, self._schema, rows)
             self.added += len(rows)
-            self.unfinished.update(rows["point"][rows["status"] != "ok"].tolist())
+            self._count(rows, True)
         self._stored_at = time.monotonic()
+
+    def _count(self, rows: pd.DataFrame, asked: Any) -> None:
+        self.unfinished.update(rows["point"][(rows["status"] != "ok") & asked].tolist())
+        if (early := rows["seed"] < self._sample_end).any():
+            self._sample.append(rows[early])
+
+    def sample(self) -> list[pd.DataFrame]:
+        """The stored rows of each point's first seeds."""
+        found = dict(iter(pd.concat(self._sample).groupby("point"))) if self._sample else {}
+        return [found.get(point, pd.DataFrame()) for point in range(len(self.manifest.points))]
 
 
 @contextmanager
-def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Folder]:
+def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[SweepWriter]:
     """However the block ends, the rows that were added are stored."""
     wanted = describe(experiment, shard.of)
     # Listed first: another shard that starts now writes its manifest before any part.
@@ -93,7 +173,7 @@ def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[Fo
     with closing(Locks(path)) as locks:
         with locks.manifest():
             manifest = _join(path, experiment, wanted, shard, locks)
-        folder = Folder(path, experiment, manifest, shard, locks)
+        folder = SweepWriter(path, experiment, manifest, shard, locks)
         try:
             yield folder
         finally:
@@ -123,6 +203,7 @@ def _join(
         )
     if alone:
         _remove_drafts(path, shard)
+    write_copies(path, wanted, experiment.base.document.folder)
     if wanted != old:
         write_manifest(path, wanted)
     return wanted
@@ -134,7 +215,7 @@ def _remove_drafts(path: Path, shard: Shard) -> None:
     Where locks do not span machines, a shard seems alone while its siblings write. So it leaves
     the recent drafts.
     """
-    for draft in path.glob(".*.tmp"):
+    for draft in [*path.glob(".*.tmp"), *(path / COPIES).rglob(".*.tmp")]:
         with suppress(FileNotFoundError):  # a sibling has finished it, or removed it
             if shard.of == 1 or time.time() - draft.stat().st_mtime > _ABANDONED:
                 draft.unlink()
@@ -151,7 +232,7 @@ def _obstacle(old: Manifest, wanted: Manifest, experiment: Experiment) -> str | 
     if old.model_version > wanted.model_version:
         return f"{versions}; upgrade gpuvec, or choose another folder"
     for point, scenario in zip(experiment.points, experiment.scenarios, strict=True):
-        if SIMULATORS[old.kind].unchanged_since(scenario) > old.model_version:
+        if scenario.unchanged_since > old.model_version:
             where = ", ".join(f"{key}={value}" for key, value in point.items()) or old.name
             return (
                 f"{versions}, and their results differ for {where}; choose another folder, or go "

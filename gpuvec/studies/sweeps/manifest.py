@@ -1,29 +1,55 @@
-"""What a sweep folder says of itself. docs/sweeps.md describes each field."""
+"""What a sweep's folder says of itself, and its copy of the scenario. See docs/sweeps.md.
+
+Format 1 had no `copies`, `choices` or `foreseen`. It is read with their defaults, and a sweep that
+goes on in such a folder brings it to format 2.
+"""
 
 import hashlib
 import json
+import shutil
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from gpuvec.inputs.document import FROM_DICT, plain
+from gpuvec.inputs.document import plain, with_files
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import read_text, write_whole
+from gpuvec.inputs.files import read_text, write_bytes, write_whole
+from gpuvec.results.remarks import Kind, Remark
+from gpuvec.runtime.simulator import Scenario
 from gpuvec.runtime.version import VERSION
-from gpuvec.studies.jobs import SIMULATORS
-from gpuvec.studies.sweeps.experiment import MAX_POINTS, MAX_ROWS, Cell, Experiment
+from gpuvec.studies.importing import reference
+from gpuvec.studies.simulators import SIMULATORS
+from gpuvec.studies.sweeps.experiment import MAX_POINTS, MAX_ROWS, Experiment, Scalar
+from gpuvec.studies.variants import role_of
 
-NAME = "_manifest.json"  # Parquet readers skip names that begin with _ or a dot
-SCENARIO = "_scenario.json"  # for replays, where the scenario has no file of its own
-FORMAT_VERSION = 1
+NAME, COPIES = "_manifest.json", "_scenario"  # Parquet readers skip names that begin with _
+FORMAT_VERSION = 2
 _FILE_LIMIT = 2**30
 _ABSENT = object()
 
 
-class Manifest(BaseModel):
+class _Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, protected_namespaces=())
 
+
+class PolicyRecord(_Record):
+    """A user's own policy."""
+
+    name: str
+    version: int
+    parameters: dict[str, Any]  # all of them, as they were checked
+    reference: str  # MODULE:CLASS. It is printed in replay commands, and never imported
+
+
+class Choice(_Record):
+    """What choosing its policies made of one variant, beyond what its `router` column says."""
+
+    settings: list[tuple[str, Any]] = []
+    policies: dict[str, PolicyRecord] = {}  # by role
+
+
+class Manifest(_Record):
     format: Literal["gpuvec-sweep"] = "gpuvec-sweep"
     version: int = FORMAT_VERSION
     experiment: str = ""  # a hash of `identity`, which every part carries
@@ -37,13 +63,16 @@ class Manifest(BaseModel):
     settings: list[tuple[str, Any]]
     scenario: dict[str, Any]
     variants: list[dict[str, Any]] | None  # the scenario at each point of an omnetpp.ini
+    choices: list[Choice] = Field([Choice.model_construct()], min_length=1)  # by variant
     inputs: dict[str, str]
+    copies: dict[str, str] | None = None  # the hash of each file, by its name in the scenario
     grid: dict[str, list[Any]]
-    points: list[dict[str, Cell]] = Field(min_length=1, max_length=MAX_POINTS)
+    points: list[dict[str, Scalar]] = Field(min_length=1, max_length=MAX_POINTS)
+    foreseen: dict[int, list[Remark]] = {}  # by point, for those under a user's own policy
     first_seed: int = Field(ge=0)
     seeds: int = Field(ge=1)
     shards: int = Field(1, ge=1)
-    devices: list[str] = Field(default_factory=list)
+    devices: list[str] = []
 
     @model_validator(mode="after")
     def _readable(self) -> Self:
@@ -58,7 +87,7 @@ class Manifest(BaseModel):
     @property
     def identity(self) -> dict[str, Any]:
         """All that the rows depend on, under the names that messages give it."""
-        return {
+        identity = {
             "the kind": self.kind,
             "the model version": self.model_version,
             "the scenario's name": self.name,
@@ -69,15 +98,44 @@ class Manifest(BaseModel):
             "variant": list(map(_without_description, self.variants or [])),
             "the hash of": self.inputs,
         }
+        for number, choice in enumerate(self.choices):
+            whose = f"variant {number}'s" if len(self.choices) > 1 else "the"
+            for role, policy in choice.policies.items():
+                identity[f"{whose} {role}'s"] = policy.model_dump(exclude={"reference"})
+            if keys := {path: value for path, value in choice.settings if not role_of(path)}:
+                identity[f"{whose} choice of"] = keys
+        return identity
 
     def difference(self, new: Self) -> str | None:
         """The first one, but for the model's version: two versions may give the same rows."""
-        new = new.model_copy(update={"model_version": self.model_version})
-        for name, old in self.identity.items():
-            if found := _difference(old, new.identity[name], whole=name == "the grid"):
+        olds = self.identity
+        news = new.model_copy(update={"model_version": self.model_version}).identity
+        for name in olds | news:
+            if found := _difference(olds.get(name, {}), news.get(name, {}), name == "the grid"):
                 path, there, here = found
                 return f"{' '.join(filter(None, [name, path]))} is {there} there, and {here} here"
         return None
+
+    def with_copies(self, value: Any, path: str = "") -> Any:
+        """The value at a dotted path, with its files named as they are among the copies."""
+        return with_files(value, self.copy_of, path.rpartition(".")[2])
+
+    def copy_of(self, name: str) -> str:
+        """A file keeps its name, unless that leads out of the folder or is the scenario's."""
+        path = Path(name)
+        apart = path.is_absolute() or ".." in path.parts or path.match(f"{self.name}*.json")
+        if apart and name in (self.copies or ()):
+            return f"{hashlib.sha256(bytes(path)).hexdigest()[:12]}/{path.name}"
+        return name
+
+    def scenario_files(self) -> dict[str, bytes]:
+        """The scenario's copy by its name or, of an omnetpp.ini, a copy for each variant."""
+        contents = self.variants or [self.scenario]
+        numbers = [f"-{at}" * (len(contents) > 1) for at in range(len(contents))]
+        return {
+            f"{self.name}{number}.json": f"{json.dumps(self.with_copies(own), indent=1)}\n".encode()
+            for number, own in zip(numbers, contents, strict=True)
+        }
 
 
 def _listed(values: list[Any]) -> str:
@@ -113,16 +171,16 @@ def file_hash(path: Path) -> str | None:
 
 def describe(experiment: Experiment, shards: int) -> Manifest:
     base, document = experiment.base, experiment.base.document
-    source = document.path
-    scenarios = [base, *experiment.scenarios]
-    inputs = {path for own in scenarios for path in own.document.files.values()}
-    hashes = {}
-    for path in sorted(inputs):
-        name = path.relative_to(document.folder) if path.is_relative_to(document.folder) else path
+    files = {k: v for own in (base, *experiment.scenarios) for k, v in own.document.files.items()}
+    inputs, copies = {}, {}
+    for name, path in files.items():
         if (found := file_hash(path)) is None:
             raise InputError(f"{path}: a sweep must be able to read this again; save it as a file")
-        hashes[name.as_posix()] = found
-    contents = [plain(own.document.content) for own in experiment.variants if document.config]
+        path = path.relative_to(document.folder) if path.is_relative_to(document.folder) else path
+        inputs[path.as_posix()] = copies[name] = found
+    source = document.path
+    contents = [plain(own.document.content) for own in base.variants if document.config]
+    choices = [_choice(base, variant) for variant in base.variants]
     manifest = Manifest(
         gpuvec_version=VERSION,
         kind=base.kind,
@@ -134,15 +192,39 @@ def describe(experiment: Experiment, shards: int) -> Manifest:
         settings=plain(document.settings),
         scenario=plain(document.content),
         variants=contents or None,
-        inputs=hashes,
+        choices=choices if any(own.settings or own.policies for own in choices) else choices[:1],
+        inputs=inputs,
+        copies=copies,
         grid=experiment.grid,
         points=experiment.points,
+        foreseen={
+            point: [own for own in experiment.remarks.foreseen[point] if own.kind != Kind.FORECAST]
+            for point, scenario in enumerate(experiment.scenarios)
+            if scenario.document.policies
+        },
         first_seed=experiment.seeds.start,
         seeds=len(experiment.seeds),
         shards=shards,
     )
     text = json.dumps(manifest.identity, sort_keys=True)
     return manifest.model_copy(update={"experiment": hashlib.sha256(text.encode()).hexdigest()})
+
+
+def _choice(base: Scenario, variant: Scenario) -> Choice:
+    earlier, keys = (
+        [each for each in own.document.settings if not role_of(each[0])] for own in (base, variant)
+    )
+    router = "routing.policy", variant.keys.get("router")
+    settings, policies = [each for each in keys[len(earlier) :] if each != router], {}
+    for role, (cls, given) in variant.document.policies.items():
+        settings += [(f"{role}.{key}", value) for key, value in given.items()]
+        policies[role] = PolicyRecord(
+            name=cls.name,
+            version=cls.version,
+            parameters=plain(dict(getattr(variant, role))),
+            reference=reference(cls),
+        )
+    return Choice(settings=plain(settings), policies=policies)
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -152,10 +234,10 @@ def read_manifest(folder: Path) -> Manifest:
         content = json.loads(read_text(path, _FILE_LIMIT))
     except (json.JSONDecodeError, RecursionError):
         raise InputError(f"{path}: not valid JSON; {damaged}") from None
-    if isinstance(content, dict) and content.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+    if isinstance(content, dict) and content.get("version", 1) not in (1, FORMAT_VERSION):
         raise InputError(
             f"{path}: this sweep has format {quote(content['version'])}, and this gpuvec reads "
-            f"format {FORMAT_VERSION}; upgrade gpuvec"
+            f"formats up to {FORMAT_VERSION}; upgrade gpuvec"
         )
     try:
         return Manifest.model_validate(content)
@@ -166,8 +248,15 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
-    if manifest.source == FROM_DICT:
-        with write_whole(folder / SCENARIO) as file:
-            print(json.dumps(manifest.scenario, indent=1), file=file)
-    with write_whole(folder / NAME) as file:
-        print(json.dumps(manifest.model_dump(), indent=1), file=file)
+    write_bytes(folder / NAME, f"{json.dumps(manifest.model_dump(), indent=1)}\n".encode())
+
+
+def write_copies(folder: Path, manifest: Manifest, originals: Path) -> None:
+    """Copy the scenario and its files into the folder, unless they are there as they should be."""
+    for name, known in (manifest.copies or {}).items():
+        if file_hash(copy := folder / COPIES / manifest.copy_of(name)) != known:
+            with (originals / name).open("rb") as original, write_whole(copy) as file:
+                shutil.copyfileobj(original, file.buffer)
+    for name, data in manifest.scenario_files().items():
+        if not (copy := folder / COPIES / name).is_file() or copy.read_bytes() != data:
+            write_bytes(copy, data)

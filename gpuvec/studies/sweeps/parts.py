@@ -1,7 +1,6 @@
 """A sweep's rows as Parquet files. In memory, rows also have a column with their point's number."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import write_bytes
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment
 from gpuvec.studies.sweeps.manifest import Manifest
 
@@ -26,14 +25,14 @@ def part_paths(folder: Path) -> list[Path]:
 
 
 def is_hidden(path: Path) -> bool:
-    """From readers of Parquet folders."""
+    """Whether readers of Parquet folders skip it."""
     return path.name.startswith((".", "_"))
 
 
 def row_schema(experiment: Experiment) -> Any:
-    """One for all points, since a reader takes the columns of the first part for those of all."""
-    simulator = SIMULATORS[experiment.base.kind]
-    metrics = {k: v for own in experiment.scenarios for k, v in simulator.metrics(own).items()}
+    """The columns of all points, since a reader takes the first part's for those of all."""
+    columns = SIMULATORS[experiment.base.kind].COLUMNS
+    metrics = {k: v for own in experiment.scenarios for k, v in columns.of(own).items()}
     types = {
         "scenario": str,
         "seed": int,
@@ -63,12 +62,12 @@ def write_part(folder: Path, manifest: Manifest, schema: Any, rows: pd.DataFrame
     write_bytes(folder / name, data.getvalue())
 
 
-def read_part(path: Path, manifest: Manifest, columns: Sequence[str] | None = None) -> Any:
-    """An Arrow table of those columns that it has."""
+def read_part(path: Path, manifest: Manifest) -> Any:
+    """Its rows as an Arrow table, once they are known to be whole and of this sweep."""
     try:
         with path.open("rb") as data, pq.ParquetFile(data, page_checksum_verification=True) as file:
             about = json.loads((file.schema_arrow.metadata or {}).get(_METADATA, "{}"))
-            table = file.read(columns, use_threads=False)
+            table = file.read(use_threads=False)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"{path}: cannot read it ({str(error).splitlines()[0]}); copy it again, or delete it "

@@ -13,8 +13,8 @@ from gpuvec.studies.sweeps.experiment import Experiment
 from gpuvec.studies.sweeps.shards import Shard
 
 
-class Tally(NamedTuple):
-    """Of the rows that were asked for."""
+class Swept(NamedTuple):
+    """What became of the rows that were asked for."""
 
     found: int  # stored before
     added: int
@@ -30,20 +30,17 @@ def run_sweep(
     cluster: Any = None,
     progress: Progress = lambda *_: None,
     start_devices: Callable[[], object] = lambda: None,
-) -> Tally:
+) -> Swept:
+    """Add the rows of this shard that `out` lacks, from local devices or from Dask's `cluster`."""
     check_folder(out)
     if cluster is not None and not cluster:
         raise InputError("the cluster's address is empty; write it like tcp://10.0.0.1:8786")
     if cluster is not None and not find_spec("distributed"):
         raise InputError('a cluster needs Dask; in the checkout, run pip install ".[cluster]"')
     from gpuvec.studies.sweeps.folder import open_folder
-    from gpuvec.studies.sweeps.sample import Sample
 
-    devices: set[str] = set()
     with open_folder(out, experiment, shard) as folder:
-        pending, sample = folder.pending, Sample(experiment, shard)
-        if folder.found:
-            sample.add_stored(out, folder.manifest)
+        pending = folder.pending
         progress(done := folder.found, pending.total)
         if pending.left:
             if cluster is None:
@@ -60,12 +57,8 @@ def run_sweep(
             with closing(source):
                 for rows, device in source:
                     folder.add(rows, device)
-                    devices.add(device)
-                    sample.add(rows)
                     if cluster is not None:
                         progress(done := done + len(rows), pending.total)
-    remarks = experiment.remarks
-    cut_short = remarks.cut_short(folder.unfinished, folder.found + folder.added)
-    return Tally(
-        folder.found, folder.added, sorted(devices), remarks.after(sample.by_point()), cut_short
-    )
+    remarks = experiment.remarks.after(folder.sample())
+    cut_short = experiment.remarks.cut_short(folder.unfinished, folder.found + folder.added)
+    return Swept(folder.found, folder.added, sorted(folder.devices), remarks, cut_short)

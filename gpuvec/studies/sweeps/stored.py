@@ -1,10 +1,11 @@
-"""Reading a sweep's folder, and saying what it lacks."""
+"""Reading a sweep's folder: its rows, what it lacks, and the command that replays a row."""
 
+import hashlib
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,23 +17,23 @@ import pyarrow as pa
 from gpuvec.inputs.document import FROM_DICT, Document, bundled, typed_value
 from gpuvec.inputs.errors import InputError
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.jobs import SIMULATORS
-from gpuvec.studies.sweeps.manifest import NAME, SCENARIO, Manifest, file_hash, read_manifest
+from gpuvec.studies.simulators import SIMULATORS
+from gpuvec.studies.sweeps.manifest import COPIES, NAME, Manifest, file_hash, read_manifest
 from gpuvec.studies.sweeps.parts import part_paths, read_part
 from gpuvec.studies.sweeps.shards import shard_of
+from gpuvec.studies.variants import ROLES, role_of
 
 _MOST_NAMED = 12
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredSweep:
     path: Path
     manifest: Manifest
 
-    def read(self, columns: Sequence[str] | None = None) -> tuple[pd.DataFrame, list[str]]:
+    def read(self) -> tuple[pd.DataFrame, list[str]]:
         """The rows by `point` and seed, and what a reader of them should be told."""
-        wanted = None if columns is None else list(dict.fromkeys(["seed", *columns]))
-        tables = [read_part(part, self.manifest, wanted) for part in part_paths(self.path)]
+        tables = [read_part(part, self.manifest) for part in part_paths(self.path)]
         if not tables:
             raise InputError(f"{self.path}: the sweep has no rows yet; run it again to go on")
         order = [("point", "ascending"), ("seed", "ascending")]
@@ -71,56 +72,71 @@ class Stored:
             remedy = "those shards" if len(lacking) > 1 else "that shard"
         yield f"{count}. Run {remedy} with --seeds {manifest.seeds} to add them."
 
-    @property
-    def source(self) -> Path:
-        """The scenario's file."""
-        return (
-            self.path / SCENARIO
-            if self.manifest.source == FROM_DICT
-            else Path(self.manifest.source)
-        )
+    @cached_property
+    def _sources(self) -> list[Path]:
+        """The scenario's file, or each variant's. In format 1, only a dict has one of ours."""
+        if self.manifest.copies is not None:
+            return [self.path / COPIES / name for name in self.manifest.scenario_files()]
+        source = self.manifest.source
+        return [self.path / "_scenario.json" if source == FROM_DICT else Path(source)]
 
     @cached_property
-    def scenarios(self) -> list[Scenario] | None:
-        """Each point's, from the manifest, unless the rows are not theirs any more."""
-        return self._rebuilt if self._same_model else None
+    def files(self) -> dict[Path, str | None]:
+        """All that a replay reads, each with the hash that it should have."""
+        manifest, [source, *_] = self.manifest, self._sources
+        if manifest.copies is None:
+            own = manifest.source.lower() not in (*bundled(), FROM_DICT)
+            files = {source.parent / name: known for name, known in manifest.inputs.items()}
+            return {**files, **({source: manifest.source_sha256} if own else {})}
+        hashes = {manifest.copy_of(name): known for name, known in manifest.copies.items()}
+        for name, data in manifest.scenario_files().items():
+            hashes[name] = hashlib.sha256(data).hexdigest()
+        return {source.parent / name: known for name, known in hashes.items()}
 
     @cached_property
-    def _rebuilt(self) -> list[Scenario] | None:
-        manifest = self.manifest
-        if self._changed_inputs:
-            return None
-        contents = manifest.variants or [manifest.scenario]
-        base = Document(manifest.name, manifest.source, self.source.parent, {})
-        simulator, each, scenarios = (
-            SIMULATORS[manifest.kind],
-            len(manifest.points) // len(contents),
-            [],
-        )
+    def _changed_files(self) -> dict[Path, str]:
+        found = ((path, file_hash(path), known) for path, known in self.files.items())
+        return {
+            path: "is not on this machine" if now is None else "has changed since the sweep"
+            for path, now, known in found
+            if now is None or now != known
+        }
+
+    @cached_property
+    def scenarios(self) -> dict[int, Scenario]:
+        """By point, where the rows are still theirs. A user's own policy is never imported."""
+        return self._rebuilt if self._same_model else {}
+
+    @cached_property
+    def _rebuilt(self) -> dict[int, Scenario]:
+        manifest, scenarios = self.manifest, {}
+        if self._changed_files.keys() - self._sources:
+            return {}
+        folder, contents = self._sources[0].parent, manifest.variants or [manifest.scenario]
+        documents = [
+            Document(manifest.name, manifest.source, folder, manifest.with_copies(content))
+            for content in contents
+        ]
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
-            for point, cells in enumerate(manifest.points):
-                router = {"routing.policy": cells["router"]} if "router" in cells else {}
-                document = replace(base, content=contents[point // each])
-                scenarios.append(simulator.parse(document.changed(router | self._grid_at(point))))
+            for point in range(len(manifest.points)):
+                if not self._of(point, manifest.choices).policies:
+                    settings = dict(self._settings(point))
+                    if router := self._router(point):
+                        settings["routing.policy"] = router
+                    document = self._of(point, documents).changed(settings)
+                    scenarios[point] = SIMULATORS[manifest.kind].parse(document)
             return scenarios
-        return None
+        return {}
 
     @cached_property
     def _same_model(self) -> bool:
-        simulator, version = SIMULATORS[self.manifest.kind], self.manifest.model_version
-        if version >= simulator.VERSION or self._rebuilt is None:
-            return version == simulator.VERSION
-        return max(map(simulator.unchanged_since, self._rebuilt)) <= version
-
-    @cached_property
-    def _changed_inputs(self) -> list[str]:
-        inputs = self.manifest.inputs.items()
-        return [
-            *filter(None, (_change(self.source.parent / name, known) for name, known in inputs))
-        ]
+        now, then = SIMULATORS[self.manifest.kind].VERSION, self.manifest.model_version
+        if then >= now or len(self._rebuilt) < len(self.manifest.points):
+            return then == now
+        return max(own.unchanged_since for own in self._rebuilt.values()) <= then
 
     def _changes(self) -> Iterator[str]:
-        """That would keep `replay_command` from giving the stored row."""
+        """What would keep `replay_command` from giving the stored row."""
         manifest = self.manifest
         if not self._same_model:
             yield (
@@ -129,38 +145,54 @@ class Stored:
                 f"again in a new folder. To replay a seed exactly, use gpuvec "
                 f"{manifest.gpuvec_version}."
             )
-        yield from self._changed_inputs
-        if manifest.source.lower() not in (*bundled(), FROM_DICT) and (
-            change := _change(self.source, manifest.source_sha256 or "")
-        ):
-            yield change
+        for path, state in self._changed_files.items():
+            yield f"{path} {state}, and a replay needs it as it was."
 
-    def _grid_at(self, point: int) -> dict[str, Any]:
-        grid = self.manifest.grid
-        _, *places = np.unravel_index(point, (len(self.manifest.points), *map(len, grid.values())))
-        return {path: values[at] for (path, values), at in zip(grid.items(), places, strict=True)}
+    def _of(self, point: int, by_variant: list[Any]) -> Any:
+        """A point's entry, of a list that has one for each variant or one for all."""
+        return by_variant[point * len(by_variant) // len(self.manifest.points)]
+
+    def _router(self, point: int) -> str | None:
+        """The built-in router that a point's column names, if it does."""
+        name = str(self.manifest.points[point].get("router"))
+        own = "router" in self._of(point, self.manifest.choices).policies
+        return name if name in ROLES["router"].built_in and not own else None
+
+    def _settings(self, point: int) -> Iterator[tuple[str, Any]]:
+        """How a point differs from its scenario's file, in order."""
+        manifest, grid = self.manifest, self.manifest.grid
+        choice = self._of(point, manifest.choices)
+        yield from choice.settings
+        _, *places = np.unravel_index(point, (len(manifest.points), *map(len, grid.values())))
+        for (path, values), at in zip(grid.items(), places, strict=True):
+            policy = choice.policies.get(role := role_of(path))
+            if role is None or (policy and path.split(".")[1] in policy.parameters):
+                yield path, manifest.with_copies(values[at], path)
 
     def replay_command(self, point: int, seed: int) -> str:
-        manifest = self.manifest
-        source = str(self.source) if manifest.source == FROM_DICT else manifest.source
-        words = ["gpuvec", "replay", source, "--seed", str(seed)]
-        if manifest.config:
-            words += ["-c", manifest.config]
-        if router := manifest.points[point].get("router"):
-            words += ["--router", str(router)]
-        for path, value in [*manifest.settings, *self._grid_at(point).items()]:
+        manifest, source = self.manifest, str(self._of(point, self._sources))
+        words = ["gpuvec", "replay", "./" * source.startswith("-") + source, "--seed", str(seed)]
+        settings = list(self._settings(point))
+        if manifest.copies is None:
+            words += ["-c", manifest.config] if manifest.config else []
+            settings[:0] = manifest.settings
+        if router := self._router(point):
+            words += ["--router", router]
+        for role, policy in self._of(point, manifest.choices).policies.items():
+            words += [f"--{role}", policy.reference]
+        for path, value in settings:
             words += ["--set", f"{path}={typed_value(value)}"]
         return shlex.join(words)
 
+    @property
+    def replay_note(self) -> str:
+        """What a replay needs that the folder does not hold."""
+        policies = (own for choice in self.manifest.choices for own in choice.policies.values())
+        names = ", ".join(dict.fromkeys(f"{own.name} (version {own.version})" for own in policies))
+        return names and f"The sweep does not hold the code of {names}, which a replay imports."
 
-def _change(path: Path, known: str) -> str | None:
-    if (now := file_hash(path)) == known:
-        return None
-    state = "is not on this machine" if now is None else "has changed since the sweep"
-    return f"{path} {state}, and a replay needs it as it was."
 
-
-def open_sweep(path: Path) -> Stored:
+def open_sweep(path: Path) -> StoredSweep:
     if not (path / NAME).is_file():
         raise InputError(f"{path}: not a sweep, as it has no {NAME}; name the --out of a sweep")
-    return Stored(path, read_manifest(path))
+    return StoredSweep(path, read_manifest(path))

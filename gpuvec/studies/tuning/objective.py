@@ -14,13 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 from gpuvec.inputs.errors import InputError
-from gpuvec.runtime.apart import Apart
+from gpuvec.runtime.process import EngineProcess, pickled
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.tuning.paired import Evaluator, Pairs, Seeds, warn_of_idle_paths
 from gpuvec.studies.tuning.problem import Problem
 from gpuvec.studies.tuning.space import Vector
 
-_ENGINE = Apart()
+_ENGINE = EngineProcess()
 
 
 class Objective:
@@ -98,7 +98,7 @@ def _sample(
 
 def _paired(problem: Problem, spread: float) -> Callable[[Array, Array], Array]:
     warn_of_idle_paths(problem)
-    sample = partial(_ENGINE.call, _sample, pickle.dumps(problem), Path.cwd(), spread)
+    sample = partial(_ENGINE.call, _sample, pickled(problem), Path.cwd(), spread)
 
     def on_host(with_gradient: bool, vector: Any, seeds: Any) -> Any:
         return sample(with_gradient, _as_typed(vector), np.asarray(seeds)).astype(vector.dtype)

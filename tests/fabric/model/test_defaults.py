@@ -74,7 +74,7 @@ def test_a_flow_within_its_window_is_not_capped():
 
 def test_each_point_of_a_sweep_has_its_own_defaults():
     rates = [f"{gbps}Gbps" for gbps in (10, 100, 400, 800)]
-    points = plan_experiment(one_flow(100), 1, None, None, {"topology.bandwidth": rates}).scenarios
+    points = plan_experiment(one_flow(100), 1, None, {"topology.bandwidth": rates}).scenarios
     for sizes in zip(*((p.transport.window, p.network.buffers[-1]) for p in points), strict=True):
         assert sizes[0] == sizes[1] == USUAL and sizes[3] > 1.8 * sizes[2] > 1.8 * 3 * USUAL
     assert [point.unchanged_since for point in points] == [1, 1, 2, 2]

@@ -1,41 +1,48 @@
-"""What a report is about, whichever input it came from."""
+"""The runs that a report is about, and reading them from a sweep's folder."""
+
+from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.units import read_quantity
+from gpuvec.results.columns import Columns
 from gpuvec.results.remarks import Kind, Remark, remarks_on
-from gpuvec.runtime.simulator import Scenario, Simulator
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import as_text
+from gpuvec.studies.simulators import SIMULATORS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
-class Experiment:
+class Runs:
+    """The rows of some variants, whichever input they came from."""
+
     name: str
     kind: str
     points: Sequence[dict[str, Any]]  # each variant's values, all with the same keys
     rows: pd.DataFrame  # `point`, `seed`, `status`, `digest` and metrics, by point and then seed
+    inputs: Sequence[Path]  # which the report may not replace
+    problems: Sequence[str]
+    facts: Sequence[str]  # about where the rows came from
     replay: Callable[[int, int], str]  # the command for a point and a seed
-    inputs: Sequence[Path]
-    problems: Sequence[str] = ()
-    facts: Sequence[str] = ()  # about where the rows came from
-    replay_note: str = ""  # what that command may lack
+    replay_note: str  # what that command may lack
+    carried: Mapping[int, Sequence[Remark]]  # by point: the remarks that were stored with the rows
+    scenarios: Mapping[int, Scenario]  # by point, where they are known
     complete: bool = True
-    scenarios: Sequence[Scenario] | None = None  # by point, where they are known
-    carried: Mapping[int, Sequence[Remark]] = field(default_factory=dict)  # by the rows, by point
 
     @property
-    def simulator(self) -> Simulator:
-        return SIMULATORS[self.kind]
+    def columns(self) -> Columns:
+        return SIMULATORS[self.kind].COLUMNS
 
     @cached_property
     def varied(self) -> dict[str, list[str]]:
@@ -79,22 +86,20 @@ class Experiment:
         for point, rows in enumerate(self.variants):
             carried = self.carried.get(point, ())
             said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
-            scenario = self.scenarios[point] if self.scenarios else None
             with np.errstate(all="ignore"):
-                own = remarks_on(self.simulator, scenario, rows)
+                own = remarks_on(SIMULATORS[self.kind], self.scenarios.get(point), rows)
             found.append([*carried, *(remark for remark in own if remark.kind not in said)])
         return found
 
     def replay_command(self, point: int, place: int) -> str:
-        """Of one of a point's rows. One that may lack something fails if it gives another run."""
+        """The command for one of a point's rows. If it may lack something, it checks the digest."""
         seed, digest = (self.variants[point][key].iloc[place] for key in ("seed", "digest"))
         checked = self.replay_note and re.fullmatch("[0-9a-f]{16}", str(digest))
         return self.replay(point, int(seed)) + f" --digest {digest}" * bool(checked)
 
     def choose_baseline(self, wishes: Sequence[str]) -> int:
         """The first variant with rows that has each KEY=VALUE or VALUE."""
-        matching = range(len(self.points))
-        chosen = [point for point in matching if len(self.variants[point])]
+        chosen = [point for point, rows in enumerate(self.variants) if len(rows)]
         for wish in wishes:
             # A label may be pasted whole, but a list's commas are its own.
             for part in [wish] if self._having(wish) else re.split(r",(?![^\[]*\])", wish):
@@ -128,3 +133,37 @@ class Experiment:
 
 def _same(value: str, typed: str) -> bool:
     return value == typed or (read_quantity(value) or value) == read_quantity(typed)
+
+
+def read_sweep(path: Path) -> Runs:
+    from gpuvec.studies.sweeps.stored import open_sweep
+
+    stored = open_sweep(path)
+    manifest, (rows, problems) = stored.manifest, stored.read()
+    wanted = rows["seed"] < manifest.first_seed + manifest.seeds
+    facts = [
+        f"The rows are from the sweep {path.resolve().name}, made by gpuvec "
+        f"{manifest.gpuvec_version} with version {manifest.model_version} of the {manifest.kind} "
+        f"model, on {', '.join(manifest.devices) or 'an unknown device'}."
+    ]
+    fixed = [
+        (key, value)
+        for key, value in manifest.points[0].items()
+        if all(point[key] == value for point in manifest.points)
+    ]
+    if settings := [f"{key}={as_text(value)}" for key, value in (*manifest.settings, *fixed)]:
+        facts.append(f"Set in every run: {', '.join(settings)}.")
+    return Runs(
+        name=as_text(manifest.name),
+        kind=manifest.kind,
+        points=manifest.points,
+        rows=rows.drop(columns=["scenario", *manifest.keys], errors="ignore"),
+        inputs=[*stored.files, *(Path(manifest.source).parent / name for name in manifest.inputs)],
+        problems=list(map(as_text, problems)),
+        facts=list(map(as_text, facts)),
+        replay=lambda point, seed: as_text(stored.replay_command(point, seed)),
+        replay_note=as_text(stored.replay_note),
+        carried=manifest.foreseen,
+        scenarios=stored.scenarios,
+        complete=bool(wanted.sum() == manifest.seeds * len(manifest.points)),
+    )

@@ -22,7 +22,7 @@ from gpuvec.studies.sweeps.shards import Shard
 
 @pytest.fixture
 def experiment(tmp_path):
-    return plan_experiment(gpuvec.load(write_queue(tmp_path)), 32, None, None, {})
+    return plan_experiment(gpuvec.load(write_queue(tmp_path)), 32, None, {})
 
 
 def noflock(*_):

@@ -77,7 +77,7 @@ def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
         with pytest.raises(OSError, match="this machine has another; install the same"):
             gpuvec.sweep(log, 2, out="there", grid=grid, cluster=client)
 
-    queue, seeds, add, killed = write_queue(tmp_path), 3000, folder.Folder.add, []
+    queue, seeds, add, killed = write_queue(tmp_path), 3000, folder.SweepWriter.add, []
     monkeypatch.setattr(cluster, "_MOST_ROWS", 1)
 
     def add_and_kill(victim):
@@ -91,13 +91,13 @@ def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
         return adding
 
     line = f"sweep queue.json --out out {GRID} --cluster {client.scheduler.address} --seeds"
-    monkeypatch.setattr(folder.Folder, "add", add_and_kill("a"))
+    monkeypatch.setattr(folder.SweepWriter, "add", add_and_kill("a"))
     done = command(f"{line} {seeds}")
     assert done.status == 0 and killed == ["a"] and len(client.nthreads()) == 1
     assert_same_rows(pd.read_parquet("out"), by_run(queue, seeds))
     assert json.loads(Path("out/_manifest.json").read_text())["devices"] == ["CPU (1 device)"]
 
-    monkeypatch.setattr(folder.Folder, "add", add_and_kill("scheduler"))
+    monkeypatch.setattr(folder.SweepWriter, "add", add_and_kill("scheduler"))
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 2)
     done = command(f"{line} {2 * seeds}")
     assert done.status == 1 and "the cluster failed" in done.err and "are kept" in done.err

@@ -1,22 +1,29 @@
-"""The JSON Lines of `gpuvec run --json`, checked and gathered into a table."""
+"""Reading runs from the JSON Lines of `gpuvec run --json`."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+import shlex
+from collections.abc import Container, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gpuvec.fabric.model.keys import Fabric
+from gpuvec.inputs.document import bundled
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import not_text
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import show_size
+from gpuvec.pool.model.keys import Pool
 from gpuvec.results.remarks import Kind, Remark
-from gpuvec.runtime.simulator import described
-from gpuvec.studies.jobs import SIMULATORS
+from gpuvec.studies.report.runs import Runs
+from gpuvec.studies.report.words import as_text, count, some
+from gpuvec.studies.simulators import SIMULATORS
+from gpuvec.studies.variants import ROLES
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,30 +34,82 @@ _AT_ONCE = 20_000
 _LARGEST = 1e30
 _OF_A_RUN = ("seed", "status", "digest", "remarks")
 _REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
+_SECTIONS = {*Fabric.model_fields, *Pool.model_fields, *ROLES}
 
 Line = tuple[int, dict[str, Any]]  # its number, and its row
 
 
-class Lines(NamedTuple):
-    path: Path
-    kind: str
-    points: list[dict[str, Any]]  # each variant's values
-    rows: pd.DataFrame  # with their `line` and `point`
-    remarks: dict[int, list[Remark]]  # by point: the kinds that all its rows carry
-
-
-def read_lines(path: Path) -> Lines:
+def read_lines(path: Path) -> Runs:
     lines = _lines(path)
     if (first := next(lines, None)) is None:
         raise InputError(f"{path}: it has no rows; {_REMAKE}")
-    table = _Table(path, first)
+    reader = _Reader(path, first)
     lines = chain([first], lines)
-    parts = [table.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
-    keys = dict.fromkeys(key for point in table.points for key in point)
-    points = [{key: point.get(key) for key in keys} for point in table.points]
+    parts = [reader.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
+    keys = dict.fromkeys(key for point in reader.points for key in point)
+    points = [{as_text(key): point.get(key) for key in keys} for point in reader.points]
     import pandas as pd
 
-    return Lines(path, table.kind, points, pd.concat(parts, ignore_index=True), table.remarks)
+    rows = _once_each(path, read := pd.concat(parts, ignore_index=True))
+    repeats = len(read) - len(rows)
+    problems = [f"The file has {count(repeats, 'repeated row')}; each run counts once."]
+    names, known = list(dict.fromkeys(point["scenario"] for point in points)), bundled()
+    note = "The rows do not record --set options: add those that the run had."
+    if not set(names) <= set(known):
+        note += (
+            " Nor do they record where the scenario is: for SCENARIO, give its path or, for an "
+            "omnetpp.ini, that file and -c with the config's name."
+        )
+    if any(_is_own(*cell) for point in points for cell in point.items()):
+        note += " For MODULE, give the module that defines the class."
+    return Runs(
+        name=some(list(map(as_text, names))),
+        kind=reader.kind,
+        points=points,
+        rows=rows,
+        inputs=[path],
+        problems=problems if repeats else [],
+        facts=[f"The rows are from {as_text(path.name)}."],
+        replay=partial(_replay, points, known),
+        replay_note=note,
+        carried=reader.carried,
+        scenarios={},
+    )
+
+
+def _once_each(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    run = ["point", "seed"]
+    twice = rows[rows.duplicated(run, keep=False)]
+    distinct = twice.drop_duplicates([column for column in rows if column != "line"])
+    if len(clashes := distinct[distinct.duplicated(run)]):
+        line, point, seed = clashes[["line", *run]].iloc[0]
+        earlier = distinct["line"][(distinct["point"] == point) & (distinct["seed"] == seed)].min()
+        raise InputError(
+            f"{path}, lines {earlier} and {line}: seed {seed} of one variant has two different "
+            "results, as from runs with different --set; compare those with `gpuvec sweep --grid`, "
+            "or add a column that tells them apart"
+        )
+    return rows.drop_duplicates(run).sort_values(run, ignore_index=True).drop(columns="line")
+
+
+def _is_own(key: str, value: Any) -> bool:
+    """Whether a cell names a user's own policy."""
+    return (
+        key in ROLES and isinstance(value, str) and value.split("(")[0] not in ROLES[key].built_in
+    )
+
+
+def _replay(points: list[dict[str, Any]], known: Container[str], point: int, seed: int) -> str:
+    values = {key: value for key, value in points[point].items() if value is not None}
+    name = values.pop("scenario")
+    words = ["gpuvec", "replay", name if name in known else "SCENARIO", "--seed", seed]
+    for key, value in values.items():
+        if key in ROLES:
+            value = as_text(value).partition("(")[0]  # a label may list parameters
+            words += [f"--{key}", f"MODULE:{value}" if _is_own(key, value) else value]
+        elif key.partition(".")[0] in _SECTIONS:  # the rows of a sweep, saved as JSON Lines
+            words += ["--set", f"{key}={as_text(value)}"]
+    return shlex.join(map(as_text, words))
 
 
 def _lines(path: Path) -> Iterator[Line]:
@@ -100,15 +159,15 @@ def _row(text: str, ended: bool) -> dict[str, Any]:
     raise ValueError("this row is not valid JSON; delete this line, or run the command again")
 
 
-class _Table:
+class _Reader:
     """Checks a column at a time, which is several times quicker than a row at a time."""
 
     def __init__(self, path: Path, first: Line) -> None:
         self.path, self.first = path, first[0]
         self.kind = self._kind(first)
-        self._metrics = dict(SIMULATORS[self.kind].METRICS)
+        self._metrics = dict(SIMULATORS[self.kind].COLUMNS.fixed)
         self.points: list[dict[str, Any]] = []
-        self.remarks: dict[int, list[Remark]] = {}
+        self.carried: dict[int, list[Remark]] = {}  # the kinds that all a point's rows have
         self._written: dict[int, Any] = {}  # the latest remarks of each point
         self._places: dict[str, int] = {}
         self._seen: dict[str, int] = {}
@@ -138,7 +197,9 @@ class _Table:
         return pd.DataFrame(columns | metrics)
 
     def _kind(self, line: Line) -> str:
-        has = {kind: len(own.METRICS.keys() & line[1].keys()) for kind, own in SIMULATORS.items()}
+        has = {
+            kind: len(own.COLUMNS.fixed.keys() & line[1].keys()) for kind, own in SIMULATORS.items()
+        }
         kind, *others = sorted(has, key=has.__getitem__, reverse=True)
         if has[kind] == has[others[0]]:
             raise self._error(line, f"this row has no fabric's or pool's metrics; {_REMAKE}")
@@ -159,7 +220,7 @@ class _Table:
         if (carried := row.get("remarks") or []) != self._written.get(place):
             self._written[place], said = carried, self._remarks(line)
             kinds = {remark.kind for remark in said}
-            self.remarks[place] = [r for r in self.remarks.get(place, said) if r.kind in kinds]
+            self.carried[place] = [r for r in self.carried.get(place, said) if r.kind in kinds]
         return place
 
     def _remarks(self, line: Line) -> list[Remark]:
@@ -178,7 +239,7 @@ class _Table:
         for name in ("scenario", "seed", "status"):
             if name not in line[1]:
                 raise self._error(line, f"this row has no '{name}'; {_REMAKE}")
-        self._metrics |= described(SIMULATORS[self.kind], line[1])
+        self._metrics |= SIMULATORS[self.kind].COLUMNS.described(line[1])
         return [key for key in line[1] if key not in self._metrics and key not in _OF_A_RUN]
 
     def _add(self, line: Line, point: dict[str, Any]) -> None:

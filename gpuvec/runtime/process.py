@@ -2,6 +2,7 @@
 
 A callback that runs JAX in its own process can wait forever for the thread that called it.
 `multiprocessing` would not do either: it runs the user's script again, or forks JAX's threads.
+A worker of loky's outlives a caller that is killed, and would keep its share of a GPU's memory.
 """
 
 import os
@@ -11,24 +12,48 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from io import BytesIO
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
+
+from gpuvec.inputs.policy import Policy
 
 # JAX refuses to start with both of its names for a process's share of a GPU's memory.
 _SHARE, _OLD_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 
 
-class Apart:
-    """Started on first use. It ends when this process does, which closes its pipe."""
+def pickled(value: Any) -> bytes:
+    """A pickle for another process. It holds the code of users' policies, which that may lack."""
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, part: Any) -> Any:
+            if isinstance(part, type) and issubclass(part, Policy):
+                module = sys.modules.get(part.__module__)
+                if module and part.__module__.partition(".")[0] != "gpuvec":
+                    cloudpickle.register_pickle_by_value(module)
+            return super().reducer_override(part)
+
+    before = cloudpickle.list_registry_pickle_by_value()
+    try:
+        Pickler(data := BytesIO()).dump(value)
+    finally:
+        for name in cloudpickle.list_registry_pickle_by_value() - before:
+            cloudpickle.unregister_pickle_by_value(sys.modules[name])
+    return data.getvalue()
+
+
+class EngineProcess:
+    """It starts on first use, and ends when this process does, which closes its pipe."""
 
     def __init__(self) -> None:
         self._turn = threading.Lock()
         self._link: tuple[subprocess.Popen[bytes], Connection] | None = None
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """What the function returns, raises or warns of, it does here."""
+        """Call the function there. Its result, its error and its warnings arrive here."""
         with self._turn:
             process, pipe = self._link = self._link or _start()
             try:

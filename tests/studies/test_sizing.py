@@ -7,13 +7,12 @@ import pytest
 from sweeping import compilations, write_queue
 
 import gpuvec
-from gpuvec.cli.size import _verdict
 from gpuvec.cli.summary import show_estimate
-from gpuvec.fabric.simulator import setting
-from gpuvec.pool.simulator import METRICS
+from gpuvec.pool.simulator import COLUMNS
 from gpuvec.results.intervals import Estimate
-from gpuvec.studies.sweeps import size
-from gpuvec.studies.sweeps.target import Target, read_target
+from gpuvec.studies import sizing
+from gpuvec.studies.sizing import Target, Trial, find_size, read_target
+from gpuvec.studies.variants import find_parameter
 
 LOAD, DURATION = 6, 6.0
 HOSTS = "size queue.json --seeds 32 --vary hosts.0.count=1..32 --until"
@@ -65,8 +64,10 @@ def test_a_mean_below_the_target_is_not_enough_without_its_interval(command):
 
 def test_the_value_that_more_seeds_might_show_is_one_whose_mean_meets_the_target():
     found = (16, 50, 70, False), (32, 0.7, 2, False), (33, 0.3, 1, False), (34, 0, 0, True)
-    trials = [size.Trial(n, n, mean, margin, 0, None, meets) for n, mean, margin, meets in found]
-    words = _verdict("count", "drops<1", trials, 3, Target("drops", "<", 1), None, 4)
+    trials = [
+        Trial(n, n, mean, margin, meets=meets, could_meet=True) for n, mean, margin, meets in found
+    ]
+    words = sizing._verdict("count", "drops<1", trials, 3, Target("drops", "<", 1), None, 4)
     assert "More seeds might show that 32 is enough." in words
 
 
@@ -110,13 +111,12 @@ def test_the_smallest_buffer_with_no_drops_is_the_deepest_queue(command):
 
 
 def test_only_counts_that_the_scenario_can_have_are_tried(monkeypatch):
-    def run(trier, numbers):
-        return [size.Trial(number, number, 1 / number, 0, 0, None, False) for number in numbers]
+    def run(search, numbers):
+        return [Trial(number, number, 1 / number, 0) for number in numbers]
 
-    monkeypatch.setattr(size._Trier, "run", run)
+    monkeypatch.setattr(sizing._Search, "_try", run)
     scenario = gpuvec.load("incast", {"topology.pods": 2, "topology.spines": 4})
-    cores, target = setting(scenario, "topology.cores"), Target("drops", "<", 1 / 41)
-    trials = size.search(scenario, cores, (4, 128), target, range(2))
+    trials = find_size(scenario, "topology.cores", (4, 128), f"drops<{1 / 41}", 2).trials
     assert all(trial.number % 4 == 0 for trial in trials)
     assert [trial.meets for trial in trials if trial.number in (40, 44)] == [False, True]
 
@@ -134,7 +134,7 @@ def test_only_counts_that_the_scenario_can_have_are_tried(monkeypatch):
     ],
 )
 def test_a_target_is_read_in_its_columns_unit(text, expected):
-    assert read_target(text, METRICS, "queue") == expected
+    assert read_target(text, COLUMNS.fixed, "queue") == expected
 
 
 @pytest.mark.parametrize(
@@ -167,4 +167,4 @@ def test_bad_input_is_refused(command, vary, until, message):
 
 
 def test_a_fault_with_no_share_hits_all_its_links():
-    assert setting(gpuvec.load("spine-failure"), "faults.0.share").value == 1
+    assert find_parameter(gpuvec.load("spine-failure"), "faults.0.share").value == 1

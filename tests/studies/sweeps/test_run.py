@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -47,7 +48,7 @@ def queue(tmp_path, monkeypatch):
 
 
 def snapshot(path="out"):
-    return {file.name: file.read_bytes() for file in Path(path).iterdir()}
+    return {file.name: file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
 
 
 def test_a_numeric_grid_compiles_once_and_has_the_rows_of_run_json(command):
@@ -113,8 +114,8 @@ def test_shards_are_even_and_do_not_overlap(points, seeds, count, monkeypatch):
 
 def test_a_sweep_goes_on_after_ctrl_c_and_after_it_is_killed(command, queue, tmp_path):
     seeds, out = 1000, tmp_path / "out"
-    eager = "from gpuvec.core import batch, runner; batch._CPU_CELLS = 100; runner._POOL_BYTES = 0"
-    eager += f"; {EAGER}"
+    eager = "from gpuvec.runtime import batch, runner; batch._CPU_CELLS = 100; "
+    eager += f"runner._POOL_BYTES = 0; {EAGER}"
     for how, status in (signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9):
         enough = len(list(out.glob("part*"))) + 3
         line = f"{SWEEP} {seeds}".split()
@@ -148,8 +149,8 @@ def test_an_interrupt_that_is_swallowed_still_stops_a_sweep(command, queue, monk
 
 def test_only_shards_of_one_division_run_at_once(tmp_path):
     holder = (
-        "from pathlib import Path; from gpuvec.studies.sweeps import locks; import time\n"
-        "held = locks.Locks(Path()); assert held.claim(locks.Shard(1, 3)); Path('held').touch()\n"
+        "from pathlib import Path; from gpuvec.studies.sweeps import folder; import time\n"
+        "held = folder.Locks(Path()); assert held.claim(folder.Shard(1, 3)); Path('held').touch()\n"
         "time.sleep(300)"
     )
     with started("-c", holder, folder=tmp_path, cache="") as process:
@@ -177,7 +178,7 @@ def test_a_sweep_goes_on_after_the_disk_was_full(command, queue, monkeypatch):
         patch.setattr(os, "fsync", fill_up)
         done = command(f"{SWEEP} 20")
     assert done.status == 1 and "make room on the disk; the rows so far are kept" in done.err
-    assert len(snapshot()) == 4 and 8 <= len(pd.read_parquet("out")) < 40
+    assert len(snapshot()) == 5 and 8 <= len(pd.read_parquet("out")) < 40
     assert command(f"{SWEEP} 20").status == 0
     assert_same_rows(pd.read_parquet("out"), by_run(queue, 20))
 
@@ -202,22 +203,19 @@ def test_a_different_experiment_is_refused_and_the_same_one_is_not(command, queu
 
 
 def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, queue, monkeypatch):
-    version, metrics, column = simulator.VERSION, simulator.metrics, simulator.HEADLINE[0]
+    version, columns = simulator.VERSION, simulator.COLUMNS
+    column, kind = columns.chief[0], type(gpuvec.load(queue))
     with monkeypatch.context() as patch:  # the older one lacks a column
-        patch.setattr(
-            simulator, "metrics", lambda own: {k: v for k, v in metrics(own).items() if k != column}
-        )
+        fewer = {k: v for k, v in columns.of(gpuvec.load(queue)).items() if k != column}
+        patch.setattr(simulator, "COLUMNS", replace(columns, of=lambda _: fewer))
         command(f"{SWEEP} 2")
     before, old = snapshot(), read_manifest(Path("out"))
     command(f"sweep queue.json --out empty {GRID} --seeds 1 --shard 8/9")
     monkeypatch.setattr(simulator, "VERSION", version + 1)
 
     with monkeypatch.context() as patch:
-        patch.setattr(
-            simulator,
-            "unchanged_since",
-            lambda own: version + ("1500ms" in str(own.document.content)),
-        )
+        since = property(lambda own: version + ("1500ms" in str(own.document.content)))
+        patch.setattr(kind, "unchanged_since", since)
         done = command(f"{SWEEP} 3")
     assert done.status == 2 and snapshot() == before
     assert f"is {version} there, and {version + 1} here" in done.err
@@ -229,7 +227,7 @@ def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, qu
     assert_same_rows(pd.read_parquet("out"), by_run(queue, 3).drop(columns=column))
     assert open_sweep(Path("out")).read()[1] == []
     with monkeypatch.context() as patch:
-        patch.setattr(simulator, "unchanged_since", lambda own: version + 1)
+        patch.setattr(kind, "unchanged_since", version + 1)
         assert f"version {version} of the pool model" in open_sweep(Path("out")).read()[1][0]
 
     command(f"sweep queue.json --out empty {GRID} --seeds 1")
@@ -239,7 +237,7 @@ def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, qu
 def test_parts_with_different_columns_are_read_by_those_that_all_have(command):
     command(f"{SWEEP} 2")
     command(f"{SWEEP} 3")
-    part, column = max(Path("out").glob("part*")), simulator.HEADLINE[0]
+    part, column = max(Path("out").glob("part*")), simulator.COLUMNS.chief[0]
     pq.write_table(pq.read_table(part).drop_columns(column), part)
     rows, problems = open_sweep(Path("out")).read()
     assert len(rows) == 6 and column not in rows and not problems
@@ -253,7 +251,7 @@ def test_a_folder_with_no_rows_yet_takes_a_corrected_command(command):
 
 def test_each_point_that_is_unfinished_gets_its_own_remedy():
     grid = {"faults": [[], [{"host": 0}]]}
-    remarks = plan_experiment(gpuvec.load("incast"), 2, None, None, grid).remarks
+    remarks = plan_experiment(gpuvec.load("incast"), 2, None, grid).remarks
     said = "\n".join(remarks.cut_short({0: 1, 1: 2}, 4))
     assert re.search("1 of 4 runs.*; raise time_limit.*\n2 of 4 runs.*whether a fault", said)
 
@@ -268,6 +266,8 @@ def test_an_input_file_is_read_once_and_a_change_to_it_is_noticed(command, tmp_p
     assert command(line).status == 3
     (tmp_path / "log.csv").write_text("submit,duration,gpus\n0,5,1\n")
     assert "the hash of log.csv is" in command(line).err
+    assert open_sweep(Path("out")).read()[1] == []  # it has a copy
+    shutil.copy("log.csv", "out/_scenario")
     assert "log.csv has changed since" in open_sweep(Path("out")).read()[1][0]
 
 
@@ -283,7 +283,7 @@ def test_files_that_are_not_its_own_are_named(command):
     Path("out/notes.txt").touch()
     done = command(f"{SWEEP} 2")
     assert done.status == 0 and "notes.txt will keep pandas.read_parquet" in done.err
-    for text, message in ("{", "not valid JSON"), ('{"version": 2}', "upgrade"), ("[]", "restore"):
+    for text, message in ("{", "not valid JSON"), ('{"version": 3}', "upgrade"), ("[]", "restore"):
         Path("out/_manifest.json").write_text(text)
         assert message in command(f"{SWEEP} 2").err
 

@@ -1,0 +1,438 @@
+"""A report's figures, drawn through matplotlib's objects and with no global state.
+
+Curves and heat maps show up to three of the varied parameters. They hold the rest at the baseline's
+values: a mean over them would describe no system that anyone could build.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import LogNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import (
+    FuncFormatter,
+    LogLocator,
+    MaxNLocator,
+    NullFormatter,
+    PercentFormatter,
+)
+from numpy.typing import ArrayLike, NDArray
+
+from gpuvec.inputs.units import read_quantity
+from gpuvec.results.palette import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
+from gpuvec.studies.report.render import Picture
+from gpuvec.studies.report.runs import Runs
+from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Floats, Reading, paired
+from gpuvec.studies.report.words import shorten
+
+_WIDTH = 9.0
+_COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK)  # yellow is faint on white
+_MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+_DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (6, 1)), (0, (3, 1, 1, 1, 1, 1)), (0, (2, 2)))
+_WIDE_RANGE = 30
+_MOST_CURVES, _MOST_STEPS, _FEWEST_SEEDS, _LONGEST_LABEL = 5, 4000, 5, 36
+_MARKS = {
+    Reading.BETTER: (BLUE, "o"),
+    Reading.LOWER: (BLUE, "v"),
+    Reading.WORSE: (VERMILION, "s"),
+    Reading.HIGHER: (VERMILION, "^"),
+    Reading.UNCLEAR: (GREY, "D"),
+    Reading.IDENTICAL: (GREY, "x"),
+    Reading.ONE_SEED: (GREY, "D"),
+}
+_MOST_FIGURES, _MOST_PANELS, _MOST_TICKS, _MOST_WRITTEN = 4, 6, 12, 12
+_UNDONE = " † leaves out unfinished work."
+
+
+def spread(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+    """How a metric is spread over the seeds."""
+    points = [point for point in analysis.shown() if len(analysis.samples[point].seeds)]
+    known = {point: _known(analysis, point) for point in points}
+    if not any(map(len, known.values())):
+        return
+    if len(points) <= _MOST_CURVES and max(map(len, known.values())) >= _FEWEST_SEEDS:
+        figure = _new_figure(3.9 + 0.2 * len(points))
+        axes = _dress(figure.subplots())
+        caption = _cumulative(axes, runs, analysis, known)
+    else:
+        figure = _new_figure(1.3 + 0.26 * len(points))
+        axes = _rows(figure.subplots(), runs, analysis, points)
+        caption = _boxes(axes, analysis, known)
+    ends = np.concatenate([values[[0, -1]] for values in known.values() if len(values)])
+    _number_axis(axes.xaxis, _wide(ends))
+    axes.set_xlabel(analysis.heading)
+    yield _picture(figure, analysis, "distribution", caption + _selection(runs))
+
+
+def differences(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+    """How far each variant is from the baseline."""
+    own = {at: analysis.comparisons[at] for at in analysis.shown() if at != analysis.baseline}
+    points = [point for point in own if not math.isnan(own[point].difference.mean)]
+    if all(own[point].reading is Reading.IDENTICAL for point in points):
+        return
+    if len(points) == 1 and own[points[0]].pairs >= _FEWEST_SEEDS:
+        figure = _new_figure(3.4)
+        axes = _dress(figure.subplots(), "y")
+        _histogram(axes, analysis, points[0])
+        caption = f"Each seed's value for {runs.label(points[0])}, less the baseline's."
+    else:
+        figure = _new_figure(1.5 + 0.26 * len(points))
+        axes = _rows(figure.subplots(), runs, analysis, points)
+        _intervals(axes, analysis, points)
+        caption = "The mean difference from the baseline, paired by seed, with its 95% interval."
+    axes.axvline(0, color="0.2", linewidth=1)
+    _number_axis(axes.xaxis)
+    axes.set_xlabel(analysis.scale.heading(f"{analysis.metric.label}: difference from baseline"))
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    yield _picture(figure, analysis, "difference", caption + _selection(runs))
+
+
+def _selection(runs: Runs) -> str:
+    return " Only the best and the worst variants are drawn." * (len(runs.points) > MOST_SHOWN)
+
+
+def _known(analysis: Analysis, point: int) -> Floats:
+    values = analysis.samples[point].values
+    return np.sort(values[~np.isnan(values)]) / analysis.scale.size
+
+
+def _label(name: str, analysis: Analysis, point: int) -> str:
+    gaps = int(np.isnan(analysis.samples[point].values).sum())
+    mark = " †" * (point in analysis.flattered)
+    return _plain(name) + mark + f" ({gaps:,} with no value)" * bool(gaps)
+
+
+def _rows(axes: Axes, runs: Runs, analysis: Analysis, points: list[int]) -> Axes:
+    names = [runs.label(point) for point in points]
+    if max(map(len, names)) > _LONGEST_LABEL and runs.varied:
+        names = [", ".join(runs.settings[point].values()) for point in points]
+        keys = _plain(", ".join(runs.short_keys.values()))
+        where = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
+        axes.annotate(keys, (0, 1), (-4, 2), size=9, weight="bold", **where)  # type: ignore[arg-type]
+    labels = [_label(name, analysis, point) for name, point in zip(names, points, strict=True)]
+    axes.set_yticks(range(len(labels)), labels, size=9)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    return _dress(axes)
+
+
+def _cumulative(axes: Axes, runs: Runs, analysis: Analysis, known: dict[int, Floats]) -> str:
+    lines = []
+    for order, (point, values) in enumerate(known.items()):
+        kept = np.linspace(0, len(values) - 1, min(len(values), _MOST_STEPS)).round().astype(int)
+        shares = (kept + 1) / len(analysis.samples[point].seeds)
+        x, y = np.r_[values[:1], values[kept]], np.r_[np.zeros(min(len(values), 1)), shares]
+        colour, dashes = _COLOURS[order], _DASHES[order]
+        lines += axes.step(x, y, where="post", color=colour, linestyle=dashes, linewidth=1.8)
+    axes.set(ylim=(0, 1.02), ylabel="Seeds at or below")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if len(runs.points) > 1:
+        labels = [_label(runs.label(point), analysis, point) for point in known]
+        columns = max(1, 80 // (max(map(len, labels)) + 8))
+        axes.figure.legend(lines, labels, loc="outside upper center", ncols=columns, frameon=False)
+    short = any(len(known[at]) < len(analysis.samples[at].seeds) for at in known)
+    return "The share of seeds at or below each value." + short * (
+        " A curve stops short of 100% by the runs that have no value."
+    )
+
+
+def _boxes(axes: Axes, analysis: Analysis, known: dict[int, Floats]) -> str:
+    """A box of only the runs with values would flatter its variant, so those are dots instead."""
+    boxed = dotted = False
+    for row, (point, values) in enumerate(known.items()):
+        colour = VERMILION if point == analysis.baseline and analysis.comparisons else BLUE
+        if not _FEWEST_SEEDS <= len(values) == len(analysis.samples[point].seeds):
+            kept = np.linspace(0, len(values) - 1, min(len(values), 200)).round().astype(int)
+            axes.plot(values[kept], np.full(len(kept), row), "o", color=colour, ms=4.5, alpha=0.7)
+            dotted = True
+            continue
+        low, first, median, third, high = np.quantile(values, [0.05, 0.25, 0.5, 0.75, 0.95])
+        axes.plot([low, high], [row, row], color=colour, linewidth=1.2)
+        axes.plot([first, third], [row, row], color=colour, linewidth=8, solid_capstyle="butt")
+        axes.plot(values[[0, -1]], [row, row], "|", color=colour, ms=6)
+        axes.plot(median, row, "o", color="white", markeredgecolor=colour, ms=5)
+        boxed = True
+    return (
+        "The spread over the seeds."
+        + " A ring is the median, a bar the middle half, a line p5 to p95, and ticks the extremes."
+        * boxed
+        + " Dots are single runs." * dotted
+        + " The baseline is orange." * bool(analysis.comparisons)
+    )
+
+
+def _histogram(axes: Axes, analysis: Analysis, point: int) -> None:
+    before, after = paired(analysis.samples[analysis.baseline], analysis.samples[point])
+    values = (after.values - before.values) / analysis.scale.size
+    mean, margin = np.array(analysis.comparisons[point].difference) / analysis.scale.size
+    # With 0 as an edge, no bar mixes seeds that were won with seeds that were lost.
+    bins = MaxNLocator(int(np.clip(2 * math.sqrt(len(values)), 10, 60)))
+    edges = bins.tick_values(min(values.min(), 0), max(values.max(), 0))
+    counts, _ = np.histogram(values.clip(edges[0], edges[-1]), edges)
+    axes.bar(edges[:-1], counts, np.diff(edges), align="edge", color=BLUE, edgecolor="white")
+    label = "mean, with its 95% interval"
+    height = 1.12 * counts.max()
+    axes.errorbar(mean, height, xerr=margin, fmt="D", color=VERMILION, capsize=4, label=label)
+    axes.set(ylabel="Seeds", ylim=(0, 1.1 * height))
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    _number_axis(axes.yaxis)
+
+
+def _intervals(axes: Axes, analysis: Analysis, points: list[int]) -> None:
+    own = [analysis.comparisons[point] for point in points]
+    for reading, (colour, marker) in _MARKS.items():
+        if rows := [row for row, versus in enumerate(own) if versus.reading is reading]:
+            mean, margin = np.array([own[row].difference for row in rows]).T / analysis.scale.size
+            style = {"color": colour, "ms": 5, "capsize": 3, "label": reading.value}
+            axes.errorbar(mean, rows, xerr=np.nan_to_num(margin), fmt=marker, **style)  # type: ignore[arg-type]
+
+
+class Parameter(NamedTuple):
+    key: str
+    values: list[str]  # as typed; by size, if they have one
+    sizes: list[float] | None
+
+
+def curves(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+    """The mean against each numeric parameter."""
+    varied = _parameters(runs)
+    for number, across in enumerate([own for own in varied if own.sizes][:_MOST_FIGURES], start=1):
+        rest = [own for own in varied if own is not across]
+        lines = next(iter(rest), None)
+        panels = next((own for own in rest[1:] if len(own.values) <= _MOST_PANELS), None)
+        thinned = lines is not None and len(lines.values) > len(_COLOURS)
+        lines = _thin(lines) if lines else None
+        means, margins, flattered, held = _grid(runs, analysis, panels, lines, across)
+        if np.isnan(means).all():
+            continue
+        figure, all_axes = _panels(runs, panels, 4.3, 3.0)
+        for axes, mean, margin, marked in zip(all_axes, means, margins, flattered, strict=True):
+            handles = _lines(_dress(axes), across, mean, margin, _wide(means))
+            for line, at in np.argwhere(marked):
+                spot = np.array(across.sizes)[at], mean[line, at]
+                axes.annotate("†", spot, (4, 3), textcoords="offset points")
+            _ticks(axes, across, _MOST_TICKS // _columns(len(all_axes)))
+        figure.supxlabel(_plain(across.key, 80), size="medium")
+        figure.supylabel(analysis.heading, size="medium")
+        if lines:
+            labels, title = [_plain(value, 24) for value in lines.values], _short(runs, lines)
+            figure.legend(handles, labels, loc="outside right upper", title=title, frameon=False)
+        caption = f"The mean against {across.key}, with its 95% interval as a band.{held}"
+        caption += " Only some values have a line." * thinned
+        caption += " A gap is a variant with no mean." * bool(np.isnan(means).any())
+        yield _picture(
+            figure, analysis, f"curve{number}", caption + _UNDONE * bool(flattered.any())
+        )
+
+
+def heat_map(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+    if len(varied := _parameters(runs)) < 2:
+        return
+    across, up, *rest = varied
+    panels = next((own for own in rest if len(own.values) <= _MOST_PANELS), None)
+    means, _, flattered, held = _grid(runs, analysis, panels, up, across)
+    if np.isnan(means).all():
+        return
+    low, high = float(np.nanmin(means)), float(np.nanmax(means))
+    norm = (LogNorm if _wide(means) else Normalize)(low, high if high > low else low + 1)
+    colours = colormaps["viridis"].with_extremes(bad="0.88")
+    height = min(1.3 + 0.5 * len(up.values), 6)
+    figure, all_axes = _panels(runs, panels, height, min(height, 3.5))
+    room = _MOST_WRITTEN // _columns(len(all_axes))
+    for axes, mean, marked in zip(all_axes, means, flattered, strict=True):
+        image = axes.imshow(mean, colours, norm, aspect="auto", origin="lower")
+        _names(axes.xaxis, across.values, room)
+        _names(axes.yaxis, up.values, _MOST_WRITTEN)
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+        if len(across.values) <= room and len(up.values) <= _MOST_WRITTEN:
+            _write_cells(axes, analysis, mean, norm)
+        for row, column in np.argwhere(marked):
+            colour = _ink(norm, mean[row, column])
+            axes.text(column + 0.45, row + 0.45, "†", color=colour, size=9, ha="right", va="top")
+    bar = figure.colorbar(image, ax=all_axes, label=analysis.heading, aspect=8 * height / 2)
+    _number_axis(bar.ax.yaxis, _wide(means))
+    figure.supxlabel(_plain(across.key, 80), size="medium")
+    figure.supylabel(_plain(up.key, int(11 * height)), size="medium")
+    caption = f"The mean for each {across.key} and {up.key}.{held}"
+    caption += " Grey is a variant with no mean." * bool(np.isnan(means).any())
+    yield _picture(figure, analysis, "heatmap", caption + _UNDONE * bool(flattered.any()))
+
+
+def _parameters(runs: Runs) -> list[Parameter]:
+    """Those with the most values first, and numbers before names."""
+    found = []
+    for key, values in runs.varied.items():
+        read = [_size(value) for value in values]
+        units = {unit for unit, size in read if size} - {""}
+        sizes = [size for _, size in read]
+        if len(units) <= 1 and all(map(math.isfinite, sizes)) and len(set(sizes)) > 1:
+            ordered = sorted(zip(sizes, values, strict=True))
+            found.append(Parameter(key, [value for _, value in ordered], sorted(sizes)))
+        else:
+            found.append(Parameter(key, values, None))
+    return sorted(found, key=lambda own: (-len(own.values), own.sizes is None))
+
+
+def _size(value: str) -> tuple[str, float]:
+    if quantity := read_quantity(value):
+        return quantity[0].name, quantity[1]
+    try:
+        return "", float(value)
+    except ValueError:
+        return "", math.nan
+
+
+def _thin(parameter: Parameter) -> Parameter:
+    count = len(parameter.values)
+    kept = np.linspace(0, count - 1, min(count, len(_COLOURS))).round().astype(int)
+    return Parameter(parameter.key, [parameter.values[at] for at in kept], None)
+
+
+def _grid(
+    runs: Runs, analysis: Analysis, *axes: Parameter | None
+) -> tuple[Floats, Floats, NDArray[np.bool_], str]:
+    """Means, margins and † marks, with an axis for each parameter, and a sentence on the others."""
+    places = [{value: at for at, value in enumerate(own.values)} if own else {} for own in axes]
+    free = {own.key for own in axes if own}
+    held = {k: v for k, v in runs.settings[analysis.baseline].items() if k not in free}
+    grid = np.full((*(len(own) or 1 for own in places), 3), np.nan)
+    for point, settings in enumerate(runs.settings):
+        at = [p.get(settings[own.key]) if own else 0 for own, p in zip(axes, places, strict=True)]
+        if None not in at and held.items() <= settings.items():
+            grid[tuple(at)] = *analysis.summaries[point].mean, point in analysis.flattered
+    grid /= analysis.scale.size
+    note = f" Held at the baseline's: {runs.describe(held)}." if held else ""
+    return grid[..., 0], grid[..., 1], (grid[..., 2] > 0) & np.isfinite(grid[..., 0]), note
+
+
+def _ink(norm: Normalize, mean: float) -> str:
+    return "white" if not math.isnan(mean) and norm(mean) < 0.55 else "black"
+
+
+def _short(runs: Runs, parameter: Parameter) -> str:
+    return _plain(runs.short_keys[parameter.key], 24)
+
+
+def _columns(panels: int) -> int:
+    return 2 if panels == 4 else min(panels, 3)
+
+
+def _panels(
+    runs: Runs, panels: Parameter | None, alone: float, stacked: float
+) -> tuple[Figure, list[Axes]]:
+    count = len(panels.values) if panels else 1
+    rows = math.ceil(count / _columns(count))
+    figure = _new_figure(alone if rows == 1 else rows * stacked)
+    all_axes = list(figure.subplots(rows, _columns(count), sharey=True, squeeze=False).flat)
+    for spare in all_axes[count:]:
+        spare.remove()
+    if panels:
+        for axes, value in zip(all_axes, panels.values, strict=False):
+            axes.set_title(_plain(runs.describe({panels.key: value}), 30), size="medium")
+    return figure, all_axes[:count]
+
+
+def _lines(
+    axes: Axes, across: Parameter, means: Floats, margins: Floats, logarithmic: bool
+) -> list[Any]:
+    handles: list[Any] = []
+    x = np.array(across.sizes)
+    for order, (mean, margin) in enumerate(zip(means, margins, strict=True)):
+        colour, dashes = _COLOURS[order], _DASHES[order]
+        # Nothing measured is negative, and a logarithmic axis has no 0 for a band to reach.
+        low = np.maximum(mean - margin, mean / 10 if logarithmic else np.minimum(mean, 0))
+        axes.fill_between(x, low, mean + margin, color=colour, alpha=0.18, linewidth=0)
+        marker = _MARKERS[order]
+        size = 5 if len(x) <= 30 else 2
+        handles += axes.plot(x, mean, color=colour, linestyle=dashes, marker=marker, ms=size)
+        gaps = np.isnan(np.r_[np.nan, mean, np.nan])
+        alone = gaps[:-2] & gaps[2:]  # with no neighbour, a point has no band
+        axes.vlines(x[alone], low[alone], (mean + margin)[alone], color=colour, alpha=0.4, lw=4)
+    _number_axis(axes.yaxis, logarithmic)
+    return handles
+
+
+def _ticks(axes: Axes, across: Parameter, most: int) -> None:
+    """At the values as they were typed, units and all, on the scale that spaces them best."""
+    x = np.array(across.sizes)
+    places = x
+    if x[0] > 0 and _unevenness(np.log(x)) < _unevenness(x) and x[-1] >= 4 * x[0]:
+        axes.set_xscale("log")
+        places = np.log(x)
+    labels = [_plain(value, 14) for value in across.values]
+    gap = np.ptp(places) / most * (max(4, *map(len, labels)) + 2) / 7
+    kept = [0]
+    for at in range(1, len(x)):
+        if places[at] - places[kept[-1]] >= gap:
+            kept.append(at)
+    axes.set_xticks(x[kept], [labels[at] for at in kept])
+    axes.set_xticks([], minor=True)
+    ends = places[[0, -1]] + np.ptp(places) * np.array([-0.05, 0.05])
+    axes.set_xlim(*(ends if places is x else np.exp(ends)))
+
+
+def _unevenness(places: Floats) -> float:
+    return float(np.diff(places).max() / np.ptp(places))
+
+
+def _names(axis: Any, values: list[str], most: int) -> None:
+    kept = range(0, len(values), math.ceil(len(values) / most))
+    labels = [_plain(values[at], 20) for at in kept]
+    crowded = axis.axis_name == "x" and max(map(len, labels)) * len(labels) > 6.5 * most
+    slant = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    axis.set_ticks(kept, labels, **slant)
+
+
+def _write_cells(axes: Axes, analysis: Analysis, means: Floats, norm: Normalize) -> None:
+    for (row, column), mean in np.ndenumerate(means):
+        known = not math.isnan(mean)
+        text = analysis.scale.number(mean * analysis.scale.size) if known else "no mean"
+        axes.text(column, row, text, color=_ink(norm, mean), size=9, ha="center", va="center")
+
+
+def _new_figure(height: float) -> Figure:
+    return Figure((_WIDTH, height), layout="constrained")
+
+
+def _plain(text: str, most: int = 48) -> str:
+    """A user's text, which matplotlib would otherwise read as mathematics between dollar signs."""
+    return shorten(text, most).replace("$", r"\$")
+
+
+def _dress(axes: Axes, grid: Any = "both") -> Axes:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis=grid, color="0.91", linewidth=0.8)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _wide(values: ArrayLike) -> bool:
+    """Whether they need a logarithmic scale."""
+    known = np.asarray(values, np.float64)
+    known = known[np.isfinite(known)]
+    return bool(len(known) and known.min() > 0 and known.max() > _WIDE_RANGE * known.min())
+
+
+def _number_axis(axis: Axis, logarithmic: bool = False) -> None:
+    """Ticks that read as they stand, with no offset or power of ten in a corner."""
+    if logarithmic:
+        axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
+        axis.set_major_locator(LogLocator(subs=(1, 3)))
+        axis.set_minor_formatter(NullFormatter())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):z,.10g}"))
+
+
+def _picture(figure: Figure, analysis: Analysis, kind: str, caption: str) -> Picture:
+    png = BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
+        figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
+    return Picture(f"report-{analysis.column}-{kind}.png", caption, png.getvalue())

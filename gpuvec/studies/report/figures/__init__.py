@@ -1,1 +1,0 @@
-"""A report's figures, drawn through matplotlib's objects and with no global state."""
