@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from gpuvec.fabric import policies
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.scenario import parse as parse
 from gpuvec.fabric.model.settings import setting as setting
+from gpuvec.fabric.parse import parse as parse
 from gpuvec.fabric.results.columns import METRICS as METRICS
 from gpuvec.fabric.results.columns import describe as describe
 from gpuvec.fabric.results.columns import metrics as metrics
@@ -46,7 +46,10 @@ COLUMNS = Columns(
     chief=HEADLINE,
     no_mean=NO_MEAN,
     of=metrics,
-    tables=lambda scenario: {"detail": len(scenario.flows), "links": scenario.network.clos.links},
+    tables=lambda scenario: {
+        "detail": len(scenario.flows),
+        "links": scenario.network.graph.link_count,
+    },
     named=describe,
 )
 

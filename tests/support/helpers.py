@@ -11,9 +11,9 @@ import pandas as pd
 import pytest
 from places import ROOT
 
-from gpuvec.fabric.model.scenario import parse
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.replay import Replay
+from gpuvec.fabric.parse import parse
 from gpuvec.fabric.results.metrics import Metrics
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.fabric.results.summary import summarize

@@ -1,22 +1,219 @@
-"""What stays the same through one seed's run: its routes, round trips and time step."""
+"""What stays the same through a run: its lanes, its numbers, and each seed's routes and step."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import NDArray
 
-from gpuvec.fabric.fluid.inputs import US_PER_NS, Inputs
-from gpuvec.fabric.fluid.lanes import Lanes
-from gpuvec.fabric.model.purposes import ECMP, JITTER
+from gpuvec.fabric.fluid.support import SIZE, one_uplink_rate
+from gpuvec.fabric.model.flows import NONE
+from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.settings import setting
+from gpuvec.fabric.model.topology import LONGEST_TICK_NS, SHORTEST_WIRE_PS
+from gpuvec.fabric.policies.routers.ecmp import HASH
 from gpuvec.runtime.draws import draw
 
+US_PER_NS = 1e-3
+_US_PER_S = 1e6
+_BYTES_PER_US = 1 / 8e6  # at 1 bit/s
 STAGES = 3  # of a delay
 _STEPS_PER_ROUND_TRIP = 4  # more than STAGES, so that no step drains a stage past empty
 # The variability of evenly spaced chunks. It rounds the corner at which a link is exactly full,
 # where rounding errors would otherwise choose between the two slopes.
 _REGULAR = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """The flow table as lanes, each of which carries one connection's flows one after another.
+
+    A step touches only lanes, so its cost does not grow with a collective's steps and rounds.
+    """
+
+    graph: Graph
+    spray: bool
+    of_flow: Ints  # [flow] its lane
+    first: Ints  # [lane] its first flow
+    src: Ints  # [lane] host
+    dst: Ints  # [lane] host
+    crosses: NDArray[np.bool_]  # [lane] whether it climbs to tier 2
+    mean_size: NDArray[np.float64]  # [lane] bytes of payload in one of its flows
+    awaited: NDArray[np.bool_]  # [lane] whether the run lasts until it is done
+    # [flow + 1] The last entry stands for "no flow", and the last counter for "no counter".
+    following: Ints  # the next flow of the lane
+    size: Ints  # bytes of payload
+    wait: Ints  # counter
+    threshold: Ints
+    signal_finished: Ints  # counter
+    signal_received: Ints  # counter
+    counters: int
+
+    @property
+    def flows(self) -> int:
+        return len(self.of_flow)
+
+    @property
+    def paths(self) -> int:
+        """Of one lane."""
+        return self.graph.routes if self.spray else 1
+
+    @property
+    def most_per_host(self) -> int:
+        return int(np.bincount(self.src).max())
+
+    @property
+    def receivers_signal(self) -> bool:
+        return bool((self.signal_received < self.counters).any())
+
+
+def plan_lanes(scenario: Scenario, with_background: bool) -> Lanes:
+    flows, graph = scenario.flows, scenario.network.graph
+    _, first, of_flow = np.unique(flows.connection, return_index=True, return_inverse=True)
+    order = np.argsort(of_flow, kind="stable")
+    following = np.full(len(flows) + 1, len(flows))
+    following[order[:-1]] = np.where(np.diff(of_flow[order]) == 0, order[1:], len(flows))
+    background = np.array([workload.background for workload in scenario.workloads])
+
+    def counter(column: Ints) -> Ints:
+        return np.append(np.where(column == NONE, flows.counters, column), flows.counters)
+
+    return Lanes(
+        graph=graph,
+        spray=scenario.router.draws_per == "chunk",
+        of_flow=of_flow,
+        first=first,
+        src=flows.src[first],
+        dst=flows.dst[first],
+        crosses=graph.turning_tier(flows.src[first], flows.dst[first]) > 1,
+        mean_size=np.bincount(of_flow, flows.size) / np.bincount(of_flow),
+        awaited=with_background | ~background[flows.workload[first]],
+        following=following,
+        size=np.append(flows.size, 1),
+        wait=counter(flows.wait),
+        threshold=np.append(np.where(flows.wait == NONE, 0, flows.threshold), 0),
+        signal_finished=counter(flows.signal_finished),
+        signal_received=counter(flows.signal_received),
+        counters=flows.counters,
+    )
+
+
+class Inputs(NamedTuple):
+    """A scenario's numbers with the caller's values in their places."""
+
+    host_rate: Array  # bytes/µs
+    uplink_rates: Array  # [uplink] bytes/µs
+    shares: Array  # [uplink] of sprayed traffic
+    buffers: Array  # [hop] bytes
+    host_delay: Array  # µs
+    uplink_delay: Array  # µs
+    edge_delay: Array  # µs through a switch of tier 1
+    top_delay: Array  # µs through one of tier 2
+    tick: Array  # µs
+    chunk: Array  # bytes
+    header: Array  # bytes
+    window: Array  # bytes
+    retry_delay: Array | None  # µs, or None for one round trip
+    growth: Array  # [lane] its flows' sizes over those in the scenario
+
+    def path_delay(self, lanes: Lanes) -> Array:
+        """[lane] µs"""
+        local = 2 * self.host_delay + self.edge_delay
+        across = 2 * self.uplink_delay + self.top_delay + self.edge_delay
+        return jnp.where(lanes.crosses, local + across, local)
+
+    def valid(self) -> Array:
+        """Whether a run could end. False for NaN too."""
+        positive = (
+            self.host_rate,
+            self.uplink_rates,
+            self.tick,
+            self.chunk,
+            self.window,
+            self.growth,
+        )
+        rest = self.shares, self.buffers, self.edge_delay, self.header, self.retry_delay
+        checks = [(x > 0).all() for x in positive] + [(x >= 0).all() for x in rest if x is not None]
+        return jnp.stack(checks).all()
+
+
+def read_inputs(
+    scenario: Scenario, lanes: Lanes, values: Mapping[str, Array], dtype: Any
+) -> Inputs:
+    """One key implies another as it does in `clos.read_tiers`."""
+    network, transport, keys = scenario.network, scenario.transport, scenario.spec.topology
+    graph, (host, up) = network.graph, network.graph.first_ascents[:, 0]  # links
+    host_ns, uplink_ns = network.propagation_ns[[host, up]].tolist()
+    edge_ns, top_ns = network.switch_delay_ns[graph.links.dst[[host, up]]].tolist()
+
+    def number(path: str, own: Any, unit: float = 1) -> Array:
+        return values[path] * unit if path in values else jnp.asarray(own, dtype)
+
+    def delay(path: str, own_ns: int) -> Array:
+        return number(path, own_ns * US_PER_NS, _US_PER_S)
+
+    def per_uplink(path: str, own: Any) -> Array:
+        whole = jnp.broadcast_to(number(path, own), graph.fanouts[1])
+        for name, value in values.items():
+            if name.startswith(f"{path}."):
+                every = path != "routing.weights" and one_uplink_rate(scenario)
+                whole = whole.at[slice(None) if every else int(name.split(".")[-1])].set(value)
+        return whole
+
+    rates: Any = network.rates_up(1).astype(float)
+    if keys.uplink_bandwidth is None:
+        rates = number("topology.bandwidth", rates)
+    uplink_delay = delay("topology.uplink_delay", uplink_ns)
+    if keys.uplink_delay is None and "topology.uplink_delay" not in values:
+        uplink_delay = delay("topology.delay", uplink_ns)
+    host_delay = delay("topology.delay", host_ns)
+    weights = per_uplink("routing.weights", scenario.routing.weights or 1.0)
+    buffers = network.buffers[[up, *graph.links.back[[up, host]]]].astype(float)
+    chunk = number("transport.chunk", float(transport.chunk))
+    header = number("transport.header", float(transport.header))
+    packet_rate = (chunk + header) * (1e6 / SHORTEST_WIRE_PS)
+
+    def link_rate(bits_per_s: Array) -> Array:
+        return jnp.minimum(bits_per_s * _BYTES_PER_US, packet_rate)
+
+    window = number("transport.window", float(transport.window))
+    # Rounding down to whole chunks would leave the window no gradient, and the chunk a wrong one.
+    if not {"transport.window", "transport.chunk"} & set(values):
+        window -= transport.window % transport.chunk
+    retries_set = transport.retry_delay is not None or "transport.retry_delay" in values
+    retry_delay = delay("transport.retry_delay", transport.retry_delay or 0)
+    return Inputs(
+        host_rate=link_rate(number("topology.bandwidth", float(network.host_rate))),
+        uplink_rates=link_rate(per_uplink("topology.uplink_bandwidth", rates)),
+        shares=weights / weights.sum(),
+        buffers=jnp.broadcast_to(number("topology.buffer", buffers), 3),
+        host_delay=host_delay,
+        uplink_delay=uplink_delay,
+        edge_delay=delay("topology.switch_delay", edge_ns),
+        top_delay=delay("topology.switch_delay", top_ns),
+        tick=jnp.minimum(jnp.minimum(host_delay, uplink_delay), LONGEST_TICK_NS * US_PER_NS),
+        chunk=chunk,
+        header=header,
+        window=window,
+        retry_delay=retry_delay if retries_set else None,
+        growth=_growth(scenario, lanes, values, dtype),
+    )
+
+
+def _growth(scenario: Scenario, lanes: Lanes, values: Mapping[str, Array], dtype: Any) -> Array:
+    growth, workload = jnp.ones(len(lanes.first), dtype), scenario.flows.workload
+    for path, value in values.items():
+        if match := SIZE.fullmatch(path):
+            own = np.flatnonzero(workload == int(match[1]))
+            own = own if match[2] is None else own[[int(match[2])]]
+            before = jnp.asarray(setting(scenario, path).value, dtype)
+            growth = growth.at[np.unique(lanes.of_flow[own])].set(value / before)
+    return growth
 
 
 class Hop(NamedTuple):
@@ -31,7 +228,7 @@ class Hop(NamedTuple):
 class Params(NamedTuple):
     """Bytes are bytes on the wire, with headers."""
 
-    hops: tuple[Hop, Hop, Hop]  # leaf to spine, spine to leaf, leaf to host
+    hops: tuple[Hop, Hop, Hop]  # up from tier 1, down from tier 2, and down to a host
     split: Array  # [lane, path] shares that add up to 1
     host_rate: Array  # bytes/µs
     chunk: Array  # [lane] bytes
@@ -58,17 +255,17 @@ def make_params(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -
     split = jnp.broadcast_to(split, (len(crosses), lanes.paths))
 
     edge = (chunk / inputs.host_rate)[:, None]
-    core = jnp.where(crosses[:, None], chunk[:, None] / hops[0].rate[hops[0].group], 0)
+    inner = jnp.where(crosses[:, None], chunk[:, None] / hops[0].rate[hops[0].group], 0)
     path_delay, tick_wait = inputs.path_delay(lanes), inputs.tick / 2
-    mean_core = (split * core).sum(axis=1)
-    round_trip = 2 * (path_delay + edge[:, 0] + mean_core) + tick_wait
+    mean_inner = (split * inner).sum(axis=1)
+    round_trip = 2 * (path_delay + edge[:, 0] + mean_inner) + tick_wait
 
-    to_leaf = edge[:, 0] + inputs.host_delay + inputs.leaf_delay
-    across = jnp.where(crosses, inputs.uplink_delay + mean_core, 0)
-    to_spine = to_leaf + across + jnp.where(crosses, inputs.spine_delay, 0)
-    to_last = to_spine + across + jnp.where(crosses, inputs.leaf_delay, 0)
+    to_edge = edge[:, 0] + inputs.host_delay + inputs.edge_delay
+    across = jnp.where(crosses, inputs.uplink_delay + mean_inner, 0)
+    to_top = to_edge + across + jnp.where(crosses, inputs.top_delay, 0)
+    to_last = to_top + across + jnp.where(crosses, inputs.edge_delay, 0)
     retry_delay = 2 * path_delay if inputs.retry_delay is None else inputs.retry_delay
-    loss_trips = jnp.stack([to_leaf, to_spine, to_last]) + retry_delay + tick_wait
+    loss_trips = jnp.stack([to_edge, to_top, to_last]) + retry_delay + tick_wait
     skipped = jnp.minimum(STAGES * (1 - loss_trips / loss_trips[-1]), STAGES - 1)
     beyond = jnp.clip(skipped[:, None] - jnp.arange(-1, STAGES, dtype=dtype)[:, None], 0, 1)
 
@@ -87,7 +284,7 @@ def make_params(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -
         earliest=_start_ticks(scenario, lanes, seed, dtype) * scenario.network.tick_ns * US_PER_NS,
         path_delay=path_delay,
         # The time at the slowest link is in the fluid's own progress.
-        forwarding=edge + core + jnp.minimum(edge, core),
+        forwarding=edge + inner + jnp.minimum(edge, inner),
         round_trip=round_trip,
         loss_trip=loss_trips[-1],
         loss_entry=beyond[:, :-1] - beyond[:, 1:],
@@ -98,19 +295,19 @@ def make_params(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -
 
 
 def _hops(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -> tuple[Hop, Hop, Hop]:
-    clos, dtype, chunk = lanes.clos, inputs.chunk.dtype, inputs.chunk + inputs.header
-    leaves = np.stack([lanes.src, lanes.dst]) // clos.hosts_per_leaf
-    groups, rooms = jnp.asarray(leaves, jnp.int32), jnp.maximum(inputs.buffers - chunk, 0)
-    rate = jnp.broadcast_to(inputs.spine_rates, (clos.leaves, clos.spines))
+    graph, dtype, chunk = lanes.graph, inputs.chunk.dtype, inputs.chunk + inputs.header
+    edges = graph.groups[1][np.stack([lanes.src, lanes.dst])]
+    groups, rooms = jnp.asarray(edges, jnp.int32), jnp.maximum(inputs.buffers - chunk, 0)
+    rate = jnp.broadcast_to(inputs.uplink_rates, (graph.counts[1], graph.routes))
     if lanes.spray:
         # Choosing each chunk with probability p gives gaps whose squared variation is 1 - p.
         up = jnp.broadcast_to(1 - inputs.shares, rate.shape)
         down = up * jnp.asarray(_merging(lanes), dtype)[:, None]
     else:
-        groups = groups * clos.spines + _hashed_spines(scenario, lanes, seed)
+        groups = groups * graph.routes + _hashed_routes(scenario, lanes, seed)
         rate = rate.reshape(-1, 1)
         up = down = jnp.zeros_like(rate)
-    last = jnp.ones((clos.hosts, 1), dtype)
+    last = jnp.ones((graph.hosts, 1), dtype)
     half = chunk / 2
     return (
         Hop(groups[0], rate, rooms[0], (up + _REGULAR) * half),
@@ -125,31 +322,29 @@ def _hops(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -> tupl
 
 
 def _merging(lanes: Lanes) -> np.ndarray:
-    """[leaf] The chance that two bytes bound for it come from different leaves.
+    """[switch of tier 1] The chance that two bytes bound for it come from different ones.
 
     Chunks from one uplink are spaced already, and do not queue behind each other again.
     """
-    clos = lanes.clos
-    sent = np.zeros((clos.leaves, clos.leaves))
+    edge, sent = lanes.graph.groups[1], np.zeros((lanes.graph.counts[1],) * 2)
     volume = lanes.mean_size * np.bincount(lanes.of_flow) * lanes.crosses
-    np.add.at(sent, (lanes.src // clos.hosts_per_leaf, lanes.dst // clos.hosts_per_leaf), volume)
+    np.add.at(sent, (edge[lanes.src], edge[lanes.dst]), volume)
     chance: np.ndarray = 1 - ((sent / np.maximum(sent.sum(axis=0), 1)) ** 2).sum(axis=0)
     return chance
 
 
-def _hashed_spines(scenario: Scenario, lanes: Lanes, seed: Array) -> Array:
-    luck = draw(seed, ECMP, scenario.flows.hash_key[lanes.first].astype(np.uint32))
-    bounds = np.array([bound for bound in scenario.spine_bounds() if bound < 2**32], np.uint32)
-    spines: Array = (luck[:, None] >= bounds).sum(axis=1, dtype=jnp.int32)
-    return spines
+def _hashed_routes(scenario: Scenario, lanes: Lanes, seed: Array) -> Array:
+    bits = draw(seed, HASH, scenario.flows.hash_key[lanes.first].astype(np.uint32))
+    bounds = np.array([bound for bound in scenario.choice_bounds() if bound < 2**32], np.uint32)
+    return jnp.sum(bits[:, None] >= bounds, axis=1, dtype=jnp.int32)
 
 
 def _start_ticks(scenario: Scenario, lanes: Lanes, seed: Array, dtype: np.dtype) -> Array:
     """[lane] With the engine's jitter, whose 64-bit product is taken here in halves of 16 bits."""
     flows = scenario.flows
-    luck = draw(seed, JITTER, lanes.first.astype(np.uint32))
+    bits = draw(seed, JITTER, lanes.first.astype(np.uint32))
     choices = (scenario.ticks(flows.jitter_ns[lanes.first]) + 1).astype(np.uint32)
-    (a, b), (c, d) = ((x >> 16, x & 0xFFFF) for x in (luck, choices))
+    (a, b), (c, d) = ((x >> 16, x & 0xFFFF) for x in (bits, choices))
     middle = a * d + (b * d >> 16)
     jitter: Array = a * c + (middle >> 16) + ((middle & 0xFFFF) + b * c >> 16)
     start = scenario.ticks(flows.start_ns[lanes.first]).astype(float)

@@ -1,20 +1,25 @@
-"""Seeds side by side, from their start until the metric is known."""
+"""Runs seeds side by side, and measures the column of docs/results.md that is asked for."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.fabric.fluid.inputs import read_inputs
-from gpuvec.fabric.fluid.lanes import Lanes, plan_lanes
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
-from gpuvec.fabric.fluid.metrics import Times, last_end, measure
-from gpuvec.fabric.fluid.params import STAGES, Params, make_params
-from gpuvec.fabric.fluid.state import State, init
-from gpuvec.fabric.fluid.step import step
+from gpuvec.fabric.fluid.params import (
+    STAGES,
+    Inputs,
+    Lanes,
+    Params,
+    make_params,
+    plan_lanes,
+    read_inputs,
+)
+from gpuvec.fabric.fluid.step import Fluid, State, init, step
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.settings import setting
 from gpuvec.inputs.errors import InputError
@@ -24,6 +29,11 @@ _CHECKPOINT_BYTES = 64 * 2**20  # their number follows from this, within these b
 _FEWEST_CHECKPOINTS, _MOST_CHECKPOINTS = 31, 511
 _WORKING_STATES = 40  # what one step and its transpose hold at once
 _COPIES_OF_A_FLOW = 12  # its times, what a metric makes of them, and their slopes
+
+
+class FlowTimes(NamedTuple):
+    began: Array  # [flow] µs
+    ended: Array  # [flow] µs; 0 until it has
 
 
 def build(
@@ -57,21 +67,21 @@ def build(
             _plan_checkpoints(scenario, lanes, len(distinct), dtype.itemsize),
         )
 
-        def result(params: Params, state: State, times: Times) -> Array:
-            in_time = _done(lanes, state) & (last_end(lanes, times) <= params.limit)
+        def result(params: Params, state: State, times: FlowTimes) -> Array:
+            in_time = _done(lanes, state) & (_last_end(lanes, times) <= params.limit)
             # A product, since choosing NaN with `where` would leave a gradient of 0.
             spoilt = jnp.where(in_time, 0, jnp.nan) * sum(
                 v.sum().astype(dtype) for v in values.values()
             )
-            return measure(scenario, lanes, inputs, state.fluid, times, metric) + spoilt
+            return _measure(scenario, lanes, inputs, state.fluid, times, metric) + spoilt
 
         return jnp.broadcast_to(jax.vmap(result)(params, *ends), seeds.shape)
 
     return evaluate
 
 
-def _begin(lanes: Lanes, params: Params) -> tuple[State, Times]:
-    return init(lanes, params), Times(*jnp.zeros((2, lanes.flows), params.step.dtype))
+def _begin(lanes: Lanes, params: Params) -> tuple[State, FlowTimes]:
+    return init(lanes, params), FlowTimes(*jnp.zeros((2, lanes.flows), params.step.dtype))
 
 
 def _done(lanes: Lanes, state: State) -> Array:
@@ -82,9 +92,9 @@ def _running(lanes: Lanes, params: Params, state: State) -> Array:
     return ~_done(lanes, state) & (state.now < params.limit)
 
 
-def _step(lanes: Lanes, params: Params, state: State, times: Times) -> tuple[State, Times]:
+def _step(lanes: Lanes, params: Params, state: State, times: FlowTimes) -> tuple[State, FlowTimes]:
     state, finished = step(lanes, params, state)
-    return state, Times(
+    return state, FlowTimes(
         times.began.at[finished.flow].add(finished.began, mode="drop"),
         times.ended.at[finished.flow].add(finished.ended, mode="drop"),
     )
@@ -92,7 +102,7 @@ def _step(lanes: Lanes, params: Params, state: State, times: Times) -> tuple[Sta
 
 def _plan_checkpoints(scenario: Scenario, lanes: Lanes, seeds: int, float_bytes: int) -> int:
     """How many to keep. Refuses a run whose gradient would not fit in memory."""
-    count, links = len(lanes.first), lanes.clos.links
+    count, links = len(lanes.first), lanes.graph.link_count
     state = (
         seeds * float_bytes * (count * (2 * lanes.paths + 2 * STAGES + 7) + lanes.counters + links)
     )
@@ -106,3 +116,53 @@ def _plan_checkpoints(scenario: Scenario, lanes: Lanes, seeds: int, float_bytes:
         "use fewer seeds or hosts, or the paired gradient",
     )
     return checkpoints
+
+
+def _measure(
+    scenario: Scenario, lanes: Lanes, inputs: Inputs, fluid: Fluid, times: FlowTimes, metric: str
+) -> Array:
+    took, graph = times.ended - times.began, lanes.graph
+    size = jnp.asarray(scenario.flows.size.astype(float), took.dtype) * inputs.growth[lanes.of_flow]
+    match metric.split("_"):
+        case ["completion", "us"]:
+            return _last_end(lanes, times)
+        case ["fct", percentile, "us"]:
+            return _percentile(took, percentile)
+        case ["slowdown", which]:
+            slowdown = took / _alone(lanes, inputs, size)
+            return slowdown.mean() if which == "mean" else _percentile(slowdown, which)
+        case ["retried", "bytes"]:
+            return fluid.retried
+        case ["queue", "mean", "bytes"]:
+            ports = graph.link_count - graph.hosts
+            return fluid.backlog_integral / (_last_end(lanes, times) * ports)
+        case _:
+            return _bus_bandwidth(scenario, times, size)
+
+
+def _last_end(lanes: Lanes, times: FlowTimes) -> Array:
+    return times.ended[np.flatnonzero(lanes.awaited[lanes.of_flow])].max()
+
+
+def _percentile(values: Array, name: str) -> Array:
+    return jnp.percentile(values, jnp.asarray(int(name.removeprefix("p")), values.dtype))
+
+
+def _alone(lanes: Lanes, inputs: Inputs, size: Array) -> Array:
+    """[flow] µs on an empty network, by the fastest route and with no window."""
+    payload = jnp.minimum(inputs.chunk, size)
+    edge = (payload + inputs.header) / inputs.host_rate
+    inner = (payload + inputs.header) / inputs.uplink_rates.max()
+    inner = jnp.where(lanes.crosses[lanes.of_flow], inner, 0)
+    sending = 2 * (edge + inner) + (size / payload - 1) * jnp.maximum(edge, inner)
+    return sending + 2 * inputs.path_delay(lanes)[lanes.of_flow]
+
+
+def _bus_bandwidth(scenario: Scenario, times: FlowTimes, size: Array) -> Array:
+    rates = []
+    for index, workload in enumerate(scenario.workloads):
+        if workload.ranks:
+            own = slice(*np.searchsorted(scenario.flows.workload, [index, index + 1]))
+            took = times.ended[own].max() - times.began[own].min()
+            rates.append(size[own].sum() / workload.ranks / took / 1000)
+    return jnp.stack(rates).min()

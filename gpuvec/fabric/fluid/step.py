@@ -12,14 +12,45 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.fabric.fluid.lanes import Lanes
-from gpuvec.fabric.fluid.motion import change
-from gpuvec.fabric.fluid.params import Params
-from gpuvec.fabric.fluid.state import ACKNOWLEDGING, DELIVERING, SENDING, WAITING, State
-from gpuvec.fabric.fluid.tail import delivery_time
+from gpuvec.fabric.fluid.motion import Fluid, change, delivery_time
+from gpuvec.fabric.fluid.params import STAGES, Lanes, Params
 from gpuvec.fabric.model.graph import Ints
 
+# A lane's phases. DELIVERING is skipped where no receiver raises a counter.
+WAITING, SENDING, DELIVERING, ACKNOWLEDGING = range(4)
 _TOGETHER = 1e-3  # of a step: events this close share one
+
+
+class State(NamedTuple):
+    now: Array  # µs
+    flow: Array  # [lane] the one under way or next to start
+    phase: Array  # [lane]
+    counts: Array  # [counter + 1]
+    began: Array  # [lane] µs
+    countdown: Array  # [lane] µs to the end of a phase after SENDING
+    fluid: Fluid
+
+
+def init(lanes: Lanes, params: Params) -> State:
+    count, dtype = len(lanes.first), params.step.dtype
+    zero, each = jnp.zeros((), dtype), jnp.zeros(count, dtype)
+    return State(
+        now=zero,
+        flow=jnp.asarray(lanes.first, jnp.int32),
+        phase=jnp.full(count, WAITING, jnp.int32),
+        counts=jnp.zeros(lanes.counters + 1, jnp.int32),
+        began=each,
+        countdown=each,
+        fluid=Fluid(
+            left=each,
+            queued=tuple(jnp.zeros((count, hop.rate.shape[1]), dtype) for hop in params.hops),
+            backlogs=tuple(jnp.zeros_like(hop.rate) for hop in params.hops),
+            unacknowledged=jnp.zeros((STAGES, count), dtype),
+            lost=jnp.zeros((STAGES, count), dtype),
+            retried=zero,
+            backlog_integral=zero,
+        ),
+    )
 
 
 class Finished(NamedTuple):

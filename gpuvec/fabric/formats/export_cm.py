@@ -166,7 +166,7 @@ def cm_caveats(scenario: Scenario, matrix: Matrix) -> Iterator[tuple[str, str]]:
 def _rehashed(scenario: Scenario) -> NDArray[np.bool_]:
     """[flow] Whether its route depends on a hash that it shares with another."""
     flows, graph = scenario.flows, scenario.network.graph
-    hashed = scenario.routing.policy != "spray" and graph.routes > 1
+    hashed = scenario.router.draws_per != "chunk" and graph.routes > 1
     shared = np.bincount(flows.hash_key)[flows.hash_key] > 1
     rehashed: NDArray[np.bool_] = hashed & shared & (graph.turning_tier(flows.src, flows.dst) > 1)
     return rehashed

@@ -54,7 +54,7 @@ def slowest_speeds(faults: tuple[Fault, ...], graph: Graph) -> Ints:
     return speeds
 
 
-def read_faults(specs: list[keys.Fault], network: Network, source: str) -> tuple[Fault, ...]:
+def read_faults(specs: list[keys.FaultKeys], network: Network, source: str) -> tuple[Fault, ...]:
     faults, total = [], 0
     for index, spec in enumerate(specs):
         where = f"{source}: faults.{index}"
@@ -73,7 +73,7 @@ def read_faults(specs: list[keys.Fault], network: Network, source: str) -> tuple
     return tuple(faults)
 
 
-def _cables(spec: keys.Fault, graph: Graph, where: str) -> Ints:
+def _cables(spec: keys.FaultKeys, graph: Graph, where: str) -> Ints:
     hit = np.ones(len(graph.lower), bool)
     if spec.links not in (None, "all"):
         hit &= graph.node_tiers[graph.lower] == keys.LINKS.index(spec.links)

@@ -4,9 +4,10 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.fabric.model.graph import Ints
 
@@ -58,6 +59,47 @@ class Flows:
         own = {name: x[place] if x.ndim > 1 else x for name, x in self.columns().items()}
         count = np.count_nonzero(own["size"])
         return Flows(**{name: column[:count] for name, column in own.items()})
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What is left to know about a workload once its flows are in the table.
+
+    Only unnamed background may have no flows there.
+    """
+
+    spec: Any  # its checked keys, whose class in workloads/keys.py depends on its type
+    background: bool
+    ranks: int  # the hosts in its collectives, if it has any
+    phased: bool = False  # whether the flows that wait for counter k all end before k + 1 is met
+    drawn: bool = False  # whether seeds differ in its flows, other than by their hosts
+    experts: int = 0  # whose popularity a seed draws, counted anew in each round
+    name: str | None = None  # of a job that has columns of its own
+    steps: int = 0  # how often a sequence is repeated, and otherwise 0
+    bus_bytes: float = 0.0  # what nccl-tests divides by the time, for all its collectives
+    start_ns: int = 0  # before any computation that it begins with
+    tail_ns: int = 0  # the computation after its last flow
+
+
+class Traffic(Protocol):
+    """A scenario's workloads."""
+
+    @property
+    def workloads(self) -> tuple[Workload, ...]: ...
+
+    @property
+    def drawn(self) -> bool:
+        """Whether seeds differ in their tables."""
+
+    @property
+    def shifts(self) -> bool:
+        """Whether a row of the table can belong to another phase or workload in another seed."""
+
+    def flows(self, seed: int) -> Flows:
+        """At least one."""
+
+    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
+        """Of all these seeds at once. Its length is the same for any, and spare rows come last."""
 
 
 def make_flows(src: Any, **columns: Any) -> Flows:

@@ -76,7 +76,7 @@ class Topology(Section):
 
 
 @with_parameters(CONTROLS.values(), "ecn")
-class Ecn(Section):
+class EcnKeys(Section):
     low: Annotated[int, size("0", "1TiB")] | None = None
     high: Annotated[int, size("0", "1TiB")] | None = None
 
@@ -94,7 +94,7 @@ class Transport(Section):
     window: Bytes = 128 * 1024
     retry_delay: Span | None = None
     control: Annotated[str, word(*CONTROLS)] = "fixed"
-    ecn: Ecn = Ecn()
+    ecn: EcnKeys = EcnKeys()
 
     @model_validator(mode="after")
     def _window_holds_a_chunk(self) -> Self:
@@ -130,7 +130,7 @@ class Routing(Section):
     score: Score = Score()
 
 
-class Fault(Section):
+class FaultKeys(Section):
     host: Host | None = None
     leaf: Host | None = None
     spine: Host | None = None
@@ -152,4 +152,4 @@ class Fabric(TopLevel):
     routing: Routing = Routing()
     workloads: Annotated[list[dict[str, Any]], entries(1, MAX_WORKLOADS)]
     energy: Energy | None = None
-    faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)
+    faults: Annotated[list[FaultKeys], entries(most=MAX_FAULTS)] = Field(default_factory=list)

@@ -1,6 +1,5 @@
 """A checked fabric scenario: all that the engine and the replay have in common."""
 
-import warnings
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import accumulate
@@ -9,23 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.energy.draw import Draw, read_draw
-from gpuvec.fabric.model import clos, keys
-from gpuvec.fabric.model.defaults import fit_defaults
-from gpuvec.fabric.model.faults import ALL_LOST, Fault, read_faults
-from gpuvec.fabric.model.flows import Flows
+from gpuvec.energy.draw import Draw
+from gpuvec.fabric.model.faults import ALL_LOST, Fault
+from gpuvec.fabric.model.flows import Flows, Traffic, Workload
 from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.network_keys import check_fit, read_topology
+from gpuvec.fabric.model.keys import Fabric, Routing, Transport
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.topology import Network
-from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.policies.base import Control, Router
-from gpuvec.fabric.workloads import Traffic, Workload, compile_workloads
-from gpuvec.inputs.document import Document
-from gpuvec.inputs.errors import InputWarning
-from gpuvec.inputs.policy import policy_in_force
-from gpuvec.inputs.schema import validate
-from gpuvec.inputs.units import show_time
 from gpuvec.runtime import simulator
 from gpuvec.runtime.draws import Bits, draw
 
@@ -37,8 +27,7 @@ class Scenario(simulator.Scenario):
     kind = "fabric"
     time_limit_ns: int
     network: Network
-    transport: keys.Transport
-    routing: keys.Routing
+    spec: Fabric  # its checked keys, with the defaults that suit its network
     router: Router
     control: Control
     moved_defaults: frozenset[str]  # the paths of those that had to follow the network
@@ -72,6 +61,14 @@ class Scenario(simulator.Scenario):
         lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in self.faults)
         remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
         return f"reached the time limit with flows unfinished; {remedy}"
+
+    @property
+    def transport(self) -> Transport:
+        return self.spec.transport
+
+    @property
+    def routing(self) -> Routing:
+        return self.spec.routing
 
     @property
     def drawn(self) -> bool:
@@ -133,42 +130,3 @@ class Scenario(simulator.Scenario):
 def jitter_ticks(seed: Bits, key: Bits, most: Any) -> Any:
     """What a seed adds to the starts of flows, given as arrays: 0 to `most` ticks."""
     return draw(seed, JITTER, key).astype("int64") * (most + 1) >> 32
-
-
-def parse(document: Document) -> Scenario:
-    spec = validate(keys.Fabric, document.content, document)
-    tiers = read_topology(spec.topology, document)
-    network = clos.build(tiers)
-    check_fit(spec, network, document.source)
-    given = spec.workloads, network.graph.hosts, network.host_rate
-    traffic = document.once("traffic", given, lambda: compile_workloads(*given, document))
-    flows = traffic.flows(spec.seed)
-    if (latest := int(flows.start_ns.max())) >= spec.time_limit:
-        warnings.warn(
-            f"{document.source}: a flow starts at {show_time(latest)}, which is not before the "
-            f"time_limit of {show_time(spec.time_limit)}; check its unit, or raise the limit",
-            InputWarning,
-            stacklevel=3,
-        )
-    gpu_draw = read_draw(spec.energy, document)
-    router = policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing)
-    buffer, transport, routing, moved = fit_defaults(spec, network, traffic, router)
-    network = clos.build(clos.sized(tiers, buffer))
-    return Scenario(
-        name=document.name,
-        description=spec.description,
-        seed=spec.seed,
-        document=document,
-        time_limit_ns=spec.time_limit,
-        network=network,
-        transport=transport,
-        routing=routing,
-        router=policy_in_force(document, ROUTERS[routing.policy], routing),
-        control=policy_in_force(document, CONTROLS[transport.control], transport),
-        moved_defaults=moved,
-        flows=flows,
-        workloads=traffic.workloads,
-        traffic=traffic if traffic.drawn else None,
-        faults=read_faults(spec.faults, network, document.source),
-        draw=gpu_draw,
-    )

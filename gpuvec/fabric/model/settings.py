@@ -7,21 +7,15 @@ from gpuvec.fabric.model.clos import tiers_of
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
-from gpuvec.fabric.workloads import read_workload
-from gpuvec.inputs.schema import validate
 from gpuvec.inputs.settings import Setting, find_setting
 from gpuvec.inputs.units import TIME
 
-_ROUTING_TIMES = ("telemetry_interval", "telemetry_delay", "cooldown", "detection_delay")
-
 
 def setting(scenario: Scenario, path: str) -> Setting:
-    document, network = scenario.document, scenario.network
-    spec = validate(keys.Fabric, document.content, document)
-    for index, entry in enumerate(spec.workloads):
+    spec, network, source = scenario.spec, scenario.network, scenario.document.source
+    for index, workload in enumerate(scenario.workloads):
         if path.startswith(f"workloads.{index}."):
-            workload = read_workload(entry, document, f"workloads.{index}")
-            return find_setting(workload, path, document.source, skip=2)
+            return find_setting(workload.spec, path, source, skip=2)
     flows, tiers = scenario.flows, tiers_of(network)
     implied = {
         **{f"topology.{key}": t.rates[0] for key, t in zip(keys.RATES, tiers, strict=False)},
@@ -29,8 +23,6 @@ def setting(scenario: Scenario, path: str) -> Setting:
         "topology.uplink_bandwidth": tiers[1].rates,
         "topology.switch_delay": tiers[0].switch_delay_ns,
         "topology.buffer": tiers[0].buffer_down,
-        "transport.window": scenario.transport.window,
-        **{f"routing.{key}": getattr(scenario.routing, key) for key in _ROUTING_TIMES},
         "routing.weights": scenario.weights,
         "transport.retry_delay": scenario.transport.retry_delay
         or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
@@ -42,7 +34,7 @@ def setting(scenario: Scenario, path: str) -> Setting:
         implied[f"faults.{index}.speed"] = fault.speed / FULL_SPEED
         if spec.faults[index].share is None:
             implied[f"faults.{index}.share"] = 1
-    found, chunk = find_setting(spec, path, document.source), scenario.transport.chunk
+    found, chunk = find_setting(spec, path, source), scenario.transport.chunk
     if path in ("topology.buffer", "transport.window"):
         least = chunk + scenario.transport.header * (path == "topology.buffer")
         found = replace(found, least=least, resolution=chunk)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from gpuvec.inputs.policy import Policy
 from gpuvec.runtime.deferred import jnp
@@ -89,6 +89,9 @@ class Router(Policy):
     # The most routes that a flow uses within a tick, or None for any. It sizes the default window.
     # With 1, `route` is asked for each tick's first chunk, and a new answer counts as a change.
     routes_at_once: ClassVar[int | None] = None
+    # What a built-in router that follows routing.weights alone draws a route for. The fluid model
+    # and the export to htsim ask for this.
+    draws_per: ClassVar[Literal["connection", "chunk"] | None] = None
 
     def init(self, flow: Flow, routes: Routes) -> Any:
         """The state, when a connection's first flow starts."""
@@ -115,6 +118,7 @@ class Control(Policy):
 
     role = "control"
     marks: ClassVar[bool] = False  # whether it needs switches to mark chunks
+    fixed_window: ClassVar[bool] = False  # whether its window is always `Flow.max_window`
 
     def init(self, flow: Flow) -> Any:
         """The state, when the flow starts."""

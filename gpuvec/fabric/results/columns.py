@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from gpuvec.results.columns import HIGHER, NEITHER, Metric
+from gpuvec.fabric.model.flows import Workload
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.workloads import Workload
+from gpuvec.results.columns import HIGHER, NEITHER, Metric
 
 METRICS: Mapping[str, Metric] = {
     "completion_us": Metric("Completion"),

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import NONE, dry_run
 from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.ideal import line_rate
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
-from gpuvec.fabric.model.window import line_rate
 
 # Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
 _A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
@@ -73,7 +73,8 @@ def forecast(scenario: Scenario) -> Forecast:
 def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:
     """[flow] The most bits a second that each could send."""
     network, flows, graph = scenario.network, scenario.flows, scenario.network.graph
-    routes = scenario.routing.queue_pairs if scenario.routing.policy == "ecmp" else None
+    pinned = scenario.router.draws_per == "connection" and not scenario.document.policies
+    routes = scenario.router.routes_at_once if pinned else None
     by_tier = [line_rate(network, tier + 1, routes) for tier in range(graph.tiers)]
     rates = np.array(by_tier, float)[tiers - 1]
     lasting = tuple(f for f in scenario.faults if not f.at_ns and f.until_ns is f.drawn is None)

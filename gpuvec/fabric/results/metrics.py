@@ -45,7 +45,7 @@ class Metrics:
         columns = {
             "scenario": scenario.name,
             "seed": seeds.astype(np.int64),
-            "router": scenario.router.name,
+            **scenario.keys,
             "status": pd.Index(["ok", "time_limit"]).take(cut_short.astype(np.intp)),
             "completion_us": _or_nan(summary.completion_ns) / _NS_PER_US,
             "fct_p50_us": p50,
@@ -104,7 +104,7 @@ class Metrics:
         frame = pd.DataFrame(
             {k: np.broadcast_to(v, end.shape)[present] for k, v in columns.items()}
         )
-        return frame.assign(router=scenario.router.name)
+        return frame.assign(**scenario.keys)
 
     def links(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
         scenario, network = self._scenario.for_seeds(seeds), self._scenario.network
@@ -132,7 +132,7 @@ class Metrics:
         size = outcome.busy_ps.shape
         frame = pd.DataFrame({k: np.broadcast_to(v, size).ravel() for k, v in columns.items()})
         whole = dict.fromkeys(["bytes", "queue_max_bytes"], "Int64")
-        return frame.astype(whole).assign(router=scenario.router.name)
+        return frame.astype(whole).assign(**scenario.keys)
 
     def unfinished(self, seeds: NDArray[np.uint32], summary: Summary) -> str | None:
         """Names the flows that the first such seed left, those that had started first."""

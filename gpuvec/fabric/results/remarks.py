@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.ideal import pipe
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
-from gpuvec.fabric.model.window import pipe
+from gpuvec.fabric.policies import CONTROLS, ROUTERS
+from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.fabric.results.forecast import forecast
 from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
 from gpuvec.results.remarks import Kind, Remark
@@ -22,10 +25,9 @@ if TYPE_CHECKING:
 _CAPPED = 0.97  # of the line rate
 _LONG_SECONDS = 30
 _A_QUEUE = 4  # chunks
-_ADAPTIVE_KEYS = (
-    *("telemetry_interval", "telemetry_delay", "processing_delay", "flowlet", "cooldown"),
-    *("hysteresis", "candidates", "move_probability", "score"),
-)
+_USUAL = keys.Fabric.model_construct()
+_TELEMETRY = ("telemetry_interval", "telemetry_delay", "processing_delay", "score")
+_FLOWLETS = {"routing.flowlet", "routing.hysteresis", "routing.move_probability"}
 
 
 def foresee(scenario: Scenario) -> list[Remark]:
@@ -81,26 +83,44 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
         )
 
 
+def _keys_of(policy: type[Router | Control], built_in: bool = True) -> list[str]:
+    """The paths of the scenario's keys that act only through such a policy."""
+    section = "routing" if issubclass(policy, Router) else "transport"
+    prefix = f"{section}.{policy.subsection}".rstrip(".")
+    telemetry = _TELEMETRY if issubclass(policy, Router) and policy.telemetry else ()
+    own = [f"{prefix}.{key}" for key in policy.model_fields] if built_in else []
+    return [*(f"routing.{key}" for key in telemetry), *own]
+
+
+def _keys_in_force(scenario: Scenario, policy: Router | Control) -> list[str]:
+    return _keys_of(type(policy), built_in=policy.role not in scenario.document.policies)
+
+
 def _unused(scenario: Scenario) -> Iterator[Remark]:
-    routing, usual = scenario.routing, keys.Routing()
-    owners = dict.fromkeys(_ADAPTIVE_KEYS, "adaptive") | {"queue_pairs": "ecmp"}
-    for key, policy in owners.items():
-        path = f"routing.{key}"
-        given = getattr(routing, key) != getattr(usual, key) and path not in scenario.moved_defaults
-        if (given or _was_set(scenario, path)) and routing.policy != policy:
-            text = (
-                f"{path} can never act, as the router is not {policy}; choose it, or drop the key"
-            )
-            yield Remark(Kind.UNUSED, text, (path,))
+    in_force = _keys_in_force(scenario, scenario.router) + _keys_in_force(
+        scenario, scenario.control
+    )
+    # Without marks, one remark below stands for all of transport.ecn.
+    others = *ROUTERS.values(), *(c for c in CONTROLS.values() if scenario.marks or not c.marks)
+    for path, owner in {path: policy for policy in others for path in _keys_of(policy)}.items():
+        if path not in in_force and _is_given(scenario, path):
+            why = f"the {owner.role} is not {owner.name}; choose it, or drop the key"
+            yield Remark(Kind.UNUSED, f"{path} can never act, as {why}", (path,))
     if not scenario.faults and _was_set(scenario, "routing.detection_delay"):
         text = (
             "routing.detection_delay can never act, as there is no fault; add one, or drop the key"
         )
         yield Remark(Kind.UNUSED, text, ("routing.detection_delay",))
-    given = scenario.transport.ecn != keys.Ecn() or _was_set(scenario, "transport.ecn")
-    if given and scenario.transport.control != "ecn":
-        text = "transport.ecn can never act under a fixed window; set transport.control to ecn"
-        yield Remark(Kind.UNUSED, text, ("transport.ecn",))
+    if not scenario.marks and _is_given(scenario, "transport.ecn"):
+        why = "a fixed window; set transport.control to ecn"
+        if "control" in scenario.document.policies:
+            why = f"{scenario.control.name}; give that class `marks = True`, or drop the key"
+        yield Remark(Kind.UNUSED, f"transport.ecn can never act under {why}", ("transport.ecn",))
+
+
+def _is_given(scenario: Scenario, path: str) -> bool:
+    value, usual = map(attrgetter(path), (scenario.spec, _USUAL))
+    return (value != usual and path not in scenario.moved_defaults) or _was_set(scenario, path)
 
 
 def _was_set(scenario: Scenario, key: str) -> bool:
@@ -110,7 +130,7 @@ def _was_set(scenario: Scenario, key: str) -> bool:
 
 def _thresholds(scenario: Scenario) -> Iterator[Remark]:
     transport, buffer = scenario.transport, int(scenario.network.buffers.max())
-    if transport.control != "ecn":
+    if not scenario.marks:
         return
     low, high = transport.ecn.low or 0, transport.ecn.high or 0
     remedy = "lower the thresholds, or raise topology.buffer"
@@ -198,7 +218,8 @@ def _late_faults(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
 
 
 def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
-    if scenario.routing.policy != "adaptive" or rows["route_changes"].any():
+    about = tuple(_keys_in_force(scenario, scenario.router))
+    if not _FLOWLETS.issubset(about) or rows["route_changes"].any():
         return
     queued = rows["queue_max_bytes"].max() > _A_QUEUE * scenario.transport.chunk
     why = _why_no_route_can_change(scenario)
@@ -208,7 +229,6 @@ def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark
             "routing.telemetry_interval, unless the queues are at hosts, which no route avoids"
         )
     if why:
-        about = tuple(f"routing.{key}" for key in _ADAPTIVE_KEYS)
         yield Remark(Kind.IDLE, f"no route ever changed, so this is the same as ecmp: {why}", about)
 
 

@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any
 
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.collectives import AllToAll, DoubleTree, Ring
+from gpuvec.fabric.workloads.collectives import AllToAll, DoubleTree, Moe, Ring
 from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
-from gpuvec.fabric.workloads.moe import Moe
-from gpuvec.fabric.workloads.pattern import Pattern
+from gpuvec.fabric.workloads.pattern import Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.sequence import Compute, Sequence
-from gpuvec.fabric.workloads.site import Site
 from gpuvec.inputs.cells.text import squeeze
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote, suggest
@@ -27,7 +25,7 @@ _NOT_IN_STEPS = {
 }
 
 
-def _sequence(spec: keys.Sequence, site: Site) -> Sequence:
+def _sequence(spec: keys.SequenceKeys, site: Site) -> Sequence:
     inside = replace(site, members=site.ranks(spec.hosts) if spec.hosts else site.members)
     inside, steps, flows = inside.at("steps"), [], 0
     for index, entry in enumerate(spec.steps):
@@ -44,30 +42,30 @@ def _sequence(spec: keys.Sequence, site: Site) -> Sequence:
     return Sequence(steps, spec.repeat)
 
 
-_TYPES: dict[str, tuple[type[keys.Entry], Callable[[Any, Site], Pattern]]] = {
-    "ring_all_reduce": (keys.Collective, partial(Ring, laps=range(2))),
-    "reduce_scatter": (keys.Collective, partial(Ring, laps=range(1))),
-    "all_gather": (keys.Collective, partial(Ring, laps=range(1, 2))),
-    "tree_all_reduce": (keys.Tree, DoubleTree),
-    "all_to_all": (keys.Collective, AllToAll),
-    "moe": (keys.Moe, Moe),
-    "incast": (keys.Incast, incast),
-    "flows": (keys.FlowList, flow_list),
-    "background": (keys.FlowList, flow_list),
-    "poisson": (keys.Poisson, Poisson),
-    "sequence": (keys.Sequence, _sequence),
-    "compute": (keys.Compute, Compute),
+_TYPES: dict[str, tuple[type[keys.StepKeys], Callable[[Any, Site], Pattern]]] = {
+    "ring_all_reduce": (keys.CollectiveKeys, partial(Ring, laps=range(2))),
+    "reduce_scatter": (keys.CollectiveKeys, partial(Ring, laps=range(1))),
+    "all_gather": (keys.CollectiveKeys, partial(Ring, laps=range(1, 2))),
+    "tree_all_reduce": (keys.TreeKeys, DoubleTree),
+    "all_to_all": (keys.CollectiveKeys, AllToAll),
+    "moe": (keys.MoeKeys, Moe),
+    "incast": (keys.IncastKeys, incast),
+    "flows": (keys.FlowListKeys, flow_list),
+    "background": (keys.FlowListKeys, flow_list),
+    "poisson": (keys.PoissonKeys, Poisson),
+    "sequence": (keys.SequenceKeys, _sequence),
+    "compute": (keys.ComputeKeys, Compute),
 }
 
 
-def plan(spec: keys.Entry, site: Site) -> Pattern:
+def plan(spec: keys.StepKeys, site: Site) -> Pattern:
     return _TYPES[spec.type][1](spec, site)
 
 
-def read_workload(entry: dict[str, Any], document: Document, path: str) -> keys.Job:
+def read_workload(entry: dict[str, Any], document: Document, path: str) -> keys.WorkloadKeys:
     """With its type in lower case, and a sequence's steps read too."""
     spec = _read(entry, document, path, depth=0)
-    if not isinstance(spec, keys.Job):
+    if not isinstance(spec, keys.WorkloadKeys):
         raise InputError(
             f"{document.source}: {path}.type: 'compute' is a step; "
             "put it among the 'steps' of a 'sequence'"
@@ -75,7 +73,7 @@ def read_workload(entry: dict[str, Any], document: Document, path: str) -> keys.
     return spec
 
 
-def _read(entry: object, document: Document, path: str, depth: int) -> keys.Entry:
+def _read(entry: object, document: Document, path: str, depth: int) -> keys.StepKeys:
     where = f"{document.source}: {path}"
     if not isinstance(entry, dict):
         raise InputError(f"{where}: {quote(entry)} should be an object, in {{braces}}")
@@ -84,13 +82,13 @@ def _read(entry: object, document: Document, path: str, depth: int) -> keys.Entr
         problem = f"{quote(entry['type'])} is not supported" if name else "this key is required"
         raise InputError(f"{where}.type: {problem}; {_suggest_type(name)}")
     spec = validate(_TYPES[name][0], entry | {"type": name}, document, path)
-    if depth and isinstance(spec, keys.Job):
+    if depth and isinstance(spec, keys.WorkloadKeys):
         if name == "background":
             raise InputError(f"{where}.type: the next step waits for this one; use 'flows'")
         for key, problem in _NOT_IN_STEPS.items():
             if key in entry:
                 raise InputError(f"{where}.{key}: {problem}")
-    if not isinstance(spec, keys.Sequence):
+    if not isinstance(spec, keys.SequenceKeys):
         return spec
     if depth == _MOST_NESTED:
         raise InputError(f"{where}: nested too deeply; use at most {_MOST_NESTED} levels")

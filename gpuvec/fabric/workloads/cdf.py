@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.workloads.luck import portion
+from gpuvec.fabric.workloads.draws import portion
 
 _CERTAIN = 2**31
 

@@ -23,16 +23,16 @@ def _name(value: object) -> str:
     return value
 
 
-class Entry(Section):
+class StepKeys(Section):
     type: str
 
 
-class Compute(Entry):
+class ComputeKeys(StepKeys):
     time: Instant
     jitter: Wait = 0
 
 
-class Job(Entry):
+class WorkloadKeys(StepKeys):
     name: Annotated[str, BeforeValidator(_name)] | None = None
     start: Instant = 0
     jitter: Wait = 0
@@ -46,20 +46,20 @@ class Job(Entry):
         return self
 
 
-class Group(Job):
+class GroupKeys(WorkloadKeys):
     hosts: Hosts | None = None
 
 
-class Collective(Group):
+class CollectiveKeys(GroupKeys):
     size: Bytes
     rounds: Count = 1
 
 
-class Tree(Collective):
+class TreeKeys(CollectiveKeys):
     segments: Count = 8
 
 
-class Moe(Group):
+class MoeKeys(GroupKeys):
     size: Bytes | None = None
     skew: Annotated[Number, Field(ge=0, le=8)] = 1.0
     experts_per_host: Annotated[Whole, Field(ge=1, le=256)] = 1
@@ -77,21 +77,21 @@ class Moe(Group):
         return self
 
 
-class Incast(Job):
+class IncastKeys(WorkloadKeys):
     size: Bytes
     receiver: Host = 0
     senders: Annotated[list[Host], entries(1)] | None = None
 
 
-class Flow(Section):
+class FlowKeys(Section):
     src: Host
     dst: Host
     size: Bytes
     start: Instant = 0
 
 
-class FlowList(Job):
-    flows: Annotated[list[Flow], entries(1)] | None = None
+class FlowListKeys(WorkloadKeys):
+    flows: Annotated[list[FlowKeys], entries(1)] | None = None
     file: FileName | None = None
     start_unit: Annotated[str, word("ps", "ns", "us")] | None = None
 
@@ -104,7 +104,7 @@ class FlowList(Job):
         return self
 
 
-class Poisson(Group):
+class PoissonKeys(GroupKeys):
     load: Share
     duration: Annotated[int, time("1ns", "1h")]
     size: Bytes | None = None
@@ -123,6 +123,6 @@ class Poisson(Group):
         return self
 
 
-class Sequence(Group):
-    steps: Annotated[list[Any], entries(1)]  # each an `Entry`, after `read_workload`
+class SequenceKeys(GroupKeys):
+    steps: Annotated[list[Any], entries(1)]  # each a `StepKeys`, after `read_workload`
     repeat: Count = 1

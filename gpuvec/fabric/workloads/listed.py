@@ -5,9 +5,8 @@ import numpy as np
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.model.flows import NONE, Flows, make_flows
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.luck import Luck
-from gpuvec.fabric.workloads.pattern import Pattern, Phases
-from gpuvec.fabric.workloads.site import Site
+from gpuvec.fabric.workloads.draws import Draws
+from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
 
 
 class Listed(Pattern):
@@ -19,16 +18,16 @@ class Listed(Pattern):
         self.triggered = bool((table.wait != NONE).any())
         self.bursts = not np.ptp(table.start_ns)
 
-    def phases(self, luck: Luck, turns: int) -> Phases:
+    def phases(self, draws: Draws, turns: int) -> Phases:
         table = self._table
         phase, flow = np.divmod(np.arange(turns * len(table)), len(table))
         return Phases(table.src, table.dst, flow, table.size[flow], phase, table.start_ns[flow])
 
-    def table(self, luck: Luck) -> Flows:
+    def table(self, draws: Draws) -> Flows:
         return self._table
 
 
-def incast(spec: keys.Incast, site: Site) -> Listed:
+def incast(spec: keys.IncastKeys, site: Site) -> Listed:
     site.claim("receiver", [spec.receiver])
     if spec.senders:
         site.claim("senders", spec.senders)
@@ -40,7 +39,7 @@ def incast(spec: keys.Incast, site: Site) -> Listed:
     return Listed(make_flows(src=senders, dst=spec.receiver, size=spec.size))
 
 
-def flow_list(spec: keys.FlowList, site: Site) -> Listed:
+def flow_list(spec: keys.FlowListKeys, site: Site) -> Listed:
     if spec.flows is None:
         table = read_cm(site.document.file(str(spec.file)), site.hosts, spec.start_unit)
         site.claim("file", np.union1d(table.src, table.dst).tolist())

@@ -1,13 +1,22 @@
-"""What every type of workload is planned as: phases of flows, with a barrier after each."""
+"""What every type of workload is planned as, and the checks that depend on its scenario."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.flows import Flows, make_flows, pick
+from gpuvec.fabric.model.flows import MAX_FLOWS, Flows, make_flows, pick
 from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.workloads.luck import Luck
+from gpuvec.fabric.workloads.draws import Draws
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.units import show_size
+from gpuvec.runtime.devices import require_memory
+
+_BYTES_PER_FLOW = 400  # the tables, and one seed's records
 
 
 class Phases(NamedTuple):
@@ -49,25 +58,92 @@ class Phases(NamedTuple):
 
 
 class Pattern(ABC):
-    """A checked workload. Making one builds no table, so its size can be judged first."""
+    """A checked workload: phases of flows, with a barrier after each.
+
+    Making one builds no table, so its size can be judged first.
+    """
 
     flows: int  # at most, in one turn
     length: int = 1  # the phases of one turn
     ranks: frozenset[int] = frozenset()  # the hosts that take part in collectives
     bus_bytes: float = 0.0  # of one turn
     experts: int = 0  # whose popularity is drawn in one turn, counted anew in each round
-    drawn: bool = False  # whether `luck` matters
+    drawn: bool = False  # whether seeds differ in it
     bursts: bool = True  # whether a phase's flows may well be in flight all at once
     remedy: str = "use fewer hosts or rounds"  # for too many flows
 
     @abstractmethod
-    def phases(self, luck: Luck, turns: int) -> Phases:
+    def phases(self, draws: Draws, turns: int) -> Phases:
         """Of `turns` runs of the workload, one after another."""
 
     def pauses(self) -> Ints:
         """[length + 1, 2] The time and jitter, in ns, before each phase and after the last."""
         return np.zeros((self.length + 1, 2), np.int64)
 
-    def table(self, luck: Luck) -> Flows:
+    def table(self, draws: Draws) -> Flows:
         """As a workload of its own."""
-        return self.phases(luck, 1).table()
+        return self.phases(draws, 1).table()
+
+
+@lru_cache(maxsize=4)
+def _numbered(hosts: int) -> Ints:
+    """One array for any number of workloads."""
+    numbers = np.arange(hosts, dtype=np.int64)
+    numbers.flags.writeable = False
+    return numbers
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a workload or a step stands in its scenario."""
+
+    document: Document
+    path: str
+    hosts: int  # in a job that is placed at random, its own, which it numbers from 0
+    host_rate: int
+    free_bytes: int  # before any table was built
+    members: Ints | None = None  # the hosts of the sequence around it, if that lists them
+    at_random: bool = False
+    listed: set[int] = field(default_factory=set)  # gathers the hosts that are named
+
+    def at(self, key: object) -> "Site":
+        return replace(self, path=f"{self.path}.{key}")
+
+    def error(self, key: str, problem: str) -> InputError:
+        return InputError(f"{self.document.source}: {self.path}.{key}: {problem}")
+
+    @property
+    def everyone(self) -> Ints:
+        """The hosts of a workload that names none."""
+        return _numbered(self.hosts) if self.members is None else self.members
+
+    def claim(self, key: str, hosts: list[int]) -> None:
+        """Check hosts that the scenario names, and keep random jobs off them."""
+        if max(hosts) >= self.hosts:
+            more = "more 'random_hosts'" if self.at_random else "a larger topology"
+            raise self.error(
+                key,
+                f"host {quote(max(hosts))} is out of range; use 0 to {self.hosts - 1}, or {more}",
+            )
+        if len(set(hosts)) < len(hosts):
+            [(host, _)] = Counter(hosts).most_common(1)
+            raise self.error(key, f"host {host} is named twice; name each host once")
+        self.listed.update(hosts)
+
+    def ranks(self, hosts: list[int] | None) -> Ints:
+        if hosts:
+            self.claim("hosts", hosts)
+        if len(ranks := np.array(hosts, np.int64) if hosts else self.everyone) < 2:
+            raise self.error("hosts", "this workload needs two hosts; use a larger topology")
+        return ranks
+
+    def check_room(self, flows: int, remedy: str) -> None:
+        total = min(flows, 10**18)
+        need = total * _BYTES_PER_FLOW
+        what = f"{self.document.source}: {self.path}: {total:,} flows"
+        if total > MAX_FLOWS:
+            raise InputError(
+                f"{what} would need about {show_size(need)} of memory, "
+                f"and the limit is {MAX_FLOWS:,} flows; {remedy}"
+            )
+        require_memory(need, self.free_bytes, what, remedy)

@@ -10,9 +10,8 @@ from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.cdf import Cdf
 from gpuvec.fabric.workloads.cdf_file import read_cdf
-from gpuvec.fabric.workloads.luck import SIZE, SOURCE, TARGET, Luck
-from gpuvec.fabric.workloads.pattern import Pattern, Phases
-from gpuvec.fabric.workloads.site import Site
+from gpuvec.fabric.workloads.draws import SIZE, SOURCE, TARGET, Draws
+from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
 
 _GAP_BITS = 28
 _LONGEST_GAP_NS = 2**52  # far past any duration, and the gaps still add up within 63 bits
@@ -22,7 +21,7 @@ class Poisson(Pattern):
     bursts = False
     remedy = "lower 'load' or 'duration', or use larger flows"
 
-    def __init__(self, spec: keys.Poisson, site: Site, optional: bool = False) -> None:
+    def __init__(self, spec: keys.PoissonKeys, site: Site, optional: bool = False) -> None:
         """One that is `optional` may have no flows."""
         self._hosts, self._optional = site.ranks(spec.hosts), optional
         if spec.size is None:
@@ -46,8 +45,8 @@ class Poisson(Pattern):
         self.flows = expected + 6 * isqrt(expected) + 12 if spec.load else 0
         self.drawn = spec.load > 0
 
-    def phases(self, luck: Luck, turns: int) -> Phases:
-        src, dst, size, start_ns = self._arrivals(luck, turns)
+    def phases(self, draws: Draws, turns: int) -> Phases:
+        src, dst, size, start_ns = self._arrivals(draws, turns)
         # A seed's connections are numbered by its own flows, and those that it lacks come last.
         order = np.argsort(size == 0, kind="stable")
         return Phases(
@@ -59,24 +58,24 @@ class Poisson(Pattern):
             offset_ns=start_ns,
         )
 
-    def table(self, luck: Luck) -> Flows:
+    def table(self, draws: Draws) -> Flows:
         if not self.drawn:
             return make_flows(src=[], dst=0, size=0)
-        src, dst, size, start_ns = self._arrivals(luck, 1)
+        src, dst, size, start_ns = self._arrivals(draws, 1)
         return make_flows(src=src, dst=dst, size=size, start_ns=start_ns)
 
-    def _arrivals(self, luck: Luck, turns: int) -> list[Ints]:
+    def _arrivals(self, draws: Draws, turns: int) -> list[Ints]:
         """[seed, flow] The source, target, size and start of as many as could arrive."""
         flow, turn = np.arange(self.flows), np.arange(turns)[:, None]
-        gaps = luck.gaps(self._mean_gap, flow, turn)
+        gaps = draws.gaps(self._mean_gap, flow, turn)
         if not self._optional:
             # Gaps have no memory, so this is the same process, given that there is an arrival.
             gaps[..., 0] %= self._end
         arrival = gaps.cumsum(axis=-1)
         arrives, n = arrival < self._end, len(self._hosts)
-        src = luck.uniform(SOURCE, flow, turn) * n >> 32
-        dst = src + 1 + (luck.uniform(TARGET, flow, turn) * (n - 1) >> 32)
-        size = self._sizes.sample(luck.uniform(SIZE, flow, turn))
+        src = draws.uniform(SOURCE, flow, turn) * n >> 32
+        dst = src + 1 + (draws.uniform(TARGET, flow, turn) * (n - 1) >> 32)
+        size = self._sizes.sample(draws.uniform(SIZE, flow, turn))
         ends = self._hosts[src], self._hosts.take(dst, mode="wrap")
         columns = *ends, size * arrives, (arrival >> self._shift) * arrives
         return [column.reshape(len(column), -1) for column in columns]

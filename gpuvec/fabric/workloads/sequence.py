@@ -8,9 +8,8 @@ import numpy as np
 from gpuvec.fabric.model.flows import Flows, pick, side_by_side
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.luck import Luck
-from gpuvec.fabric.workloads.pattern import Pattern, Phases
-from gpuvec.fabric.workloads.site import Site
+from gpuvec.fabric.workloads.draws import Draws
+from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
 
 _LAST = 2**62  # sorts the connections that a seed lacks after the others
 
@@ -18,10 +17,10 @@ _LAST = 2**62  # sorts the connections that a seed lacks after the others
 class Compute(Pattern):
     flows = length = 0
 
-    def __init__(self, spec: keys.Compute, site: Site) -> None:
+    def __init__(self, spec: keys.ComputeKeys, site: Site) -> None:
         self._pause = spec.time, spec.jitter
 
-    def phases(self, luck: Luck, turns: int) -> Phases:
+    def phases(self, draws: Draws, turns: int) -> Phases:
         return Phases(*np.zeros((len(Phases._fields), 0), np.int64))
 
     def pauses(self) -> Ints:
@@ -56,18 +55,18 @@ class Sequence(Pattern):
         pauses[period::period] += once[-1]
         return pauses
 
-    def phases(self, luck: Luck, turns: int) -> Phases:
+    def phases(self, draws: Draws, turns: int) -> Phases:
         period, at, parts = self.length // self._repeat, 0, []
         for index, step in enumerate(self._steps):
             if step.length:
-                part = step.phases(luck.part(index) if step.drawn else luck, turns * self._repeat)
+                part = step.phases(draws.part(index) if step.drawn else draws, turns * self._repeat)
                 turn, phase = np.divmod(part.phase, step.length)
                 parts.append(part._replace(phase=turn * period + at + phase))
                 at += step.length
         return _merged(parts) if len(parts) > 1 else parts[0]
 
-    def table(self, luck: Luck) -> Flows:
-        phases = self.phases(luck, 1)
+    def table(self, draws: Draws) -> Flows:
+        phases = self.phases(draws, 1)
         time, jitter = (column[phases.phase] for column in self._pauses.T)
         time = time + phases.offset_ns
         # The first pause counts from the workload's `start`, and a gap would count from 0.

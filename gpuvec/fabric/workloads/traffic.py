@@ -1,36 +1,136 @@
-"""The table of all jobs' flows, made once or for each seed."""
+"""Plans a scenario's workloads, and joins their flows in one table, once or for each seed."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.flows import NONE, Flows, close_up, join, pick
-from gpuvec.fabric.workloads.jobs import Job, Room, Workload
-from gpuvec.fabric.workloads.luck import Luck
+from gpuvec.fabric.model.flows import NONE, Flows, Traffic, Workload, close_up, join, pick
+from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.keys import MAX_TIME_NS
+from gpuvec.fabric.workloads import keys
+from gpuvec.fabric.workloads.catalogue import plan, read_workload
+from gpuvec.fabric.workloads.draws import Draws
+from gpuvec.fabric.workloads.listed import Listed
+from gpuvec.fabric.workloads.pattern import Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.units import show_time
+from gpuvec.runtime.devices import host_memory
+
+MAX_STEPS = 100_000  # as written, in all sequences
+MAX_EXPERTS = 50_000_000  # see `Pattern.experts`
+_MAX_JITTER_NS = 10**9
 
 
-class Traffic(Protocol):
-    """A scenario's workloads."""
+class _Planned(NamedTuple):
+    spec: keys.WorkloadKeys
+    workload: Workload
+    pattern: Pattern
 
-    @property
-    def workloads(self) -> tuple[Workload, ...]: ...
 
-    @property
-    def drawn(self) -> bool:
-        """Whether seeds differ in their tables."""
+def compile_workloads(
+    entries: list[dict[str, Any]], hosts: int, host_rate: int, document: Document
+) -> Traffic:
+    """Checks and sizes all the entries before it builds any table."""
+    site = Site(document, "workloads", hosts, host_rate, host_memory())
+    if (steps := _count_steps(entries)) > MAX_STEPS:
+        raise InputError(
+            f"{document.source}: workloads: {steps:,} steps, and the limit is "
+            f"{MAX_STEPS:,}; write those that recur once, with 'repeat'"
+        )
+    specs = [read_workload(e, document, site.at(i).path) for i, e in enumerate(entries)]
+    _check_names(specs, site)
+    optional = [isinstance(s, keys.PoissonKeys) and s.background and not s.name for s in specs]
+    if all(optional):  # a run needs a flow
+        optional[next((i for i, s in enumerate(specs) if getattr(s, "load", 0)), 0)] = False
+    patterns, flows, experts = [], 0, 0
+    for index, spec in enumerate(specs):
+        patterns.append(pattern := _plan(spec, site.at(index), optional[index]))
+        flows += pattern.flows
+        site.at(index).check_room(flows, pattern.remedy)
+        if (experts := experts + pattern.experts) > MAX_EXPERTS:
+            raise site.error(
+                str(index),
+                f"its rounds bring the experts drawn to {experts:,}, and the limit is "
+                f"{MAX_EXPERTS:,}; use fewer rounds or a lower 'experts_per_host'",
+            )
+    unlisted = np.setdiff1d(np.arange(hosts), list(site.listed))
+    _check_placement(specs, len(unlisted), site)
+    jobs = [_describe(spec, patterns[i], site.at(i)) for i, spec in enumerate(specs)]
+    workloads = tuple(job.workload for job in jobs)
+    fixed = {i: _table(job, Draws(0)) for i, job in enumerate(jobs) if not job.pattern.drawn}
+    if any(job.pattern.drawn or job.spec.random_hosts for job in jobs):
+        return _Drawn(workloads, jobs, fixed, hosts, unlisted)
+    return _Fixed(workloads, join(list(fixed.values())))
 
-    @property
-    def shifts(self) -> bool:
-        """Whether a row of the table can belong to another phase or workload in another seed."""
 
-    def flows(self, seed: int) -> Flows:
-        """At least one."""
+def _count_steps(entries: list[Any]) -> int:
+    """In entries that are not yet checked."""
+    lists = (entry.get("steps") for entry in entries if isinstance(entry, dict))
+    return sum(len(steps) + _count_steps(steps) for steps in lists if isinstance(steps, list))
 
-    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
-        """Of all these seeds at once. Its length is the same for any, and spare rows come last."""
+
+def _plan(spec: keys.WorkloadKeys, site: Site, optional: bool) -> Pattern:
+    if spec.random_hosts:
+        if spec.random_hosts > site.hosts:
+            raise site.error(
+                "random_hosts",
+                f"there are only {site.hosts} hosts; use fewer, or a larger topology",
+            )
+        site = replace(site, hosts=spec.random_hosts, at_random=True, listed=set())
+    return Poisson(spec, site, optional) if isinstance(spec, keys.PoissonKeys) else plan(spec, site)
+
+
+def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> _Planned:
+    pauses = pattern.pauses()
+    for key, longest, most in zip(
+        ("time", "jitter"), pauses.max(axis=0), (MAX_TIME_NS, _MAX_JITTER_NS), strict=True
+    ):
+        if longest > most:
+            raise site.error(
+                "steps",
+                f"'compute' steps in a row have a '{key}' of {show_time(longest)} between them; "
+                f"use at most {show_time(most)}",
+            )
+    workload = Workload(
+        spec=spec,
+        background=spec.type == "background" or getattr(spec, "background", False),
+        ranks=len(pattern.ranks),
+        phased=pattern.bursts and not isinstance(pattern, Listed),
+        drawn=pattern.drawn,
+        experts=pattern.experts,
+        name=spec.name,
+        steps=getattr(spec, "repeat", 0),
+        bus_bytes=pattern.bus_bytes,
+        start_ns=spec.start,
+        tail_ns=int(pauses[-1, 0]),
+    )
+    return _Planned(spec, workload, pattern)
+
+
+def _check_names(specs: list[keys.WorkloadKeys], site: Site) -> None:
+    first: dict[str, int] = {}
+    for index, spec in enumerate(specs):
+        if spec.name and first.setdefault(spec.name, index) != index:
+            raise site.error(
+                f"{index}.name",
+                f"workloads.{first[spec.name]} is named '{spec.name}' too; give each its own name",
+            )
+
+
+def _check_placement(specs: list[keys.WorkloadKeys], left: int, site: Site) -> None:
+    for index, spec in enumerate(specs):
+        if spec.random_hosts and not spec.share_hosts:
+            if spec.random_hosts > left:
+                raise site.error(
+                    f"{index}.random_hosts",
+                    f"other workloads leave {left} of the {site.hosts} hosts; "
+                    'use fewer, or add "share_hosts": true',
+                )
+            left -= spec.random_hosts
 
 
 @dataclass(frozen=True)
@@ -49,9 +149,10 @@ class _Fixed:
 @dataclass(frozen=True)
 class _Drawn:
     workloads: tuple[Workload, ...]
-    jobs: list[Job]
+    jobs: list[_Planned]
     fixed: dict[int, Flows]  # by job: the tables that are the same for all seeds, but for hosts
-    room: Room
+    hosts: int
+    unlisted: Ints  # the hosts that no workload names, where random jobs are placed
     drawn = True
 
     @property
@@ -63,32 +164,24 @@ class _Drawn:
         return self.tables(np.array([seed], np.uint32)).of_seed(0)
 
     def tables(self, seeds: NDArray[np.uint32]) -> Flows:
-        luck, tables = Luck(seeds), []
-        vacant = luck.shuffled(self.room.unlisted)
+        draws, tables = Draws(seeds), []
+        vacant = draws.shuffled(self.unlisted)
         for index, job in enumerate(self.jobs):
-            table = self.fixed[index] if index in self.fixed else _table(job, luck.part(index))
-            if job.random_hosts:
-                if job.share_hosts:
-                    hosts = luck.part(index).shuffled(np.arange(self.room.hosts))
+            table = self.fixed[index] if index in self.fixed else _table(job, draws.part(index))
+            if job.spec.random_hosts:
+                if job.spec.share_hosts:
+                    hosts = draws.part(index).shuffled(np.arange(self.hosts))
                 else:
-                    hosts, vacant = vacant, vacant[:, job.random_hosts :]
+                    hosts, vacant = vacant, vacant[:, job.spec.random_hosts :]
                 table = replace(table, src=pick(hosts, table.src), dst=pick(hosts, table.dst))
             tables.append(table)
         return close_up(join(tables))
 
 
-def make_traffic(jobs: list[Job], room: Room) -> Traffic:
-    workloads = tuple(job.workload for job in jobs)
-    fixed = {i: _table(job, Luck(0)) for i, job in enumerate(jobs) if not job.pattern.drawn}
-    if any(job.pattern.drawn or job.random_hosts for job in jobs):
-        return _Drawn(workloads, jobs, fixed, room)
-    return _Fixed(workloads, join(list(fixed.values())))
-
-
-def _table(job: Job, luck: Luck) -> Flows:
-    table = job.pattern.table(luck)
+def _table(job: _Planned, draws: Draws) -> Flows:
+    table = job.pattern.table(draws)
     if job.workload.start_ns:
         table = replace(table, start_ns=table.start_ns + job.workload.start_ns)
-    if job.jitter_ns:
-        table = replace(table, jitter_ns=table.jitter_ns + job.jitter_ns * (table.wait == NONE))
+    if job.spec.jitter:
+        table = replace(table, jitter_ns=table.jitter_ns + job.spec.jitter * (table.wait == NONE))
     return table

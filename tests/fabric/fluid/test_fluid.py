@@ -14,14 +14,16 @@ from helpers import build, flows
 
 import gpuvec
 from gpuvec.fabric import fluid
-from gpuvec.fabric.fluid import run, support
-from gpuvec.fabric.fluid.inputs import read_inputs
-from gpuvec.fabric.fluid.lanes import plan_lanes
-from gpuvec.fabric.fluid.params import make_params
+from gpuvec.fabric.fluid import run
+from gpuvec.fabric.fluid.params import make_params, plan_lanes, read_inputs
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.scenario import jitter_ticks
 from gpuvec.fabric.model.settings import setting
+from gpuvec.fabric.parse import parse
+from gpuvec.fabric.policies.controls.fixed import Fixed
+from gpuvec.fabric.policies.routers.spray import Spray
 from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.policy import with_policy
 from gpuvec.studies.variants import changed
 
 
@@ -237,19 +239,27 @@ def test_a_feature_of_the_engine_alone_is_named_once(changes, name):
         fluid.check(changed(crossing(), changes), [], "fct_p50_us")
 
 
-def test_a_key_added_to_the_engine_is_refused_once_it_is_used(monkeypatch):
+def test_a_key_added_to_the_engine_is_refused_once_it_is_used():
     class Marking(keys.Transport):
         ecn_threshold: int = 0
 
-    class Later(keys.Fabric):
-        transport: Marking = Marking()
+    def under(transport):
+        scenario = crossing()
+        return replace(scenario, spec=scenario.spec.model_copy(update={"transport": transport}))
 
-    scenario = crossing()
-    monkeypatch.setattr(support.schema, "Fabric", Later)
-    fluid.check(scenario, [], "completion_us")
-    marking = replace(scenario, document=scenario.document.changed({"transport.ecn_threshold": 9}))
+    fluid.check(under(Marking()), [], "completion_us")
     with pytest.raises(InputError, match=r"cannot see transport\.ecn_threshold"):
-        fluid.check(marking, [], "completion_us")
+        fluid.check(under(Marking(ecn_threshold=9)), [], "completion_us")
+
+
+@pytest.mark.parametrize("base", [Spray, Fixed])
+def test_a_users_policy_is_refused_by_name_whatever_it_inherits(base):
+    class Mine(base):
+        gain: float = 1.0
+
+    scenario = parse(with_policy(crossing().document, Mine()))
+    with pytest.raises(InputError, match=f"see the {base.role} 'Mine' .*; use the paired gradient"):
+        fluid.check(scenario, [f"{base.role}.gain"], "completion_us")
 
 
 def test_values_of_the_wrong_shape_are_refused():

@@ -18,6 +18,10 @@ from gpuvec import InputError
 from gpuvec.fabric.formats import export
 from gpuvec.fabric.formats.export import export_files
 from gpuvec.fabric.model.flows import NONE, make_flows
+from gpuvec.fabric.parse import parse
+from gpuvec.fabric.policies.controls.fixed import Fixed
+from gpuvec.fabric.policies.routers.spray import Spray
+from gpuvec.inputs.policy import with_policy
 
 TWO = {"leaves": 2, "spines": 2, "hosts_per_leaf": 4, "delay": "700ns", "buffer": "20KB"}
 THREE = {
@@ -92,6 +96,47 @@ def test_a_round_trip_keeps_every_event(tmp_path, name, topology, unit):
     assert (outcome.end_ns > 0).all()
     assert on_replay(back, 5)[0] == events
     np.testing.assert_array_equal(back.network.buffers, scenario.network.buffers)
+
+
+def unequal_tiers(buffers):
+    """A .topo file, in the form of the export, with no two buffers or delays equal."""
+    ports = [(2, 2), (2, 2), (2, 0)]
+    return "Nodes 8\nTiers 3\nPodsize 4\n" + "".join(
+        f"\nTier {tier}\nDownlink_speed_Gbps 100\nDownlink_Latency_ns {500 + tier}\n"
+        f"Switch_Latency_ns {10 + tier}\nRadix_Down {down}\nQueue_Down {buffers[2 * tier]}\n"
+        + (f"Radix_Up {up}\nQueue_Up {buffers[2 * tier + 1]}\nOversubscribed 1\n" if up else "")
+        for tier, (down, up) in enumerate(ports)
+    )
+
+
+def test_each_tier_keeps_its_own_buffers_and_delays(tmp_path):
+    text = unequal_tiers([11_000, 12_000, 13_000, 14_000, 15_000])
+    (tmp_path / "in.topo").write_text(text)
+    scenario = build(ONE_FLOW, topology={"file": "in.topo"}, routing=SPRAY, folder=tmp_path)
+    network = scenario.network
+    kinds = [re.sub(r"\d", "", name) for name in network.graph.link_names()]
+    assert set(zip(kinds, network.buffers.tolist(), network.delay_ns.tolist(), strict=True)) == {
+        ("host>leaf", 0, 510),
+        ("leaf>host", 11_000, 500),
+        ("leaf>spine", 12_000, 512),
+        ("spine>leaf", 13_000, 511),
+        ("spine>core", 14_000, 514),
+        ("core>spine", 15_000, 513),
+    }
+    exported(scenario, tmp_path)
+    written = (tmp_path / "test.topo").read_text()
+    assert written[written.index("Nodes") :] == text
+
+
+@pytest.mark.parametrize("base", [Spray, Fixed])
+def test_a_users_policy_is_refused_by_name_whatever_it_inherits(tmp_path, base):
+    class Mine(base):
+        pass
+
+    scenario = parse(with_policy(build(ONE_FLOW).document, Mine()))
+    with pytest.raises(InputError, match=f"htsim has nothing like the {base.role} 'Mine'; export"):
+        exported(scenario, tmp_path)
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_matrix_is_as_strict_as_htsim(tmp_path):
@@ -232,7 +277,7 @@ def test_a_name_stays_text(tmp_path):
     assert options["-tm"] == str(tmp_path / "a b" / f"{name}.cm")
     for path in list((tmp_path / "a b").iterdir()):  # a scenario cannot name such a file
         path.rename(path.with_stem("plain"))
-    assert read_back(tmp_path / "a b", name="plain").network.clos.hosts == 32
+    assert read_back(tmp_path / "a b", name="plain").network.graph.hosts == 32
 
 
 def test_a_failed_export_leaves_the_old_files(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ HASH = 2  # the purpose of its draws
 
 class Ecmp(Router):
     name = "ecmp"
+    draws_per = "connection"
 
     queue_pairs: Annotated[Whole, Field(ge=1, le=1024)] = 1
 

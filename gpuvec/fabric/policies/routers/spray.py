@@ -9,6 +9,7 @@ SPRAY = 3  # the purpose of its draws
 
 class Spray(Router):
     name = "spray"
+    draws_per = "chunk"
 
     def route(self, flow: Flow, routes: Routes, state: Any) -> Any:
         return routes.pick(flow.draw(SPRAY, flow.number, flow.sent))

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from helpers import flows, on_replay, small
 
-from gpuvec.fabric.model.scenario import parse
 from gpuvec.fabric.packet.replay.policies import in_plain_python
+from gpuvec.fabric.parse import parse
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.fabric.results.outcome import Kind

@@ -13,13 +13,13 @@ PART, PLACE, EXPERTS, ARRIVAL, SOURCE, TARGET, SIZE = range(WORKLOADS, WORKLOADS
 _HOST_BITS = 31
 
 
-class Luck(NamedTuple):
+class Draws(NamedTuple):
     """The draws of some seeds, or of one workload or step in them. Each has an axis of seeds."""
 
     key: Bits  # [seed]
 
-    def part(self, index: int) -> "Luck":
-        return Luck(draw(self.key, PART, index))
+    def part(self, index: int) -> "Draws":
+        return Draws(draw(self.key, PART, index))
 
     def uniform(self, purpose: int, entity: Ints, turn: Ints | int = 0) -> Ints:
         """Below 2**32. Within a turn, no two entities get the same."""
