@@ -14,8 +14,10 @@ from gpuvec.api import (
     metrics,
     objective,
     replay,
+    report,
     run,
     setup,
+    size,
     sweep,
     trace,
     tune,
@@ -23,6 +25,8 @@ from gpuvec.api import (
 from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.runtime.deferred import on_first_use
 from gpuvec.runtime.simulator import Scenario, Verdict
+from gpuvec.studies.report.make import Report
+from gpuvec.studies.sizing import Sized, Trial
 from gpuvec.studies.tuning.plan import Tuned
 
 if TYPE_CHECKING:
@@ -32,7 +36,10 @@ __all__ = [
     "InputError",
     "InputWarning",
     "Objective",
+    "Report",
     "Scenario",
+    "Sized",
+    "Trial",
     "Tuned",
     "Verdict",
     "detail",
@@ -45,8 +52,10 @@ __all__ = [
     "policies",
     "pool",
     "replay",
+    "report",
     "run",
     "setup",
+    "size",
     "sweep",
     "trace",
     "tune",

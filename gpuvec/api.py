@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuvec.inputs.arguments import check_options, check_seed_count, check_types
+from gpuvec.inputs.arguments import check_options, check_seed_count, check_types, wrong_type
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.results.remarks import Remarks, as_rows, warn
 from gpuvec.runtime.backend import start_backend, usable_cores
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
+from gpuvec.studies.report.make import Report, make_report
 from gpuvec.studies.runs import joined, plan_runs, replay_seed
 from gpuvec.studies.simulators import read_scenario
+from gpuvec.studies.sizing import Sized, find_size
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.run import run_sweep
 from gpuvec.studies.sweeps.shards import read_shard
@@ -178,6 +180,54 @@ def sweep(
     return open_sweep(Path(out)).read()[0].drop(columns="point")
 
 
+def report(
+    source: str | Path,
+    *,
+    out: str | Path | None = None,
+    metrics: str | Iterable[str] = (),
+    baseline: str | Iterable[str] = (),
+) -> Report:
+    """Write the report of a sweep's folder, or of the saved output of `gpuvec run --json`.
+
+    `metrics` are the columns to draw and compare. `baseline` picks the variant to compare the
+    others with, as "VALUE" or "KEY=VALUE". See docs/reports.md.
+    """
+    check_types(source=source)
+    check_options(out=out)
+    made = make_report(
+        Path(source), _path(out), _texts("metrics", metrics), _texts("baseline", baseline)
+    )
+    warn(made.problems, stacklevel=2)
+    return made
+
+
+def size(
+    scenario: Source,
+    vary: Mapping[str, Any],
+    until: str,
+    *,
+    seeds: int | None = None,
+    seed: int | None = None,
+    router: Choices = None,
+    control: Choices = None,
+    queue: Choices = None,
+    placement: Choices = None,
+) -> Sized:
+    """Find the smallest value of one parameter that meets a target with 95% confidence.
+
+    `vary` maps its path to a range, "LOW..HIGH" or a pair. `until` is like "wait_p95_s<1h".
+    """
+    check_types(vary=vary, until=until)
+    check_options(seed=seed)
+    check_seed_count(seeds)
+    if len(ranges := list(vary.items())) != 1:
+        raise InputError("vary: size takes one path and its range; for more, make a sweep")
+    scenario = _loaded(scenario, router, control, queue, placement)
+    sized = find_size(scenario, *ranges[0], until, seeds, seed)
+    warn(sized.caveats, stacklevel=2)
+    return sized
+
+
 def replay(
     scenario: Source,
     seed: int | None = None,
@@ -298,6 +348,13 @@ def tune(
 
 def _path(name: str | Path | None) -> Path | None:
     return None if name is None else Path(name)
+
+
+def _texts(name: str, given: object) -> list[str]:
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(text, str) for text in listed):
+        raise wrong_type(name, given, "a string, or a list of them")
+    return listed
 
 
 def _loaded(scenario: Source, *policies: Choices) -> Scenario:

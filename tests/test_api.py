@@ -4,10 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from sweeping import QUEUE
+from sweeping import DURATION, DURATIONS, QUEUE
 
 import gpuvec
 from gpuvec.policies import Adaptive
@@ -73,3 +74,27 @@ print(gpuvec.setup(2), gpuvec.setup(1), jax.config.jax_compilation_cache_dir, se
 def test_setup_refuses_cores_that_there_are_not(cores):
     with pytest.raises(gpuvec.InputError, match="cores: "):
         gpuvec.setup(cores)
+
+
+def test_a_report_of_a_sweep_is_that_of_the_command(command):
+    rows = gpuvec.sweep(QUEUE, 4, out="sweep", grid={DURATION: DURATIONS})
+    made = gpuvec.report("sweep", metrics="wait_mean_s", baseline=[DURATIONS[1]], out="ours")
+    done = command(f"report sweep --metric wait_mean_s --baseline {DURATIONS[1]}")
+    assert isinstance(made, gpuvec.Report) and made.whole and made.text in done.out
+    assert [path.read_text() for path in made.paths] == [
+        Path("sweep/_report", path.name).read_text() for path in made.paths
+    ]
+    waits = made.summary.query("metric == 'wait_mean_s'").set_index(DURATION)["mean"]
+    assert dict(waits) == pytest.approx(dict(rows.groupby(DURATION).wait_mean_s.mean()))
+    for name in "metrics", "baseline":
+        with pytest.raises(gpuvec.InputError, match=f"{name}: .* give a string, or a list"):
+            gpuvec.report("sweep", **{name: [1]})
+
+
+def test_size_finds_the_smallest_value_whose_runs_meet_the_target():
+    sized = gpuvec.size(QUEUE, {"hosts.0.count": (2, 6)}, "wait_mean_s<0.03", seeds=8)
+    assert isinstance(sized, gpuvec.Sized) and 2 < sized.value < 6 and sized.interval[1] < 0.03
+    assert [trial.value for trial in sized.trials if trial.meets] == [*range(sized.value, 7)]
+    assert all(isinstance(trial, gpuvec.Trial) for trial in sized.trials)
+    with pytest.raises(gpuvec.InputError, match="one path and its range"):
+        gpuvec.size(QUEUE, {"hosts.0.count": (2, 6), DURATION: "1s..2s"}, "wait_mean_s<1")

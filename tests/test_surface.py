@@ -28,7 +28,9 @@ _ONE_SEED = {
 NAMES = {
     gpuvec: {
         **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
-        **dict.fromkeys(["Objective", "Tuned"]),
+        **dict.fromkeys(["Objective", "Report", "Sized", "Trial", "Tuned"]),
+        "report": "source, *, out=None, metrics=(), baseline=()",
+        "size": f"scenario, vary, until, *, seeds=None, seed=None, {_POLICIES}",
         "setup": "cores=None",
         "trace": f"scenario, seed=None, *, {_POLICIES}, out=None, perfetto=None",
         **dict.fromkeys(["energy", "fabric", "policies", "pool"]),
@@ -68,6 +70,9 @@ RESULTS = {
     gpuvec.Scenario: "kind name description seed",
     gpuvec.energy.Model: "gpu idle_watts picojoules save",
     gpuvec.Objective: "initial scenario",
+    gpuvec.Report: "text verdicts replay summary paths problems whole",
+    gpuvec.Sized: "path metric value mean interval seeds verdict trials caveats",
+    gpuvec.Trial: "value mean interval meets flaw",
     gpuvec.Verdict: "row difference equal",
     gpuvec.Tuned: "params metric before after before_interval after_interval change_interval "
     "better seeds simulations unfinished caveats history scenario",

@@ -61,9 +61,9 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "overrides": (_is_by_path, 'a dict by dotted path, like {"topology.buffer": "1MiB"}'),
     "grid": (_is_by_path, 'a dict of lists, like {"topology.buffer": ["64KiB", "1MiB"]}'),
     "params": (_is_by_path, 'a dict of ranges, like {"routing.hysteresis": "0..0.9"}'),
+    "vary": (_is_by_path, 'a dict of one range, like {"hosts.0.count": "1..64"}'),
     "paths": (lambda value: _is_text(value) or _is_list(value), "a dotted path, or several"),
     "seeds": (lambda value: is_whole(value) or _is_list(value), "a whole number, or a list"),
-    "router": (_is_text, 'a string, like "spray" or "ecmp,spray"'),
     "cluster": (
         lambda value: _is_text(value) or hasattr(value, "close"),
         "an address, or Dask's cluster or client",
@@ -72,10 +72,10 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: isinstance(value, int | Iterable),
         "an index or a UUID, or a list of them",
     ),
-    **dict.fromkeys(["config", "metric", "minimize", "maximize", "gradient"], _TEXT),
+    **dict.fromkeys(["config", "metric", "minimize", "maximize", "gradient", "until"], _TEXT),
     **dict.fromkeys(["seed", "steps", "fresh_seeds", "cores"], _WHOLE),
     **dict.fromkeys(["tail", "spread", "interval"], _NUMBER),
-    **dict.fromkeys(["out", "plot", "perfetto", "events", "path", "table"], _PATH),
+    **dict.fromkeys(["out", "plot", "perfetto", "events", "source", "path", "table"], _PATH),
     "model": (_is_path, "a path, or a Model"),
 }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -90,18 +90,3 @@ class Verdict:
     @property
     def equal(self) -> bool:
         return self.difference is None
-
-
-def described(simulator: Simulator, columns: Iterable[str]) -> dict[str, Any]:
-    """Those of them that are metrics."""
-    return {name: metric for name in columns if (metric := simulator.describe(name))}
-
-
-def headline(simulator: Simulator, columns: Iterable[str]) -> dict[str, Any]:
-    """Those of them to show people, the chief one first."""
-    metrics = described(simulator, columns)
-    named = [name for name in metrics if name not in simulator.METRICS]
-    return {name: metrics[name] for name in (*simulator.HEADLINE, *named) if name in metrics}
-
-
-Simulator = Any  # until sweeps and reports take it from `gpuvec.studies.simulators`

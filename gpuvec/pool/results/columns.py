@@ -34,10 +34,6 @@ METRICS: Mapping[str, Metric] = {
 }
 
 
-def describe(column: str) -> Metric | None:
-    return METRICS.get(column)
-
-
 def metrics(scenario: Scenario) -> Mapping[str, Metric]:
     return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
 

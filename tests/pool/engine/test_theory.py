@@ -8,7 +8,6 @@ from pools import DATA, checked, covering, needs_data, pool, table, with_log
 
 from gpuvec.pool.model.scenario import DAY_TICKS, SECOND, Resample
 from gpuvec.pool.results import metrics
-from gpuvec.pool.simulator import unchanged_since
 from gpuvec.results.intervals import estimate
 
 
@@ -170,11 +169,11 @@ def test_a_warm_up_leaves_out_as_much_of_a_late_log_when_it_is_resampled(
     assert detail.submit_s.tolist() == [(start + number) * day for number in range(10)]
     assert row.jobs_submitted == run(as_it_is)[0].jobs_submitted == counted
     assert row.gpu_utilization == pytest.approx(counted / (24 * (counted - 1) + 1) / 8)
-    assert (unchanged_since(as_it_is), unchanged_since(resampled)) == (1, version)
+    assert (as_it_is.unchanged_since, resampled.unchanged_since) == (1, version)
 
 
 def test_a_log_that_begins_at_zero_is_resampled_as_in_version_1():
-    assert unchanged_since(logged([1], (0, 1, 1), warmup="2d", resample=Resample(5, 1000))) == 1
+    assert logged([1], (0, 1, 1), warmup="2d", resample=Resample(5, 1000)).unchanged_since == 1
 
 
 def test_a_seeds_row_does_not_depend_on_its_batch():
