@@ -7,7 +7,20 @@ the built-in policies, to use or to derive from. See docs/policies.md and docs/p
 from typing import Any
 
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
+from gpuvec.fabric.policies.base import (
+    SCORE_UNIT,
+    TAGS,
+    Ack,
+    Control,
+    Feedback,
+    Flow,
+    Router,
+    Routes,
+)
+from gpuvec.inputs.policy import Policy, Rate, Size, Static, Time
+from gpuvec.inputs.schema import Share
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
+from gpuvec.pool.policies.base import NEVER, Cluster, Job, Placement, Queue, QueueOrder
 
 # Found as they are for scenarios, so that a new built-in policy needs no line here.
 _BUILT_IN = {
@@ -16,15 +29,13 @@ _BUILT_IN = {
     for policy in by_name.values()
 }
 
-__all__ = [
-    *("Policy", "Rate", "Share", "Size", "Static", "Time"),
-    *("Router", "Control", "Flow", "Routes", "Ack", "Feedback", "SCORE_UNIT", "TAGS"),
-    *("QueueOrder", "Placement", "Job", "Cluster", "Queue", "NEVER"),
-    *_BUILT_IN,
-]
+__all__ = ["Policy", "Rate", "Share", "Size", "Static", "Time"]
+__all__ += ["SCORE_UNIT", "TAGS", "Ack", "Control", "Feedback", "Flow", "Router", "Routes"]
+__all__ += ["NEVER", "Cluster", "Job", "Placement", "Queue", "QueueOrder"]
+__all__ += list(_BUILT_IN)
 
 
-def __getattr__(name: str) -> type[Any]:
+def __getattr__(name: str) -> Any:
     if name not in _BUILT_IN:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _BUILT_IN[name]

@@ -16,7 +16,7 @@ from gpuvec.energy.power import Energy, GpuEnergy
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 
-_POLICIES = "router=None, control=None, queue=None, placement=None"
+_ROLES = "router=None, control=None, queue=None, placement=None"
 _ONE_SEED = {
     **dict.fromkeys(["Params", "Shape", "State"]),
     "init": "shape, params, seed",
@@ -30,22 +30,22 @@ NAMES = {
         **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
         **dict.fromkeys(["Objective", "Report", "Sized", "Trial", "Tuned"]),
         "report": "source, *, out=None, metrics=(), baseline=()",
-        "size": f"scenario, vary, until, *, seeds=None, seed=None, {_POLICIES}",
+        "size": f"scenario, vary, until, *, seeds=None, seed=None, {_ROLES}",
         "setup": "cores=None",
-        "trace": f"scenario, seed=None, *, {_POLICIES}, out=None, perfetto=None",
+        "trace": f"scenario, seed=None, *, {_ROLES}, out=None, perfetto=None",
         **dict.fromkeys(["energy", "fabric", "policies", "pool"]),
-        "load": f"name_or_path, overrides=None, *, config=None, {_POLICIES}",
+        "load": f"name_or_path, overrides=None, *, config=None, {_ROLES}",
         **dict.fromkeys(
             ["run", "detail", "links", "metrics"],
-            f"scenario, seeds=None, *, seed=None, {_POLICIES}",
+            f"scenario, seeds=None, *, seed=None, {_ROLES}",
         ),
-        "replay": f"scenario, seed=None, *, {_POLICIES}, events=None",
-        "sweep": f"scenario, seeds=None, *, out, grid=None, {_POLICIES}, seed=None, shard=None, "
+        "replay": f"scenario, seed=None, *, {_ROLES}, events=None",
+        "sweep": f"scenario, seeds=None, *, out, grid=None, {_ROLES}, seed=None, shard=None, "
         "cluster=None",
         "objective": "scenario, paths, metric, *, gradient='paired', seeds=16, tail=None, "
-        f"spread=0.05, {_POLICIES}",
+        f"spread=0.05, {_ROLES}",
         "tune": "scenario, params, minimize=None, *, maximize=None, gradient='paired', steps=40, "
-        f"seeds=None, fresh_seeds=128, tail=None, {_POLICIES}, out=None, plot=None",
+        f"seeds=None, fresh_seeds=128, tail=None, {_ROLES}, out=None, plot=None",
     },
     gpuvec.fabric: {
         "prepare": "scenario, seed=None",
@@ -66,6 +66,12 @@ NAMES = {
         "validate": "model, table, *, training=False",
     },
 }
+POLICIES = (
+    "Policy Rate Share Size Static Time "
+    "Router Control Flow Routes Ack Feedback SCORE_UNIT TAGS Ecmp Spray Adaptive Fixed Ecn "
+    "QueueOrder Placement Job Cluster Queue NEVER Fifo FifoSkip Sjf Backfill "
+    "FirstFit BestFit LeastLoaded RoundRobin"
+)
 RESULTS = {
     gpuvec.Scenario: "kind name description seed",
     gpuvec.energy.Model: "gpu idle_watts picojoules save",
@@ -133,6 +139,12 @@ def arguments_and_options(words):
 @pytest.mark.parametrize("package", NAMES, ids=lambda package: package.__name__)
 def test_the_public_names_and_their_parameters(package):
     assert {name: parameters(getattr(package, name)) for name in package.__all__} == NAMES[package]
+
+
+def test_the_names_that_policies_are_written_with():
+    """A new built-in policy is exported with no line here."""
+    assert set(POLICIES.split()) <= set(gpuvec.policies.__all__)
+    assert all(hasattr(gpuvec.policies, name) for name in gpuvec.policies.__all__)
 
 
 @pytest.mark.parametrize("result", RESULTS, ids=lambda result: result.__name__)

@@ -26,21 +26,9 @@ from gpuvec.cli.options import (
 )
 from gpuvec.cli.terminal import console, or_null, progress
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import (
-    check_folder,
-    check_output,
-    save_table,
-    write_csv,
-)
+from gpuvec.inputs.files import check_folder, check_output, save_table, write_csv
 from gpuvec.results.recording import Json
-from gpuvec.results.remarks import (
-    Kind,
-    Remark,
-    among_variants,
-    as_rows,
-    sentences,
-    warn,
-)
+from gpuvec.results.remarks import Kind, Remark, among_variants, as_rows, sentences, warn
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Results
 from gpuvec.studies.runs import RunPlan, joined, plan_runs, replay_seed, table_names
@@ -168,7 +156,7 @@ def _outputs(
         if omnet:
             from gpuvec.pool.formats.omnet import write_results
 
-            variants: list[Any] = plan.variants
+            variants: Sequence[Any] = plan.variants
             for point, (variant, own) in enumerate(zip(variants, results, strict=True)):
                 write_results(omnet, variant, point if len(results) > 1 else None, own)
         if detail_file:

@@ -66,13 +66,13 @@ class RunPlan:
             place = pd.Index(self.seeds).get_indexer(frame["seed"])
             return frame.iloc[np.argsort(place, kind="stable")].reset_index(drop=True)
 
-        points, seeds = [self.simulator.driver(variant) for variant in self.variants], self.seeds
-        which = np.repeat(np.arange(len(points)), len(seeds))
-        parts: list[list[Results]] = [[] for _ in points]
+        drivers, seeds = [self.simulator.driver(variant) for variant in self.variants], self.seeds
+        which = np.repeat(np.arange(len(drivers)), len(seeds))
+        parts: list[list[Results]] = [[] for _ in drivers]
         progress(0, len(which))
         runner = runner or Runner()
-        runner.load(points)
-        every = np.tile(seeds, len(points))
+        runner.load(drivers)
+        every = np.tile(seeds, len(drivers))
         for index, batch in runner.run(
             which,
             every,
@@ -80,7 +80,7 @@ class RunPlan:
             outcomes=any(self.wanted),
             progress=lambda done, _: progress(done, len(which)),
         ):
-            parts[index].append(points[index].results(batch, self.wanted, len(seeds)))
+            parts[index].append(drivers[index].results(batch, self.wanted, len(seeds)))
         return [joined(own, in_order) for own in parts]
 
 
@@ -102,6 +102,7 @@ def joined(
 
 
 def replay_seed(variant: Scenario, seed: int, events: Path | None) -> Verdict:
+    """Compare one seed on the engine and event by event, and log the events to that file."""
     with nullcontext() if events is None else write_csv(events, variant.document.inputs) as log:
         return SIMULATORS[variant.kind].replay(variant, seed, log)
 
@@ -127,10 +128,8 @@ def plan_runs(
             f"{scenario.name}: only a fabric has a table by link; a pool's metrics have its buses"
         )
     asked = [*["detail"] * detail, *(names if tables else ["links"] * links)]
-    wanted, chosen = (
-        Wanted(detail, tables, "links" in asked),
-        _choose_seeds(scenario, seeds, first_seed),
-    )
+    wanted = Wanted(detail, tables, links="links" in asked)
+    chosen = _choose_seeds(scenario, seeds, first_seed)
     sizes = map(SIMULATORS[scenario.kind].COLUMNS.tables, variants if asked else ())
     extra_rows = int(sum(own[name] for own in sizes for name in asked))
     require_memory(
@@ -143,6 +142,7 @@ def plan_runs(
 
 
 def seed_range(scenario: Scenario, count: int | None, first: int | None) -> range:
+    """So many seeds from the first. The scenario has a default for each."""
     first = scenario.seed if first is None else int(first)
     count = scenario.repeat if count is None else int(count)
     _check_seeds(count, first, first + count - 1)

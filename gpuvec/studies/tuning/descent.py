@@ -10,14 +10,7 @@ import optax
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.results.intervals import Estimate, estimate
-from gpuvec.results.remarks import (
-    LEAVES_WORK_OUT,
-    Kind,
-    Remark,
-    Remarks,
-    sentences,
-    warn,
-)
+from gpuvec.results.remarks import LEAVES_WORK_OUT, Kind, Remark, Remarks, sentences, warn
 from gpuvec.runtime.simulator import Progress
 from gpuvec.studies.tuning.paired import Evaluator, Pairs, Seeds, warn_of_idle_paths
 from gpuvec.studies.tuning.plan import Tuned, TuningPlan, policy_options, save_plot, save_scenario

@@ -46,12 +46,12 @@ class Evaluator:
 
     def rows(self, scenarios: Sequence[Scenario], seeds: Sequence[Seeds]) -> list[pd.DataFrame]:
         """Of each scenario on its own seeds, in their order."""
-        points = [self.problem.simulator.driver(scenario) for scenario in scenarios]
-        which = np.repeat(np.arange(len(points)), list(map(len, seeds)))
-        parts: list[list[pd.DataFrame]] = [[] for _ in points]
-        self._runner.load(points)
+        drivers = [self.problem.simulator.driver(scenario) for scenario in scenarios]
+        which = np.repeat(np.arange(len(drivers)), list(map(len, seeds)))
+        parts: list[list[pd.DataFrame]] = [[] for _ in drivers]
+        self._runner.load(drivers)
         for index, batch in self._runner.run(which, np.concatenate(seeds), self._usual):
-            parts[index].append(points[index].results(batch, Wanted(), len(which)).rows)
+            parts[index].append(drivers[index].results(batch, Wanted(), len(which)).rows)
         self.runs += len(which)
         pairs = zip(parts, seeds, strict=True)
         return [pd.concat(own).set_index("seed").loc[order] for own, order in pairs]
@@ -121,9 +121,9 @@ def warn_of_idle_paths(problem: Problem) -> NDArray[np.bool_]:
 
 def _alike(problem: Problem, one: Scenario, other: Scenario) -> bool:
     """Whether the engine gets the same numbers for both. Energy is worked out after it."""
-    points = [problem.simulator.driver(scenario) for scenario in (one, other)]
-    shape, other_shape = (point.fit(None) for point in points)
+    drivers = [problem.simulator.driver(scenario) for scenario in (one, other)]
+    shape, other_shape = (driver.fit(None) for driver in drivers)
     if shape != other_shape or problem.metric.endswith("_joules"):
         return False
-    leaves = (jax.tree.leaves(point.params(shape)) for point in points)
+    leaves = (jax.tree.leaves(driver.params(shape)) for driver in drivers)
     return all(map(np.array_equal, *leaves))
