@@ -40,10 +40,9 @@ COLUMNS = Columns(
 
 
 def driver(scenario: Scenario) -> Driver:
-    from gpuvec.fabric.packet.engine.drawn import DrawnDriver
-    from gpuvec.fabric.packet.engine.driver import Driver as FabricDriver
+    from gpuvec.fabric.packet.engine.driver import make_driver
 
-    return DrawnDriver(scenario) if scenario.drawn else FabricDriver(scenario)
+    return make_driver(scenario)
 
 
 def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:

@@ -77,7 +77,7 @@ def elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
 
     def whole(tables: Any, *arrays: Any) -> Array:
         size = jnp.broadcast_shapes(*(x.shape for x in jax.tree.leaves(arrays)))
-        return jnp.broadcast_to(function(tables, *arrays), size)
+        return jnp.broadcast_to(function(tables, *jax.tree.map(pin, arrays)), size)
 
     def rule(batched: Sequence[Any], tables: Any, *arrays: Any) -> Array:
         if any(jax.tree.leaves(batched[0])):

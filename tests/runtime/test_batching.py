@@ -9,11 +9,22 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import SMALL, build, checked, covering, flows, on_engine, on_replay, roomy, small
+from helpers import (
+    SMALL,
+    build,
+    checked,
+    covering,
+    flows,
+    on_engine,
+    on_replay,
+    resized,
+    roomy,
+    small,
+)
 
 import gpuvec
-from gpuvec.fabric.packet.engine import driver, ordering
-from gpuvec.fabric.packet.engine.chunks import Packing
+from gpuvec.fabric.packet.engine import driver
+from gpuvec.fabric.packet.engine.support import forms
 from gpuvec.runtime import batch, devices, runner
 from gpuvec.runtime.batch import GPU_OPTIONS
 
@@ -42,14 +53,14 @@ def shapes_used(scenario, shape):
 
 def test_a_host_with_more_to_send_than_slots_is_run_again_larger():
     scenario = build(flows(*[(0, 1, 1)] * 3), topology=PAIR, transport={"chunk": 1})
-    shape = replace(covering([scenario]), slots=2)
-    assert shapes_used(scenario, shape).slots > 2
+    shape = resized(covering([scenario]), slots=2)
+    assert shapes_used(scenario, shape).layout.sent_slots > 2
 
 
 def test_a_link_that_delivers_more_than_its_slots_is_run_again_larger():
     scenario = build({"type": "incast", "size": 1}, topology=PAIR | {"hosts_per_leaf": 12})
     shape = covering([scenario])
-    assert shape.slots < 11 <= shapes_used(scenario, shape).slots
+    assert shape.layout.most_slots < 11 <= shapes_used(scenario, shape).layout.received_slots
 
 
 def test_a_flow_that_waited_for_a_lane_is_run_again_with_more():
@@ -80,14 +91,14 @@ def test_a_ticks_work_does_not_grow_with_waiting_flows():
     assert covering([small({"type": "ring_all_reduce", "size": "1MiB", "rounds": 99})]).lanes == 1
 
 
-@pytest.mark.parametrize("unroll", [1, 4])
-def test_the_forms_for_large_fabrics_give_the_same(unroll, monkeypatch):
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_the_forms_for_large_fabrics_give_the_same(backend, monkeypatch):
     """XLA's sort and 64-bit words, as for a CPU and as for a GPU."""
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
-    monkeypatch.setattr(ordering, "_MOST_PAIRWISE", 16)
+    monkeypatch.setattr(forms, "_MOST_PAIRWISE", 16)
     scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
-    shape = replace(covering([scenario]), lanes=6000, unroll=unroll)
-    assert Packing(shape).dtype == np.int64
+    shape = replace(covering([scenario]), lanes=6000, backend=backend)
+    assert shape.chunk_word.dtype == np.int64
     assert checked(scenario, [1], shape).dropped.any()
 
 

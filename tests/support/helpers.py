@@ -12,6 +12,7 @@ import pytest
 from places import ROOT
 
 from gpuvec.fabric.packet.engine import driver
+from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.packet.replay import Replay
 from gpuvec.fabric.parse import parse
 from gpuvec.fabric.results.metrics import Metrics
@@ -44,14 +45,21 @@ def flows(*triples, **keys):
 def covering(scenarios, at_least=None):
     """One shape for scenarios with the same wiring, tick, policy and control."""
     shape = runner.covering(driver.Driver(scenario).fit(None) for scenario in scenarios)
-    return runner.covering([shape, replace(shape, **at_least or {})])
+    return runner.covering([shape, resized(shape, **at_least or {})])
+
+
+def resized(shape, **sizes):
+    """A number of `slots` is for every link."""
+    if "slots" in sizes:
+        sizes["slots"] = Slots.of(np.full(shape.graph.link_count, sizes["slots"]))
+    return replace(shape, **sizes)
 
 
 def roomy(scenario):
     """A shape that most tests on the SMALL network fit, and so compile once between them."""
     sizes = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32, "timed": True}
     sizes |= dict.fromkeys(["sequences", "energy", "guessed", "triggered"], True)
-    if scenario.routing.policy == "adaptive":
+    if scenario.router.telemetry:
         sizes |= {"samples": 32, "connections": 128}
     return covering([scenario], sizes)
 

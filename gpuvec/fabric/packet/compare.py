@@ -1,28 +1,36 @@
 """Runs one seed on the engine and on the replay, and finds where they first differ."""
 
+from collections.abc import Iterator
 from functools import partial
-from typing import TextIO
+from typing import Any, TextIO
 
+import jax
 import numpy as np
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.packet.engine.driver import Driver, engine_events
+from gpuvec.fabric.packet.engine import finish
+from gpuvec.fabric.packet.engine.driver import Driver
+from gpuvec.fabric.packet.engine.params import Params
+from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.replay import Replay
 from gpuvec.fabric.results.metrics import Metrics
 from gpuvec.fabric.results.outcome import Event, Kind, Outcome
 from gpuvec.fabric.results.summary import BY_JOB, Summary, summarize
 from gpuvec.results.comparison import differing_event, differing_total, run_through
+from gpuvec.runtime.batch import TICKS
 from gpuvec.runtime.runner import simulate
 from gpuvec.runtime.simulator import Verdict
 
 
 def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
+    """The replay goes first, since it can say more about a route that does not exist."""
     scenario = scenario.for_seed(seed)
-    [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
-    [row] = Metrics(scenario).rows(batch.seeds, batch.summary.summary).to_dict("records")
-    links = [*scenario.network.clos.link_names(), ""]
+    links = [*scenario.network.graph.link_names(), ""]
     replay = Replay(scenario, seed)
     run_through(replay.events(), log, Event._fields, partial(_in_words, links=links))
+    [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
+    [row] = Metrics(scenario).rows(batch.seeds, batch.summary.summary).to_dict("records")
 
     difference = differing_total(Outcome(*(field[0] for field in batch.outcome)), replay.outcome())
     if difference:
@@ -35,6 +43,34 @@ def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     return Verdict(
         row, differing_total(summary._replace(**jobs), summarize(scenario, replay.outcome()))
     )
+
+
+def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event]:
+    """One seed's events in sorted order, recorded by the engine with a shape that suffices."""
+
+    @jax.jit
+    def record(params: Params, state: Any) -> Any:
+        def tick(before: Any, _: None) -> Any:
+            after, log = step(shape, params, before)
+            return after, (before.tick, log)
+
+        state, log = jax.lax.scan(tick, state, length=TICKS)
+        return state, log, finish.done(shape, params, state)
+
+    with jax.enable_x64(True):
+        params = jax.device_put(Driver(scenario).params(shape))
+        state = jax.jit(partial(init, shape))(params, np.uint32(seed))
+    stopped = False
+    while not stopped:
+        with jax.enable_x64(True):
+            state, (ticks, log), stopped = jax.device_get(record(params, state))
+        events: list[Event] = []
+        for tick in range(TICKS):
+            for stage in log:
+                happened, offset, *rest = np.broadcast_arrays(*(x[tick] for x in stage[:-1]))
+                time = int(ticks[tick]) * shape.tick_ns + offset.astype(np.int64)
+                events += map(Event, *(field[happened].tolist() for field in (time, *rest)))
+        yield from sorted(events)
 
 
 def _in_words(event: Event, links: list[str]) -> tuple[int, str, int, str, int]:

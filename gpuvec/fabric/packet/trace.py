@@ -10,18 +10,17 @@ import pandas as pd
 
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.purposes import CORE, ECMP
-from gpuvec.fabric.model.scenario import ONE, Scenario
+from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.engine import finish
 from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.trace_probe import Move, Stretch, probe
+from gpuvec.fabric.policies.base import SCORE_UNIT
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.results import thinning
 from gpuvec.results.recording import Json, Recording, Watch, records
 from gpuvec.runtime.batch import Readout
-from gpuvec.runtime.draws import draw, mix
 from gpuvec.runtime.runner import Batch, covering
 from gpuvec.runtime.simulator import Results, Wanted
 
@@ -32,41 +31,43 @@ _FLOW_COLUMNS = ["flow", "src", "dst", "bytes", "start_us", "end_us", "retried_b
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """In one pass, and not after a plain run, so that it compiles once and can be watched."""
     scenario = scenario.for_seed(seed)
-    point = Driver(scenario)
-    shape = point.fit(None)
+    driver = Driver(scenario)
+    shape = driver.fit(None)
     wish: Shape | None
     while True:
-        shape, tape = point.on_device(shape, jax.local_devices()[0]), _Tape(scenario, seed)
-        if (readout := _run(point, shape, tape, watch)) is None:
-            wish = point.enlarged(shape, 1)
+        shape, tape = driver.on_device(shape, jax.local_devices()[0]), _Tape(scenario, seed)
+        if isinstance(readout := _run(driver, shape, tape, watch), int):
+            wish = driver.enlarged(shape, readout)
         else:
-            outcome, wish = point.collect(shape, readout)
+            outcome, wish = driver.collect(shape, readout)
             if wish is None:
                 batch = Batch(readout.seeds, outcome, shape, readout.summary)
-                return tape.close(point.results(batch, Wanted(detail=True), 1))
-        if (larger := covering([shape, point.fit(wish)])) == shape:
+                return tape.close(driver.results(batch, Wanted(detail=True), 1))
+        if (larger := covering([shape, driver.fit(wish)])) == shape:
             raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
         shape = larger
 
 
-def _run(point: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout | None:
-    """A batch of one seed, or None if the shape has too few slots."""
-    programs, flows = probe(shape), len(point.scenario.flows)
+def _run(driver: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout | int:
+    """A batch of one seed, or the bits of its `Trouble`."""
+    programs, flows = probe(shape), len(driver.scenario.flows)
     with jax.enable_x64(True):
-        params = jax.device_put(point.params(shape))
-        state = programs.start(params, np.uint32(tape.seed))
+        params = jax.device_put(driver.params(shape))
+        probed = programs.start(params, np.uint32(tape.seed))
     for pauses in count(1):
         with jax.enable_x64(True):
-            state, stretch = programs.advance(params, state, np.int64(tape.end_of_frame()))
+            probed, stretch = programs.advance(params, probed, np.int64(tape.end_of_frame()))
             stretch = Stretch(*map(np.asarray, stretch))
             _, finished, ended = stretch.status.tolist()
             # An overflow can stall a run, but the check reads the whole calendar.
-            if (ended or pauses.bit_count() == 1) and programs.out_of_slots(params, state):
-                return None
+            checks = ended or pauses.bit_count() == 1
+            if checks and (trouble := int(programs.trouble(params, probed.state))):
+                return trouble
         tape.add(stretch)
         if ended:
             break
         watch(finished / flows, partial(tape.frames, ended=False))
+    state, tape.first_routes = probed.state, np.asarray(probed.first_routes).tolist()
     with jax.enable_x64(True):
         seed = np.uint32(tape.seed), finish.totals(state), programs.summarize(params, state)
         return Readout(*jax.tree.map(lambda x: np.array(x)[None], seed))
@@ -75,10 +76,10 @@ def _run(point: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout | 
 class _Tape:
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario, self.seed, self._tick = scenario, seed, 0
-        links = scenario.network.clos.links
+        links = scenario.network.graph.link_count
         sums = dict.fromkeys(_SUMS, links) | {"moves": 1}
         self._frames, self._moves = thinning.Frames(sums, {"peak_ps": links}), thinning.Sample()
-        self._moved_to = np.full(len(scenario.flows), np.nan)  # each flow's latest new route
+        self.first_routes: list[int] = []  # by flow, if a flow has one route at a time
 
     def end_of_frame(self) -> int:
         """Of the one that the next tick belongs to."""
@@ -96,7 +97,6 @@ class _Tape:
         moves = map(Move._make, stretch.moves[ticks, :, lanes].tolist())
         for tick, move in sorted(zip((self._tick + ticks).tolist(), moves, strict=True)):
             self._moves.add((tick, move))
-            self._moved_to[move.flow] = move.new_route
         self._tick = int(stretch.status[0])
         frames.reach(self._tick)  # idle ticks may have been skipped
 
@@ -141,10 +141,10 @@ class _Tape:
             "flow": move.flow,
             "src": src,
             "dst": dst,
-            "old_path": self.scenario.network.clos.path(src, dst, move.old_route),
-            "new_path": self.scenario.network.clos.path(src, dst, move.new_route),
-            "old_score": move.old_score / ONE**2,
-            "new_score": move.new_score / ONE**2,
+            "old_path": self.scenario.network.graph.path(src, dst, move.old_route),
+            "new_path": self.scenario.network.graph.path(src, dst, move.new_route),
+            "old_score": None if move.old_score < 0 else move.old_score / SCORE_UNIT,
+            "new_score": None if move.new_score < 0 else move.new_score / SCORE_UNIT,
         }
 
     def _flows(self, detail: pd.DataFrame) -> list[Json]:
@@ -152,29 +152,16 @@ class _Tape:
         took = detail["end_us"].fillna(np.inf) - detail["start_us"]
         kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: thinning.MOST_ROWS])
         rows = records(detail[_FLOW_COLUMNS].iloc[kept])
-        scenario, routing = self.scenario, self.scenario.routing
-        several = routing.policy == "spray" or (
-            routing.policy == "ecmp" and routing.queue_pairs > 1
-        )
-        several |= any(fault.loss == ALL_LOST for fault in scenario.faults)
-        for row, route in zip(rows, self._first_routes(detail)[kept].tolist(), strict=True):
-            path = scenario.network.clos.path(row["src"], row["dst"], route)
-            row["path"] = None if (several and len(path) > 2) or row["start_us"] is None else path
+        dead_links = any(fault.loss == ALL_LOST for fault in self.scenario.faults)
+        known, graph = self.first_routes and not dead_links, self.scenario.network.graph
+        for row in rows:
+            path = graph.path(
+                row["src"], row["dst"], self.first_routes[row["flow"]] if known else 0
+            )
+            row["path"] = (
+                path if (known or len(path) == 2) and row["start_us"] is not None else None
+            )
         return rows
-
-    def _first_routes(self, detail: pd.DataFrame) -> Ints:
-        """[flow] Where an earlier flow of its connection last moved to, or else its hash's."""
-        flows = self.scenario.flows
-        seed = np.full(len(flows), self.seed, np.uint32)
-        luck = draw(seed, ECMP, flows.hash_key.astype(np.uint32))
-        hashed = np.searchsorted(self.scenario.spine_bounds(), luck, side="right")
-        per_spine = self.scenario.network.clos.routes_per_spine
-        hashed = hashed * per_spine + (mix(luck + CORE).astype(np.int64) * per_spine >> 32)
-        table = pd.DataFrame({"connection": flows.connection, "route": self._moved_to})
-        table = table.iloc[np.argsort(detail["start_us"].to_numpy(), kind="stable")]
-        table = table.assign(route=table.groupby("connection")["route"].ffill())
-        inherited = table.groupby("connection")["route"].shift().sort_index().to_numpy()
-        return np.asarray(np.where(np.isnan(inherited), hashed, inherited), np.int64)
 
 
 def _whole(values: Any) -> Ints:

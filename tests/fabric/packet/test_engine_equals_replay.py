@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from helpers import build, checked, covering
 
-from gpuvec.fabric.packet.engine import driver, strips
+from gpuvec.fabric.packet.engine import driver
+from gpuvec.fabric.packet.engine.support import forms
 
 POLICIES = ("ecmp", "adaptive", "spray")
 SCENARIOS_PER_SHAPE = 20
@@ -136,7 +137,7 @@ def random_scenario(rng, wiring, tick, policy, candidates, control, modern, fold
     )
 
 
-def check_random_shape(case, folder, unroll=1):
+def check_random_shape(case, folder, backend="cpu"):
     """Returns how often the things worth comparing happened."""
     rng = random.Random(case)
     wiring = {
@@ -154,7 +155,7 @@ def check_random_shape(case, folder, unroll=1):
         random_scenario(rng, *fixed, control, modern, folder).for_seed(number)
         for number in range(SCENARIOS_PER_SHAPE)
     ]
-    shape, seen = covering(scenarios, {"slots": 16, "unroll": unroll}), Counter()
+    shape, seen = covering(scenarios, {"slots": 16, "backend": backend}), Counter()
     for scenario in scenarios:
         outcome = checked(scenario, rng.sample(range(2**32), 2), shape)
         finished = outcome.end_ns >= 0
@@ -172,13 +173,15 @@ def check_random_shape(case, folder, unroll=1):
 
 
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
-@pytest.mark.parametrize(("case", "unroll"), [*((n, 1) for n in range(9)), (0, 2), (5, 2), (7, 2)])
-def test_random_scenarios(case, unroll, tmp_path, monkeypatch):
-    """A shape that unrolls has a GPU's form. Short strips cut links' queues and seeds in two."""
+@pytest.mark.parametrize(
+    ("case", "backend"), [*((n, "cpu") for n in range(9)), (0, "gpu"), (5, "gpu"), (7, "gpu")]
+)
+def test_random_scenarios(case, backend, tmp_path, monkeypatch):
+    """A shape that backends has a GPU's form. Short strips cut links' queues and seeds in two."""
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
     if case % 2:
-        monkeypatch.setattr(strips, "_STRIP", 7)
-    seen = check_random_shape(case, tmp_path, unroll)
+        monkeypatch.setattr(forms, "_TILE", 7)
+    seen = check_random_shape(case, tmp_path, backend)
     assert seen["drops"] > 0 and seen["unfinished"] > 0
     assert (seen["marks"] > 0) == (case in (3, 5, 7))
     assert (seen["route_changes"] > 0) == (POLICIES[case % 3] == "adaptive")

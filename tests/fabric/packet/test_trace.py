@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SMALL, build, on_replay, replayed_rows
+from helpers import SMALL, build, on_replay, replayed_rows, resized
 
 import gpuvec
 from gpuvec.fabric.packet.engine.driver import Driver
@@ -199,7 +199,7 @@ def test_a_shape_that_is_too_small_is_enlarged(monkeypatch, trace):
 
     def too_small(point, shared):
         tried.append(shared)
-        return fit(point, None) if shared else replace(fit(point, None), slots=2)
+        return fit(point, None) if shared else resized(fit(point, None), slots=2)
 
     monkeypatch.setattr(Driver, "fit", too_small)
     assert record_trace(scenario(), SEED) == trace and len(tried) == 2

@@ -66,7 +66,8 @@ def test_a_seeds_faults_do_not_depend_on_the_seeds_beside_it():
     scenario = small(RING, faults=FAULTS)
 
     def tables(own):
-        return *damage(own, epoch_starts(own)), *plan_detours(own, epoch_starts(own))
+        alive, joined = plan_detours(own, epoch_starts(own), np.array([1, 3]))
+        return *damage(own, epoch_starts(own)), *alive, *joined[1:]
 
     together = tables(scenario.for_seeds(SEEDS))
     for place, seed in enumerate(SEEDS):

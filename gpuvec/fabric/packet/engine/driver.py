@@ -1,41 +1,47 @@
-"""A fabric scenario as the runner sees it, and the engine's own log of events."""
+"""A fabric scenario as the runner sees it."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine import finish
-from gpuvec.fabric.packet.engine.chunks import Packing
-from gpuvec.fabric.packet.engine.lanes import plan_streams
+from gpuvec.fabric.packet.engine.fit import fit_shape
+from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
 from gpuvec.fabric.packet.engine.params import Params, make_params
-from gpuvec.fabric.packet.engine.shape import MOST_HORIZON_NS, MOST_SEED_BYTES, Shape, fit_shape
+from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.state import Trouble
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import summarize
+from gpuvec.fabric.packet.engine.support.layout import Slots
+from gpuvec.fabric.policies.base import TAGS
 from gpuvec.fabric.results.metrics import Metrics
-from gpuvec.fabric.results.outcome import Event, Outcome
+from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.inputs.arguments import check_kind, check_options
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_time
-from gpuvec.runtime.batch import TICKS, Engine, Readout
+from gpuvec.runtime.batch import Engine, Readout
 from gpuvec.runtime.devices import device_memory, require_memory
-from gpuvec.runtime.runner import Batch
+from gpuvec.runtime.policies import wrong_result
+from gpuvec.runtime.runner import Batch, Outgrown, covering
 from gpuvec.runtime.simulator import Results, Wanted
 
 ENGINE = Engine(
     init=init,
     step=step,
     done=finish.done,
-    overflowed=finish.out_of_slots,
+    overflowed=finish.trouble,
     totals=finish.totals,
     summary=summarize,
     progress=finish.progress,
 )
-GPU_UNROLL = 64  # every step of a rolled loop is several launches; a CPU is quickest with none
+MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
+MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a slot's number
+_MANY = 16  # seeds
 
 
 class Driver:
@@ -50,10 +56,11 @@ class Driver:
         self.scenario, self.streams = scenario, plan_streams(scenario)
 
     def fit(self, shared: Shape | None) -> Shape:
-        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots)
+        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots.counts)
         return fit_shape(self.scenario, self.streams, *sizes)
 
     def on_device(self, shape: Shape, device: Any) -> Shape:
+        shape = replace(shape, backend="cpu" if device.platform == "cpu" else "gpu")
         name, horizon = self.scenario.name, shape.depth * shape.tick_ns
         sooner = "use a smaller buffer, window, chunk, delay or retry_delay, or faster links"
         if horizon > MOST_HORIZON_NS:
@@ -61,22 +68,28 @@ class Driver:
                 f"{name}: a chunk could take about {show_time(horizon)} to cross one link, "
                 f"and the limit is {show_time(MOST_HORIZON_NS)}; {sooner}"
             )
-        if Packing(shape).bits >= 64:
+        if shape.chunk_word.bits >= 64:
             raise InputError(f"{name}: too many flows at once for this many ports; use fewer")
         require_memory(
             shape.seed_bytes,
             min(device_memory(device), MOST_SEED_BYTES),
             f"{name}: one seed",
-            f"use fewer links (it has {shape.clos.links:,}) or flows at once on a host "
+            f"use fewer links (it has {shape.graph.link_count:,}) or flows at once on a host "
             f"({shape.lanes:,}); or, as it looks {show_time(horizon)} ahead, {sooner}",
         )
-        return replace(shape, unroll=1 if device.platform == "cpu" else GPU_UNROLL)
+        return shape
 
     def params(self, shape: Shape, seeds: Any = None) -> Params:
         return make_params(self.scenario, shape, self.streams)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
-        return replace(shape, slots=2 * shape.slots)
+        """Lack of room comes first, since it can garble what a router hears."""
+        if overflowed & Trouble.OUT_OF_SLOTS:
+            return replace(shape, slots=Slots.of(2 * shape.slots.counts))
+        wrong_route = overflowed & Trouble.NO_SUCH_ROUTE
+        what, count = ("route", shape.graph.routes) if wrong_route else ("tag", TAGS)
+        wanted = f"a {what} from 0 to {count - 1}"
+        raise wrong_result(self.scenario.router, "route", f"a {what} that does not exist", wanted)
 
     def collect(self, shape: Shape, readout: Readout) -> tuple[Outcome | None, Shape | None]:
         if lanes := int(readout.summary.lanes_wanted.max()):
@@ -95,6 +108,77 @@ class Driver:
         )
 
 
+class DrawnDriver(Driver):
+    """For a scenario whose seeds have flows or faults of their own.
+
+    The host makes the tables of many seeds at once, before they start, so the engine knows nothing
+    of this. The first shape is sized for the scenario's own seed.
+    """
+
+    drawn = True
+
+    def __init__(self, scenario: Scenario) -> None:
+        super().__init__(scenario.for_seed(scenario.seed))
+        self._alone, self.scenario = self.scenario, scenario
+        cables = sum(len(fault.cables) for fault in scenario.faults if fault.drawn is not None)
+        self.draw_bytes = 8 * (cables + sum(workload.experts for workload in scenario.workloads))
+
+    def fit(self, shared: Shape | None) -> Shape:
+        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots.counts)
+        own = fit_shape(*self._sample, *sizes)
+        return own if shared is None else covering([own, shared])
+
+    def params(self, shape: Shape, seeds: Any = None) -> Params:
+        if seeds is not None and len(seeds):
+            scenario, streams = self._draw(seeds)
+            # Too few slots show as the seeds run, and lanes that suffice are not rounded up.
+            lanes = max(shape.lanes, streams.lanes(streams.likely))
+            needed = replace(fit_shape(scenario, streams, lanes), slots=shape.slots, lanes=lanes)
+            if covering([shape, needed]) != shape:
+                raise Outgrown(_with_room(shape, needed, len(seeds)))
+            return make_params(scenario, shape, streams)
+
+        def without_seeds(leaf: Any, alone: Any) -> Any:
+            if leaf.ndim == alone.ndim:
+                return leaf
+            return leaf[0, ...] if seeds is None else leaf[:0]
+
+        sample = make_params(self._sample[0], shape, self._sample[1])
+        alone = make_params(self._alone, shape, self.streams)
+        params: Params = jax.tree.map(without_seeds, sample, alone)
+        if seeds is not None and self.scenario.traffic and self.scenario.traffic.shifts:
+            # Any column may differ in some seed, even if it is the same in the sample's table.
+            return params._replace(flows=jax.tree.map(lambda x: x[None][:0], alone.flows))
+        return params
+
+    @cached_property
+    def _sample(self) -> tuple[Scenario, Streams]:
+        return self._draw(np.array([self.scenario.seed], np.uint32))
+
+    def _draw(self, seeds: NDArray[np.uint32]) -> tuple[Scenario, Streams]:
+        scenario = self.scenario.for_seeds(seeds)
+        own_flows = self.scenario.traffic is not None
+        return scenario, plan_for_seeds(scenario, len(seeds)) if own_flows else self.streams
+
+
+def _with_room(shape: Shape, needed: Shape, seeds: int) -> Shape:
+    """More of whatever was too little, since later seeds may need more still.
+
+    The most that many seeds need is already near the most that any will.
+    """
+    sizes = {field.name: getattr(needed, field.name) for field in fields(needed)}
+    roomy: dict[str, Any] = {
+        name: size + size // 4 * (seeds < _MANY) + 1
+        for name, size in sizes.items()
+        if type(size) is int and size > getattr(shape, name)
+    }
+    return replace(needed, **roomy)
+
+
+def make_driver(scenario: Scenario) -> Driver:
+    return DrawnDriver(scenario) if scenario.drawn else Driver(scenario)
+
+
 def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]:
     """What `init` and `step` take, sized so that no seed can run out of room.
 
@@ -103,35 +187,7 @@ def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]
     check_kind(scenario, "fabric")
     check_options(seed=seed)
     scenario = scenario.for_seed(scenario.seed if seed is None else seed)
-    point = Driver(scenario)
-    shape = fit_shape(scenario, point.streams, len(scenario.flows), scenario.network.tick_ns)
-    shape = point.on_device(shape, jax.local_devices()[0])
-    return shape, point.params(shape)
-
-
-def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event]:
-    """One seed's events in sorted order, recorded by the engine with a shape that suffices."""
-
-    @jax.jit
-    def record(params: Params, state: Any) -> Any:
-        def tick(before: Any, _: None) -> Any:
-            after, log = step(shape, params, before)
-            return after, (before.tick, log)
-
-        state, log = jax.lax.scan(tick, state, length=TICKS)
-        return state, log, finish.done(shape, params, state)
-
-    with jax.enable_x64(True):
-        params = jax.device_put(Driver(scenario).params(shape))
-        state = jax.jit(partial(init, shape))(params, np.uint32(seed))
-    stopped = False
-    while not stopped:
-        with jax.enable_x64(True):
-            state, (ticks, log), stopped = jax.device_get(record(params, state))
-        events: list[Event] = []
-        for tick in range(TICKS):
-            for stage in log:
-                happened, offset, *rest = np.broadcast_arrays(*(field[tick] for field in stage))
-                time = int(ticks[tick]) * shape.tick_ns + offset.astype(np.int64)
-                events += map(Event, *(field[happened].tolist() for field in (time, *rest)))
-        yield from sorted(events)
+    driver = Driver(scenario)
+    shape = fit_shape(scenario, driver.streams, len(scenario.flows), scenario.network.tick_ns)
+    shape = driver.on_device(shape, jax.local_devices()[0])
+    return shape, driver.params(shape)

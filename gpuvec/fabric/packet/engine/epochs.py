@@ -1,14 +1,14 @@
 """Faults as tables with a row for each epoch: a stretch of ticks in which they do not change."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from chex import Array
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.faults import ALL_LOST, Fault, seed_axis
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.graph import Graph, Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
 
@@ -16,13 +16,12 @@ NEVER = 2**62
 
 
 class Detours(NamedTuple):
-    """What routing holds to be alive."""
+    """What routing holds to be alive, by tier. See `Graph` for groups and prefixes."""
 
-    hosts: Array  # [epoch, host]
-    uplinks: Array  # [epoch, leaf, spine] the spine's width, or 0
-    cores: Array  # [epoch, pod, route]
-    joined: Array  # [epoch, pod, pod, spine] whether one of the spine's cores joins the pods
-    reachable: Array  # [epoch, leaf, leaf]
+    # [epoch, group, prefix] Whether that link up is. At tier 1, its choice's width or 0.
+    alive: tuple[Array, ...]
+    # [epoch, prefix of the tier below, group, group] Whether a live route joins those two switches.
+    joined: tuple[Any, ...]
 
 
 def _span(scenario: Scenario, fault: Fault) -> tuple[int, int]:
@@ -44,45 +43,39 @@ def damage(scenario: Scenario, starts: Ints) -> tuple[Ints, Ints]:
 
     They have a leading axis of seeds if the faults have.
     """
-    clos, seeds = scenario.network.clos, seed_axis(scenario.faults)
-    loss = np.zeros((len(starts), math.prod(seeds) * clos.links), np.int64)
+    graph, seeds = scenario.network.graph, seed_axis(scenario.faults)
+    loss = np.zeros((len(starts), math.prod(seeds) * graph.link_count), np.int64)
     speed = np.full_like(loss, FULL_SPEED)
     for fault in scenario.faults:
-        hit = slice(*np.searchsorted(starts, _span(scenario, fault))), fault.links(clos, seeds)
-        loss[hit], speed[hit] = (
-            np.maximum(loss[hit], fault.loss),
-            np.minimum(speed[hit], fault.speed),
-        )
-    loss, speed = (np.moveaxis(x.reshape(-1, *seeds, clos.links), 0, -2) for x in (loss, speed))
+        hit = slice(*np.searchsorted(starts, _span(scenario, fault))), fault.links(graph, seeds)
+        loss[hit] = np.maximum(loss[hit], fault.loss)
+        speed[hit] = np.minimum(speed[hit], fault.speed)
+    loss, speed = (
+        np.moveaxis(x.reshape(-1, *seeds, graph.link_count), 0, -2) for x in (loss, speed)
+    )
     return loss, speed
 
 
-def plan_detours(scenario: Scenario, starts: Ints) -> Detours:
-    clos = scenario.network.clos
+def plan_detours(scenario: Scenario, starts: Ints, widths: Ints) -> Detours:
+    """`widths` are the shares of the draws that the choices at tier 1 get."""
+    graph = scenario.network.graph
     loss, _ = damage(scenario, starts - scenario.ticks(scenario.routing.detection_delay))
-    count = math.prod(loss.shape[:-1])  # epochs, of all seeds
-    alive = (loss < ALL_LOST).reshape(count, -1)[:, clos.cables.up]
-    hosts, uplinks, cores = (alive[:, clos.cables.tier == tier] for tier in range(3))
-    widths = np.diff([0, *scenario.spine_bounds(), 2**32])
-    uplinks = uplinks.reshape(count, clos.leaves, clos.spines) * widths
-    by_spine = cores.reshape(count, clos.pods, clos.spines, clos.cores_per_spine)
-    joined = _any_in_common(by_spine.swapaxes(1, 2)) | np.eye(clos.pods, dtype=bool)
-    # A leaf's usable routes: through the cores to other pods, and through spines within its own.
-    by_pod = (uplinks > 0).reshape(count, clos.pods, clos.leaves_per_pod, clos.spines)
-    routes = (by_pod[..., None] & by_spine[:, :, None]).reshape(count, clos.leaves, clos.cores)
-    pod = np.arange(clos.leaves) // clos.leaves_per_pod
-    reachable = np.where(pod == pod[:, None], _any_in_common(uplinks > 0), _any_in_common(routes))
-    detours = Detours(
-        hosts=hosts,
-        uplinks=uplinks,
-        cores=cores.reshape(count, clos.pods, clos.cores),
-        joined=np.moveaxis(joined, 1, -1),
-        reachable=reachable | np.eye(clos.leaves, dtype=bool),
-    )
-    return Detours(*(table.reshape(*loss.shape[:-1], *table.shape[1:]) for table in detours))
+    alive = [(loss < ALL_LOST)[..., ascents] for ascents in graph.ascents]
+    alive[1] = alive[1] * widths
+    joined = (_joined(graph, alive, tier) for tier in range(1, graph.tiers))
+    return Detours(tuple(alive), (None, *joined))
 
 
-def _any_in_common(sets: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """[..., i, j] From [..., i, member]."""
-    counts = sets.astype(np.float32)
-    return np.asarray(counts @ counts.swapaxes(-1, -2) > 0)
+def _joined(graph: Graph, alive: list[Any], tier: int) -> NDArray[np.bool_]:
+    """Two switches are joined if both can climb the same way to a tier at which they meet."""
+    hosts = np.unique(graph.groups[tier], return_index=True)[1]  # one under each group
+    prefixes = graph.routes // graph.stride(tier - 1)
+    joined: Any = np.eye(len(hosts), dtype=bool)
+    climbs = np.ones((len(hosts), prefixes), bool)
+    for above in range(tier, graph.tiers):
+        own = alive[above][..., graph.groups[above][hosts], :] > 0
+        climbs = np.repeat(climbs, graph.fanouts[above], axis=-1) & own
+        ways = climbs.reshape(*climbs.shape[:-1], prefixes, -1).swapaxes(-2, -3).astype(np.float32)
+        meeting = graph.groups[above + 1][hosts]
+        joined = joined | (meeting == meeting[:, None]) & (ways @ ways.swapaxes(-1, -2) > 0)
+    return np.asarray(joined)

@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.packet.engine import calendar
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Ports, Record, State
+from gpuvec.fabric.packet.engine.state import Ports, Record, State, Trouble
+from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.results.outcome import Outcome
 
 
@@ -27,10 +27,11 @@ def done(shape: Shape, params: Params, state: State) -> Array:
     return jnp.equal(state.finished, params.flow_count) | ~state.running
 
 
-def out_of_slots(shape: Shape, params: Params, state: State) -> Array:
+def trouble(shape: Shape, params: Params, state: State) -> Array:
+    """The bits of `Trouble`, from all hosts."""
     # Two chunks that were given one slot became one, so counting them all finds any overflow.
     lost = state.lanes.in_flight.sum() != calendar.chunks_held(shape, state)
-    return lost | state.crowded.any()
+    return jnp.bitwise_or.reduce(state.trouble) | lost.astype(jnp.int32) * int(Trouble.OUT_OF_SLOTS)
 
 
 def progress(shape: Shape, params: Params, state: State) -> Array:
@@ -52,13 +53,11 @@ def totals(state: State) -> Totals:
 
 def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
     """From NumPy totals with a leading axis of seeds, and the scenario for those seeds."""
-    flows, hosts = scenario.flows, scenario.network.clos.hosts
+    flows, hosts = scenario.flows, scenario.network.graph.hosts
     records = np.moveaxis(np.asarray(batch.records)[:, : len(flows)], -1, 0).copy()
     finished = records[0] >= 0
-    seed, host, lane = np.nonzero(batch.open_flow >= 0)
-    records[:, seed, batch.open_flow[seed, host, lane]] = np.array(batch.open_record)[
-        :, seed, host, lane
-    ]
+    lanes = np.nonzero(batch.open_flow >= 0)
+    records[:, lanes[0], batch.open_flow[lanes]] = [field[lanes] for field in batch.open_record]
     start, last_delivery, delivered, retried, route_changes = records
     free, _, accepted, dropped, work, backlog_sum, peak = (
         np.array(x, np.int64) for x in batch.ports

@@ -3,131 +3,121 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.fabric.model.purposes import LOSS
-from gpuvec.fabric.packet.engine import calendar, congestion, faults, paths, routing
-from gpuvec.fabric.packet.engine.chunks import Chunks, Packing, wire_ps
+from gpuvec.fabric.packet.engine import links, policies, routes
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Events, Lanes, State
+from gpuvec.fabric.packet.engine.state import Events, Lanes, Ports, State, Trouble
+from gpuvec.fabric.packet.engine.support import calendar
+from gpuvec.fabric.packet.engine.support.packing import ECHO, Chunk, Echo, raised, way_word
+from gpuvec.fabric.packet.engine.support.round_robin import RoundRobin
+from gpuvec.fabric.policies.base import TAGS, Feedback
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, bits, max_at, pin, quotient, remainder, take
-
-# A turn to send is one sortable number: the round, the flow's place in a round, and its lane.
-_FIELD = 2**24  # above any number of flows
-_ROUND = _FIELD**2
-_NO_TURN = 2**62
+from gpuvec.runtime.arrays import add_at, bits, max_at, remainder, stored, take
 
 
 def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
-    clos, lanes, ports = shape.clos, state.lanes, state.ports
-    links, nic = jax.tree.map(
-        lambda column: column[: clos.hosts], (faults.links_now(params, state), state.ports)
-    )
-    credit = jnp.minimum(
-        lanes.unsent + lanes.unsent_short, congestion.window(params, lanes) - lanes.in_flight
-    )
-    able = state.running & paths.connected(
-        shape, params, state, paths.lane_ends(shape, params, state)
-    )
-    quota = pin(jnp.where(able, jnp.clip(credit, 0, shape.slots + 1), 0))
-    place = ((lanes.flow - state.last_served[:, None] - 1) & (_FIELD - 1)).astype(jnp.int64)
-    first_turn = pin(place * _FIELD + jnp.arange(shape.lanes, dtype=jnp.int64))
-    turns = _turns(shape, first_turn, quota)
-    turn, one_too_many = turns[:-1], turns[-1]
+    """Each host sends the chunks that can begin within this tick. Arrays are [slot, host]."""
+    graph, lanes, specs, slots = shape.graph, state.lanes, params.flows, shape.layout.sent_slots
+    by_link = links.links_now(params, state), state.ports, shape.layout.far_ends
+    link, nic, far_end = jax.tree.map(lambda column: column[: graph.hosts], by_link)
+    far_end = jax.tree.map(lambda column: column.astype(np.int32), far_end)
+    turns = RoundRobin(shape, lanes.flow, state.last_served, _credit(shape, params, state))
 
-    # [slot, host] What each turn would send, and whether the link is free for it in this tick.
-    host = jnp.arange(clos.hosts, dtype=jnp.int32)[None]
-    lane = host * shape.lanes + remainder(turn, _FIELD).astype(jnp.int32)
+    def spec(column: Array) -> Array:
+        return turns.of_lane(lanes.look_up(column))
 
-    def of_lane(column: Array) -> Array:
-        return column.T if shape.lanes == 1 else take(column, lane)
-
-    round_ = quotient(turn, _ROUND)
-    short = round_ == of_lane(lanes.unsent)
-    payload = jnp.where(short, of_lane(lanes.look_up(params.flows.short)), params.chunk)
-    wire = wire_ps(shape, payload + params.header, links.byte_cost)
-    wire = pin(jnp.where(turn < _NO_TURN, wire, 0))
+    short = turns.round == turns.of_lane(lanes.unsent)
+    payload = jnp.where(short, spec(specs.short), params.chunk)
+    wire = jnp.where(turns.taken, links.wire_ps(shape, payload + params.header, link.byte_cost), 0)
     within_tick = jnp.minimum(wire, shape.tick_ps)  # so that the sum cannot overflow
     begins = nic.free_ps + jnp.cumsum(within_tick, axis=0, dtype=shape.clock) - within_tick
-    goes = pin((turn < _NO_TURN) & (begins < shape.tick_ps))
+    goes = _in_time(shape, turns.taken, begins)
 
-    dst = of_lane(lanes.look_up(params.flows.dst))
-    local = quotient(dst, clos.hosts_per_leaf) == quotient(host, clos.hosts_per_leaf)
-    route = routing.choose_routes(
-        shape, params, state, paths.Ends(host, dst), of_lane, bits(round_)
-    )
-    spine, core = paths.split_route(shape, route)
-    chunks = Chunks(
-        port=jnp.where(local, remainder(dst, clos.hosts_per_leaf), clos.hosts_per_leaf + spine),
-        offset_ns=pin(calendar.far_end_ns(begins + wire, links.delay_ns)),
-        lane=lane,
-        short=short,
+    way = way_word(graph).unpack(spec(specs.way))
+    chosen = policies.routes_and_tags(shape, params, state, turns)
+    route, tag = (jnp.where(way.turning_tier > 1, x, 0) for x in chosen)
+    trouble = _flag(Trouble.NO_SUCH_TAG, goes & ((tag < 0) | (tag >= TAGS)))
+    trouble |= _flag(Trouble.NO_SUCH_ROUTE, goes & ((route < 0) | (route >= graph.routes)))
+    route = jnp.clip(route, 0, graph.routes - 1).astype(jnp.int32)
+    chunks = Chunk(
+        port=routes.next_port(graph, far_end, way, route, tiers=[1]),
+        offset_ns=links.far_end_ns(begins + wire, link.delay_ns),
+        tie=None,
+        lane=turns.lane,
+        route=remainder(route, graph.stride(1)),
         marked=None,
-        core=core,
+        short=short,
     )
-    slot = nic.next_slot + jnp.arange(shape.slots, dtype=jnp.int32)[:, None]
-    slot = jnp.where(slot < shape.slots, slot, slot - shape.slots)
-    entries, flow = calendar.chunk_entries(shape, host, slot, chunks), of_lane(lanes.flow)
-    log = [Events(goes, 0, Kind.SEND, flow, host, chunks.offset_ns)]
-    if links.loss is not None:
+    slot = nic.next_slot + jnp.arange(slots, dtype=jnp.int32)[:, None]
+    column = far_end.first_cell + jnp.where(slot < slots, slot, slot - slots)
+    entries, flow = calendar.chunk_entries(shape, column, chunks), turns.of_lane(lanes.flow)
+    log, ports = [Events(goes, 0, Kind.SEND, flow, turns.host, chunks.offset_ns)], state.ports
+    if link.loss is not None:
         now = bits(state.tick * shape.tick_ns)
-        luck = faults.chunk_luck(state.seed, now, LOSS, host, chunks.offset_ns, flow)
-        lost = goes & (luck < links.loss)
-        retry_ns = of_lane(lanes.look_up(params.flows.retry_ns))
-        notices = calendar.drop_entries(shape, lane, retry_ns, short.astype(jnp.int32))
+        drawn = links.chunk_draw(state.seed, now, LOSS, turns.host, chunks.offset_ns, flow)
+        lost = goes & (drawn < link.loss)
+        notices = calendar.drop_entries(
+            shape, turns.lane, spec(specs.retry_ns), short.astype(jnp.int32)
+        )
         entries = calendar.unless(lost, entries, notices)
-        ports = ports._replace(dropped=_raised(ports.dropped, lost.sum(axis=0, dtype=jnp.int32)))
-        log.append(Events(lost, 0, Kind.DROP, flow, host, payload))
+        ports = ports._replace(dropped=raised(ports.dropped, lost.sum(axis=0, dtype=jnp.int32)))
+        log.append(Events(lost, 0, Kind.DROP, flow, turns.host, payload))
 
-    count = goes.sum(axis=0, dtype=jnp.int32)
     work = jnp.where(goes, wire, 0).sum(axis=0, dtype=shape.clock)
-    last_turn = jnp.where(goes, turn, -1).max(axis=0)
-    sent = pin(jnp.minimum(quota, quotient(last_turn[:, None] - first_turn + _ROUND, _ROUND)))
-    full = jnp.minimum(sent, lanes.unsent)
-    places_on = remainder(quotient(last_turn, _FIELD), _FIELD).astype(jnp.int32) + 1
-    slots_on = remainder(nic.next_slot + count, shape.slots) - nic.next_slot
-    ports = ports._replace(
-        free_ps=_raised(ports.free_ps, work),
-        next_slot=_raised(ports.next_slot, slots_on),
-        accepted=_raised(ports.accepted, count),
-        work_ps=_raised(ports.work_ps, work),
+    crowded = _flag(Trouble.OUT_OF_SLOTS, turns.more & (nic.free_ps + work < shape.tick_ps))
+    sent, last_served = turns.used(goes)
+    echo = ECHO.pack(Echo(state.tick, tag)) if shape.echoes else None
+    return calendar.book(shape, state, goes, entries, echo)._replace(
+        ports=_after_sending(ports, slots, goes.sum(axis=0, dtype=jnp.int32), work),
+        lanes=_count_sent(params, lanes, sent),
+        last_served=last_served,
+        trouble=state.trouble | crowded | trouble.max(axis=0),
+    ), log
+
+
+def _credit(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] The chunks that a flow may send, if it has a route."""
+    lanes, ends = state.lanes, routes.lane_ends(shape, params, state)
+    able = state.running & routes.connected(shape.graph, routes.RouteTables.of(params, state), ends)
+    room = policies.windows(shape, params, state) - lanes.in_flight
+    return jnp.where(able, jnp.minimum(lanes.unsent + lanes.unsent_short, room), 0)
+
+
+@stored
+def _in_time(shape: Shape, taken: Array, begins_ps: Array) -> Array:
+    return taken & (begins_ps < shape.tick_ps)
+
+
+def _flag(trouble: Trouble, where: Array) -> Array:
+    return where.astype(jnp.int32) * int(trouble)
+
+
+def _after_sending(ports: Ports, slots: int, count: Array, work_ps: Array) -> Ports:
+    next_slot = ports.next_slot[: len(count)]
+    return ports._replace(
+        free_ps=raised(ports.free_ps, work_ps),
+        next_slot=raised(ports.next_slot, remainder(next_slot + count, slots) - next_slot),
+        accepted=raised(ports.accepted, count),
+        work_ps=raised(ports.work_ps, work_ps),
     )
-    state = calendar.book(shape, state, goes, entries)._replace(
-        ports=ports,
-        lanes=lanes._replace(
-            unsent=lanes.unsent - full,
-            unsent_short=lanes.unsent_short - (sent - full),
-            in_flight=lanes.in_flight + sent,
-            sent=lanes.sent + bits(sent),
-        ),
-        last_served=(state.last_served + jnp.where(count > 0, places_on, 0)) & (_FIELD - 1),
-        crowded=state.crowded | (one_too_many < _NO_TURN) & (nic.free_ps + work < shape.tick_ps),
+
+
+def _count_sent(params: Params, lanes: Lanes, sent: Array) -> Lanes:
+    """A flow's short chunk goes after its full ones."""
+    full, connection = jnp.minimum(sent, lanes.unsent), lanes.connection
+    if connection.sent_bytes is not None:
+        sent_bytes = connection.sent_bytes + _payload(params, lanes, full, sent - full)
+        connection = connection._replace(sent_bytes=sent_bytes)
+    return lanes._replace(
+        unsent=lanes.unsent - full,
+        unsent_short=lanes.unsent_short - (sent - full),
+        in_flight=lanes.in_flight + sent,
+        sent=lanes.sent + bits(sent),
+        connection=connection,
     )
-    state = routing.count_flowlet_bytes(state, _payload(params, lanes, full, sent - full))
-    return state, log
-
-
-def _raised(column: Array, by_host: Array) -> Array:
-    """Hosts' links come first. Unlike a splice, a sum lets a GPU update the column in place."""
-    return column + pin(jnp.pad(by_host, (0, len(column) - len(by_host)))).astype(column.dtype)
-
-
-def _turns(shape: Shape, first_turn: Array, quota: Array) -> Array:
-    """[slots + 1, host] Each host's next turns, where a lane has one in each of `quota` rounds."""
-
-    def following(turn: Array, _: None) -> tuple[Array, Array]:
-        this_round = (turn[:, None] & -_ROUND) + first_turn
-        coming = jnp.where(this_round > turn[:, None], this_round, this_round + _ROUND)
-        turn = jnp.where(coming < quota * _ROUND, coming, _NO_TURN).min(axis=1)
-        return turn, turn
-
-    if shape.lanes == 1:
-        round_ = jnp.arange(shape.slots + 1, dtype=jnp.int64)[:, None]
-        return jnp.where(round_ < quota.T, first_turn.T + round_ * _ROUND, _NO_TURN)
-    start = jnp.full(shape.clos.hosts, -1, jnp.int64)
-    return lax.scan(following, start, length=shape.slots + 1, unroll=shape.unroll)[1]
 
 
 def _payload(params: Params, lanes: Lanes, full: Array, short: Array) -> Array:
@@ -136,8 +126,9 @@ def _payload(params: Params, lanes: Lanes, full: Array, short: Array) -> Array:
 
 
 def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
-    packing, lanes, record = Packing(shape), state.lanes, state.lanes.record
-    chunks, present = packing.unpack(state.at_hosts), state.at_hosts < packing.empty
+    """Each host takes in this tick's chunks, and acknowledges them."""
+    (words, echoes), lanes, record = state.at_hosts, state.lanes, state.lanes.record
+    chunks, present = shape.chunk_word.unpack(words), words < shape.chunk_word.empty
     short = take(lanes.look_up(params.flows.short), chunks.lane)
     payload = jnp.where(chunks.short > 0, short, params.chunk).astype(jnp.int64)
     now = state.tick * shape.tick_ns + chunks.offset_ns.astype(jnp.int64)
@@ -146,22 +137,31 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
         last_delivery_ns=max_at(record.last_delivery_ns, chunks.lane, now, present),
     )
     ack_ns = chunks.offset_ns + take(lanes.look_up(params.flows.path_ns), chunks.lane)
-    acks = calendar.ack_entries(shape, chunks.lane, ack_ns, chunks.marked)
-    state = calendar.book(shape, state, present, acks)._replace(lanes=lanes._replace(record=record))
-    link = shape.clos.leaf_to_host(np.arange(shape.clos.hosts, dtype=np.int32))
+    ack = shape, chunks.lane, ack_ns, chunks.marked
+    state = calendar.book(shape, state, present, calendar.ack_entries(*ack))
+    if shape.echoes:
+        state = calendar.book(shape, state, present, calendar.receipt_entries(*ack), echoes)
+    link = jnp.asarray(shape.graph.down[: shape.graph.hosts], jnp.int32)
     flow = take(lanes.flow, chunks.lane)
-    return state, Events(present, chunks.offset_ns, Kind.DELIVER, flow, link, payload)
+    events = Events(present, chunks.offset_ns, Kind.DELIVER, flow, link, payload)
+    return state._replace(lanes=lanes._replace(record=record)), events
 
 
-def take_feedback(
-    params: Params, lanes: Lanes, acks: Array, marks: Array, full: Array, short: Array
-) -> Lanes:
-    """`full` and `short` count the chunks of each kind that were dropped."""
+def take_feedback(shape: Shape, params: Params, state: State, row: calendar.Row) -> State:
+    """Senders learn of a boundary's acknowledgements, and will send the dropped chunks again."""
+    lanes, full, short = state.lanes, row.full_drops, row.short_drops
     retried = lanes.record.retried_bytes + _payload(params, lanes, full, short)
-    lanes = lanes._replace(
-        unsent=lanes.unsent + full,
-        unsent_short=lanes.unsent_short + short,
-        in_flight=lanes.in_flight - acks - full - short,
-        record=lanes.record._replace(retried_bytes=retried),
+    state = state._replace(
+        lanes=lanes._replace(
+            unsent=lanes.unsent + full,
+            unsent_short=lanes.unsent_short + short,
+            in_flight=lanes.in_flight - row.acks - full - short,
+            record=lanes.record._replace(retried_bytes=retried),
+        ),
+        marks=None if state.marks is None else state.marks + row.marks.sum(),
     )
-    return congestion.react(params, lanes, acks, marks, full + short)
+    if row.receipts is not None:  # two that were given one slot became one
+        merged = (row.receipts.present.sum(axis=0, dtype=jnp.int64) != row.acks).any(axis=1)
+        state = state._replace(trouble=state.trouble | _flag(Trouble.OUT_OF_SLOTS, merged))
+    feedback = Feedback(row.acks, row.marks, full + short)
+    return policies.hear(shape, params, state, feedback, row.receipts)

@@ -51,7 +51,7 @@ def plan_for_seeds(scenario: Scenario, seeds: int) -> Streams:
     A workload is planned only for the first seed if the others differ from it just in their hosts,
     or in the sizes of flows that last one phase each.
     """
-    flows, hosts, workloads = scenario.flows, scenario.network.clos.hosts, scenario.workloads
+    flows, hosts, workloads = scenario.flows, scenario.network.graph.hosts, scenario.workloads
     drawn, phased = np.array([(each.drawn, each.phased) for each in workloads]).T
     spare = np.broadcast_to(flows.size == 0, (seeds, len(flows)))
     varies = drawn & ~phased
@@ -136,5 +136,5 @@ def _most_at_once(first: Ints, length: Ints, begin: Ints, end: Ints) -> Ints:
 
 def _generous_duration_ns(scenario: Scenario, flows: Flows) -> Ints:
     network = scenario.network
-    sending = flows.size * (8e9 / min(network.host_rate, *network.spine_rates))
+    sending = flows.size * (8e9 / min(network.host_rate, *network.rates_up(1).tolist()))
     return (2 * sending).astype(np.int64) + 4 * network.path_delay_ns(flows.src, flows.dst)

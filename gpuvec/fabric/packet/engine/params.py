@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from chex import Array
 
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.graph import Graph, Ints
 from gpuvec.fabric.model.ideal import fastest_costs
 from gpuvec.fabric.model.scenario import ONE, Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, drain_ps, wire_ps
 from gpuvec.fabric.packet.engine.epochs import NEVER, Detours, damage, epoch_starts, plan_detours
 from gpuvec.fabric.packet.engine.lanes import Streams
 from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.support.packing import way_word
+from gpuvec.inputs.policy import split
 
 
 class Marking(NamedTuple):
@@ -23,7 +25,7 @@ class Marking(NamedTuple):
     span_ps: Array  # from there to the high threshold
 
 
-class Links(NamedTuple):
+class LinkParams(NamedTuple):
     """[link], or [epoch, link] with faults."""
 
     byte_cost: Array
@@ -39,6 +41,7 @@ class FlowSpecs(NamedTuple):
 
     src: Array
     dst: Array
+    way: Array  # a packed `Way`
     workload: Array
     size: Array  # bytes
     chunks: Array  # full ones
@@ -65,17 +68,13 @@ class LanePlan(NamedTuple):
     last: Array  # [host, lane] and the last
 
 
-class Adaptive(NamedTuple):
-    """Times are in ticks, and shares and weights in 1/1024."""
+class Sampling(NamedTuple):
+    """How telemetry is taken. Times are in ticks, and weights in 1/1024."""
 
     interval: Array
     lag: Array
-    flowlet: Array  # bytes
-    cooldown: Array
-    hysteresis: Array
-    move_probability: Array
     weights: Array  # [5] of queue, utilisation, drops, latency and length
-    capacity_ps: Array  # [direction, cable] of those between switches, up first
+    capacity_ps: Array  # [direction, cable] of the `sampled_links`
     idle_ps: Array  # [direction, cable]
     least_idle_ps: Array
 
@@ -92,7 +91,7 @@ class Reporting(NamedTuple):
 
 
 class Params(NamedTuple):
-    links: Links
+    links: LinkParams
     flows: FlowSpecs
     lanes: LanePlan
     flow_count: Array
@@ -100,19 +99,20 @@ class Params(NamedTuple):
     header: Array  # bytes
     window: Array  # chunks
     time_limit: Array  # ticks
-    spine_bounds: Array  # [spine - 1]
-    queue_pairs: Array
-    adaptive: Adaptive | None
-    gain: Array | None  # DCTCP's, in 1/65,536
+    choice_bounds: Array  # a draw's first choice of port is the number of these that it reaches
+    choice_widths: Array  # the draws that make each first choice
+    router: dict[str, Array]  # its parameters
+    control: dict[str, Array]
+    per_chunk: Array  # 1 if each chunk is routed by its own number, and 0 if by the tick's first
+    sampling: Sampling | None
     epochs: Array | None  # [epoch] the boundary at which each begins
     detours: Detours | None
     reporting: Reporting
 
 
 def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
-    network, transport = scenario.network, scenario.transport
-    wire = wire_ps(transport.chunk + transport.header, network.byte_cost)
-    starts = epoch_starts(scenario)
+    transport, starts, bounds = scenario.transport, epoch_starts(scenario), scenario.choice_bounds()
+    widths = np.diff([0, *bounds, 2**32])
     spare = 0, max(shape.epochs - len(starts), 0)
     padded = np.pad(starts, spare, mode="edge")
     return Params(
@@ -124,30 +124,32 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         header=np.asarray(transport.header, np.int32),
         window=np.asarray(transport.window // transport.chunk, np.int64),
         time_limit=np.asarray(scenario.ticks(scenario.time_limit_ns), np.int64),
-        spine_bounds=np.array(scenario.spine_bounds(), np.int64),
-        queue_pairs=np.asarray(scenario.routing.queue_pairs, np.uint32),
-        adaptive=_adaptive(scenario, wire) if shape.policy == "adaptive" else None,
-        gain=np.asarray(round(transport.ecn.gain * 2**16), np.int64) if shape.ecn else None,
+        choice_bounds=np.array(bounds, np.int64),
+        choice_widths=widths,
+        router=split(scenario.router)[1],
+        control=split(scenario.control)[1],
+        per_chunk=np.asarray(scenario.router.routes_at_once != 1, np.uint32),
+        sampling=_sampling(scenario) if shape.samples else None,
         epochs=np.pad(starts, spare, constant_values=NEVER) if shape.epochs else None,
-        detours=plan_detours(scenario, padded) if shape.detours else None,
+        detours=plan_detours(scenario, padded, widths) if shape.detours else None,
         reporting=_reporting(scenario, shape, streams),
     )
 
 
-def _links(scenario: Scenario, shape: Shape, epochs: Ints) -> Links:
+def _links(scenario: Scenario, shape: Shape, epochs: Ints) -> LinkParams:
     network = scenario.network
     cost, loss, speed, marking = network.byte_cost, None, None, None
     if shape.epochs:
         loss, speed = damage(scenario, epochs)
         cost = cost * FULL_SPEED // speed
     capacity = network.capacity_ps(cost)
-    if shape.ecn:
+    if shape.marks:
         low, high = (np.minimum(drain_ps(x, cost), capacity) for x in scenario.ecn_thresholds())
         marking = Marking(low, high - low)
     # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
     capacity = np.minimum(capacity, shape.horizon_ps).astype(shape.clock)
     delay = np.broadcast_to(network.delay_ns, cost.shape).astype(shape.clock)
-    return Links(cost, capacity, delay, marking, loss, speed)
+    return LinkParams(cost, capacity, delay, marking, loss, speed)
 
 
 def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
@@ -157,7 +159,7 @@ def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
 
 
 def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
-    flows, transport = scenario.flows, scenario.transport
+    flows, transport, word = scenario.flows, scenario.transport, way_word(shape.graph)
     path = scenario.network.path_delay_ns(flows.src, flows.dst)
     retry = 2 * path if transport.retry_delay is None else np.full_like(path, transport.retry_delay)
     chunks = flows.size // transport.chunk
@@ -165,6 +167,7 @@ def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
     return FlowSpecs(
         src=_padded(flows.src, shape),
         dst=_padded(flows.dst, shape),
+        way=_padded(word.between(flows.src, flows.dst), shape, word.dtype),
         workload=_padded(flows.workload, shape),
         size=_padded(flows.size, shape, np.int64),
         chunks=_padded(chunks, shape, np.int64),
@@ -190,8 +193,8 @@ def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:
     first = before - before[np.searchsorted(streams.host, streams.host)]
     stream = np.repeat(np.arange(len(widths)), widths)
     lane = first[stream] + np.arange(len(stream)) - before[stream]
-    size = *streams.queue.shape[:-1], shape.clos.hosts, shape.lanes
-    host_base = streams.host % shape.clos.hosts * shape.lanes
+    size = *streams.queue.shape[:-1], shape.graph.hosts, shape.lanes
+    host_base = streams.host % shape.graph.hosts * shape.lanes
     place = streams.host[stream] * shape.lanes + lane
 
     def spread(values: Ints) -> Array:
@@ -212,7 +215,7 @@ def _reporting(scenario: Scenario, shape: Shape, streams: Streams) -> Reporting:
     kinds = np.zeros((3, shape.jobs), bool)
     for index, workload in enumerate(scenario.workloads):
         kinds[:, index] = workload.background, workload.steps > 0, not workload.phased
-    seeds, hosts = streams.queue.shape[:-1], shape.clos.hosts
+    seeds, hosts = streams.queue.shape[:-1], shape.graph.hosts
     enough = np.bincount(streams.host, streams.enough, math.prod(seeds) * hosts)
     return Reporting(
         background=kinds[0],
@@ -224,21 +227,24 @@ def _reporting(scenario: Scenario, shape: Shape, streams: Streams) -> Reporting:
     )
 
 
-def _adaptive(scenario: Scenario, wire: Ints) -> Adaptive:
+def sampled_links(graph: Graph) -> Ints:
+    """[direction, cable] Those between switches, up first, in the order of `graph.ascents`."""
+    up = np.concatenate([ascents.ravel() for ascents in graph.ascents[1:]])
+    return np.stack([up, graph.links.back[up]])
+
+
+def _sampling(scenario: Scenario) -> Sampling:
     network, routing, score = scenario.network, scenario.routing, scenario.routing.score
-    links = network.clos.inner_links
+    links, transport = sampled_links(network.graph), scenario.transport
+    wire = wire_ps(transport.chunk + transport.header, network.byte_cost)
     idle = (wire + network.delay_ns * PS_PER_NS)[links]
     weights = (score.queue, score.utilization, score.drops, score.latency, score.length)
-    values = Adaptive(
+    values = Sampling(
         interval=scenario.ticks(routing.telemetry_interval),
         lag=scenario.ticks(routing.telemetry_delay + routing.processing_delay),
-        flowlet=np.int64(routing.flowlet),
-        cooldown=scenario.ticks(routing.cooldown),
-        hysteresis=np.round(routing.hysteresis * ONE),
-        move_probability=np.round(routing.move_probability * ONE),
         weights=np.round(np.array(weights) * ONE),
         capacity_ps=network.buffer_ps[links],
         idle_ps=idle,
         least_idle_ps=idle.min(),
     )
-    return Adaptive(*(np.asarray(value, np.int64) for value in values))
+    return Sampling(*(np.asarray(value, np.int64) for value in values))

@@ -2,58 +2,80 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from gpuvec.fabric.model.clos import Clos
-from gpuvec.fabric.model.faults import ALL_LOST, slowest_speeds
-from gpuvec.fabric.model.flows import NONE
-from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, wire_ps
-from gpuvec.fabric.packet.engine.epochs import epoch_starts
-from gpuvec.fabric.packet.engine.lanes import Streams
+from gpuvec.fabric.model.graph import Graph
+from gpuvec.fabric.model.topology import PS_PER_NS
+from gpuvec.fabric.packet.calls import Needs, inspect
+from gpuvec.fabric.packet.engine.support.layout import Layout, Slots, lay_out
+from gpuvec.fabric.packet.engine.support.packing import ChunkWord
+from gpuvec.inputs.policy import Structure
 
-MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
-MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a slot's number
+_GPU_UNROLL = 64
 
 
 @dataclass(frozen=True)
 class Shape:
     """Results do not depend on the sizes here, as long as none is too small."""
 
-    clos: Clos
+    graph: Graph
     tick_ns: int
-    policy: str
-    ecn: bool
-    candidates: int  # that an adaptive connection draws
+    router: Structure
+    control: Structure
+    marks: bool  # whether switches mark chunks
+    moves: bool  # whether changes of route are counted
+    per_chunk: bool  # whether the router is asked for each chunk, and not once a tick
     lanes: int  # flows that a host can have under way
-    slots: int  # chunks that a link can deliver in one tick
+    slots: Slots
     depth: int  # ticks that the calendar covers
-    samples: int  # of telemetry, kept until they are visible
+    samples: int  # of telemetry, kept until they are visible; 0 with none
     flows: int
     counters: int  # 0 if no flow waits for another
-    connections: int
+    connections: int  # 0 if flows have nothing to hand on
     epochs: int  # of the faults; 0 with none
     detours: bool  # whether a link can be dead
     timed: bool  # whether a flow can wait for a time, so that ticks can be idle
-    queue_pairs: bool
     jobs: int  # workloads; this and the next four matter only to a seed's summary
     sequences: bool
     energy: bool
     guessed: bool  # whether a host's lanes may be too few
     triggered: bool  # whether a flow that has no lane for certain waits for a counter
-    unroll: int = 1  # steps of a short loop that are compiled as one
-
-    @property
-    def in_rows(self) -> bool:
-        """Whether switches serve every slot in fixed steps, as for a GPU, and not in strips."""
-        return self.unroll > 1
+    backend: Literal["cpu", "gpu"] = "cpu"  # whose form the program has; either runs anywhere
 
     @property
     def family(self) -> Hashable:
         """What scenarios must have in common to share a shape."""
-        return self.clos, self.tick_ns, self.policy, self.ecn, self.candidates
+        return self.graph, self.tick_ns, self.router, self.control, self.marks, self.moves
+
+    @property
+    def needs(self) -> tuple[Needs, Needs]:
+        """Of the router, and of the control."""
+        network = self.graph.routes, self.tick_ns
+        return inspect(self.router, *network), inspect(self.control, *network)
+
+    @property
+    def echoes(self) -> bool:
+        """Whether a policy listens to single acknowledgements."""
+        return self.router.overrides("on_ack") or self.control.overrides("on_ack")
+
+    @property
+    def unroll(self) -> int:
+        """Steps of a short loop that are compiled as one. On a GPU each is several launches."""
+        return _GPU_UNROLL if self.backend == "gpu" else 1
+
+    @property
+    def layout(self) -> Layout:
+        return lay_out(self.graph, self.slots, self.backend)
+
+    @property
+    def chunk_word(self) -> ChunkWord:
+        return ChunkWord(self.graph, self.tick_ns, self.all_lanes, self.marks)
+
+    @property
+    def all_lanes(self) -> int:
+        return self.graph.hosts * self.lanes
 
     @property
     def tick_ps(self) -> int:
@@ -66,20 +88,21 @@ class Shape:
 
     @property
     def cells(self) -> int:
-        """Cells in a row of the calendar."""
-        return self.clos.links * self.slots + 2 * self.clos.hosts * self.lanes
+        """In a row of the calendar."""
+        return self.layout.cells + (2 + self.echoes * self.layout.received_slots) * self.all_lanes
 
     @property
     def seed_bytes(self) -> int:
         """A generous estimate of one seed's memory: two states, and a tick's scratch space."""
-        lanes, chunks = self.clos.hosts * self.lanes, self.clos.links * self.slots
-        calendar = 8 * self.depth * self.cells
-        tables = 40 * self.flows + 4 * self.counters + 24 * self.connections
-        links = (100 + 8 * self.samples) * self.clos.links
-        faults = self.epochs * (50 * self.clos.links + self.clos.leaves**2)
-        scratch = 300 * chunks + (300 + 40 * self.detours * self.clos.most_ports) * lanes
-        scratch += 50 * self.flows  # to summarize it
-        return 2 * (calendar + tables + links + (200 + 50 * self.ecn) * lanes) + faults + scratch
+        graph, (router, control) = self.graph, self.needs
+        calendar = 8 * (1 + self.echoes) * self.depth * self.cells
+        tables = 40 * self.flows + 4 * self.counters + 8 * (1 + router.words) * self.connections
+        links = (100 + 8 * self.samples) * graph.link_count
+        lanes = (200 + 16 * router.words + 8 * control.words) * self.all_lanes
+        faults = self.epochs * (50 * graph.link_count + graph.counts[1] ** 2)
+        scratch = 300 * self.layout.cells + 50 * self.flows
+        scratch += (300 + 40 * self.detours * graph.most_ports) * self.all_lanes
+        return 2 * (calendar + tables + links + lanes) + faults + scratch
 
     @property
     def summary_bytes(self) -> int:
@@ -92,81 +115,4 @@ class Shape:
 
     @property
     def slot_bits(self) -> int:
-        return (self.slots - 1).bit_length()
-
-
-def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: int = 0) -> Shape:
-    """A shape with at least that many lanes and slots, but no more than any seed could need."""
-    network, flows, routing = scenario.network, scenario.flows, scenario.routing
-    likely_lanes = streams.lanes(streams.likely)
-    lanes = min(max(lanes, likely_lanes), streams.lanes(streams.enough))
-    in_flight = _most_in_flight(scenario, streams, lanes)
-    likely_slots = _slots(scenario, short_chunks=likely_lanes + 1)
-    slots = min(max(slots, likely_slots), _slots(scenario, short_chunks=len(flows)))
-
-    cost = network.byte_cost * FULL_SPEED // slowest_speeds(scenario.faults, network.clos)
-    wire = wire_ps(scenario.transport.chunk + scenario.transport.header, cost)
-    backlog = np.minimum(network.capacity_ps(cost), np.minimum(in_flight, 2**62 // wire) * wire)
-    ahead_ns = np.maximum(backlog, wire) // PS_PER_NS + 1 + network.delay_ns
-    path_ns = int(network.path_delay_ns(flows.src, flows.dst).max())
-    feedback_ns = max(path_ns, scenario.transport.retry_delay or 2 * path_ns)
-    lag = scenario.ticks(routing.telemetry_delay + routing.processing_delay)
-    adaptive = routing.policy == "adaptive"
-    detours = any(fault.loss == ALL_LOST for fault in scenario.faults)
-    guessed = bool((streams.likely < streams.enough).any())
-    phased = np.array([workload.phased for workload in scenario.workloads])
-    return Shape(
-        clos=network.clos,
-        tick_ns=network.tick_ns,
-        policy=routing.policy,
-        ecn=scenario.transport.control == "ecn",
-        candidates=routing.candidates if adaptive else 0,
-        lanes=_round_up(lanes),
-        slots=slots,
-        depth=_round_up(scenario.ticks(max(int(ahead_ns.max()), feedback_ns)) + 2),
-        samples=_round_up(lag // scenario.ticks(routing.telemetry_interval) + 2) if adaptive else 0,
-        flows=_table(len(flows)),
-        counters=_table(flows.counters) if (flows.wait != NONE).any() else 0,
-        connections=_table(int(flows.connection.max()) + 1) if adaptive else 0,
-        epochs=_round_up(len(epoch_starts(scenario))) if scenario.faults else 0,
-        detours=detours,
-        timed=detours or any(x.any() for x in (flows.start_ns, flows.gap_ns, flows.jitter_ns)),
-        queue_pairs=routing.policy == "ecmp" and routing.queue_pairs > 1,
-        jobs=_round_up(max(len(scenario.workloads), 4)),
-        sequences=any(workload.steps for workload in scenario.workloads),
-        energy=scenario.draw is not None,
-        guessed=guessed,
-        triggered=guessed and bool((~phased[flows.workload] & (flows.wait != NONE)).any()),
-    )
-
-
-def _round_up(size: int) -> int:
-    """To one of four sizes an octave, so that similar scenarios share a compilation."""
-    unit = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // unit) * unit
-
-
-def _table(rows: int) -> int:
-    return _round_up(max(rows, 64))
-
-
-def _most_in_flight(scenario: Scenario, streams: Streams, lanes: int) -> int:
-    """Chunks. This bounds every backlog, so a huge buffer needs no huge calendar."""
-    chunk = scenario.transport.chunk
-    per_lane = np.minimum(-(-streams.largest // chunk), scenario.transport.window // chunk)
-    seed = streams.host // scenario.network.clos.hosts
-    return min(int(np.bincount(seed, per_lane * 1.0 * streams.widths(lanes)).max()), 2**62)
-
-
-def _slots(scenario: Scenario, short_chunks: int) -> int:
-    """The most chunks that a link can finish in one tick, if at most that many are short."""
-    network, transport = scenario.network, scenario.transport
-    sizes = scenario.flows.size
-    tails: Ints = sizes - sizes // transport.chunk * transport.chunk  # quicker than NumPy's %
-    tails = tails[tails > 0]
-    cost = int(network.byte_cost.min())
-    full = int(wire_ps(transport.chunk + transport.header, cost))
-    short = int(wire_ps(int(tails.min(initial=transport.chunk)) + transport.header, cost))
-    room = network.tick_ns * PS_PER_NS - 1
-    shorts = min(short_chunks, len(tails), room // short)
-    return 1 + shorts + (room - shorts * short) // full
+        return (self.layout.most_slots - 1).bit_length()

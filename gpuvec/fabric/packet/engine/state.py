@@ -1,6 +1,7 @@
-"""Everything that one seed carries from tick to tick. All of it is integer."""
+"""Everything that one seed carries from tick to tick. Only a policy's own state can be a float."""
 
-from typing import NamedTuple
+from enum import IntFlag
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -36,15 +37,11 @@ class Record(NamedTuple):
 BLANK_RECORD = (-1, 0, 0, 0, 0)
 
 
-class Windows(NamedTuple):
-    """[host, lane] DCTCP's variables, as docs/fabric-model.md names them."""
+class Connection(NamedTuple):
+    """What a connection's flows hand on, each to the next."""
 
-    cwnd: Array
-    alpha: Array
-    acked: Array
-    marked: Array
-    observing: Array
-    waiting: Array
+    sent_bytes: Any  # None if there is nothing to hand on
+    router: Any  # its state
 
 
 class Lanes(NamedTuple):
@@ -59,32 +56,39 @@ class Lanes(NamedTuple):
     received: Array  # whether the target has it all
     record: Record
     due: Array | None  # the boundary at which it starts, if that is known and yet to come
-    windows: Windows | None
+    control: Any  # its state
+    connection: Connection
+    router_before: Any  # its state before this boundary's acknowledgements, if they can move it
 
     def look_up(self, column: ArrayLike) -> Array:
         """Each lane's entry in a column by flow; any entry, for a free lane."""
         return take(column, jnp.maximum(self.flow, 0))
 
 
-class Route(NamedTuple):
-    """An adaptive connection's state."""
-
-    number: Array  # -1 before its first flow
-    cool_at: Array  # the boundary at which its cooldown ends
-    flowlet_bytes: Array
-
-
-class Adaptation(NamedTuple):
-    scores: Array  # [sample mod samples, direction, cable]
+class Telemetry(NamedTuple):
+    scores: Array  # [sample mod samples, direction, cable] of the cables between switches
     sampled: Array  # [3, direction, cable] time busy, drops and arrivals, at the last sample
-    routes: Route  # [host, lane]
-    resting: Array  # [connection, field of Route], between a connection's flows
     quiet: Array  # boundaries for which the network has been idle
 
 
-class Turns(NamedTuple):
-    number: Array  # [place] in the order of service, or -1 for an empty slot
+class Cells(NamedTuple):
+    """Packed chunks or feedback, and the echo of each if a policy listens."""
+
+    words: Array
+    echoes: Array | None = None
+
+
+class Order(NamedTuple):
+    turn: Array  # [place] in the order of service, or -1 for an empty slot
     chunks: Array  # how many have one
+
+
+class Trouble(IntFlag):
+    """Why a seed's results cannot be used."""
+
+    OUT_OF_SLOTS = 1
+    NO_SUCH_ROUTE = 2
+    NO_SUCH_TAG = 4
 
 
 class State(NamedTuple):
@@ -95,18 +99,19 @@ class State(NamedTuple):
     epoch: Array | None  # of the faults
     marks: Array | None  # that senders have learnt of
     ports: Ports
-    calendar: Array  # [tick mod depth, cell]
+    calendar: Cells  # [tick mod depth, cell]
     bookings: tuple[tuple[Array, Array], ...]  # cells and what to add; none between ticks
     row: Array  # of this tick in the calendar
-    at_switches: Array  # [place] this tick's chunks, packed
-    turns: Turns | None  # None if their places are in the order of service
-    at_hosts: Array  # [slot, host] this tick's chunks, packed
+    at_switches: Cells  # [place] this tick's chunks
+    order: Order | None  # None if their places are in the order of service
+    at_hosts: Cells  # [slot, host] this tick's chunks
     lanes: Lanes
     last_served: Array  # [host] flow
     counters: Array  # [counter]
     records: Array  # [flow, field of Record] of finished flows
-    adaptation: Adaptation | None
-    crowded: Array  # [host] whether it had more to send in a tick than there are slots
+    connections: Array | None  # [connection, word of Connection] between its flows
+    telemetry: Telemetry | None
+    trouble: Array  # [host] bits of `Trouble`
     digest_halves: Array  # [2]
 
     @property
@@ -119,7 +124,7 @@ class State(NamedTuple):
 
 
 class Events(NamedTuple):
-    """Things that may have happened in a tick. The arrays broadcast together."""
+    """Things that may have happened in a tick. The arrays of their fields broadcast together."""
 
     happened: Array
     offset_ns: Array | int  # from the start of the tick
@@ -127,13 +132,10 @@ class Events(NamedTuple):
     flow: Array
     link: Array | int = -1
     value: Array | int = 0
+    hash_sums: Array | None = None  # [2] of `hashes`, if they were added up on the way
 
     def hashes(self, now: Array) -> tuple[Array, ...]:
         """What each adds to the halves of a digest, in a tick that began at `now`."""
-        happened, offset, kind, flow, link, value = self
+        happened, offset, kind, flow, link, value, _ = self
         halves = event_hash(now + bits(offset), bits(kind), bits(flow), bits(link + 1), bits(value))
         return tuple(jnp.where(happened, half, 0) for half in halves)
-
-
-class Digested(Events):
-    """Events that the state's digest holds already."""

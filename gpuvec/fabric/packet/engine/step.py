@@ -4,38 +4,16 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from gpuvec.fabric.model.topology import PS_PER_NS
-from gpuvec.fabric.packet.engine import (
-    calendar,
-    congestion,
-    faults,
-    hosts,
-    idling,
-    lifecycle,
-    ordering,
-    routing,
-    switches,
-    telemetry,
-)
-from gpuvec.fabric.packet.engine.chunks import Packing
+from gpuvec.fabric.packet.engine import flows, hosts, links, policies, routes, switches, telemetry
 from gpuvec.fabric.packet.engine.epochs import NEVER
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import (
-    BLANK_RECORD,
-    Digested,
-    Events,
-    Lanes,
-    Ports,
-    Record,
-    State,
-    Turns,
-)
-from gpuvec.fabric.packet.engine.wiring import wire_up
+from gpuvec.fabric.packet.engine.state import BLANK_RECORD, Events, Lanes, Ports, Record, State
+from gpuvec.fabric.packet.engine.support import calendar, forms
 from gpuvec.runtime.arrays import bits, quotient, total
 from gpuvec.runtime.batch import check_seed
 
@@ -43,24 +21,23 @@ from gpuvec.runtime.batch import check_seed
 def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     """The state of `seed` at boundary 0."""
     check_seed(seed)
-    clos, packing, places = shape.clos, Packing(shape), wire_up(shape).places.tier.shape
+    graph, (connection, control) = shape.graph, policies.blank_states(shape)
+    at_switches, order, at_hosts = forms.no_arrivals(shape)
+    connections = shape.connections, 1 + shape.needs[0].words
 
     def by_lane(value: int, dtype: DTypeLike = jnp.int64) -> Array:
-        return jnp.full((clos.hosts, shape.lanes), value, dtype)
+        return jnp.full((graph.hosts, shape.lanes), value, dtype)
 
     def by_link(dtype: DTypeLike = jnp.int64) -> Array:
-        return jnp.zeros(clos.links, dtype)
-
-    def no_chunks(size: tuple[int, ...]) -> Array:
-        return jnp.full(size, packing.empty, packing.dtype)
+        return jnp.zeros(graph.link_count, dtype)
 
     state = State(
         seed=jnp.asarray(seed, jnp.uint32),
         tick=jnp.int64(0),
         running=jnp.bool_(True),
-        finished_by_host=jnp.zeros(clos.hosts, jnp.int32),
+        finished_by_host=jnp.zeros(graph.hosts, jnp.int32),
         epoch=jnp.int32(0) if shape.epochs else None,
-        marks=jnp.int64(0) if shape.ecn else None,
+        marks=jnp.int64(0) if shape.marks else None,
         ports=Ports(
             free_ps=by_link(shape.clock),
             next_slot=by_link(jnp.int32),
@@ -73,9 +50,9 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         calendar=calendar.empty(shape),
         bookings=(),
         row=jnp.int32(0),
-        at_switches=no_chunks(places),
-        turns=None if shape.in_rows else Turns(jnp.full(places, -1, jnp.int32), jnp.int32(0)),
-        at_hosts=no_chunks((shape.slots, clos.hosts)),
+        at_switches=at_switches,
+        order=order,
+        at_hosts=at_hosts,
         lanes=Lanes(
             flow=by_lane(-1, jnp.int32),
             cursor=jnp.asarray(params.lanes.begin),
@@ -86,22 +63,27 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
             received=by_lane(False, jnp.bool_),
             record=Record(*map(by_lane, BLANK_RECORD)),
             due=by_lane(NEVER) if shape.timed else None,
-            windows=congestion.opened(params, by_lane(0)) if shape.ecn else None,
+            control=control,
+            connection=connection,
+            router_before=connection.router if shape.moves and shape.echoes else None,
         ),
-        last_served=jnp.full(clos.hosts, -1, jnp.int32),
+        last_served=jnp.full(graph.hosts, -1, jnp.int32),
         counters=jnp.zeros(shape.counters, jnp.int32),
         records=jnp.tile(jnp.array(BLANK_RECORD, jnp.int64), (shape.flows, 1)),
-        adaptation=routing.init_adaptation(shape),
-        crowded=jnp.zeros(clos.hosts, jnp.bool_),
+        connections=jnp.zeros(connections, jnp.int64) if shape.connections else None,
+        telemetry=telemetry.no_samples(shape) if shape.samples else None,
+        trouble=jnp.zeros(graph.hosts, jnp.int32),
         digest_halves=jnp.zeros(2, jnp.uint32),
     )
-    return lifecycle.time_flows(shape, params, lifecycle.load_flows(shape, params, state)[0])[0]
+    return flows.time_flows(shape, params, flows.load_flows(shape, params, state)[0])[0]
 
 
-def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    """Moves the clock on by a tick, and takes from the calendar what is due then."""
+    state = calendar.write_bookings(shape, state)
     ran, ports = state.running, state.ports
     backlog = jnp.maximum(ports.free_ps - ran.astype(shape.clock) * shape.tick_ps, 0)
-    level = faults.at_full_speed(backlog, faults.links_now(params, state).speed)
+    level = links.at_full_speed(backlog, links.links_now(params, state).speed)
     sampled = jnp.where(ran, quotient(level, PS_PER_NS), 0).astype(jnp.int64)
     tick, row = state.tick + ran.astype(jnp.int64), state.row + ran.astype(jnp.int32)
     state = state._replace(
@@ -110,33 +92,46 @@ def _next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, N
         row=jnp.where(row < shape.depth, row, 0),
         ports=ports._replace(free_ps=backlog, backlog_sum_ns=ports.backlog_sum_ns + sampled),
     )
-    # The calendar is read only here, after all of a tick's writes, so XLA updates it in place.
-    words, *feedback = calendar.read_row(shape, state)
-    words = jnp.where(state.running, words, Packing(shape).empty)
-    feedback = [jnp.where(ran, count, 0).astype(jnp.int64) for count in feedback]
-    state = ordering.line_up(shape, state, words)._replace(
-        at_hosts=words[shape.clos.leaf_to_host(np.arange(shape.clos.hosts, dtype=np.int32))].T,
-        lanes=hosts.take_feedback(params, state.lanes, *feedback),
-        marks=None if state.marks is None else state.marks + feedback[1].sum(),
-    )
-    return faults.enter_epoch(params, state), None
+    due = calendar.read_row(shape, state, ran)
+    state = switches.line_up(shape, state, due.at_switches)._replace(at_hosts=due.at_hosts)
+    return links.enter_epoch(params, hosts.take_feedback(shape, params, state, due)), None
 
 
-_STAGES: tuple[
-    Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]], ...
-] = (
-    lifecycle.start_flows,
+def skip_idle(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    """With nothing in flight the calendar is empty, so the clock jumps to the next start."""
+    if (lanes := state.lanes).due is None:
+        return state, None
+    wake = jnp.minimum(lanes.due.min(), params.time_limit)
+    if params.epochs is not None:
+        wake = jnp.minimum(wake, jnp.where(state.tick < params.epochs, params.epochs, NEVER).min())
+    ends = routes.lane_ends(shape, params, state)
+    connected = routes.connected(shape.graph, routes.RouteTables.of(params, state), ends)
+    busy = (lanes.in_flight > 0) | (lanes.unsent + lanes.unsent_short > 0) & connected
+    idle = ~busy.any() & ~state.ports.free_ps.any() & (wake > state.tick)
+    skips = idle & (state.finished < params.flow_count)
+    if state.telemetry is not None and params.sampling is not None:
+        # Until every sample that is kept is of an idle network, like all that would follow.
+        quiet = jnp.where(idle, state.telemetry.quiet + 1, 0)
+        skips &= quiet > (shape.samples + 1) * params.sampling.interval + 1
+        state = state._replace(telemetry=state.telemetry._replace(quiet=quiet))
+    tick = jnp.where(skips, wake, state.tick)
+    state = policies.forget_acks(state._replace(tick=tick, running=tick < params.time_limit), skips)
+    return links.enter_epoch(params, state), None
+
+
+Stage = Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]]
+_STAGES: tuple[Stage, ...] = (
+    flows.start_flows,
     telemetry.sample_links,
-    routing.adapt_routes,
+    policies.update_routers,
     hosts.send,
     hosts.receive,
     switches.forward,
-    calendar.write_bookings,
-    _next_boundary,
-    lifecycle.finish_flows,
-    lifecycle.load_flows,
-    lifecycle.time_flows,
-    idling.skip_idle,
+    next_boundary,
+    flows.finish_flows,
+    flows.load_flows,
+    flows.time_flows,
+    skip_idle,
 )
 
 
@@ -149,7 +144,7 @@ def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Event
         if events is not None:
             log += events if isinstance(events, list) else [events]
     with jax.named_scope("digest"):
-        hashes = (events.hashes(now) for events in log if not isinstance(events, Digested))
-        halves = zip(*hashes, strict=True)
-        digest = state.digest_halves + jnp.stack([total(half) for half in halves])
-    return state._replace(digest_halves=digest), tuple(log)
+        summed = [events.hash_sums for events in log if events.hash_sums is not None]
+        hashes = (events.hashes(now) for events in log if events.hash_sums is None)
+        digest = sum(summed, jnp.stack([total(half) for half in zip(*hashes, strict=True)]))
+    return state._replace(digest_halves=state.digest_halves + digest), tuple(log)

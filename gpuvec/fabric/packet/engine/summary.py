@@ -1,6 +1,6 @@
 """A stopped seed reduced on its device to the numbers of its row, and a check of its lanes.
 
-Floats must have the same bits on every device. So they are added only by `ordered_sum`, and a
+Floats are meant to have the same bits on any device. So they are added only by `ordered_sum`, and a
 divisor is never a constant or one number for a whole array, which XLA would invert first.
 """
 
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gpuvec.fabric.model.ideal import sending_ps
+from gpuvec.fabric.model.ideal import ideal_ps
 from gpuvec.fabric.model.keys import LINKS
 from gpuvec.fabric.model.scenario import jitter_ticks
 from gpuvec.fabric.model.topology import PS_PER_NS
@@ -18,6 +18,7 @@ from gpuvec.fabric.packet.engine.epochs import NEVER
 from gpuvec.fabric.packet.engine.params import FlowSpecs, Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Record, State
+from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary
 from gpuvec.runtime.arrays import quotient
 from gpuvec.runtime.sums import ordered_sum
@@ -42,7 +43,7 @@ class _Flows(NamedTuple):
 
 def summarize(shape: Shape, params: Params, state: State) -> Checked:
     flows, ports, reporting = _read_flows(shape, params, state), state.ports, params.reporting
-    record, clos = flows.record, shape.clos
+    record, graph = flows.record, shape.graph
     left = flows.present & ~flows.finished
     whole, last_ns = ~left.any(), flows.end_ns.max()
     duration_ns = jnp.where(whole, last_ns, params.time_limit * shape.tick_ns)
@@ -60,8 +61,8 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
 
     busy_ps = ports.work_ps - ports.free_ps.astype(jnp.int64)
     utilization = _real(busy_ps) / _real(jnp.where(busy_ps > 0, duration_ns * PS_PER_NS, 1))
-    backlog_ns = jnp.where(jnp.arange(clos.links) < clos.hosts, 0, ports.backlog_sum_ns)
-    by_tier = clos.link_tiers.astype(np.int8) == jnp.arange(len(LINKS), dtype=jnp.int8)[:, None]
+    backlog_ns = jnp.where(jnp.arange(graph.link_count) < graph.hosts, 0, ports.backlog_sum_ns)
+    by_tier = graph.link_tiers.astype(np.int8) == jnp.arange(len(LINKS), dtype=jnp.int8)[:, None]
 
     chunk = jnp.asarray(params.chunk, jnp.int64)
     events = lax.div(record.delivered_bytes + chunk - 1, chunk) + record.route_changes
@@ -86,9 +87,9 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
         route_changes=record.route_changes.sum(),
         chunk_hops=ports.accepted.sum(),
         events=events.sum() + ports.accepted.sum() + ports.dropped.sum(),
-        queued_bytes=ordered_sum(_real(backlog_ns) * reporting.bytes_per_ns, clos.links),
+        queued_bytes=ordered_sum(_real(backlog_ns) * reporting.bytes_per_ns, graph.link_count),
         queue_max_bytes=(_real(ports.backlog_peak_ps) * reporting.bytes_per_ps).max(),
-        utilization_sum=ordered_sum(utilization, clos.links),
+        utilization_sum=ordered_sum(utilization, graph.link_count),
         busy_max_ps=busy_ps.max(),
         busy_ps=jnp.where(by_tier, busy_ps, 0).sum(axis=1),
         links_used=(busy_ps > 0).sum(dtype=jnp.int64),
@@ -119,8 +120,8 @@ def _read_flows(shape: Shape, params: Params, state: State) -> _Flows:
 def _alone_ns(shape: Shape, params: Params, flows: _Flows) -> Array:
     specs = flows.specs
     sizes = (jnp.asarray(x, jnp.int64) for x in (specs.short, params.chunk, params.header))
-    costs = params.reporting.fastest_costs
-    sending = sending_ps(shape.clos, costs, specs.src, specs.dst, specs.chunks, *sizes)
+    turns = way_word(shape.graph).unpack(specs.way).turning_tier
+    sending = ideal_ps(params.reporting.fastest_costs, turns, specs.chunks, *sizes)
     alone: Array = sending / _real(jnp.where(flows.finished, PS_PER_NS, 1))
     return alone + _real(2 * specs.path_ns.astype(jnp.int64))
 
@@ -158,7 +159,7 @@ def _job_pauses(shape: Shape, flows: _Flows) -> Array:
 def _waiting_ns(
     shape: Shape, flows: _Flows, foreground: Array, job_start: Array, job_end: Array
 ) -> Array:
-    specs, hosts = flows.specs, shape.clos.hosts
+    specs, hosts = flows.specs, shape.graph.hosts
     times = jnp.stack([-job_start, job_end], axis=1)[specs.workload]
     ends = jnp.where(foreground, jnp.stack([specs.src, specs.dst]), hosts)
     latest = jnp.full((hosts, 2), -NEVER).at[ends].max(times, mode="drop")
@@ -177,7 +178,7 @@ def _lanes_wanted(shape: Shape, params: Params, seed: Array, flows: _Flows) -> A
     guessed = flows.present & jnp.asarray(params.reporting.guessed)[specs.workload]
     waited = jnp.where(guessed, started - ready, 0)
 
-    by_host = jnp.zeros(shape.clos.hosts, jnp.int64).at[specs.src]
+    by_host = jnp.zeros(shape.graph.hosts, jnp.int64).at[specs.src]
     longest = (waited > 0) & (waited == by_host.max(waited)[specs.src])
     then = by_host.max(jnp.where(longest, ready, 0))[specs.src]
     at_once = by_host.add((guessed & (ready <= then) & (then < finished)).astype(jnp.int64))

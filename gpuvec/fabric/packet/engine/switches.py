@@ -1,58 +1,118 @@
-"""All switches for one tick: queue the arrivals in order, and book each one's next step."""
+"""What switches do with a tick's chunks: queue, mark or drop each one, and find its next step."""
 
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
-from gpuvec.fabric.packet.engine import calendar, faults, queues
-from gpuvec.fabric.packet.engine.params import Params
-from gpuvec.fabric.packet.engine.service import Seats, Sums, Tables, Tally, serve
+from gpuvec.fabric.model.purposes import LOSS, MARK, TIE
+from gpuvec.fabric.model.topology import PS_PER_NS
+from gpuvec.fabric.packet.engine import links, routes
+from gpuvec.fabric.packet.engine.params import LinkParams, Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Digested, Events, State
-from gpuvec.fabric.packet.engine.strips import serve_in_strips
-from gpuvec.fabric.packet.engine.wiring import wire_up
-from gpuvec.runtime.arrays import bits, pin
+from gpuvec.fabric.packet.engine.state import Cells, Events, State
+from gpuvec.fabric.packet.engine.support import calendar, forms
+from gpuvec.fabric.packet.engine.support.packing import way_word
+from gpuvec.fabric.packet.engine.support.queues import Arrivals, Sums, Tally
+from gpuvec.fabric.results.outcome import Kind
+from gpuvec.runtime.arrays import bits, stored
+from gpuvec.runtime.draws import draw
+
+
+class _Tables(NamedTuple):
+    """What chunks read. Each is flat or a scalar, after any axis of seeds."""
+
+    links: LinkParams
+    flow: Any  # [lane]
+    way: Any  # [flow]
+    short: Any  # [flow]
+    retry_ns: Any  # [flow]
+    chunk: Any
+    header: Any
+    seed: Any
+    now: Any  # the low bits of the tick's start, in ns
+    row: Any  # of the calendar
+
+
+def line_up(shape: Shape, state: State, arrivals: Cells) -> State:
+    """Chunks that reach a switch at one instant go in an order of ports that each tick draws."""
+    ports = jnp.arange(shape.graph.most_ports, dtype=jnp.uint32)
+    return forms.line_up(shape, state, arrivals, draw(state.seed, TIE, ports, bits(state.tick)))
 
 
 def forward(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
-    ports, specs, words = state.ports, params.flows, state.at_switches
-    tables = Tables(
-        links=faults.links_now(params, state),
+    """Serves the chunks that are lined up at the switches of all tiers."""
+    tables = _Tables(
+        links=links.links_now(params, state),
         flow=state.lanes.flow.ravel(),
-        dst=specs.dst,
-        short=specs.short,
-        retry_ns=specs.retry_ns,
+        way=params.flows.way,
+        short=params.flows.short,
+        retry_ns=params.flows.retry_ns,
         chunk=params.chunk,
         header=params.header,
         seed=state.seed,
         now=bits(state.tick * shape.tick_ns),
         row=state.row,
     )
-    nothing = Sums(*jnp.zeros((3, shape.clos.links), jnp.int64)).packed(shape)
-    queue = pin(queues.pair(shape, ports.free_ps, ports.next_slot))
-    tally = Tally(queue, ports.backlog_peak_ps, nothing)
-    if state.turns is None:
-        wiring = wire_up(shape)
-        run_queues = partial(queues.by_rows, shape, wiring.rows)
-        tally, cell, value, events = serve(
-            shape, tables, tally, Seats(), wiring.places, words, run_queues
+    return forms.serve(shape, state, partial(_serve, shape), tables)
+
+
+def _serve(
+    shape: Shape, tables: _Tables, arrivals: Arrivals
+) -> tuple[Tally, calendar.Entries, Events]:
+    graph, chunks, link, at_link = shape.graph, arrivals.chunks, tables.links, arrivals.at_link
+    flow = arrivals.look_up(tables.flow, chunks.lane)
+
+    def spec(column: Any) -> Array:
+        return arrivals.look_up(column, jnp.maximum(flow, 0))
+
+    def drawn(purpose: int) -> Array:
+        seed, now = arrivals.own(tables.seed), arrivals.own(tables.now)
+        return links.chunk_draw(seed, now, purpose, arrivals.link, chunks.offset_ns, flow)
+
+    # A chunk that no fault loses is accepted if it can leave before a full buffer would drain.
+    payload = _payload(chunks.short, spec(tables.short), arrivals.own(tables.chunk))
+    wire = links.wire_ps(shape, payload + arrivals.own(tables.header), at_link(link.byte_cost))
+    arrival, sound = chunks.offset_ns.astype(shape.clock) * PS_PER_NS, arrivals.present
+    if link.loss is not None:
+        sound &= drawn(LOSS) >= at_link(link.loss)
+    latest = jnp.where(sound, arrival + at_link(link.capacity_ps) - wire, -1)
+    queued = arrivals.enqueue(arrival, wire, latest)
+    fits = queued.departure_ps > queued.free_ps
+
+    kind = jnp.where(fits, np.int32(Kind.FORWARD), np.int32(Kind.DROP))
+    if link.marking is not None:
+        marks = fits & links.marks(
+            queued.free_ps - arrival, *map(at_link, link.marking), drawn(MARK)
         )
-        state = calendar.book_cells(state, events.happened, cell, value)
-    else:
-        tally, cells, digest, events = serve_in_strips(
-            shape, tables, tally, state.calendar.ravel(), words, state.turns
-        )
-        state = state._replace(
-            calendar=cells.reshape(state.calendar.shape), digest_halves=state.digest_halves + digest
-        )
-        events = Digested(*events)
-    (free, next_slot), sums = queues.unpair(shape, tally.queue), Sums.unpacked(shape, tally.sums)
-    ports = ports._replace(
-        free_ps=free,
-        next_slot=next_slot,
-        accepted=ports.accepted + sums.accepted,
-        dropped=ports.dropped + sums.dropped,
-        work_ps=ports.work_ps + sums.work_ps,
-        backlog_peak_ps=tally.peak_ps,
+        chunks = chunks._replace(marked=chunks.marked | marks.astype(jnp.int32))
+        kind = jnp.where(marks, np.int32(Kind.MARK), kind)
+
+    far_end_ns = links.far_end_ns(queued.departure_ps, at_link(link.delay_ns))
+    way = way_word(graph).unpack(spec(tables.way))
+    port = routes.next_port(graph, arrivals.far_end, way, chunks.route, range(2, graph.tiers))
+    onward = chunks._replace(port=port, offset_ns=far_end_ns, tie=None)
+    notice_ns = chunks.offset_ns + spec(tables.retry_ns)
+    entries = calendar.unless(
+        ~fits,
+        calendar.chunk_entries(shape, queued.column, onward),
+        calendar.drop_entries(shape, chunks.lane, notice_ns, chunks.short),
     )
-    return state._replace(ports=ports), events
+
+    speed = None if link.speed is None else at_link(link.speed)
+    backlog = links.at_full_speed(jnp.where(fits, queued.departure_ps - arrival, 0), speed)
+    tally = arrivals.tallied(queued, backlog, Sums(jnp.where(fits, wire, 0), ~fits, fits))
+    transit_ns = far_end_ns - chunks.offset_ns.astype(shape.clock)
+    value = jnp.where(fits, transit_ns, payload.astype(shape.clock))
+    return (
+        tally,
+        entries,
+        Events(arrivals.present, chunks.offset_ns, kind, flow, arrivals.link, value),
+    )
+
+
+@stored
+def _payload(is_short: Array, short: Array, full: Array) -> Array:
+    return jnp.where(is_short > 0, short, full)

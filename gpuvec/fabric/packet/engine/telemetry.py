@@ -6,25 +6,30 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gpuvec.fabric.model.scenario import ONE
-from gpuvec.fabric.packet.engine.params import Adaptive, Params
-from gpuvec.fabric.packet.engine.paths import Ends
+from gpuvec.fabric.packet.engine.params import Params, Sampling, sampled_links
+from gpuvec.fabric.packet.engine.routes import Ends
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Adaptation, State
+from gpuvec.fabric.packet.engine.state import State, Telemetry
 from gpuvec.runtime.arrays import quotient, remainder, take
 
 _MOST_LATENCY = 2**24
 
 
-def _link_scores(shape: Shape, rules: Adaptive, backlog_ps: Array, activity: Array) -> Array:
+def no_samples(shape: Shape) -> Telemetry:
+    links = sampled_links(shape.graph).shape
+    scores, sampled = (jnp.zeros((rows, *links), jnp.int64) for rows in (shape.samples, 3))
+    return Telemetry(scores, sampled, quiet=jnp.int64(0))
+
+
+def _link_scores(shape: Shape, rules: Sampling, backlog_ps: Array, activity: Array) -> Array:
     """[direction, cable], from the time busy, the drops and the arrivals of an interval."""
     busy_ps, drops, arrivals = activity
+    latency = lax.div(ONE * (backlog_ps + rules.idle_ps), rules.least_idle_ps)
     terms = (
         lax.div(ONE * backlog_ps, rules.capacity_ps),
         lax.div(ONE * busy_ps, rules.interval * shape.tick_ps),
         lax.div(ONE * drops, jnp.maximum(arrivals, 1)),
-        jnp.minimum(
-            lax.div(ONE * (backlog_ps + rules.idle_ps), rules.least_idle_ps), _MOST_LATENCY
-        ),
+        jnp.minimum(latency, _MOST_LATENCY),
     )
     *weights, length = rules.weights
     score: Array = sum((w * term for w, term in zip(weights, terms, strict=True)), ONE * length)
@@ -32,12 +37,12 @@ def _link_scores(shape: Shape, rules: Adaptive, backlog_ps: Array, activity: Arr
 
 
 def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, None]:
-    if state.adaptation is None or params.adaptive is None:
+    """Scores the links at each boundary that is a multiple of the interval."""
+    if (telemetry := state.telemetry) is None or (rules := params.sampling) is None:
         return state, None
-    rules, adaptation = params.adaptive, state.adaptation
 
     def both_ways(column: Array) -> Array:
-        return take(column, jnp.asarray(shape.clos.inner_links, jnp.int32)).astype(jnp.int64)
+        return take(column, jnp.asarray(sampled_links(shape.graph), jnp.int32)).astype(jnp.int64)
 
     ports = state.ports
     backlog, dropped = both_ways(ports.free_ps), both_ways(ports.dropped)
@@ -47,29 +52,29 @@ def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, Non
     sample = lax.div(state.tick, rules.interval)
     due = sample * rules.interval == state.tick
     row = jnp.where(due, remainder(sample, shape.samples), shape.samples)
-    scores = _link_scores(shape, rules, backlog, totals - adaptation.sampled)
-    adaptation = adaptation._replace(
-        scores=adaptation.scores.at[row].set(scores, mode="drop"),
-        sampled=jnp.where(due, totals, adaptation.sampled),
+    scores = _link_scores(shape, rules, backlog, totals - telemetry.sampled)
+    telemetry = telemetry._replace(
+        scores=telemetry.scores.at[row].set(scores, mode="drop"),
+        sampled=jnp.where(due, totals, telemetry.sampled),
     )
-    return state._replace(adaptation=adaptation), None
+    return state._replace(telemetry=telemetry), None
 
 
-def route_scorer(
-    shape: Shape, rules: Adaptive, tick: Array, adaptation: Adaptation, ends: Ends
-) -> Callable[[Array], Array]:
-    """By the sample that is visible at that boundary."""
-    sample = lax.div(jnp.maximum(tick - rules.lag, 0), rules.interval)
-    up, down = adaptation.scores.at[remainder(sample, shape.samples)].get(mode="promise_in_bounds")
-    clos, leaves, pods = shape.clos, ends.leaves(shape), ends.pods(shape)
+def scorer(shape: Shape, params: Params, state: State) -> Callable[[Ends, Array], Array] | None:
+    """What gives the scores of flows' routes, by the sample that is visible at this boundary."""
+    if (telemetry := state.telemetry) is None or (rules := params.sampling) is None:
+        return None
+    sample = lax.div(jnp.maximum(state.tick - rules.lag, 0), rules.interval)
+    up, down = telemetry.scores.at[remainder(sample, shape.samples)].get(mode="promise_in_bounds")
 
-    def score(route: Array) -> Array:
-        spine = quotient(route, clos.routes_per_spine)
-        near, far = (leaf * clos.spines + spine for leaf in leaves)
-        total = take(up, near) + take(down, far)
-        if not clos.cores:
-            return total
-        near, far = (clos.leaves * clos.spines + pod * clos.cores + route for pod in pods)
-        return total + jnp.where(pods.src == pods.dst, 0, take(up, near) + take(down, far))
+    def score(ends: Ends, route: Array) -> Array:
+        graph, first, total = shape.graph, 0, jnp.int64(0)
+        for tier, ascents in enumerate(graph.ascents[1:], start=1):
+            prefix = first + quotient(route, graph.stride(tier))
+            near, far = (group * ascents.shape[1] + prefix for group in ends.groups(graph, tier))
+            both = take(up, near) + take(down, far)
+            total += both if tier == 1 else jnp.where(ends.climb_from(graph, tier), both, 0)
+            first += ascents.size
+        return total
 
     return score

@@ -1,23 +1,22 @@
 """A flow's life in a lane: it is loaded, starts, and finishes."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.fabric.model.scenario import jitter_ticks
-from gpuvec.fabric.packet.engine import congestion
+from gpuvec.fabric.packet.engine import policies
 from gpuvec.fabric.packet.engine.epochs import NEVER
 from gpuvec.fabric.packet.engine.params import Params
-from gpuvec.fabric.packet.engine.routing import rest_routes, resume_routes
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import BLANK_RECORD, Events, Record, State
+from gpuvec.fabric.packet.engine.state import BLANK_RECORD, Events, Lanes, Record, State
+from gpuvec.fabric.packet.engine.support.packing import put_rows
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, pin, running_sums, take
+from gpuvec.runtime.arrays import add_at, running_sums, stored, take
 
 
 def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:
-    """Give each free lane the next flow of its stream."""
-    lanes, plan = state.lanes, params.lanes
-    free = pin((lanes.flow < 0).astype(jnp.int32))
+    """Gives each free lane the next flow of its stream."""
+    lanes, plan, free = state.lanes, params.lanes, _free(state.lanes)
     earlier, taken = jnp.zeros_like(free), free
     if shape.lanes > 1:
         so_far = running_sums(free)
@@ -32,6 +31,11 @@ def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
     return state._replace(lanes=lanes), None
 
 
+@stored
+def _free(lanes: Lanes) -> Array:
+    return (lanes.flow < 0).astype(jnp.int32)
+
+
 def _released(shape: Shape, params: Params, state: State) -> Array:
     """[host, lane] Flows that have not started, and wait for no counter any more."""
     lanes, specs = state.lanes, params.flows
@@ -43,7 +47,7 @@ def _released(shape: Shape, params: Params, state: State) -> Array:
 
 
 def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:
-    """Fix the starts of the flows that are released at this boundary."""
+    """Fixes the starts of the flows that are released at this boundary."""
     lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
     if lanes.due is None:
         return state, None
@@ -54,28 +58,36 @@ def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
     return state._replace(lanes=lanes._replace(due=due)), None
 
 
+@stored
+def _starting(shape: Shape, params: Params, state: State) -> Array:
+    due = state.lanes.due
+    return state.running & (_released(shape, params, state) if due is None else due <= state.tick)
+
+
 def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
+    """Starts the flows that are due at this boundary."""
     lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
-    due = _released(shape, params, state) if lanes.due is None else lanes.due <= state.tick
-    starts = pin(due & state.running)
-    now = state.tick * shape.tick_ns
+    starts, now = _starting(shape, params, state), state.tick * shape.tick_ns
     lanes = lanes._replace(
         unsent=jnp.where(starts, spec(specs.chunks), lanes.unsent),
         unsent_short=lanes.unsent_short + (starts & (spec(specs.short) > 0)).astype(jnp.int64),
         sent=jnp.where(starts, 0, lanes.sent),
         record=lanes.record._replace(start_ns=jnp.where(starts, now, lanes.record.start_ns)),
     )
-    state = state._replace(lanes=congestion.restart(params, lanes, starts))
-    state = resume_routes(shape, params, state, starts)
+    state = policies.start(shape, params, state._replace(lanes=lanes), starts)
     return state, Events(starts, 0, Kind.START, lanes.flow)
+
+
+@stored
+def _finishing(lanes: Lanes, received: Array) -> Array:
+    return received & (lanes.in_flight == 0)
 
 
 def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     """Runs at the boundary after the tick that its events belong to."""
     lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
     received = lanes.record.delivered_bytes == spec(specs.size)
-    finishes = pin(received & (lanes.in_flight == 0))
-    counters = state.counters
+    finishes, counters, connections = _finishing(lanes, received), state.counters, state.connections
     if shape.counters:
         signals = jnp.stack([spec(specs.signal_finished), spec(specs.signal_received)])
         raised = jnp.stack([finishes, received & ~lanes.received]) & (signals >= 0)
@@ -85,15 +97,14 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
     def cleared(value: Array, blank: int) -> Array:
         return jnp.where(finishes, blank, value)
 
-    rows = state.records.at[jnp.where(finishes, lanes.flow, shape.flows)]
-    records = rows.set(jnp.stack([pin(x) for x in lanes.record], axis=-1), mode="drop")
-    state = rest_routes(shape, params, state, finishes)
-    # A GPU would otherwise clear the lanes first, and so have to copy each of their arrays.
-    records, kept = lax.optimization_barrier((records, lanes.record))
+    records, kept = put_rows(state.records, lanes.flow, lanes.record, finishes)
+    if connections is not None:
+        connections, _ = put_rows(connections, spec(specs.connection), lanes.connection, finishes)
     state = state._replace(
         finished_by_host=state.finished_by_host + finishes.sum(axis=1, dtype=jnp.int32),
         counters=counters,
         records=records,
+        connections=connections,
         lanes=lanes._replace(
             flow=cleared(lanes.flow, -1),
             received=received & ~finishes,

@@ -1,0 +1,66 @@
+"""What a link does to a chunk in this tick's epoch: its time on the wire, losses and marks."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from gpuvec.fabric.model.purposes import FLOW_STRIDE
+from gpuvec.fabric.model.topology import PS_PER_NS, SHORTEST_WIRE_PS, SPEED_BITS, transfer_ps
+from gpuvec.fabric.packet.engine.params import LinkParams, Params
+from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.state import State
+from gpuvec.runtime.arrays import bits, quotient, stored
+from gpuvec.runtime.draws import draw
+
+
+def enter_epoch(params: Params, state: State) -> State:
+    if params.epochs is None:
+        return state
+    return state._replace(epoch=(state.tick >= params.epochs).sum(dtype=jnp.int32) - 1)
+
+
+def links_now(params: Params, state: State) -> LinkParams:
+    """[link]"""
+
+    @stored
+    def row(table: ArrayLike) -> Array:
+        return jnp.asarray(table).at[state.epoch].get(mode="promise_in_bounds")
+
+    links: LinkParams = params.links if state.epoch is None else jax.tree.map(row, params.links)
+    return links
+
+
+@stored
+def wire_ps(shape: Shape, size: Array, byte_cost: ArrayLike) -> Array:
+    """How long a chunk of `size` bytes, header included, holds its link."""
+    wire = transfer_ps(size.astype(jnp.int64), byte_cost)
+    return jnp.maximum(wire.astype(shape.clock), SHORTEST_WIRE_PS)
+
+
+@stored
+def far_end_ns(departure_ps: Array, delay_ns: ArrayLike) -> Array:
+    """When a chunk reaches the far end, from the start of this tick."""
+    return quotient(departure_ps + (PS_PER_NS - 1), PS_PER_NS) + delay_ns
+
+
+def chunk_draw(
+    seed: Array, now: Array, purpose: int, link: Array, offset_ns: Array, flow: Array
+) -> Array:
+    """A chunk's own draw at a link, as an int64."""
+    when = now + bits(offset_ns) + bits(flow) * FLOW_STRIDE
+    return jnp.asarray(draw(seed, purpose, bits(link), when), jnp.int64)
+
+
+def marks(backlog_ps: Array, low_ps: Array, span_ps: Array, drawn: Array) -> Array:
+    """Whether the backlog is above a threshold that is drawn from the span above `low_ps`."""
+    share = drawn >> 16
+    above = (span_ps >> 16) * share + ((span_ps & 0xFFFF) * share >> 16)  # within 64 bits
+    return backlog_ps.astype(jnp.int64) > low_ps + above
+
+
+def at_full_speed(backlog_ps: Array, speed: ArrayLike | None) -> Array:
+    """What a slowed link's backlog counts as in the results, which turn time into bytes."""
+    if speed is None:
+        return backlog_ps
+    return (backlog_ps.astype(jnp.int64) * speed >> SPEED_BITS).astype(backlog_ps.dtype)

@@ -1,0 +1,1 @@
+"""How the engine's arrays are laid out, packed and walked. Nothing here is a rule of the model."""

@@ -1,0 +1,170 @@
+"""The two forms in which a tick's arrivals at switches are sorted and served. They agree exactly.
+
+A GPU serves every slot of one seed at once, in rows of one length. A CPU serves only the chunks
+that are there: those of a whole block in one list, a tile at a time. Most slots are empty, so a
+loop whose length follows the traffic suits it, but on a GPU each pass is a round trip to the host.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.state import Cells, Events, Order, State
+from gpuvec.fabric.packet.engine.support import calendar
+from gpuvec.fabric.packet.engine.support.layout import Bank
+from gpuvec.fabric.packet.engine.support.queues import Arrivals, Tally
+from gpuvec.runtime.arrays import add_at, joined, pin, quotient, set_at, take
+
+_MOST_PAIRWISE = 512  # up to this many slots a switch, comparing all pairs beats XLA's sort
+_SHORT_SUM = 16  # XLA's CPU back end vectorises a short sum, but writes out the terms of a long one
+_TILE = 1024  # chunks; its arrays stay in a core's first cache
+_TERMS = 4  # of each half of a digest, so that an addition need not wait for the last
+
+# What switches do with a list. It is given tables, of which `now` and `row` are read here too.
+Rule: TypeAlias = Callable[[Any, Arrivals], tuple[Tally, calendar.Entries, Events]]
+
+
+def no_arrivals(shape: Shape) -> tuple[Cells, Order | None, Cells]:
+    """A state's `at_switches`, `order` and `at_hosts` before the first tick."""
+    word, places = shape.chunk_word, len(shape.layout.places.first_link)
+
+    def vacant(*size: int) -> Cells:
+        echoes = jnp.zeros(size, jnp.int64) if shape.echoes else None
+        return Cells(jnp.full(size, word.empty, word.dtype), echoes)
+
+    order = Order(jnp.full(places, -1, jnp.int32), jnp.int32(0)) if shape.backend == "cpu" else None
+    return vacant(places), order, vacant(shape.layout.received_slots, shape.graph.hosts)
+
+
+def line_up(shape: Shape, state: State, cells: Cells, port_draws: Array) -> State:
+    """Sorts each switch's arrivals by port and time, and then by the draw of their ingress port."""
+    layout, tie = shape.layout, _ranks(port_draws[None])[0]
+    arrivals, ranks = zip(*(_ranked(shape, bank, cells, tie) for bank in layout.banks), strict=True)
+    in_line = jax.tree.map(lambda *parts: joined(parts), *arrivals)
+    if shape.backend == "gpu":
+        rows, firsts, _ = layout.places
+        places = joined([rank * rows + first for rank, first in zip(ranks, firsts, strict=True)])
+        placed = jax.tree.map(lambda old, new: set_at(old, places, new), state.at_switches, in_line)
+        return state._replace(at_switches=placed)
+    present = [x.words < shape.chunk_word.empty for x in arrivals]
+    counts = joined([x.sum(axis=1, dtype=jnp.int32) for x in present])
+    sums = pin(jnp.cumsum(counts, dtype=jnp.int32))
+    earlier = jnp.split(
+        pin(sums - counts)[:, None], np.cumsum([*map(len, present[:-1])], dtype=int)
+    )
+    turns = [jnp.where(p, r + e, -1) for p, r, e in zip(present, ranks, earlier, strict=True)]
+    return state._replace(at_switches=in_line, order=Order(joined(turns), sums[-1]))
+
+
+def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, Array]:
+    """[switch, i] A bank's arrivals, and the rank of each. Empty slots have the last ranks."""
+    word = shape.chunk_word
+    words, echoes = jax.tree.map(lambda x: pin(x[bank.cells].reshape(-1, bank.width)), cells)
+    tied = words | take(tie, shape.layout.ingress_ports(bank)).astype(word.dtype) << word.shifts.tie
+    place = lax.broadcasted_iota(jnp.int32, words.shape, 1)
+    if bank.width > _MOST_PAIRWISE:
+        tied, *rest = lax.sort([tied] if echoes is None else [tied, echoes], is_stable=False)
+        return Cells(jnp.minimum(tied, word.empty), *rest), place
+    keys, last = (tied >> word.shifts.tie).astype(jnp.int32), word.empty >> word.shifts.tie
+    return Cells(words, echoes), _ranks(jnp.where(words < word.empty, keys, last + place))
+
+
+def _ranks(keys: Array) -> Array:
+    """[row, i] How many of a row's keys are below keys[row, i]."""
+    keys = pin(keys)
+    groups = -(-keys.shape[1] // _SHORT_SUM)
+    highest = keys.dtype.type(np.iinfo(keys.dtype).max)
+    others = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % groups)), constant_values=highest)
+    below = [
+        (group[:, :, None] < keys[:, None, :]).astype(jnp.int32)
+        for group in jnp.split(others, groups, axis=1)
+    ]
+    return pin(sum(below[1:], below[0]).sum(axis=1, dtype=jnp.int32))
+
+
+def serve(shape: Shape, state: State, rule: Rule, tables: Any) -> tuple[State, Events]:
+    """Applies the rule to the arrivals that are lined up, and books their next steps."""
+    tally, (words, echoes) = Tally.of(shape, state.ports), state.at_switches
+    if shape.backend == "gpu":
+        first_link = shape.layout.places.first_link
+        tally, entries, events = rule(tables, Arrivals(shape, tally, words, first_link, None))
+        state = calendar.book(shape, state, events.happened, entries, echoes)
+    else:
+        tally, flat, terms, events = _serve_in_tiles(shape, rule, tables, tally, state)
+        events = events._replace(hash_sums=terms.reshape(2, -1).sum(axis=1, dtype=jnp.uint32))
+        state = state._replace(calendar=jax.tree.map(lambda x: x.reshape(shape.depth, -1), flat))
+    return state._replace(ports=tally.into(shape, state.ports)), events
+
+
+class _Served(NamedTuple):
+    tally: Tally
+    calendar: Cells  # flat
+    hash_terms: Array  # [half * term]
+    events: Events  # [place]
+
+
+def _serve_in_tiles(shape: Shape, rule: Rule, tables: Any, tally: Tally, state: State) -> _Served:
+    """For one seed. Under `vmap` it serves all of them in one list."""
+    numbers = jnp.zeros(state.at_switches.words.shape, jnp.int32)
+    blank = Events(numbers > 0, numbers, numbers, numbers, numbers, numbers.astype(shape.clock))
+    flat = jax.tree.map(jnp.ravel, state.calendar)
+    start = _Served(tally, flat, jnp.zeros(2 * _TERMS, jnp.uint32), blank)
+
+    @custom_vmap
+    def one_seed(tables: Any, *own: Any) -> Any:
+        served = _serve_block(shape, rule, tables, *jax.tree.map(lambda x: x[None], own))
+        return jax.tree.map(lambda x: x[0], served)
+
+    @one_seed.def_vmap
+    def block(seeds: int, batched: Any, tables: Any, *own: Any) -> Any:
+        def for_each(has_seeds: bool, x: Array) -> Array:
+            return x if has_seeds else jnp.broadcast_to(x, (seeds, *x.shape))
+
+        served = _serve_block(shape, rule, tables, *jax.tree.map(for_each, tuple(batched[1:]), own))
+        return served, jax.tree.map(lambda _: True, served)
+
+    served: _Served = one_seed(tables, start, state.at_switches, state.order)
+    return served
+
+
+def _serve_block(
+    shape: Shape, rule: Rule, tables: Any, start: _Served, cells: Cells, order: Order
+) -> Any:
+    """All but `tables` have an axis of seeds."""
+    (words, echoes), (turn, counts) = cells, order
+    places, width = words.shape[1], min(_TILE, words.size)
+    ends = pin(jnp.cumsum(counts, dtype=jnp.int32))
+    spare = words.size + width  # where all empty slots go, which is quicker than skipping them
+    position = jnp.where(turn < 0, spare, turn + (ends - counts)[:, None])
+    source = jnp.arange(words.size, dtype=jnp.int32).reshape(words.shape)
+    line = set_at(jnp.zeros(spare + 1, jnp.int32), position, source)
+    within = jnp.arange(width, dtype=jnp.int32)
+
+    def tile(number: Array, so_far: _Served) -> _Served:
+        source = pin(lax.dynamic_slice_in_dim(line, number * width, width))
+        there, owner = number * width + within < ends[-1], pin(quotient(source, places))
+        first_link = take(shape.layout.places.first_link, source - owner * places)
+        chunks = pin(jnp.where(there, take(words, source), shape.chunk_word.empty))
+        arrivals = Arrivals(shape, so_far.tally, chunks, first_link, owner)
+        tally, entries, events = rule(tables, arrivals)
+
+        terms = so_far.hash_terms
+        for half, hashes in enumerate(events.hashes(arrivals.own(tables.now))):
+            terms = add_at(terms, arrivals.find(terms, half * _TERMS + within % _TERMS), hashes)
+        cell = calendar.cells(shape, arrivals.own(tables.row), entries)
+        cell = arrivals.find(so_far.calendar.words, cell)
+        values = Cells(entries.value, None if echoes is None else take(echoes, source))
+        return _Served(
+            tally=tally,
+            calendar=jax.tree.map(lambda a, b: add_at(a, cell, b, there), so_far.calendar, values),
+            hash_terms=terms,
+            events=jax.tree.map(lambda a, b: set_at(a, source, b, there), so_far.events, events),
+        )
+
+    return lax.fori_loop(np.int32(0), quotient(ends[-1] + (width - 1), width), tile, start)

@@ -1,0 +1,144 @@
+"""Where each link's chunks lie in a row of the calendar, and in the list that switches serve."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.runtime.words import Word
+
+
+@dataclass(frozen=True)
+class Slots:
+    """The chunks that each link can deliver in one tick, as a value that can be hashed."""
+
+    data: bytes
+
+    @classmethod
+    def of(cls, counts: Ints) -> "Slots":
+        return cls(counts.astype(np.int64).tobytes())
+
+    @property
+    def counts(self) -> Ints:
+        """[link]"""
+        return np.frombuffer(self.data, np.int64)
+
+    def covering(self, other: "Slots") -> "Slots":
+        return Slots.of(np.maximum(self.counts, other.counts))
+
+    def __repr__(self) -> str:
+        return f"<{self.counts.min()} to {self.counts.max()} slots>"
+
+
+class FarEnd(NamedTuple):
+    """Where a link leads."""
+
+    first_cell: Any  # of its slots, in a row of the calendar
+    fewer_slots: Any  # than the link with the most
+    level: Any  # the receiver's tier, counted from 0 for the lowest switches. 0 for a host too
+    first_up: Any  # the receiver's first port up; 0 if it has none, or if the link leads down
+
+
+class Bank(NamedTuple):
+    """Switches that lie side by side in a row, each in as many cells, and are sorted together."""
+
+    nodes: Ints
+    first_cell: int
+    width: int
+
+    @property
+    def cells(self) -> slice:
+        return slice(self.first_cell, self.first_cell + len(self.nodes) * self.width)
+
+
+class Places(NamedTuple):
+    """The list of all switches' arrivals. It is cut into rows, and no switch spans two.
+
+    Number `i` of a row has the place `i * rows + row`, so each step along the rows is one slice.
+    """
+
+    rows: int
+    first: list[Any]  # [bank][switch, 1] its first place
+    first_link: Any  # [place] of its switch
+
+
+class Layout:
+    """A row holds chunks by their receiver: the banks of switches, and then the hosts.
+
+    So a tick's arrivals are slices of it. The links of all hosts have as many slots.
+    """
+
+    def __init__(self, graph: Graph, slots: Slots, backend: str) -> None:
+        self._graph, self._counts, self._in_rows = graph, slots.counts, backend == "gpu"
+        self.most_slots = int(self._counts.max())
+        self.sent_slots, self.received_slots = self._counts[[0, graph.down[0]]].tolist()
+        self._incoming = self._counts[graph.links.back]  # [link] through the same port
+        widths = np.add.reduceat(self._incoming, graph.first_link[:-1])[graph.hosts :]
+        # A bank costs a GPU launches, and a CPU only its cells. So there, narrow ones go apart.
+        octaves = 0 if self._in_rows else np.frexp(widths)[1]
+        kinds = np.diff(graph.first_link)[graph.hosts :] * 64 + octaves
+        self.banks: list[Bank] = []
+        self.switch_cells = 0
+        for kind in np.unique(kinds):
+            own = np.flatnonzero(kinds == kind)
+            self.banks.append(Bank(graph.hosts + own, self.switch_cells, int(widths[own].max())))
+            self.switch_cells = self.banks[-1].cells.stop
+        self.cells = self.switch_cells + graph.hosts * self.received_slots
+        self.widest = int(widths.max())
+
+    @cached_property
+    def far_ends(self) -> FarEnd:
+        """[link]"""
+        graph, (src, dst, back) = self._graph, self._graph.links
+        first = self.switch_cells + self.received_slots * np.arange(len(graph.node_tiers))
+        for bank in self.banks:
+            first[bank.nodes] = bank.first_cell + bank.width * np.arange(len(bank.nodes))
+        earlier = np.cumsum(self._incoming) - self._incoming
+        by_port = first[src] + earlier - earlier[graph.first_link[src]]
+        tier = graph.node_tiers[dst]
+        first_up = np.diff(graph.first_link)[dst] - np.append(graph.fanouts, 0)[tier]
+        return FarEnd(
+            first_cell=by_port[back],
+            fewer_slots=self.most_slots - self._counts,
+            level=np.maximum(tier - 1, 0),
+            first_up=np.where((src < dst) & (tier < graph.tiers), first_up, 0),
+        )
+
+    @cached_property
+    def far_end_word(self) -> Word[FarEnd]:
+        return Word(FarEnd(*(column.max() + 1 for column in self.far_ends)))
+
+    @cached_property
+    def even(self) -> bool:
+        """Whether all links have as many slots."""
+        return not self.far_ends.fewer_slots.any()
+
+    def ingress_ports(self, bank: Bank) -> Any:
+        """[switch, cell] The port by which it is filled. One row stands for all that are alike."""
+        links, begins = self._graph.links, np.zeros(self.cells, np.int32)
+        begins[self.far_ends.first_cell[links.back]] = 1
+        ports = begins[bank.cells].reshape(-1, bank.width).cumsum(axis=1, dtype=np.int32) - 1
+        return ports[:1] if (ports == ports[0]).all() else ports
+
+    @cached_property
+    def places(self) -> Places:
+        """A CPU's list has one row, in which a place is a cell."""
+        length, taken, firsts = self.widest if self._in_rows else self.switch_cells, 0, []
+        for bank in self.banks:
+            row, column = np.divmod(np.arange(len(bank.nodes))[:, None], length // bank.width)
+            firsts.append(taken + row * length + column * bank.width)
+            taken = taken + int(row.max() + 1) * length if self._in_rows else bank.cells.stop
+        rows, first_link = taken // length, np.full(taken, self._graph.hosts, np.int32)
+
+        def interleaved(place: Any) -> Any:
+            return (place % length * rows + place // length).astype(np.int32)
+
+        for bank, first in zip(self.banks, firsts, strict=True):
+            own = interleaved(first + np.arange(bank.width))
+            first_link[own] = self._graph.first_link[bank.nodes, None]
+        return Places(rows, [*map(interleaved, firsts)], first_link)
+
+
+lay_out = lru_cache(maxsize=16)(Layout)

@@ -1,0 +1,61 @@
+"""The order in which a host's lanes take turns to send, worked out for a whole tick at once."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.runtime.arrays import pin, quotient, remainder, take
+
+# A turn is one sortable number: the round, the flow's place in a round, and its lane.
+_FIELD = 2**24  # above any number of flows
+_ROUND = _FIELD**2
+_NO_TURN = 2**62
+
+
+class RoundRobin:
+    """Each round goes through the flows by number, from the one after `last_served[host]`.
+
+    A lane has a turn in each of `credit[host, lane]` rounds. The attributes are [slot, host].
+    """
+
+    def __init__(self, shape: Shape, flow: Array, last_served: Array, credit: Array) -> None:
+        self._shape, self._last_served = shape, last_served
+        self._quota = pin(jnp.clip(credit, 0, shape.layout.sent_slots + 1))
+        place = ((flow - last_served[:, None] - 1) & (_FIELD - 1)).astype(jnp.int64)
+        self._first = pin(place * _FIELD + jnp.arange(shape.lanes, dtype=jnp.int64))
+        turns = self._coming(shape.layout.sent_slots + 1)
+        self._turn, self.taken = turns[:-1], turns[:-1] < _NO_TURN
+        self.more = turns[-1] < _NO_TURN  # [host] whether it has turns beyond its slots
+        self.host = jnp.arange(len(flow), dtype=jnp.int32)[None]
+        self.lane = self.host * shape.lanes + remainder(self._turn, _FIELD).astype(jnp.int32)
+        self.round = quotient(self._turn, _ROUND)
+
+    def _coming(self, count: int) -> Array:
+        first, quota = self._first, self._quota
+
+        def following(turn: Array, _: None) -> tuple[Array, Array]:
+            this_round = (turn[:, None] & -_ROUND) + first
+            coming = jnp.where(this_round > turn[:, None], this_round, this_round + _ROUND)
+            turn = jnp.where(coming < quota * _ROUND, coming, _NO_TURN).min(axis=1)
+            return turn, turn
+
+        if self._shape.lanes == 1:
+            round_ = jnp.arange(count, dtype=jnp.int64)[:, None]
+            return jnp.where(round_ < quota.T, first.T + round_ * _ROUND, _NO_TURN)
+        start = jnp.full(len(first), -1, jnp.int64)
+        return lax.scan(following, start, length=count, unroll=self._shape.unroll)[1]
+
+    def of_lane(self, column: Array) -> Array:
+        """[slot, host, ...] Each turn's entry in a column [host, lane, ...]."""
+        if column.shape[1] == 1:
+            return column.swapaxes(0, 1)
+        if column.ndim == 2:
+            return take(column, self.lane)
+        return column.reshape(-1, *column.shape[2:])[self.lane]
+
+    def used(self, goes: Array) -> tuple[Array, Array]:
+        """From the turns that were used, how many each lane had, and the new `last_served`."""
+        last = jnp.where(goes, self._turn, -1).max(axis=0)
+        sent = pin(jnp.minimum(self._quota, quotient(last[:, None] - self._first + _ROUND, _ROUND)))
+        places_on = remainder(quotient(last, _FIELD), _FIELD).astype(jnp.int32) + 1
+        return sent, (self._last_served + jnp.where(last < 0, 0, places_on)) & (_FIELD - 1)
