@@ -1,11 +1,12 @@
 """Pool scenarios made in memory, and runs that share a few compiled shapes."""
 
 import warnings
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,10 +14,12 @@ from places import ROOT
 
 from gpuvec.inputs.document import Document
 from gpuvec.pool.engine import driver
-from gpuvec.pool.engine.shape import Shape, fit_shape
+from gpuvec.pool.engine.shape import fit_shape
 from gpuvec.pool.formats.logs import JobLog
 from gpuvec.pool.model.scenario import Log
 from gpuvec.pool.parse import parse
+from gpuvec.pool.policies import PLACEMENTS
+from gpuvec.pool.policies.base import Placement
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Jobs
@@ -39,13 +42,44 @@ def with_log(scenario, jobs, resample=None, segment=0, time_limit=None):
     return replace(scenario, clients=(), log=log, time_limit=time_limit)
 
 
-def covering(scenarios, **sizes):
+class AnyPlacement(Placement):
+    """The built-in placement of that number, so that one compilation serves them all."""
+
+    padded = True
+    number: int = 0
+
+    def init(self, cluster):
+        return [each().init(cluster) for each in PLACEMENTS.values()]
+
+    def choose(self, job, cluster, states):
+        return jnp.stack(self._ask("choose", job, cluster, states))[self.number]
+
+    def span_from(self, job, cluster, states):
+        return jnp.stack(self._ask("span_from", job, cluster, states))[self.number]
+
+    def update(self, job, cluster, states, last_host):
+        return self._ask("update", job, cluster, states, last_host)
+
+    def _ask(self, method, job, cluster, states, *more):
+        pairs = zip(PLACEMENTS.values(), states, strict=True)
+        return [getattr(each(), method)(job, cluster, state, *more) for each, state in pairs]
+
+
+def with_any_placement(scenario):
+    number = list(PLACEMENTS).index(scenario.placement.name)
+    return replace(scenario, placement=AnyPlacement(number=number))
+
+
+def covering(scenarios, any_placement=False, **sizes):
     """One shape for scenarios that agree in their queue, and in having a network and a log."""
-    shapes = [asdict(fit_shape(scenario)) for scenario in scenarios]
-    return Shape(**{name: max(shape[name] for shape in shapes) for name in shapes[0]} | sizes)
+    if any_placement or len({each.placement.name for each in scenarios}) > 1:
+        scenarios = map(with_any_placement, scenarios)
+    return replace(runner.covering(map(fit_shape, scenarios)), **sizes)
 
 
 def batches(scenario, seeds, shape=None, block=4):
+    if shape and shape.placement.cls is AnyPlacement:
+        scenario = with_any_placement(scenario)
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
         return list(runner.simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape))

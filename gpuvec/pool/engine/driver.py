@@ -1,16 +1,15 @@
 """A pool scenario as the runner sees it."""
 
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Any
 
-from gpuvec.inputs.arguments import check_kind
-from gpuvec.pool.engine import finish
+from gpuvec.pool.engine import summary
 from gpuvec.pool.engine.params import Params, make_params
-from gpuvec.pool.engine.progress import progress
+from gpuvec.pool.engine.policies import suits_one_kernel
 from gpuvec.pool.engine.shape import Shape, Short, fit_shape
 from gpuvec.pool.engine.step import init, step
 from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.policies.calls import refuse_mistakes
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Outcome
 from gpuvec.pool.results.tables import tabulate
@@ -22,12 +21,12 @@ from gpuvec.runtime.simulator import Results, Wanted
 ENGINE = Engine(
     init,
     step,
-    finish.done,
-    finish.short,
-    finish.totals,
-    finish.summary,
-    progress,
-    attrgetter("suits_one_kernel"),
+    summary.done,
+    summary.short,
+    summary.totals,
+    summary.summary,
+    summary.progress,
+    suits_one_kernel,
 )
 
 
@@ -58,16 +57,17 @@ class Driver:
         return make_params(self.scenario, shape)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
+        refuse_mistakes(self.scenario.queue, self.scenario.placement, overflowed)
         return shape.grown(overflowed)
 
     def collect(self, shape: Shape, readout: Readout) -> tuple[Outcome | None, None]:
         if readout.totals is None:
             return None, None
-        return finish.to_outcome(self.scenario, readout.summary, readout.totals), None
+        return summary.to_outcome(self.scenario, readout.summary, readout.totals), None
 
     def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
         scenario, seeds = self.scenario, batch.seeds
-        outcome = batch.outcome or finish.to_outcome(scenario, batch.summary)
+        outcome = batch.outcome or summary.to_outcome(scenario, batch.summary)
         return Results(
             metrics.rows(scenario, seeds, outcome),
             metrics.detail(scenario, seeds, outcome) if wanted.detail else None,
@@ -77,7 +77,6 @@ class Driver:
 
 def prepare(scenario: Scenario) -> tuple[Shape, Params]:
     """What `init` and `step` take, with room to spare. A seed that runs out sets `state.short`."""
-    check_kind(scenario, "pool")
     shape = fit_shape(scenario).grown(Short.JOBS | Short.FRAMES)
     revoking = shape.failing or shape.segments > 0
     shape = replace(shape, revoking=revoking, likely_leases=shape.most_leases)

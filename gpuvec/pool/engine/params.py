@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from chex import Array
 
-from gpuvec.pool.engine.shape import Shape, job_sizes
+from gpuvec.inputs.policy import split
+from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.model.background import Entries, Epochs, Tables, tabulate
 from gpuvec.pool.model.limits import expected_end, job_count
 from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Host, Log, Scenario
+from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import FRAME_BYTES, Ints
 
-NEVER = 2**58
 
-
-class Hosts(NamedTuple):
+class HostParams(NamedTuple):
     """[host]"""
 
     segment: Array
@@ -30,7 +30,7 @@ class Hosts(NamedTuple):
     first_change: Array  # in `changes`
 
 
-class Clients(NamedTuple):
+class ClientParams(NamedTuple):
     """[client]"""
 
     segment: Array
@@ -56,16 +56,11 @@ class LogRows(NamedTuple):
     start: Array  # of the first drawn day
 
 
-class Buses(NamedTuple):
+class BusParams(NamedTuple):
     count: Array
     wire_ns: Array  # [segment, kind of frame]
     delay_ns: Array  # [segment]
     router_delay: Array
-
-
-class Placement(NamedTuple):
-    fullness: Array  # -1 to prefer empty hosts, 1 to prefer full ones, or 0
-    rotating: Array  # whether hosts are tried from the cursor
 
 
 class Expected(NamedTuple):
@@ -83,23 +78,16 @@ class Params(NamedTuple):
     pool_gpus: Array
     largest_host: Array
     scheduler_segment: Array
-    placement: Placement
+    queue: dict[str, Array]  # the queue order's parameters
+    placement: dict[str, Array]
     sizes: Array  # [size] of jobs, rising
-    hosts: Hosts
+    hosts: HostParams
     changes: Array  # each host's scheduled failures and returns in turn, and then NEVER
-    clients: Clients
+    clients: ClientParams
     log: LogRows | None
-    buses: Buses
+    buses: BusParams
     background: Tables | None
     expected: Expected
-
-
-_PLACEMENTS = {
-    "least_loaded": (-1, True),
-    "round_robin": (0, True),
-    "first_fit": (0, False),
-    "best_fit": (1, False),
-}
 
 
 def _padded(values: Any, size: int, fill: int = 0) -> Ints:
@@ -120,7 +108,6 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
     clients = [(*c[:-1], NEVER if c.max_jobs is None else c.max_jobs) for c in scenario.clients]
     if scenario.log:
         clients = [(scenario.log.segment, 0, 0, 0, 0, 0)]
-    fullness, rotating = _PLACEMENTS[scenario.placement.name]
     wires = [bus.wire_ns(size) for bus in scenario.buses for size in FRAME_BYTES.values()]
     return Params(
         open_ended=np.bool_(scenario.time_limit is None),
@@ -130,13 +117,14 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
         pool_gpus=np.int64(scenario.gpus),
         largest_host=np.int64(scenario.largest_host),
         scheduler_segment=np.int64(scenario.scheduler_segment),
-        placement=Placement(np.int64(fullness), np.bool_(rotating)),
-        sizes=_padded(job_sizes(scenario)[: shape.sizes], shape.sizes, NEVER),
-        hosts=Hosts(*_columns(hosts, len(Hosts._fields), shape.hosts)),
+        queue=split(scenario.queue)[1],
+        placement=split(scenario.placement)[1],
+        sizes=_padded(scenario.job_sizes[: shape.sizes], shape.sizes, NEVER),
+        hosts=HostParams(*_columns(hosts, len(HostParams._fields), shape.hosts)),
         changes=_padded(changes[: shape.changes], shape.changes, NEVER),
-        clients=Clients(*_columns(clients, len(Clients._fields), shape.clients)),
+        clients=ClientParams(*_columns(clients, len(ClientParams._fields), shape.clients)),
         log=_log_rows(scenario.log, scenario.resampled_from, shape) if scenario.log else None,
-        buses=Buses(
+        buses=BusParams(
             np.int64(len(scenario.buses)),
             _padded(wires, shape.segments * len(FRAME_BYTES)),
             _padded([bus.delay_ns for bus in scenario.buses], shape.segments),

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.pool.engine import finish
+from gpuvec.pool.engine import summary
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.step import init, step
@@ -21,7 +21,7 @@ from gpuvec.runtime.batch import TICKS
 def _recorder(shape: Shape) -> tuple[Any, Any]:
     def record(params: Params, state: Any) -> Any:
         state, log = jax.lax.scan(lambda s, _: step(shape, params, s), state, length=TICKS)
-        return state, log, finish.done(shape, params, state)
+        return state, log, summary.done(shape, params, state)
 
     start = jax.jit(jax.vmap(partial(init, shape), in_axes=(None, 0)))
     return start, jax.jit(jax.vmap(record, in_axes=(None, 0)), donate_argnums=1)
@@ -50,14 +50,14 @@ def record_events(scenario: Scenario, seeds: NDArray[np.uint32], shape: Shape, w
 
 @lru_cache(maxsize=8)
 def _summary(shape: Shape) -> Any:
-    return jax.jit(jax.vmap(partial(finish.summary, shape), in_axes=(None, 0)))
+    return jax.jit(jax.vmap(partial(summary.summary, shape), in_axes=(None, 0)))
 
 
 def outcome_of(scenario: Scenario, shape: Shape, states: Any) -> Outcome:
     """Of the last states that `stream_events` gave."""
     with jax.enable_x64(True):
-        summary = _summary(shape)(make_params(scenario, shape), states)
-    return finish.to_outcome(scenario, *jax.tree.map(np.array, (summary, finish.totals(states))))
+        reduced = _summary(shape)(make_params(scenario, shape), states)
+    return summary.to_outcome(scenario, *jax.tree.map(np.array, (reduced, summary.totals(states))))
 
 
 def _that_happened(events: Any) -> Ints:

@@ -3,12 +3,15 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from enum import IntFlag
+from typing import Any
 
 import numpy as np
 
+from gpuvec.inputs.policy import Structure, split
 from gpuvec.pool.model.background import table_size
 from gpuvec.pool.model.limits import job_count, jobs_at_once
 from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.policies import is_built_in
 
 FAN = 16  # children of a node in the queue's tree
 _PAIRWISE = 64  # up to this many hosts, comparing all pairs is quicker than XLA's sort
@@ -25,15 +28,17 @@ class Short(IntFlag):
 
 @dataclass(frozen=True)
 class Shape:
-    queue: str
+    queue: Structure
+    placement: Structure
     segments: int  # 0 with no network
     hosts: int
-    host_gpus: int  # of the largest; only `backfill` needs it
+    host_gpus: int  # of the largest, or 0 unless a policy looks ahead
     most_leases: int  # that the pool has GPUs for
     likely_leases: int  # at once. A step goes through them all, so they must not follow the jobs
     clients: int
     jobs: int
-    sizes: int  # distinct numbers of GPUs in jobs; only `backfill` needs it
+    sizes: int  # distinct numbers of GPUs in jobs, or 0 unless they are the queue's groups
+    groups: int  # of the queue
     frames: int  # under way on one bus; a power of two
     changes: int  # scheduled failures and returns, with an end mark for each host
     log_rows: int  # 0 with no log
@@ -48,7 +53,9 @@ class Shape:
     @property
     def family(self) -> Hashable:
         """What scenarios must have in common to share a shape."""
-        return self.queue, self.segments > 0, self.log_rows > 0
+        policies: Any = self.queue.cls, self.placement.cls
+        exact = None if all(policy.padded for policy in policies) else (self.hosts, self.sizes)
+        return self.queue, self.placement, exact, self.segments > 0, self.log_rows > 0
 
     @property
     def leases(self) -> int:
@@ -59,22 +66,23 @@ class Shape:
         return self.leases < min(self.most_leases, self.jobs)
 
     @property
-    def queue_groups(self) -> int:
-        return {"backfill": self.sizes, "fifo_skip": 2}.get(self.queue, 1)
+    def looks_ahead(self) -> bool:
+        return self.host_gpus > 0
+
+    @property
+    def checks_policies(self) -> bool:
+        """Whether their values are checked in every step. The replay vouches for built-in ones."""
+        return not (is_built_in(self.queue.cls) and is_built_in(self.placement.cls))
 
     @property
     def in_order(self) -> bool:
         """Whether jobs leave the queue as they joined it, so that it needs no tree."""
-        return self.queue == "fifo" and not self.revoking
+        return not (self.revoking or self.queue.overrides("key") or self.queue.overrides("choose"))
 
     @property
     def sorts_hosts(self) -> bool:
-        """Whether `backfill` does, to find its shadow time."""
-        return self.queue == "backfill" and self.spanning and self.hosts > _PAIRWISE
-
-    @property
-    def suits_one_kernel(self) -> bool:
-        return not self.sorts_hosts
+        """Whether `Cluster.fit_time` does."""
+        return self.looks_ahead and self.spanning and self.hosts > _PAIRWISE
 
     @property
     def cells(self) -> int:
@@ -84,13 +92,13 @@ class Shape:
     @property
     def _elements(self) -> int:
         """Of the arrays that a step goes through whole."""
-        tree = 0 if self.in_order else FAN * self.queue_groups
+        tree = 0 if self.in_order else FAN * self.groups
         return self.hosts * (4 + self.host_gpus) + self.leases + self.clients + self.segments + tree
 
     @property
     def seed_bytes(self) -> int:
         """With the copies made in a refill and in the results."""
-        per_job = 8 * (13 + self.queue_groups / (FAN - 1))
+        per_job = 8 * (13 + self.groups / (FAN - 1))
         return (
             int(3 * self.jobs * per_job) + 100 * self.segments * self.frames + 200 * self._elements
         )
@@ -109,13 +117,6 @@ class Shape:
         )
 
 
-def job_sizes(scenario: Scenario) -> list[int]:
-    """Of the jobs that the pool would accept, in rising order."""
-    log, pool = scenario.log, scenario.gpus
-    sizes = np.unique(log.jobs.gpus if log else [client.gpus for client in scenario.clients])
-    return [size for size in sizes.tolist() if size <= pool]
-
-
 def _rounded(count: int) -> int:
     """Up to three significant bits, so that similar scenarios share a compilation."""
     unit = 1 << max(count.bit_length() - 3, 0)
@@ -124,23 +125,25 @@ def _rounded(count: int) -> int:
 
 def fit_shape(scenario: Scenario) -> Shape:
     """Large enough for nearly any seed."""
-    hosts, log, sizes = scenario.hosts, scenario.log, job_sizes(scenario) or [1]
+    hosts, log, sizes = scenario.hosts, scenario.log, scenario.job_sizes or [1]
     jobs = _rounded(max(job_count(scenario).likely, FAN))
     at_once = int(np.unique(log.jobs.submit, return_counts=True)[1].max()) if log else 0
     failing = any(host.mtbf or host.faults for host in hosts)
-    backfill, resample = scenario.queue.name == "backfill", log.resample if log else None
+    queue, placement, resample = scenario.queue, scenario.placement, log.resample if log else None
     epochs, entries = table_size(scenario) if scenario.flows else (0, 0)
     most_leases = max(scenario.gpus // sizes[0], 1)
     return Shape(
-        queue=scenario.queue.name,
+        queue=split(queue)[0],
+        placement=split(placement)[0],
         segments=len(scenario.buses),
         hosts=max(len(hosts), 1),
-        host_gpus=max(scenario.largest_host, 1) if backfill else 0,
+        host_gpus=max(scenario.largest_host, 1) * (queue.looks_ahead or placement.looks_ahead),
         most_leases=most_leases,
         likely_leases=min(1 << int(2 * jobs_at_once(scenario) + 64).bit_length(), most_leases),
         clients=max(len(scenario.clients), 1),
         jobs=jobs,
-        sizes=len(sizes) if backfill else 0,
+        sizes=len(sizes) if queue.by_size else 0,
+        groups=len(sizes) if queue.by_size else queue.groups,
         frames=1 << (len(hosts) + at_once + 16).bit_length() if scenario.network else 0,
         changes=_rounded(sum(2 * len(host.faults) + 1 for host in hosts) + 1) if failing else 0,
         log_rows=_rounded(len(log.jobs.submit)) if log else 0,

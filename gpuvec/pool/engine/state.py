@@ -1,6 +1,6 @@
-"""Everything that one seed carries from step to step. Times are in ticks, and all is integer."""
+"""Everything that one seed carries from step to step. Times are in ticks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -10,7 +10,7 @@ from gpuvec.pool.results.outcome import Kind
 RUNNING, ENDED, KILLED, REVOKED = 1, 2, 4, 8
 
 
-class Jobs(NamedTuple):
+class JobTable(NamedTuple):
     """[job] The fields of `outcome.Jobs`, and then what only the engine needs."""
 
     origin: Array
@@ -25,7 +25,7 @@ class Jobs(NamedTuple):
     limit: Array
 
 
-class Clients(NamedTuple):
+class ClientState(NamedTuple):
     due: Array  # [client] its next submission
     sent: Array  # [client] jobs
     submitted: Array  # jobs, by all of them
@@ -35,7 +35,7 @@ class Clients(NamedTuple):
     last_progress: Array  # the latest submission or end of a job
 
 
-class Hosts(NamedTuple):
+class HostState(NamedTuple):
     """[host] The machines themselves."""
 
     beacon_due: Array
@@ -47,7 +47,7 @@ class Hosts(NamedTuple):
     random_due: Array
 
 
-class View(NamedTuple):
+class HostView(NamedTuple):
     """[host] What the scheduler believes."""
 
     known: Array
@@ -56,10 +56,10 @@ class View(NamedTuple):
     booked: Array  # GPUs
     owner: Array  # the lease that spans it and other hosts, or -1
     used: Array  # GPUs, by that lease
-    gpu_due: Array  # [host, gpu] for `backfill`: when each is due, rising, and 0 if it is free
+    gpu_due: Array  # [host, gpu] to look ahead: when each is due, rising, and 0 if it is free
 
 
-class Leases(NamedTuple):
+class LeaseTable(NamedTuple):
     """[lease] Those that are granted and not yet released."""
 
     job: Array  # -1 in a free row
@@ -72,7 +72,7 @@ class Leases(NamedTuple):
     sender: Array  # the host that sends its JobDone
 
 
-class Queue(NamedTuple):
+class QueueState(NamedTuple):
     joined: Array  # jobs that have had a place in it
     length: Array
     job: Array  # [place]
@@ -81,11 +81,12 @@ class Queue(NamedTuple):
     tree: tuple[Array, ...]  # [group, node] from the leaves up: the least key below each node
 
 
-class Scheduler(NamedTuple):
-    cursor: Array
+class SchedulerState(NamedTuple):
     changed: Array  # whether a pass could find something
     granting: Array  # the lease whose grants are being sent, or -1
     grantee: Array  # the host to get the next one; `shape.hosts` for the client
+    queue_state: Any = None  # the queue order's own
+    placement_state: Any = None
 
 
 class Frame(NamedTuple):
@@ -107,7 +108,7 @@ class Lines(NamedTuple):
     cells: Array  # [segment, frame, word] a ring
 
 
-class Network(NamedTuple):
+class NetworkState(NamedTuple):
     outbox: Frame  # to be put on a bus before anything else happens
     source: Array  # that bus's segment
     lead_ns: Array  # [segment] when it will be free, less the background's `work` so far
@@ -130,22 +131,22 @@ class Area(NamedTuple):
 class State(NamedTuple):
     seed: Array
     tick: Array  # of the latest thing to have happened
-    short: Array  # the bits of `shape.Short`. A seed stops where one is set
-    jobs: Jobs
-    clients: Clients
-    hosts: Hosts
-    view: View
-    leases: Leases
-    queue: Queue
-    scheduler: Scheduler
-    network: Network | None
+    short: Array  # the bits of `Short` and `Mistake`. A seed stops where one is set
+    jobs: JobTable
+    clients: ClientState
+    hosts: HostState
+    view: HostView
+    leases: LeaseTable
+    queue: QueueState
+    scheduler: SchedulerState
+    network: NetworkState | None
     in_use: Area  # GPUs
     waiting: Area  # jobs
     events: Array
     digest: tuple[Array, Array]
 
     @property
-    def lan(self) -> Network:
+    def lan(self) -> NetworkState:
         """For the stages that run only with a network."""
         assert self.network is not None
         return self.network

@@ -5,32 +5,50 @@ order that lets one step carry a frame from its sender, through the router, to i
 """
 
 from collections.abc import Callable
+from enum import IntEnum
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.pool.engine import arrivals, bookings, buses, clients, hosts, queue, running, scheduler
-from gpuvec.pool.engine.params import NEVER, Params
+from gpuvec.pool.engine import containers, ledger, network, nodes, policies, scheduler
+from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import (
     Area,
-    Clients,
+    ClientState,
     Events,
-    Hosts,
-    Jobs,
-    Leases,
-    Scheduler,
+    HostState,
+    HostView,
+    JobTable,
+    LeaseTable,
+    SchedulerState,
     Staged,
     State,
-    View,
 )
-from gpuvec.pool.engine.tools import whole
-from gpuvec.pool.engine.turns import Phase, next_turn
-from gpuvec.runtime.arrays import bits, pin
+from gpuvec.pool.engine.support import earliest, first, least, or_never, pick, whole
+from gpuvec.pool.policies.base import NEVER
+from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.arrays import bits
 from gpuvec.runtime.batch import check_seed
 from gpuvec.runtime.digest import event_hash
+
+
+class Phase(IntEnum):
+    """The model's order within a tick, after two that finish what another has begun."""
+
+    SEND = 0
+    GRANT = 1
+    CLOSE = 2
+    CHANGE = 3
+    SUBMIT = 4
+    BEACON = 5
+    FORWARD = 6
+    ARRIVE = 7
+    EXPIRE = 8
+    PASS = 9
+    DONE = 10
 
 
 def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
@@ -44,61 +62,113 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         seed=jnp.asarray(seed, jnp.uint32),
         tick=zero,
         short=zero,
-        jobs=Jobs(**dict.fromkeys(Jobs._fields, by_job) | unset),
-        clients=Clients(by_client, by_client, zero, zero, zero, zero, zero),
-        hosts=Hosts(**dict.fromkeys(Hosts._fields, by_host)),
-        view=View(
+        jobs=JobTable(**dict.fromkeys(JobTable._fields, by_job) | unset),
+        clients=ClientState(by_client, by_client, zero, zero, zero, zero, zero),
+        hosts=HostState(**dict.fromkeys(HostState._fields, by_host)),
+        view=HostView(
             known=jnp.full(shape.hosts, not shape.segments),
             expiry=by_host + NEVER,
             failures=by_host,
             booked=by_host,
             owner=by_host - 1,
             used=by_host,
-            gpu_due=bookings.no_gpus_due(shape, params),
+            gpu_due=containers.no_gpus_due(shape, params),
         ),
-        leases=Leases(
-            **dict.fromkeys(Leases._fields, by_lease)
+        leases=LeaseTable(
+            **dict.fromkeys(LeaseTable._fields, by_lease)
             | {"job": by_lease - 1, "closes": by_lease + NEVER}
         ),
-        queue=queue.init_queue(shape),
-        scheduler=Scheduler(cursor=zero, changed=jnp.bool_(False), granting=zero - 1, grantee=zero),
-        network=buses.init_network(shape) if shape.segments else None,
+        queue=containers.empty_queue(shape),
+        scheduler=SchedulerState(changed=jnp.bool_(False), granting=zero - 1, grantee=zero),
+        network=network.init_network(shape) if shape.segments else None,
         in_use=Area(zero, zero, zero),
         waiting=Area(zero, zero, zero),
         events=zero,
         digest=(jnp.uint32(0), jnp.uint32(0)),
     )
-    return clients.begin(shape, params, hosts.begin(shape, params, state))
+    state = policies.begin(shape, params, state)
+    return nodes.plan_clients(shape, params, nodes.plan_hosts(shape, params, state))
+
+
+def last_tick(params: Params, state: State) -> Array:
+    """Where the run ends, as things stand."""
+    clients = state.clients
+    given_up = jnp.minimum(clients.last_progress + params.patience, params.latest_end)
+    early = jnp.where(clients.settled == clients.submitted, clients.last_settled, given_up)
+    return jnp.where(params.open_ended & (clients.due.min() >= NEVER), early, params.latest_end)
+
+
+def next_turn(shape: Shape, params: Params, state: State) -> list[Array]:
+    """When the next thing happens, and its phase. A stage acts only when it is its turn."""
+    hosts, scheduler, lan = state.hosts, state.scheduler, state.network
+    times = {
+        Phase.CLOSE: least(state.leases.closes),
+        Phase.SUBMIT: least(state.clients.due),
+        Phase.PASS: or_never(scheduler.changed & (state.queue.length > 0), state.tick),
+        Phase.DONE: last_tick(params, state),
+    }
+    if shape.failing:
+        times[Phase.CHANGE] = least(jnp.minimum(hosts.scheduled_due, hosts.random_due))
+    if lan is not None:
+        times |= {
+            Phase.SEND: or_never(lan.outbox.kind > 0, state.tick),
+            Phase.GRANT: or_never(scheduler.granting >= 0, state.tick),
+            Phase.BEACON: least(hosts.beacon_due),
+            Phase.FORWARD: least(lan.routing.due),
+            Phase.ARRIVE: least(lan.arriving.due),
+            Phase.EXPIRE: least(state.view.expiry),
+        }
+    return earliest(times, unless=state.short > 0, then=(state.tick, Phase.DONE))
+
+
+def arrive(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+    """A frame reaches the nodes of a segment, and those that it concerns act on it."""
+    lan = state.lan
+    segment = first(lan.arriving.due == state.tick)
+    frame = containers.peek(lan.arriving, segment)
+    arriving = containers.pop(lan.arriving, segment, acts)
+    state, kind = state._replace(network=lan._replace(arriving=arriving)), pick(acts, frame.kind)
+
+    state, beacon = scheduler.hear_beacon(shape, params, state, kind == int(Kind.BEACON), frame)
+    # A beacon's subject is a host, which need not be within the table of jobs.
+    job = pick(frame.subject < shape.jobs, frame.subject)
+    frame = frame._replace(subject=job)
+    requested, done = kind == int(Kind.JOB_REQUEST), kind == int(Kind.JOB_DONE)
+    state, request = scheduler.hear_request(shape, params, state, requested, job)
+    state, grant = nodes.hear_grant(shape, params, state, kind == int(Kind.LEASE_GRANT), frame)
+    overheard = done & (segment == params.scheduler_segment)
+    state = ledger.release(shape, params, state, overheard, frame.lease)
+    completed = done & (segment == frame.target)
+    completion = Events(completed, state.tick, Kind.COMPLETE, job, frame.node)
+    return ledger.settle(state, completed, job), [*beacon, *request, *grant, completion]
 
 
 # Stages that write a column of jobs come before those that read it, or XLA would copy the column.
 _STAGES: dict[Phase, Callable[[Shape, Params, State, Array], Staged]] = {
-    Phase.SUBMIT: clients.submit,
-    Phase.CLOSE: running.close,
-    Phase.CHANGE: hosts.change,
+    Phase.SUBMIT: nodes.submit,
+    Phase.CLOSE: nodes.close,
+    Phase.CHANGE: nodes.change,
     Phase.GRANT: scheduler.grant,
-    Phase.BEACON: hosts.beacon,
-    Phase.SEND: buses.send,
-    Phase.FORWARD: buses.forward,
-    Phase.ARRIVE: arrivals.arrive,
+    Phase.BEACON: nodes.beacon,
+    Phase.SEND: network.send,
+    Phase.FORWARD: network.forward,
+    Phase.ARRIVE: arrive,
     Phase.EXPIRE: scheduler.expire,
     Phase.PASS: scheduler.make_pass,
 }
-_INSTANT = (Phase.CLOSE, Phase.CHANGE, Phase.SUBMIT, Phase.PASS)  # those that need no network
+_INSTANT = (Phase.CLOSE, Phase.SUBMIT, Phase.PASS)  # those that need no network
 
 
 def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Events, ...]]:
     """The state after the next few things have happened, and their events."""
     log: list[Events] = []
     for phase, stage in _STAGES.items():
-        if not (shape.segments or phase in _INSTANT) or (
-            phase is Phase.CHANGE and not shape.failing
-        ):
+        if not (shape.failing if phase is Phase.CHANGE else shape.segments or phase in _INSTANT):
             continue
         with jax.named_scope(stage.__name__):
-            turn = next_turn(shape, params, state)
-            acts = turn.phase == int(phase)
-            state = state._replace(tick=pin(jnp.where(acts, turn.now, state.tick)))
+            now, turn = next_turn(shape, params, state)
+            acts = turn == int(phase)
+            state = state._replace(tick=pick(acts, now, state.tick))
             state, events = stage(shape, params, state, acts)
         log += events
     with jax.named_scope("digest"):

@@ -19,7 +19,7 @@ from gpuvec.inputs.schema import (
     word,
 )
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.formats.logs import MAX_JOBS, LogFile
+from gpuvec.pool.model.job_log import MAX_JOBS, LogFile
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
 
 MAX_NODES = 16_384  # each of hosts, clients and background flows

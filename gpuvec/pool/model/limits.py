@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.inputs.errors import InputError, InputWarning
-from gpuvec.pool.formats.logs import MAX_JOBS
 from gpuvec.pool.model.background import Flows, table_size
+from gpuvec.pool.model.job_log import MAX_JOBS
 from gpuvec.pool.model.keys import MAX_GPUS
 from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, TICK_NS, Scenario
 

@@ -6,9 +6,11 @@ Times are ticks of 1 us, except where a name ends in `_ns`.
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuvec.energy.draw import Draw
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.formats.logs import MAX_TIME, JobLog
+from gpuvec.pool.model.job_log import MAX_TIME, JobLog
 from gpuvec.pool.model.keys import Pool
 from gpuvec.pool.policies.base import Placement, QueueOrder
 from gpuvec.runtime import simulator
@@ -131,6 +133,12 @@ class Scenario(simulator.Scenario):
     @property
     def largest_host(self) -> int:
         return max((host.gpus for host in self.hosts), default=0)
+
+    @property
+    def job_sizes(self) -> list[int]:
+        """The GPUs of the jobs that the pool would accept, each number once and in rising order."""
+        sizes = np.unique(self.log.jobs.gpus if self.log else [c.gpus for c in self.clients])
+        return list(map(int, sizes[sizes <= self.gpus]))
 
     @property
     def buses(self) -> tuple[Bus, ...]:

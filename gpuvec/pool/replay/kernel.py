@@ -1,6 +1,6 @@
 """The event loop, and the wiring between the nodes.
 
-The tie-break is the model's order within a tick: the phases in `agenda`, and then job, host or
+The tie-break is the model's order within a tick: the order of `Phase`, and then job, host or
 segment. Frames of one segment keep their order on it, since they were scheduled in that order.
 """
 
@@ -9,13 +9,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from gpuvec.pool.model.scenario import TICK_NS, Scenario
-from gpuvec.pool.replay.agenda import Agenda
-from gpuvec.pool.replay.clients import Clients
-from gpuvec.pool.replay.frames import Beacon, Frame, Grant, Job, Lease
-from gpuvec.pool.replay.hosts import Hosts
-from gpuvec.pool.replay.network import Network
-from gpuvec.pool.replay.records import Records
-from gpuvec.pool.replay.scheduler import Scheduler
+from gpuvec.pool.replay.books import Lease, Request
+from gpuvec.pool.replay.network import Beacon, Buses, Frame, Grant
+from gpuvec.pool.replay.nodes import ClientNodes, HostNodes
+from gpuvec.pool.replay.records import Agenda, Records
+from gpuvec.pool.replay.scheduler import SchedulerNode
 from gpuvec.pool.results.outcome import LIMB, Event, Ints, Jobs, Kind, Outcome
 
 
@@ -31,13 +29,10 @@ class Replay:
         self._scenario, self._patience = scenario, scenario.patience
         self._agenda = agenda = Agenda()
         self._records = records = Records(agenda, scenario.warmup)
-        self._network = network = Network(scenario, agenda, records, self._deliver)
-        self._clients = Clients(scenario, seed, agenda, records, network)
-        self._hosts = Hosts(scenario, seed, agenda, records, network, self._notify)
-        self._scheduler = Scheduler(scenario, agenda, records, network, self._hosts.fence)
-        if scenario.network is None:
-            for beacon in self._hosts.beacons():
-                self._scheduler.enrol(beacon)
+        self._network = network = Buses(scenario, agenda, records, self._deliver)
+        self._clients = ClientNodes(scenario, seed, agenda, records, network)
+        self._hosts = HostNodes(scenario, seed, agenda, records, network, self._notify)
+        self._scheduler = SchedulerNode(scenario, seed, agenda, records, network, self._hosts.fence)
         self._over = False
         self._events = self._run()
 
@@ -86,7 +81,7 @@ class Replay:
         match frame.body:
             case Beacon() as beacon:
                 self._scheduler.hear(beacon)
-            case Job() as job:
+            case Request() as job:
                 self._scheduler.request(job)
             case Grant(lease, int(host)):
                 self._hosts.take_grant(lease, host)

@@ -1,19 +1,38 @@
-"""The buses, their background traffic, and the router between them."""
+"""The frames that nodes send, the buses with their background traffic, and the router."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from heapq import merge
 from itertools import count, islice
+from typing import NamedTuple
 
-from gpuvec.pool.model import scenario as model
-from gpuvec.pool.model.scenario import TICK_NS, Flow, Scenario
-from gpuvec.pool.replay.agenda import Agenda, Phase
-from gpuvec.pool.replay.frames import Frame
-from gpuvec.pool.replay.records import Records
+from gpuvec.pool.model.scenario import TICK_NS, Bus, Flow, Scenario
+from gpuvec.pool.replay.books import Lease, Request
+from gpuvec.pool.replay.records import Agenda, Phase, Records
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 
 
-def _packets(flow: Flow, bus: model.Bus) -> Iterator[tuple[int, int, int]]:
+class Beacon(NamedTuple):
+    host: int
+    segment: int
+    timeout: int
+    failures: int
+
+
+class Grant(NamedTuple):
+    lease: Lease
+    host: int | None  # None in the client's copy
+
+
+class Frame(NamedTuple):
+    kind: Kind
+    subject: int
+    source: int  # a segment
+    target: int | None  # a segment, or None for a broadcast
+    body: Beacon | Request | Grant | Lease
+
+
+def _packets(flow: Flow, bus: Bus) -> Iterator[tuple[int, int, int]]:
     """The time in ns, the bytes and the wire time of each."""
     wire_ns = bus.wire_ns(flow.packet_size)
     for burst_ns in islice(count(flow.start_ns, flow.burst_interval_ns), flow.max_bursts):
@@ -21,10 +40,10 @@ def _packets(flow: Flow, bus: model.Bus) -> Iterator[tuple[int, int, int]]:
             yield burst_ns + packet * flow.packet_interval_ns, flow.packet_size, wire_ns
 
 
-class Bus:
+class Wire:
     """Nothing acts on a background packet, so each is put on only when the bus is next needed."""
 
-    def __init__(self, spec: model.Bus, flows: list[Flow]) -> None:
+    def __init__(self, spec: Bus, flows: list[Flow]) -> None:
         self.frames = self.bytes = self.idle_ns = 0
         self._spec = spec
         self._background = merge(*(_packets(flow, spec) for flow in flows))
@@ -48,7 +67,7 @@ class Bus:
         self.bytes += size
 
 
-class Network:
+class Buses:
     """With no buses, a frame is handed over as it is sent, and leaves no event."""
 
     def __init__(
@@ -59,7 +78,7 @@ class Network:
         deliver: Callable[[Frame, int], None],
     ) -> None:
         self.buses = [
-            Bus(spec, [flow for flow in scenario.flows if flow.segment == segment])
+            Wire(spec, [flow for flow in scenario.flows if flow.segment == segment])
             for segment, spec in enumerate(scenario.buses)
         ]
         self.routed_frames = 0

@@ -1,19 +1,55 @@
-"""What a run leaves behind: its log, its digest and its totals. No node reads them."""
+"""The clock with what is due, and what a run leaves behind: its log, digest and totals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum, auto
+from heapq import heappop, heappush
+from itertools import count
 
 import numpy as np
 
-from gpuvec.pool.replay.agenda import Agenda
 from gpuvec.pool.results.outcome import PERCENTILE, WIDE_LIMB, Event, Ints, Kind, Tally, Times
 from gpuvec.runtime.digest import event_hash
 from gpuvec.runtime.draws import wrap
 
+Action = Callable[[], None]
 _NEVER = -1
 
 
+class Phase(IntEnum):
+    """The steps of one tick, in the order in which they happen."""
+
+    END = auto()
+    FAULT = auto()
+    SUBMIT = auto()
+    BEACON = auto()
+    FORWARD = auto()
+    ARRIVE = auto()
+    EXPIRE = auto()
+    PASS = auto()
+
+
+class Agenda:
+    """Actions run by tick, then phase, then rank, and then in the order of their scheduling."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._heap: list[tuple[int, Phase, int, int, Action]] = []
+        self._serial = count()
+
+    def at(self, tick: int, phase: Phase, rank: int, action: Action) -> None:
+        heappush(self._heap, (tick, phase, rank, next(self._serial), action))
+
+    def run_tick(self, latest: int) -> None:
+        """Carry out the next tick in which something is due, or `latest` if that is sooner."""
+        heap = self._heap
+        self.now = min(heap[0][0], latest) if heap else latest
+        while heap and heap[0][0] == self.now:
+            heappop(heap)[-1]()
+
+
 @dataclass(slots=True)
-class Row:
+class JobRecord:
     """One job's entries in `outcome.Jobs`."""
 
     origin: int
@@ -43,8 +79,10 @@ class Meter:
 
 
 class Records:
+    """What has happened. No node acts on it."""
+
     def __init__(self, agenda: Agenda, warmup: int) -> None:
-        self.jobs: list[Row] = []
+        self.jobs: list[JobRecord] = []
         self.in_use, self.queued = Meter(agenda, warmup), Meter(agenda, warmup)
         self.settled = self.events = 0
         self.progress = 0  # the tick of the latest submission or job end
@@ -97,7 +135,7 @@ def _wide(total: int) -> Ints:
     return np.array(divmod(total, 2**WIDE_LIMB), np.int64)
 
 
-def _work(jobs: list[Row]) -> Ints:
+def _work(jobs: list[JobRecord]) -> Ints:
     return _wide(sum(job.gpus * job.duration for job in jobs))
 
 

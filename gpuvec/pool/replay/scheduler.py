@@ -1,43 +1,50 @@
 """The scheduler. It sees the hosts only through their frames, and through fencing."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
+from typing import Any
 
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.replay.agenda import Agenda, Phase
-from gpuvec.pool.replay.frames import Beacon, Frame, Grant, Job, Lease
-from gpuvec.pool.replay.network import Network
-from gpuvec.pool.replay.placement import Books, Shares
-from gpuvec.pool.replay.queues import make_queue
-from gpuvec.pool.replay.records import Records
+from gpuvec.pool.policies import is_built_in
+from gpuvec.pool.replay.books import Books, Free, Lease, PlacementTwin, QueueTwin, Request
+from gpuvec.pool.replay.network import Beacon, Buses, Frame, Grant
+from gpuvec.pool.replay.records import Agenda, Phase, Records
 from gpuvec.pool.results.outcome import Kind
 
 
-class Scheduler:
+def _twin(role: str, books: Books, scenario: Scenario, seed: int) -> Any:
+    """The plain version of a built-in policy, from the file of its name, or a user's as it is."""
+    policy = getattr(scenario, role)
+    if is_built_in(type(policy)):
+        return import_module(f"gpuvec.pool.replay.{role}s.{policy.name}").Twin(policy, books)
+    from gpuvec.pool.replay.jax_policies import OwnPlacement, OwnQueue  # which import JAX
+
+    return (OwnQueue if role == "queue" else OwnPlacement)(books, scenario, seed)
+
+
+class SchedulerNode:
     def __init__(
         self,
         scenario: Scenario,
+        seed: int,
         agenda: Agenda,
         records: Records,
-        network: Network,
+        network: Buses,
         fence: Callable[[Lease], bool],
     ) -> None:
         self.segment = scenario.scheduler_segment
         self._agenda, self._records, self._network, self._fence = agenda, records, network, fence
         self._pool_gpus = scenario.gpus
-        self._books = Books(scenario.placement.name, scenario.largest_host)
-        self._queue = make_queue(scenario.queue.name)
-        self._places: dict[int, int] = {}  # in the queue, by job
-        self._revocations: Counter[int] = Counter()  # by job
+        self._books = books = Books(scenario)
         self._beacons: dict[int, Beacon] = {}  # the latest, by host
         self._deadlines: dict[int, int] = {}  # by host
         self._pass_is_due = False
-
-    def enrol(self, beacon: Beacon) -> None:
-        """Know a host, with no event."""
-        self._beacons[beacon.host] = beacon
-        self._books.add_host(beacon.host, beacon.gpus)
+        for host in range(0 if scenario.network else len(scenario.hosts)):
+            self._beacons[host] = Beacon(host, segment=0, timeout=0, failures=0)
+            books.add_host(host)
+        self._queue: QueueTwin = _twin("queue", books, scenario, seed)
+        self._placement: PlacementTwin = _twin("placement", books, scenario, seed)
 
     def hear(self, beacon: Beacon) -> None:
         host = beacon.host
@@ -45,7 +52,7 @@ class Scheduler:
             self._revoke(host)
         self._beacons[host] = beacon
         if host not in self._books.free:
-            self.enrol(beacon)
+            self._books.add_host(host)
             self._records.log(Kind.KNOWN, host)
             self._plan_pass()
         if beacon.timeout:
@@ -56,12 +63,14 @@ class Scheduler:
         del self._books.free[host]
         self._records.log(Kind.LOST, host)
         self._revoke(host)
+        # Even with no lease revoked, this can undo a reservation that held jobs back.
+        self._plan_pass()
 
-    def request(self, job: Job) -> None:
+    def request(self, job: Request) -> None:
         if job.gpus > self._pool_gpus:
             self._records.log(Kind.REJECT, job.number)
         else:
-            self._places[job.number] = len(self._places)
+            self._books.places[job.number] = len(self._books.places)
             self._enqueue(job)
 
     def release(self, lease: Lease) -> None:
@@ -77,30 +86,33 @@ class Scheduler:
             if self._fence(lease):
                 number = lease.job.number
                 self._books.release(lease)
-                self._revocations[number] += 1
+                self._books.restarts[number] += 1
                 self._records.jobs[number].restarts += 1
                 self._enqueue(lease.job)
-        # Even with no lease revoked, a lost host can undo the reservation that held jobs back.
-        self._plan_pass()
 
-    def _enqueue(self, job: Job) -> None:
-        self._queue.add(job, self._places[job.number])
-        self._records.log(Kind.QUEUE, job.number, value=self._revocations[job.number])
+    def _enqueue(self, job: Request) -> None:
+        self._queue.add(job)
+        self._records.log(Kind.QUEUE, job.number, value=self._books.restarts[job.number])
         self._records.queued.add(1)
         self._plan_pass()
 
     def _plan_pass(self) -> None:
-        """Time alone lets no job in, so only a tick that changes the books or queue needs one."""
+        """Only a tick that changes the books or the queue has a pass."""
         if not self._pass_is_due:
             self._pass_is_due = True
             self._agenda.at(self._agenda.now, Phase.PASS, 0, self._pass)
 
     def _pass(self) -> None:
-        self._pass_is_due = False
-        while choice := self._queue.take(self._books, self._agenda.now):
+        self._pass_is_due, self._books.now = False, self._agenda.now
+        while self._queue.waiting and (choice := self._queue.choose()):
+            if not self._books.fits(choice[0].gpus, choice[1]):
+                break
             self._grant(*choice)
 
-    def _grant(self, job: Job, shares: Shares) -> None:
+    def _grant(self, job: Request, free: Free) -> None:
+        shares = self._books.shares(job.gpus, free, self._placement.first_host(job, free))
+        self._queue.remove(job)
+        self._placement.update(job, free, last_host=next(reversed(shares)))
         hosts = sorted(shares)
         lease = Lease(
             job,
@@ -108,7 +120,7 @@ class Scheduler:
             failures={host: self._beacons[host].failures for host in hosts},
             due=self._agenda.now + job.limit,
         )
-        self._books.book(lease, last_host=next(reversed(shares)))
+        self._books.book(lease)
         self._records.log(Kind.LEASE, job.number, hosts[0], job.gpus)
         self._records.queued.add(-1)
         for host in *hosts, None:

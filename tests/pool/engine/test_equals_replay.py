@@ -9,6 +9,7 @@ import pytest
 from pools import ROOT, batches, checked, covering, pool, random_pool, with_log
 
 import gpuvec
+from gpuvec.pool.engine.policies import suits_one_kernel
 from gpuvec.pool.model.scenario import SECOND
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results.outcome import Kind
@@ -151,5 +152,5 @@ def test_a_seed_alone_on_its_device_agrees(queue, network, log):
     random = np.random.default_rng(1)
     scenarios = [random_pool(random, queue, network, log) for _ in range(20)]
     shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
-    assert shape.suits_one_kernel
+    assert suits_one_kernel(shape)
     assert sum(checked(each, [1, 2], shape, block=1)[0].restarts.sum() for each in scenarios) > 20

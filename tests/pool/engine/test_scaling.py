@@ -174,7 +174,7 @@ def test_progress_within_a_seed_follows_its_steps(name, monkeypatch):
     sizes = {"jobs": 3584, "log_rows": 3584 * bool(scenario.log)}
     run = runner.Runner([driver.Driver(scenario)], covering([scenario], **sizes)).run
     seed = np.ones(1, np.uint32)
-    list(run(np.zeros(1, int), seed, progress=shares.append))
+    list(run(np.zeros(1, int), seed, progress=lambda done, _: shares.append(done)))
     by_scan = pd.unique(np.array(shares))
     assert len(by_scan) > 50 and by_scan[-1] == 1
     np.testing.assert_allclose(by_scan, np.linspace(0, 1, len(by_scan)), atol=0.1)

@@ -34,7 +34,7 @@ def test_waits_match_erlang_c_and_littles_law_holds(load):
 def for_logs(scenario, **sizes):
     """One shape for each queue, for any of the logs below."""
     room = {"hosts": 16, "most_leases": 128, "jobs": 2560, "log_rows": 2560, "spanning": True}
-    return covering([scenario], **room, likely_leases=128, log_days=8, drawn_days=64, **sizes)
+    return covering([scenario], True, **room, likely_leases=128, log_days=8, drawn_days=64, **sizes)
 
 
 @needs_data

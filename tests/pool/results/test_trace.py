@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pools import covering, pool, random_pool, with_log
+from pools import covering, pool, random_pool, with_any_placement, with_log
 
 import gpuvec
 from gpuvec.pool.engine.driver import Driver
@@ -36,7 +36,7 @@ def traces():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Driver, "fit", lambda *_: shape)
         patch.setattr(thinning, "MOST_FRAMES", 22)
-        return [record_trace(scenario, 1) for scenario in POOLS]
+        return [record_trace(with_any_placement(scenario), 1) for scenario in POOLS]
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,11 @@
-"""Small operations that the stages share."""
+"""Small operations that the stages share, in the forms that XLA runs quickly.
 
+On a CPU, XLA computes a value anew for each of its readers unless it is pinned. This module,
+`containers` and `policies` do the pinning and the packing, so that the rules need not.
+"""
+
+from collections.abc import Mapping
+from functools import reduce
 from typing import Any, TypeVar
 
 import jax
@@ -8,8 +14,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from gpuvec.pool.engine.params import NEVER, Params
+from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.state import Area, State
+from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import LIMB
 from gpuvec.runtime import draws
 from gpuvec.runtime.arrays import bits, pin, set_at, take
@@ -17,6 +24,7 @@ from gpuvec.runtime.arrays import bits, pin, set_at, take
 Tree = TypeVar("Tree")
 
 _SHORT = 32  # up to this length, rewriting an array is quicker than a scatter
+_PHASE_BITS = 4
 
 
 def whole(x: ArrayLike) -> Array:
@@ -27,9 +35,35 @@ def numbers(array: Any) -> Array:
     return jnp.arange(len(array), dtype=jnp.int64)
 
 
+def or_never(holds: ArrayLike, time: ArrayLike) -> Array:
+    return jnp.where(holds, whole(time), NEVER)
+
+
+def pick(holds: Array, value: ArrayLike, otherwise: ArrayLike = 0) -> Array:
+    """`jnp.where`, for a result that has many readers."""
+    return pin(jnp.where(holds, value, otherwise))
+
+
+def least(array: Array) -> Array:
+    return pin(array.min())
+
+
 def first(mask: Array) -> Array:
     """The lowest index that is set, or else the last."""
-    return pin(jnp.where(mask, numbers(mask), len(mask) - 1).min())
+    return least(jnp.where(mask, numbers(mask), len(mask) - 1))
+
+
+def first_by(rank: Array, mask: Array) -> Array:
+    """Of the indices that are set, the one of least rank; or 0."""
+    width = len(mask).bit_length()
+    return pin(or_never(mask, rank << width | numbers(mask)).min() & 2**width - 1)
+
+
+def earliest(times: Mapping[Any, Array], unless: Array, then: tuple[Array, int]) -> list[Array]:
+    """The least time and its phase; of equals, the lowest phase. `unless` gives `then` instead."""
+    key = reduce(jnp.minimum, (time << _PHASE_BITS | int(phase) for phase, time in times.items()))
+    key = pick(unless, then[0] << _PHASE_BITS | int(then[1]), key)
+    return [key >> _PHASE_BITS, key & 2**_PHASE_BITS - 1]
 
 
 def put(array: Array, index: Array, value: ArrayLike, where: Array) -> Array:
@@ -51,6 +85,11 @@ def row(table: Tree, index: Array) -> Tree:
     return jax.tree.map(lambda column: take(column, index), table)  # type: ignore[no-any-return]
 
 
+def either(holds: Array, new: Tree, old: Tree) -> Tree:
+    """`jnp.where`, for two trees of arrays."""
+    return jax.tree.map(lambda x, y: jnp.where(holds, x, y), new, old)  # type: ignore[no-any-return]
+
+
 def draw(state: State, purpose: ArrayLike, entity: ArrayLike, index: ArrayLike) -> Array:
     return whole(draws.draw(state.seed, bits(purpose), bits(entity), bits(index)))
 
@@ -63,10 +102,6 @@ def exponential(uniform: Array, mean: ArrayLike) -> Array:
     return pin(ticks)
 
 
-def or_never(holds: ArrayLike, time: ArrayLike) -> Array:
-    return jnp.where(holds, whole(time), NEVER)
-
-
 def shift(params: Params, area: Area, now: Array, change: Array, where: Array) -> Area:
     """The level changes by `change` at `now`, if `where` holds."""
     time, change = jnp.maximum(now, params.warmup), jnp.where(where, change, 0)
@@ -74,5 +109,7 @@ def shift(params: Params, area: Area, now: Array, change: Array, where: Array) -
     return Area(area.level + change, area.high + high, area.low + low)
 
 
-def run_short(state: State, what: int, where: Array) -> State:
-    return state._replace(short=state.short | jnp.where(where, whole(int(what)), 0))
+def stop(state: State, reason: int | Array, where: Array) -> State:
+    """Stop the seed with these bits of `Short` or `Mistake`, if `where` holds."""
+    reason = int(reason) if isinstance(reason, int) else reason
+    return state._replace(short=state.short | jnp.where(where, whole(reason), 0))

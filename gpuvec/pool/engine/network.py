@@ -5,19 +5,32 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from gpuvec.pool.engine import frames
+from gpuvec.pool.engine.containers import empty_lines, peek, pop, push
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape, Short
-from gpuvec.pool.engine.state import Events, Frame, Network, Staged, State
-from gpuvec.pool.engine.tools import first, put, row, run_short, whole
+from gpuvec.pool.engine.state import Events, Frame, NetworkState, Staged, State
+from gpuvec.pool.engine.support import either, first, pick, put, row, stop, whole
 from gpuvec.pool.model.scenario import TICK_NS
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.arrays import pin, quotient, take
 
 
-def init_network(shape: Shape) -> Network:
-    none, lines = jnp.zeros(shape.segments, jnp.int64), frames.empty_lines(shape)
-    return Network(frames.no_frame(), whole(0), none, lines, lines, whole(0), none, none, whole(0))
+def no_frame() -> Frame:
+    return Frame(*[whole(0)] * len(Frame._fields))
+
+
+def init_network(shape: Shape) -> NetworkState:
+    none, lines = jnp.zeros(shape.segments, jnp.int64), empty_lines(shape)
+    return NetworkState(no_frame(), whole(0), none, lines, lines, whole(0), none, none, whole(0))
+
+
+def post(state: State, where: Array, source: ArrayLike, kind: Kind, **fields: ArrayLike) -> State:
+    """Leave a frame in the outbox, for the bus of segment `source`."""
+    network = state.lan
+    values = {name: whole(x) for name, x in {"kind": int(kind), "heeded": 1, **fields}.items()}
+    new, old = (no_frame()._replace(**values), whole(source)), (network.outbox, network.source)
+    outbox, source = either(where, new, old)
+    return state._replace(network=network._replace(outbox=outbox, source=source))
 
 
 def _latest(times: ArrayLike, size: int, low: Array, high: Array, time: Array) -> Array:
@@ -43,7 +56,7 @@ def _background(shape: Shape, params: Params, segment: Array, ns: Array) -> tupl
 
 
 def free_at(
-    shape: Shape, params: Params, network: Network, segment: Array, now: Array
+    shape: Shape, params: Params, network: NetworkState, segment: Array, now: Array
 ) -> tuple[Array, Array]:
     """When the bus could begin a frame that it is given now, and the background's work so far."""
     ns = now * TICK_NS
@@ -63,14 +76,14 @@ def _carry(
     arrival = pin(quotient(end + take(params.buses.delay_ns, segment) + TICK_NS - 1, TICK_NS))
     overheard = (frame.kind == int(Kind.JOB_DONE)) & (segment == params.scheduler_segment)
     heeded = where & (frame.heeded > 0) & ((segment == frame.target) | overheard)
-    arriving, full = frames.push(network.arriving, segment, arrival, frame, heeded)
+    arriving, full = push(network.arriving, segment, arrival, frame, heeded)
     network = network._replace(
         lead_ns=put(network.lead_ns, segment, end - work, where),
         arriving=arriving,
         frames=put(network.frames, segment, take(network.frames, segment) + 1, where),
         bytes=put(network.bytes, segment, take(network.bytes, segment) + size, where),
     )
-    state = run_short(state._replace(network=network), Short.FRAMES, full)
+    state = stop(state._replace(network=network), Short.FRAMES, full)
     return state, Events(where, now, frame.kind, frame.subject, segment, arrival - now), size
 
 
@@ -82,23 +95,23 @@ def send(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     broadcast = (frame.kind == int(Kind.JOB_DONE)) & (params.buses.count > 1)
     onward = acts & (broadcast | (frame.target != segment))
     due = state.tick + sent.value + params.buses.router_delay
-    routing, full = frames.push(network.routing, segment, due, frame, onward)
+    routing, full = push(network.routing, segment, due, frame, onward)
     outbox = frame._replace(kind=jnp.where(acts, 0, frame.kind))
     state = state._replace(network=network._replace(routing=routing, outbox=outbox))
-    return run_short(state, Short.FRAMES, full), [sent]
+    return stop(state, Short.FRAMES, full), [sent]
 
 
 def forward(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     """The router puts one frame on one bus. A broadcast stays first in line until all have it."""
     network = state.lan
     source = first(network.routing.due == state.tick)
-    frame, copies = frames.peek(network.routing, source), network.flooded
+    frame, copies = peek(network.routing, source), network.flooded
     broadcast = frame.kind == int(Kind.JOB_DONE)
     target = jnp.where(broadcast, copies + whole(copies >= source), frame.target)
-    target = pin(jnp.where(acts, target, 0))
+    target = pick(acts, target)
     more = broadcast & (copies + 2 < params.buses.count)
     network = network._replace(
-        routing=frames.pop(network.routing, source, acts & ~more),
+        routing=pop(network.routing, source, acts & ~more),
         flooded=jnp.where(acts, jnp.where(more, copies + 1, 0), copies),
         routed=network.routed + whole(acts),
     )

@@ -1,18 +1,119 @@
-"""The hosts: their beacons and failures, and the jobs that run on them."""
+"""The clients and their jobs, and the hosts with their beacons, failures and running jobs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from heapq import merge
+from itertools import count, groupby, islice
+from typing import NamedTuple
 
-from gpuvec.pool.model.scenario import PHASE, Host, Scenario
-from gpuvec.pool.replay import faults
-from gpuvec.pool.replay.agenda import Agenda, Phase
-from gpuvec.pool.replay.frames import Beacon, Frame, Lease
-from gpuvec.pool.replay.network import Network
-from gpuvec.pool.replay.records import Records
+from gpuvec.pool.model.scenario import (
+    ARRIVAL,
+    DAY,
+    DAY_TICKS,
+    DURATION,
+    FAILURE,
+    LOAD_ONE,
+    PHASE,
+    REPAIR,
+    Client,
+    Host,
+    Log,
+    Scenario,
+)
+from gpuvec.pool.replay.books import Lease, Request
+from gpuvec.pool.replay.network import Beacon, Buses, Frame
+from gpuvec.pool.replay.records import Agenda, JobRecord, Phase, Records
 from gpuvec.pool.results.outcome import Kind
-from gpuvec.runtime.draws import draw
+from gpuvec.runtime.draws import draw, exponential
+
+
+class _Submission(NamedTuple):
+    time: int
+    client: int
+    segment: int
+    origin: int
+    gpus: int
+    limit: int
+    duration: int
+
+
+def _poisson(number: int, client: Client, seed: int) -> Iterator[_Submission]:
+    time = client.start
+    for index in islice(count(), client.max_jobs):
+        time += exponential(draw(seed, ARRIVAL, number, index), client.interarrival)
+        duration = max(exponential(draw(seed, DURATION, number, index), client.duration), 1)
+        yield _Submission(time, number, client.segment, number, client.gpus, duration, duration)
+
+
+def _logged(log: Log, start: int, seed: int) -> Iterator[_Submission]:
+    columns = log.jobs.submit, log.jobs.gpus, log.jobs.limit, log.jobs.duration
+    rows = enumerate(zip(*(column.tolist() for column in columns), strict=True))
+    jobs = sorted(_Submission(time, 0, log.segment, row, *rest) for row, (time, *rest) in rows)
+    if log.resample is None:
+        yield from jobs
+        return
+    days = defaultdict(list)
+    for job in jobs:
+        day, offset = divmod(job.time - jobs[0].time, DAY_TICKS)
+        days[day].append((offset, job))
+    span = max(days) + 1
+    for day in range(log.resample.draws):
+        for offset, job in days[draw(seed, DAY, day, 0) * span >> 32]:
+            since = (day * DAY_TICKS + offset) * LOAD_ONE // log.resample.load
+            yield job._replace(time=start + since)
+
+
+class ClientNodes:
+    def __init__(
+        self, scenario: Scenario, seed: int, agenda: Agenda, records: Records, network: Buses
+    ) -> None:
+        self._agenda, self._records, self._network = agenda, records, network
+        self._scheduler_segment = scenario.scheduler_segment
+        streams = [_poisson(number, client, seed) for number, client in enumerate(scenario.clients)]
+        log = scenario.log
+        self._stream = _logged(log, scenario.resampled_from, seed) if log else merge(*streams)
+        self.exhausted = False
+        self._plan()
+
+    def complete(self, job: Request) -> None:
+        self._records.log(Kind.COMPLETE, job.number, job.client)
+
+    def _plan(self) -> None:
+        if upcoming := next(self._stream, None):
+            self._agenda.at(upcoming.time, Phase.SUBMIT, 0, lambda: self._submit(upcoming))
+        else:
+            self.exhausted = True
+
+    def _submit(self, new: _Submission) -> None:
+        number = len(self._records.jobs)
+        job = Request(number, new.client, new.segment, new.gpus, new.limit, new.time, new.duration)
+        self._records.jobs.append(JobRecord(new.origin, new.gpus, new.time, new.duration))
+        self._records.log(Kind.SUBMIT, number, job.client, job.gpus)
+        self._network.send(
+            Frame(Kind.JOB_REQUEST, number, job.segment, self._scheduler_segment, job)
+        )
+        self._plan()
+
+
+def _states(number: int, host: Host, seed: int) -> Iterator[tuple[int, bool]]:
+    """Each tick in which a fault begins or ends, and whether any covers the host from then."""
+    begin = [(at, 1) for at, _ in host.faults]
+    end = [(until, -1) for _, until in host.faults if until is not None]
+    edges = merge(sorted(begin + end), _random_edges(number, host, seed) if host.mtbf else ())
+    covering = 0
+    for tick, group in groupby(edges, lambda edge: edge[0]):
+        covering += sum(change for _, change in group)
+        yield tick, covering > 0
+
+
+def _random_edges(number: int, host: Host, seed: int) -> Iterator[tuple[int, int]]:
+    tick = 0
+    for index in count():
+        for purpose, mean, change in (FAILURE, host.mtbf, 1), (REPAIR, host.mttr, -1):
+            tick += max(exponential(draw(seed, purpose, number, index), mean), 1)
+            yield tick, change
 
 
 @dataclass
@@ -27,10 +128,10 @@ class _Machine:
 
     def beacon(self) -> Beacon:
         spec = self.spec
-        return Beacon(self.number, spec.segment, spec.gpus, spec.timeout, self.failures)
+        return Beacon(self.number, spec.segment, spec.timeout, self.failures)
 
 
-class Hosts:
+class HostNodes:
     """With no network, `notify(beacon, down)` reports each failure and return as it happens."""
 
     def __init__(
@@ -39,7 +140,7 @@ class Hosts:
         seed: int,
         agenda: Agenda,
         records: Records,
-        network: Network,
+        network: Buses,
         notify: Callable[[Beacon, bool], None],
     ) -> None:
         self._agenda, self._records, self._network = agenda, records, network
@@ -50,14 +151,11 @@ class Hosts:
         self._machines = []
         for number, spec in enumerate(scenario.hosts):
             phase = 1 + ((draw(seed, PHASE, number, 0) >> 16) * spec.beacon_interval >> 16)
-            self._machines.append(_Machine(number, spec, phase, faults.states(number, spec, seed)))
+            self._machines.append(_Machine(number, spec, phase, _states(number, spec, seed)))
         for machine in self._machines:
             self._plan_state(machine)
             if network.buses:
                 self._plan_beacon(machine, 0, machine.phase)
-
-    def beacons(self) -> list[Beacon]:
-        return [machine.beacon() for machine in self._machines]
 
     def take_grant(self, lease: Lease, host: int) -> None:
         self._reached[lease] += 1

@@ -1,0 +1,1 @@
+"""The twin of each built-in placement, in the file of its name."""

@@ -1,0 +1,1 @@
+"""The twin of each built-in queue order, in the file of its name."""
