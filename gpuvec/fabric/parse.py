@@ -7,6 +7,7 @@ from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.model import clos, keys
 from gpuvec.fabric.model.defaults import fit_defaults
 from gpuvec.fabric.model.faults import read_faults
+from gpuvec.fabric.model.flows import Flows
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import Network
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
@@ -26,8 +27,8 @@ def parse(document: Document) -> Scenario:
     network = clos.build(tiers)
     _check_fit(spec, network, document.source)
     given = spec.workloads, network.graph.hosts, network.host_rate
-    traffic = document.once("traffic", given, lambda: compile_workloads(*given, document))
-    flows = traffic.flows(spec.seed)
+    workloads, made = document.once("traffic", given, lambda: compile_workloads(*given, document))
+    flows, traffic = (made, None) if isinstance(made, Flows) else (made.flows(spec.seed), made)
     if (latest := int(flows.start_ns.max())) >= spec.time_limit:
         warnings.warn(
             f"{document.source}: a flow starts at {show_time(latest)}, which is not before the "
@@ -38,7 +39,7 @@ def parse(document: Document) -> Scenario:
     gpu_draw = read_draw(spec.energy, document)
     # The default window depends on the router, whose own defaults may then move.
     router = policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing)
-    spec, moved = fit_defaults(spec, network, traffic, router)
+    spec, moved = fit_defaults(spec, network, made, router)
     network = clos.build(clos.sized(tiers, spec.topology.buffer))
     return Scenario(
         name=document.name,
@@ -52,8 +53,8 @@ def parse(document: Document) -> Scenario:
         control=policy_in_force(document, CONTROLS[spec.transport.control], spec.transport),
         moved_defaults=moved,
         flows=flows,
-        workloads=traffic.workloads,
-        traffic=traffic if traffic.drawn else None,
+        workloads=workloads,
+        traffic=traffic,
         faults=read_faults(spec.faults, network, document.source),
         draw=gpu_draw,
     )

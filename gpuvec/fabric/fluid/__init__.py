@@ -18,12 +18,12 @@ __all__ = ["check", "model"]
 
 
 def model(
-    scenario: Scenario, paths: Sequence[str], metric: str, slowest: object = ()
+    scenario: Scenario, paths: Sequence[str], metric: str
 ) -> Callable[[Mapping[str, Array], Array], Array]:
     """A function of {path: value} and uint32 seeds [n], which gives the metric [n].
 
     Values are in bytes, seconds and bit/s. A seed that passes `time_limit` gives NaN, and so does
-    its gradient. The step and the horizon follow the values, so `slowest` is not needed.
+    its gradient. The step and the horizon follow the values.
     """
     check(scenario, paths, metric)
     from gpuvec.fabric.fluid.run import build

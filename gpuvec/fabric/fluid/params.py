@@ -129,14 +129,8 @@ class Inputs(NamedTuple):
 
     def valid(self) -> Array:
         """Whether a run could end. False for NaN too."""
-        positive = (
-            self.host_rate,
-            self.uplink_rates,
-            self.tick,
-            self.chunk,
-            self.window,
-            self.growth,
-        )
+        rates = self.host_rate, self.uplink_rates
+        positive = *rates, self.tick, self.chunk, self.window, self.growth
         rest = self.shares, self.buffers, self.edge_delay, self.header, self.retry_delay
         checks = [(x > 0).all() for x in positive] + [(x >= 0).all() for x in rest if x is not None]
         return jnp.stack(checks).all()

@@ -35,7 +35,7 @@ _KEYS = {
 }
 _ROUTERS = [name for name, router in ROUTERS.items() if router.draws_per]
 _CONTROLS = [name for name, control in CONTROLS.items() if control.fixed_window]
-# The parameters of a router that is refused by name need no refusal of their own.
+# The parameters of the other routers, which cannot act under those.
 _IDLE = [key for router in ROUTERS.values() if not router.draws_per for key in router.model_fields]
 _OWN = "it cannot run your own policies"
 _WORKLOADS = (

@@ -6,7 +6,7 @@ keeps the results that it has under version 1 of the model.
 
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.clos import UNSIZED
-from gpuvec.fabric.model.flows import Traffic
+from gpuvec.fabric.model.flows import Flows, Traffic
 from gpuvec.fabric.model.ideal import Pipe, pipe
 from gpuvec.fabric.model.topology import PS_PER_NS, Network
 from gpuvec.fabric.policies.base import Router
@@ -17,14 +17,15 @@ _AT_ONCE = 2**16  # flows, so that a large table is not copied
 
 
 def fit_defaults(
-    spec: keys.Fabric, network: Network, traffic: Traffic, router: Router
+    spec: keys.Fabric, network: Network, traffic: Flows | Traffic, router: Router
 ) -> tuple[keys.Fabric, frozenset[str]]:
     """Fills the keys that the scenario leaves out. Also returns the paths of those that moved."""
     graph = network.graph
-    if traffic.drawn:
+    # Seed 0 stands for drawn traffic, so that a default is the same whichever seeds are run.
+    flows = traffic if isinstance(traffic, Flows) else traffic.flows(0)
+    if flows is not traffic:
         turn = int(graph.turning_tier(0, graph.hosts - 1))
     else:
-        flows = traffic.flows(0)
         parts = (slice(at, at + _AT_ONCE) for at in range(0, len(flows), _AT_ONCE))
         turn = max(int(graph.turning_tier(flows.src[p], flows.dst[p]).max()) for p in parts)
     transport = spec.transport
@@ -43,8 +44,7 @@ def fit_defaults(
     buffer = max(filling(route, spec.topology.buffer, wire_bytes), wire_bytes)
     times = _slowest_news(spec.routing, network, path.delay_ns)
     if network.host_rate > _USUAL_RATE:
-        # Seed 0 stands for drawn traffic, so that a default is the same whichever seeds are run.
-        longest = int(traffic.flows(0).size.max()) / transport.chunk * route.wire_ps / PS_PER_NS
+        longest = int(flows.size.max()) / transport.chunk * route.wire_ps / PS_PER_NS
         times["telemetry_interval"] = _interval(spec.routing, network, longest)
     fitting = {
         "transport": {"window": filling(path, transport.window, transport.chunk)},

@@ -82,14 +82,7 @@ class Workload:
 
 
 class Traffic(Protocol):
-    """A scenario's workloads."""
-
-    @property
-    def workloads(self) -> tuple[Workload, ...]: ...
-
-    @property
-    def drawn(self) -> bool:
-        """Whether seeds differ in their tables."""
+    """Draws the flows of a scenario whose seeds differ in them."""
 
     @property
     def shifts(self) -> bool:

@@ -33,8 +33,8 @@ class _Planned(NamedTuple):
 
 def compile_workloads(
     entries: list[dict[str, Any]], hosts: int, host_rate: int, document: Document
-) -> Traffic:
-    """Checks and sizes all the entries before it builds any table."""
+) -> tuple[tuple[Workload, ...], Flows | Traffic]:
+    """Returns the workloads, and their flows or what draws them. It sizes all before it builds."""
     site = Site(document, "workloads", hosts, host_rate, host_memory())
     if (steps := _count_steps(entries)) > MAX_STEPS:
         raise InputError(
@@ -63,8 +63,8 @@ def compile_workloads(
     workloads = tuple(job.workload for job in jobs)
     fixed = {i: _table(job, Draws(0)) for i, job in enumerate(jobs) if not job.pattern.drawn}
     if any(job.pattern.drawn or job.spec.random_hosts for job in jobs):
-        return _Drawn(workloads, jobs, fixed, hosts, unlisted)
-    return _Fixed(workloads, join(list(fixed.values())))
+        return workloads, _Drawn(jobs, fixed, hosts, unlisted)
+    return workloads, join(list(fixed.values()))
 
 
 def _count_steps(entries: list[Any]) -> int:
@@ -134,26 +134,11 @@ def _check_placement(specs: list[keys.WorkloadKeys], left: int, site: Site) -> N
 
 
 @dataclass(frozen=True)
-class _Fixed:
-    workloads: tuple[Workload, ...]
-    table: Flows
-    drawn = shifts = False
-
-    def flows(self, seed: int) -> Flows:
-        return self.table
-
-    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
-        return self.table
-
-
-@dataclass(frozen=True)
 class _Drawn:
-    workloads: tuple[Workload, ...]
     jobs: list[_Planned]
     fixed: dict[int, Flows]  # by job: the tables that are the same for all seeds, but for hosts
     hosts: int
     unlisted: Ints  # the hosts that no workload names, where random jobs are placed
-    drawn = True
 
     @property
     def shifts(self) -> bool:
