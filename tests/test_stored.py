@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import gpuvec
-from gpuvec.energy.calibration import load_calibration
+from gpuvec.energy.calibration.folder import load_calibration
 from gpuvec.energy.counts import TERMS
 from gpuvec.fabric.packet.replay import Replay as FabricReplay
 from gpuvec.pool.replay import Replay as PoolReplay

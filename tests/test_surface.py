@@ -58,7 +58,7 @@ NAMES = {
         **_ONE_SEED,
     },
     gpuvec.energy: {
-        **dict.fromkeys(["MeasurementError", "Model"]),
+        **dict.fromkeys(["Energy", "GpuEnergy", "MeasurementError", "Model", "Validation"]),
         "fit": "table, *, seed=0",
         "load_model": "path",
         "measure": "gpus=None, interval=0.05",

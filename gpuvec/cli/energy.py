@@ -18,6 +18,7 @@ from gpuvec.cli import energy_model
 from gpuvec.cli.terminal import console
 from gpuvec.energy import power
 from gpuvec.energy.errors import MeasurementError
+from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import save_table, write_csv
 
@@ -129,7 +130,7 @@ def integrate(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON line.")] = False,
 ) -> None:
     """Print the energy in a log of nvidia-smi's timestamp and power.draw."""
-    _report(power.integrate_log(log), as_json, sys.stdout)
+    _report(integrate_log(log), as_json, sys.stdout)
 
 
 def _run(command: list[str], divert: bool) -> int:

@@ -9,8 +9,10 @@ from gpuvec.energy.errors import MeasurementError
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
-    from gpuvec.energy.model import Model, fit, load_model, predict, validate
-    from gpuvec.energy.power import measure
+    from gpuvec.energy.model import Model, Validation, fit, load_model, predict, validate
+    from gpuvec.energy.power import Energy, GpuEnergy, measure
 
-__all__ = ["MeasurementError", "Model", "fit", "load_model", "measure", "predict", "validate"]
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "model") | {"measure": "power"})
+__all__ = ["Energy", "GpuEnergy", "MeasurementError", "Model", "Validation"]
+__all__ += ["fit", "load_model", "measure", "predict", "validate"]
+_MEASURING = dict.fromkeys(["Energy", "GpuEnergy", "measure"], "power")
+__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "model") | _MEASURING)

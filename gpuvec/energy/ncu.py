@@ -13,10 +13,9 @@ import numpy as np
 
 from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, KernelTable, count_terms
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import Header, as_header, split_line
-from gpuvec.inputs.cells.text import BLANKS, split_lines
+from gpuvec.inputs.cells.sheet import BLANKS, Header, as_header, split_line
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import read_text
+from gpuvec.inputs.files import read_text, split_lines
 
 FILE_LIMIT = 64 * 2**20
 LARGEST = 1e30  # so that no ratio or square of the fit overflows

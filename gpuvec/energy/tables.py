@@ -14,8 +14,7 @@ from gpuvec.energy.counts import Floats, KernelTable
 from gpuvec.energy.ncu import is_export, ncu_table, read_amount, read_file
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import Sheet, find_header, read_sheet, rows_below
-from gpuvec.inputs.cells.text import BLANKS, squeeze
+from gpuvec.inputs.cells.sheet import BLANKS, Sheet, find_header, read_sheet, rows_below, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
 
 Source = KernelTable | str | Path

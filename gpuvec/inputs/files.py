@@ -7,10 +7,11 @@ import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from io import StringIO
+from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from gpuvec.inputs.cells.text import split_lines
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_size
 
@@ -58,6 +59,12 @@ def not_text(path: Path, line: int, problem: str = "not UTF-8 text") -> InputErr
         f"{path}, line {line}: {problem}; save the file as UTF-8 (in Excel, as 'CSV UTF-8'; "
         "in PowerShell, with | Out-File -Encoding utf8 in place of >)"
     )
+
+
+def split_lines(text: str) -> Iterator[str]:
+    """Lines with their endings, a block at a time so as to keep no second copy of the file."""
+    blocks = re.finditer(r"(?s).{1,65536}[^\r\n]*(?:\r\n?|\n)?", text)
+    return chain.from_iterable(StringIO(block[0], newline="") for block in blocks)
 
 
 def split_words(text: str) -> Iterator[tuple[int, list[str]]]:

@@ -15,7 +15,7 @@ from places import ROOT
 from gpuvec.inputs.document import Document
 from gpuvec.pool.engine import driver
 from gpuvec.pool.engine.shape import fit_shape
-from gpuvec.pool.formats.logs import JobLog
+from gpuvec.pool.model.job_log import JobLog
 from gpuvec.pool.model.scenario import Log
 from gpuvec.pool.parse import parse
 from gpuvec.pool.policies import PLACEMENTS

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import gpuvec
 from gpuvec.energy.counts import COUNTERS, DURATION
 from gpuvec.energy.model import load_model
-from gpuvec.energy.power import integrate_log
+from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.energy.tables import read_table
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.workloads.cdf_file import read_cdf
 from gpuvec.pool.formats.ini import read_ini
-from gpuvec.pool.formats.logs import LogFile, read_log
+from gpuvec.pool.formats.logs import read_log
+from gpuvec.pool.model.job_log import LogFile
 from gpuvec.studies.report.json_lines import read_lines
 
 FABRIC = {

@@ -3,28 +3,30 @@
 import gc
 import hashlib
 import importlib
+import random
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from gpuvec.energy.calibration.folder import RecordedRun
+from gpuvec.energy.calibration.folder import (
+    FORMAT_VERSION,
+    IDLE,
+    REFERENCE,
+    Calibration,
+    RecordedRun,
+    Step,
+)
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import PowerSampler, open_gpu, steady_power
-from gpuvec.energy.power.nvml import cards, started
-from gpuvec.energy.suite import Prepared, benchmarks, describe_card
+from gpuvec.energy.power.live import PowerSampler
+from gpuvec.energy.power.nvml import cards, open_gpu, started
+from gpuvec.energy.power.samples import steady_power
+from gpuvec.energy.suite.catalogue import REFERENCE_KERNEL, benchmarks
+from gpuvec.energy.suite.microbenchmark import Prepared, describe_card
 from gpuvec.inputs.files import data_folder
 
 _BATCH_SECONDS = 0.05
-
-
-class Found(NamedTuple):
-    gpu: str
-    uuid: str
-    driver: str
-    power_limit_watts: float | None
-    suite: str
-    roles: dict[str, str]  # by benchmark
+_BETWEEN_REFERENCES = 20
 
 
 def load_cupy() -> Any:
@@ -50,7 +52,7 @@ def _words(error: Exception) -> str:
     return " ".join(str(error.__cause__ or error).split())
 
 
-def find(quick: bool) -> Found:
+def find(quick: bool) -> Calibration:
     """CUDA's first device, and what there is to run on it. Names all that is missing."""
     problems, uuids = [], []
     try:
@@ -75,7 +77,27 @@ def find(quick: bool) -> Found:
         sources += sorted((Path(__file__).parents[1] / "suite").glob("*.py"))
         text = b"".join(path.read_bytes() for path in sources) + repr(roles).encode()
         suite = hashlib.sha256(text).hexdigest()[:16]
-        return Found(gpu.name, gpu.uuid, gpu.driver, gpu.power_limit_watts, suite, roles)
+        return Calibration(
+            version=FORMAT_VERSION,
+            gpu=gpu.name,
+            uuid=gpu.uuid,
+            driver=gpu.driver,
+            power_limit_watts=gpu.power_limit_watts,
+            suite=suite,
+            quick=quick,
+            steps=plan(roles),
+        )
+
+
+def plan(roles: dict[str, str]) -> list[Step]:
+    """Shuffled, so that a card that warms up biases no kind of kernel."""
+    order = [Step(name=name, role=role, benchmark=name) for name, role in roles.items()]
+    random.Random(0).shuffle(order)
+    steps = [Step(name="idle-0", role=IDLE, benchmark=None)]
+    for repeat, first in enumerate([*range(0, len(order), _BETWEEN_REFERENCES), len(order)]):
+        steps.append(Step(name=f"reference-{repeat}", role=REFERENCE, benchmark=REFERENCE_KERNEL))
+        steps += order[first : first + _BETWEEN_REFERENCES]
+    return steps
 
 
 def prepare(cupy: Any, name: str, quick: bool) -> Prepared:

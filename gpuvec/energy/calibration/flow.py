@@ -1,6 +1,5 @@
 """A whole calibration: what to run, in what order, and going on from where one stopped."""
 
-import random
 import time
 import warnings
 from collections.abc import Callable
@@ -10,17 +9,12 @@ from typing import NamedTuple
 
 from gpuvec.energy.calibration import card, nsight
 from gpuvec.energy.calibration.folder import (
-    FORMAT_VERSION,
-    IDLE,
-    REFERENCE,
     Calibration,
     CalibrationFolder,
-    Step,
     save,
 )
 from gpuvec.energy.calibration.worker import Worker
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.suite import REFERENCE as REFERENCE_KERNEL
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import check_folder
 
@@ -41,7 +35,6 @@ class Pace(NamedTuple):
 
 
 FULL, QUICK = Pace(1, 3, 2, 340, 490, 60), Pace(0.5, 1.5, 1, 30, 50, 60)
-_BETWEEN_REFERENCES = 20
 _COUNTED_AT_ONCE = 12  # Nsight Compute reports only as it exits, and starting it takes seconds
 _IN_A_ROW = 3  # failures, after which the fault may not be with the kernels
 
@@ -54,7 +47,7 @@ def calibrate(path: Path, quick: bool, progress: Progress) -> list[str]:
     began = time.monotonic()
     check_folder(path)
     with closing(Worker()) as worker:
-        manifest = _open(folder, worker.call(pace.patience, card.find, quick), quick)
+        manifest = _open(folder, worker.call(pace.patience, card.find, quick))
         failures = _run(folder, manifest, pace, began + pace.measuring, worker, progress)
     try:
         _count(folder, manifest, pace, began + pace.budget, progress)
@@ -63,21 +56,8 @@ def calibrate(path: Path, quick: bool, progress: Progress) -> list[str]:
     return failures
 
 
-def plan(roles: dict[str, str]) -> list[Step]:
-    """Shuffled, so that a card that warms up biases no kind of kernel."""
-    order = [Step(name=name, role=role, benchmark=name) for name, role in roles.items()]
-    random.Random(0).shuffle(order)
-    steps = [Step(name="idle-0", role=IDLE, benchmark=None)]
-    for repeat, first in enumerate([*range(0, len(order), _BETWEEN_REFERENCES), len(order)]):
-        steps.append(Step(name=f"reference-{repeat}", role=REFERENCE, benchmark=REFERENCE_KERNEL))
-        steps += order[first : first + _BETWEEN_REFERENCES]
-    return steps
-
-
-def _open(folder: CalibrationFolder, found: card.Found, quick: bool) -> Calibration:
-    fields = found._asdict()
-    steps = plan(fields.pop("roles"))
-    fresh = Calibration(version=FORMAT_VERSION, quick=quick, steps=steps, **fields)
+def _open(folder: CalibrationFolder, fresh: Calibration) -> Calibration:
+    """The manifest of a new folder, or of one that was begun under the same conditions."""
     if not folder.manifest.exists():
         if any(not path.name.startswith(".") for path in folder.path.glob("*")):
             raise InputError(f"{folder.path}: it holds other files; choose a new folder")

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gpuvec.energy.counts import TERMS, TRAINING, KernelTable, count_terms
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import PowerSample, steady_power
+from gpuvec.energy.power.samples import PowerSample, steady_power
 from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.inputs.files import read_text, write_whole
 

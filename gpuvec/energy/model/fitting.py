@@ -8,7 +8,7 @@ from gpuvec.energy.counts import TERMS, TRAINING, Floats, KernelTable, listing
 from gpuvec.energy.model.model import IDLE, PICO, Model
 from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_options
-from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.errors import InputError, warn
 
 MOST_TERMS, MOST_KERNELS = 64, 100_000

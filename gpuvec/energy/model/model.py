@@ -65,7 +65,7 @@ def load_model(path: str | Path) -> Model:
             f"{path}: its format version is {quote(version)}, and this gpuvec reads "
             f"{FORMAT_VERSION}; upgrade gpuvec, or fit the model again"
         )
-    model = validate(Model, content, Document(path.stem, str(path), path.parent, content))
+    model = validate(Model, content, Document(path.stem, str(path), path.parent, content, "file"))
     if IDLE in model.picojoules:
         raise InputError(f"{path}: picojoules: '{IDLE}' is kept for idle power; rename that term")
     for term, counters in model.counters.items():

@@ -14,8 +14,7 @@ from gpuvec.energy.model.model import IDLE, PICO, Model, load_model
 from gpuvec.energy.ncu import ncu_command
 from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_types
-from gpuvec.inputs.cells.sheet import Mask
-from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.cells.sheet import Mask, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
 
 if TYPE_CHECKING:

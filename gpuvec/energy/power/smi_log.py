@@ -11,10 +11,18 @@ from gpuvec.energy.counts import Floats
 from gpuvec.energy.power.samples import SHORTEST, Energy, GpuEnergy
 from gpuvec.inputs.cells.dates import Dates
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import Header, Rows, Sheet, find_header, read_sheet, rows_below
-from gpuvec.inputs.cells.text import BLANKS, split_lines, squeeze
+from gpuvec.inputs.cells.sheet import (
+    BLANKS,
+    Header,
+    Rows,
+    Sheet,
+    find_header,
+    read_sheet,
+    rows_below,
+    squeeze,
+)
 from gpuvec.inputs.errors import InputError
-from gpuvec.inputs.files import read_text
+from gpuvec.inputs.files import read_text, split_lines
 
 FILE_LIMIT = 2**28
 COMMAND = "nvidia-smi --query-gpu=timestamp,index,power.draw --format=csv -lms 100"
@@ -112,7 +120,7 @@ def _samples(path: Path, text: str, header: Header, skipped: dict[str, list[int]
         elif _is_remark(row, time, width):
             skipped.setdefault("not a sample", []).append(line)
         else:
-            yield line, (above := row)
+            yield line, (above := row if any(row[width:]) else row[:width])
 
 
 def _cut(row: list[str], above: list[str], width: int) -> bool:

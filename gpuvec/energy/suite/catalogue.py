@@ -1,16 +1,17 @@
 """Which kernels a calibration runs."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any, NamedTuple
 
 from gpuvec.energy.counts import MIXED, TRAINING, WORKLOAD
-from gpuvec.energy.suite.benchmark import Benchmark, Card
-from gpuvec.energy.suite.microbenchmark import Microbenchmark
+from gpuvec.energy.suite.microbenchmark import Card, Microbenchmark, Prepared
 from gpuvec.energy.suite.operations import MOV, OPERATIONS, programs
 from gpuvec.energy.suite.workloads import WORKLOADS
 
-REFERENCE = "fp32_fma"
-QUICK = (REFERENCE, "int_add", "l1_load16", "dram_load16", "mixed_stream", "stencil")
+REFERENCE_KERNEL = "fp32_fma"
+QUICK = (REFERENCE_KERNEL, "int_add", "l1_load16", "dram_load16", "mixed_stream", "stencil")
 
 
 def _loop(**steps: int) -> Microbenchmark:
@@ -68,6 +69,12 @@ MICROBENCHMARKS = {
         "mixed_few_lanes": replace(_loop(fp64_add=64, int_add=128, l2_load4=32), lanes=24),
     },
 }
+
+
+class Benchmark(NamedTuple):
+    name: str  # lower-case letters, digits and _
+    role: str  # TRAINING, MIXED or WORKLOAD
+    prepare: Callable[[Any, Card], Prepared]  # given the module `cupy`; allocates and compiles
 
 
 def benchmarks(card: Card, quick: bool) -> list[Benchmark]:

@@ -1,14 +1,14 @@
 """A loop of operations: its size on a card, its known counts, and its launch."""
 
 from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuvec.energy.counts import STALL, TERMS
-from gpuvec.energy.suite.benchmark import Card, Prepared
 from gpuvec.energy.suite.operations import (
     OPERATIONS,
     SECTOR_BYTES,
@@ -25,6 +25,35 @@ BLOCK_WARPS = 32
 L1_RING_BYTES, DRAM_RING_BYTES = 16 << 10, 512 << 20  # at most
 # To count down and to test; and for each ring, to step, wrap and make an address.
 LOOP_INTEGERS, RING_INTEGERS = 2, 5
+
+
+@dataclass(frozen=True)
+class Card:
+    """What the kernels are sized from."""
+
+    capability: tuple[int, int]
+    sms: int
+    threads_per_sm: int
+    l2_bytes: int
+    free_bytes: int
+
+
+class Prepared(NamedTuple):
+    launch: Callable[[], None]  # queues the same work each time, on the current stream
+    counts: Mapping[str, float]  # of one launch, by term, for the terms that are known by design
+
+
+def describe_card(cupy: Any) -> Card:
+    """The current device."""
+    runtime = cupy.cuda.runtime
+    found = runtime.getDeviceProperties(runtime.getDevice())
+    return Card(
+        capability=(found["major"], found["minor"]),
+        sms=found["multiProcessorCount"],
+        threads_per_sm=found["maxThreadsPerMultiProcessor"],
+        l2_bytes=found["l2CacheSize"],
+        free_bytes=runtime.memGetInfo()[0],
+    )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuvec.energy.suite.benchmark import Card, Prepared
+from gpuvec.energy.suite.microbenchmark import Card, Prepared
 
 Work = Callable[[], object]
 

@@ -11,7 +11,7 @@ from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
 from gpuvec.fabric.workloads.pattern import Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.sequence import Compute, Sequence
-from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.schema import validate

@@ -10,9 +10,8 @@ from gpuvec.fabric.model.keys import MAX_FLOW_BYTES
 from gpuvec.fabric.workloads.cdf import Cdf
 from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import SEPARATORS, as_header, rows_below, typed_rows
-from gpuvec.inputs.cells.text import split_lines
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import read_text
+from gpuvec.inputs.files import read_text, split_lines
 from gpuvec.inputs.units import parse_size
 
 FILE_LIMIT = 4 * 2**20
@@ -27,6 +26,7 @@ _OTHER_UNIT = re.compile(
     r"([kmg]i?b(?:ytes?|its?)?|(?:kilo|mega|giga)b[a-z]+|bits|packets|pkts?)(?![a-z/])",
     re.IGNORECASE,
 ).search
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//|^\s*%")  # but not a spreadsheet's #DIV/0!
 _COLUMN_NAMES = ("size|bytes", "cdf|cumul")
 
 _Row = tuple[int, list[str]]
@@ -35,7 +35,7 @@ _Row = tuple[int, list[str]]
 def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
     """`size_unit` is the bytes in one of the file's sizes, and `decimal` its decimal mark."""
     lines = list(split_lines(read_text(path, FILE_LIMIT)))
-    bare = (re.split(r"#|//|^\s*%", line)[0].rstrip("\r\n") for line in lines)
+    bare = (_COMMENT.split(line)[0].rstrip("\r\n") for line in lines)
     if not (rows := _points(path, [re.sub(r"(?<=\d)\s%", "%", line) for line in bare])):
         raise InputError(f"{path}: there are no points; on each line, {_FORM}")
     if size_unit is None:

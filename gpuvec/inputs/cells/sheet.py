@@ -18,13 +18,17 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.inputs.cells.text import BLANKS, split_lines, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.inputs.files import split_lines
 
 HEADER_LINES = 100
 MOST_COLUMNS = 1000
 SEPARATORS = ",;\t|"
 TOTALS = frozenset({"total", "totals", "grandtotal", "average"})
+BLANKS = frozenset(
+    {"", "-", "--", "-1", "na", "n/a", "#n/a", "nan", "nat", "null", "(null)"}
+    | {"none", "unknown", "invalid"}  # Slurm's
+)
 MISSING = -1
 _LONGEST_HEADER = 200_000  # characters
 
@@ -45,6 +49,11 @@ class Header(NamedTuple):
     def width(self) -> int:
         """Its cells, up to the last that has a name."""
         return max(index for index, name in enumerate(self.names) if name) + 1
+
+
+def squeeze(name: str) -> str:
+    """A name without letter case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def split_line(text: str, separator: str) -> list[str]:
@@ -201,14 +210,15 @@ class Sheet:
         values = np.full(len(self.lines), MISSING, np.int64)
         if key in self:
             rows = self.kept if rows is None else self.kept & rows
-            values[rows] = self.convert(key, lambda cell: min(read(cell), 2**62), rows)
+            numbers = self.convert(key, lambda cell: min(read(cell), 2**62), rows)
+            values[rows] = np.fromiter(numbers, np.int64)
         return values
 
     def where(self, key: str, test: Callable[[str], object]) -> Mask:
         """The kept rows whose cell, in lower case, passes `test`."""
         passed = np.zeros(len(self.lines), bool)
         if key in self:
-            passed[self.kept] = list(map(bool, map(test, map(str.lower, self.cells(key)))))
+            passed[self.kept] = np.fromiter(map(test, map(str.lower, self.cells(key))), bool)
         return passed
 
     def blank(self, key: str) -> Mask:

@@ -16,10 +16,13 @@ import pytest
 from places import ROOT
 
 import gpuvec
-from gpuvec.energy.calibration import flow, load_calibration, nsight
+from gpuvec.energy.calibration import flow, nsight
+from gpuvec.energy.calibration.card import plan
+from gpuvec.energy.calibration.folder import load_calibration
 from gpuvec.energy.calibration.worker import Worker
 from gpuvec.energy.counts import TERMS
-from gpuvec.energy.suite import benchmarks, describe_card
+from gpuvec.energy.suite.catalogue import benchmarks
+from gpuvec.energy.suite.microbenchmark import describe_card
 
 TESTS = ROOT / "tests" / "support"
 FMA, DRAM = "fp32_fma_x256", "dram_load16_x32"  # the kernels of two quick benchmarks
@@ -190,7 +193,7 @@ def test_the_full_plan_is_shuffled_repeats_the_reference_and_fits_its_time():
     roles = {
         each.name: each.role for each in benchmarks(describe_card(fake_cupy.make_cupy()), False)
     }
-    steps = flow.plan(roles)
+    steps = plan(roles)
     order = [step.name for step in steps if step.name in roles]
     assert order != list(roles) and sorted(order) == sorted(roles)
     assert [step.role for step in (*steps[:2], steps[-1])] == ["idle", "reference", "reference"]

@@ -16,13 +16,10 @@ from fake_nvml import POWER_CALLS, Card
 
 from gpuvec.cli.energy import app
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import (
-    PowerSample,
-    PowerSampler,
-    live,
-    measure,
-    open_gpu,
-)
+from gpuvec.energy.power import live, measure
+from gpuvec.energy.power.live import PowerSampler
+from gpuvec.energy.power.nvml import open_gpu
+from gpuvec.energy.power.samples import PowerSample
 from gpuvec.inputs.errors import InputError
 
 COUNTER, AVERAGE, INSTANT = POWER_CALLS

@@ -12,12 +12,9 @@ import pytest
 from fake_nvml import POWER_CALLS, Card
 
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import (
-    PowerSample,
-    cuda_order,
-    nvml,
-    open_gpu,
-)
+from gpuvec.energy.power import cuda_order, nvml
+from gpuvec.energy.power.nvml import open_gpu
+from gpuvec.energy.power.samples import PowerSample
 from gpuvec.inputs.errors import InputError
 
 COUNTER, AVERAGE, INSTANT = POWER_CALLS

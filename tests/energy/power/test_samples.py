@@ -4,11 +4,7 @@ import numpy as np
 import pytest
 
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import (
-    PowerSample,
-    steady_power,
-)
-from gpuvec.energy.power.samples import mean_power
+from gpuvec.energy.power.samples import PowerSample, mean_power, steady_power
 
 
 def stored(joules=lambda t: 400 * t, until=5.0, seed=0, **fields):

@@ -14,8 +14,8 @@ from fake_cupy import make_cupy
 from places import SHARED
 
 from gpuvec.energy.counts import COUNTERS, DURATION, MIXED, TERMS, TRAINING, WORKLOAD, count_terms
-from gpuvec.energy.suite import REFERENCE, Card, benchmarks, describe_card
-from gpuvec.energy.suite.catalogue import MICROBENCHMARKS
+from gpuvec.energy.suite.catalogue import MICROBENCHMARKS, REFERENCE_KERNEL, benchmarks
+from gpuvec.energy.suite.microbenchmark import Card, describe_card
 from gpuvec.energy.suite.operations import OPERATIONS, kernel_name, programs
 
 H100_METRICS = SHARED / "data/energy/ncu/gh100_metric_base_names.txt"
@@ -242,7 +242,7 @@ def test_the_lists():
     assert Counter(b.role for b in quick) == {TRAINING: 4, MIXED: 1, WORKLOAD: 1}
     assert len({b.name for b in full}) == len(full)
     assert all(re.fullmatch("[a-z0-9_]+", b.name) for b in full)
-    assert (REFERENCE, TRAINING) in [(b.name, b.role) for b in quick]
+    assert (REFERENCE_KERNEL, TRAINING) in [(b.name, b.role) for b in quick]
     trained = {kernel.loop for kernel in MICROBENCHMARKS[TRAINING].values()}
     assert not trained & {kernel.loop for kernel in MICROBENCHMARKS[MIXED].values()}
     assert {name for loop in trained for name, _ in loop} >= {

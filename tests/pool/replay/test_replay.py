@@ -13,7 +13,7 @@ import pytest
 import simpy_pool
 
 from gpuvec.inputs.document import Document, read_document
-from gpuvec.pool.formats.logs import JobLog
+from gpuvec.pool.model.job_log import JobLog
 from gpuvec.pool.model.scenario import DAY, DAY_TICKS, SECOND, Log, Resample
 from gpuvec.pool.parse import parse
 from gpuvec.pool.replay import Replay

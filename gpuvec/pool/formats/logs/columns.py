@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 
 from gpuvec.inputs.cells.numbers import UNIT_WORDS
-from gpuvec.inputs.cells.text import squeeze
+from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.errors import quote, suggest
 from gpuvec.pool.model.job_log import Columns, TimeUnits
 

@@ -7,8 +7,7 @@ from decimal import Decimal
 import numpy as np
 
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import MISSING, Sheet
-from gpuvec.inputs.cells.text import BLANKS, squeeze
+from gpuvec.inputs.cells.sheet import BLANKS, MISSING, Sheet, squeeze
 from gpuvec.inputs.errors import warn
 from gpuvec.pool.formats.logs import slurm
 from gpuvec.pool.formats.logs.columns import GRES

@@ -14,10 +14,10 @@ from gpuvec.inputs.cells.sheet import (
     find_header,
     read_sheet,
     rows_below,
+    squeeze,
 )
-from gpuvec.inputs.cells.text import split_lines, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
-from gpuvec.inputs.files import read_text
+from gpuvec.inputs.files import read_text, split_lines
 from gpuvec.pool.formats.logs.columns import SACCT_COMMAND, find_columns, is_sacct, likeness
 from gpuvec.pool.formats.logs.jobs import NO_GPUS, make_jobs
 from gpuvec.pool.formats.logs.slurm import join_free_text

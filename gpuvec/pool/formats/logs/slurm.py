@@ -6,8 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvec.inputs.cells.sheet import Header, Mask, Rows, Sheet, misfit
-from gpuvec.inputs.cells.text import BLANKS, squeeze
+from gpuvec.inputs.cells.sheet import BLANKS, Header, Mask, Rows, Sheet, misfit, squeeze
 from gpuvec.pool.formats.logs.columns import SACCT_COMMAND
 from gpuvec.pool.model.job_log import Ints
 

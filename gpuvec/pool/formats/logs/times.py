@@ -6,8 +6,7 @@ import numpy as np
 
 from gpuvec.inputs.cells.dates import COMPACT, LOCAL, Dates, iso_column
 from gpuvec.inputs.cells.numbers import MICROSECONDS, SECOND, Numbers
-from gpuvec.inputs.cells.sheet import MISSING, Mask, Sheet
-from gpuvec.inputs.cells.text import BLANKS
+from gpuvec.inputs.cells.sheet import BLANKS, MISSING, Mask, Sheet
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.pool.formats.logs.columns import split_unit
 from gpuvec.pool.model.job_log import MAX_TIME, Ints, LogFile

@@ -13,9 +13,10 @@ from places import SHARED
 from pydantic import ValidationError
 
 from gpuvec.inputs.errors import InputError, InputWarning
-from gpuvec.pool.formats.logs import MAX_TIME, LogFile, read_log
 from gpuvec.pool.formats.logs import read as reader
+from gpuvec.pool.formats.logs import read_log
 from gpuvec.pool.formats.logs.slurm import count_gpus
+from gpuvec.pool.model.job_log import MAX_TIME, LogFile
 
 DATA = SHARED / "data" / "pool"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/pool is not here")
