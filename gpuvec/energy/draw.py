@@ -10,7 +10,9 @@ from gpuvec.inputs.schema import FileName, Section, power
 Milliwatts = Annotated[int, power("0", "100kW")]
 
 
-class Energy(Section):
+class DrawKeys(Section):
+    """Either the watts themselves, or a model and the counts to work them out from."""
+
     idle: Milliwatts | None = None
     busy: Milliwatts | None = None
     model: FileName | None = None
@@ -35,7 +37,8 @@ class Draw(NamedTuple):
     busy_watts: float
 
 
-def read_draw(spec: Energy | None, document: Document) -> Draw | None:
+def read_draw(spec: DrawKeys | None, document: Document) -> Draw | None:
+    """The watts that a scenario's section stands for. A model's files are read once."""
     if spec is None:
         return None
     if spec.model is None or spec.counts is None:

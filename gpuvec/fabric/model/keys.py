@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuvec.energy.draw import Energy
+from gpuvec.energy.draw import DrawKeys
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.inputs.errors import quote
 from gpuvec.inputs.policy import with_parameters
@@ -151,5 +151,5 @@ class Fabric(TopLevel):
     transport: Transport = Transport()
     routing: Routing = Routing()
     workloads: Annotated[list[dict[str, Any]], entries(1, MAX_WORKLOADS)]
-    energy: Energy | None = None
+    energy: DrawKeys | None = None
     faults: Annotated[list[FaultKeys], entries(most=MAX_FAULTS)] = Field(default_factory=list)

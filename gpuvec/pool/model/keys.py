@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from gpuvec.energy.draw import Energy
+from gpuvec.energy.draw import DrawKeys
 from gpuvec.inputs.policy import with_parameters
 from gpuvec.inputs.schema import (
     Number,
@@ -135,5 +135,5 @@ class Pool(TopLevel):
     clients: Annotated[list[Clients], entries(most=MAX_NODES)] = Field(default_factory=list)
     jobs: Jobs | None = None
     background: Annotated[list[Background], entries(most=MAX_NODES)] = Field(default_factory=list)
-    energy: Energy | None = None
+    energy: DrawKeys | None = None
     faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)

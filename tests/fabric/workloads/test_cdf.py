@@ -51,6 +51,10 @@ def flows_of(tmp_path):
         "0;0\n1 500;12,5\n20 000;50\n1 000 000;100\n",
         "0B 0\n1.5KB .125\n20KB .5\n1MB 1\n",
         "cdf,note,bytes\n0,a,0\n0.125,b,1500\n0.5,c,20000\n1,d,1000000\n",
+        ",cdf,size\n0,0,0\n1,0.125,1500\n2,0.5,20000\n3,1,1000000\n",
+        "note;size;cdf\nleast;0;0\n;1500;0,125\nmedian;20000;0,5\n;1000000;1\n",
+        "cdf size\n0\t0\n0.125 1500\n0.5, 20000\n1 1000000\n",
+        "CDF, by flow size\nbytes,share\n" + CLEAN.replace(" ", ","),
         CLEAN.replace(" 1\n", " 0.9999999999999999\n"),
     ],
 )
@@ -79,6 +83,7 @@ def test_keys_settle_what_a_file_leaves_open(read):
         ("n/a 0.5\n2000 1\n", ", line 1: 'n/a' is not a size"),
         (",0.5\n2000,1\n", ", line 1: '0.5' is not two numbers"),
         ("10 0.5\nmore\n20 1\n", ", line 2: 'more' is not two numbers"),
+        ("10,0.2\n#DIV/0!,0.5\n20,1\n", ", line 2: '#DIV/0!' is not a size"),
         ("10 0.5\n20 nan\n", ", line 2: 'nan' is not a share"),
         ("-10 0.5\n20 1\n", ", line 1: the size '-10' is out of range"),
         ("10 0.5\n1e13 1\n", ", line 2: the size '1e13' is out of range"),
