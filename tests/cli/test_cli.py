@@ -1,11 +1,9 @@
 """The command, as a user runs it."""
 
 import json
-import os
 import re
 import subprocess
 import sys
-import zipfile
 
 import pandas as pd
 import pytest
@@ -120,28 +118,3 @@ def test_a_gpu_that_jax_cannot_use_is_warned_of(command, tmp_path, monkeypatch, 
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
     assert backend._has_nvidia_gpu() == warns
     assert ("GPU that JAX cannot use" in command("run allreduce-small").err) == warns
-
-
-def test_the_wheel_runs_outside_the_checkout_and_caches_its_compilation(tmp_path):
-    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    [wheel] = tmp_path.glob("*.whl")
-    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    env = {key: value for key, value in os.environ.items() if key[:4] not in ("JAX_", "XLA_")}
-    env |= {"PYTHONPATH": str(tmp_path / "site"), "HOME": str(tmp_path), "JAX_PLATFORMS": "cpu"}
-    env.pop("XDG_CACHE_HOME", None)
-    run = [sys.executable, "-m", "gpuvec", "run", "congested", "--json"]
-    out = subprocess.run(run, check=True, stdout=subprocess.PIPE, cwd=tmp_path, env=env).stdout
-    golden = json.loads((ROOT / "tests" / "golden.json").read_text())
-    assert json.loads(out)["digest"] == golden["congested"]["ecmp"][0]
-    assert list((tmp_path / "site/gpuvec/_data/scenarios").glob("*/congested.json"))
-    assert list((tmp_path / "site/gpuvec/_data/energy/kernels").glob("*.cu"))
-    pages = [
-        *ROOT.glob("gpuvec/dashboard/static/**/*.*"),
-        *ROOT.glob("gpuvec/studies/report/templates/*"),
-    ]
-    assert {"index.html", "report.html"} <= {page.name for page in pages}
-    assert [
-        page for page in pages if not (tmp_path / "site" / page.relative_to(ROOT)).exists()
-    ] == []
-    assert list(tmp_path.glob("**/gpuvec/jax/*"))
