@@ -62,6 +62,5 @@ class Starts:
         after_gap = ticks(time_ns) + ticks(int(table.gap_ns[flow]))
         boundary = max(ticks(int(table.start_ns[flow])), after_gap)
         if jitter := ticks(int(table.jitter_ns[flow])):
-            key = int(table.jitter_key[flow])
-            boundary += draw(self._seed, JITTER, key, 0) * (jitter + 1) >> 32
+            boundary += draw(self._seed, JITTER, int(table.jitter_key[flow])) * (jitter + 1) >> 32
         self._agenda.at_boundary(boundary, START, flow)

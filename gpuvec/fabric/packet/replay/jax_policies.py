@@ -6,9 +6,7 @@ tables, which the replay works out in plain Python.
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
 from functools import lru_cache, partial
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -16,16 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gpuvec.fabric.model.purposes import DETOURS, NEXT_CHOICE
+from gpuvec.fabric.packet.calls import FLOW_NUMBERS, ask, offer_routes
 from gpuvec.fabric.packet.replay.policies import Ack, Flow, PlainControl, PlainRouter
-from gpuvec.fabric.packet.replay.routes import FIRST_DETOUR, UPPER_CHOICE, UPPER_DETOUR
 from gpuvec.fabric.policies import base
-from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.policy import Policy, Structure, split
 from gpuvec.runtime.draws import mix
-from gpuvec.runtime.policies import as_array, as_state, call
-
-_TRACED = [field.name for field in fields(base.Flow) if field.name != "tick_ns"]
-_numbers_of = attrgetter(*_TRACED)
 
 
 class _Tables(NamedTuple):
@@ -43,8 +37,9 @@ class _Wrapper:
 
     def _call(self, method: str, flow: Flow, tables: _Tables | None, *rest: Any) -> Any:
         compiled = _compile(self._structure, method, flow.tick_ns)
+        numbers = np.array([getattr(flow, name) for name in FLOW_NUMBERS], np.int64)
         with jax.enable_x64(True), jax.default_device(self._device):
-            return compiled(self._parameters, np.array(_numbers_of(flow), np.int64), tables, *rest)
+            return compiled(self._parameters, numbers, tables, *rest)
 
     def on_ack(self, flow: Flow, state: Any, ack: Ack) -> Any:
         return self._call("on_ack", flow, None, state, base.Ack._make(map(np.asarray, ack)))
@@ -90,46 +85,29 @@ def _tabulate(flow: Flow) -> _Tables:
 def _compile(structure: Structure, method: str, tick_ns: int) -> Callable[..., Any]:
     def run(parameters: Any, numbers: Array, tables: _Tables | None, *rest: Any) -> Any:
         policy = structure.bind(parameters)
-        flow = base.Flow(**dict(zip(_TRACED, numbers, strict=True)), tick_ns=tick_ns)
-        routes = [] if tables is None else [_routes(policy, tables)]
-        result = call(policy, method, flow, *routes, *rest)
-        if method == "window":
-            return as_array(policy, method, result, "a whole number of chunks").astype(jnp.int64)
-        if method == "route":
-            pair = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
-            wanted = "an integer, or a pair of integers (route, tag)"
-            return jnp.stack([as_array(policy, method, x, wanted).astype(jnp.int64) for x in pair])
-        return as_state(policy, method, result, *rest[:1])
+        flow = base.Flow(**dict(zip(FLOW_NUMBERS, numbers, strict=True)), tick_ns=tick_ns)
+        routes = []
+        if tables is not None:
+            pick, live = jnp.vectorize(partial(_pick, tables)), tables.live.ravel()
+            score = None if tables.scores is None else tables.scores.take
+            routes.append(offer_routes(policy, live.size, pick, live.take, score))
+        result = ask(policy, method, flow, *routes, *rest, like=rest[0] if rest else ...)
+        return jnp.stack(result) if method == "route" else result
 
     return jax.jit(run)
-
-
-def _routes(policy: Policy, tables: _Tables) -> base.Routes:
-    def look_up(table: Array | None, route: Any) -> Array:
-        if table is None:
-            raise InputError(f"{policy.name} calls routes.score; set `telemetry = True` in it")
-        return table[jnp.clip(jnp.asarray(route).astype(jnp.int64), 0, len(table) - 1)]
-
-    return base.Routes(
-        count=tables.live.size,
-        pick=lambda u: jnp.vectorize(partial(_pick, tables))(jnp.asarray(u).astype(jnp.uint32)),
-        is_live=partial(look_up, tables.live.ravel()),
-        score=partial(look_up, tables.scores),
-    )
 
 
 def _pick(tables: _Tables, u: Array) -> Array:
     """`Routes.pick` for a traced draw."""
     route, live = jnp.zeros((), jnp.int64), tables.live
-    for tier, fanout in enumerate(tables.live.shape):
-        ways = live.reshape(fanout, -1).any(axis=1)
-        sums = jnp.cumsum(jnp.where(ways, 1 if tier else tables.widths, 0))
-        if tier:
-            choice = jnp.int64(mix(u + UPPER_CHOICE)) * fanout >> 32
-            point = jnp.int64(mix(u + UPPER_DETOUR)) * sums[-1] >> 32
-        else:
+    for tier, fanout in enumerate(tables.live.shape, 1):
+        ways, again = live.reshape(fanout, -1).any(axis=1), jnp.int64(mix(u + DETOURS[tier]))
+        sums = jnp.cumsum(jnp.where(ways, tables.widths if tier == 1 else 1, 0))
+        if tier == 1:
             choice = jnp.sum(jnp.cumsum(tables.widths) <= jnp.int64(u))
-            point = jnp.int64(mix(u + FIRST_DETOUR) >> 1) * sums[-1] >> 31
+            point = (again >> 1) * sums[-1] >> 31
+        else:
+            choice, point = jnp.int64(mix(u + NEXT_CHOICE)) * fanout >> 32, again * sums[-1] >> 32
         choice = jnp.where(ways[choice] | ~ways.any(), choice, jnp.sum(sums <= point))
         route, live = route * fanout + choice, live[choice]
     return route

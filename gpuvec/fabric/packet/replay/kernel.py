@@ -160,15 +160,14 @@ class _Records:
 
     def log(self, time_ns: int, kind: int, flow: int, link: int = -1, value: int = 0) -> None:
         self._pending.append(Event(time_ns, kind, flow, link, value))
+        high, low = event_hash(time_ns, kind, flow, link + 1, value)
+        self._high += high
+        self._low += low
+        self._events += 1
 
     def flush(self) -> list[Event]:
         """The events logged since the last flush, sorted."""
         events, self._pending = sorted(self._pending), []
-        for time_ns, kind, flow, link, value in events:
-            high, low = event_hash(time_ns, kind, flow, link + 1, value)
-            self._high += high
-            self._low += low
-        self._events += len(events)
         return events
 
     def outcome(self, links: list[Link], end_ns: int, tick_ns: int) -> Outcome:

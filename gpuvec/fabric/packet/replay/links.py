@@ -63,8 +63,7 @@ class Link:
             self.thresholds_ps = low, high
 
     def wire_ps(self, size: int) -> int:
-        wire: int = transfer_ps(size, self.cost)
-        return max(wire, SHORTEST_WIRE_PS)
+        return max(int(transfer_ps(size, self.cost)), SHORTEST_WIRE_PS)
 
     def busy_ps(self, now_ps: int) -> int:
         return self.work_ps - max(self.free_ps - now_ps, 0)
@@ -105,12 +104,11 @@ class LinkQueues:
         self._header = scenario.transport.header
         self._tie = lru_cache(_CACHED_TIES)(partial(draw, seed, TIE))
 
-        marking = scenario.router.marks or scenario.control.marks
         far_ports = graph.links.back - graph.first_link[graph.links.dst]
         columns = network.byte_cost, network.delay_ns, network.buffers, graph.links.dst, far_ports
         rows = zip(*(c.tolist() for c in (*columns, *scenario.ecn_thresholds())), strict=True)
         self.links = [
-            Link(n, cost, delay_ns, buffer, node, port, (low, high) if marking else None)
+            Link(n, cost, delay_ns, buffer, node, port, (low, high) if scenario.marks else None)
             for n, (cost, delay_ns, buffer, node, port, low, high) in enumerate(rows)
         ]
 
@@ -158,8 +156,7 @@ class LinkQueues:
         return chunk
 
     def _draw(self, purpose: int, link: Link, chunk: Chunk, time_ns: int) -> int:
-        drawn: int = draw(self._seed, purpose, link.number, time_ns + chunk.flow * FLOW_STRIDE)
-        return drawn
+        return int(draw(self._seed, purpose, link.number, time_ns + chunk.flow * FLOW_STRIDE))
 
     def _transmit(self, link: Link, chunk: Chunk, wire_ps: int, start_ps: int) -> None:
         link.accepted += 1
@@ -198,8 +195,7 @@ class Outages:
     def apply(self, boundary: int) -> None:
         scenario, graph, flipped = self._scenario, self._scenario.network.graph, set[int]()
         for number in self._changes[boundary]:
-            cables = scenario.faults[number].cables
-            for hit in {*graph.up[cables].tolist(), *graph.down[cables].tolist()}:
+            for hit in set(scenario.faults[number].links(graph).tolist()):
                 self._holding[hit] ^= {number}
                 link, faults = self._links[hit], [scenario.faults[n] for n in self._holding[hit]]
                 # This boundary's backlog is recorded at the speed of the tick before it.

@@ -39,8 +39,7 @@ class Flow:
         return -(-ns // self.tick_ns)
 
     def draw(self, purpose: int, entity: int = 0, index: int = 0) -> int:
-        drawn: int = draw(self.seed, purpose, entity, index)
-        return drawn
+        return int(draw(self.seed, purpose, entity, index))
 
 
 class Ack(NamedTuple):

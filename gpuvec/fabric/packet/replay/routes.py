@@ -7,14 +7,13 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+from gpuvec.fabric.model.purposes import DETOURS, NEXT_CHOICE
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay.links import Link
 from gpuvec.runtime.draws import mix
 
 ONE = 1024  # of the fixed-point numbers in scores
-# What `choose` adds to a draw before it mixes it again: at the lowest tier, and above that.
-FIRST_DETOUR, UPPER_CHOICE, UPPER_DETOUR = 2, 1, 3
 _LATENCY_CAP = 2**24
 
 
@@ -34,9 +33,6 @@ class _Reading(NamedTuple):
 
     def backlog_ps(self, time_ps: int) -> int:
         return max(self.free_ps - time_ps, 0)
-
-    def busy_ps(self, time_ps: int) -> int:
-        return self.work_ps - self.backlog_ps(time_ps)
 
 
 def _read(link: Link, sample: int) -> _Reading:
@@ -78,7 +74,7 @@ class Telemetry:
         new, old = self._reading(link, sample), self._reading(link, previous)
         interval_ps = self._interval_ns * PS_PER_NS
         backlog = new.backlog_ps(sample * interval_ps)
-        busy = new.busy_ps(sample * interval_ps) - old.busy_ps(previous * interval_ps)
+        busy = (new.work_ps - backlog) - (old.work_ps - old.backlog_ps(previous * interval_ps))
         arrived = new.arrived - old.arrived
         latency = ONE * (backlog + self._idle_ps[link.number]) // self._least_idle_ps
         terms = {
@@ -94,10 +90,8 @@ class Telemetry:
         return max(tick - self._lag, 0) * self._tick_ns // self._interval_ns
 
     def _reading(self, link: Link, sample: int) -> _Reading:
-        for reading in self._history[link.number]:
-            if reading.sample >= sample:
-                return reading
-        return _read(link, sample)
+        kept = (reading for reading in self._history[link.number] if reading.sample >= sample)
+        return next(kept, None) or _read(link, sample)
 
 
 class RouteFinder:
@@ -108,7 +102,7 @@ class RouteFinder:
         self._links = links
         self._first, self._back = graph.first_link.tolist(), graph.links.back.tolist()
         self.count, self.fanouts = graph.routes, graph.fanouts[1:]  # a host has no choice
-        self.bounds = [*scenario.spine_bounds(), 2**32]
+        self.bounds = [*scenario.choice_bounds(), 2**32]
         self.widths = [high - low for low, high in pairwise([0, *self.bounds])]
         sampled = [link for link in links[graph.hosts :] if link.far_node >= graph.hosts]
         self.telemetry = Telemetry(scenario, sampled) if scenario.router.telemetry else None
@@ -180,16 +174,15 @@ class Routes:
     def pick(self, u: int) -> int:
         """The model's `choose`: a choice at each tier, replaced if no live route goes that way."""
         finder, route, stride = self.finder, 0, self.finder.count
-        for tier, fanout in enumerate(finder.fanouts):
-            stride //= fanout
-            way = mix(u + UPPER_CHOICE) * fanout >> 32 if tier else bisect_right(finder.bounds, u)
+        for tier, fanout in enumerate(finder.fanouts, 1):
+            stride, first = stride // fanout, tier == 1
+            way = bisect_right(finder.bounds, u) if first else mix(u + NEXT_CHOICE) * fanout >> 32
             if finder.dead and not self.cut_off and not self._leads_on(route, way, stride):
                 ways = [other for other in range(fanout) if self._leads_on(route, other, stride)]
-                if tier:
-                    way = ways[mix(u + UPPER_DETOUR) * len(ways) >> 32]
-                else:
-                    sums = list(accumulate(finder.widths[other] for other in ways))
-                    way = ways[bisect_right(sums, (mix(u + FIRST_DETOUR) >> 1) * sums[-1] >> 31)]
+                sums = list(accumulate(finder.widths[other] if first else 1 for other in ways))
+                again = mix(u + DETOURS[tier])
+                point = (again >> 1) * sums[-1] >> 31 if first else again * sums[-1] >> 32
+                way = ways[bisect_right(sums, point)]
             route += way * stride
         return route
 

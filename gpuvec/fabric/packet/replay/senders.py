@@ -66,9 +66,9 @@ class Senders:
         self._tick_ns = scenario.network.tick_ns
         self._router = in_plain_python(scenario.router)
         self._control = in_plain_python(scenario.control)
-        router, control = split(scenario.router)[0], split(scenario.control)[0]
+        router = split(scenario.router)[0]
         self._router_hears, self._router_updates = map(router.overrides, ("on_ack", "update"))
-        self._control_hears, self._control_updates = map(control.overrides, ("on_ack", "update"))
+        self._control_hears = split(scenario.control)[0].overrides("on_ack")
         self._one_route = scenario.router.routes_at_once == 1
         self._hosts = [_Host(link) for link in links[: scenario.network.graph.hosts]]
         self._handed_on: dict[int, tuple[int, Any]] = {}  # sent_bytes and state, by connection
@@ -139,9 +139,8 @@ class Senders:
         if self._control_hears:
             for ack in acks:
                 flow.control_state = self._control.on_ack(flow, flow.control_state, ack)
-        if self._control_updates:
-            feedback = len(acks), marks, len(drops)
-            flow.control_state = self._control.update(flow, flow.control_state, *feedback)
+        feedback = len(acks), marks, len(drops)
+        flow.control_state = self._control.update(flow, flow.control_state, *feedback)
         self._resize(flow)
         if router_hears or not self._control.settled:
             self._visit(flow, tick)

@@ -2,29 +2,20 @@
 
 from collections import Counter
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import flows, on_replay, small
+from own_policies import Echo, Halt, Ramp, TakeTurns, under
 
 from gpuvec.fabric.packet.replay.policies import in_plain_python
-from gpuvec.fabric.parse import parse
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.inputs.errors import InputError
-from gpuvec.inputs.policy import with_policy
 
 US, CHUNK = 1000, 4096
 BUILT_IN = ROUTERS | CONTROLS
 PARAMETERS = {"ecmp": {"queue_pairs": 3}, "adaptive": {"flowlet": "8KiB", "hysteresis": 0.05}}
-
-
-def under(scenario, *policies):
-    document = scenario.document
-    for policy in policies:
-        document = with_policy(document, policy)
-    return parse(document)
 
 
 def times(events, kind):
@@ -62,37 +53,12 @@ def test_a_built_in_policy_called_through_jax_equals_its_twin_in_plain_python(na
     assert (outcome.marks > 0) == (name == "ecn")
 
 
-class TakeTurns(Router):
-    first: int = 0
-
-    def route(self, flow, routes, state):
-        return (self.first + flow.sent) % routes.count
-
-
 @pytest.mark.parametrize(("first", "expected"), [(0, [4, 3, 3]), (2, [3, 3, 4])])
 def test_a_router_that_takes_turns_loads_the_routes_evenly(first, expected):
     scenario = small(flows((0, 2, 10 * CHUNK), (4, 5, CHUNK)), topology={"spines": 3})
     accepted = on_replay(under(scenario, TakeTurns(first=first)))[1].accepted
     uplinks = [scenario.network.graph.path(0, 2, route)[1] for route in range(3)]
     assert accepted[uplinks].tolist() == expected
-
-
-class Echo(Router):
-    """Tags a chunk with its number, and shows a field of the newest acknowledgement as a route."""
-
-    marks = True
-    routes_at_once = 1
-    shown: str = "tag"
-
-    def init(self, flow, routes):
-        return 0
-
-    def on_ack(self, flow, state, ack):
-        return getattr(ack, self.shown).astype(jnp.int64)
-
-    def route(self, flow, routes, state):
-        # The flow's chunks all leave before it hears anything, so no chunk takes such a route.
-        return state, flow.sent + 100
 
 
 def echoed(field):
@@ -115,21 +81,6 @@ def test_an_acknowledgement_echoes_its_chunks_tag_and_times():
     assert echoed("tag")[1] == [(boundaries[0], 100)]  # one tag holds for a boundary's chunks
 
 
-class Halt(Control):
-    """Its window is open until an acknowledgement carries a mark, and then as small as can be."""
-
-    marks = True
-
-    def init(self, flow):
-        return False
-
-    def on_ack(self, flow, state, ack):
-        return state | ack.marked
-
-    def window(self, flow, state):
-        return jnp.where(state, -5, 10**9)
-
-
 def test_a_control_hears_of_marks_and_its_window_is_held_within_bounds():
     scenario = small(
         flows((0, 2, 12 * CHUNK)),
@@ -141,13 +92,6 @@ def test_a_control_hears_of_marks_and_its_window_is_held_within_bounds():
     heard = [-(-time // US) * US + 4 * US for time in times(events, Kind.DELIVER)]
     # The third chunk is the first to find over 5,000 bytes queued, so two are replaced before it.
     assert sent == [0, 0, 0, 0, *heard[:2], *heard[5:11]]
-
-
-class Ramp(Control):
-    every: int = 1
-
-    def window(self, flow, state):
-        return 1 + flow.tick // self.every
 
 
 def test_a_window_can_open_with_time_alone():
