@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from gpuvec.pool.engine.driver import Driver
-from gpuvec.pool.engine.recorder import record_events
+from gpuvec.pool.engine.recorder import RecordedRun
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results import metrics
@@ -25,7 +25,7 @@ def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     difference = differing_total(jax.tree.map(lambda x: x[0], batch.outcome), replay.outcome())
     if difference:
         # Recording needs a compilation of its own, so it waits until the digests or totals differ.
-        recorded = record_events(scenario, batch.seeds, batch.shape, 1)[:, 1:].tolist()
+        recorded = RecordedRun(scenario, batch.seeds, batch.shape).events()[:, 1:].tolist()
         logs = map(Event._make, recorded), Replay(scenario, seed).events()
         difference = differing_event(*logs, _show) or difference
     return Verdict(row, difference)

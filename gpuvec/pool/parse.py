@@ -1,9 +1,11 @@
-"""From a pool's JSON to a checked `Scenario`."""
+"""From a pool's JSON, or an omnetpp.ini, to a checked `Scenario`."""
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
 from gpuvec.energy.draw import read_draw
 from gpuvec.inputs.document import Document
@@ -11,6 +13,7 @@ from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
+from gpuvec.pool.formats.ini.study import read_ini
 from gpuvec.pool.formats.logs import read_log
 from gpuvec.pool.model import keys
 from gpuvec.pool.model.limits import check_limits
@@ -18,12 +21,11 @@ from gpuvec.pool.model.scenario import (
     LOAD_ONE,
     SECOND,
     TICK_NS,
+    BackgroundFlow,
     Bus,
     Client,
-    Flow,
     Host,
     Log,
-    Network,
     Resample,
     Scenario,
 )
@@ -34,13 +36,37 @@ DEFAULT_VLAN = 10
 MISSED_BEACONS = 3  # the default host timeout
 _IDLE_SHARE = 0.02  # of a log's time, before its first job, that is worth a warning
 
-Group = TypeVar("Group", bound=keys.Group)
+Group = TypeVar("Group", bound=keys.NodeGroup)
 
 
 def parse(document: Document) -> Scenario:
     parser = _Parser(document)
     check_limits(scenario := parser.scenario(), document.source)
     return scenario
+
+
+def load_ini(path: Path, config: str | None, overrides: Mapping[str, Any]) -> Scenario:
+    """One config of an omnetpp.ini, with a variant for each of its points."""
+    config, repeat, points = read_ini(path, config)
+    name, variants = path.stem if config == "General" else config, []
+    for point in points:
+        document = Document(name, str(path), path.parent, point.content, "file", config)
+        try:
+            scenario = parse(document.changed(overrides))
+        except InputError:
+            try:  # to tell the file's fault from that of the overrides
+                with warnings.catch_warnings(action="ignore"):
+                    parse(document)
+            except InputError as error:
+                raise point.blame(path, error) from None
+            raise
+        variants.append(replace(scenario, varied=point.varied, repeat=repeat))
+    if len({repr(variant.document.content) for variant in variants}) < len(points):
+        raise InputError(
+            f"{path}: {', '.join(overrides)}: setting this overrides what the config varies "
+            f"({', '.join(points[0].varied)}); change the list in the file instead"
+        )
+    return replace(variants[0], points=tuple(variants))
 
 
 def _ticks(ns: int) -> int:
@@ -51,7 +77,7 @@ class _Parser:
     def __init__(self, document: Document) -> None:
         self.document = document
         self.spec = spec = validate(keys.Pool, document.content, document)
-        self.nodes: list[keys.Group | keys.Scheduler | keys.Jobs] = [
+        self.nodes: list[Any] = [
             spec.scheduler,
             *spec.hosts,
             *spec.clients,
@@ -62,7 +88,7 @@ class _Parser:
         self.home = named[0] if named else DEFAULT_VLAN  # the scheduler's
         self.lan = spec.network
         if "network" not in spec.model_fields_set and (named or spec.background):
-            self.lan = keys.Network()
+            self.lan = keys.NetworkKeys()
         vlans = {self.home, *named, *(bus.vlan for bus in self.lan.buses)} if self.lan else set()
         self.segments = {vlan: segment for segment, vlan in enumerate(sorted(vlans))}
 
@@ -114,7 +140,8 @@ class _Parser:
             spec=spec,
             time_limit=limit,
             warmup=_ticks(spec.warmup),
-            network=self.network(),
+            buses=self.buses(),
+            router_delay=_ticks(self.lan.router_delay) if self.lan else 0,
             scheduler_segment=self.segment(None),
             placement=policy_in_force(self.document, PLACEMENTS[scheduler.placement], scheduler),
             queue=policy_in_force(self.document, QUEUES[scheduler.queue], scheduler),
@@ -125,16 +152,16 @@ class _Parser:
             draw=draw,
         )
 
-    def network(self) -> Network | None:
+    def buses(self) -> tuple[Bus, ...]:
         if (lan := self.lan) is None:
-            return None
+            return ()
         buses = {vlan: Bus(vlan, lan.bandwidth, lan.delay) for vlan in self.segments}
         for own in lan.buses:
             delay = lan.delay if own.delay is None else own.delay
             buses[own.vlan] = Bus(own.vlan, own.bandwidth or lan.bandwidth, delay)
         distinct = len({own.vlan for own in lan.buses}) == len(lan.buses)
         self.require(distinct, "network.buses", "a VLAN is listed twice; list each once")
-        return Network(tuple(buses.values()), _ticks(lan.router_delay))
+        return tuple(buses.values())
 
     def hosts(self) -> tuple[Host, ...]:
         groups, faults = self.each("hosts", self.spec.hosts), defaultdict(list)
@@ -156,7 +183,7 @@ class _Parser:
             for host, group in enumerate(groups)
         )
 
-    def timeout(self, group: keys.Hosts) -> int:
+    def timeout(self, group: keys.HostGroup) -> int:
         if self.lan is None:
             return 0
         interval, given = _ticks(group.beacon_interval), self.spec.scheduler.host_timeout
@@ -213,13 +240,13 @@ class _Parser:
             self.warn("jobs.resample", f"whole days at this load fill {span:.3g} days, not {days}")
         return log._replace(resample=Resample(draws, load))
 
-    def flows(self) -> tuple[Flow, ...]:
+    def flows(self) -> tuple[BackgroundFlow, ...]:
         groups = self.each("background", self.spec.background)
         if groups and self.lan is None:
             self.warn("background", "it has no effect, since 'network' is null")
             return ()
         return tuple(
-            Flow(
+            BackgroundFlow(
                 self.segment(group.vlan),
                 group.packet_size,
                 group.burst_size,

@@ -38,6 +38,6 @@ def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
 
 
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
-    from gpuvec.pool.results import trace
+    from gpuvec.pool.engine.driver import Driver as PoolDriver
 
-    return trace.record(scenario, seed, watch)
+    return PoolDriver(scenario).trace(seed, watch)

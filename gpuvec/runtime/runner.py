@@ -7,7 +7,7 @@ import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial, reduce
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import numpy as np
@@ -78,8 +78,16 @@ class Driver(Protocol):
         There are outcomes only if the readout has totals.
         """
 
-    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
+    def results(self, batch: Batch, wanted: Wanted) -> Results:
         """Rows come from the batch's summary. It has an outcome too if anything is `wanted`."""
+
+
+@runtime_checkable
+class Recorder(Driver, Protocol):
+    """A driver whose tables are counted from events, which a `Runner` does not keep."""
+
+    def recorded(self, seeds: NDArray[np.uint32], wanted: Wanted, shape: Any) -> Iterator[Results]:
+        """Run these seeds in place of a `Runner`, in that shape or a larger one."""
 
 
 def covering(shapes: Iterable[Any]) -> Any:
@@ -120,6 +128,10 @@ class Runner:
             family.shape = covering([family.shape, shape])
         for key, members in self._members.items():
             self._settle(self._families[key], members, self._families[key].shape)
+
+    def shape_for(self, driver: Driver) -> Any:
+        """The shape that a loaded driver shares with the others of its family."""
+        return self._families[driver.fit(None).family].shape
 
     def width(self, seeds: int) -> int:
         """The most seeds that run at once, out of that many."""

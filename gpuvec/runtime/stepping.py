@@ -47,9 +47,10 @@ def row_of(driver: Driver, shape: Any, params: Any, state: Any) -> dict[str, Any
             for function in (engine.overflowed, engine.done, engine.summary)
         )
     if overflowed:
+        driver.enlarged(shape, int(overflowed))  # which raises if a policy is at fault
         raise InputError(f"seed {seed} ran out of room; use gpuvec.run, which grows its arrays")
     if not done:
         raise InputError(f"seed {seed} has no row yet; call step until it is done")
     batch = Batch(seed[None], None, shape, jax.tree.map(lambda x: np.asarray(x)[None], summary))
-    row: dict[str, Any] = driver.results(batch, Wanted(), 1).rows.to_dict("records")[0]
+    row: dict[str, Any] = driver.results(batch, Wanted()).rows.to_dict("records")[0]
     return row

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +60,7 @@ class RunPlan:
         """
         import pandas as pd
 
-        from gpuvec.runtime.runner import Runner
+        from gpuvec.runtime.runner import Recorder, Runner
 
         def in_order(frame: pd.DataFrame) -> pd.DataFrame:
             place = pd.Index(self.seeds).get_indexer(frame["seed"])
@@ -72,15 +72,18 @@ class RunPlan:
         progress(0, len(which))
         runner = runner or Runner()
         runner.load(drivers)
-        every = np.tile(seeds, len(drivers))
-        for index, batch in runner.run(
-            which,
-            every,
-            usual,
-            outcomes=any(self.wanted),
-            progress=lambda done, _: progress(done, len(which)),
-        ):
-            parts[index].append(drivers[index].results(batch, self.wanted, len(seeds)))
+        if self.wanted.tables and isinstance(drivers[0], Recorder):
+            done = 0
+            for driver, own in zip(cast(list[Recorder], drivers), parts, strict=True):
+                for part in driver.recorded(seeds, self.wanted, runner.shape_for(driver)):
+                    own.append(part)
+                    progress(done := done + len(part.rows), len(which))
+        else:
+            every, outcomes = np.tile(seeds, len(drivers)), any(self.wanted)
+            for index, batch in runner.run(
+                which, every, usual, outcomes=outcomes, progress=progress
+            ):
+                parts[index].append(drivers[index].results(batch, self.wanted))
         return [joined(own, in_order) for own in parts]
 
 

@@ -11,7 +11,7 @@ from gpuvec.inputs.document import Document, make_document, read_document
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.settings import Setting
 from gpuvec.pool import simulator as pool
-from gpuvec.pool.formats.from_ini import load_ini
+from gpuvec.pool.parse import load_ini
 from gpuvec.results.columns import Columns
 from gpuvec.results.recording import Json, Recording, Series, Span, Watch
 from gpuvec.results.remarks import Reviewer

@@ -34,10 +34,10 @@ def _ignore() -> None:
 
 class Network:
     def __init__(self, env: simpy.Environment, scenario: Scenario) -> None:
-        if scenario.network is None:
+        if not scenario.buses:
             raise ValueError("the SimPy model needs a network")
         self.env, self.specs = env, scenario.buses
-        self.router_delay_ns = scenario.network.router_delay * TICK_NS
+        self.router_delay_ns = scenario.router_delay * TICK_NS
         self.buses = [simpy.Resource(env) for _ in self.specs]
 
     def send(self, kind: Kind, source: int, receivers: Receivers) -> None:

@@ -16,9 +16,9 @@ from gpuvec.energy.tables import read_table
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.workloads.cdf_file import read_cdf
-from gpuvec.pool.formats.ini import read_ini
 from gpuvec.pool.formats.logs import read_log
 from gpuvec.pool.model.job_log import LogFile
+from gpuvec.pool.parse import load_ini
 from gpuvec.studies.report.json_lines import read_lines
 
 FABRIC = {
@@ -252,7 +252,7 @@ SAMPLES = {
     "spans.csv": Sample(_SPANS, _jobs),
     "sacct.txt": Sample(_SACCT, _jobs),
     "jobs.swf": Sample(_SWF, _jobs),
-    "omnetpp.ini": Sample(_INI, lambda path: read_ini(path, "Busy")),
+    "omnetpp.ini": Sample(_INI, lambda path: load_ini(path, "Busy", {})),
     "table.csv": Sample(_TABLE, _table),
     "raw.csv": Sample(_ncu(details=False), _table),
     "details.csv": Sample(_ncu(details=True), _table),

@@ -42,7 +42,7 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
             outcome, wish = driver.collect(shape, readout)
             if wish is None:
                 batch = Batch(readout.seeds, outcome, shape, readout.summary)
-                return tape.close(driver.results(batch, Wanted(detail=True), 1))
+                return tape.close(driver.results(batch, Wanted(detail=True)))
         if (larger := covering([shape, driver.fit(wish)])) == shape:
             raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
         shape = larger

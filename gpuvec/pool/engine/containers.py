@@ -1,14 +1,25 @@
-"""The engine's data structures: lines of frames, the queue's tree, and the due times of GPUs."""
+"""The engine's data structures: lines of frames, the queue's tree, due times, and packets."""
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import FAN, Shape
-from gpuvec.pool.engine.state import Frame, Lines, QueueState
-from gpuvec.pool.engine.support import first, least, numbers, or_never, pick, put, update, whole
+from gpuvec.pool.engine.state import Frame, Lines, NetworkState, QueueState
+from gpuvec.pool.engine.support import (
+    first,
+    least,
+    numbers,
+    or_never,
+    pick,
+    put,
+    row,
+    update,
+    whole,
+)
 from gpuvec.pool.policies.base import NEVER
-from gpuvec.runtime.arrays import min_at, pin, quotient, set_at, take
+from gpuvec.runtime.arrays import min_at, pin, quotient, set_at, stored, take
 
 # Lines of frames. Each bus has a ring of cells, and a cell is a frame's time and two packed words.
 
@@ -28,6 +39,11 @@ def empty_lines(shape: Shape) -> Lines:
     none = jnp.zeros(shape.segments, jnp.int64)
     cells = jnp.zeros((shape.segments, shape.frames, _WORDS), jnp.int64)
     return Lines(none + NEVER, none, none, cells)
+
+
+@stored
+def outbox_of(network: NetworkState) -> tuple[Frame, Array]:
+    return network.outbox, network.source
 
 
 def _cell(lines: Lines, segment: Array, count: Array) -> Array:
@@ -200,3 +216,28 @@ def time_for_whole_hosts(shape: Shape, gpu_due: Array, sizes: Array, gpus: Array
 def _time_for(gpu_due: Array, sizes: Array, count: Array) -> Array:
     cell = numbers(sizes) * gpu_due.shape[1] + jnp.clip(count, 1, gpu_due.shape[1]) - 1
     return or_never((sizes > 0) & (count <= sizes), take(gpu_due, cell))
+
+
+# Background packets, in the closed form of `gpuvec.pool.model.background`.
+
+
+def _latest(times: ArrayLike, size: int, low: Array, high: Array, time: Array) -> Array:
+    """The last index from `low` to `high` whose time has come. That of `low` has."""
+    for bit in reversed(range((size - 1).bit_length())):
+        further = jnp.minimum(low + 2**bit, high)
+        low = jnp.where(take(times, further) <= time, further, low)
+    return low
+
+
+def background_at(shape: Shape, params: Params, segment: Array, ns: Array) -> tuple[Array, Array]:
+    """The `work` and the `idle` of a bus at that time."""
+    if (tables := params.background) is None:
+        return whole(0), whole(0)
+    low, high = take(tables.first, segment), take(tables.last, segment)
+    epoch = row(tables.epochs, _latest(tables.epochs.begin, shape.epochs, low, high, ns))
+    folds = pin(jnp.maximum(lax.div(ns - epoch.begin, epoch.period) - 1, 0))
+    folded = pin(ns - folds * epoch.period)
+    at = _latest(tables.entries.time, shape.entries, epoch.first, epoch.last, folded)
+    entry = row(tables.entries, at)
+    idle = entry.idle + folds * jnp.maximum(epoch.period - epoch.work, 0)
+    return entry.work + folds * epoch.work, jnp.maximum(idle, epoch.idle_before)

@@ -1,22 +1,33 @@
 """A pool scenario as the runner sees it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
+
+import jax
+import numpy as np
 
 from gpuvec.pool.engine import summary
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.policies import suits_one_kernel
+from gpuvec.pool.engine.recorder import RecordedRun
 from gpuvec.pool.engine.shape import Shape, Short, fit_shape
 from gpuvec.pool.engine.step import init, step
+from gpuvec.pool.model.limits import job_count
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.policies.calls import refuse_mistakes
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Outcome
 from gpuvec.pool.results.tables import tabulate
+from gpuvec.pool.results.trace import Seeds, Tracer
+from gpuvec.results.recording import Recording, Watch
 from gpuvec.runtime.batch import Engine, Readout
+from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.runner import Batch, covering
 from gpuvec.runtime.simulator import Results, Wanted
+
+_JOBS_AT_ONCE, _MOST_SEEDS = 50_000, 256  # in a recorded run
 
 ENGINE = Engine(
     init,
@@ -32,7 +43,7 @@ ENGINE = Engine(
 
 @dataclass(frozen=True)
 class Driver:
-    """A `gpuvec.runtime.runner.Driver`."""
+    """A `gpuvec.runtime.runner.Driver`, and a `Recorder` too."""
 
     scenario: Scenario
     engine = ENGINE
@@ -65,14 +76,43 @@ class Driver:
             return None, None
         return summary.to_outcome(self.scenario, readout.summary, readout.totals), None
 
-    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
+    def results(self, batch: Batch, wanted: Wanted) -> Results:
         scenario, seeds = self.scenario, batch.seeds
         outcome = batch.outcome or summary.to_outcome(scenario, batch.summary)
-        return Results(
-            metrics.rows(scenario, seeds, outcome),
-            metrics.detail(scenario, seeds, outcome) if wanted.detail else None,
-            tabulate(scenario, batch, seeds_in_all) if wanted.tables else {},
-        )
+        detail = metrics.detail(scenario, seeds, outcome) if wanted.detail else None
+        return Results(metrics.rows(scenario, seeds, outcome), detail, {})
+
+    def recorded(self, seeds: Seeds, wanted: Wanted, shape: Shape) -> Iterator[Results]:
+        """Run each seed once and keep its events, from which the tables are counted."""
+        most = min(len(seeds), _JOBS_AT_ONCE // shape.jobs, _MOST_SEEDS)
+        width = 1 << (max(most, 1) - 1).bit_length()
+        while len(some := seeds[:width]):
+            try:
+                events = (run := RecordedRun(self.scenario, some, shape, width)).events()
+            except Overflow as overflow:
+                shape = self._with_room(self.enlarged(shape, overflow.arrays))
+                continue
+            results = self.results(Batch(some, outcome := run.outcome(), shape, None), wanted)
+            yield results._replace(tables=tabulate(self.scenario, some, outcome, events))
+            seeds = seeds[width:]
+
+    def trace(self, seed: int, watch: Watch, shape: Shape | None = None) -> Recording:
+        """Run one seed once, and fold its events into a trace that can be watched as it grows."""
+        scenario, shape = self.scenario, self._with_room(shape or self.fit(None))
+        seeds, jobs = np.array([seed], np.uint32), max(job_count(scenario).mean, 1)
+        run, tracer = RecordedRun(scenario, seeds, shape), Tracer(scenario)
+        try:
+            for events in run:
+                now, settled = run.states.tick.item(), run.states.clients.settled.item()
+                tracer.add(events[:, 1:], now)
+                share = now / scenario.time_limit if scenario.time_limit else settled / jobs
+                watch(min(share, 1), tracer.frames_so_far)
+        except Overflow as overflow:
+            return self.trace(seed, watch, self.enlarged(shape, overflow.arrays))
+        return tracer.close(seeds, run.outcome())
+
+    def _with_room(self, shape: Shape) -> Shape:
+        return self.on_device(shape, jax.local_devices()[0])
 
 
 def prepare(scenario: Scenario) -> tuple[Shape, Params]:

@@ -2,17 +2,17 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.pool.engine.containers import empty_lines, peek, pop, push
+from gpuvec.pool.engine.containers import background_at, empty_lines, outbox_of, peek, pop, push
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import Events, Frame, NetworkState, Staged, State
-from gpuvec.pool.engine.support import either, first, pick, put, row, stop, whole
+from gpuvec.pool.engine.support import either, first, pick, put, stop, whole
 from gpuvec.pool.model.scenario import TICK_NS
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
-from gpuvec.runtime.arrays import pin, quotient, take
+from gpuvec.runtime.arrays import quotient, stored, take
 
 
 def no_frame() -> Frame:
@@ -33,35 +33,23 @@ def post(state: State, where: Array, source: ArrayLike, kind: Kind, **fields: Ar
     return state._replace(network=network._replace(outbox=outbox, source=source))
 
 
-def _latest(times: ArrayLike, size: int, low: Array, high: Array, time: Array) -> Array:
-    """The last index from `low` to `high` whose time has come. That of `low` has."""
-    for bit in reversed(range((size - 1).bit_length())):
-        further = jnp.minimum(low + 2**bit, high)
-        low = jnp.where(take(times, further) <= time, further, low)
-    return low
-
-
-def _background(shape: Shape, params: Params, segment: Array, ns: Array) -> tuple[Array, Array]:
-    """`work` and `idle` of `gpuvec.pool.model.background`."""
-    if (tables := params.background) is None:
-        return whole(0), whole(0)
-    low, high = take(tables.first, segment), take(tables.last, segment)
-    epoch = row(tables.epochs, _latest(tables.epochs.begin, shape.epochs, low, high, ns))
-    folds = pin(jnp.maximum(lax.div(ns - epoch.begin, epoch.period) - 1, 0))
-    folded = pin(ns - folds * epoch.period)
-    at = _latest(tables.entries.time, shape.entries, epoch.first, epoch.last, folded)
-    entry = row(tables.entries, at)
-    idle = entry.idle + folds * jnp.maximum(epoch.period - epoch.work, 0)
-    return entry.work + folds * epoch.work, jnp.maximum(idle, epoch.idle_before)
-
-
 def free_at(
     shape: Shape, params: Params, network: NetworkState, segment: Array, now: Array
 ) -> tuple[Array, Array]:
     """When the bus could begin a frame that it is given now, and the background's work so far."""
     ns = now * TICK_NS
-    work, idle = _background(shape, params, segment, ns)
+    work, idle = background_at(shape, params, segment, ns)
     return jnp.maximum(jnp.maximum(take(network.lead_ns, segment), idle) + work, ns), work
+
+
+@stored
+def _sent_ns(params: Params, segment: Array, kind: Array, begin: Array) -> Array:
+    return begin + take(params.buses.wire_ns, segment * len(Kind) + kind)
+
+
+@stored
+def _arrival(params: Params, segment: Array, sent_ns: Array) -> Array:
+    return quotient(sent_ns + take(params.buses.delay_ns, segment) + TICK_NS - 1, TICK_NS)
 
 
 def _carry(
@@ -69,11 +57,10 @@ def _carry(
 ) -> tuple[State, Events, Array]:
     """Put `frame` on a bus, and line it up if anything there acts on it. Also gives its size."""
     network = state.lan
-    kind, now = jnp.maximum(frame.kind - int(Kind.BEACON), 0), state.tick
-    size = take(np.array(list(FRAME_BYTES.values()), np.int64), kind)
+    now, size = state.tick, take(np.array([FRAME_BYTES.get(kind, 0) for kind in Kind]), frame.kind)
     begin, work = free_at(shape, params, network, segment, now)
-    end = pin(begin + take(params.buses.wire_ns, segment * len(FRAME_BYTES) + kind))
-    arrival = pin(quotient(end + take(params.buses.delay_ns, segment) + TICK_NS - 1, TICK_NS))
+    end = _sent_ns(params, segment, frame.kind, begin)
+    arrival = _arrival(params, segment, end)
     overheard = (frame.kind == int(Kind.JOB_DONE)) & (segment == params.scheduler_segment)
     heeded = where & (frame.heeded > 0) & ((segment == frame.target) | overheard)
     arriving, full = push(network.arriving, segment, arrival, frame, heeded)
@@ -89,7 +76,7 @@ def _carry(
 
 def send(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     """The frame in the outbox goes on its sender's bus."""
-    frame, segment = Frame(*map(pin, state.lan.outbox)), pin(state.lan.source)
+    frame, segment = outbox_of(state.lan)
     state, sent, _ = _carry(shape, params, state, acts, segment, frame)
     network = state.lan
     broadcast = (frame.kind == int(Kind.JOB_DONE)) & (params.buses.count > 1)

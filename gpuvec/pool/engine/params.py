@@ -11,11 +11,11 @@ from chex import Array
 
 from gpuvec.inputs.policy import split
 from gpuvec.pool.engine.shape import Shape
-from gpuvec.pool.model.background import Entries, Epochs, Tables, tabulate
+from gpuvec.pool.model.background import BackgroundTables, Breakpoints, Epochs, tabulate
 from gpuvec.pool.model.limits import expected_end, job_count
 from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Host, Log, Scenario
 from gpuvec.pool.policies.base import NEVER
-from gpuvec.pool.results.outcome import FRAME_BYTES, Ints
+from gpuvec.pool.results.outcome import Ints, Kind, wire_times
 
 
 class HostParams(NamedTuple):
@@ -58,7 +58,7 @@ class LogRows(NamedTuple):
 
 class BusParams(NamedTuple):
     count: Array
-    wire_ns: Array  # [segment, kind of frame]
+    wire_ns: Array  # [segment, kind]
     delay_ns: Array  # [segment]
     router_delay: Array
 
@@ -86,7 +86,7 @@ class Params(NamedTuple):
     clients: ClientParams
     log: LogRows | None
     buses: BusParams
-    background: Tables | None
+    background: BackgroundTables | None
     expected: Expected
 
 
@@ -108,7 +108,6 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
     clients = [(*c[:-1], NEVER if c.max_jobs is None else c.max_jobs) for c in scenario.clients]
     if scenario.log:
         clients = [(scenario.log.segment, 0, 0, 0, 0, 0)]
-    wires = [bus.wire_ns(size) for bus in scenario.buses for size in FRAME_BYTES.values()]
     return Params(
         open_ended=np.bool_(scenario.time_limit is None),
         latest_end=np.int64(scenario.latest_end),
@@ -126,9 +125,9 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
         log=_log_rows(scenario.log, scenario.resampled_from, shape) if scenario.log else None,
         buses=BusParams(
             np.int64(len(scenario.buses)),
-            _padded(wires, shape.segments * len(FRAME_BYTES)),
+            _padded(wire_times(scenario).ravel(), shape.segments * len(Kind)),
             _padded([bus.delay_ns for bus in scenario.buses], shape.segments),
-            np.int64(scenario.network.router_delay if scenario.network else 0),
+            np.int64(scenario.router_delay),
         ),
         background=_padded_tables(tabulate(scenario), shape) if shape.epochs else None,
         expected=Expected(
@@ -162,10 +161,10 @@ def _log_rows(log: Log, start: int, shape: Shape) -> LogRows:
     return LogRows(origin, offset, duration, limit, gpus, first_row, *counts)
 
 
-def _padded_tables(tables: Tables, shape: Shape) -> Tables:
-    return Tables(
+def _padded_tables(tables: BackgroundTables, shape: Shape) -> BackgroundTables:
+    return BackgroundTables(
         _padded(tables.first, shape.segments),
         _padded(tables.last, shape.segments),
         Epochs(*(_padded(column, shape.epochs) for column in tables.epochs)),
-        Entries(*(_padded(column, shape.entries) for column in tables.entries)),
+        Breakpoints(*(_padded(column, shape.entries) for column in tables.entries)),
     )

@@ -144,7 +144,7 @@ def fit_shape(scenario: Scenario) -> Shape:
         jobs=jobs,
         sizes=len(sizes) if queue.by_size else 0,
         groups=len(sizes) if queue.by_size else queue.groups,
-        frames=1 << (len(hosts) + at_once + 16).bit_length() if scenario.network else 0,
+        frames=1 << (len(hosts) + at_once + 16).bit_length() if scenario.buses else 0,
         changes=_rounded(sum(2 * len(host.faults) + 1 for host in hosts) + 1) if failing else 0,
         log_rows=_rounded(len(log.jobs.submit)) if log else 0,
         log_days=_rounded(log.days) if log and resample else 1,

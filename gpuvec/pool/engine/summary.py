@@ -71,7 +71,7 @@ def to_outcome(scenario: Scenario, summary: Any, totals: Any = None) -> Outcome:
     """From what `summary` and `totals` gave for some seeds. With no totals it has no jobs."""
     jobs = _padded(*totals) if totals else Jobs(*np.empty((len(Jobs._fields), 0, 0), np.int64))
     outcome, segments = Outcome(jobs, *summary), len(scenario.buses)
-    frames, size = bus_totals(scenario, outcome.end)
+    frames, size, _ = bus_totals(scenario, outcome.end)
     return outcome._replace(
         bus_frames=outcome.bus_frames[:, :segments] + frames,
         bus_bytes=outcome.bus_bytes[:, :segments] + size,

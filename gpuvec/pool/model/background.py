@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.pool.model.scenario import TICK_NS, Flow, Scenario
-from gpuvec.pool.results.outcome import Ints
+from gpuvec.pool.model.job_log import Ints
+from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Scenario
 
 _LONG_AGO = -7 * 10**18  # below any idle time, since a bus is given at most 200 years of work
 
 
-class Flows(NamedTuple):
+class Bursts(NamedTuple):
     """[flow] Times are in nanoseconds."""
 
     start: Ints
@@ -30,8 +30,8 @@ class Flows(NamedTuple):
     bursts: Ints  # that could begin in the run
 
     @classmethod
-    def of(cls, flows: Sequence[Flow], scenario: Scenario) -> "Flows":
-        def row(flow: Flow) -> tuple[int, ...]:
+    def of(cls, flows: Sequence[BackgroundFlow], scenario: Scenario) -> "Bursts":
+        def row(flow: BackgroundFlow) -> tuple[int, ...]:
             span = scenario.latest_end * TICK_NS - flow.start_ns
             bursts = max(span // flow.burst_interval_ns + 1, 0)
             bursts = bursts if flow.max_bursts is None else min(bursts, flow.max_bursts)
@@ -64,7 +64,7 @@ class Epochs(NamedTuple):
     last: Any
 
 
-class Entries(NamedTuple):
+class Breakpoints(NamedTuple):
     """[entry] One where an epoch begins, and one for each later time at which packets come."""
 
     time: Any
@@ -72,16 +72,16 @@ class Entries(NamedTuple):
     idle: Any  # as the epoch's own packets have found it
 
 
-class Tables(NamedTuple):
+class BackgroundTables(NamedTuple):
     first: Any  # [segment] of its epochs
     last: Any
     epochs: Epochs
-    entries: Entries
+    entries: Breakpoints
 
 
 class _Epoch(NamedTuple):
     segment: int
-    flows: Flows
+    flows: Bursts
     wire: Ints  # [flow] of one packet from each of its copies
     begin: int
     end: int
@@ -97,7 +97,7 @@ def _epochs(scenario: Scenario) -> Iterator[_Epoch]:
     copies, end = Counter(scenario.flows), scenario.latest_end * TICK_NS + 1
     for segment, bus in enumerate(scenario.buses):
         local = [flow for flow in copies if flow.segment == segment]
-        flows = Flows.of(local, scenario)
+        flows = Bursts.of(local, scenario)
         wire = np.array([copies[f] * bus.wire_ns(f.packet_size) for f in local], np.int64)
         edges = np.unique(np.minimum([0, *flows.start, *flows.stop, end], end)).tolist()
         for begin, until in pairwise(edges):
@@ -114,7 +114,7 @@ def table_size(scenario: Scenario) -> tuple[int, int]:
     return len(packets), len(packets) + sum(packets)
 
 
-def tabulate(scenario: Scenario) -> Tables:
+def tabulate(scenario: Scenario) -> BackgroundTables:
     """For a scenario with a network."""
     rows, parts, segments, size, idle_before = [], [], [], 0, 0
     for epoch in _epochs(scenario):
@@ -131,15 +131,15 @@ def tabulate(scenario: Scenario) -> Tables:
         gained = folds * max(epoch.period - work, 0)
         size, idle_before = last + 1, max(idle_before, int(entries.idle[at]) + gained)
     each = np.arange(len(scenario.buses))
-    return Tables(
+    return BackgroundTables(
         np.searchsorted(segments, each),
         np.searchsorted(segments, each, "right") - 1,
         Epochs(*np.array(rows, np.int64).T),
-        Entries(*map(np.concatenate, zip(*parts, strict=True))),
+        Breakpoints(*map(np.concatenate, zip(*parts, strict=True))),
     )
 
 
-def _entries(epoch: _Epoch) -> Entries:
+def _entries(epoch: _Epoch) -> Breakpoints:
     flows, (before, counts) = epoch.flows, epoch.packets(2 * epoch.period)
     flow = np.repeat(np.arange(len(counts)), counts)
     number = np.arange(len(flow)) + (before + counts - counts.cumsum())[flow]
@@ -151,14 +151,23 @@ def _entries(epoch: _Epoch) -> Entries:
     work = np.append(before @ epoch.wire, epoch.wire[flow[order]]).cumsum()
     idle = np.maximum.accumulate(np.append(_LONG_AGO, time[1:] - work[:-1]))
     last_of_its_time = np.append(time[1:] > time[:-1], True)
-    return Entries(*(column[last_of_its_time] for column in (time, work, idle)))
+    return Breakpoints(*(column[last_of_its_time] for column in (time, work, idle)))
 
 
-def bus_totals(scenario: Scenario, ticks: Ints) -> tuple[Ints, Ints]:
-    """[..., segment] The frames, and the bytes, that flows have put on each bus by `ticks`."""
+class BusTotals(NamedTuple):
+    """[..., segment]"""
+
+    frames: Ints
+    bytes: Ints
+    wire_ns: Ints
+
+
+def bus_totals(scenario: Scenario, ticks: Ints) -> BusTotals:
+    """What the flows have put on each bus by each of these ticks."""
     copies = Counter(scenario.flows)
-    sent = Flows.of(list(copies), scenario).packets_by(ticks * TICK_NS)
-    frames, sizes = np.zeros((2, len(copies), len(scenario.buses)), np.int64)
+    sent = Bursts.of(list(copies), scenario).packets_by(ticks * TICK_NS)
+    each = np.zeros((3, len(copies), len(scenario.buses)), np.int64)
     for row, (flow, count) in enumerate(copies.items()):
-        frames[row, flow.segment], sizes[row, flow.segment] = count, count * flow.packet_size
-    return sent @ frames, sent @ sizes
+        size, bus = flow.packet_size, scenario.buses[flow.segment]
+        each[:, row, flow.segment] = count, count * size, count * bus.wire_ns(size)
+    return BusTotals(*(sent @ amounts for amounts in each))

@@ -18,7 +18,7 @@ MAX_GPUS = 2**30
 MAX_TIME = 20 * 365 * 86400 * SECOND
 
 
-class Columns(Section):
+class ColumnKeys(Section):
     """The file's name for each field. Null leaves a field out, though the file has it."""
 
     submit: str | None = None
@@ -46,7 +46,7 @@ def _for_all_fields(value: object) -> object:
 class LogFile(Section):
     file: FileName
     format: Annotated[str, word("csv", "sacct", "swf")] | None = None
-    columns: Columns = Columns()
+    columns: ColumnKeys = ColumnKeys()
     time_unit: Annotated[TimeUnits, BeforeValidator(_for_all_fields)] = TimeUnits()
     date_order: Annotated[str, word("dmy", "mdy", "ymd")] | None = None
     decimal: Annotated[str, word("point", "comma")] | None = None

@@ -36,35 +36,35 @@ Mean = Annotated[int, time("1us", f"{MAX_DAYS}d")]
 Vlan = Annotated[Whole, Field(ge=0, le=VLANS - 1)]
 
 
-class Bus(Section):
+class BusKeys(Section):
     vlan: Vlan
     bandwidth: Rate | None = None
     delay: Delay | None = None
 
 
-class Network(Section):
+class NetworkKeys(Section):
     bandwidth: Rate = 100 * 10**6
     delay: Delay = 1000
     router_delay: Delay = 50_000
-    buses: Annotated[list[Bus], entries(most=VLANS)] = Field(default_factory=list)
+    buses: Annotated[list[BusKeys], entries(most=VLANS)] = Field(default_factory=list)
 
 
 @with_parameters([*QUEUES.values(), *PLACEMENTS.values()])
-class Scheduler(Section):
+class SchedulerKeys(Section):
     vlan: Vlan | None = None
     placement: Annotated[str, word(*PLACEMENTS)] = "least_loaded"
     queue: Annotated[str, word(*QUEUES)] = "fifo"
     host_timeout: Annotated[int, time("1us", "30d")] | None = None
 
 
-class Group(Section):
+class NodeGroup(Section):
     """Identical nodes."""
 
     vlan: Vlan | None = None
     count: Annotated[Whole, Field(ge=0, le=MAX_NODES)] = 1
 
 
-class Hosts(Group):
+class HostGroup(NodeGroup):
     gpus: Annotated[Whole, Field(ge=1, le=MAX_HOST_GPUS)] = 1
     beacon_interval: Annotated[int, time("1us", "1d")] = 10**9
     mtbf: Mean | None = None
@@ -77,7 +77,7 @@ class Hosts(Group):
         return self
 
 
-class Clients(Group):
+class ClientGroup(NodeGroup):
     interarrival: Mean = 5 * 10**9
     duration: Mean = 3 * 10**9
     gpus: Annotated[Whole, Field(ge=1, le=2**30)] = 1
@@ -85,7 +85,7 @@ class Clients(Group):
     max_jobs: Annotated[Whole, Field(ge=0, le=MAX_JOBS)] | None = None
 
 
-class Background(Group):
+class FlowGroup(NodeGroup):
     packet_size: Annotated[int, size("1B", "1MiB")] = 1500
     burst_size: Annotated[Whole, Field(ge=1, le=10**6)] = 50
     packet_interval: Annotated[int, time("0", "1d")] = 200_000
@@ -104,7 +104,7 @@ class Background(Group):
         return self
 
 
-class Fault(Section):
+class HostFault(Section):
     host: Annotated[Whole, Field(ge=0)]
     at: Instant = 0
     until: Instant | None = None
@@ -112,7 +112,7 @@ class Fault(Section):
     _in_order = model_validator(mode="after")(ends_after_it_begins)
 
 
-class Resample(Section):
+class ResampleKeys(Section):
     days: Annotated[Whole, Field(ge=1, le=MAX_DAYS)] | None = None
     load: Annotated[Number, Field(ge=0.01, le=10)] = 1.0
 
@@ -121,19 +121,19 @@ def _switch(value: object) -> object:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
-class Jobs(LogFile):
+class LogKeys(LogFile):
     vlan: Vlan | None = None
-    resample: Annotated[Resample | None, BeforeValidator(_switch)] = None
+    resample: Annotated[ResampleKeys | None, BeforeValidator(_switch)] = None
 
 
 class Pool(TopLevel):
     time_limit: Mean | None = None
     warmup: Instant = 0
-    network: Network | None = None
-    scheduler: Scheduler = Scheduler()
-    hosts: Annotated[list[Hosts], entries(most=MAX_NODES)] = Field(default_factory=list)
-    clients: Annotated[list[Clients], entries(most=MAX_NODES)] = Field(default_factory=list)
-    jobs: Jobs | None = None
-    background: Annotated[list[Background], entries(most=MAX_NODES)] = Field(default_factory=list)
+    network: NetworkKeys | None = None
+    scheduler: SchedulerKeys = SchedulerKeys()
+    hosts: Annotated[list[HostGroup], entries(most=MAX_NODES)] = Field(default_factory=list)
+    clients: Annotated[list[ClientGroup], entries(most=MAX_NODES)] = Field(default_factory=list)
+    jobs: LogKeys | None = None
+    background: Annotated[list[FlowGroup], entries(most=MAX_NODES)] = Field(default_factory=list)
     energy: DrawKeys | None = None
-    faults: Annotated[list[Fault], entries(most=MAX_FAULTS)] = Field(default_factory=list)
+    faults: Annotated[list[HostFault], entries(most=MAX_FAULTS)] = Field(default_factory=list)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.inputs.errors import InputError, InputWarning
-from gpuvec.pool.model.background import Flows, table_size
+from gpuvec.pool.model.background import Bursts, table_size
 from gpuvec.pool.model.job_log import MAX_JOBS
 from gpuvec.pool.model.keys import MAX_GPUS
 from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, TICK_NS, Scenario
@@ -81,7 +81,7 @@ def expected_end(scenario: Scenario) -> float:
 
 
 def _beacons(scenario: Scenario) -> float:
-    rate = sum(1 / host.beacon_interval for host in scenario.hosts if scenario.network)
+    rate = sum(1 / host.beacon_interval for host in scenario.hosts if scenario.buses)
     return rate * expected_end(scenario)
 
 
@@ -102,30 +102,15 @@ def _at_most(amount: float, limit: int, where: str, what: str, remedy: str) -> N
 
 def check_limits(scenario: Scenario, source: str) -> None:
     _at_most(scenario.gpus, MAX_GPUS, f"{source}: hosts", "GPUs", "use fewer")
-    shorter = "shorten the run"
-    key, jobs = "jobs" if scenario.log else "clients", job_count(scenario).mean
-    _at_most(
-        jobs,
-        MAX_JOBS,
-        f"{source}: {key}",
-        "jobs are expected in a seed",
-        f"{shorter}, and use more seeds",
-    )
-    _at_most(
-        _beacons(scenario),
-        MAX_HOST_EVENTS,
-        f"{source}: hosts",
-        "beacons are expected in a seed",
-        f'set "network": null, raise beacon_interval or {shorter}',
-    )
-    _at_most(
-        _failures(scenario),
-        MAX_HOST_EVENTS,
-        f"{source}: hosts",
-        "failures are expected in a seed",
-        f"raise mtbf or {shorter}",
-    )
-
+    where, fewer = f"{source}: {'jobs' if scenario.log else 'clients'}", "shorten the run"
+    what, remedy = "jobs are expected in a seed", f"{fewer}, and use more seeds"
+    _at_most(job_count(scenario).mean, MAX_JOBS, where, what, remedy)
+    for count, events, remedy in (
+        (_beacons(scenario), "beacons", f'set "network": null, raise beacon_interval or {fewer}'),
+        (_failures(scenario), "failures", f"raise mtbf or {fewer}"),
+    ):
+        what = f"{events} are expected in a seed"
+        _at_most(count, MAX_HOST_EVENTS, f"{source}: hosts", what, remedy)
     _check_background(scenario, source)
 
 
@@ -133,7 +118,7 @@ def _check_background(scenario: Scenario, source: str) -> None:
     copies = Counter(scenario.flows)
     _at_most(len(copies), MAX_FLOW_KINDS, f"{source}: background", "kinds of flow", "use fewer")
     loads, wire_ns, size = dict.fromkeys(scenario.buses, 0.0), 0, 0
-    bursts = Flows.of(list(copies), scenario).bursts.tolist()
+    bursts = Bursts.of(list(copies), scenario).bursts.tolist()
     for (flow, count), times in zip(copies.items(), bursts, strict=True):
         bus, packets = scenario.buses[flow.segment], count * flow.burst_size
         burst_ns = packets * bus.wire_ns(flow.packet_size)

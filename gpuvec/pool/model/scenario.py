@@ -33,11 +33,6 @@ class Bus(NamedTuple):
         return max((16 * 10**9 * size + self.rate) // (2 * self.rate), 1)
 
 
-class Network(NamedTuple):
-    buses: tuple[Bus, ...]  # by segment
-    router_delay: int
-
-
 class Host(NamedTuple):
     segment: int
     gpus: int
@@ -57,7 +52,7 @@ class Client(NamedTuple):
     max_jobs: int | None
 
 
-class Flow(NamedTuple):
+class BackgroundFlow(NamedTuple):
     segment: int
     packet_size: int
     burst_size: int
@@ -88,14 +83,15 @@ class Scenario(simulator.Scenario):
     spec: Pool  # its keys, as they were checked
     time_limit: int | None
     warmup: int
-    network: Network | None  # with none, every segment is 0 and there are no flows
+    buses: tuple[Bus, ...]  # by segment. With none, every segment is 0 and there are no flows
+    router_delay: int
     scheduler_segment: int
     placement: Placement
     queue: QueueOrder
     hosts: tuple[Host, ...]
     clients: tuple[Client, ...]  # none with a log
     log: Log | None
-    flows: tuple[Flow, ...]
+    flows: tuple[BackgroundFlow, ...]
     draw: Draw | None
 
     def __repr__(self) -> str:
@@ -139,10 +135,6 @@ class Scenario(simulator.Scenario):
         """The GPUs of the jobs that the pool would accept, each number once and in rising order."""
         sizes = np.unique(self.log.jobs.gpus if self.log else [c.gpus for c in self.clients])
         return list(map(int, sizes[sizes <= self.gpus]))
-
-    @property
-    def buses(self) -> tuple[Bus, ...]:
-        return self.network.buses if self.network else ()
 
     @property
     def client_segments(self) -> list[int]:

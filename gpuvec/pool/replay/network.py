@@ -6,7 +6,7 @@ from heapq import merge
 from itertools import count, islice
 from typing import NamedTuple
 
-from gpuvec.pool.model.scenario import TICK_NS, Bus, Flow, Scenario
+from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Bus, Scenario
 from gpuvec.pool.replay.books import Lease, Request
 from gpuvec.pool.replay.records import Agenda, Phase, Records
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
@@ -32,7 +32,7 @@ class Frame(NamedTuple):
     body: Beacon | Request | Grant | Lease
 
 
-def _packets(flow: Flow, bus: Bus) -> Iterator[tuple[int, int, int]]:
+def _packets(flow: BackgroundFlow, bus: Bus) -> Iterator[tuple[int, int, int]]:
     """The time in ns, the bytes and the wire time of each."""
     wire_ns = bus.wire_ns(flow.packet_size)
     for burst_ns in islice(count(flow.start_ns, flow.burst_interval_ns), flow.max_bursts):
@@ -43,7 +43,7 @@ def _packets(flow: Flow, bus: Bus) -> Iterator[tuple[int, int, int]]:
 class Wire:
     """Nothing acts on a background packet, so each is put on only when the bus is next needed."""
 
-    def __init__(self, spec: Bus, flows: list[Flow]) -> None:
+    def __init__(self, spec: Bus, flows: list[BackgroundFlow]) -> None:
         self.frames = self.bytes = self.idle_ns = 0
         self._spec = spec
         self._background = merge(*(_packets(flow, spec) for flow in flows))
@@ -82,7 +82,7 @@ class Buses:
             for segment, spec in enumerate(scenario.buses)
         ]
         self.routed_frames = 0
-        self._router_delay = scenario.network.router_delay if scenario.network else 0
+        self._router_delay = scenario.router_delay
         self._agenda, self._records, self._deliver = agenda, records, deliver
 
     def send(self, frame: Frame) -> None:

@@ -40,7 +40,7 @@ class SchedulerNode:
         self._beacons: dict[int, Beacon] = {}  # the latest, by host
         self._deadlines: dict[int, int] = {}  # by host
         self._pass_is_due = False
-        for host in range(0 if scenario.network else len(scenario.hosts)):
+        for host in range(0 if scenario.buses else len(scenario.hosts)):
             self._beacons[host] = Beacon(host, segment=0, timeout=0, failures=0)
             books.add_host(host)
         self._queue: QueueTwin = _twin("queue", books, scenario, seed)

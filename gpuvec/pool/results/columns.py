@@ -4,9 +4,13 @@ from collections.abc import Mapping
 
 from gpuvec.pool.model.limits import event_count, job_count
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.results.outcome import TABLES
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 
+# What `gpuvec.metrics` gives.
+TABLES: tuple[str, ...] = (
+    *("clients", "hosts", "scheduler", "buses", "router", "background"),
+    *("statistics", "histograms", "series"),
+)
 METRICS: Mapping[str, Metric] = {
     "jct_mean_s": Metric("JCT, mean", partial=True),
     "jct_p95_s": Metric("JCT, p95", partial=True),

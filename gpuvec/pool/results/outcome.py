@@ -4,19 +4,13 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Ints = NDArray[np.int64]
+from gpuvec.pool.model.job_log import Ints
+from gpuvec.pool.model.scenario import Scenario
 
 LIMB = 20  # a sum of ticks can pass 2**63, so it is kept as divmod(sum, 2**LIMB)
 WIDE_LIMB = 52  # likewise for a sum over jobs, which can pass 2**100
 PERCENTILE = 95
-
-# What `gpuvec.metrics` makes of outcomes and their events.
-TABLES: tuple[str, ...] = (
-    *("clients", "hosts", "scheduler", "buses", "router", "background"),
-    *("statistics", "histograms", "series"),
-)
 
 
 class Kind(IntEnum):
@@ -50,6 +44,13 @@ FRAME_BYTES = {
 # What each kind of event does to a level. An event's `value` says how many GPUs.
 QUEUE_STEPS = {Kind.QUEUE: 1, Kind.LEASE: -1}
 GPU_STEPS = {Kind.START: 1, Kind.END: -1, Kind.KILL: -1}
+
+
+def wire_times(scenario: Scenario) -> Ints:
+    """[segment, kind] The nanoseconds that a frame takes on a bus. Other events take none."""
+    sizes = [FRAME_BYTES.get(kind) for kind in Kind]
+    times = [bus.wire_ns(size) if size else 0 for bus in scenario.buses for size in sizes]
+    return np.array(times, np.int64).reshape(-1, len(Kind))
 
 
 class Event(NamedTuple):

@@ -69,7 +69,7 @@ def _idle(scenario: Scenario) -> Iterator[Remark]:
 
 
 def _clients_overload(scenario: Scenario) -> Iterator[Remark]:
-    """From the clients' means, which no seed's luck can hide."""
+    """From the clients' means, which no seed's draws can hide."""
     clients = Counter(
         client
         for client in scenario.clients

@@ -1,36 +1,304 @@
-"""The tables of `gpuvec.metrics`, from the events that the engine records."""
+"""The tables of `gpuvec.metrics`, counted from events. docs/pool-results.md defines them."""
 
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from gpuvec.pool.engine.recorder import record_events
-from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.results import modules, series
-from gpuvec.pool.results.outcome import TABLES
-from gpuvec.pool.results.recorded import Recorded
-from gpuvec.runtime.runner import Batch
-
-_MAKERS = (
-    *(modules.clients, modules.hosts, modules.scheduler, modules.buses, modules.router),
-    *(modules.background, series.statistics, series.histograms, series.series),
+from gpuvec.pool.model.background import Bursts, bus_totals
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, Scenario
+from gpuvec.pool.results.metrics import completed, mean_level, measured_ticks, ratio, rejected
+from gpuvec.pool.results.outcome import (
+    FRAME_BYTES,
+    GPU_STEPS,
+    QUEUE_STEPS,
+    Event,
+    Ints,
+    Kind,
+    Outcome,
+    wire_times,
 )
-_JOBS_AT_ONCE, _MOST_SEEDS = 50_000, 256
+
+READINGS = 50  # of each counter, at equal steps up to the end of the run
+# The same bins for every seed, so that their counts can be added: ten to a decade, from 1 us.
+_EDGES_S = np.array([0, *(float(f"{10 ** (step / 10):.3g}") for step in range(-60, 101))])
+_SAMPLE = ["run", "module", "name"]
 
 
-def tabulate(scenario: Scenario, batch: Batch, seeds_in_all: int) -> dict[str, pd.DataFrame]:
-    most = min(seeds_in_all, _JOBS_AT_ONCE // batch.shape.jobs, _MOST_SEEDS)
-    width = 1 << (max(most, 1) - 1).bit_length()
-    parts: dict[str, list[pd.DataFrame]] = {name: [] for name in TABLES}
-    for first in range(0, len(batch.seeds), width):
-        places = np.arange(first, min(first + width, len(batch.seeds)))
-        seeds = batch.seeds[places]
-        outcome = jax.tree.map(partial(np.take, indices=places, axis=0), batch.outcome)
-        recorded = Recorded(scenario, outcome, record_events(scenario, seeds, batch.shape, width))
-        for name, make in zip(TABLES, _MAKERS, strict=True):
-            table = make(recorded)
-            table.insert(0, "seed", seeds.astype(np.int64)[table.pop("run").to_numpy(int)])
-            parts[name].append(table.assign(**scenario.keys))
-    return {name: pd.concat(tables, ignore_index=True) for name, tables in parts.items()}
+class Recorded:
+    """Some seeds' outcomes and events as tables, in which `run` is a seed's place among them."""
+
+    def __init__(self, scenario: Scenario, outcome: Outcome, events: Ints) -> None:
+        self.scenario, self.outcome, self.runs = scenario, outcome, len(outcome.end)
+        self.events = pd.DataFrame(events, columns=["run", *Event._fields])
+
+    def of(self, *kinds: Kind) -> pd.DataFrame:
+        return self.events[self.events["kind"].isin(kinds)]
+
+    def changes(self, signs: Mapping[Kind, int]) -> pd.DataFrame:
+        """The events of some kinds, each with the `sign` of its kind."""
+        events = self.of(*signs)
+        return events.assign(sign=events["kind"].map(signs).astype(np.int64))
+
+    def total(self, events: pd.DataFrame, by: Any, size: int, amount: Any = 1) -> Ints:
+        """[run, index] The sum of `amount` over the events with each index in `by`."""
+        totals = np.zeros((self.runs, size), np.int64)
+        np.add.at(totals, (events["run"].to_numpy(), np.asarray(by)), np.asarray(amount))
+        return totals
+
+    @cached_property
+    def frames(self) -> pd.DataFrame:
+        frames = self.of(*FRAME_BYTES)
+        return frames.assign(bytes=frames["kind"].map(FRAME_BYTES).astype(np.int64))
+
+    @cached_property
+    def gpu_changes(self) -> pd.DataFrame:
+        events = self.changes(GPU_STEPS)
+        return events.assign(change=events["sign"] * events["value"])
+
+    @cached_property
+    def jobs(self) -> pd.DataFrame:
+        """Those submitted from the warm-up on."""
+        jobs = self.outcome.jobs
+        at = np.nonzero(jobs.submit >= self.scenario.warmup)
+        table = pd.DataFrame({name: column[at] for name, column in jobs._asdict().items()})
+        done = completed(jobs)[at]
+        return table.assign(
+            run=at[0],
+            client=0 if self.scenario.log else table["origin"],
+            completed=done,
+            rejected=rejected(jobs)[at],
+            jct_s=(table["settled"] - table["submit"]).where(done) / SECOND,
+            wait_s=(table["start"] - table["submit"]).where(table["start"] >= 0) / SECOND,
+        )
+
+    def level(self, changes: pd.DataFrame, by: Any, change: Any, first: Ints) -> pd.DataFrame:
+        """`run`, `index`, `time_us` and `value` from 0 to the end. Index i begins at first[i].
+
+        A value is that at the end of its tick, so one job's end and the next one's start cancel.
+        """
+        run, index = np.indices((self.runs, len(first))).reshape(2, -1)
+        parts = [
+            {"run": run, "index": index, "time_us": 0, "value": first[index]},
+            {"run": changes["run"], "index": by, "time_us": changes["time_us"], "value": change},
+            {"run": run, "index": index, "time_us": self.outcome.end[run], "value": 0},
+        ]
+        net = (
+            pd.concat(map(pd.DataFrame, parts)).groupby(["run", "index", "time_us"])["value"].sum()
+        )
+        level = net.groupby(["run", "index"]).cumsum().reset_index()
+        ends = self.outcome.end[level["run"]]
+        return level[(net.to_numpy() != 0) | (level["time_us"] == 0) | (level["time_us"] == ends)]
+
+    @cached_property
+    def queue_length(self) -> pd.DataFrame:
+        events = self.changes(QUEUE_STEPS)
+        return self.level(events, 0, events["sign"], np.array([0]))
+
+    @cached_property
+    def hosts_known(self) -> pd.DataFrame:
+        events = self.changes({Kind.KNOWN: 1, Kind.LOST: -1})
+        at_first = 0 if self.scenario.buses else len(self.scenario.hosts)
+        return self.level(events, 0, events["sign"], np.array([at_first]))
+
+
+def _table(
+    recorded: Recorded, index: str | None, segments: Sequence[int], **columns: Any
+) -> pd.DataFrame:
+    """From columns that broadcast to [run, module]."""
+    buses, size = recorded.scenario.buses, (recorded.runs, len(segments))
+    run, module = np.indices(size)
+    vlan = [buses[segment].vlan if buses else np.nan for segment in segments]
+    named = {"run": run, **({index: module} if index else {}), "vlan": vlan, **columns}
+    return pd.DataFrame({name: np.broadcast_to(x, size).ravel() for name, x in named.items()})
+
+
+def clients(recorded: Recorded) -> pd.DataFrame:
+    segments, jobs = recorded.scenario.client_segments, recorded.jobs
+
+    def count(which: Any) -> Any:
+        return recorded.total(jobs, jobs["client"], len(segments), which)
+
+    table = _table(
+        recorded,
+        "client",
+        segments,
+        jobs_submitted=count(1),
+        jobs_completed=count(jobs["completed"]),
+        jobs_unfinished=count(jobs["settled"] < 0),
+        jobs_rejected=count(jobs["rejected"]),
+    )
+    each = jobs.groupby(["run", "client"])
+    times = {
+        "jct_mean_s": each["jct_s"].mean(),
+        "jct_p95_s": each["jct_s"].quantile(0.95),
+        "wait_mean_s": each["wait_s"].mean(),
+    }
+    return table.join(pd.DataFrame(times), on=["run", "client"])
+
+
+def hosts(recorded: Recorded) -> pd.DataFrame:
+    scenario, outcome, changes = recorded.scenario, recorded.outcome, recorded.gpu_changes
+    segments = np.array([host.segment for host in scenario.hosts], np.int64)
+    gpus = np.array([host.gpus for host in scenario.hosts], np.int64)
+
+    def count(events: pd.DataFrame, by: str, amount: Any = 1) -> Any:
+        return recorded.total(events, events[by], len(gpus), amount)
+
+    left = outcome.end[changes["run"]] - changes["time_us"].clip(lower=scenario.warmup)
+    busy = count(changes, "place", changes["change"] * left.clip(lower=0))
+    beacons = recorded.of(Kind.BEACON)
+    sent = count(beacons, "subject", beacons["place"] == segments[beacons["subject"]])
+    return _table(
+        recorded,
+        "host",
+        segments.tolist(),
+        gpus=gpus,
+        gpu_utilization=ratio(busy, measured_ticks(scenario, outcome)[:, None] * gpus),
+        beacons=sent if scenario.buses else np.nan,
+        jobs_started=count(recorded.of(Kind.START), "place"),
+        jobs_completed=count(recorded.of(Kind.END), "place"),
+        jobs_killed=count(recorded.of(Kind.KILL), "place"),
+        failures=count(recorded.of(Kind.DOWN), "subject"),
+    )
+
+
+def scheduler(recorded: Recorded) -> pd.DataFrame:
+    scenario, outcome, joined = recorded.scenario, recorded.outcome, recorded.of(Kind.QUEUE)
+    return _table(
+        recorded,
+        None,
+        [scenario.scheduler_segment],
+        queue_length_mean=mean_level(scenario, outcome, outcome.queue_time)[:, None],
+        queue_length_max=recorded.queue_length.groupby("run")[["value"]].max(),
+        grants=recorded.total(recorded.of(Kind.LEASE), 0, 1),
+        requeues=recorded.total(joined, 0, 1, joined["value"] > 0),
+        hosts_known=recorded.hosts_known.groupby("run")[["value"]].last(),
+    )
+
+
+def buses(recorded: Recorded) -> pd.DataFrame:
+    scenario, outcome, frames = recorded.scenario, recorded.outcome, recorded.frames
+    count, run_ns = len(scenario.buses), outcome.end * TICK_NS
+    own = wire_times(scenario)[frames["place"], frames["kind"]]
+    offered = recorded.total(frames, frames["place"], count, own)
+    offered += bus_totals(scenario, outcome.end).wire_ns
+    return _table(
+        recorded,
+        "bus",
+        range(count),
+        frames=outcome.bus_frames,
+        bytes=outcome.bus_bytes,
+        control_frames=recorded.total(frames, frames["place"], count),
+        utilization=ratio(offered - outcome.backlog_ns, run_ns[:, None]),
+        backlog_s=outcome.backlog_ns / (SECOND * TICK_NS),
+    )
+
+
+def router(recorded: Recorded) -> pd.DataFrame:
+    forwards = recorded.of(Kind.FORWARD)
+    vlans = np.array([bus.vlan for bus in recorded.scenario.buses], np.int64)
+    named = forwards.assign(from_vlan=vlans[forwards["subject"]], to_vlan=vlans[forwards["place"]])
+    sizes = named.groupby(["run", "from_vlan", "to_vlan"])["value"]
+    return sizes.agg(frames="size", bytes="sum").reset_index()
+
+
+def background(recorded: Recorded) -> pd.DataFrame:
+    scenario = recorded.scenario
+    flows = Bursts.of(scenario.flows, scenario)
+    packets = flows.packets_by(recorded.outcome.end * TICK_NS)
+    return _table(
+        recorded,
+        "flow",
+        [flow.segment for flow in scenario.flows],
+        packets=packets,
+        bytes=packets * np.array([flow.packet_size for flow in scenario.flows], np.int64),
+        bursts=-(-packets // flows.burst_size),
+    )
+
+
+def _named(module: str, name: str, run: Any, index: Any, ticks: Any, value: Any) -> pd.DataFrame:
+    """`module` has {} where the index goes. The other arguments broadcast together."""
+    run, index, ticks, value = (x.ravel() for x in np.broadcast_arrays(run, index, ticks, value))
+    modules = np.array([module.format(i) for i in range(index.max(initial=0) + 1)], object)
+    columns = {"time_s": ticks / SECOND, "value": value.astype(float)}
+    return pd.DataFrame({"run": run, "module": modules[index], "name": name, **columns})
+
+
+def _job_samples(recorded: Recorded) -> Iterator[pd.DataFrame]:
+    for name, when in (("jct_s", "settled"), ("wait_s", "start")):
+        jobs = recorded.jobs.dropna(subset=name).sort_values(["client", when], kind="stable")
+        yield _named("client[{}]", name, jobs["run"], jobs["client"], jobs[when], jobs[name])
+
+
+def _levels(recorded: Recorded) -> Iterator[pd.DataFrame]:
+    gpus, changes = np.array([h.gpus for h in recorded.scenario.hosts], int), recorded.gpu_changes
+    used = recorded.level(changes, changes["place"], changes["change"], np.zeros_like(gpus))
+    for module, name, level in (
+        ("host[{}]", "gpu_utilization", used.assign(value=used["value"] / gpus[used["index"]])),
+        ("scheduler", "queue_length", recorded.queue_length),
+        ("scheduler", "hosts_known", recorded.hosts_known),
+    ):
+        yield _named(module, name, *(level[c] for c in ("run", "index", "time_us", "value")))
+
+
+def _counters(recorded: Recorded) -> Iterator[pd.DataFrame]:
+    scenario, end = recorded.scenario, recorded.outcome.end
+    ticks = end[:, None] * np.arange(1, READINGS + 1) // READINGS
+
+    def so_far(events: pd.DataFrame, by: Any, size: int, amount: Any) -> Any:
+        length = np.maximum(end, 1)[events["run"]]
+        reading = (events["time_us"] * READINGS - 1).clip(lower=0) // length
+        totals = recorded.total(events, reading * size + by, READINGS * size, amount)
+        return totals.reshape(-1, READINGS, size).cumsum(axis=1)
+
+    frames, count = recorded.frames, len(scenario.buses)
+    packets, size, _ = bus_totals(scenario, ticks)
+    for module, name, counts in (
+        ("bus[{}]", "frames", packets + so_far(frames, frames["place"], count, 1)),
+        ("bus[{}]", "bytes", size + so_far(frames, frames["place"], count, frames["bytes"])),
+        ("router", "frames", so_far(recorded.of(Kind.FORWARD), 0, 1, 1)),
+        ("flow[{}]", "packets", Bursts.of(scenario.flows, scenario).packets_by(ticks * TICK_NS)),
+    ):
+        run, _, index = np.indices(counts.shape, sparse=True)
+        yield _named(module, name, run, index, ticks[..., None], counts)
+
+
+def series(recorded: Recorded) -> pd.DataFrame:
+    parts = [*_job_samples(recorded), *_levels(recorded)]
+    parts += _counters(recorded) if recorded.scenario.buses else []
+    return pd.concat(parts).sort_values(_SAMPLE, kind="stable")
+
+
+def _samples(recorded: Recorded) -> pd.DataFrame:
+    run, bus, time, ticks = (recorded.frames[c] for c in ("run", "place", "time_us", "value"))
+    delays = _named("bus[{}]", "frame_delay_s", run, bus, time, ticks / SECOND)
+    return pd.concat([*_job_samples(recorded), delays], ignore_index=True)
+
+
+def statistics(recorded: Recorded) -> pd.DataFrame:
+    values = _samples(recorded).groupby(_SAMPLE)["value"]
+    return values.agg(count="size", mean="mean", stddev="std", min="min", max="max").reset_index()
+
+
+def histograms(recorded: Recorded) -> pd.DataFrame:
+    samples = _samples(recorded)
+    low = np.searchsorted(_EDGES_S, samples["value"], side="right") - 1
+    binned = samples.assign(low=_EDGES_S[low], high=_EDGES_S[low + 1])
+    return binned.groupby([*_SAMPLE, "low", "high"]).size().reset_index(name="count")
+
+
+def tabulate(
+    scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome, events: Ints
+) -> dict[str, pd.DataFrame]:
+    """Each table by its name. An event's row begins with its seed's place among these."""
+    recorded, tables = Recorded(scenario, outcome, events), {}
+    modules = clients, hosts, scheduler, buses, router, background
+    for make in *modules, statistics, histograms, series:
+        table = make(recorded)
+        table.insert(0, "seed", seeds.astype(np.int64)[table.pop("run").to_numpy(int)])
+        tables[make.__name__] = table.assign(**scenario.keys)
+    return tables

@@ -1,72 +1,95 @@
-"""Records one seed of a pool: frames of its levels, its jobs, their runs, and hosts' outages."""
+"""One seed's trace: frames of its levels, its jobs, their runs, and hosts' outages."""
 
-from functools import partial
+from typing import Any
 
-import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.pool.engine.driver import Driver
-from gpuvec.pool.engine.recorder import outcome_of, stream_events
-from gpuvec.pool.engine.shape import Shape
-from gpuvec.pool.model.limits import job_count
-from gpuvec.pool.model.scenario import SECOND, Scenario
+from gpuvec.pool.model.background import bus_totals
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, Scenario
 from gpuvec.pool.results import metrics
-from gpuvec.pool.results.outcome import Ints, Kind, Outcome
-from gpuvec.pool.results.trace_frames import Levels
+from gpuvec.pool.results.outcome import (
+    FRAME_BYTES,
+    GPU_STEPS,
+    QUEUE_STEPS,
+    Ints,
+    Kind,
+    Outcome,
+    wire_times,
+)
 from gpuvec.results import thinning
-from gpuvec.results.recording import Json, Recording, Watch, records
+from gpuvec.results.recording import Json, Recording, records
+from gpuvec.results.thinning import Frames
 
+_STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
 Seeds = NDArray[np.uint32]
 
 _OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed"}
 
 
-def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
-    """In one pass, and not after a plain run, so that it compiles once and can be watched."""
-    point, seeds = Driver(scenario), np.array([seed], np.uint32)
-    shape = point.fit(None)
-    while True:
-        shape = point.on_device(shape, jax.local_devices()[0])
-        if isinstance(result := _attempt(scenario, seeds, shape, watch), Recording):
-            return result
-        shape = point.enlarged(shape, result)
+class _Levels:
+    """A level is kept as the sums of its changes and of change x time, which merge by adding."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario, self._queued, buses = scenario, 0, scenario.buses
+        sizes = {"queue": 1, "gpus": len(scenario.hosts), "down": 1}
+        sums = sizes | {f"{name}_moment": size for name, size in sizes.items()}
+        self._frames = Frames(
+            sums | {"wire_ns": len(buses)}, {"queue": 1}, scenario.time_limit or 1
+        )
+        self._wire_ns = wire_times(scenario)
+
+    def add(self, events: Ints) -> None:
+        """[event, field of Event] All those of some ticks, in order."""
+        time, kind, _, place, value = events.T
+        frames, sums = self._frames, self._frames.sums
+        frames.reach(int(time.max(initial=0)))
+        at, sent = frames.index(time), np.isin(kind, list(FRAME_BYTES))
+        np.add.at(sums["wire_ns"], (at[sent], place[sent]), self._wire_ns[place[sent], kind[sent]])
+        for name, steps in _STEPS.items():
+            step = np.array([steps.get(each, 0) for each in Kind])[kind]
+            own, by_host = step != 0, name == "gpus"
+            cells = at[own], place[own] if by_host else 0
+            change = (step * value if by_host else step)[own].astype(float)
+            np.add.at(sums[name], cells, change)
+            np.add.at(sums[f"{name}_moment"], cells, change * time[own])
+            if name == "queue" and len(events):
+                length, ends_tick = self._queued + step.cumsum(), np.diff(time, append=-1) != 0
+                np.maximum.at(frames.peaks[name], (at[ends_tick], 0), length[ends_tick])
+                self._queued = int(length[-1])
+
+    def frames(self, now: int, ended: bool) -> list[Json]:
+        """Once all the events before `now` have been added."""
+        self._frames.reach(now)
+        edges, sums = self._frames.edges(now, ended), self._frames.sums
+        count, ticks = len(edges) - 1, np.maximum(np.diff(edges), 1)[:, None]
+
+        def at_edges(name: str) -> Any:
+            return np.pad(sums[name][:count].cumsum(axis=0), [(1, 0), (0, 0)])
+
+        def mean(name: str) -> Any:
+            area = np.diff(at_edges(name) * edges[:, None], axis=0) - sums[f"{name}_moment"][:count]
+            return np.round(np.abs(area) / ticks, 4)
+
+        longest = np.maximum(self._frames.peaks["queue"][:count], at_edges("queue")[:-1])
+        # The first frame has the background packets of tick 0 too.
+        sent = bus_totals(self._scenario, edges[1:]).wire_ns
+        wire_ns = sums["wire_ns"][:count] + np.diff(sent, axis=0, prepend=0)
+        columns = {
+            "start_s": edges[:-1] / SECOND,
+            "end_s": edges[1:] / SECOND,
+            "queue_length_mean": mean("queue")[:, 0],
+            "queue_length_max": longest[:, 0].astype(np.int64),
+            "gpus_in_use": mean("gpus"),
+            "hosts_down": mean("down")[:, 0],
+            "bus_load": np.round(wire_ns / (ticks * TICK_NS), 8),
+        }
+        return [
+            {name: column[i].tolist() for name, column in columns.items()} for i in range(count)
+        ]
 
 
-def _attempt(scenario: Scenario, seeds: Seeds, shape: Shape, watch: Watch) -> Recording | int:
-    """The recording, or the bits of what was too small."""
-    levels, lives, jobs = Levels(scenario), _Lives(), max(job_count(scenario).mean, 1)
-    held, before = list[Ints](), 0
-    for events, states in stream_events(scenario, seeds, shape, 1):
-        if short := np.asarray(states.short).item():
-            return int(short)
-        # A level is read at the end of its tick, and the latest tick may not be over.
-        now = np.asarray(states.tick).item()
-        held.append(events[:, 1:])
-        if now > before:
-            past, rest = np.split(ordered := _sorted(held), [np.searchsorted(ordered[:, 0], now)])
-            levels.add(past)
-            lives.add(past)
-            held, before = [rest], now
-        settled = np.asarray(states.clients.settled).item()
-        share = now / scenario.time_limit if scenario.time_limit else min(settled / jobs, 1)
-        watch(share, partial(levels.frames, now, ended=False))
-    levels.add(rest := _sorted(held))
-    lives.add(rest)
-    outcome = outcome_of(scenario, shape, states)
-    return Recording(
-        records(metrics.rows(scenario, seeds, outcome))[0],
-        levels.frames(int(outcome.end[0]), ended=True),
-        *lives.close(scenario, seeds, outcome),
-    )
-
-
-def _sorted(parts: list[Ints]) -> Ints:
-    events = np.concatenate(parts)
-    return events[np.lexsort(events.T[::-1])]
-
-
-class _Lives:
+class _Spans:
     """Pairs each start of a job on a host with its end, and each failure with its return."""
 
     def __init__(self) -> None:
@@ -114,3 +137,39 @@ class _Lives:
         }
         totals = {"jobs": len(numbers), "runs": runs.offered, "outages": self._outages.offered}
         return tables, totals
+
+
+class Tracer:
+    """Folds a seed's events into its trace as they come, since beacons alone can be millions."""
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario, self._levels, self._spans = scenario, _Levels(scenario), _Spans()
+        self._held: list[Ints] = []
+        self._now = 0
+
+    def add(self, events: Ints, now: int) -> None:
+        """A level is read at the end of its tick, so the events of tick `now` are held back."""
+        self._held.append(events)
+        if now > self._now:
+            ordered = in_order(np.concatenate(self._held))
+            past, rest = np.split(ordered, [np.searchsorted(ordered[:, 0], now)])
+            self._levels.add(past)
+            self._spans.add(past)
+            self._held, self._now = [rest], now
+
+    def frames_so_far(self) -> list[Json]:
+        return self._levels.frames(self._now, ended=False)
+
+    def close(self, seeds: Seeds, outcome: Outcome) -> Recording:
+        end = int(outcome.end[0])
+        self.add(self._held.pop(), end + 1)
+        return Recording(
+            records(metrics.rows(self._scenario, seeds, outcome))[0],
+            self._levels.frames(end, ended=True),
+            *self._spans.close(self._scenario, seeds, outcome),
+        )
+
+
+def in_order(events: Ints) -> Ints:
+    """These rows, sorted by their first column, then by their second, and so on."""
+    return events[np.lexsort(events.T[::-1])]

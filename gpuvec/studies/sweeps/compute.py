@@ -34,7 +34,7 @@ class Computer:
         progress: Progress | None = None,
     ) -> Iterator[pd.DataFrame]:
         for point, batch in self.runner.run(points, seeds, usual, progress=progress):
-            rows = self.runner.drivers[point].results(batch, Wanted(), len(seeds)).rows
+            rows = self.runner.drivers[point].results(batch, Wanted()).rows
             yield rows.assign(**self._points[point], point=point)
 
 

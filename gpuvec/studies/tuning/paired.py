@@ -51,7 +51,7 @@ class Evaluator:
         parts: list[list[pd.DataFrame]] = [[] for _ in drivers]
         self._runner.load(drivers)
         for index, batch in self._runner.run(which, np.concatenate(seeds), self._usual):
-            parts[index].append(drivers[index].results(batch, Wanted(), len(which)).rows)
+            parts[index].append(drivers[index].results(batch, Wanted()).rows)
         self.runs += len(which)
         pairs = zip(parts, seeds, strict=True)
         return [pd.concat(own).set_index("seed").loc[order] for own, order in pairs]

@@ -122,7 +122,7 @@ def test_rows_need_a_few_numbers_from_the_device_and_none_of_the_jobs():
     [(_, reduced)] = runner.Runner([point]).run(np.zeros(1, int), seeds)
     assert reduced.outcome is None
     assert sum(leaf.size for leaf in jax.tree.leaves(reduced.summary)) < 50
-    rows = point.results(reduced, Wanted(), 1).rows
+    rows = point.results(reduced, Wanted()).rows
 
     [whole] = runner.simulate(point, seeds)
     pd.testing.assert_frame_equal(rows, metrics.rows(scenario, seeds, whole.outcome))

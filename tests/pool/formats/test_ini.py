@@ -13,14 +13,14 @@ from places import ROOT
 
 from gpuvec.inputs.document import Document, read_document
 from gpuvec.inputs.errors import InputError, InputWarning
-from gpuvec.pool.formats.ini import Point, Study, read_ini
 from gpuvec.pool.formats.ini.patterns import Paths
+from gpuvec.pool.formats.ini.study import IniConfig, IniPoint, read_ini
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.parse import parse
+from gpuvec.pool.parse import load_ini, parse
 
 pytestmark = pytest.mark.filterwarnings("error::gpuvec.inputs.errors.InputWarning")
 
-Read = Callable[..., Study]
+Read = Callable[..., IniConfig]
 PAGE = ROOT / "docs" / "omnet.md"
 EXAMPLE = PAGE.read_text(encoding="utf-8").partition("```ini\n")[2].partition("```")[0]
 FLOWS = "*.numBackgroundFlowsPerVlan = 1\n"
@@ -28,22 +28,24 @@ FLOWS = "*.numBackgroundFlowsPerVlan = 1\n"
 
 @pytest.fixture
 def read(tmp_path: Path) -> Read:
-    def read(text: str, config: str | None = None) -> Study:
+    def read(text: str, config: str | None = None) -> IniConfig:
         (path := tmp_path / "x.ini").write_bytes(text.encode())
+        with warnings.catch_warnings(action="ignore"):  # which checks each point as a scenario
+            load_ini(path, config, {})
         return read_ini(path, config)
 
     return read
 
 
-def scenario(point: Point) -> Scenario:
+def scenario(point: IniPoint) -> Scenario:
     return parse(Document("x", "x", Path(), point.content))
 
 
-def column(study: Study, group: str, key: str, point: int = 0) -> list[Any]:
+def column(study: IniConfig, group: str, key: str, point: int = 0) -> list[Any]:
     return [member.get(key) for member in study.points[point].content[group]]
 
 
-def varied(study: Study) -> list[tuple[Any, ...]]:
+def varied(study: IniConfig) -> list[tuple[Any, ...]]:
     return [tuple(point.varied.values()) for point in study.points]
 
 
@@ -56,6 +58,15 @@ def test_defaults_are_the_bundled_campus(read: Read, text: str, name: str) -> No
     assert (config, repeat, point.varied) == ("General", 1, {})
     apart = dict.fromkeys(["name", "description", "document", "spec"])
     assert vars(scenario(point)) | apart == vars(parse(read_document(name, {}))) | apart
+
+
+def test_a_fault_is_blamed_on_the_file_or_on_the_override(tmp_path: Path) -> None:
+    (path := tmp_path / "x.ini").write_text("**.host[0].gpuSlots = 0")
+    with pytest.raises(InputError, match=r"x.ini, line 1: \*\*.host\[0\].gpuSlots = 0: "):
+        load_ini(path, None, {"seed": 2})
+    path.write_text("**.host[0].gpuSlots = 3")
+    with pytest.raises(InputError, match=r"x.ini: hosts.0.gpus: "):
+        load_ini(path, None, {"hosts.0.gpus": 0})
 
 
 def test_the_documented_example(read: Read) -> None:
@@ -240,7 +251,11 @@ def test_the_number_of_flows_can_vary(read: Read) -> None:
     ],
 )
 def test_layout_changes_nothing(read: Read, change: Callable[[str], str]) -> None:
-    assert read(change(EXAMPLE), "Sweep") == read(EXAMPLE, "Sweep")
+    def meaning(text: str) -> Any:
+        config, repeat, points = read(text, "Sweep")
+        return config, repeat, [(point.varied, point.content) for point in points]
+
+    assert meaning(change(EXAMPLE)) == meaning(EXAMPLE)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ HOSTS = [{"count": 2, "gpus": 8}]
 
 
 def test_the_network_is_there_when_a_vlan_is_named_and_nodes_default_to_the_schedulers():
-    assert pool(hosts=HOSTS).network is None
-    assert pool(hosts=[{"vlan": 7}], network=None).network is None
+    assert pool(hosts=HOSTS).buses == ()
+    assert pool(hosts=[{"vlan": 7}], network=None).buses == ()
     scenario = pool(
         scheduler={"vlan": 30},
         hosts=[{"vlan": 7}, {}],

@@ -14,8 +14,9 @@ from pools import ROOT
 
 import gpuvec
 from gpuvec.pool.replay import Replay
-from gpuvec.pool.results.columns import METRICS
+from gpuvec.pool.results.columns import METRICS, TABLES
 from gpuvec.pool.results.outcome import Kind
+from gpuvec.runtime.runner import Runner
 
 INI = """\
 [General]
@@ -51,6 +52,13 @@ def test_the_modules_add_up_to_the_row():
     flow = tables["background"].iloc[0]
     assert (flow.packets, flow.bytes, flow.bursts) == (150_001, 150_001 * 1500, 3001)
     np.testing.assert_allclose(tables["buses"].utilization, 0.6, atol=1e-4)
+
+
+def test_the_tables_come_from_one_run_of_each_seed(monkeypatch):
+    _, tables = results()
+    monkeypatch.setattr(Runner, "run", lambda *_, **__: pytest.fail("a second run"))
+    again = gpuvec.metrics(gpuvec.load(*SAME), 2)
+    assert list(again) == list(TABLES) and again["hosts"].equals(tables["hosts"])
 
 
 def test_series_and_histograms_hold_the_replays_events():

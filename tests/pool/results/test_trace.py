@@ -17,6 +17,7 @@ from gpuvec.pool.replay import Replay
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.results import thinning
 from gpuvec.results.recording import records
+from gpuvec.runtime.simulator import Wanted
 from gpuvec.studies.trace import record_trace, write_perfetto
 
 RANDOM = np.random.default_rng(7)
@@ -167,6 +168,17 @@ def test_a_shape_that_is_too_small_is_enlarged(monkeypatch):
     assert len(full["jobs"]) > shape.jobs // 2
     monkeypatch.setattr(Driver, "fit", lambda *_: replace(shape, jobs=shape.jobs // 2))
     assert record_trace(pool(**INSTANT), 1) == full
+
+
+def test_tables_are_whole_though_the_shape_grows(monkeypatch):
+    driver, seeds = Driver(pool(**INSTANT)), np.array([1, 2], np.uint32)
+    small = replace(driver.fit(None), jobs=driver.fit(None).jobs // 2)
+    monkeypatch.setattr("gpuvec.pool.engine.driver._MOST_SEEDS", 1)
+    parts = driver.recorded(seeds, Wanted(tables=True), small)
+    for seed, part in zip(seeds, parts, strict=True):
+        [row] = records(part.rows)
+        assert row == record_trace(driver.scenario, seed)["metrics"]
+        assert part.tables["clients"].jobs_submitted.sum() == row["jobs_submitted"] > small.jobs
 
 
 def test_a_run_of_no_length_has_one_frame():

@@ -98,7 +98,7 @@ class Driver:
             return None, None
         return finish.to_outcome(self.scenario.for_seeds(readout.seeds), readout.totals), None
 
-    def results(self, batch: Batch, wanted: Wanted, seeds_in_all: int) -> Results:
+    def results(self, batch: Batch, wanted: Wanted) -> Results:
         metrics, seeds, summary = Metrics(self.scenario), batch.seeds, batch.summary.summary
         return Results(
             rows=metrics.rows(seeds, summary),

@@ -1,12 +1,13 @@
-"""The text of an ini file, as sections of `key = value` entries."""
+"""The text of an ini file as sections of entries, and the order in which a config tries them."""
 
 import re
 import warnings
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuvec.inputs.errors import InputError, InputWarning, quote
+from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.files import read_text
 
 FILE_LIMIT = 256 * 2**10
@@ -17,9 +18,11 @@ STRING = r'"(?:\\.|[^"\\])*+"'
 _BEFORE_COMMENT = re.compile(rf'(?:[^"#]|{STRING})*+')
 _HEADING = re.compile(r"\[\s*+(?:(config)\s++)?([\w@-]{1,100})\s*+\]", re.IGNORECASE)
 _STATEMENT = re.compile(r'\[|;|include\s|[^="$]++=')
+MAX_SECTIONS = 100  # in one config, with its bases
+MAX_ENTRIES = 1000
 
 
-class Entry(NamedTuple):
+class IniEntry(NamedTuple):
     path: Path
     line: int
     section: str
@@ -33,13 +36,20 @@ class Entry(NamedTuple):
         return InputError(self.say(problem))
 
 
+Sections = dict[str, list[IniEntry]]
+
+
+def listed(entries: list[IniEntry]) -> str:
+    return ", ".join(f"{e.key} (line {e.line})" for e in sorted(entries))
+
+
 def warn(message: str) -> None:
     warnings.warn(message, InputWarning, stacklevel=2)
 
 
-def read_sections(path: Path) -> dict[str, list[Entry]]:
+def read_sections(path: Path) -> Sections:
     """Each section's entries. Those above the first heading belong to [General]."""
-    sections: dict[str, list[Entry]] = {}
+    sections: Sections = {}
     section, headed = GENERAL, set()
     for number, text in _statements(path):
         try:
@@ -49,7 +59,9 @@ def read_sections(path: Path) -> dict[str, list[Entry]]:
                 headed.add(section)
                 sections.setdefault(section, [])
             else:
-                sections.setdefault(section, []).append(Entry(path, number, section, *_pair(text)))
+                sections.setdefault(section, []).append(
+                    IniEntry(path, number, section, *_pair(text))
+                )
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}") from None
     if not sections:
@@ -119,3 +131,78 @@ def _joined(path: Path) -> Iterator[tuple[int, str]]:
         if not line.endswith("\\"):
             yield number + 1 - len(parts), "".join(parts)
             parts = []
+
+
+def unquote(text: str) -> str:
+    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if re.fullmatch(STRING, text) else text
+
+
+def choose(path: Path, sections: Sections, config: str | None) -> str:
+    if config is None and len(sections) > 1:
+        raise InputError(f"{path}: choose a config with -c: {', '.join(sections)}")
+    if config is not None and config not in sections:
+        raise InputError(f"{path}: {_missing(config, sections)}")
+    return config or GENERAL
+
+
+def entries_of(path: Path, sections: Sections, config: str) -> list[IniEntry]:
+    """The entries of a config and of its bases, in the order in which they are tried."""
+    entries = [entry for name in _chain(path, sections, config) for entry in sections[name]]
+    if len(entries) > MAX_ENTRIES:
+        raise InputError(
+            f"{path}: [{config}] has {len(entries):,} settings with its bases, and the limit is "
+            f"{MAX_ENTRIES:,}; use wildcards"
+        )
+    return entries
+
+
+def _missing(name: str, sections: Sections) -> str:
+    cased = [known for known in sections if known.lower() == name.lower()]
+    remedy = f"did you mean '{cased[0]}'?" if cased else suggest(name[:MAX_KEY], sections)
+    return f"there is no config {quote(name)}; {remedy}"
+
+
+def _extends(section: list[IniEntry]) -> IniEntry | None:
+    found = [entry for entry in section if entry.key == "extends"]
+    if len(found) > 1:
+        raise found[1].error("given twice; list all the bases on one line, with commas")
+    if found and found[0].section == GENERAL:
+        raise found[0].error("[General] is the base of every config, and has none; remove the line")
+    return found[0] if found else None
+
+
+def _chain(path: Path, sections: Sections, config: str) -> list[str]:
+    bases: dict[str, list[str]] = {GENERAL: []}
+    lines: dict[str, IniEntry] = {}
+    waiting = [config]
+    while waiting:
+        name = waiting.pop()
+        if name in bases:
+            continue
+        bases[name] = [GENERAL]
+        if entry := _extends(sections[name]):
+            lines[name] = entry
+            bases[name] = unquote(entry.value).replace(",", " ").split() or [GENERAL]
+            if not entry.value:
+                warn(entry.say("it names no base, so only [General] is inherited; name one"))
+            for base in bases[name]:
+                if base not in sections:
+                    raise entry.error(_missing(base, sections))
+        if len(bases) > MAX_SECTIONS:
+            raise InputError(f"{path}: [{config}] spans over {MAX_SECTIONS} sections; merge some")
+        waiting += bases[name]
+    _extends(sections[GENERAL])
+
+    # OMNeT++ orders bases by C3 linearisation, which is what Python does for classes.
+    classes: dict[str, type] = {}
+    try:
+        for name in TopologicalSorter(bases).static_order():
+            classes[name] = type(name, tuple(classes[base] for base in bases[name]), {})
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise lines[cycle[0]].error(f"{' extends '.join(cycle)}; break the cycle") from None
+    except TypeError:
+        raise lines[name].error(
+            "these bases have no consistent order; list each once, and before those that it extends"
+        ) from None
+    return [each.__name__ for each in classes[config].__mro__[:-1]]

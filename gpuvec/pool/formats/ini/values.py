@@ -1,12 +1,15 @@
-"""Constants as OMNeT++ writes them, turned into a scenario's values. Faults are ValueErrors."""
+"""Values as OMNeT++ writes them: constants, whose faults are ValueErrors, and `${...}` lists."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
+from itertools import product
+from math import prod
+from typing import NamedTuple
 
 from gpuvec.inputs.errors import quote, suggest
-from gpuvec.pool.formats.ini.lines import STRING
+from gpuvec.pool.formats.ini.lines import IniEntry, unquote
 
 NUMBER = r"(?:[0-9]{1,20}(?:\.(?!\.)[0-9]{0,20})?|\.[0-9]{1,20})(?:[eE][+-]?[0-9]{1,2})?+"
 MAX_VALUE = 200
@@ -30,10 +33,17 @@ _SIZES = {
     for prefix, scale in (_DECIMAL | _BINARY).items()
 }
 _MEANT = {"m": ["min", "ms"], "kb": ["kB", "KiB"], "\N{GREEK SMALL LETTER MU}s": ["us"]}
+MAX_POINTS = 1000
+MAX_BRACES = 4  # in one value
+MAX_NAMES = 100
 
-
-def unquote(text: str) -> str:
-    return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if re.fullmatch(STRING, text) else text
+_NAME = r"[A-Za-z_]\w{0,99}+"
+_BRACES = re.compile(r"\$\{([^{}]*+)\}")
+_DEFINITION = re.compile(rf"\s*+({_NAME})\s*+=")
+_PARALLEL = re.compile(rf"!\s*+({_NAME})\s*+$")
+_BOUND = rf"\s*+([+-]?{NUMBER})\s*+((?:(?!step)[A-Za-z])*+)\s*+"
+_RANGE = re.compile(rf"{_BOUND}\.\.{_BOUND}(?:step{_BOUND})?")
+_PER_RUN = ("repetition", "runnumber", "seedset")
 
 
 def _amount(text: str, units: Mapping[str, int | Fraction], example: str) -> Fraction:
@@ -104,3 +114,136 @@ def choice(words: Iterable[str]) -> Callable[[str], str]:
         return known[word]
 
     return read
+
+
+class _Braces(NamedTuple):
+    """One `${...}`. They sort in the order in which OMNeT++ nests its loops, outermost first."""
+
+    rank: tuple[int, int]
+    entry: IniEntry
+    body: str
+
+
+class Iterations:
+    def __init__(self, entries: list[IniEntry]) -> None:
+        self.braces: dict[IniEntry, list[_Braces]] = {}
+        self.named: dict[str, _Braces] = {}
+        self.lists: dict[_Braces, list[str]] = {}
+        for rank, entry in enumerate(entries):
+            self.braces[entry] = []
+            for match in _BRACES.finditer(entry.value):
+                name = _DEFINITION.match(match[1])
+                braces = _Braces(
+                    (rank, match.start()), entry, match[1][name.end() if name else 0 :]
+                )
+                self.braces[entry].append(braces)
+                if name and name[1] in _PER_RUN:
+                    raise entry.error(f"${{{name[1]}}} is OMNeT++'s own; choose another name")
+                if name and (first := self.named.setdefault(name[1], braces)) != braces:
+                    raise entry.error(
+                        f"${{{name[1]}}} is also defined on line {first.entry.line}; rename one"
+                    )
+            if len(self.named) > MAX_NAMES:
+                raise entry.error(f"over {MAX_NAMES} named lists, which is the limit; use fewer")
+
+    def expand(self, entries: Iterable[IniEntry]) -> list[dict[IniEntry, str]]:
+        """The entries' values at each point. A list that none of them uses makes no points."""
+        uses = {entry: self._uses(entry) for entry in entries}
+        leaders = {each: self._leader(each) for used in uses.values() for each in used}
+        loops = sorted({each for each in leaders.values() if len(self._values(each)) > 1})
+        sizes = [len(self._values(loop)) for loop in loops]
+        if prod(sizes) > MAX_POINTS:
+            raise loops[-1].entry.error(
+                f"with the other lists it makes over {MAX_POINTS:,} points, which is the limit; "
+                "shorten one, or split the config"
+            )
+        points = []
+        for positions in product(*map(range, sizes)):
+            at = dict(zip(loops, positions, strict=True))
+            now = {each: self._values(each)[at.get(leader, 0)] for each, leader in leaders.items()}
+            points.append({e: _fill(e, [now[each] for each in used]) for e, used in uses.items()})
+        return points
+
+    def _uses(self, entry: IniEntry) -> list[_Braces]:
+        own = self.braces[entry]
+        if entry.value.count("${") != len(own):
+            raise entry.error("a '${' is not closed, or holds another; write it like ${1, 2, 4}")
+        if len(own) > MAX_BRACES:
+            raise entry.error(f"over {MAX_BRACES} lists in one value, which is the limit; use one")
+        return [
+            self._find(each.body.strip(), entry)
+            if re.fullmatch(_NAME, each.body.strip()) and each not in self.named.values()
+            else each
+            for each in own
+        ]
+
+    def _find(self, name: str, user: IniEntry) -> _Braces:
+        if name in _PER_RUN:
+            raise user.error(
+                f"${{{name}}} is not supported here, since a point's runs differ only in their "
+                "seeds; list the values, as in ${1, 2, 4}"
+            )
+        if name not in self.named:
+            cased = [known for known in self.named if known.lower() == name.lower()]
+            remedy = suggest(name, self.named) if self.named else f"write ${{{name}=1, 2, 4}}"
+            remedy = f"did you mean '{cased[0]}'?" if cased else remedy
+            raise user.error(f"${{{name}}} is not defined in this config; {remedy}")
+        return self.named[name]
+
+    def _leader(self, braces: _Braces) -> _Braces:
+        """The list whose position this one takes: itself, unless it ends in `! name`."""
+        seen = {braces}
+        while follows := _PARALLEL.search(braces.body):
+            leader = self._find(follows[1], braces.entry)
+            if leader in seen:
+                raise braces.entry.error("lists follow each other in a cycle; remove one '!'")
+            own, needed = len(self._values(braces)), len(self._values(leader))
+            if own != needed:
+                raise braces.entry.error(
+                    f"the list is {own} long, and ${{{follows[1]}}} is {needed}; make them equal"
+                )
+            seen.add(braces := leader)
+        return braces
+
+    def _values(self, braces: _Braces) -> list[str]:
+        if braces not in self.lists:
+            values: list[str] = []
+            try:
+                for item in _PARALLEL.sub("", braces.body).split(","):
+                    values += _item(item.strip(), MAX_POINTS - len(values))
+            except ValueError as error:
+                raise braces.entry.error(str(error)) from None
+            self.lists[braces] = values
+        return self.lists[braces]
+
+
+def _fill(entry: IniEntry, values: list[str]) -> str:
+    rest = iter(values)
+    text = _BRACES.sub(lambda _: next(rest), entry.value) if values else entry.value
+    if len(text) > MAX_VALUE:
+        raise entry.error(f"the value is over {MAX_VALUE} characters, the limit; shorten it")
+    return text
+
+
+def _item(text: str, room: int) -> list[str]:
+    """The values that one item of a list stands for."""
+    too_many = f"the list has over {MAX_POINTS:,} values, which is the limit; shorten it"
+    if not text:
+        raise ValueError("the list has an empty place; write it like ${1, 2, 4}")
+    if room < 1:
+        raise ValueError(too_many)
+    if ".." not in text:
+        return [text]
+    match = _RANGE.fullmatch(text)
+    if (
+        match is None
+        or len(units := {unit for unit in match.groups()[1::2] if unit is not None}) > 1
+    ):
+        raise ValueError(f"{quote(text)} is not a range; write it like ${{1..8 step 2}}s")
+    first, last, step = (Decimal(number or 1) for number in match.groups()[::2])
+    if not step or (steps := (last - first) / step) < 0:
+        raise ValueError(f"{quote(text)} never reaches its end; change the step or swap the ends")
+    if steps >= room:
+        raise ValueError(too_many)
+    [unit] = units
+    return [f"{(first + k * step).normalize():f}{unit}" for k in range(int(steps) + 1)]

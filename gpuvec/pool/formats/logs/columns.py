@@ -6,7 +6,7 @@ from functools import lru_cache
 from gpuvec.inputs.cells.numbers import UNIT_WORDS
 from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.errors import quote, suggest
-from gpuvec.pool.model.job_log import Columns, TimeUnits
+from gpuvec.pool.model.job_log import ColumnKeys, TimeUnits
 
 GRES = ("alloctres", "allocgres", "reqtres", "reqgres")
 SACCT_COMMAND = "sacct -P -X -o JobID,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES"
@@ -85,7 +85,7 @@ def _candidates(key: str, patterns: list[str], header: list[str]) -> list[int]:
     return []
 
 
-def likeness(header: list[str], mapping: Columns) -> int:
+def likeness(header: list[str], mapping: ColumnKeys) -> int:
     """How much a row looks like a header: the fields that it names."""
     header = list(set(header))
     given = {squeeze(name) for name in mapping.model_dump().values() if name}
@@ -115,7 +115,7 @@ def _mapped(key: str, name: str, header: list[str]) -> int:
     return found[0]
 
 
-def find_columns(header: list[str], mapping: Columns, sacct: bool) -> dict[str, int]:
+def find_columns(header: list[str], mapping: ColumnKeys, sacct: bool) -> dict[str, int]:
     """The index of each field's column. Its ValueError says what is lacking or ambiguous."""
     given = mapping.model_dump(exclude_unset=True)
     found = {key: _mapped(key, name, header) for key, name in given.items() if name is not None}
