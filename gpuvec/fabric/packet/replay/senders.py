@@ -203,13 +203,11 @@ class Senders:
         return chosen if isinstance(chosen, tuple) else (chosen, chosen)
 
     def _checked(self, route: int, tag: int) -> tuple[int, int]:
-        for what, value, count in ("route", route, self._finder.count), ("tag", tag, TAGS):
-            if not 0 <= value < count:
-                raise InputError(
-                    f"{self._scenario.router.name}.route returned the {what} {value}; "
-                    f"it must return a {what} from 0 to {count - 1}"
-                )
-        return route, tag
+        if (routed := 0 <= route < self._finder.count) and 0 <= tag < TAGS:
+            return route, tag
+        what, value, count = ("tag", tag, TAGS) if routed else ("route", route, self._finder.count)
+        got = f"{self._scenario.router.name}.route returned the {what} {value}"
+        raise InputError(f"{got}; it must return a {what} from 0 to {count - 1}")
 
     def _news(self, flow: ActiveFlow, time_ns: int) -> tuple[list[Ack], list[int]]:
         if (tick := flow.ticks(time_ns)) not in flow.news:

@@ -118,3 +118,11 @@ def test_a_wrong_result_gets_a_clear_error(base, method, body, message):
     bad = type("Bad", (base,), {method: body, "__module__": __name__})
     with pytest.raises(InputError, match=message):
         on_replay(under(small(flows((0, 2, CHUNK))), bad()))
+
+
+def test_a_flow_under_one_switch_never_calls_its_router():
+    class Lost(Router):
+        def route(self, flow, routes, state):
+            return -1
+
+    assert on_replay(under(small(flows((0, 1, CHUNK))), Lost()))[1].end_ns[0] > 0
