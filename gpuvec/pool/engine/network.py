@@ -44,12 +44,12 @@ def free_at(
 
 @stored
 def _sent_ns(params: Params, segment: Array, kind: Array, begin: Array) -> Array:
-    return begin + take(params.buses.wire_ns, segment * len(Kind) + kind)
+    return begin + take(params.wire_ns, segment * len(Kind) + kind)
 
 
 @stored
 def _arrival(params: Params, segment: Array, sent_ns: Array) -> Array:
-    return quotient(sent_ns + take(params.buses.delay_ns, segment) + TICK_NS - 1, TICK_NS)
+    return quotient(sent_ns + take(params.delay_ns, segment) + TICK_NS - 1, TICK_NS)
 
 
 def _carry(
@@ -79,9 +79,9 @@ def send(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     frame, segment = outbox_of(state.lan)
     state, sent, _ = _carry(shape, params, state, acts, segment, frame)
     network = state.lan
-    broadcast = (frame.kind == int(Kind.JOB_DONE)) & (params.buses.count > 1)
+    broadcast = (frame.kind == int(Kind.JOB_DONE)) & (params.segments > 1)
     onward = acts & (broadcast | (frame.target != segment))
-    due = state.tick + sent.value + params.buses.router_delay
+    due = state.tick + sent.value + params.router_delay
     routing, full = push(network.routing, segment, due, frame, onward)
     outbox = frame._replace(kind=jnp.where(acts, 0, frame.kind))
     state = state._replace(network=network._replace(routing=routing, outbox=outbox))
@@ -96,7 +96,7 @@ def forward(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     broadcast = frame.kind == int(Kind.JOB_DONE)
     target = jnp.where(broadcast, copies + whole(copies >= source), frame.target)
     target = pick(acts, target)
-    more = broadcast & (copies + 2 < params.buses.count)
+    more = broadcast & (copies + 2 < params.segments)
     network = network._replace(
         routing=pop(network.routing, source, acts & ~more),
         flooded=jnp.where(acts, jnp.where(more, copies + 1, 0), copies),

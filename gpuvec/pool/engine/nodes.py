@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.pool.engine import ledger, network, scheduler
+from gpuvec.pool.engine import ledger, network, policies, scheduler
 from gpuvec.pool.engine.params import LogRows, Params
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import ENDED, REVOKED, RUNNING, Events, Frame, Staged, State
@@ -220,6 +220,6 @@ def close(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
         restarts = add_at(state.jobs.restarts, job, whole(1), revoked)
         state = state._replace(jobs=state.jobs._replace(restarts=restarts))
         place, count = take(table.place, lease), take(restarts, job)
-        state = scheduler.wait(shape, params, state, revoked, job, place, count)
+        state = policies.enqueue(shape, params, state, revoked, job, place, count)
         log.append(Events(revoked, now, Kind.QUEUE, job, value=count))
     return state, log

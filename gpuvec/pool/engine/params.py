@@ -56,20 +56,6 @@ class LogRows(NamedTuple):
     start: Array  # of the first drawn day
 
 
-class BusParams(NamedTuple):
-    count: Array
-    wire_ns: Array  # [segment, kind]
-    delay_ns: Array  # [segment]
-    router_delay: Array
-
-
-class Expected(NamedTuple):
-    """Of a typical seed. Only `progress` reads it."""
-
-    jobs: Array
-    end: Array
-
-
 class Params(NamedTuple):
     open_ended: Array  # whether the run ends with its last job
     latest_end: Array
@@ -85,9 +71,13 @@ class Params(NamedTuple):
     changes: Array  # each host's scheduled failures and returns in turn, and then NEVER
     clients: ClientParams
     log: LogRows | None
-    buses: BusParams
+    segments: Array
+    wire_ns: Array  # [segment, kind]
+    delay_ns: Array  # [segment]
+    router_delay: Array
     background: BackgroundTables | None
-    expected: Expected
+    expected_jobs: Array  # in a typical seed; only the estimate of progress reads these two
+    expected_end: Array
 
 
 def _padded(values: Any, size: int, fill: int = 0) -> Ints:
@@ -123,17 +113,13 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
         changes=_padded(changes[: shape.changes], shape.changes, NEVER),
         clients=ClientParams(*_columns(clients, len(ClientParams._fields), shape.clients)),
         log=_log_rows(scenario.log, scenario.resampled_from, shape) if scenario.log else None,
-        buses=BusParams(
-            np.int64(len(scenario.buses)),
-            _padded(wire_times(scenario).ravel(), shape.segments * len(Kind)),
-            _padded([bus.delay_ns for bus in scenario.buses], shape.segments),
-            np.int64(scenario.router_delay),
-        ),
+        segments=np.int64(len(scenario.buses)),
+        wire_ns=_padded(wire_times(scenario).ravel(), shape.segments * len(Kind)),
+        delay_ns=_padded([bus.delay_ns for bus in scenario.buses], shape.segments),
+        router_delay=np.int64(scenario.router_delay),
         background=_padded_tables(tabulate(scenario), shape) if shape.epochs else None,
-        expected=Expected(
-            np.int64(job_count(scenario).mean),
-            np.int64(min(expected_end(scenario), scenario.latest_end)),
-        ),
+        expected_jobs=np.int64(job_count(scenario).mean),
+        expected_end=np.int64(min(expected_end(scenario), scenario.latest_end)),
     )
 
 

@@ -13,7 +13,7 @@ from gpuvec.pool.engine.ledger import client_of
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import State
-from gpuvec.pool.engine.support import either, first, numbers, pick, row, stop, whole
+from gpuvec.pool.engine.support import either, first, numbers, pick, row, shift, stop, whole
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import NEVER, Cluster, Job, Queue
 from gpuvec.runtime.arrays import bits, pin, take
@@ -101,8 +101,12 @@ def enqueue(
     order, sizes = shape.queue.bind(params.queue), jnp.asarray(params.sizes)
     key, group, mistakes = calls.key_and_group(order, seen, sizes)
     group = jnp.clip(group, 0, shape.groups - 1) if shape.groups > 1 else whole(0)
-    queue = containers.insert(shape, state.queue, place, key, group, where)
-    return _checked(shape, state._replace(queue=queue), mistakes, where)
+    state = state._replace(
+        queue=containers.insert(shape, state.queue, place, key, group, where),
+        waiting=shift(params, state.waiting, state.tick, whole(1), where),
+        scheduler=state.scheduler._replace(changed=state.scheduler.changed | where),
+    )
+    return _checked(shape, state, mistakes, where)
 
 
 def choose_job(

@@ -20,26 +20,9 @@ def hear_request(shape: Shape, params: Params, state: State, where: Array, job: 
     place = jnp.minimum(state.queue.joined, shape.jobs - 1)
     queue = update(state.queue, place, joins, job=job)
     state = state._replace(queue=queue._replace(joined=queue.joined + whole(joins)))
-    state = wait(shape, params, state, joins, job, place, restarts=whole(0))
+    state = policies.enqueue(shape, params, state, joins, job, place, restarts=whole(0))
     kind = jnp.where(too_large, whole(int(Kind.REJECT)), int(Kind.QUEUE))
     return state, [Events(where, state.tick, kind, job)]
-
-
-def wait(
-    shape: Shape,
-    params: Params,
-    state: State,
-    where: Array,
-    job: Array,
-    place: Array,
-    restarts: Array,
-) -> State:
-    """The job waits at its place in the queue, for the first time or again."""
-    state = policies.enqueue(shape, params, state, where, job, place, restarts)
-    return state._replace(
-        waiting=shift(params, state.waiting, state.tick, whole(1), where),
-        scheduler=state.scheduler._replace(changed=state.scheduler.changed | where),
-    )
 
 
 def hear_beacon(shape: Shape, params: Params, state: State, where: Array, frame: Frame) -> Staged:

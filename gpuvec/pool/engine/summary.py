@@ -159,7 +159,7 @@ def progress(shape: Shape, params: Params, state: State) -> Array:
     now, submitted, settled = map(_real, (state.tick, clients.submitted, clients.settled))
     jobs = jnp.maximum(_expected_jobs(params, state), submitted)
     jobs = jnp.where(clients.due.min() <= last_tick(params, state), jobs, submitted)
-    first, end = _real(state.jobs.submit[0]), _real(params.expected.end)
+    first, end = _real(state.jobs.submit[0]), _real(params.expected_end)
 
     # With no time limit, a backlog can keep the run going past its expected end.
     backlog = (submitted - settled) / jnp.maximum(jobs, 1) * (end - first)
@@ -182,7 +182,7 @@ def _real(x: ArrayLike) -> Array:
 
 def _expected_jobs(params: Params, state: State) -> Array:
     if params.log is None:
-        return _real(params.expected.jobs)
+        return _real(params.expected_jobs)
     return _real(jnp.searchsorted(state.jobs.submit, params.latest_end, side="right"))
 
 

@@ -13,15 +13,16 @@ Free = dict[int, int]  # GPUs, by known host
 
 
 class Request(NamedTuple):
-    """A job, as its client submits it."""
+    """A job, as its client submits it. Requests sort in the order of their submission."""
 
-    number: int
+    submit: int
     client: int
     segment: int  # its client's
+    origin: int  # its client, or its row in the log
     gpus: int
     limit: int
-    submit: int
     duration: int  # for its hosts: the scheduler goes by the limit
+    number: int = -1  # until it is submitted
 
 
 class Share(NamedTuple):

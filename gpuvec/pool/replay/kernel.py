@@ -10,9 +10,8 @@ import numpy as np
 
 from gpuvec.pool.model.scenario import TICK_NS, Scenario
 from gpuvec.pool.replay.books import Lease, Request
-from gpuvec.pool.replay.network import Beacon, Buses, Frame, Grant
+from gpuvec.pool.replay.network import Beacon, Frame, Grant, Lan
 from gpuvec.pool.replay.nodes import ClientNodes, HostNodes
-from gpuvec.pool.replay.records import Agenda, Records
 from gpuvec.pool.replay.scheduler import SchedulerNode
 from gpuvec.pool.results.outcome import LIMB, Event, Ints, Jobs, Kind, Outcome
 
@@ -27,12 +26,11 @@ class Replay:
     def __init__(self, scenario: Scenario, seed: int) -> None:
         seed = int(seed)  # a NumPy integer would overflow in the draws
         self._scenario, self._patience = scenario, scenario.patience
-        self._agenda = agenda = Agenda()
-        self._records = records = Records(agenda, scenario.warmup)
-        self._network = network = Buses(scenario, agenda, records, self._deliver)
-        self._clients = ClientNodes(scenario, seed, agenda, records, network)
-        self._hosts = HostNodes(scenario, seed, agenda, records, network, self._notify)
-        self._scheduler = SchedulerNode(scenario, seed, agenda, records, network, self._hosts.fence)
+        self._network = network = Lan(scenario, self._deliver)
+        self._agenda, self._records = network.agenda, network.records
+        self._clients = ClientNodes(scenario, seed, network)
+        self._hosts = HostNodes(scenario, seed, network, self._notify)
+        self._scheduler = SchedulerNode(scenario, seed, network, self._hosts.fence)
         self._over = False
         self._events = self._run()
 

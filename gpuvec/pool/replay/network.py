@@ -67,23 +67,21 @@ class Wire:
         self.bytes += size
 
 
-class Buses:
-    """With no buses, a frame is handed over as it is sent, and leaves no event."""
+class Lan:
+    """What the nodes share: the buses, the clock and the records.
 
-    def __init__(
-        self,
-        scenario: Scenario,
-        agenda: Agenda,
-        records: Records,
-        deliver: Callable[[Frame, int], None],
-    ) -> None:
+    With no buses, a frame is handed over as it is sent, and leaves no event.
+    """
+
+    def __init__(self, scenario: Scenario, deliver: Callable[[Frame, int], None]) -> None:
         self.buses = [
             Wire(spec, [flow for flow in scenario.flows if flow.segment == segment])
             for segment, spec in enumerate(scenario.buses)
         ]
         self.routed_frames = 0
         self._router_delay = scenario.router_delay
-        self._agenda, self._records, self._deliver = agenda, records, deliver
+        self.agenda, self._deliver = Agenda(), deliver
+        self.records = Records(self.agenda, scenario.warmup)
 
     def send(self, frame: Frame) -> None:
         if not self.buses:
@@ -92,19 +90,19 @@ class Buses:
         arrival = self._put(frame, frame.source)
         if frame.target != frame.source:
             due = arrival + self._router_delay
-            self._agenda.at(due, Phase.FORWARD, frame.source, partial(self._forward, frame))
+            self.agenda.at(due, Phase.FORWARD, frame.source, partial(self._forward, frame))
 
     def _forward(self, frame: Frame) -> None:
         for segment in range(len(self.buses)):
             if segment != frame.source and frame.target in (segment, None):
                 self.routed_frames += 1
-                self._records.log(Kind.FORWARD, frame.source, segment, FRAME_BYTES[frame.kind])
+                self.records.log(Kind.FORWARD, frame.source, segment, FRAME_BYTES[frame.kind])
                 self._put(frame, segment)
 
     def _put(self, frame: Frame, segment: int) -> int:
-        now = self._agenda.now
+        now = self.agenda.now
         arrival = self.buses[segment].put(FRAME_BYTES[frame.kind], now)
-        self._records.log(frame.kind, frame.subject, segment, arrival - now)
+        self.records.log(frame.kind, frame.subject, segment, arrival - now)
         if frame.target in (segment, None):
-            self._agenda.at(arrival, Phase.ARRIVE, segment, partial(self._deliver, frame, segment))
+            self.agenda.at(arrival, Phase.ARRIVE, segment, partial(self._deliver, frame, segment))
         return arrival

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from heapq import merge
 from itertools import count, groupby, islice
-from typing import NamedTuple
 
 from gpuvec.pool.model.scenario import (
     ARRIVAL,
@@ -23,53 +22,43 @@ from gpuvec.pool.model.scenario import (
     Scenario,
 )
 from gpuvec.pool.replay.books import Lease, Request
-from gpuvec.pool.replay.network import Beacon, Buses, Frame
-from gpuvec.pool.replay.records import Agenda, JobRecord, Phase, Records
+from gpuvec.pool.replay.network import Beacon, Frame, Lan
+from gpuvec.pool.replay.records import JobRecord, Phase
 from gpuvec.pool.results.outcome import Kind
 from gpuvec.runtime.draws import draw, exponential
 
-
-class _Submission(NamedTuple):
-    time: int
-    client: int
-    segment: int
-    origin: int
-    gpus: int
-    limit: int
-    duration: int
+Notify = Callable[[Beacon, bool], None]
 
 
-def _poisson(number: int, client: Client, seed: int) -> Iterator[_Submission]:
+def _poisson(number: int, client: Client, seed: int) -> Iterator[Request]:
     time = client.start
     for index in islice(count(), client.max_jobs):
         time += exponential(draw(seed, ARRIVAL, number, index), client.interarrival)
         duration = max(exponential(draw(seed, DURATION, number, index), client.duration), 1)
-        yield _Submission(time, number, client.segment, number, client.gpus, duration, duration)
+        yield Request(time, number, client.segment, number, client.gpus, duration, duration)
 
 
-def _logged(log: Log, start: int, seed: int) -> Iterator[_Submission]:
+def _logged(log: Log, start: int, seed: int) -> Iterator[Request]:
     columns = log.jobs.submit, log.jobs.gpus, log.jobs.limit, log.jobs.duration
     rows = enumerate(zip(*(column.tolist() for column in columns), strict=True))
-    jobs = sorted(_Submission(time, 0, log.segment, row, *rest) for row, (time, *rest) in rows)
+    jobs = sorted(Request(time, 0, log.segment, row, *rest) for row, (time, *rest) in rows)
     if log.resample is None:
         yield from jobs
         return
     days = defaultdict(list)
     for job in jobs:
-        day, offset = divmod(job.time - jobs[0].time, DAY_TICKS)
+        day, offset = divmod(job.submit - jobs[0].submit, DAY_TICKS)
         days[day].append((offset, job))
     span = max(days) + 1
     for day in range(log.resample.draws):
         for offset, job in days[draw(seed, DAY, day, 0) * span >> 32]:
             since = (day * DAY_TICKS + offset) * LOAD_ONE // log.resample.load
-            yield job._replace(time=start + since)
+            yield job._replace(submit=start + since)
 
 
 class ClientNodes:
-    def __init__(
-        self, scenario: Scenario, seed: int, agenda: Agenda, records: Records, network: Buses
-    ) -> None:
-        self._agenda, self._records, self._network = agenda, records, network
+    def __init__(self, scenario: Scenario, seed: int, network: Lan) -> None:
+        self._agenda, self._records, self._network = network.agenda, network.records, network
         self._scheduler_segment = scenario.scheduler_segment
         streams = [_poisson(number, client, seed) for number, client in enumerate(scenario.clients)]
         log = scenario.log
@@ -82,14 +71,13 @@ class ClientNodes:
 
     def _plan(self) -> None:
         if upcoming := next(self._stream, None):
-            self._agenda.at(upcoming.time, Phase.SUBMIT, 0, lambda: self._submit(upcoming))
+            self._agenda.at(upcoming.submit, Phase.SUBMIT, 0, lambda: self._submit(upcoming))
         else:
             self.exhausted = True
 
-    def _submit(self, new: _Submission) -> None:
-        number = len(self._records.jobs)
-        job = Request(number, new.client, new.segment, new.gpus, new.limit, new.time, new.duration)
-        self._records.jobs.append(JobRecord(new.origin, new.gpus, new.time, new.duration))
+    def _submit(self, job: Request) -> None:
+        job = job._replace(number=(number := len(self._records.jobs)))
+        self._records.jobs.append(JobRecord(job.origin, job.gpus, job.submit, job.duration))
         self._records.log(Kind.SUBMIT, number, job.client, job.gpus)
         self._network.send(
             Frame(Kind.JOB_REQUEST, number, job.segment, self._scheduler_segment, job)
@@ -134,16 +122,8 @@ class _Machine:
 class HostNodes:
     """With no network, `notify(beacon, down)` reports each failure and return as it happens."""
 
-    def __init__(
-        self,
-        scenario: Scenario,
-        seed: int,
-        agenda: Agenda,
-        records: Records,
-        network: Buses,
-        notify: Callable[[Beacon, bool], None],
-    ) -> None:
-        self._agenda, self._records, self._network = agenda, records, network
+    def __init__(self, scenario: Scenario, seed: int, network: Lan, notify: Notify) -> None:
+        self._agenda, self._records, self._network = network.agenda, network.records, network
         self._scheduler_segment, self._notify = scenario.scheduler_segment, notify
         self._reached: Counter[Lease] = Counter()  # how many of its hosts have their grant
         self._revoked: set[Lease] = set()

@@ -8,9 +8,11 @@ from typing import Any
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.policies import is_built_in
 from gpuvec.pool.replay.books import Books, Free, Lease, PlacementTwin, QueueTwin, Request
-from gpuvec.pool.replay.network import Beacon, Buses, Frame, Grant
-from gpuvec.pool.replay.records import Agenda, Phase, Records
+from gpuvec.pool.replay.network import Beacon, Frame, Grant, Lan
+from gpuvec.pool.replay.records import Phase
 from gpuvec.pool.results.outcome import Kind
+
+Fence = Callable[[Lease], bool]
 
 
 def _twin(role: str, books: Books, scenario: Scenario, seed: int) -> Any:
@@ -24,18 +26,10 @@ def _twin(role: str, books: Books, scenario: Scenario, seed: int) -> Any:
 
 
 class SchedulerNode:
-    def __init__(
-        self,
-        scenario: Scenario,
-        seed: int,
-        agenda: Agenda,
-        records: Records,
-        network: Buses,
-        fence: Callable[[Lease], bool],
-    ) -> None:
+    def __init__(self, scenario: Scenario, seed: int, network: Lan, fence: Fence) -> None:
         self.segment = scenario.scheduler_segment
-        self._agenda, self._records, self._network, self._fence = agenda, records, network, fence
-        self._pool_gpus = scenario.gpus
+        self._agenda, self._records, self._network = network.agenda, network.records, network
+        self._fence, self._pool_gpus = fence, scenario.gpus
         self._books = books = Books(scenario)
         self._beacons: dict[int, Beacon] = {}  # the latest, by host
         self._deadlines: dict[int, int] = {}  # by host
