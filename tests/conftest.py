@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import warnings
@@ -19,10 +20,19 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
+# The files in these folders are short. They come last, so that the workers end together.
+SHORT = {"energy", "formats", "inputs", "replay", "scripts"}
+
 
 def pytest_configure(config):
     share_compiled_programs(config)
     config.pluginmanager.register(missing_data)
+    gc.set_threshold(200_000)  # as the command does: tracing makes many objects, and little garbage
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not SHORT.isdisjoint(item.nodeid.partition("::")[0].split("/")))
+    gc.freeze()  # the modules and tests stay, and need not be searched for garbage again
 
 
 class Done(NamedTuple):

@@ -23,12 +23,7 @@ def test_the_wheel_runs_outside_the_checkout_and_caches_its_compilation(tmp_path
     assert json.loads(out)["digest"] == golden["congested"]["ecmp"][0]
     assert list((tmp_path / "site/gpuvec/_data/scenarios").glob("*/congested.json"))
     assert list((tmp_path / "site/gpuvec/_data/energy/kernels").glob("*.cu"))
-    pages = [
-        *ROOT.glob("gpuvec/dashboard/static/**/*.*"),
-        *ROOT.glob("gpuvec/studies/report/templates/*"),
-    ]
-    assert {"index.html", "report.html"} <= {page.name for page in pages}
-    assert [
-        page for page in pages if not (tmp_path / "site" / page.relative_to(ROOT)).exists()
-    ] == []
+    files = [file for file in ROOT.glob("gpuvec/**/[!.]*.*") if "__pycache__" not in file.parts]
+    assert {"index.html", "report.html"} <= {file.name for file in files}
+    assert not [file for file in files if not (tmp_path / "site" / file.relative_to(ROOT)).exists()]
     assert list(tmp_path.glob("**/gpuvec/jax/*"))

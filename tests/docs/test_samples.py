@@ -47,6 +47,7 @@ NOT_RUN = {
     "sweeps.md": {"results/big": "needs a cluster", "results/buffers": SLOW, "gpuvec size": SLOW},
     "tuning.md": {"tuned.json": SLOW, "optax": SLOW},
 }
+MOST_SEEDS = 16  # of a command that is run as it is written
 PLACEHOLDER = re.compile(r"\b(SCENARIO|DIR|MODEL)\b")
 
 
@@ -72,6 +73,14 @@ class Sample(NamedTuple):
         """A command's arguments, with those in [brackets] and without a redirection."""
         bare = re.sub(r"\[(-[^]]*)\](\.\.\.)?", r"\1", self.text.partition(" >")[0])
         return shlex.split(bare)[1:]
+
+    @property
+    def quick_words(self):
+        """Likewise, with two seeds in place of many."""
+        words = self.words
+        if "--seeds" in words and int(words[at := words.index("--seeds") + 1]) > MOST_SEEDS:
+            words[at] = "2"
+        return words
 
 
 def read_samples():
@@ -165,7 +174,7 @@ def test_the_quick_samples_run(page, command):
         if sample.language == "python":
             exec(compile(sample.text, page, "exec"), {})
             continue
-        done = command(sample.words)
+        done = command(sample.quick_words)
         assert done.status == sample.block.status, f"{sample.text}\n{done.err}"
         if file := sample.text.partition(" > ")[2]:
             Path(file).write_text(done.out)
