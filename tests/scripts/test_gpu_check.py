@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 import zipfile
-from importlib.metadata import distribution
+from importlib.metadata import distribution, packages_distributions
 from pathlib import Path
 
 import gpu_check
@@ -16,7 +18,7 @@ import gpu_check_wheels
 import psutil
 import pytest
 from gpu_check import Step
-from helpers import ROOT
+from places import ROOT
 from sweeping import wait_for
 
 import gpuvec
@@ -26,6 +28,19 @@ LACKING = (
     *("pydantic", "pydantic_core", "annotated_types", "typing_inspection"),
     *("typing_extensions", "platformdirs"),
 )
+# What docs/gpu-nodes.md asks of a node, and what is packed for it.
+ON_A_NODE = {
+    *("jax", "numpy", "scipy", "pandas", "chex", "psutil", "rich", "typer", "nvidia-ml-py"),
+    *("pydantic", "platformdirs"),
+}
+WITHOUT = """
+import json, sys
+sys.modules.update(dict.fromkeys(sys.argv[1:]))
+import gpu_check_steps as steps
+from gpu_check import golden_cases
+print(json.dumps([*steps.replay("gpu-share-min", {}), *steps.check_digests(golden_cases()[:1])]))
+import gpuvec.cli.main, gpuvec.energy.calibration.flow
+"""
 STAND_IN = """
 import json, os, signal, subprocess, sys, time
 step, report = sys.argv[1], lambda **part: print("report", json.dumps(part), flush=True)
@@ -215,6 +230,18 @@ def test_it_starts_on_an_offline_node_with_the_wheels_that_it_packed(tmp_path):
     (checkout / ".wheels" / report["wheels"][0]).write_text("cut short")
     status, said = gpu_check(tmp_path / "out")
     assert status == 2 and "it is damaged" in said
+
+
+def test_its_steps_need_none_of_gpuvecs_other_dependencies():
+    needs = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    others = {re.split(r"[^\w-]", need)[0] for need in needs} - ON_A_NODE
+    absent = [
+        name for name, of in packages_distributions().items() if others & {*map(str.lower, of)}
+    ]
+    assert {"matplotlib", "pyarrow"} <= {*absent}
+    paths = {"PYTHONPATH": f"{ROOT}:{ROOT / 'scripts' / 'lib'}", "JAX_PLATFORMS": "cpu"}
+    said = subprocess.check_output([sys.executable, "-c", WITHOUT, *absent], env=os.environ | paths)
+    assert [list(part) for part in json.loads(said)] == [["equal_to_replay"], ["right_digests"]]
 
 
 @pytest.mark.parametrize("version", ["3.9", "312", "3.12.3"])
