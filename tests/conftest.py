@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import missing_data
 import pytest
-from compiling import HALF_WRITTEN, share_compiled_programs
+from compiling import HALF_WRITTEN, optimize_scans, share_compiled_programs
 
 from gpuvec.cli.main import main
 
@@ -33,6 +33,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: not SHORT.isdisjoint(item.nodeid.partition("::")[0].split("/")))
     gc.freeze()  # the modules and tests stay, and need not be searched for garbage again
+
+
+@pytest.fixture
+def optimized(monkeypatch):
+    """For a long simulation: each new shape takes some 5 s more to compile, and runs far faster."""
+    optimize_scans(monkeypatch)
 
 
 class Done(NamedTuple):

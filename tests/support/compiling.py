@@ -16,6 +16,7 @@ XLA_FLAGS = (
     "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
     "--xla_cpu_parallel_codegen_split_count=1"
 )
+_DEFAULTS = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
 # A process that a test starts writes its entries in place. One that is met half-written fails its
 # checksum, and JAX compiles the program after this warning.
 HALF_WRITTEN = "Error reading persistent compilation cache entry"
@@ -42,6 +43,18 @@ def share_compiled_programs(config):
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only profiles read them
     config.addinivalue_line("filterwarnings", f"ignore:{HALF_WRITTEN}")
     LRUCache.put = _put_whole
+
+
+def optimize_scans(monkeypatch):
+    """Undoes XLA_FLAGS for the loop over ticks, of each shape that is first met from now on."""
+    jit = jax.jit
+
+    def optimizing(function, **settings):
+        if getattr(function, "__name__", "").startswith("advance"):
+            settings["compiler_options"] = (settings.get("compiler_options") or {}) | _DEFAULTS
+        return jit(function, **settings)
+
+    monkeypatch.setattr(jax, "jit", optimizing)
 
 
 def _put_whole(cache, key, value):
