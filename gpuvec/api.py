@@ -15,9 +15,7 @@ from gpuvec.studies.report.make import Report, make_report
 from gpuvec.studies.runs import joined, plan_runs, replay_seed
 from gpuvec.studies.simulators import read_scenario
 from gpuvec.studies.sizing import Sized, find_size
-from gpuvec.studies.sweeps.experiment import plan_experiment
-from gpuvec.studies.sweeps.run import run_sweep
-from gpuvec.studies.sweeps.shards import read_shard
+from gpuvec.studies.sweeps.experiment import plan_experiment, read_shard
 from gpuvec.studies.trace import record_trace, trace_files
 from gpuvec.studies.tuning.plan import FRESH_SEEDS, STEPS, Tuned, plan_tuning
 from gpuvec.studies.tuning.problem import check_count, pose
@@ -173,10 +171,11 @@ def sweep(
     experiment = plan_experiment(scenario, seeds, seed, grid or {})
     share = read_shard(shard)
     warn(experiment.remarks.before(), stacklevel=2)
-    swept = run_sweep(experiment, Path(out), share, cluster)
-    warn([*swept.remarks, *swept.cut_short], stacklevel=2)
+    from gpuvec.studies.sweeps.run import run_sweep
     from gpuvec.studies.sweeps.stored import open_sweep
 
+    swept = run_sweep(experiment, Path(out), share, cluster)
+    warn([*swept.remarks, *swept.cut_short], stacklevel=2)
     return open_sweep(Path(out)).read()[0].drop(columns="point")
 
 

@@ -28,9 +28,7 @@ from gpuvec.cli.terminal import progress
 from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Progress
-from gpuvec.studies.sweeps.experiment import plan_experiment
-from gpuvec.studies.sweeps.run import run_sweep
-from gpuvec.studies.sweeps.shards import read_shard
+from gpuvec.studies.sweeps.experiment import plan_experiment, read_shard
 
 _GO_ON = "the rows so far are kept, and the same command goes on from them"
 
@@ -70,6 +68,8 @@ def sweep(
     )
     experiment = plan_experiment(loaded, seeds, seed, values)
     warn(experiment.remarks.before())
+    from gpuvec.studies.sweeps.run import run_sweep
+
     try:
         with progress("Sweeping") as bar, _stoppable(bar) as show:
             swept = run_sweep(experiment, out, share, cluster, show, start_backend)

@@ -15,9 +15,8 @@ from benchmark_fabric import FLOW_BYTES, write_inputs
 from timing import apart, show
 
 import gpuvec
-from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.experiment import Shard, plan_experiment
 from gpuvec.studies.sweeps.run import run_sweep
-from gpuvec.studies.sweeps.shards import Shard
 
 SEEDS = 64
 # Values that leave the simulated work about the same, which the column of events shows.

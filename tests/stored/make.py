@@ -6,10 +6,9 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from gpuvec.core import thinning
-
 from gpuvec.cli.main import app
 from gpuvec.energy.calibration import flow
+from gpuvec.results import thinning
 
 TESTS = Path(__file__).resolve().parents[1]
 CARD = "Synthetic stand-in, not a real GPU"
@@ -37,7 +36,7 @@ def simulate():
 
 
 def calibrate():
-    sys.path[:0] = folders = [str(TESTS / "stand_ins"), str(TESTS)]
+    sys.path[:0] = folders = [str(TESTS / "support" / "stand_ins"), str(TESTS / "support")]
     os.environ["PYTHONPATH"] = os.pathsep.join(folders)
     os.environ["PATH"] = os.pathsep.join([folders[0], os.environ["PATH"]])
     os.environ["STAND_IN"] = json.dumps({"log": "launches", "nvml": {"name": CARD}})

@@ -16,6 +16,7 @@ from gpuvec.studies.variants import find_parameter
 
 LOAD, DURATION = 6, 6.0
 HOSTS = "size queue.json --seeds 32 --vary hosts.0.count=1..32 --until"
+BRIEF = HOSTS.replace("--vary", "--set time_limit=200s --set warmup=20s --vary")  # for no theory
 
 
 @pytest.fixture(autouse=True)
@@ -55,9 +56,9 @@ def test_the_fewest_gpus_are_those_of_erlang_c(command, metric, theory, limit):
 
 
 def test_a_mean_below_the_target_is_not_enough_without_its_interval(command):
-    there = json.loads(command(f"{HOSTS} wait_mean_s<0.25 --json").out)
+    there = json.loads(command(f"{BRIEF} wait_mean_s<0.25 --json").out)
     inside = (there["wait_mean_s"] + there["interval"][1]) / 2
-    done = command(f"{HOSTS} wait_mean_s<{inside}")
+    done = command(f"{BRIEF} wait_mean_s<{inside}")
     assert f"hosts.0.count={there['value'] + 1} is the smallest" in done.out
     assert f"More seeds might show that {there['value']} is enough" in done.out
 
@@ -77,14 +78,14 @@ def test_a_count_with_no_interval_has_no_decimals(mean, margin, text):
 
 
 def test_it_says_when_no_value_meets_the_target_or_the_lowest_does(command):
-    found = json.loads(command(f"{HOSTS} jct_mean_s<1s --json").out)
+    found = json.loads(command(f"{BRIEF} jct_mean_s<1s --json").out)
     assert found["value"] is found["jct_mean_s"] is found["interval"] is None
-    assert "No value of hosts.0.count from 1 to 32 meets" in command(f"{HOSTS} jct_mean_s<1s").out
-    assert "low end of the range" in command(f"{HOSTS.replace('=1..', '=7..')} run_s>1").out
+    assert "No value of hosts.0.count from 1 to 32 meets" in command(f"{BRIEF} jct_mean_s<1s").out
+    assert "low end of the range" in command(f"{BRIEF.replace('=1..', '=7..')} run_s>1").out
 
 
 def test_an_overloaded_pool_does_not_pass_because_its_run_is_short(command):
-    found = json.loads(command(f"{HOSTS} wait_p95_s<1h --json").out)
+    found = json.loads(command(f"{BRIEF} wait_p95_s<1h --json").out)
     assert found["value"] > LOAD and "is overloaded" in found["below"]["flaw"]
     assert found["below"]["wait_p95_s"] < 3600
 

@@ -60,9 +60,9 @@ def compilations():
 
 
 @contextmanager
-def started(*arguments, folder, cache):
+def started(*arguments, folder):
     """A Python process, which is ended on the way out."""
-    settings = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PLATFORMS": "cpu"}
+    settings = {"JAX_PLATFORMS": "cpu"}
     with (folder / f"{time.monotonic_ns()}.log").open("w+") as log:
         process = subprocess.Popen(
             [sys.executable, *arguments],

@@ -42,7 +42,7 @@ class PolicyRecord(_Record):
     reference: str  # MODULE:CLASS. It is printed in replay commands, and never imported
 
 
-class Choice(_Record):
+class ChoiceRecord(_Record):
     """What choosing its policies made of one variant, beyond what its `router` column says."""
 
     settings: list[tuple[str, Any]] = []
@@ -63,7 +63,9 @@ class Manifest(_Record):
     settings: list[tuple[str, Any]]
     scenario: dict[str, Any]
     variants: list[dict[str, Any]] | None  # the scenario at each point of an omnetpp.ini
-    choices: list[Choice] = Field([Choice.model_construct()], min_length=1)  # by variant
+    choices: list[ChoiceRecord] = Field(
+        [ChoiceRecord.model_construct()], min_length=1
+    )  # by variant
     inputs: dict[str, str]
     copies: dict[str, str] | None = None  # the hash of each file, by its name in the scenario
     grid: dict[str, list[Any]]
@@ -210,7 +212,7 @@ def describe(experiment: Experiment, shards: int) -> Manifest:
     return manifest.model_copy(update={"experiment": hashlib.sha256(text.encode()).hexdigest()})
 
 
-def _choice(base: Scenario, variant: Scenario) -> Choice:
+def _choice(base: Scenario, variant: Scenario) -> ChoiceRecord:
     earlier, keys = (
         [each for each in own.document.settings if not role_of(each[0])] for own in (base, variant)
     )
@@ -224,7 +226,7 @@ def _choice(base: Scenario, variant: Scenario) -> Choice:
             parameters=plain(dict(getattr(variant, role))),
             reference=reference(cls),
         )
-    return Choice(settings=plain(settings), policies=policies)
+    return ChoiceRecord(settings=plain(settings), policies=policies)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -13,10 +13,9 @@ from sweeping import LOG, QUEUE, write_logged
 import gpuvec
 from gpuvec.fabric.policies import ROUTERS
 from gpuvec.pool.policies.base import QueueOrder
-from gpuvec.studies.sweeps.experiment import plan_experiment
-from gpuvec.studies.sweeps.folder import open_folder
+from gpuvec.studies.sweeps.experiment import Shard, plan_experiment
 from gpuvec.studies.sweeps.manifest import describe, read_manifest
-from gpuvec.studies.sweeps.shards import Shard
+from gpuvec.studies.sweeps.run import open_folder
 from gpuvec.studies.sweeps.stored import open_sweep
 
 STORED = ROOT / "tests" / "stored"

@@ -29,16 +29,28 @@ from sweeping import (
 import gpuvec
 from gpuvec.pool import simulator
 from gpuvec.runtime import batch, runner
-from gpuvec.studies.sweeps import folder, shards
+from gpuvec.studies.sweeps import experiment, run
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.manifest import read_manifest
 from gpuvec.studies.sweeps.stored import open_sweep
 
 SWEEP = f"sweep queue.json --out out {GRID} --seeds"
-EAGER = (
-    "import gpuvec.studies.sweeps.folder as f, gpuvec.cli.main as c; "
-    "f._SOONEST = f._LATEST = 0; c.main()"
-)
+# The command, storing every few rows. It waits after six parts, so that it cannot finish unstopped.
+EAGER = """
+import itertools, time
+from gpuvec.cli.main import main
+from gpuvec.runtime import batch, runner
+from gpuvec.studies.sweeps import run
+
+def adding(*given, add=run.SweepWriter.add, count=itertools.count(1)):
+    add(*given)
+    if next(count) == 6:
+        time.sleep(300)
+
+batch._CPU_CELLS, runner._POOL_BYTES, run._SOONEST, run._LATEST = 100, 0, 0, 0
+run.SweepWriter.add = adding
+main()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -101,10 +113,10 @@ def test_shards_in_one_folder_or_copied_together_give_all_rows_once(command, que
 
 @pytest.mark.parametrize("points, seeds, count", [(1, 10, 3), (2, 4, 8), (6, 50, 4), (7, 3, 40)])
 def test_shards_are_even_and_do_not_overlap(points, seeds, count, monkeypatch):
-    monkeypatch.setattr(shards, "_WINDOW", 4)
+    monkeypatch.setattr(experiment, "_WINDOW", 4)
     taken, sizes = [], []
     for number in range(count):
-        pending = shards.Pending(points, range(9, 9 + seeds), shards.Shard(number, count))
+        pending = experiment.Pending(points, range(9, 9 + seeds), experiment.Shard(number, count))
         sizes.append(pending.left)
         while pending.left:
             taken += zip(*map(np.ndarray.tolist, pending.take(3)), strict=True)
@@ -113,13 +125,11 @@ def test_shards_are_even_and_do_not_overlap(points, seeds, count, monkeypatch):
 
 
 def test_a_sweep_goes_on_after_ctrl_c_and_after_it_is_killed(command, queue, tmp_path):
-    seeds, out = 1000, tmp_path / "out"
-    eager = "from gpuvec.runtime import batch, runner; batch._CPU_CELLS = 100; "
-    eager += f"runner._POOL_BYTES = 0; {EAGER}"
+    seeds, out = 60, tmp_path / "out"
     for how, status in (signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9):
         enough = len(list(out.glob("part*"))) + 3
         line = f"{SWEEP} {seeds}".split()
-        with started("-c", eager, *line, folder=tmp_path, cache=tmp_path / "cache") as process:
+        with started("-c", EAGER, *line, folder=tmp_path) as process:
             wait_for(lambda enough=enough: len(list(out.glob("part*"))) >= enough, process)
             process.send_signal(signal.SIGSTOP)
             for other in "", "--shard 1/2":
@@ -149,26 +159,26 @@ def test_an_interrupt_that_is_swallowed_still_stops_a_sweep(command, queue, monk
 
 def test_only_shards_of_one_division_run_at_once(tmp_path):
     holder = (
-        "from pathlib import Path; from gpuvec.studies.sweeps import folder; import time\n"
-        "held = folder.Locks(Path()); assert held.claim(folder.Shard(1, 3)); Path('held').touch()\n"
+        "from pathlib import Path; from gpuvec.studies.sweeps import run; import time\n"
+        "held = run.Locks(Path()); assert held.claim(run.Shard(1, 3)); Path('held').touch()\n"
         "time.sleep(300)"
     )
-    with started("-c", holder, folder=tmp_path, cache="") as process:
+    with started("-c", holder, folder=tmp_path) as process:
         wait_for((tmp_path / "held").exists, process)
         found = {}
         for shard in (0, 3), (1, 3), (2, 3), (0, 1), (1, 2), (1, 4):
-            locks = folder.Locks(tmp_path)
+            locks = run.Locks(tmp_path)
             assert not locks.alone()
-            found[shard] = locks.claim(shards.Shard(*shard))
+            found[shard] = locks.claim(experiment.Shard(*shard))
             locks.close()
     assert [shard for shard, claimed in found.items() if claimed] == [(0, 3), (2, 3)]
 
 
 def test_a_sweep_goes_on_after_the_disk_was_full(command, queue, monkeypatch):
-    monkeypatch.setattr(folder, "_MOST_ROWS", 4)
+    monkeypatch.setattr(run, "_MOST_ROWS", 4)
     monkeypatch.setattr(runner, "_POOL_BYTES", 0)
     for wait in "_SOONEST", "_LATEST":  # or a slow compilation ends the first part early
-        monkeypatch.setattr(folder, wait, 3600)
+        monkeypatch.setattr(run, wait, 3600)
 
     def fill_up(_):
         if len(list(Path("out").glob("part*"))) == 2:
@@ -288,10 +298,11 @@ def test_files_that_are_not_its_own_are_named(command):
         assert message in command(f"{SWEEP} 2").err
 
 
+@pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")  # some points are overloaded
 def test_points_with_other_columns_and_values_of_any_type_share_one_schema(
     queue, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(folder, "_MOST_ROWS", 1)
+    monkeypatch.setattr(run, "_MOST_ROWS", 1)
     energy = [None, {"idle": "70W", "busy": "500W"}]
     grid = {"energy": energy, "hosts.0.count": np.arange(1, 3), DURATION: "1s, 2s"}
     rows = gpuvec.sweep(queue, 2, out=tmp_path / "out", grid=grid)

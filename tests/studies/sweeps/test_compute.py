@@ -1,9 +1,11 @@
 """Sweeps on a real Dask scheduler and workers, all on loopback."""
 
+import itertools
 import json
 import logging
 import re
 import socket
+import time
 from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +16,7 @@ from distributed import Client
 from distributed.cli import dask_worker
 from distributed.system import MEMORY_LIMIT
 from distributed.worker_memory import parse_memory_limit
-from helpers import ROOT
+from places import ROOT
 from sweeping import (
     GRID,
     assert_same_rows,
@@ -25,8 +27,8 @@ from sweeping import (
 )
 
 import gpuvec
-from gpuvec.studies.sweeps import cluster, folder
-from gpuvec.studies.sweeps.shards import Pending, Shard
+from gpuvec.studies.sweeps import compute, run
+from gpuvec.studies.sweeps.experiment import Pending, Shard
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
@@ -40,7 +42,7 @@ def dask(tmp_path, tmp_path_factory):
 
         def start(*arguments):
             line = ["-m", "dask", *arguments, *LOOPBACK, "--scheduler-file", str(file)]
-            return stack.enter_context(started(*line, folder=home, cache=home / "cache"))
+            return stack.enter_context(started(*line, folder=home))
 
         processes = {"scheduler": start("scheduler", "--port", "0")}
         for name in "ab":
@@ -64,7 +66,7 @@ def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
     assert there.wait_mean_s.tolist() == pytest.approx([4 / 3, 0], abs=1e-5)
 
     with monkeypatch.context() as patch:
-        versions = cluster._versions
+        versions = compute._versions
         patch.setattr(
             client,
             "submit",
@@ -77,35 +79,50 @@ def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
         with pytest.raises(OSError, match="this machine has another; install the same"):
             gpuvec.sweep(log, 2, out="there", grid=grid, cluster=client)
 
-    queue, seeds, add, killed = write_queue(tmp_path), 3000, folder.SweepWriter.add, []
-    monkeypatch.setattr(cluster, "_MOST_ROWS", 1)
+    queue, seeds, add, killed = write_queue(tmp_path), 32, run.SweepWriter.add, []
+    monkeypatch.setattr(compute, "_MOST_ROWS", 1)
+
+    def hold_back(until):
+        """On a worker: every task but the next waits for that file, so the sweep cannot end."""
+        rows, count = compute.Computer.rows, itertools.count()
+
+        def held(*given):
+            while next(count) and not Path(until).exists():
+                time.sleep(0.05)
+            return rows(*given)
+
+        compute.Computer.rows = held
 
     def add_and_kill(victim):
+        client.run(hold_back, str(tmp_path / victim))
+
         def adding(self, rows, device):
             add(self, rows, device)
             if victim not in killed:
                 assert self.pending.left and all(client.processing().values())
                 processes[victim].kill()
                 killed.append(victim)
+                processes[victim].wait()
+                (tmp_path / victim).touch()
 
         return adding
 
     line = f"sweep queue.json --out out {GRID} --cluster {client.scheduler.address} --seeds"
-    monkeypatch.setattr(folder.SweepWriter, "add", add_and_kill("a"))
+    monkeypatch.setattr(run.SweepWriter, "add", add_and_kill("a"))
     done = command(f"{line} {seeds}")
     assert done.status == 0 and killed == ["a"] and len(client.nthreads()) == 1
     assert_same_rows(pd.read_parquet("out"), by_run(queue, seeds))
     assert json.loads(Path("out/_manifest.json").read_text())["devices"] == ["CPU (1 device)"]
 
-    monkeypatch.setattr(folder.SweepWriter, "add", add_and_kill("scheduler"))
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 2)
+    monkeypatch.setattr(run.SweepWriter, "add", add_and_kill("scheduler"))
+    monkeypatch.setattr(compute, "_CONNECT_SECONDS", 2)
     done = command(f"{line} {2 * seeds}")
     assert done.status == 1 and "the cluster failed" in done.err and "are kept" in done.err
     assert 2 * seeds < len(pd.read_parquet("out")) < 4 * seeds
 
 
 def test_a_scheduler_that_does_not_answer_is_reported(command, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(compute, "_CONNECT_SECONDS", 1)
     write_queue(tmp_path)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -126,10 +143,10 @@ class Joining:
 
     def submit(self, function, *given, pure):
         task = Future()
-        if function is cluster._width:
+        if function is compute._width:
             self.workers = self.first
             task.set_result(given[-1])
-        elif function is cluster._rows:
+        elif function is compute._rows:
             *_, seeds, block = given
             self.lots.append((len(seeds), block))
             self.workers = self.later
@@ -141,7 +158,7 @@ class Joining:
 def test_lots_are_sized_for_the_workers_that_have_joined(first, early_lots):
     client, pending = Joining(first, 16), Pending(1, range(2**16), Shard())
     with pytest.warns(UserWarning, match="no workers yet"):
-        rows = [seed for seeds, _ in cluster._hand_out(client, None, pending) for seed in seeds]
+        rows = [seed for seeds, _ in compute._hand_out(client, None, pending) for seed in seeds]
     assert sorted(rows) == list(range(2**16))
     assert client.lots[: len(early_lots)] == early_lots
     assert set(client.lots[len(early_lots) :]) == {(1024, 1024)}

@@ -9,15 +9,14 @@ from contextlib import ExitStack
 
 import pandas as pd
 import pytest
-from helpers import ROOT
+from places import ROOT
 from sweeping import write_queue
 
 import gpuvec
 from gpuvec.inputs.files import write_whole
-from gpuvec.studies.sweeps.experiment import plan_experiment
-from gpuvec.studies.sweeps.folder import open_folder
+from gpuvec.studies.sweeps.experiment import Shard, plan_experiment
 from gpuvec.studies.sweeps.manifest import read_manifest, write_manifest
-from gpuvec.studies.sweeps.shards import Shard
+from gpuvec.studies.sweeps.run import open_folder
 
 
 @pytest.fixture
