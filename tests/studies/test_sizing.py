@@ -4,7 +4,7 @@ import json
 from math import exp, factorial, log, nan
 
 import pytest
-from sweeping import compilations, write_queue
+from sweeping import compilations, write_logged, write_queue
 
 import gpuvec
 from gpuvec.cli.summary import show_estimate
@@ -98,6 +98,15 @@ def test_a_pool_does_not_pass_by_rejecting_its_large_jobs(command, tmp_path):
     found = json.loads(done.out)
     assert (found["value"], found["seeds"]) == (13, 1) and "rejects" in found["below"]["flaw"]
     assert "Every seed gets the same jobs" in done.err
+
+
+@pytest.mark.usefixtures("forget_signed")
+def test_a_parameter_of_a_users_policy_is_sized(command, tmp_path):
+    write_logged(tmp_path)
+    done = command(
+        "size logged.json --queue signed:Signed --vary queue.sign=-3..4 --until wait_mean_s<6.5"
+    )
+    assert "queue.sign=1 is the smallest" in done.out, done.err
 
 
 def test_the_smallest_buffer_with_no_drops_is_the_deepest_queue(command):

@@ -6,6 +6,7 @@ goes on in such a folder brings it to format 2.
 
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -125,8 +126,8 @@ class Manifest(_Record):
     def copy_of(self, name: str) -> str:
         """A file keeps its name, unless that leads out of the folder or is the scenario's."""
         path = Path(name)
-        apart = path.is_absolute() or ".." in path.parts or path.match(f"{self.name}*.json")
-        if apart and name in (self.copies or ()):
+        taken = re.fullmatch(rf"{re.escape(self.name)}(-\d+)?\.json", path.as_posix())
+        if name in (self.copies or ()) and (taken or path.is_absolute() or ".." in path.parts):
             return f"{hashlib.sha256(bytes(path)).hexdigest()[:12]}/{path.name}"
         return name
 

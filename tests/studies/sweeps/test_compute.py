@@ -23,6 +23,7 @@ from sweeping import (
     by_run,
     started,
     wait_for,
+    write_logged,
     write_queue,
 )
 
@@ -55,15 +56,15 @@ def dask(tmp_path, tmp_path_factory):
         yield client, processes
 
 
+@pytest.mark.usefixtures("forget_signed")
 def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
     dask, command, tmp_path, monkeypatch
 ):
     client, processes = dask
-    (tmp_path / "log.csv").write_text("submit,duration,gpus\n0,5,1\n1,5,1\n90000,7,1\n")
-    log = write_queue(tmp_path, "log", clients=[], jobs={"file": "log.csv"}, time_limit=None)
-    grid = {"hosts.0.count": [1, 2]}
+    # The workers have neither the log nor the module of the queue order.
+    log, grid = gpuvec.load(write_logged(tmp_path), queue="signed:Signed"), {"queue.sign": [1, -1]}
     there = gpuvec.sweep(log, 1, out="there", grid=grid, cluster=client)
-    assert there.wait_mean_s.tolist() == pytest.approx([4 / 3, 0], abs=1e-5)
+    assert there.wait_mean_s.tolist() == pytest.approx([6, 7], abs=1e-5)
 
     with monkeypatch.context() as patch:
         versions = compute._versions

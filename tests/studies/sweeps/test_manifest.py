@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from places import ROOT
-from sweeping import LOG, QUEUE, write_logged
+from sweeping import LOG, OWN_QUEUE, QUEUE, compilations, write_logged
 
 import gpuvec
 from gpuvec.fabric.policies import ROUTERS
@@ -25,10 +25,8 @@ pytestmark = pytest.mark.usefixtures("command")
 
 
 @pytest.fixture(autouse=True)
-def logged(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    yield write_logged(tmp_path)
-    sys.modules.pop("signed", None)
+def logged(tmp_path, forget_signed):
+    return write_logged(tmp_path)
 
 
 def begun(scenario, grid=None, out="out"):
@@ -178,3 +176,49 @@ def test_an_experiment_has_the_hash_that_format_1_gave_it(monkeypatch):
     scenario = gpuvec.load(STORED / "0.1" / "logged.json", {"seed": 7})
     new = describe(plan_experiment(scenario, 2, None, {"hosts.0.count": [2, 3]}), 1)
     assert new.experiment == read_manifest(STORED / "0.1" / "sweep").experiment
+
+
+def test_a_users_queue_order_is_swept_in_one_compilation_and_replayed(command):
+    with compilations() as compiled:
+        assert command(SAMPLE).status == 0
+    assert sum("advance" in name for name in compiled) <= 2  # one for each queue order
+    rows = open_sweep(Path("out")).read()[0]
+    assert rows["queue"].tolist() == ["fifo", "fifo", "Signed", "Signed"]
+    assert rows.wait_mean_s.tolist() == pytest.approx([7, 7, 6, 7], abs=1e-5)
+    assert_replays(command, "out")
+
+    Path("signed.py").write_text(OWN_QUEUE.replace("    sign:", "    version = 2\n    sign:"))
+    del sys.modules["signed"]
+    done = command(f"{SAMPLE} --seeds 2")
+    assert done.status == 2 and "queue's version is 1 there, and 2 here" in done.err
+
+
+def test_a_folder_of_format_2_opens_with_no_import_and_goes_on(command):
+    """SAMPLE made it."""
+    shutil.copytree(STORED / "sweep-format-2", "out")
+    done = command("report out --metric wait_mean_s")
+    assert done.status == 0 and "signed" not in sys.modules
+    assert "does not hold the code of Signed (version 1)" in done.out
+    summary = pd.read_csv("out/_report/summary.csv").query("metric == 'wait_mean_s'")
+    assert summary["mean"].tolist() == pytest.approx([7, 7, 6, 7], abs=1e-5)
+    replay = summary["replay"].iloc[-1].removeprefix("gpuvec ")
+    assert "--queue signed:Signed --set queue.sign=-1 --digest" in replay
+    assert command(replay).status == 0
+    assert "Added 4 rows" in command(f"{SAMPLE} --seeds 2").out
+
+
+def test_a_users_router_is_recorded_and_replayed_by_its_reference():
+    class Stay(gpuvec.policies.Router):
+        share: float = 0.5
+
+        def route(self, flow, routes, state, *_):
+            return 0
+
+    stored = begun(gpuvec.load("incast", router=["spray", Stay(share=1)]), {"router.share": [0.25]})
+    [spray, stay] = stored.manifest.choices
+    assert not spray.policies and stay.policies["router"].parameters == {"share": 1}
+    assert stored.replay_command(0, 1).endswith("--seed 1 --router spray")
+    assert stored.replay_command(1, 1).endswith(
+        "Stay' --set router.share=1 --set router.share=0.25"
+    )
+    assert list(stored.scenarios) == [0]
