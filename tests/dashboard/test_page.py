@@ -116,7 +116,9 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
 
     def record(scenario, seed, watch):
         columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops"
-        idle = dict.fromkeys(columns, [0] * scenario.network.clos.links) | {"route_changes": 0}
+        idle = dict.fromkeys(columns, [0] * scenario.network.graph.link_count) | {
+            "route_changes": 0
+        }
         frames = [{"start_us": 1000 * ms, "end_us": 1000 * (ms + 1), **idle} for ms in range(3)]
         metrics = {"status": "ok", "completion_us": 3000, "drops": 0, "route_changes": 0}
         metrics |= {"ecn_marks": None, "queue_max_bytes": 0}

@@ -79,7 +79,7 @@ def test_the_faults_are_those_that_the_seed_draws():
     spine = [link["id"] for link in links if "spine1" in (link["src"], link["dst"])]
     assert down == {"links": spine, "start_us": 2, "end_us": 9, "loss": 1, "speed": 1}
     assert (slow["end_us"], slow["loss"], slow["speed"]) == (None, 0, 0.25)
-    drawn = scenario.network.clos.cables.up[scenario.for_seed(7).faults[1].cables]
+    drawn = scenario.network.graph.up[scenario.for_seed(7).faults[1].cables]
     assert len(slow["links"]) == 6 and set(drawn) < set(slow["links"]) != set(other["links"])
 
 

@@ -92,5 +92,5 @@ def test_a_nested_override_says_what_it_drops():
         gpuvec.load("fat-tree-1024", {"topology": {"buffer": "1MiB"}})
     with pytest.warns(gpuvec.InputWarning, match="drops its"):
         gpuvec.load("fat-tree-1024", {"topology": {}})
-    assert gpuvec.load("fat-tree-1024", {"topology.buffer": "1MiB"}).network.clos.hosts == 1024
+    assert gpuvec.load("fat-tree-1024", {"topology.buffer": "1MiB"}).network.graph.hosts == 1024
     gpuvec.load("incast", {"workloads.0": {"type": "ring_all_reduce", "size": "1MiB"}})

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.ops import segment_sum
 
-from gpuvec.fabric.fluid.params import STAGES, Hop, Lanes, Params
+from gpuvec.fabric.fluid.params import STAGES, Hop, LanePlan, Params
 
 _TINY = 1e-6  # bytes, so that an idle link has shares too
 _SHARING_ROUNDS = 3
@@ -46,7 +46,7 @@ def _on_lanes(hop: Hop, values: Array) -> Array:
 
 
 def _cross(
-    lanes: Lanes, params: Params, queued: tuple[Array, ...], sent: Array, sending: Array
+    lanes: LanePlan, params: Params, queued: tuple[Array, ...], sent: Array, sending: Array
 ) -> tuple[Passage, Passage, Passage]:
     """Fluid crosses all three hops within a step, unless it queues."""
 
@@ -79,7 +79,7 @@ def _serve(hop: Hop, step: Array, queued: Array, arriving: Array, sending: Array
     return Passage(held - forwarded, taken - sent, forwarded, dropped.sum(axis=1), busy)
 
 
-def change(lanes: Lanes, params: Params, fluid: Fluid, sending: Array) -> Fluid:
+def change(lanes: LanePlan, params: Params, fluid: Fluid, sending: Array) -> Fluid:
     """What a whole step would add to each amount, if no flow started or ended."""
     sent = _sending_rates(lanes, params, fluid, sending) * params.step
     passages = _cross(lanes, params, fluid.queued, sent, sending)
@@ -107,7 +107,7 @@ def _passed_on(stages: Array, share_of_delay: Array) -> Array:
     return jnp.pad(leaving[:-1], ((1, 0), (0, 0))) - leaving
 
 
-def _sending_rates(lanes: Lanes, params: Params, fluid: Fluid, sending: Array) -> Array:
+def _sending_rates(lanes: LanePlan, params: Params, fluid: Fluid, sending: Array) -> Array:
     """[lane] bytes/µs, by its window and its share of its host's link."""
     lost = fluid.lost.sum(axis=0)
     queued = sum(hop.sum(axis=1) for hop in fluid.queued)
@@ -122,7 +122,7 @@ def _sending_rates(lanes: Lanes, params: Params, fluid: Fluid, sending: Array) -
     return jnp.minimum(wanted, _fair_share(lanes, params, wanted))
 
 
-def _fair_share(lanes: Lanes, params: Params, wanted: Array) -> Array:
+def _fair_share(lanes: LanePlan, params: Params, wanted: Array) -> Array:
     """Round-robin service: what a lane leaves of its share goes to the others, in a few rounds."""
     share = jnp.zeros_like(wanted)
     if lanes.most_per_host == 1:
@@ -135,7 +135,7 @@ def _fair_share(lanes: Lanes, params: Params, wanted: Array) -> Array:
     return share
 
 
-def delivery_time(lanes: Lanes, params: Params, fluid: Fluid, gap: Array) -> Array:
+def delivery_time(lanes: LanePlan, params: Params, fluid: Fluid, gap: Array) -> Array:
     """[lane] µs until the last byte is received, were it to leave its host now.
 
     `gap` [lane] is the mean time between its chunks.

@@ -30,7 +30,7 @@ _REGULAR = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Lanes:
+class LanePlan:
     """The flow table as lanes, each of which carries one connection's flows one after another.
 
     A step touches only lanes, so its cost does not grow with a collective's steps and rounds.
@@ -72,7 +72,7 @@ class Lanes:
         return bool((self.signal_received < self.counters).any())
 
 
-def plan_lanes(scenario: Scenario, with_background: bool) -> Lanes:
+def plan_lanes(scenario: Scenario, with_background: bool) -> LanePlan:
     flows, graph = scenario.flows, scenario.network.graph
     _, first, of_flow = np.unique(flows.connection, return_index=True, return_inverse=True)
     order = np.argsort(of_flow, kind="stable")
@@ -83,7 +83,7 @@ def plan_lanes(scenario: Scenario, with_background: bool) -> Lanes:
     def counter(column: Ints) -> Ints:
         return np.append(np.where(column == NONE, flows.counters, column), flows.counters)
 
-    return Lanes(
+    return LanePlan(
         graph=graph,
         spray=scenario.router.draws_per == "chunk",
         of_flow=of_flow,
@@ -121,7 +121,7 @@ class Inputs(NamedTuple):
     retry_delay: Array | None  # µs, or None for one round trip
     growth: Array  # [lane] its flows' sizes over those in the scenario
 
-    def path_delay(self, lanes: Lanes) -> Array:
+    def path_delay(self, lanes: LanePlan) -> Array:
         """[lane] µs"""
         local = 2 * self.host_delay + self.edge_delay
         across = 2 * self.uplink_delay + self.top_delay + self.edge_delay
@@ -137,7 +137,7 @@ class Inputs(NamedTuple):
 
 
 def read_inputs(
-    scenario: Scenario, lanes: Lanes, values: Mapping[str, Array], dtype: Any
+    scenario: Scenario, lanes: LanePlan, values: Mapping[str, Array], dtype: Any
 ) -> Inputs:
     """One key implies another as it does in `clos.read_tiers`."""
     network, transport, keys = scenario.network, scenario.transport, scenario.spec.topology
@@ -199,7 +199,7 @@ def read_inputs(
     )
 
 
-def _growth(scenario: Scenario, lanes: Lanes, values: Mapping[str, Array], dtype: Any) -> Array:
+def _growth(scenario: Scenario, lanes: LanePlan, values: Mapping[str, Array], dtype: Any) -> Array:
     growth, workload = jnp.ones(len(lanes.first), dtype), scenario.flows.workload
     for path, value in values.items():
         if match := SIZE.fullmatch(path):
@@ -240,7 +240,7 @@ class Params(NamedTuple):
     limit: Array  # µs
 
 
-def make_params(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -> Params:
+def make_params(scenario: Scenario, lanes: LanePlan, inputs: Inputs, seed: Array) -> Params:
     dtype, crosses = inputs.chunk.dtype, lanes.crosses
     payload = jnp.minimum(inputs.chunk, inputs.growth * jnp.asarray(lanes.mean_size, dtype))
     chunk = payload + inputs.header
@@ -288,7 +288,7 @@ def make_params(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -
     )
 
 
-def _hops(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -> tuple[Hop, Hop, Hop]:
+def _hops(scenario: Scenario, lanes: LanePlan, inputs: Inputs, seed: Array) -> tuple[Hop, Hop, Hop]:
     graph, dtype, chunk = lanes.graph, inputs.chunk.dtype, inputs.chunk + inputs.header
     edges = graph.groups[1][np.stack([lanes.src, lanes.dst])]
     groups, rooms = jnp.asarray(edges, jnp.int32), jnp.maximum(inputs.buffers - chunk, 0)
@@ -315,7 +315,7 @@ def _hops(scenario: Scenario, lanes: Lanes, inputs: Inputs, seed: Array) -> tupl
     )
 
 
-def _merging(lanes: Lanes) -> np.ndarray:
+def _merging(lanes: LanePlan) -> np.ndarray:
     """[switch of tier 1] The chance that two bytes bound for it come from different ones.
 
     Chunks from one uplink are spaced already, and do not queue behind each other again.
@@ -327,13 +327,13 @@ def _merging(lanes: Lanes) -> np.ndarray:
     return chance
 
 
-def _hashed_routes(scenario: Scenario, lanes: Lanes, seed: Array) -> Array:
+def _hashed_routes(scenario: Scenario, lanes: LanePlan, seed: Array) -> Array:
     bits = draw(seed, HASH, scenario.flows.hash_key[lanes.first].astype(np.uint32))
     bounds = np.array([bound for bound in scenario.choice_bounds() if bound < 2**32], np.uint32)
     return jnp.sum(bits[:, None] >= bounds, axis=1, dtype=jnp.int32)
 
 
-def _start_ticks(scenario: Scenario, lanes: Lanes, seed: Array, dtype: np.dtype) -> Array:
+def _start_ticks(scenario: Scenario, lanes: LanePlan, seed: Array, dtype: np.dtype) -> Array:
     """[lane] With the engine's jitter, whose 64-bit product is taken here in halves of 16 bits."""
     flows = scenario.flows
     bits = draw(seed, JITTER, lanes.first.astype(np.uint32))

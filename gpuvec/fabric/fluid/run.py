@@ -13,7 +13,7 @@ from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
 from gpuvec.fabric.fluid.params import (
     STAGES,
     Inputs,
-    Lanes,
+    LanePlan,
     Params,
     make_params,
     plan_lanes,
@@ -80,19 +80,21 @@ def build(
     return evaluate
 
 
-def _begin(lanes: Lanes, params: Params) -> tuple[State, FlowTimes]:
+def _begin(lanes: LanePlan, params: Params) -> tuple[State, FlowTimes]:
     return init(lanes, params), FlowTimes(*jnp.zeros((2, lanes.flows), params.step.dtype))
 
 
-def _done(lanes: Lanes, state: State) -> Array:
+def _done(lanes: LanePlan, state: State) -> Array:
     return ((state.flow == lanes.flows) | ~lanes.awaited).all()
 
 
-def _running(lanes: Lanes, params: Params, state: State) -> Array:
+def _running(lanes: LanePlan, params: Params, state: State) -> Array:
     return ~_done(lanes, state) & (state.now < params.limit)
 
 
-def _step(lanes: Lanes, params: Params, state: State, times: FlowTimes) -> tuple[State, FlowTimes]:
+def _step(
+    lanes: LanePlan, params: Params, state: State, times: FlowTimes
+) -> tuple[State, FlowTimes]:
     state, finished = step(lanes, params, state)
     return state, FlowTimes(
         times.began.at[finished.flow].add(finished.began, mode="drop"),
@@ -100,7 +102,7 @@ def _step(lanes: Lanes, params: Params, state: State, times: FlowTimes) -> tuple
     )
 
 
-def _plan_checkpoints(scenario: Scenario, lanes: Lanes, seeds: int, float_bytes: int) -> int:
+def _plan_checkpoints(scenario: Scenario, lanes: LanePlan, seeds: int, float_bytes: int) -> int:
     """How many to keep. Refuses a run whose gradient would not fit in memory."""
     count, links = len(lanes.first), lanes.graph.link_count
     state = (
@@ -119,7 +121,7 @@ def _plan_checkpoints(scenario: Scenario, lanes: Lanes, seeds: int, float_bytes:
 
 
 def _measure(
-    scenario: Scenario, lanes: Lanes, inputs: Inputs, fluid: Fluid, times: FlowTimes, metric: str
+    scenario: Scenario, lanes: LanePlan, inputs: Inputs, fluid: Fluid, times: FlowTimes, metric: str
 ) -> Array:
     took, graph = times.ended - times.began, lanes.graph
     size = jnp.asarray(scenario.flows.size.astype(float), took.dtype) * inputs.growth[lanes.of_flow]
@@ -140,7 +142,7 @@ def _measure(
             return _bus_bandwidth(scenario, times, size)
 
 
-def _last_end(lanes: Lanes, times: FlowTimes) -> Array:
+def _last_end(lanes: LanePlan, times: FlowTimes) -> Array:
     return times.ended[np.flatnonzero(lanes.awaited[lanes.of_flow])].max()
 
 
@@ -148,7 +150,7 @@ def _percentile(values: Array, name: str) -> Array:
     return jnp.percentile(values, jnp.asarray(int(name.removeprefix("p")), values.dtype))
 
 
-def _alone(lanes: Lanes, inputs: Inputs, size: Array) -> Array:
+def _alone(lanes: LanePlan, inputs: Inputs, size: Array) -> Array:
     """[flow] µs on an empty network, by the fastest route and with no window."""
     payload = jnp.minimum(inputs.chunk, size)
     edge = (payload + inputs.header) / inputs.host_rate

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from gpuvec.fabric.fluid.motion import Fluid, change, delivery_time
-from gpuvec.fabric.fluid.params import STAGES, Lanes, Params
+from gpuvec.fabric.fluid.params import STAGES, LanePlan, Params
 from gpuvec.fabric.model.graph import Ints
 
 # A lane's phases. DELIVERING is skipped where no receiver raises a counter.
@@ -31,7 +31,7 @@ class State(NamedTuple):
     fluid: Fluid
 
 
-def init(lanes: Lanes, params: Params) -> State:
+def init(lanes: LanePlan, params: Params) -> State:
     count, dtype = len(lanes.first), params.step.dtype
     zero, each = jnp.zeros((), dtype), jnp.zeros(count, dtype)
     return State(
@@ -61,7 +61,7 @@ class Finished(NamedTuple):
     ended: Array  # µs
 
 
-def step(lanes: Lanes, params: Params, state: State) -> tuple[State, Finished]:
+def step(lanes: LanePlan, params: Params, state: State) -> tuple[State, Finished]:
     rounding = 4 * float(np.finfo(state.now.dtype).eps) * state.now
     state, released = _start(lanes, params, state, rounding)
     whole = change(lanes, params, state.fluid, state.phase == SENDING)
@@ -85,11 +85,11 @@ def _of(column: Ints, state: State) -> Array:
     return jnp.asarray(column, jnp.int32)[state.flow]
 
 
-def _size(lanes: Lanes, params: Params, state: State) -> Array:
+def _size(lanes: LanePlan, params: Params, state: State) -> Array:
     return jnp.asarray(lanes.size.astype(float), state.now.dtype)[state.flow] * params.stretch
 
 
-def _start(lanes: Lanes, params: Params, state: State, rounding: Array) -> tuple[State, Array]:
+def _start(lanes: LanePlan, params: Params, state: State, rounding: Array) -> tuple[State, Array]:
     """Also gives the lanes whose flows wait for no counter, or no longer."""
     reached = state.counts[_of(lanes.wait, state)] >= _of(lanes.threshold, state)
     released = (state.phase == WAITING) & (state.flow < lanes.flows) & reached
@@ -115,7 +115,9 @@ def _until_next_phase(params: Params, state: State, released: Array, progress: A
     return jnp.maximum(jnp.where(state.phase > SENDING, state.countdown, until), 0)
 
 
-def _next_phase(lanes: Lanes, params: Params, state: State, due: Array) -> tuple[State, Finished]:
+def _next_phase(
+    lanes: LanePlan, params: Params, state: State, due: Array
+) -> tuple[State, Finished]:
     """Counters rise at the tick boundary after their cause, so countdowns include that wait."""
     sent, received, finished = (
         due & (state.phase == phase) for phase in (SENDING, DELIVERING, ACKNOWLEDGING)

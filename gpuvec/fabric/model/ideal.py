@@ -32,11 +32,6 @@ def fastest_costs(network: Network) -> Ints:
     return np.array([byte_cost(network.rates_up(tier).max()) for tier in tiers])
 
 
-def sending_ps(clos: Any, costs: Any, src: Any, dst: Any, *sizes: Any) -> Any:
-    near = clos.share_a_leaf(src, dst).astype("int32") + clos.share_a_pod(src, dst).astype("int32")
-    return ideal_ps(costs, 3 - near, *sizes)
-
-
 def ideal_ps(costs: Any, turns: Any, chunks: Any, short: Any, chunk: Any, header: Any) -> Any:
     """[flow] When the last link has sent `chunks` full chunks and `short` bytes, with no delays.
 

@@ -118,9 +118,6 @@ class Scenario(simulator.Scenario):
         """[choice] The weights of a route's first choice, which is made at tier 1."""
         return self.routing.weights or [1] * self.network.graph.fanouts[1]
 
-    def spine_bounds(self) -> list[int]:
-        return self.choice_bounds()
-
     def choice_bounds(self) -> list[int]:
         """A route's first choice is how many of these its draw, which is below 2**32, reaches."""
         *partial, total = accumulate(map(Fraction, self.weights))

@@ -52,7 +52,6 @@ class Network:
     propagation_ns: Ints  # [link]
     switch_delay_ns: Ints  # [node] the time through it; 0 for a host
     buffers: Ints  # [link] bytes; 0 for a host's link, which has none
-    clos: Any
 
     @cached_property
     def tick_ns(self) -> int:
@@ -61,10 +60,6 @@ class Network:
     @property
     def host_rate(self) -> int:
         return int(self.rates[0])
-
-    @property
-    def spine_rates(self) -> tuple[int, ...]:
-        return tuple(self.rates_up(1).tolist())
 
     def rates_up(self, tier: int) -> Ints:
         """[prefix] The rates of the links up from one group of that tier."""

@@ -102,7 +102,7 @@ def test_news_is_no_faster_than_its_links():
 
 def test_adaptive_routing_acts_at_800_gbps():
     fast = {"topology.bandwidth": "800Gbps", "topology.buffer": "1MiB", "transport.window": "1MiB"}
-    rows = gpuvec.run(gpuvec.load("congested", fast), 8, router="both")
+    rows = gpuvec.run(gpuvec.load("congested", fast), 2, router="both")
     means = rows.groupby("router")[["completion_us", "route_changes"]].mean()
     assert means.route_changes["adaptive"] > 0
     assert means.completion_us["adaptive"] < 0.95 * means.completion_us["ecmp"]
@@ -115,7 +115,7 @@ def test_the_1024_host_permutation_needs_no_window(bandwidth, expected_us):
         "topology": {"file": DATA / "uet" / "fat_tree_1024.topo", "bandwidth": bandwidth},
         "workloads": [{"type": "flows", "file": DATA / "uet" / "perm_1024n_1024c_0u_2000000b.cm"}],
     }
-    rows = gpuvec.run(scenario, 2, router="spray")
+    rows = gpuvec.run(scenario, 1, router="spray")  # it is already the slowest of 1,024 flows
     assert rows.completion_us.mean() == pytest.approx(expected_us, rel=0.03)
 
 

@@ -58,7 +58,7 @@ def test_a_full_buffer_drops_and_the_chunk_is_sent_again(retry_delay, resent_ns)
         transport={"retry_delay": retry_delay},
     )
     outcome = checked(scenario, range(8))
-    by_different_spines = outcome.dropped[:, scenario.network.clos.leaf_to_host(0)] == 1
+    by_different_spines = outcome.dropped[:, scenario.network.graph.down[0]] == 1
     assert by_different_spines.any()
     assert (outcome.end_ns[by_different_spines].max(axis=1) == resent_ns + 9332).all()
     assert (outcome.retried_bytes.sum(axis=1) == 4096).all()

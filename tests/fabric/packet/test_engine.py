@@ -128,7 +128,7 @@ def test_ecmp_uses_every_core_alike():
         flows(*((n % 8, 8 + n % 7, CHUNK) for n in range(240))),
         topology={"pods": 2, "leaves": 2, "spines": 2, "hosts_per_leaf": 4, "cores": 6},
     )
-    names = scenario.network.clos.link_names()
+    names = scenario.network.graph.link_names()
     outcomes = checked(scenario, shape=covering([scenario]))
     counts = outcomes.accepted[:, [name.startswith("core") for name in names]].reshape(2, 6, -1)
     for count in counts.sum(axis=2).ravel():

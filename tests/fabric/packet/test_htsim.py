@@ -7,7 +7,7 @@ from htsim_agreement import CASES, COLLISION_LAW, FLOW_US, MEAN_US, ROUND_TRIP_U
 from pandas import Series
 from scipy.stats import binomtest
 
-from gpuvec.fabric.model.purposes import ECMP
+from gpuvec.fabric.policies.routers.ecmp import HASH
 from gpuvec.runtime.draws import draw
 
 pytestmark = needs_data
@@ -34,7 +34,7 @@ def test_completion_is_within_tolerance(case):
 def test_ecmp_follows_the_collision_law():
     seeds = np.arange(256, dtype=np.uint32)
     us = Series(on_engine(load("cases/perm"), seeds.tolist(), block=32).end_ns.max(axis=1) / 1000)
-    spines = draw(seeds[:, None], ECMP, np.arange(32, dtype=np.uint32)).reshape(-1, 4, 8) >> 29
+    spines = draw(seeds[:, None], HASH, np.arange(32, dtype=np.uint32)).reshape(-1, 4, 8) >> 29
     most = (spines[..., None] == np.arange(8)).sum(axis=2).max(axis=(1, 2))
     assert collisions(us).tolist() == most.tolist()
     assert us.to_numpy() == pytest.approx(FLOW_US * most + ROUND_TRIP_US, rel=0.03)
@@ -62,5 +62,6 @@ def test_public_files_run(matrix, topology, total):
 
 
 def test_a_fat_tree_of_three_tiers_loads():
-    clos = load("public/one", topology="public/fat_tree_1024").network.clos
-    assert clos.nodes == {"host": 1024, "leaf": 128, "spine": 128, "core": 64}
+    graph = load("public/one", topology="public/fat_tree_1024").network.graph
+    nodes = dict(zip(graph.names, graph.counts, strict=True))
+    assert nodes == {"host": 1024, "leaf": 128, "spine": 128, "core": 64}

@@ -61,7 +61,7 @@ def test_frames_match_the_replay(monkeypatch, events, most):
     assert most / 2 < len(starts) <= most and starts[0] == 0 and (starts[1:] == ends[:-1]).all()
     assert ends[0] > (32_000 if most == 16 else 1000)
 
-    drops, peak_ns = np.zeros((2, len(starts), network.clos.links))
+    drops, peak_ns = np.zeros((2, len(starts), network.graph.link_count))
     for time, kind, _, link, value in events:
         frame = time // ends[0]
         if kind == Kind.DROP:

@@ -14,8 +14,7 @@ SEEDS = range(8)
 
 def uplink_chunks(scenario, outcome):
     """[seed, spine] from leaf 0."""
-    clos = scenario.network.clos
-    return outcome.accepted[:, clos.inner_links[0, : clos.spines]]
+    return outcome.accepted[:, scenario.network.graph.ascents[1][0]]
 
 
 def adaptive(*workloads, **routing):
