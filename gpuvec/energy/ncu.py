@@ -48,9 +48,7 @@ class _Cell(NamedTuple):
 
 
 @dataclass
-class _Record:
-    """A launch as text."""
-
+class _LaunchText:
     kernel: str
     device: str
     cells: dict[str, _Cell] = field(default_factory=dict)
@@ -134,7 +132,7 @@ def _launches(path: Path, text: str, wanted: frozenset[str] | None) -> list[Laun
     return [_launch(path, record, numbers) for record in records]
 
 
-def _numbers(text: str, records: list[_Record]) -> Numbers:
+def _numbers(text: str, records: list[_LaunchText]) -> Numbers:
     """ncu writes numbers in the user's locale, except versions and the like, which have no unit."""
     cells = [cell.text for record in records for cell in record.cells.values() if cell.unit]
     numbers = Numbers(None, lambda: cells, standard=False)
@@ -151,7 +149,7 @@ def _numbers(text: str, records: list[_Record]) -> Numbers:
     return Numbers(None, lambda: ["0.5"], standard=False) if point else numbers
 
 
-def _launch(path: Path, record: _Record, numbers: Numbers) -> Launch:
+def _launch(path: Path, record: _LaunchText, numbers: Numbers) -> Launch:
     counters = {}
     for name, (line, unit, text) in record.cells.items():
         if text.lower() in BLANKS:
@@ -183,17 +181,17 @@ def _scale(unit: str) -> float:
 
 def _header(at: int, line: str) -> Header | None:
     """The line in lower case, if it is an export's header."""
-
-    def likeness(names: list[str]) -> int:
-        return "kernel name" in names and bool({"process id", "metric name", DURATION} & {*names})
-
-    return as_header(at, line, likeness) if "kernel name" in (line := line.lower()) else None
+    return as_header(at, line, _is_header) if "kernel name" in (line := line.lower()) else None
 
 
-def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_Record]:
+def _is_header(names: list[str]) -> bool:
+    return "kernel name" in names and bool({"process id", "metric name", DURATION} & {*names})
+
+
+def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_LaunchText]:
     """Line by line, since the program's own output may lie between rows, with any quotes."""
     separator, names, units = "", list[str](), dict[str, str]()
-    launches: dict[tuple[str, ...], _Record] = {}
+    launches: dict[tuple[str, ...], _LaunchText] = {}
     for at, line in enumerate(split_lines(text), start=1):
         if header := _header(at, line):
             yield from launches.values()
@@ -223,7 +221,7 @@ def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_
             units = units or (row if any(cells) else {})
         else:
             key = (row.get("process id", ""), row.get("id", ""), row["kernel name"])
-            record = _Record(row["kernel name"], row.get("device", ""))
+            record = _LaunchText(row["kernel name"], row.get("device", ""))
             record = launches.setdefault(key if details else (str(at),), record)
             if details:
                 name = row["metric name"].lower()

@@ -61,12 +61,12 @@ def _plain_table(path: Path, text: str) -> KernelTable:
     counted = [column for column in others if _is_count(sheet, column, lines)]
     cells = [cell for column in (*fields.values(), *counted) for cell in sheet.cells(column)]
     # Only where decimal commas are likely does `1.234` need other cells to settle it.
-    standard = header.separator != ";" and not any("," in cell for cell in cells)
+    standard = header.separator != ";" and "," not in "".join(cells)
     numbers = Numbers(None, lambda: cells, standard)
 
     def amounts(column: str, smallest: float = 0) -> Floats:
         def read(cell: str) -> float:
-            blank = column != fields["seconds"] and cell.lower() in BLANKS
+            blank = cell.lower() in BLANKS and column != fields["seconds"]
             return nan if blank else read_amount(cell, numbers, smallest)
 
         return np.array(sheet.convert(column, read))
@@ -125,7 +125,7 @@ def _is_count(sheet: Sheet, column: str, lines: list[int]) -> bool:
     """Half its cells being numbers is enough, so that a typo is reported and drops nothing."""
     cells = sheet.cells(column)
     filled = [cell for cell in cells if cell.lower() not in BLANKS]
-    if 2 * sum(1 for cell in filled if _NUMERIC(cell)) >= len(filled):
+    if 2 * sum(map(bool, map(_NUMERIC, filled))) >= len(filled):
         return True
     if any(cell[0].isdigit() for cell in filled):
         cell = next(cell for cell in filled if not _NUMERIC(cell))

@@ -13,7 +13,7 @@ from contextlib import suppress
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -194,8 +194,9 @@ class Sheet:
     ) -> list[Value]:
         """`read` of each of those cells. Its ValueError says what is wrong with one."""
         rows = self.kept if rows is None else rows
-        cells, known = self.cells(key, rows), dict[str, Value]()
-        for cell in dict.fromkeys(cells):
+        cells = self.cells(key, rows)
+        known: dict[str, Any] = dict.fromkeys(cells)  # logs repeat their cells a great deal
+        for cell in known:
             try:
                 known[cell] = read(cell)
             except ValueError as error:
@@ -210,8 +211,7 @@ class Sheet:
         values = np.full(len(self.lines), MISSING, np.int64)
         if key in self:
             rows = self.kept if rows is None else self.kept & rows
-            numbers = self.convert(key, lambda cell: min(read(cell), 2**62), rows)
-            values[rows] = np.fromiter(numbers, np.int64)
+            values[rows] = self.convert(key, lambda cell: min(read(cell), 2**62), rows)
         return values
 
     def where(self, key: str, test: Callable[[str], object]) -> Mask:

@@ -17,8 +17,8 @@ from gpuvec.pool.model.job_log import MAX_GPUS, MAX_TIME, Ints, JobLog, LogFile
 
 NO_GPUS = "no GPUs"
 _NUMERIC = ("submit", "duration", "limit", "start", "end", "gpus")
-_WAITING = re.compile(r"pending|pd|waiting|queued").fullmatch
-_RUNNING = re.compile(r"running|r|suspended|configuring").fullmatch
+_WAITING = {"pending", "pd", "waiting", "queued"}
+_RUNNING = {"running", "r", "suspended", "configuring"}
 
 
 def make_jobs(sheet: Sheet, spec: LogFile) -> JobLog:
@@ -31,8 +31,8 @@ def make_jobs(sheet: Sheet, spec: LogFile) -> JobLog:
     times = TimeReader(sheet, spec, numbers)
     if spec.format == "sacct":
         slurm.skip_unfinished(sheet)
-    sheet.skip(NEVER_STARTED, sheet.where("state", _WAITING))
-    sheet.skip(STILL_RUNNING, sheet.where("state", _RUNNING))
+    sheet.skip(NEVER_STARTED, sheet.where("state", _WAITING.__contains__))
+    sheet.skip(STILL_RUNNING, sheet.where("state", _RUNNING.__contains__))
     duration = _durations(sheet, times)
     if spec.format == "sacct":
         slurm.skip_unallocated(sheet, duration)

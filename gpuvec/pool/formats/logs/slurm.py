@@ -60,7 +60,9 @@ def count_gpus(resources: str) -> int:
 
 
 def skip_unfinished(sheet: Sheet) -> None:
-    sheet.skip(_STEP, sheet.where("id", lambda cell: "." in cell or _COMMA_STEP(cell)))
+    sheet.skip(
+        _STEP, sheet.where("id", lambda cell: "." in cell or ("," in cell and _COMMA_STEP(cell)))
+    )
     sheet.skip(_STEP, _rounded_steps(sheet))
     sheet.skip(NEVER_STARTED, sheet.blank("start"))
     sheet.skip(NEVER_STARTED, sheet.where("id", lambda cell: "[" in cell))  # an array's remainder
