@@ -26,15 +26,16 @@ class Word(Generic[Fields]):
 
     def pack(self, fields: Fields) -> Any:
         """A field that is None is left 0."""
-        layout = zip(fields, self.shifts, self._widths, strict=True)
-        return reduce(
-            or_, (x.astype(self.dtype) << at for x, at, width in layout if width and x is not None)
-        )
+        parts = zip(fields, self.shifts, self._widths, strict=True)
+        typed = ((x.astype(self.dtype), at) for x, at, width in parts if width and x is not None)
+        return reduce(or_, (x << at if at else x for x, at in typed))
 
     def unpack(self, words: Any) -> Fields:
         """Each field is an int32 if it fits in one."""
-        fields: Fields = self._tuple._make(
-            (words >> at & 2**width - 1).astype(np.int32 if width < 32 else np.int64)
-            for at, width in zip(self.shifts, self._widths, strict=True)
-        )
+
+        def field(at: int, width: int) -> Any:
+            low = words >> at if at else words  # a shift by 0 can cost a GPU a launch
+            return (low & 2**width - 1).astype(np.int32 if width < 32 else np.int64)
+
+        fields: Fields = self._tuple._make(map(field, self.shifts, self._widths))
         return fields

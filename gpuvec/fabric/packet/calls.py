@@ -74,11 +74,9 @@ def inspect(structure: Structure, route_count: int, tick_ns: int) -> Needs:
             score = (lambda route: route.astype(jnp.int64)) if policy.telemetry else None
             routes = [offer_routes(policy, route_count, lambda x: x, lambda x: x > 0, score)]
             feedback, last = [], "route"
-        state = ask(policy, "init", flow, *routes)
-        heard = ask(
-            policy, "on_ack", flow, state, Ack(number, number > 0, number, number), like=state
-        )
-        state = ask(policy, "update", flow, *routes, heard, *feedback, like=state)
+        state, ack = ask(policy, "init", flow, *routes), Ack(number, number > 0, number, number)
+        state = ask(policy, "on_ack", flow, state, ack, like=state)
+        state = ask(policy, "update", flow, *routes, state, *feedback, like=state)
         return state, ask(policy, last, flow, *routes, state)
 
     with jax.enable_x64(True):

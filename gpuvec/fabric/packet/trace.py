@@ -155,12 +155,9 @@ class _Tape:
         dead_links = any(fault.loss == ALL_LOST for fault in self.scenario.faults)
         known, graph = self.first_routes and not dead_links, self.scenario.network.graph
         for row in rows:
-            path = graph.path(
-                row["src"], row["dst"], self.first_routes[row["flow"]] if known else 0
-            )
-            row["path"] = (
-                path if (known or len(path) == 2) and row["start_us"] is not None else None
-            )
+            route = self.first_routes[row["flow"]] if known else 0
+            path = graph.path(row["src"], row["dst"], route)
+            row["path"] = None if row["start_us"] is None or (path[2:] and not known) else path
         return rows
 
 

@@ -50,9 +50,7 @@ def damage(scenario: Scenario, starts: Ints) -> tuple[Ints, Ints]:
         hit = slice(*np.searchsorted(starts, _span(scenario, fault))), fault.links(graph, seeds)
         loss[hit] = np.maximum(loss[hit], fault.loss)
         speed[hit] = np.minimum(speed[hit], fault.speed)
-    loss, speed = (
-        np.moveaxis(x.reshape(-1, *seeds, graph.link_count), 0, -2) for x in (loss, speed)
-    )
+    loss, speed = (np.moveaxis(x.reshape(len(starts), *seeds, -1), 0, -2) for x in (loss, speed))
     return loss, speed
 
 

@@ -24,7 +24,7 @@ class Totals(NamedTuple):
 
 
 def done(shape: Shape, params: Params, state: State) -> Array:
-    return jnp.equal(state.finished, params.flow_count) | ~state.running
+    return jnp.equal(state.finished, params.flow_count) | ~state.running(params)
 
 
 def trouble(shape: Shape, params: Params, state: State) -> Array:

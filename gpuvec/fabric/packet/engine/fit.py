@@ -74,9 +74,8 @@ def _longest_wait_ns(scenario: Scenario, streams: Streams, lanes: int) -> int:
     The chunks in flight bound every backlog, so a huge buffer needs no huge calendar.
     """
     network, flows, transport = scenario.network, scenario.flows, scenario.transport
-    per_lane = np.minimum(
-        -(-streams.largest // transport.chunk), transport.window // transport.chunk
-    )
+    chunks = -(-streams.largest // transport.chunk)
+    per_lane = np.minimum(chunks, transport.window // transport.chunk)
     seed = streams.host // network.graph.hosts
     in_flight = min(int(np.bincount(seed, per_lane * 1.0 * streams.widths(lanes)).max()), 2**62)
     cost = network.byte_cost * FULL_SPEED // slowest_speeds(scenario.faults, network.graph)

@@ -60,8 +60,9 @@ def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
 
 @stored
 def _starting(shape: Shape, params: Params, state: State) -> Array:
-    due = state.lanes.due
-    return state.running & (_released(shape, params, state) if due is None else due <= state.tick)
+    lanes = state.lanes
+    due = _released(shape, params, state) if lanes.due is None else lanes.due <= state.tick
+    return due & state.running(params)
 
 
 def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:

@@ -59,9 +59,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
         now = bits(state.tick * shape.tick_ns)
         drawn = links.chunk_draw(state.seed, now, LOSS, turns.host, chunks.offset_ns, flow)
         lost = goes & (drawn < link.loss)
-        notices = calendar.drop_entries(
-            shape, turns.lane, spec(specs.retry_ns), short.astype(jnp.int32)
-        )
+        notices = calendar.drop_entries(shape, turns.lane, spec(specs.retry_ns), short)
         entries = calendar.unless(lost, entries, notices)
         ports = ports._replace(dropped=raised(ports.dropped, lost.sum(axis=0, dtype=jnp.int32)))
         log.append(Events(lost, 0, Kind.DROP, flow, turns.host, payload))
@@ -81,7 +79,8 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
 def _credit(shape: Shape, params: Params, state: State) -> Array:
     """[host, lane] The chunks that a flow may send, if it has a route."""
     lanes, ends = state.lanes, routes.lane_ends(shape, params, state)
-    able = state.running & routes.connected(shape.graph, routes.RouteTables.of(params, state), ends)
+    tables = routes.RouteTables.of(params, state)
+    able = state.running(params) & routes.connected(shape.graph, tables, ends)
     room = policies.windows(shape, params, state) - lanes.in_flight
     return jnp.where(able, jnp.minimum(lanes.unsent + lanes.unsent_short, room), 0)
 

@@ -52,7 +52,7 @@ def chunk_draw(
     return jnp.asarray(draw(seed, purpose, bits(link), when), jnp.int64)
 
 
-def marks(backlog_ps: Array, low_ps: Array, span_ps: Array, drawn: Array) -> Array:
+def marks(backlog_ps: Array, drawn: Array, low_ps: Array, span_ps: Array) -> Array:
     """Whether the backlog is above a threshold that is drawn from the span above `low_ps`."""
     share = drawn >> 16
     above = (span_ps >> 16) * share + ((span_ps & 0xFFFF) * share >> 16)  # within 64 bits

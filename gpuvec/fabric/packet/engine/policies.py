@@ -60,27 +60,25 @@ def _ask_all(
         "path_ns": spec(specs.path_ns),
         "sent": lanes.sent,
         "in_flight": lanes.in_flight,
-        "sent_bytes": lanes.connection.sent_bytes,
     }
+    if shape.connections:  # or else no policy reads it
+        own["sent_bytes"] = lanes.connection.sent_bytes
     if turns is not None:
         own, arguments = jax.tree.map(turns.of_lane, (own, arguments))
         if shape.per_chunk:
             own["sent"] += bits(turns.round) * params.per_chunk
     shared = {"chunk": params.chunk, "max_window": params.window}
-    shared |= {"seed": state.seed, "tick": state.tick}
+    shared |= {"seed": state.seed, "tick": state.tick, "sent_bytes": 0}
     tables, score = routes.RouteTables.of(params, state), telemetry.scorer(shape, params, state)
 
     def for_one(own: dict[str, Any], *arguments: Any) -> Any:
-        numbers = {
-            k: jnp.asarray(0 if x is None else x, jnp.int64) for k, x in (own | shared).items()
-        }
+        numbers = {name: jnp.asarray(x, jnp.int64) for name, x in (shared | own).items()}
         views: list[Flow | Routes] = [Flow(**numbers, tick_ns=shape.tick_ns)]
         if role == "router" and method != "on_ack":
             ends = routes.Ends(own["src"], own["dst"])
             pick, is_live = (partial(f, graph, tables, ends) for f in (routes.pick, routes.is_live))
-            views += [
-                offer_routes(policy, graph.routes, pick, is_live, score and partial(score, ends))
-            ]
+            scored = score and partial(score, ends)
+            views.append(offer_routes(policy, graph.routes, pick, is_live, scored))
         return ask(policy, method, *views, *arguments, like=arguments[0] if arguments else ...)
 
     return over_grid(for_one, own, *arguments)
@@ -107,15 +105,11 @@ def start(shape: Shape, params: Params, state: State, starts: Array) -> State:
     """A starting flow has a new control, and carries on where its connection left off."""
     ask_all, lanes = partial(_ask_all, shape, params), state.lanes
     if state.connections is not None:
-        kept = from_rows(
-            state.connections[lanes.look_up(params.flows.connection)], lanes.connection
-        )
-        state = state._replace(
-            lanes=lanes._replace(connection=where(starts, kept, lanes.connection))
-        )
-        sent_bytes, router = state.lanes.connection
-        first = starts & (sent_bytes == 0)
-        state = _with_router(state, where(first, ask_all(state, "router.init"), router))
+        rows = state.connections[lanes.look_up(params.flows.connection)]
+        kept = where(starts, from_rows(rows, lanes.connection), lanes.connection)
+        state = state._replace(lanes=lanes._replace(connection=kept))
+        first = starts & (kept.sent_bytes == 0)
+        state = _with_router(state, where(first, ask_all(state, "router.init"), kept.router))
     if shape.control.overrides("init"):
         state = _with_control(state, where(starts, ask_all(state, "control.init"), lanes.control))
     return forget_acks(state, starts)
@@ -150,7 +144,7 @@ def update_routers(shape: Shape, params: Params, state: State) -> tuple[State, E
     if not (shape.moves or shape.router.overrides("update")):
         return state, None
     lanes, graph, ends = state.lanes, shape.graph, routes.lane_ends(shape, params, state)
-    active = (lanes.record.start_ns >= 0) & ends.climb_from(graph, 1) & state.running
+    active = (lanes.record.start_ns >= 0) & ends.climb_from(graph, 1) & state.running(params)
     active &= routes.connected(graph, routes.RouteTables.of(params, state), ends)
     router = lanes.connection.router
     router = where(active, _ask_all(shape, params, state, "router.update", router), router)
@@ -159,11 +153,9 @@ def update_routers(shape: Shape, params: Params, state: State) -> tuple[State, E
         return updated, None
     route = lane_routes(shape, params, updated)
     moves = active & (route != lane_routes(shape, params, state))
-    record = lanes.record._replace(
-        route_changes=lanes.record.route_changes + moves.astype(jnp.int64)
-    )
-    updated = updated._replace(lanes=updated.lanes._replace(record=record))
-    return updated, Events(moves, 0, Kind.ROUTE, lanes.flow, value=route)
+    changes = lanes.record.route_changes + moves.astype(jnp.int64)
+    lanes = updated.lanes._replace(record=lanes.record._replace(route_changes=changes))
+    return updated._replace(lanes=lanes), Events(moves, 0, Kind.ROUTE, lanes.flow, value=route)
 
 
 def lane_routes(shape: Shape, params: Params, state: State) -> Array:

@@ -89,9 +89,8 @@ def _weight(graph: Graph, tables: RouteTables, ends: Ends, tier: int, prefix: Ar
     near, far = (tables.now(alive[tier], own, prefix) for own in ends.groups(graph, tier))
     weight = jnp.minimum(near, far).astype(jnp.int64)
     if tier + 1 < graph.tiers:
-        weight = jnp.where(
-            tables.now(joined[tier + 1], prefix, *ends.groups(graph, tier + 1)), weight, 0
-        )
+        onward = tables.now(joined[tier + 1], prefix, *ends.groups(graph, tier + 1))
+        weight = jnp.where(onward, weight, 0)
     return weight if tier == 1 else jnp.where(ends.climb_from(graph, tier), weight, 1)
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import bits, take
 from gpuvec.runtime.digest import event_hash
@@ -94,7 +95,6 @@ class Trouble(IntFlag):
 class State(NamedTuple):
     seed: Array
     tick: Array  # the boundary that the seed has reached
-    running: Array  # False at the time limit, where a seed waits for the rest of its block
     finished_by_host: Array  # [host] flows
     epoch: Array | None  # of the faults
     marks: Array | None  # that senders have learnt of
@@ -113,6 +113,10 @@ class State(NamedTuple):
     telemetry: Telemetry | None
     trouble: Array  # [host] bits of `Trouble`
     digest_halves: Array  # [2]
+
+    def running(self, params: Params) -> Array:
+        """False at the time limit, where a seed waits for the rest of its block."""
+        return self.tick < params.time_limit
 
     @property
     def finished(self) -> Array:

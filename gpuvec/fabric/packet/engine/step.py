@@ -34,7 +34,6 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     state = State(
         seed=jnp.asarray(seed, jnp.uint32),
         tick=jnp.int64(0),
-        running=jnp.bool_(True),
         finished_by_host=jnp.zeros(graph.hosts, jnp.int32),
         epoch=jnp.int32(0) if shape.epochs else None,
         marks=jnp.int64(0) if shape.marks else None,
@@ -80,19 +79,18 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
 
 def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, None]:
     """Moves the clock on by a tick, and takes from the calendar what is due then."""
-    state = calendar.write_bookings(shape, state)
-    ran, ports = state.running, state.ports
+    ran, ports = state.running(params), state.ports
+    state = calendar.write_bookings(shape, state, ran)
     backlog = jnp.maximum(ports.free_ps - ran.astype(shape.clock) * shape.tick_ps, 0)
     level = links.at_full_speed(backlog, links.links_now(params, state).speed)
     sampled = jnp.where(ran, quotient(level, PS_PER_NS), 0).astype(jnp.int64)
     tick, row = state.tick + ran.astype(jnp.int64), state.row + ran.astype(jnp.int32)
     state = state._replace(
         tick=tick,
-        running=tick < params.time_limit,
         row=jnp.where(row < shape.depth, row, 0),
         ports=ports._replace(free_ps=backlog, backlog_sum_ns=ports.backlog_sum_ns + sampled),
     )
-    due = calendar.read_row(shape, state, ran)
+    due = calendar.read_row(shape, state, ran, state.running(params))
     state = switches.line_up(shape, state, due.at_switches)._replace(at_hosts=due.at_hosts)
     return links.enter_epoch(params, hosts.take_feedback(shape, params, state, due)), None
 
@@ -114,9 +112,8 @@ def skip_idle(shape: Shape, params: Params, state: State) -> tuple[State, None]:
         quiet = jnp.where(idle, state.telemetry.quiet + 1, 0)
         skips &= quiet > (shape.samples + 1) * params.sampling.interval + 1
         state = state._replace(telemetry=state.telemetry._replace(quiet=quiet))
-    tick = jnp.where(skips, wake, state.tick)
-    state = policies.forget_acks(state._replace(tick=tick, running=tick < params.time_limit), skips)
-    return links.enter_epoch(params, state), None
+    state = state._replace(tick=jnp.where(skips, wake, state.tick))
+    return links.enter_epoch(params, policies.forget_acks(state, skips)), None
 
 
 Stage = Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]]

@@ -84,9 +84,8 @@ def _serve(
 
     kind = jnp.where(fits, np.int32(Kind.FORWARD), np.int32(Kind.DROP))
     if link.marking is not None:
-        marks = fits & links.marks(
-            queued.free_ps - arrival, *map(at_link, link.marking), drawn(MARK)
-        )
+        thresholds = map(at_link, link.marking)
+        marks = fits & links.marks(queued.free_ps - arrival, drawn(MARK), *thresholds)
         chunks = chunks._replace(marked=chunks.marked | marks.astype(jnp.int32))
         kind = jnp.where(marks, np.int32(Kind.MARK), kind)
 
@@ -106,11 +105,8 @@ def _serve(
     tally = arrivals.tallied(queued, backlog, Sums(jnp.where(fits, wire, 0), ~fits, fits))
     transit_ns = far_end_ns - chunks.offset_ns.astype(shape.clock)
     value = jnp.where(fits, transit_ns, payload.astype(shape.clock))
-    return (
-        tally,
-        entries,
-        Events(arrivals.present, chunks.offset_ns, kind, flow, arrivals.link, value),
-    )
+    events = Events(arrivals.present, chunks.offset_ns, kind, flow, arrivals.link, value)
+    return tally, entries, events
 
 
 @stored

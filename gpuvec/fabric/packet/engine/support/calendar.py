@@ -68,7 +68,7 @@ def ack_entries(shape: Shape, lane: Array, due_ns: Array, marked: Array) -> Entr
 
 def drop_entries(shape: Shape, lane: Array, due_ns: Array, short: Array) -> Entries:
     # A flow has one short chunk at most, so a sum of these still tells the two kinds apart.
-    return _feedback(shape, shape.all_lanes + lane, due_ns, 2 - short)
+    return _feedback(shape, shape.all_lanes + lane, due_ns, 2 - short.astype(jnp.int32))
 
 
 def receipt_entries(shape: Shape, lane: Array, due_ns: Array, marked: Array) -> Entries:
@@ -103,16 +103,16 @@ def book(
     return state._replace(calendar=Cells(words, echoes), bookings=(*state.bookings, booking))
 
 
-def write_bookings(shape: Shape, state: State) -> State:
+def write_bookings(shape: Shape, state: State, ran: Array) -> State:
     """Also clears the row of this tick, which was read before it began."""
-    row = jnp.where(state.running, state.row, shape.depth)
+    row = jnp.where(ran, state.row, shape.depth)
     words, echoes = jax.tree.map(lambda ring: ring.at[row].set(0, mode="drop"), state.calendar)
     words = add_at(words, *map(joined, zip(*state.bookings, strict=True)))
     return state._replace(calendar=Cells(words, echoes), bookings=())
 
 
-def read_row(shape: Shape, state: State, hears: Array) -> Row:
-    """Chunks arrive only if the seed is still running, and feedback only if it `hears`.
+def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
+    """Feedback comes if the last tick `ran`, and chunks arrive if the seed is still `running`.
 
     Call it after all of a tick's writes, so that XLA updates the calendar in place.
     """
@@ -121,8 +121,8 @@ def read_row(shape: Shape, state: State, hears: Array) -> Row:
         state.calendar,
     )
     echoes, empty = echoes or [None] * 5, shape.chunk_word.empty
-    at_switches, at_hosts = (jnp.where(state.running, empty - x, empty) for x in words[:2])
-    acks, drops, receipts = (jnp.where(hears, x, 0) for x in words[2:])
+    at_switches, at_hosts = (jnp.where(running, empty - x, empty) for x in words[:2])
+    acks, drops, receipts = (jnp.where(ran, x, 0) for x in words[2:])
     return Row(
         Cells(at_switches, echoes[0]),
         Cells(at_hosts, echoes[1]),

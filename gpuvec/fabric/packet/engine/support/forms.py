@@ -55,9 +55,8 @@ def line_up(shape: Shape, state: State, cells: Cells, port_draws: Array) -> Stat
     present = [x.words < shape.chunk_word.empty for x in arrivals]
     counts = joined([x.sum(axis=1, dtype=jnp.int32) for x in present])
     sums = pin(jnp.cumsum(counts, dtype=jnp.int32))
-    earlier = jnp.split(
-        pin(sums - counts)[:, None], np.cumsum([*map(len, present[:-1])], dtype=int)
-    )
+    ends = np.cumsum([len(bank.nodes) for bank in layout.banks])
+    earlier = jnp.split(pin(sums - counts)[:, None], ends[:-1])
     turns = [jnp.where(p, r + e, -1) for p, r, e in zip(present, ranks, earlier, strict=True)]
     return state._replace(at_switches=in_line, order=Order(joined(turns), sums[-1]))
 
