@@ -59,3 +59,63 @@ class Ramp(Control):
 
     def window(self, flow, state):
         return 1 + flow.tick // self.every
+
+
+class Recycling(Router):
+    """Reuses the routes of unmarked chunks, as REPS does. Its state has arrays and a float."""
+
+    marks = True
+    forget: float = 0.25
+
+    def init(self, flow, routes):
+        return {"kept": jnp.full(3, -1, jnp.int32), "at": 0, "marked": 0.0}
+
+    def on_ack(self, flow, state, ack):
+        kept = state["kept"].at[state["at"] % 3].set(jnp.where(ack.marked, -1, ack.tag >> 4))
+        marked = jnp.maximum(state["marked"] - self.forget, ack.marked)
+        return {"kept": kept, "at": state["at"] + 1 + (ack.tag & 1), "marked": marked}
+
+    def route(self, flow, routes, state):
+        kept = state["kept"][flow.sent % 3]
+        fresh = routes.pick(flow.draw(40, flow.number, flow.sent + flow.sent_bytes))
+        route = jnp.where((kept >= 0) & routes.is_live(kept) & (state["marked"] < 1), kept, fresh)
+        return route, route << 4 | flow.sent & 15
+
+
+class Restless(Router):
+    """Has one route at a time. A slow acknowledgement moves it, and so does a much better score."""
+
+    telemetry = True
+    routes_at_once = 1
+
+    def init(self, flow, routes):
+        return routes.pick(flow.draw(40, flow.key))
+
+    def on_ack(self, flow, state, ack):
+        return state + (ack.arrived_ns - ack.sent_ns > 3 * flow.path_ns)
+
+    def update(self, flow, routes, state):
+        others = routes.pick(flow.draw(41, flow.connection, 2 * flow.tick + jnp.arange(2)))
+        best = others[jnp.argmin(routes.score(others))]
+        better = 2 * routes.score(best) < routes.score(state % routes.count)
+        return jnp.where(better | ~routes.is_live(state % routes.count), best, state)
+
+    def route(self, flow, routes, state):
+        return state % routes.count
+
+
+class ByDelay(Control):
+    """Takes a chunk off its window for each slow acknowledgement, and halves it at a drop."""
+
+    def init(self, flow):
+        return flow.max_window
+
+    def on_ack(self, flow, state, ack):
+        slow = ack.arrived_ns - ack.sent_ns > 3 * flow.path_ns
+        return jnp.clip(state + jnp.where(slow, -1, 1 + ack.tag % 2), 1, flow.max_window)
+
+    def update(self, flow, state, feedback):
+        return state >> jnp.minimum(feedback.drops, 1)
+
+    def window(self, flow, state):
+        return state + flow.in_flight % 2

@@ -31,7 +31,8 @@ def trouble(shape: Shape, params: Params, state: State) -> Array:
     """The bits of `Trouble`, from all hosts."""
     # Two chunks that were given one slot became one, so counting them all finds any overflow.
     lost = state.lanes.in_flight.sum() != calendar.chunks_held(shape, state)
-    return jnp.bitwise_or.reduce(state.trouble) | lost.astype(jnp.int32) * int(Trouble.OUT_OF_SLOTS)
+    flags = state.trouble | lost.astype(jnp.int32) * int(Trouble.OUT_OF_SLOTS)
+    return jnp.bitwise_or.reduce(flags, axis=None)
 
 
 def progress(shape: Shape, params: Params, state: State) -> Array:

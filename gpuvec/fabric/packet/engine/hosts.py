@@ -72,7 +72,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
         ports=_after_sending(ports, slots, goes.sum(axis=0, dtype=jnp.int32), work),
         lanes=_count_sent(params, lanes, sent),
         last_served=last_served,
-        trouble=state.trouble | crowded | trouble.max(axis=0),
+        trouble=state.trouble | crowded | trouble,
     ), log
 
 

@@ -111,7 +111,7 @@ class State(NamedTuple):
     records: Array  # [flow, field of Record] of finished flows
     connections: Array | None  # [connection, word of Connection] between its flows
     telemetry: Telemetry | None
-    trouble: Array  # [host] bits of `Trouble`
+    trouble: Array  # [slot, host] bits of `Trouble`
     digest_halves: Array  # [2]
 
     def running(self, params: Params) -> Array:

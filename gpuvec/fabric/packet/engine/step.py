@@ -71,7 +71,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         records=jnp.tile(jnp.array(BLANK_RECORD, jnp.int64), (shape.flows, 1)),
         connections=jnp.zeros(connections, jnp.int64) if shape.connections else None,
         telemetry=telemetry.no_samples(shape) if shape.samples else None,
-        trouble=jnp.zeros(graph.hosts, jnp.int32),
+        trouble=jnp.zeros((shape.layout.sent_slots, graph.hosts), jnp.int32),
         digest_halves=jnp.zeros(2, jnp.uint32),
     )
     return flows.time_flows(shape, params, flows.load_flows(shape, params, state)[0])[0]

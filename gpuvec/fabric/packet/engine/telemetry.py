@@ -65,14 +65,15 @@ def scorer(shape: Shape, params: Params, state: State) -> Callable[[Ends, Array]
     if (telemetry := state.telemetry) is None or (rules := params.sampling) is None:
         return None
     sample = lax.div(jnp.maximum(state.tick - rules.lag, 0), rules.interval)
-    up, down = telemetry.scores.at[remainder(sample, shape.samples)].get(mode="promise_in_bounds")
+    cables = telemetry.scores.shape[-1]
+    visible = remainder(sample, shape.samples).astype(jnp.int32) * 2 * cables
 
     def score(ends: Ends, route: Array) -> Array:
-        graph, first, total = shape.graph, 0, jnp.int64(0)
+        graph, first, total = shape.graph, visible, jnp.int64(0)
         for tier, ascents in enumerate(graph.ascents[1:], start=1):
             prefix = first + quotient(route, graph.stride(tier))
             near, far = (group * ascents.shape[1] + prefix for group in ends.groups(graph, tier))
-            both = take(up, near) + take(down, far)
+            both = take(telemetry.scores, near) + take(telemetry.scores, cables + far)
             total += both if tier == 1 else jnp.where(ends.climb_from(graph, tier), both, 0)
             first += ascents.size
         return total
