@@ -71,7 +71,8 @@ class Recycling(Router):
         return {"kept": jnp.full(3, -1, jnp.int32), "at": 0, "marked": 0.0}
 
     def on_ack(self, flow, state, ack):
-        kept = state["kept"].at[state["at"] % 3].set(jnp.where(ack.marked, -1, ack.tag >> 4))
+        route = jnp.where(ack.marked, -1, ack.tag >> 4).astype(jnp.int32)
+        kept = state["kept"].at[state["at"] % 3].set(route)
         marked = jnp.maximum(state["marked"] - self.forget, ack.marked)
         return {"kept": kept, "at": state["at"] + 1 + (ack.tag & 1), "marked": marked}
 

@@ -2,16 +2,20 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import build, checked, covering
+from helpers import build, checked, covering, on_engine
+from own_policies import ByDelay, Recycling, Restless, under
 
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support import forms
+from gpuvec.fabric.packet.engine.support.layout import Slots
 
 POLICIES = ("ecmp", "adaptive", "spray")
-SCENARIOS_PER_SHAPE = 20
+OWN = {9: [Recycling(), ByDelay()], 10: [Restless()]}  # by case
+RATES = ["10Gbps", "25Gbps", "56Gbps", "100Gbps", "133.7Gbps"]
 
 
 def random_size(rng):
@@ -86,14 +90,14 @@ def random_sequence(rng, hosts):
     return {"type": "sequence", "steps": [step(), compute, step()], "repeat": rng.randint(1, 2)}
 
 
-def random_scenario(rng, wiring, tick, policy, candidates, control, modern, folder):
+def random_scenario(rng, wiring, top_rates, tick, policy, candidates, control, modern, folder):
     spines, chunk = wiring["spines"], rng.choice([1500, 4096, 9000])
-    header, rates = rng.choice([0, 64]), ["10Gbps", "25Gbps", "56Gbps", "100Gbps", "133.7Gbps"]
+    header = rng.choice([0, 64])
     delays = [tick, rng.choice([tick, rng.randint(tick, 3 * tick)])]
     rng.shuffle(delays)
     hosts = wiring["leaves"] * wiring["hosts_per_leaf"] * wiring.get("pods", 1)
     if "cores" in wiring:
-        wiring = wiring | {"core_bandwidth": rng.choice(rates), "core_delay": f"{tick + 90}ns"}
+        wiring = wiring | {"core_bandwidth": rng.choice(RATES), "core_delay": f"{tick + 90}ns"}
     return build(
         *(random_sequence(rng, hosts) for _ in range(modern * rng.randint(0, 1))),
         *(random_workload(rng, hosts, folder) for _ in range(rng.randint(1, 3))),
@@ -102,8 +106,8 @@ def random_scenario(rng, wiring, tick, policy, candidates, control, modern, fold
         time_limit=rng.choice(["1s", "1s", f"{rng.randint(1, 25_000)}ns"]),
         topology=wiring
         | {
-            "bandwidth": rng.choice(rates[1:]),
-            "uplink_bandwidth": [rng.choice(rates) for _ in range(spines)],
+            "bandwidth": rng.choice(RATES[1:]),
+            "uplink_bandwidth": [rng.choice(RATES[:top]) for top in top_rates],
             "delay": f"{delays[0]}ns",
             "uplink_delay": f"{delays[1]}ns",
             "switch_delay": rng.choice([0, "350ns"]),
@@ -137,27 +141,54 @@ def random_scenario(rng, wiring, tick, policy, candidates, control, modern, fold
     )
 
 
-def check_random_shape(case, folder, backend="cpu"):
-    """Returns how often the things worth comparing happened."""
+def unequal(rng, scenario):
+    """Half of the time, each link has a buffer of its own, and each tier a switch delay."""
+    network, chunk = scenario.network, scenario.transport.chunk + scenario.transport.header
+    if rng.random() < 0.5:
+        return scenario
+    buffers = [int(chunk * rng.choice([1, 1.5, 3, 8])) * (size > 0) for size in network.buffers]
+    delays = np.array([0, *rng.sample([0, 40, 350, 1200], network.graph.tiers)])
+    tables = {"buffers": np.array(buffers), "switch_delay_ns": delays[network.graph.node_tiers]}
+    return replace(scenario, network=replace(network, **tables))
+
+
+def random_family(case, folder):
+    """Scenarios that share a shape. In odd cases one spine is slow, and so has fewer slots."""
     rng = random.Random(case)
     wiring = {
         "leaves": rng.randint(2, 5),
         "spines": rng.randint(2, 3),
         "hosts_per_leaf": rng.randint(1, 4),
     }
-    modern, three_tiers = case >= 3, case >= 6
+    modern, three_tiers = case >= 3, case in (6, 7, 8, 10)
     if three_tiers:
         cores = wiring["spines"] * rng.randint(1, 3)
         wiring |= {"leaves": 2, "hosts_per_leaf": rng.randint(1, 2), "pods": 3, "cores": cores}
-    control = "ecn" if modern and case % 2 else "fixed"
-    fixed = wiring, rng.choice([1000, 1000, 730, 250]), POLICIES[case % 3], rng.randint(1, 3)
-    scenarios = [
-        random_scenario(rng, *fixed, control, modern, folder).for_seed(number)
-        for number in range(SCENARIOS_PER_SHAPE)
-    ]
-    shape, seen = covering(scenarios, {"slots": 16, "backend": backend}), Counter()
-    for scenario in scenarios:
-        outcome = checked(scenario, rng.sample(range(2**32), 2), shape)
+    control = "ecn" if case in (3, 5, 7, 10) else "fixed"
+    top_rates = [2 if case % 2 else len(RATES), *[len(RATES)] * (wiring["spines"] - 1)]
+    fixed = rng.choice([1000, 1000, 730, 250]), POLICIES[case % 3], rng.randint(1, 3), control
+    for number in range(8 if case in OWN else 20):
+        scenario = random_scenario(rng, wiring, top_rates, *fixed, modern, folder)
+        scenario = under(scenario, *OWN[case]) if case in OWN else scenario
+        yield unequal(rng, scenario.for_seed(number)), rng.sample(range(2**32), 2)
+
+
+@pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
+@pytest.mark.parametrize("case", range(11))
+def test_random_scenarios(case, tmp_path, monkeypatch):
+    """The GPU's form, as a GPU would unroll it, meets each policy, faults and three tiers."""
+    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
+    if case % 2:
+        monkeypatch.setattr(forms, "_TILE", 7)  # which cuts links' queues and seeds in two
+    family, seen = list(random_family(case, tmp_path)), Counter()
+    shape = covering([scenario for scenario, _ in family])
+    shape = replace(shape, slots=Slots.of(shape.slots.counts + 2))
+    assert not (case % 2 and shape.layout.even)
+    for scenario, seeds in family:
+        outcome = checked(scenario, seeds, shape)
+        if case in (0, 1, 5, 7, 9):
+            on_gpu = on_engine(scenario, seeds, replace(shape, backend="gpu"))
+            np.testing.assert_equal(on_gpu._asdict(), outcome._asdict())
         finished = outcome.end_ns >= 0
         assert (outcome.delivered_bytes <= scenario.flows.size).all()
         assert (outcome.delivered_bytes == scenario.flows.size)[finished].all()
@@ -169,19 +200,6 @@ def check_random_shape(case, folder, backend="cpu"):
             route_changes=int(outcome.route_changes.sum()),
             unfinished=int(np.sum(~finished)),
         )
-    return seen
-
-
-@pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
-@pytest.mark.parametrize(
-    ("case", "backend"), [*((n, "cpu") for n in range(9)), (0, "gpu"), (5, "gpu"), (7, "gpu")]
-)
-def test_random_scenarios(case, backend, tmp_path, monkeypatch):
-    """A shape that backends has a GPU's form. Short strips cut links' queues and seeds in two."""
-    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
-    if case % 2:
-        monkeypatch.setattr(forms, "_TILE", 7)
-    seen = check_random_shape(case, tmp_path, backend)
     assert seen["drops"] > 0 and seen["unfinished"] > 0
-    assert (seen["marks"] > 0) == (case in (3, 5, 7))
-    assert (seen["route_changes"] > 0) == (POLICIES[case % 3] == "adaptive")
+    assert (seen["marks"] > 0) == (case in (3, 5, 7, 9, 10))
+    assert (seen["route_changes"] > 0) == (case in (1, 4, 7, 10))
