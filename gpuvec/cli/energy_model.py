@@ -41,11 +41,7 @@ def fit(
 ) -> None:
     """Fit an energy model to measured kernels, and print its coefficients."""
     _check_model_path(out, table)
-    measured = read_table(table)
-    import jax
-
-    jax.config.update("jax_platforms", "cpu")  # even starting its GPU back end takes memory there
-    model = energy.fit(measured, seed=seed)
+    model = energy.fit(table, seed=seed)
     model.save(out)
     print(
         f"{model.gpu or table}: fitted to {model.training_kernels} kernels, "
