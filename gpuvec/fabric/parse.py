@@ -1,7 +1,5 @@
 """Checks a fabric's document, once, and makes its scenario."""
 
-import warnings
-
 from gpuvec.energy.draw import read_draw
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.model import clos, keys
@@ -13,41 +11,38 @@ from gpuvec.fabric.model.topology import Network
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.workloads.traffic import compile_workloads
 from gpuvec.inputs.document import Document
-from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
 
-_IN_A_FILE = {"leaves", "spines", "hosts_per_leaf", "pods", "cores"}
-
 
 def parse(document: Document) -> Scenario:
     spec = validate(keys.Fabric, document.content, document)
-    tiers = _read_topology(spec.topology, document)
+    from_file = read_topo(document.file(spec.topology.file)) if spec.topology.file else None
+    tiers = clos.read_tiers(spec.topology, from_file, f"{document.source}: topology")
     network = clos.build(tiers)
     _check_fit(spec, network, document.source)
     given = spec.workloads, network.graph.hosts, network.host_rate
     workloads, made = document.once("traffic", given, lambda: compile_workloads(*given, document))
     flows, traffic = (made, None) if isinstance(made, Flows) else (made.flows(spec.seed), made)
     if (latest := int(flows.start_ns.max())) >= spec.time_limit:
-        warnings.warn(
+        warn(
             f"{document.source}: a flow starts at {show_time(latest)}, which is not before the "
-            f"time_limit of {show_time(spec.time_limit)}; check its unit, or raise the limit",
-            InputWarning,
-            stacklevel=3,
+            f"time_limit of {show_time(spec.time_limit)}; check its unit, or raise the limit"
         )
-    gpu_draw = read_draw(spec.energy, document)
     # The default window depends on the router, whose own defaults may then move.
     router = policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing)
     spec, moved = fit_defaults(spec, network, made, router)
-    network = clos.build(clos.sized(tiers, spec.topology.buffer))
+    tiers = clos.sized(tiers, spec.topology.buffer)
     return Scenario(
         name=document.name,
         description=spec.description,
         seed=spec.seed,
         document=document,
         time_limit_ns=spec.time_limit,
-        network=network,
+        network=clos.build(tiers),
+        built_from=tiers,
         spec=spec,
         router=policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing),
         control=policy_in_force(document, CONTROLS[spec.transport.control], spec.transport),
@@ -56,20 +51,8 @@ def parse(document: Document) -> Scenario:
         workloads=workloads,
         traffic=traffic,
         faults=read_faults(spec.faults, network, document.source),
-        draw=gpu_draw,
+        draw=read_draw(spec.energy, document),
     )
-
-
-def _read_topology(spec: keys.Topology, document: Document) -> clos.Tiers:
-    where = f"{document.source}: topology"
-    if spec.file is None:
-        return clos.read_tiers(spec, None, where)
-    if clash := sorted(spec.model_fields_set & _IN_A_FILE):
-        raise InputError(
-            f"{where}.{clash[0]}: 'file' gives this too; remove one of them, "
-            'or replace the whole section, as in topology={"file": "x.topo"}'
-        )
-    return clos.read_tiers(spec, read_topo(document.file(spec.file)), where)
 
 
 def _check_fit(spec: keys.Fabric, network: Network, source: str) -> None:
@@ -82,10 +65,11 @@ def _check_fit(spec: keys.Fabric, network: Network, source: str) -> None:
         )
     if (weights := spec.routing.weights) is None:
         return
-    if len(weights) != (choices := network.graph.fanouts[1]):
+    choices, switch = network.graph.fanouts[1], network.graph.names[2]
+    if len(weights) != choices:
         raise InputError(
-            f"{source}: routing.weights: {len(weights)} weights for {choices} spines; "
-            "give one per spine"
+            f"{source}: routing.weights: {len(weights)} weights for {choices} {switch}s; "
+            f"give one per {switch}"
         )
     if not any(weights):
-        raise InputError(f"{source}: routing.weights: all are 0; give a spine a positive weight")
+        raise InputError(f"{source}: routing.weights: all are 0; give a {switch} a positive weight")

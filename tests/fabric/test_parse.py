@@ -44,7 +44,7 @@ def test_overrides_reach_nested_keys_list_entries_and_defaults():
         ({"topology.leaves": True}, "topology.leaves: true is not a number"),
         ({"topology.leaves": 2.5}, "topology.leaves: 2.5 should be a valid integer"),
         ({"topology.spines": 1024}, "a leaf has 1028 ports, and the limit is 1024"),
-        ({"topology.file": "x.topo"}, "topology.hosts_per_leaf: 'file' gives this too"),
+        ({"topology.file": "x.topo"}, "topology.leaves: 'file' gives this too"),
         ({"transport.window": "1KiB"}, "transport: the window .* is smaller than a chunk"),
         ({"transport.control": "pfc"}, "transport.control: 'pfc' is not supported"),
         ({"transport.ecn": {"low": 9, "high": 8}}, "transport.ecn: 'low' .* is above 'high'"),

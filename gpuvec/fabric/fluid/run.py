@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
+from gpuvec.fabric.fluid.motion import Fluid
 from gpuvec.fabric.fluid.params import (
     STAGES,
     Inputs,
@@ -19,7 +20,7 @@ from gpuvec.fabric.fluid.params import (
     plan_lanes,
     read_inputs,
 )
-from gpuvec.fabric.fluid.step import Fluid, State, init, step
+from gpuvec.fabric.fluid.step import State, init, step
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.settings import setting
 from gpuvec.inputs.errors import InputError

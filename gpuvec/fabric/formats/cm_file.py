@@ -1,12 +1,8 @@
 """Reads htsim's connection matrices (`.cm`), turning their triggers into counters."""
 
-from __future__ import annotations
-
 import re
-import warnings
 from array import array
 from collections import Counter
-from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
@@ -14,8 +10,8 @@ import numpy as np
 
 from gpuvec.fabric.model.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flows
 from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.keys import MAX_FLOW_BYTES, MAX_TIME_NS
-from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
+from gpuvec.fabric.model.keys import MAX_BYTES, MAX_TIME_NS
+from gpuvec.inputs.errors import InputError, quote, suggest, warn
 from gpuvec.inputs.files import read_text, split_words
 from gpuvec.inputs.units import parse_time
 
@@ -25,36 +21,38 @@ _SIGNALS = ("send_done_trigger", "recv_done_trigger")
 _FLOW_KEYS = ("id", "start", "size", "trigger", "prio", *_SIGNALS)
 _COLUMNS = ("line", "src", "dst", *_FLOW_KEYS)
 _TRIGGER_KINDS = ("oneshot", "multishot", "barrier")
+_BAD_SIZES = {
+    NONE: "a flow needs a 'size'",
+    0: "a size of 0 is a flow without end to htsim, and here every flow has an end",
+}
 _NUMBER = re.compile(r"\d{1,20}(\.\d{0,20})?(e[+-]?\d{1,2})?")
 
-
-@dataclass
-class _Matrix:
-    header: dict[str, int] = field(default_factory=dict)
-    cells: array[int] = field(default_factory=lambda: array("q"))  # _COLUMNS of each flow, or NONE
-    counts: dict[int, int | None] = field(default_factory=dict)  # by trigger; None for multishot
+_Columns = dict[str, Ints]
+_Triggers = dict[int, int | None]  # by id, the signals that fire each; None for a multishot
 
 
 def read_cm(path: Path, hosts: int, start_unit: str | None) -> Flows:
-    """The flows in `path`, for a network of `hosts` hosts."""
-    matrix = _Matrix()
+    """Returns the flows in `path`, for a network of `hosts` hosts."""
+    header: dict[str, int] = {}
+    triggers: _Triggers = {}
+    cells = array("q")  # the _COLUMNS of each flow, or NONE
     for line, words in split_words(_text(path)):
         try:
             if "->" in words:
                 flow = {"line": line, **_flow(words, hosts, start_unit)}
-                matrix.cells.extend(flow.get(key, NONE) for key in _COLUMNS)
+                cells.extend(flow.get(key, NONE) for key in _COLUMNS)
             elif words[0] == "trigger":
-                _add_trigger(matrix, words)
+                _add_trigger(triggers, words)
             else:
-                _add_header(matrix, words)
+                _add_header(header, words)
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
-    columns = dict(zip(_COLUMNS, np.reshape(matrix.cells, (-1, len(_COLUMNS))).T, strict=True))
-    _check_references(path, matrix, columns)
-    flows = _table(matrix, columns)
+    columns = dict(zip(_COLUMNS, np.reshape(cells, (-1, len(_COLUMNS))).T, strict=True))
+    _check_header(path, header, columns, len(triggers))
+    flows = _table(path, triggers, columns)
     _check_all_start(path, columns, flows)
     if np.ptp(columns["prio"]):
-        warnings.warn(f"{path}: 'prio' has no effect: all queues are FIFO", InputWarning, 2)
+        warn(f"{path}: 'prio' has no effect: all queues are FIFO")
     return flows
 
 
@@ -98,21 +96,14 @@ def _flow(words: list[str], hosts: int, start_unit: str | None) -> dict[str, int
     options.pop("msg", None)
     start = _start(options.pop("start", "0"), start_unit)
     flow = {k: _whole(k, v) for k, v in {"src": words[0], "dst": words[2], **options}.items()}
-    if not 1 <= flow.get("size", 0) <= MAX_FLOW_BYTES:
-        raise ValueError(f"{_bad_size(flow.get('size'))}; give 1 to {MAX_FLOW_BYTES} bytes")
+    if not 1 <= (size := flow.get("size", NONE)) <= MAX_BYTES:
+        problem = _BAD_SIZES.get(size, f"a size of {size} is too large")
+        raise ValueError(f"{problem}; give 1 to {MAX_BYTES} bytes")
     if (host := max(flow["src"], flow["dst"])) >= hosts:
         raise ValueError(f"host {host} is out of range; use 0 to {hosts - 1}, or a larger topology")
     if flow["src"] == flow["dst"]:
         raise ValueError(f"host {host} sends to itself; name two hosts")
     return {**flow, "start": start}
-
-
-def _bad_size(size: int | None) -> str:
-    if size is None:
-        return "a flow needs a 'size'"
-    if size == 0:
-        return "a size of 0 is a flow without end to htsim, and here every flow has an end"
-    return f"a size of {size} is too large"
 
 
 def _start(text: str, unit: str | None) -> int:
@@ -130,19 +121,19 @@ def _start(text: str, unit: str | None) -> int:
     return start
 
 
-def _add_trigger(matrix: _Matrix, words: list[str]) -> None:
+def _add_trigger(triggers: _Triggers, words: list[str]) -> None:
     options = _options(words[1:], ("id", "count"), _TRIGGER_KINDS)
     if "id" not in options or sum(kind in options for kind in _TRIGGER_KINDS) != 1:
         raise ValueError("write 'trigger id N', then 'oneshot', 'multishot' or 'barrier count K'")
     trigger, count = _whole("id", options["id"]), _whole("count", options.get("count", "1"))
     if ("barrier" in options) != ("count" in options) or count == 0:
         raise ValueError("a barrier, and only a barrier, has a count; give it as 1 or more")
-    if trigger in matrix.counts:
+    if trigger in triggers:
         raise ValueError(f"trigger {trigger} is defined twice; keep one")
-    matrix.counts[trigger] = None if "multishot" in options else count
+    triggers[trigger] = None if "multishot" in options else count
 
 
-def _add_header(matrix: _Matrix, words: list[str]) -> None:
+def _add_header(header: dict[str, int], words: list[str]) -> None:
     key, *values = words
     if key == "failure" or (key == "failures" and values != ["0"]):
         raise ValueError("link failures are not read here; move them to the scenario's 'faults'")
@@ -151,47 +142,44 @@ def _add_header(matrix: _Matrix, words: list[str]) -> None:
             f"{quote(' '.join(words))} is not understood; a line is 'Nodes N', 'Connections N', "
             "'Triggers N', a flow ('0->8 start 0 size 4096'), a trigger, or a comment after '#'"
         )
-    if key in matrix.header:
+    if key in header:
         raise ValueError(f"'{key}' is given twice; keep one")
-    matrix.header[key] = _whole(key, " ".join(values))
-    if matrix.header.get("connections", 0) > MAX_FLOWS:
+    header[key] = _whole(key, " ".join(values))
+    if header.get("connections", 0) > MAX_FLOWS:
         raise ValueError(f"the limit is {MAX_FLOWS:,} flows; use a smaller matrix")
 
 
-def _check_references(path: Path, matrix: _Matrix, columns: dict[str, Ints]) -> None:
+def _check_header(path: Path, header: dict[str, int], columns: _Columns, triggers: int) -> None:
     line, host = columns["line"], np.maximum(columns["src"], columns["dst"])
-    for key, found in (("connections", len(line)), ("triggers", len(matrix.counts))):
-        if (stated := matrix.header.get(key, found)) != found:
+    for key, found in (("connections", len(line)), ("triggers", triggers)):
+        if (stated := header.get(key, found)) != found:
             raise InputError(
                 f"{path}: the header promises {stated} {key}, but there are {found}; "
                 "check that the file is whole, or correct the header"
             )
     if not len(line):
         raise InputError(f"{path}: there are no flows; add lines like '0->8 start 0 size 4096'")
-    for flow in np.flatnonzero(host >= matrix.header.get("nodes", host.max() + 1)):
+    for flow in np.flatnonzero(host >= header.get("nodes", host.max() + 1)):
         raise InputError(
             f"{path}, line {line[flow]}: host {host[flow]} is out of range for "
-            f"'Nodes {matrix.header['nodes']}'; correct one of them"
+            f"'Nodes {header['nodes']}'; correct one of them"
         )
-    for triggers in (columns[key] for key in ("trigger", *_SIGNALS)):
-        for flow in np.flatnonzero(~np.isin(triggers, [NONE, *matrix.counts])):
+
+
+def _table(path: Path, triggers: _Triggers, columns: _Columns) -> Flows:
+    known, counters = np.array(sorted([NONE, *triggers])), {}
+    for key in ("trigger", *_SIGNALS):
+        for flow in np.flatnonzero(~np.isin(ids := columns[key], known)):
             raise InputError(
-                f"{path}, line {line[flow]}: trigger {triggers[flow]} is not defined; "
-                f"add 'trigger id {triggers[flow]} oneshot'"
+                f"{path}, line {columns['line'][flow]}: trigger {ids[flow]} is not defined; "
+                f"add 'trigger id {ids[flow]} oneshot'"
             )
-
-
-def _table(matrix: _Matrix, columns: dict[str, Ints]) -> Flows:
-    known = np.array(sorted([NONE, *matrix.counts]))
-
-    def counters(key: str) -> Ints:
-        return np.searchsorted(known, columns[key]) - 1
-
+        counters[key] = np.searchsorted(known, ids) - 1
     thresholds = []
     waiters: Counter[int] = Counter()
     for trigger in columns["trigger"].tolist():
         waiters[trigger] += 1
-        count = matrix.counts.get(trigger, 0)
+        count = triggers.get(trigger, 0)
         thresholds.append(waiters[trigger] if count is None else count)
     name = np.where(columns["id"] == NONE, -columns["line"], columns["id"])
     identity = np.stack([columns["src"], columns["dst"], name], axis=1)
@@ -201,15 +189,15 @@ def _table(matrix: _Matrix, columns: dict[str, Ints]) -> Flows:
         dst=columns["dst"],
         size=columns["size"],
         start_ns=columns["start"],
-        wait=counters("trigger"),
+        wait=counters["trigger"],
         threshold=thresholds,
-        signal_finished=counters("send_done_trigger"),
-        signal_received=counters("recv_done_trigger"),
+        signal_finished=counters["send_done_trigger"],
+        signal_received=counters["recv_done_trigger"],
         hash_key=first[group.ravel()],
     )
 
 
-def _check_all_start(path: Path, columns: dict[str, Ints], flows: Flows) -> None:
+def _check_all_start(path: Path, columns: _Columns, flows: Flows) -> None:
     stuck = np.flatnonzero(dry_run(flows, np.ones(len(flows), np.int64)) == NONE).tolist()
     if not stuck:
         return

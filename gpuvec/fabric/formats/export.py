@@ -2,24 +2,20 @@
 
 import json
 import shlex
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuvec.fabric.model.clos import Tier, tiers_of
+from gpuvec.fabric.model.clos import Tier
 from gpuvec.fabric.model.flows import NONE, Flows
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import NODES, RATES
 from gpuvec.fabric.model.scenario import Scenario, jitter_ticks
-from gpuvec.fabric.model.topology import Network
-from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.files import check_output_file, write_whole
 from gpuvec.inputs.units import show_time
 
@@ -30,6 +26,25 @@ _SPRAY_HASHES = 256  # htsim keeps several tables of this length for every flow
 _GIGA = 10**9
 _HTSIM_PORTS = (96, 64, 64)  # by tier
 _BLOCK = 2**16  # flows turned into text at a time
+_DIFFERENCES = {
+    "gap": "a .cm file has no delay after a trigger, so compute gaps of up to {gap} are left out "
+    "before {flows}, and htsim will finish sooner",
+    "jitter": "a .cm file has no delay after a trigger, so a jitter of up to {jitter} is left out "
+    "before {flows}",
+    "start": "a flow has a trigger or a start time but not both, so the start of up to {start} is "
+    "left out of {flows}",
+    "hash": "a connection keeps its hash here, but htsim hashes each flow anew, so {flows} may "
+    "collide otherwise; spray compares like with like",
+    "receiver": "htsim_ndp never fires a recv_done_trigger, so what waits for {flows} will not "
+    "start",
+    "overrun": "csg-htsim aborts when a trigger that has fired gets another signal, as will that "
+    "of {flows}",
+    "size": "csg-htsim will refuse the size of {flows}; keep it below 2GiB",
+    "padding": "htsim_ndp fills up the last packet of {flows}, which adds over 1% to the bytes; "
+    "use sizes that are multiples of transport.chunk",
+    "background": "htsim knows no background; leave out {flows} (ids {first} to {last}) when you "
+    "compare its last finish with completion_us",
+}
 
 
 def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -> str:
@@ -39,12 +54,8 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -
     for path in (topo, cm):
         check_output_file(path, path.suffix, document.inputs)
     scenario, command = scenario.for_seed(seed), _htsim_command(scenario, seed, topo, cm)
-    network, matrix = _topo_text(scenario.network, document.source), _make_matrix(scenario, seed)
-    caveats = [
-        *_topo_caveats(scenario.network),
-        *_command_caveats(scenario),
-        *_cm_caveats(scenario, matrix),
-    ]
+    network, matrix = _topo_text(scenario), Matrix(scenario, seed)
+    caveats = [*_topo_caveats(scenario), *_command_caveats(scenario), *matrix.caveats()]
     if start_unit != "ps" and np.any(matrix.start_ns[matrix.trigger == 0]):
         caveats.append(("--start-unit", "the command is csg-htsim's, which reads a start as ps"))
 
@@ -57,9 +68,9 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -
         topo_file.write(heading + network)
         topo_file.flush()
         cm_file.write(f"{heading}# Starts are in {start_unit}. Id 1 is gpuvec's flow 0.\n")
-        write_cm(matrix, start_unit, cm_file)
+        matrix.write(cm_file, start_unit)
     for key, caveat in caveats:
-        warnings.warn(f"{document.source}: {key}: {caveat}", InputWarning, stacklevel=2)
+        warn(f"{document.source}: {key}: {caveat}")
     return command
 
 
@@ -137,15 +148,15 @@ def _gbps(rate: int) -> str:
     return f"{Decimal(rate) / _GIGA:f}"
 
 
-def _topo_text(network: Network, source: str) -> str:
-    tiers = tiers_of(network)
+def _topo_text(scenario: Scenario) -> str:
+    tiers, source = scenario.built_from, scenario.document.source
     if len(set(tiers[1].rates)) > 1:
         raise InputError(
             f"{source}: topology.uplink_bandwidth: a .topo file has one speed for all spines; "
             "give one rate, as in --set topology.uplink_bandwidth=100Gbps"
         )
     pod = tiers[0].ports_down * tiers[1].ports_down
-    lines = [f"Nodes {network.graph.hosts}", f"Tiers {len(tiers)}", f"Podsize {pod}"]
+    lines = [f"Nodes {scenario.network.graph.hosts}", f"Tiers {len(tiers)}", f"Podsize {pod}"]
     for number, tier in enumerate(tiers):
         lines += [
             f"\nTier {number}",
@@ -162,9 +173,9 @@ def _topo_text(network: Network, source: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _topo_caveats(network: Network) -> Iterator[tuple[str, str]]:
+def _topo_caveats(scenario: Scenario) -> Iterator[tuple[str, str]]:
     """Each key that the file states truly but csg-htsim cannot follow, and why."""
-    tiers = tiers_of(network)
+    tiers = scenario.built_from
     for number, tier in enumerate(tiers):
         kind, ports = NODES[number + 1], tier.ports_down + tier.ports_up
         if (rate := tier.rates[0]) % _GIGA:
@@ -190,89 +201,101 @@ def _topo_caveats(network: Network) -> Iterator[tuple[str, str]]:
                 f"{shown} while its ports are {tier.ports_down}:{tier.ports_up}; "
                 "give uplinks the hosts' bandwidth, and change the number of spines instead",
             )
-    if max(max(tier.buffer_down, tier.buffer_up) for tier in tiers) >= 2**31:
+    if scenario.network.buffers.max() >= 2**31:
         yield "topology.buffer", "csg-htsim will refuse a queue of 2GiB or more; use a smaller one"
 
 
-@dataclass(frozen=True)
 class Matrix:
-    """A connection matrix. Flows and triggers are numbered from 1, since htsim takes 0 for none."""
+    """One seed's flows, with triggers in place of counters.
 
-    hosts: int
-    flows: Flows
-    start_ns: Ints  # [flow] if it has no trigger
-    trigger: Ints  # [flow]
-    send_done: Ints  # [flow]
-    recv_done: Ints  # [flow]
-    count: Ints  # [trigger - 1] the signals that start its last flow
-    multishot: NDArray[np.bool_]  # [trigger - 1]
-    overrun: NDArray[np.bool_]  # [trigger - 1] whether it gets a signal after its only firing
+    Flows and triggers are numbered from 1, since htsim takes 0 for none.
+    """
 
+    def __init__(self, scenario: Scenario, seed: int) -> None:
+        self._scenario, flows = scenario, scenario.flows
+        earliest = np.maximum(flows.start_ns, flows.gap_ns)
+        most = scenario.ticks(flows.jitter_ns)
+        late = jitter_ticks(seed, flows.jitter_key.astype(np.uint32), most)
+        jittered = (scenario.ticks(earliest) + late) * scenario.network.tick_ns
+        self.start_ns = np.where(late, jittered, earliest)  # [flow] if it has no trigger
 
-def _make_matrix(scenario: Scenario, seed: int) -> Matrix:
-    """Turns counters into triggers. `scenario` has the flows of that seed."""
-    flows = scenario.flows
-    waiters = np.flatnonzero((flows.wait != NONE) & (flows.threshold > 0))
-    waiters = waiters[np.argsort(flows.wait[waiters], kind="stable")]
-    counters, first, sizes = np.unique(flows.wait[waiters], return_index=True, return_counts=True)
-    # The extra last entry is that of NONE. A counter that starts nothing gets no trigger.
-    numbers = np.zeros(flows.counters + 1, np.int64)
-    numbers[counters] = 1 + np.arange(len(counters))
-    send_done, recv_done = numbers[flows.signal_finished], numbers[flows.signal_received]
-    signals = np.bincount(np.r_[send_done, recv_done], minlength=len(counters) + 1)[1:]
+        waiters = np.flatnonzero((flows.wait != NONE) & (flows.threshold > 0))
+        waiters = waiters[np.argsort(flows.wait[waiters], kind="stable")]
+        awaited, first, size = np.unique(flows.wait[waiters], return_index=True, return_counts=True)
+        # The extra last entry is that of NONE. A counter that starts nothing gets no trigger.
+        numbers = np.zeros(flows.counters + 1, np.int64)
+        numbers[awaited] = 1 + np.arange(len(awaited))
+        self.trigger = numbers[flows.wait] * (flows.threshold > 0)  # [flow]
+        self.send_done = numbers[flows.signal_finished]  # [flow]
+        self.recv_done = numbers[flows.signal_received]  # [flow]
+        signals = np.bincount(np.r_[self.send_done, self.recv_done], minlength=len(awaited) + 1)[1:]
 
-    threshold = flows.threshold[waiters]
-    count = threshold[first + sizes - 1]
-    together = np.logical_and.reduceat(threshold == np.repeat(count, sizes), first)
-    turn = 1 + np.arange(len(waiters)) - np.repeat(first, sizes)
-    in_turn = np.logical_and.reduceat(threshold == turn, first)
-    for flow in waiters[first[~together & ~in_turn]]:
-        raise InputError(
-            f"{scenario.document.source}: workloads.{flows.workload[flow]}: a trigger starts its "
-            "flows all at once or one by one, and these start in groups; export another workload"
+        threshold = flows.threshold[waiters]
+        self.count = threshold[first + size - 1]  # [trigger - 1] signals that start its last flow
+        together = np.logical_and.reduceat(threshold == np.repeat(self.count, size), first)
+        turn = 1 + np.arange(len(waiters)) - np.repeat(first, size)
+        in_turn = np.logical_and.reduceat(threshold == turn, first)
+        for workload in flows.workload[waiters[first[~together & ~in_turn]]]:
+            raise InputError(
+                f"{scenario.document.source}: workloads.{workload}: a trigger starts its flows "
+                "all at once or one by one, and these start in groups; export another workload"
+            )
+        self.multishot = ~together | in_turn & (signals > self.count)  # [trigger - 1]
+        # [trigger] Whether it gets a signal after its only firing.
+        self.overrun = np.r_[False, ~self.multishot & (signals > self.count)]
+
+    def write(self, file: TextIO, start_unit: str) -> None:
+        flows, hosts = self._scenario.flows, self._scenario.network.graph.hosts
+        file.write(f"Nodes {hosts}\nConnections {len(flows)}\nTriggers {len(self.count)}\n")
+        columns = (
+            *(np.arange(1, len(flows) + 1), flows.src, flows.dst, flows.size),
+            *(self.start_ns, self.trigger, self.send_done, self.recv_done),
         )
-    multishot = ~together | in_turn & (signals > count)
-    return Matrix(
-        hosts=scenario.network.graph.hosts,
-        flows=flows,
-        start_ns=_starts(scenario, seed),
-        trigger=numbers[flows.wait] * (flows.threshold > 0),
-        send_done=send_done,
-        recv_done=recv_done,
-        count=count,
-        multishot=multishot,
-        overrun=~multishot & (signals > count),
-    )
+        for low in range(0, len(flows), _BLOCK):
+            rows = zip(*(column[low : low + _BLOCK].tolist() for column in columns), strict=True)
+            # csg-htsim must meet a flow's id before its trigger.
+            file.writelines(
+                f"{src}->{dst} id {number} "
+                f"{f'trigger {trigger}' if trigger else _start(ns, start_unit)} size {size}"
+                f"{f' send_done_trigger {sent}' if sent else ''}"
+                f"{f' recv_done_trigger {received}' if received else ''}\n"
+                for number, src, dst, size, ns, trigger, sent, received in rows
+            )
+        triggers = zip(self.count.tolist(), self.multishot.tolist(), strict=True)
+        for number, (count, multishot) in enumerate(triggers, start=1):
+            once = "oneshot" if count == 1 else f"barrier count {count}"
+            file.write(f"trigger id {number} {'multishot' if multishot else once}\n")
 
+    def caveats(self) -> Iterator[tuple[str, str]]:
+        """Yields each workload that will behave otherwise in htsim, and how."""
+        flows = self._scenario.flows
+        for name, hit in self._differences().items():
+            rows = np.flatnonzero(hit)
+            for workload in np.unique(flows.workload[rows]):
+                own = rows[flows.workload[rows] == workload]
+                yield f"workloads.{workload}", _DIFFERENCES[name].format(**_facts(flows, own))
 
-def _starts(scenario: Scenario, seed: int) -> Ints:
-    flows = scenario.flows
-    earliest = np.maximum(flows.start_ns, flows.gap_ns)
-    late = jitter_ticks(seed, flows.jitter_key.astype(np.uint32), scenario.ticks(flows.jitter_ns))
-    return np.where(late, (scenario.ticks(earliest) + late) * scenario.network.tick_ns, earliest)
-
-
-def write_cm(matrix: Matrix, start_unit: str, file: TextIO) -> None:
-    flows = matrix.flows
-    file.write(f"Nodes {matrix.hosts}\nConnections {len(flows)}\nTriggers {len(matrix.count)}\n")
-    columns = (
-        *(np.arange(1, len(flows) + 1), flows.src, flows.dst, flows.size),
-        *(matrix.start_ns, matrix.trigger, matrix.send_done, matrix.recv_done),
-    )
-    for low in range(0, len(flows), _BLOCK):
-        rows = zip(*(column[low : low + _BLOCK].tolist() for column in columns), strict=True)
-        # csg-htsim must meet a flow's id before its trigger.
-        file.writelines(
-            f"{src}->{dst} id {number} "
-            f"{f'trigger {trigger}' if trigger else _start(ns, start_unit)} size {size}"
-            f"{f' send_done_trigger {sent}' if sent else ''}"
-            f"{f' recv_done_trigger {received}' if received else ''}\n"
-            for number, src, dst, size, ns, trigger, sent, received in rows
-        )
-    triggers = zip(matrix.count.tolist(), matrix.multishot.tolist(), strict=True)
-    for number, (count, multishot) in enumerate(triggers, start=1):
-        kind = "multishot" if multishot else "oneshot" if count == 1 else f"barrier count {count}"
-        file.write(f"trigger id {number} {kind}\n")
+    def _differences(self) -> dict[str, Any]:
+        """Returns a mask of the flows that each of `_DIFFERENCES` holds for."""
+        scenario, flows, triggered = self._scenario, self._scenario.flows, self.trigger > 0
+        graph, chunk = scenario.network.graph, scenario.transport.chunk
+        begins = np.full(len(scenario.workloads), np.iinfo(np.int64).max)
+        np.minimum.at(begins, flows.workload[~triggered], self.start_ns[~triggered])
+        hashed = scenario.router.draws_per != "chunk" and graph.routes > 1
+        shared = np.bincount(flows.hash_key)[flows.hash_key] > 1
+        padded = -(-flows.size // chunk) * chunk
+        useful, sent = (np.bincount(flows.workload, size) for size in (flows.size, padded))
+        return {
+            "gap": triggered & (flows.gap_ns > 0),
+            "jitter": triggered & (flows.jitter_ns > 0),
+            "start": triggered & (flows.start_ns > begins[flows.workload]),
+            "hash": hashed & shared & (graph.turning_tier(flows.src, flows.dst) > 1),
+            "receiver": self.recv_done > 0,
+            "overrun": self.overrun[self.trigger],
+            "size": flows.size >= 2**31,
+            "padding": (sent > 1.01 * useful)[flows.workload] & (padded > flows.size),
+            "background": scenario.background,
+        }
 
 
 def _start(ns: int, unit: str) -> str:
@@ -280,74 +303,6 @@ def _start(ns: int, unit: str) -> str:
         return f"start {ns * 1000}"
     # With no trailing zeros, so that 1.000 cannot be taken for a thousand.
     return f"start {ns // 1000}.{ns % 1000:03}".rstrip("0").rstrip(".")
-
-
-def _cm_caveats(scenario: Scenario, matrix: Matrix) -> Iterator[tuple[str, str]]:
-    """Each workload that will behave otherwise in htsim, and how."""
-    flows, chunk = matrix.flows, scenario.transport.chunk
-    triggered = matrix.trigger > 0
-    begins = np.full(len(scenario.workloads), np.iinfo(np.int64).max)
-    np.minimum.at(begins, flows.workload[~triggered], matrix.start_ns[~triggered])
-    overrun = np.r_[False, matrix.overrun]
-    padded = -(-flows.size // chunk) * chunk
-    useful, sent = (np.bincount(flows.workload, size) for size in (flows.size, padded))
-    background = np.array([workload.background for workload in scenario.workloads])
-    checks = (
-        (
-            triggered & (flows.gap_ns > 0),
-            "a .cm file has no delay after a trigger, so compute gaps of up to "
-            "{gap} are left out before {flows}, and htsim will finish sooner",
-        ),
-        (
-            triggered & (flows.jitter_ns > 0),
-            "a .cm file has no delay after a trigger, so a jitter of up to "
-            "{jitter} is left out before {flows}",
-        ),
-        (
-            triggered & (flows.start_ns > begins[flows.workload]),
-            "a flow has a trigger or a start time but not both, so the start of "
-            "up to {start} is left out of {flows}",
-        ),
-        (
-            _rehashed(scenario),
-            "a connection keeps its hash here, but htsim hashes each flow anew, so "
-            "{flows} may collide otherwise; spray compares like with like",
-        ),
-        (
-            matrix.recv_done > 0,
-            "htsim_ndp never fires a recv_done_trigger, so what waits for {flows} will not start",
-        ),
-        (
-            overrun[matrix.trigger],
-            "csg-htsim aborts when a trigger that has fired gets another signal, "
-            "as will that of {flows}",
-        ),
-        (flows.size >= 2**31, "csg-htsim will refuse the size of {flows}; keep it below 2GiB"),
-        (
-            (sent > 1.01 * useful)[flows.workload] & (padded > flows.size),
-            "htsim_ndp fills up the last packet of {flows}, which adds over 1% to the bytes; "
-            "use sizes that are multiples of transport.chunk",
-        ),
-        (
-            background[flows.workload],
-            "htsim knows no background; leave out {flows} (ids {first} to {last}) "
-            "when you compare its last finish with completion_us",
-        ),
-    )
-    for hit, caveat in checks:
-        rows = np.flatnonzero(hit)
-        for workload in np.unique(flows.workload[rows]):
-            own = rows[flows.workload[rows] == workload]
-            yield f"workloads.{workload}", caveat.format(**_facts(flows, own))
-
-
-def _rehashed(scenario: Scenario) -> NDArray[np.bool_]:
-    """[flow] Whether its route depends on a hash that it shares with another."""
-    flows, graph = scenario.flows, scenario.network.graph
-    hashed = scenario.router.draws_per != "chunk" and graph.routes > 1
-    shared = np.bincount(flows.hash_key)[flows.hash_key] > 1
-    rehashed: NDArray[np.bool_] = hashed & shared & (graph.turning_tier(flows.src, flows.dst) > 1)
-    return rehashed
 
 
 def _facts(flows: Flows, rows: Ints) -> dict[str, object]:

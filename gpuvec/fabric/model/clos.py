@@ -33,9 +33,7 @@ Tiers = tuple[Tier, ...]
 
 def read_tiers(spec: keys.Topology, from_file: Tiers | None, where: str) -> Tiers:
     """Returns uniform tiers, or those of a file as changed by the keys that the scenario gives."""
-    given = spec.model_fields_set
-    if from_file is None:
-        given = given | {"bandwidth", "delay"}
+    given = spec.model_fields_set | (set() if from_file else {"bandwidth", "delay"})
     tiers = tuple(
         _with_keys(tier, number, {key: getattr(spec, key) for key in given})
         for number, tier in enumerate(from_file or _count_ports(spec, where))
@@ -129,27 +127,6 @@ def build(tiers: Tiers) -> Network:
         propagation_ns=graph.by_link(delays, delays),
         switch_delay_ns=np.array([0, *(tier.switch_delay_ns for tier in tiers)])[graph.node_tiers],
         buffers=graph.by_link(buffers_up, buffers_down),
-    )
-
-
-def tiers_of(network: Network) -> Tiers:
-    """Reads the tiers back from the tables, along the first route up from the first host."""
-    graph = network.graph
-    up = graph.first_ascents[:, 0]
-    down, switch = graph.links.back[up], graph.links.dst[up]
-    ports_up = [*graph.fanouts[1:], 0]
-    rates = [network.rates_up(tier)[:fanout] for tier, fanout in enumerate(graph.fanouts)]
-    return tuple(
-        map(
-            Tier,
-            (np.diff(graph.first_link)[switch] - ports_up).tolist(),
-            ports_up,
-            (tuple(own.tolist()) for own in rates),
-            network.propagation_ns[up].tolist(),
-            network.switch_delay_ns[switch].tolist(),
-            network.buffers[down].tolist(),
-            [*network.buffers[up[1:]].tolist(), 0],
-        )
     )
 
 

@@ -28,21 +28,23 @@ def fit_defaults(
     else:
         parts = (slice(at, at + _AT_ONCE) for at in range(0, len(flows), _AT_ONCE))
         turn = max(int(graph.turning_tier(flows.src[p], flows.dst[p]).max()) for p in parts)
-    transport = spec.transport
+    transport, wire_bytes = spec.transport, spec.transport.chunk + spec.transport.header
     # A buffer is the same under every router, so that routers are compared on one network.
-    route, path = (
-        pipe(network, transport.chunk + transport.header, turn, routes)
-        for routes in (1, router.routes_at_once)
-    )
+    route, path = (pipe(network, wire_bytes, turn, routes) for routes in (1, router.routes_at_once))
 
     def filling(path: Pipe, usual: int, chunk: int) -> int:
         if usual >= chunk and path.share(usual // transport.chunk) >= _ENOUGH:
             return usual
         return min(path.chunks, keys.MAX_ECN_CHUNKS, keys.MAX_BYTES // chunk) * transport.chunk
 
-    wire_bytes = transport.chunk + transport.header
     buffer = max(filling(route, spec.topology.buffer, wire_bytes), wire_bytes)
-    times = _slowest_news(spec.routing, network, path.delay_ns)
+    # News is never faster than the links that it crosses.
+    least = {
+        "telemetry_delay": int(network.propagation_ns.max()),
+        "cooldown": 2 * path.delay_ns,
+        "detection_delay": path.delay_ns,
+    }
+    times = {key: max(getattr(spec.routing, key), ns) for key, ns in least.items()}
     if network.host_rate > _USUAL_RATE:
         longest = int(flows.size.max()) / transport.chunk * route.wire_ps / PS_PER_NS
         times["telemetry_interval"] = _interval(spec.routing, network, longest)
@@ -61,17 +63,8 @@ def fit_defaults(
     return spec.model_copy(update=sections), frozenset(moved)
 
 
-def _slowest_news(usual: keys.Routing, network: Network, path_ns: int) -> dict[str, int]:
-    """News is never faster than the links that it crosses."""
-    return {
-        "telemetry_delay": max(usual.telemetry_delay, int(network.propagation_ns.max())),
-        "cooldown": max(usual.cooldown, 2 * path_ns),
-        "detection_delay": max(usual.detection_delay, path_ns),
-    }
-
-
 def _interval(routing: keys.Routing, network: Network, sending_ns: float) -> int:
-    """It shrinks with the rate only where it must, since short samples are noisy."""
+    """The interval shrinks with the rate only where it must, since short samples are noisy."""
     interval = routing.telemetry_interval
     if sending_ns >= interval + routing.telemetry_delay + routing.processing_delay:
         return interval

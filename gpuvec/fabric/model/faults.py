@@ -26,13 +26,12 @@ class Fault(NamedTuple):
     drawn: int | None = None  # how many of the cables a seed hits, if not all
 
     def for_seed(self, seed: Bits, number: int) -> "Fault":
-        """For one seed, or for a column of them."""
+        """Draws its cables for one seed, or for a column of them."""
         if self.drawn is None:
             return self
         order = draw(seed, FAULT, self.cables.astype(np.uint32), number)
-        return self._replace(
-            cables=np.sort(self.cables[np.argsort(order)[..., : self.drawn]]), drawn=None
-        )
+        chosen = self.cables[np.argsort(order)[..., : self.drawn]]
+        return self._replace(cables=np.sort(chosen), drawn=None)
 
     def links(self, graph: Graph, seeds: tuple[int, ...] = ()) -> Ints:
         """Those that it hits, as places in a flattened table [*seeds, link]."""
@@ -46,7 +45,7 @@ def seed_axis(faults: tuple[Fault, ...]) -> tuple[int, ...]:
 
 
 def slowest_speeds(faults: tuple[Fault, ...], graph: Graph) -> Ints:
-    """[link], after any axis of seeds."""
+    """Returns the lowest speed that each link ever has, after any axis of seeds."""
     seeds = seed_axis(faults)
     speeds = np.full((*seeds, graph.link_count), FULL_SPEED)
     for fault in faults:
@@ -80,9 +79,9 @@ def _cables(spec: keys.FaultKeys, graph: Graph, where: str) -> Ints:
     for tier, kind in enumerate(keys.NODES):
         if (node := getattr(spec, kind)) is None:
             continue
-        nodes = graph.nodes_of(tier) if tier <= graph.tiers else range(0)
+        nodes = np.flatnonzero(graph.node_tiers == tier)
         if node >= len(nodes):
-            known = f"use 0 to {len(nodes) - 1}" if nodes else "this fabric has two tiers"
+            known = f"use 0 to {len(nodes) - 1}" if len(nodes) else "this fabric has two tiers"
             raise InputError(f"{where}.{kind}: there is no {kind} {node}; {known}")
         hit &= (graph.lower == nodes[node]) | (graph.upper == nodes[node])
     if not hit.any():

@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -47,10 +47,10 @@ class Flows:
         return 1 + max(int(getattr(self, name).max(initial=NONE)) for name in _COUNTERS)
 
     def columns(self) -> dict[str, Ints]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return dict(vars(self))
 
     def renumbered(self, first_counter: Ints | int) -> "Flows":
-        """With its counters counted from there."""
+        """Returns the table with its counters numbered from `first_counter`."""
         counters = {name: getattr(self, name) for name in _COUNTERS}
         return replace(self, **{k: x + first_counter * (x != NONE) for k, x in counters.items()})
 
@@ -74,10 +74,8 @@ class Workload:
     phased: bool = False  # whether the flows that wait for counter k all end before k + 1 is met
     drawn: bool = False  # whether seeds differ in its flows, other than by their hosts
     experts: int = 0  # whose popularity a seed draws, counted anew in each round
-    name: str | None = None  # of a job that has columns of its own
     steps: int = 0  # how often a sequence is repeated, and otherwise 0
     bus_bytes: float = 0.0  # what nccl-tests divides by the time, for all its collectives
-    start_ns: int = 0  # before any computation that it begins with
     tail_ns: int = 0  # the computation after its last flow
 
 
@@ -89,14 +87,14 @@ class Traffic(Protocol):
         """Whether a row of the table can belong to another phase or workload in another seed."""
 
     def flows(self, seed: int) -> Flows:
-        """At least one."""
+        """Returns the flows of one seed, of which there is at least one."""
 
     def tables(self, seeds: NDArray[np.uint32]) -> Flows:
-        """Of all these seeds at once. Its length is the same for any, and spare rows come last."""
+        """Returns one table for all these seeds, of a fixed length and with spare rows last."""
 
 
 def make_flows(src: Any, **columns: Any) -> Flows:
-    """From columns and scalars. By default each flow is a connection, and starts at once."""
+    """Takes columns and scalars. By default each flow is a connection, and starts at once."""
     own = np.arange(np.shape(src)[-1])
     given = {
         **dict.fromkeys(["start_ns", "gap_ns", "jitter_ns", "threshold", "workload"], 0),
@@ -125,13 +123,13 @@ def pick(values: Ints, index: Ints) -> Ints:
 
 
 def side_by_side(columns: Sequence[Ints]) -> Ints:
-    """One after another, with a leading axis of seeds if any has one."""
+    """Concatenates columns. The result has a leading axis of seeds if any of them has."""
     seeds = max(column.shape[:-1] for column in columns)
     return np.concatenate([np.broadcast_to(x, (*seeds, x.shape[-1])) for x in columns], axis=-1)
 
 
 def join(tables: Sequence[Flows]) -> Flows:
-    """Workloads side by side, each with counters and connections of its own."""
+    """Joins the tables of workloads, giving each counters and connections of its own."""
     if len(tables) == 1:
         return tables[0]
     parts, counters, rows = [], 0, 0
@@ -150,7 +148,7 @@ def join(tables: Sequence[Flows]) -> Flows:
 
 
 def close_up(flows: Flows) -> Flows:
-    """With each seed's spare rows last, so that its flows have their own numbers."""
+    """Moves each seed's spare rows to the end, so that its flows have their own numbers."""
     present = flows.size > 0
     if not (present[..., 1:] > present[..., :-1]).any():
         return flows

@@ -6,7 +6,7 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from gpuvec.energy.draw import DrawKeys
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
@@ -28,15 +28,16 @@ from gpuvec.inputs.schema import (
 )
 
 MAX_PORTS = 1024  # of one switch
-# The words and keys for each tier of nodes, and for the links up from it.
+# The words and keys for each tier of nodes, for its groups, and for the links up from it.
 NODES = ("host", "leaf", "spine", "core")
+GROUPS = ("host", "leaf", "pod")
 LINKS = ("hosts", "uplinks", "cores")
 RATES = ("bandwidth", "uplink_bandwidth", "core_bandwidth")
 DELAYS = ("delay", "uplink_delay", "core_delay")
 MAX_WORKLOADS = 10_000
 MAX_FAULTS = 1000
 MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits
-MAX_BYTES = MAX_FLOW_BYTES = 2**40
+MAX_BYTES = 2**40
 MAX_TIME_NS = 3600 * 10**9
 
 Rate = Annotated[int, rate("10Mbps", "100Tbps")]
@@ -73,6 +74,16 @@ class Topology(Section):
     core_delay: Delay | None = None
     switch_delay: Annotated[int, time("0", "100ms")] = 0
     buffer: Bytes = 128 * 1024
+
+    @field_validator("leaves", "spines", "hosts_per_leaf", "pods", "cores")
+    @classmethod
+    def _not_beside_a_file(cls, count: int | None, info: ValidationInfo) -> int | None:
+        if info.data.get("file"):
+            raise ValueError(
+                "'file' gives this too; remove one of them, "
+                'or replace the whole section, as in topology={"file": "x.topo"}'
+            )
+        return count
 
 
 @with_parameters(CONTROLS.values(), "ecn")

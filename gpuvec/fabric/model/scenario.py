@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.energy.draw import Draw
+from gpuvec.fabric.model.clos import Tiers
 from gpuvec.fabric.model.faults import ALL_LOST, Fault
 from gpuvec.fabric.model.flows import Flows, Traffic, Workload
 from gpuvec.fabric.model.graph import Ints
@@ -27,6 +28,7 @@ class Scenario(simulator.Scenario):
     kind = "fabric"
     time_limit_ns: int
     network: Network
+    built_from: Tiers  # the network as keys and files describe it, which no engine reads
     spec: Fabric  # its checked keys, with the defaults that suit its network
     router: Router
     control: Control
@@ -76,6 +78,11 @@ class Scenario(simulator.Scenario):
         return self.traffic is not None or any(fault.drawn is not None for fault in self.faults)
 
     @property
+    def background(self) -> NDArray[np.bool_]:
+        """[flow] Whether it is left out of the completion time."""
+        return np.array([workload.background for workload in self.workloads])[self.flows.workload]
+
+    @property
     def marks(self) -> bool:
         """Whether switches mark chunks, which they do only for a policy that asks."""
         return self.router.marks or self.control.marks
@@ -91,7 +98,7 @@ class Scenario(simulator.Scenario):
         )
 
     def for_seeds(self, seeds: NDArray[np.uint32]) -> "Scenario":
-        """The same for several at once: what they differ in has a leading axis of seeds."""
+        """Draws for several seeds at once. What they differ in has a leading axis of seeds."""
         if not self.drawn:
             return self
         seeds = np.asarray(seeds, np.uint32)

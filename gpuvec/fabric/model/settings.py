@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.clos import tiers_of
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
@@ -16,11 +15,11 @@ def setting(scenario: Scenario, path: str) -> Setting:
     for index, workload in enumerate(scenario.workloads):
         if path.startswith(f"workloads.{index}."):
             return find_setting(workload.spec, path, source, skip=2)
-    flows, tiers = scenario.flows, tiers_of(network)
+    flows, tiers = scenario.flows, scenario.built_from
     implied = {
         **{f"topology.{key}": t.rates[0] for key, t in zip(keys.RATES, tiers, strict=False)},
         **{f"topology.{key}": t.link_delay_ns for key, t in zip(keys.DELAYS, tiers, strict=False)},
-        "topology.uplink_bandwidth": tiers[1].rates,
+        "topology.uplink_bandwidth": network.rates_up(1),
         "topology.switch_delay": tiers[0].switch_delay_ns,
         "topology.buffer": tiers[0].buffer_down,
         "routing.weights": scenario.weights,

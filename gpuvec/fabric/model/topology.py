@@ -67,7 +67,7 @@ class Network:
 
     @cached_property
     def byte_cost(self) -> Ints:
-        """[link] See `byte_cost`."""
+        """[link] The time of one byte, in 1/65,536 of a picosecond."""
         return np.asarray(byte_cost(self.rates))
 
     @property
@@ -79,11 +79,6 @@ class Network:
     def delay_ns(self) -> Ints:
         """[link] Propagation, and the time through the switch at the far end."""
         return self.propagation_ns + self.switch_delay_ns[self.graph.links.dst]
-
-    @cached_property
-    def buffer_ps(self) -> Ints:
-        """[link]"""
-        return self.capacity_ps(self.byte_cost)
 
     def capacity_ps(self, cost: Ints) -> Ints:
         """[..., link] The time that a full buffer takes to drain at that cost; 0 for a host."""

@@ -105,7 +105,7 @@ class _Tape:
         ticks, times = np.diff(edges)[:, None], (edges * network.tick_ns / 1000).tolist()
         tables = self._frames.sums | self._frames.peaks
         own = {name: table[: len(ticks)] for name, table in tables.items()}
-        queue_per_ps = network.bytes_per_ps * (network.buffer_ps > 0)
+        queue_per_ps = network.bytes_per_ps * (network.buffers > 0)
         columns = {
             "queue_max_bytes": _whole(own["peak_ps"] * queue_per_ps),
             "queue_mean_bytes": _whole(own["backlog_ns"] * PS_PER_NS * queue_per_ps / ticks),

@@ -42,10 +42,10 @@ _JOB_COLUMN = re.compile(rf"job_(.+)_({'|'.join(_OF_A_JOB)})")
 
 
 def job_columns(workload: Workload) -> dict[str, str]:
-    """Their full names, by what they measure."""
+    """Returns the names of a named workload's own columns, by what they measure."""
     has = True, workload.steps > 0, workload.bus_bytes > 0
     present = [what for what, it_has in zip(_OF_A_JOB, has, strict=True) if it_has]
-    return {what: f"job_{workload.name}_{what}" for what in present if workload.name}
+    return {what: f"job_{workload.spec.name}_{what}" for what in present if workload.spec.name}
 
 
 def describe(column: str) -> Metric | None:

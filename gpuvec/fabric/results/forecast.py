@@ -9,12 +9,12 @@ from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import NONE, dry_run
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import line_rate
+from gpuvec.fabric.model.keys import GROUPS
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED
 
 # Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
 _A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
-_GROUPS = ("host", "leaf", "pod")  # by tier, what its groups of hosts are called
 _MOST_FOLLOWED = 200_000  # flows whose waiting for one another is followed, one by one
 
 
@@ -48,7 +48,7 @@ def forecast(scenario: Scenario) -> Forecast:
         "the flows of connection {}": np.bincount(flows.connection, alone)
     }
     for end, way in ((flows.src, "from"), (flows.dst, "to")):
-        for tier, group in enumerate(_GROUPS[: graph.tiers]):
+        for tier, group in enumerate(GROUPS[: graph.tiers]):
             load = np.bincount(graph.groups[tier][end], bit_ns * (tiers > tier))
             bounds[f"the flows {way} {group} {{}}"] = load / network.rates_up(tier).sum(dtype=float)
     busy_ns = max(float(bound.max()) for bound in bounds.values())

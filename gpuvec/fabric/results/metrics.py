@@ -146,12 +146,12 @@ class Metrics:
 
     def _of_job(self, index: int, summary: Summary) -> dict[str, Floats]:
         workload = self._scenario.workloads[index]
-        if not (workload.name or workload.bus_bytes):
+        if not (workload.spec.name or workload.bus_bytes):
             return {}
         last = _or_nan(summary.job_end_ns[:, index])
         columns = {"completion_us": last / _NS_PER_US}
         if workload.steps:
-            all_steps_ns = last + workload.tail_ns - workload.start_ns
+            all_steps_ns = last + workload.tail_ns - workload.spec.start
             columns["step_us"] = all_steps_ns / workload.steps / _NS_PER_US
         if workload.bus_bytes:
             took_ns = last - summary.job_start_ns[:, index] - summary.job_pauses_ns[:, index]

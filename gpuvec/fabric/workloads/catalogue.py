@@ -6,13 +6,12 @@ from functools import partial
 from typing import Any
 
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.collectives import AllToAll, DoubleTree, Moe, Ring
+from gpuvec.fabric.workloads.collectives import DoubleTree, Moe, Ring, all_to_all
 from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
 from gpuvec.fabric.workloads.pattern import Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.sequence import Compute, Sequence
 from gpuvec.inputs.cells.sheet import squeeze
-from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.schema import validate
 
@@ -26,7 +25,7 @@ _NOT_IN_STEPS = {
 
 
 def _sequence(spec: keys.SequenceKeys, site: Site) -> Sequence:
-    inside = replace(site, members=site.ranks(spec.hosts) if spec.hosts else site.members)
+    inside = replace(site, everyone=site.ranks(spec.hosts)) if spec.hosts else site
     inside, steps, flows = inside.at("steps"), [], 0
     for index, entry in enumerate(spec.steps):
         steps.append(step := plan(entry, inside.at(index)))
@@ -47,7 +46,7 @@ _TYPES: dict[str, tuple[type[keys.StepKeys], Callable[[Any, Site], Pattern]]] = 
     "reduce_scatter": (keys.CollectiveKeys, partial(Ring, laps=range(1))),
     "all_gather": (keys.CollectiveKeys, partial(Ring, laps=range(1, 2))),
     "tree_all_reduce": (keys.TreeKeys, DoubleTree),
-    "all_to_all": (keys.CollectiveKeys, AllToAll),
+    "all_to_all": (keys.CollectiveKeys, all_to_all),
     "moe": (keys.MoeKeys, Moe),
     "incast": (keys.IncastKeys, incast),
     "flows": (keys.FlowListKeys, flow_list),
@@ -62,40 +61,29 @@ def plan(spec: keys.StepKeys, site: Site) -> Pattern:
     return _TYPES[spec.type][1](spec, site)
 
 
-def read_workload(entry: dict[str, Any], document: Document, path: str) -> keys.WorkloadKeys:
-    """With its type in lower case, and a sequence's steps read too."""
-    spec = _read(entry, document, path, depth=0)
-    if not isinstance(spec, keys.WorkloadKeys):
-        raise InputError(
-            f"{document.source}: {path}.type: 'compute' is a step; "
-            "put it among the 'steps' of a 'sequence'"
-        )
-    return spec
-
-
-def _read(entry: object, document: Document, path: str, depth: int) -> keys.StepKeys:
-    where = f"{document.source}: {path}"
+def read_workload(entry: object, site: Site, depth: int = 0) -> Any:
+    """Returns an entry's checked keys, with its type in lower case and any steps read too."""
+    where = f"{site.document.source}: {site.path}"
     if not isinstance(entry, dict):
         raise InputError(f"{where}: {quote(entry)} should be an object, in {{braces}}")
     name = str(entry.get("type", "")).strip().lower()
     if name not in _TYPES:
         problem = f"{quote(entry['type'])} is not supported" if name else "this key is required"
-        raise InputError(f"{where}.type: {problem}; {_suggest_type(name)}")
-    spec = validate(_TYPES[name][0], entry | {"type": name}, document, path)
+        raise site.error("type", f"{problem}; {_suggest_type(name)}")
+    spec = validate(_TYPES[name][0], entry | {"type": name}, site.document, site.path)
+    if not depth and name == "compute":
+        raise site.error("type", "'compute' is a step; put it among the 'steps' of a 'sequence'")
     if depth and isinstance(spec, keys.WorkloadKeys):
         if name == "background":
-            raise InputError(f"{where}.type: the next step waits for this one; use 'flows'")
+            raise site.error("type", "the next step waits for this one; use 'flows'")
         for key, problem in _NOT_IN_STEPS.items():
             if key in entry:
-                raise InputError(f"{where}.{key}: {problem}")
+                raise site.error(key, problem)
     if not isinstance(spec, keys.SequenceKeys):
         return spec
     if depth == _MOST_NESTED:
         raise InputError(f"{where}: nested too deeply; use at most {_MOST_NESTED} levels")
-    steps = [
-        _read(step, document, f"{path}.steps.{index}", depth + 1)
-        for index, step in enumerate(spec.steps)
-    ]
+    steps = [read_workload(x, site.at(f"steps.{i}"), depth + 1) for i, x in enumerate(spec.steps)]
     return spec.model_copy(update={"steps": steps})
 
 

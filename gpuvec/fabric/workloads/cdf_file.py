@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import takewhile
 from pathlib import Path
 
-from gpuvec.fabric.model.keys import MAX_FLOW_BYTES
+from gpuvec.fabric.model.keys import MAX_BYTES
 from gpuvec.fabric.workloads.cdf import Cdf
 from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import SEPARATORS, as_header, rows_below, typed_rows
@@ -133,7 +133,7 @@ def _size(cell: str, numbers: Numbers, unit: int) -> int:
         raise ValueError(f"the size {quote(cell)} {error}") from None
     if number is None:
         raise ValueError(f"{quote(cell)} is not a size; {_FORM}, or begin a comment with '#'")
-    if not 0 <= number * unit <= MAX_FLOW_BYTES:
+    if not 0 <= number * unit <= MAX_BYTES:
         raise ValueError(f"the size {quote(cell)} is out of range; use 0 to 1TiB")
     return round(number * unit)
 

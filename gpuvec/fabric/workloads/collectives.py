@@ -1,8 +1,9 @@
-"""Rings, the double tree, the even all-to-all, and the uneven one of a mixture of experts."""
+"""Rings, the double tree, and the all-to-all, which a mixture of experts makes uneven."""
 
 import math
 from abc import abstractmethod
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,27 +19,16 @@ def share(size: int, parts: int, part: Ints) -> Ints:
     return size // parts + (part < size % parts)
 
 
-def all_pairs(n: int) -> tuple[Ints, Ints]:
-    """[rank, peer] Each rank begins with the next, so that they do not all send to rank 0 first."""
-    rank, peer = np.indices((n, n - 1))
-    return rank, (rank + 1 + peer) % n
-
-
 class Collective(Pattern):
     """The same in every round and for every seed."""
 
-    def __init__(self, spec: keys.CollectiveKeys, site: Site) -> None:
-        self._hosts = site.ranks(spec.hosts)
-        self._size, self._rounds = spec.size, spec.rounds
-        self.ranks = frozenset(self._hosts.tolist())
-        phases, flows, sent = self._measure(len(self._hosts))
-        self.length, self.flows = phases * spec.rounds, flows * spec.rounds
+    def __init__(self, hosts: Ints, rounds: int, phases: int, flows: int, sent: int) -> None:
+        """A round has that many phases and at most that many flows, and sends `sent` bytes."""
+        self._hosts, self._rounds = hosts, rounds
+        self.ranks = frozenset(hosts.tolist())
+        self.length, self.flows = phases * rounds, flows * rounds
         # More rounds than this are refused, but could overflow a float before that.
-        self.bus_bytes = sent * min(spec.rounds, 2**63) / len(self._hosts)
-
-    @abstractmethod
-    def _measure(self, n: int) -> tuple[int, int, int]:
-        """The phases, the most flows and the bytes of one round."""
+        self.bus_bytes = sent * min(rounds, 2**63) / len(hosts)
 
     @abstractmethod
     def _round(self, n: int) -> tuple[Ints, Ints, Ints]:
@@ -54,27 +44,14 @@ class Ring(Collective):
     """A reduce-scatter is the first lap of an all-reduce, and an all-gather the second."""
 
     def __init__(self, spec: keys.CollectiveKeys, site: Site, laps: range) -> None:
-        self._laps = laps
-        super().__init__(spec, site)
-
-    def _measure(self, n: int) -> tuple[int, int, int]:
-        steps = len(self._laps) * (n - 1)
-        return steps, steps * n, steps * self._size
+        self._size, self._laps, hosts = spec.size, laps, site.ranks(spec.hosts)
+        steps = len(laps) * (len(hosts) - 1)
+        super().__init__(hosts, spec.rounds, steps, steps * len(hosts), steps * spec.size)
 
     def _round(self, n: int) -> tuple[Ints, Ints, Ints]:
         rank = np.arange(n)
         step = np.arange(self._laps.start * (n - 1), self._laps.stop * (n - 1))[:, None]
         return rank, (rank + 1) % n, share(self._size, n, rank)[(rank - step) % n]
-
-
-class AllToAll(Collective):
-    def _measure(self, n: int) -> tuple[int, int, int]:
-        return 1, n * (n - 1), n * self._size
-
-    def _round(self, n: int) -> tuple[Ints, Ints, Ints]:
-        src, dst = all_pairs(n)
-        size = np.tile(share(self._size, n - 1, np.arange(n - 1)), (1, n))
-        return src.ravel(), dst.ravel(), size
 
 
 class DoubleTree(Collective):
@@ -83,12 +60,11 @@ class DoubleTree(Collective):
     remedy = "use fewer hosts, rounds or segments"
 
     def __init__(self, spec: keys.TreeKeys, site: Site) -> None:
+        self._size, hosts = spec.size, site.ranks(spec.hosts)
         self._segments = min(spec.segments, (spec.size + 1) // 2)  # so that none is empty
-        super().__init__(spec, site)
-
-    def _measure(self, n: int) -> tuple[int, int, int]:
-        phases = 2 * (n.bit_length() - 1) + self._segments - 1
-        return phases, 4 * (n - 1) * self._segments, 2 * (n - 1) * self._size
+        phases = 2 * (len(hosts).bit_length() - 1) + self._segments - 1
+        edges = 2 * (len(hosts) - 1)  # of both trees
+        super().__init__(hosts, spec.rounds, phases, 2 * edges * self._segments, edges * spec.size)
 
     def _round(self, n: int) -> tuple[Ints, Ints, Ints]:
         child, parent, height = _tree(n)
@@ -97,7 +73,7 @@ class DoubleTree(Collective):
         tree, segment = np.arange(2)[:, None], np.arange(self._segments)[:, None, None]
         src, dst = (np.append(child, parent) + tree) % n, (np.append(parent, child) + tree) % n
         pairs, connection = np.unique(src * n + dst, return_inverse=True)
-        size = np.zeros((self._measure(n)[0], len(pairs)), np.int64)
+        size = np.zeros((self.length // self._rounds, len(pairs)), np.int64)
         piece = share(self._size, 2 * self._segments, 2 * segment + tree)
         np.add.at(size, (segment + step, connection.reshape(src.shape)), piece)
         return pairs // n, pairs % n, size
@@ -109,21 +85,21 @@ def _tree(n: int) -> tuple[Ints, Ints, Ints]:
     The ranks lie in order, so a subtree is a run of them and low edges join near neighbours.
     Counted from 1, a node's height is the number of zeros that it ends with in binary.
     """
-    edges = []
-    for node in range(1, n + 1):
-        if node == 1 << n.bit_length() - 1:
-            continue
-        parent = _above(node)
-        while parent > n:
-            parent = _above(parent)
-        edges.append((node - 1, parent - 1, (node & -node).bit_length() - 1))
-    child, above, height = np.array(edges).T
-    return child, above, height
+    node = np.delete(np.arange(1, n + 1), 2 ** (n.bit_length() - 1) - 1)
+    parent = _above(node)
+    while (absent := parent > n).any():
+        parent[absent] = _above(parent[absent])
+    return node - 1, parent - 1, np.bitwise_count((node & -node) - 1).astype(np.int64)
 
 
-def _above(node: int) -> int:
+def _above(node: Ints) -> Any:
     lowest = node & -node
     return node - lowest | 2 * lowest
+
+
+def all_to_all(spec: keys.CollectiveKeys, site: Site) -> "Moe":
+    """An all-to-all is a mixture of experts that are all equally popular."""
+    return Moe(keys.MoeKeys.model_construct(**dict(spec), skew=0), site)
 
 
 class Moe(Pattern):
@@ -143,7 +119,8 @@ class Moe(Pattern):
 
     def phases(self, draws: Draws, turns: int) -> Phases:
         n, rounds = len(self._hosts), turns * self._rounds
-        src, dst = all_pairs(n)
+        src, peer = np.indices((n, n - 1))
+        dst = (src + 1 + peer) % n  # each begins with the next, so not all send to rank 0 first
         if self.drawn:
             size = self._skewed(draws, rounds, dst)
         elif self._matrix is None:

@@ -1,6 +1,6 @@
 """Workloads' random draws, in integers only, so that every machine makes the same tables."""
 
-from functools import cache
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,18 +34,11 @@ class Draws(NamedTuple):
         return order
 
     def gaps(self, mean: int, entity: Ints, turn: Ints) -> Ints:
-        """Exponential."""
-        powers, logs = _tables()
-        uniform = self.uniform(ARRIVAL, entity, turn)
-        gaps: Ints = exponential(
-            uniform, mean, lambda x: powers.searchsorted(x, "right"), logs.take
-        )
+        """Draws exponential times between arrivals."""
+        bit_length = partial(np.searchsorted, 2 ** np.arange(34), side="right")
+        uniform, logs = self.uniform(ARRIVAL, entity, turn), np.array(log_table())
+        gaps: Ints = exponential(uniform, mean, bit_length, logs.take)
         return gaps
-
-
-@cache
-def _tables() -> tuple[Ints, Ints]:
-    return 2 ** np.arange(34), np.array(log_table())
 
 
 def portion(amount: Any, part: Ints, whole: Ints) -> Ints:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,23 +74,16 @@ class Pattern(ABC):
 
     @abstractmethod
     def phases(self, draws: Draws, turns: int) -> Phases:
-        """Of `turns` runs of the workload, one after another."""
+        """Returns those of `turns` runs of the workload, one after another."""
 
+    @cached_property
     def pauses(self) -> Ints:
         """[length + 1, 2] The time and jitter, in ns, before each phase and after the last."""
         return np.zeros((self.length + 1, 2), np.int64)
 
     def table(self, draws: Draws) -> Flows:
-        """As a workload of its own."""
+        """Returns its flows as a workload of its own, and not as a step."""
         return self.phases(draws, 1).table()
-
-
-@lru_cache(maxsize=4)
-def _numbered(hosts: int) -> Ints:
-    """One array for any number of workloads."""
-    numbers = np.arange(hosts, dtype=np.int64)
-    numbers.flags.writeable = False
-    return numbers
 
 
 @dataclass(frozen=True)
@@ -102,7 +95,7 @@ class Site:
     hosts: int  # in a job that is placed at random, its own, which it numbers from 0
     host_rate: int
     free_bytes: int  # before any table was built
-    members: Ints | None = None  # the hosts of the sequence around it, if that lists them
+    everyone: Ints  # the hosts of a workload that names none: all, or those of its sequence
     at_random: bool = False
     listed: set[int] = field(default_factory=set)  # gathers the hosts that are named
 
@@ -111,11 +104,6 @@ class Site:
 
     def error(self, key: str, problem: str) -> InputError:
         return InputError(f"{self.document.source}: {self.path}.{key}: {problem}")
-
-    @property
-    def everyone(self) -> Ints:
-        """The hosts of a workload that names none."""
-        return _numbered(self.hosts) if self.members is None else self.members
 
     def claim(self, key: str, hosts: list[int]) -> None:
         """Check hosts that the scenario names, and keep random jobs off them."""

@@ -18,13 +18,10 @@ class Compute(Pattern):
     flows = length = 0
 
     def __init__(self, spec: keys.ComputeKeys, site: Site) -> None:
-        self._pause = spec.time, spec.jitter
+        self.pauses = np.array([[spec.time, spec.jitter]])
 
     def phases(self, draws: Draws, turns: int) -> Phases:
         return Phases(*np.zeros((len(Phases._fields), 0), np.int64))
-
-    def pauses(self) -> Ints:
-        return np.array([self._pause])
 
 
 class Sequence(Pattern):
@@ -40,16 +37,13 @@ class Sequence(Pattern):
         self.drawn = any(step.drawn for step in steps)
         self.bursts = all(step.bursts for step in steps)
 
-    def pauses(self) -> Ints:
-        return self._pauses
-
     @cached_property
-    def _pauses(self) -> Ints:
+    def pauses(self) -> Ints:
         """Pauses that meet add up, also from the end of one repeat to the start of the next."""
         period, at = self.length // self._repeat, 0
         once = np.zeros((period + 1, 2), np.int64)
         for step in self._steps:
-            once[at : at + step.length + 1] += step.pauses()
+            once[at : at + step.length + 1] += step.pauses
             at += step.length
         pauses = np.vstack([np.tile(once[:-1], (self._repeat, 1)), [0, 0]])
         pauses[period::period] += once[-1]
@@ -67,7 +61,7 @@ class Sequence(Pattern):
 
     def table(self, draws: Draws) -> Flows:
         phases = self.phases(draws, 1)
-        time, jitter = (column[phases.phase] for column in self._pauses.T)
+        time, jitter = (column[phases.phase] for column in self.pauses.T)
         time = time + phases.offset_ns
         # The first pause counts from the workload's `start`, and a gap would count from 0.
         start = np.where(phases.phase == 0, time, 0)

@@ -1,7 +1,7 @@
 """Plans a scenario's workloads, and joins their flows in one table, once or for each seed."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,26 +22,20 @@ from gpuvec.runtime.devices import host_memory
 
 MAX_STEPS = 100_000  # as written, in all sequences
 MAX_EXPERTS = 50_000_000  # see `Pattern.experts`
-_MAX_JITTER_NS = 10**9
-
-
-class _Planned(NamedTuple):
-    spec: keys.WorkloadKeys
-    workload: Workload
-    pattern: Pattern
+_LONGEST_PAUSE = {"time": MAX_TIME_NS, "jitter": 10**9}
 
 
 def compile_workloads(
     entries: list[dict[str, Any]], hosts: int, host_rate: int, document: Document
 ) -> tuple[tuple[Workload, ...], Flows | Traffic]:
     """Returns the workloads, and their flows or what draws them. It sizes all before it builds."""
-    site = Site(document, "workloads", hosts, host_rate, host_memory())
+    site = Site(document, "workloads", hosts, host_rate, host_memory(), np.arange(hosts))
     if (steps := _count_steps(entries)) > MAX_STEPS:
         raise InputError(
             f"{document.source}: workloads: {steps:,} steps, and the limit is "
             f"{MAX_STEPS:,}; write those that recur once, with 'repeat'"
         )
-    specs = [read_workload(e, document, site.at(i).path) for i, e in enumerate(entries)]
+    specs = [read_workload(entry, site.at(index)) for index, entry in enumerate(entries)]
     _check_names(specs, site)
     optional = [isinstance(s, keys.PoissonKeys) and s.background and not s.name for s in specs]
     if all(optional):  # a run needs a flow
@@ -57,12 +51,12 @@ def compile_workloads(
                 f"its rounds bring the experts drawn to {experts:,}, and the limit is "
                 f"{MAX_EXPERTS:,}; use fewer rounds or a lower 'experts_per_host'",
             )
-    unlisted = np.setdiff1d(np.arange(hosts), list(site.listed))
+    unlisted = np.setdiff1d(site.everyone, list(site.listed))
     _check_placement(specs, len(unlisted), site)
-    jobs = [_describe(spec, patterns[i], site.at(i)) for i, spec in enumerate(specs)]
-    workloads = tuple(job.workload for job in jobs)
-    fixed = {i: _table(job, Draws(0)) for i, job in enumerate(jobs) if not job.pattern.drawn}
-    if any(job.pattern.drawn or job.spec.random_hosts for job in jobs):
+    jobs = list(zip(specs, patterns, strict=True))
+    workloads = tuple(_describe(*job, site.at(i)) for i, job in enumerate(jobs))
+    fixed = {i: _table(*job, Draws(0)) for i, job in enumerate(jobs) if not patterns[i].drawn}
+    if any(pattern.drawn or spec.random_hosts for spec, pattern in jobs):
         return workloads, _Drawn(jobs, fixed, hosts, unlisted)
     return workloads, join(list(fixed.values()))
 
@@ -74,41 +68,37 @@ def _count_steps(entries: list[Any]) -> int:
 
 
 def _plan(spec: keys.WorkloadKeys, site: Site, optional: bool) -> Pattern:
-    if spec.random_hosts:
-        if spec.random_hosts > site.hosts:
+    if hosts := spec.random_hosts:
+        if hosts > site.hosts:
             raise site.error(
                 "random_hosts",
                 f"there are only {site.hosts} hosts; use fewer, or a larger topology",
             )
-        site = replace(site, hosts=spec.random_hosts, at_random=True, listed=set())
+        site = replace(
+            site, hosts=hosts, everyone=site.everyone[:hosts], at_random=True, listed=set()
+        )
     return Poisson(spec, site, optional) if isinstance(spec, keys.PoissonKeys) else plan(spec, site)
 
 
-def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> _Planned:
-    pauses = pattern.pauses()
-    for key, longest, most in zip(
-        ("time", "jitter"), pauses.max(axis=0), (MAX_TIME_NS, _MAX_JITTER_NS), strict=True
-    ):
+def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> Workload:
+    for (key, most), longest in zip(_LONGEST_PAUSE.items(), pattern.pauses.max(0), strict=True):
         if longest > most:
             raise site.error(
                 "steps",
                 f"'compute' steps in a row have a '{key}' of {show_time(longest)} between them; "
                 f"use at most {show_time(most)}",
             )
-    workload = Workload(
+    return Workload(
         spec=spec,
         background=spec.type == "background" or getattr(spec, "background", False),
         ranks=len(pattern.ranks),
         phased=pattern.bursts and not isinstance(pattern, Listed),
         drawn=pattern.drawn,
         experts=pattern.experts,
-        name=spec.name,
         steps=getattr(spec, "repeat", 0),
         bus_bytes=pattern.bus_bytes,
-        start_ns=spec.start,
-        tail_ns=int(pauses[-1, 0]),
+        tail_ns=int(pattern.pauses[-1, 0]),
     )
-    return _Planned(spec, workload, pattern)
 
 
 def _check_names(specs: list[keys.WorkloadKeys], site: Site) -> None:
@@ -135,14 +125,14 @@ def _check_placement(specs: list[keys.WorkloadKeys], left: int, site: Site) -> N
 
 @dataclass(frozen=True)
 class _Drawn:
-    jobs: list[_Planned]
+    jobs: list[tuple[keys.WorkloadKeys, Pattern]]
     fixed: dict[int, Flows]  # by job: the tables that are the same for all seeds, but for hosts
     hosts: int
     unlisted: Ints  # the hosts that no workload names, where random jobs are placed
 
     @property
     def shifts(self) -> bool:
-        *earlier, last = (job.pattern for job in self.jobs)
+        *earlier, last = (pattern for _, pattern in self.jobs)
         return any(x.drawn for x in earlier) or (last.drawn and not isinstance(last, Poisson))
 
     def flows(self, seed: int) -> Flows:
@@ -151,22 +141,22 @@ class _Drawn:
     def tables(self, seeds: NDArray[np.uint32]) -> Flows:
         draws, tables = Draws(seeds), []
         vacant = draws.shuffled(self.unlisted)
-        for index, job in enumerate(self.jobs):
-            table = self.fixed[index] if index in self.fixed else _table(job, draws.part(index))
-            if job.spec.random_hosts:
-                if job.spec.share_hosts:
+        for index, (spec, pattern) in enumerate(self.jobs):
+            table = _table(spec, pattern, draws.part(index)) if pattern.drawn else self.fixed[index]
+            if spec.random_hosts:
+                if spec.share_hosts:
                     hosts = draws.part(index).shuffled(np.arange(self.hosts))
                 else:
-                    hosts, vacant = vacant, vacant[:, job.spec.random_hosts :]
+                    hosts, vacant = vacant, vacant[:, spec.random_hosts :]
                 table = replace(table, src=pick(hosts, table.src), dst=pick(hosts, table.dst))
             tables.append(table)
         return close_up(join(tables))
 
 
-def _table(job: _Planned, draws: Draws) -> Flows:
-    table = job.pattern.table(draws)
-    if job.workload.start_ns:
-        table = replace(table, start_ns=table.start_ns + job.workload.start_ns)
-    if job.spec.jitter:
-        table = replace(table, jitter_ns=table.jitter_ns + job.spec.jitter * (table.wait == NONE))
+def _table(spec: keys.WorkloadKeys, pattern: Pattern, draws: Draws) -> Flows:
+    table = pattern.table(draws)
+    if spec.start:
+        table = replace(table, start_ns=table.start_ns + spec.start)
+    if spec.jitter:
+        table = replace(table, jitter_ns=table.jitter_ns + spec.jitter * (table.wait == NONE))
     return table

@@ -286,7 +286,7 @@ def test_a_failed_export_leaves_the_old_files(tmp_path, monkeypatch):
 
     exported(build(ONE_FLOW), tmp_path)
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    monkeypatch.setattr(export, "write_cm", interrupted)
+    monkeypatch.setattr(export.Matrix, "write", interrupted)
     with pytest.raises(KeyboardInterrupt):
         exported(build(ONE_FLOW, topology=TWO), tmp_path)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

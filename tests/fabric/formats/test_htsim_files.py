@@ -235,12 +235,14 @@ def test_a_third_tier_is_not_ignored(topo):
 def test_a_scenarios_keys_change_the_files_network(tmp_path):
     (tmp_path / "x.topo").write_text(TOPOLOGY)
     topology = {"file": "x.topo", "buffer": 8000, "uplink_bandwidth": "400Gbps"}
-    network = build(flows((0, 1, 1)), topology=topology, folder=tmp_path).network
-    assert clos.tiers_of(network) == (
+    scenario = build(flows((0, 1, 1)), topology=topology, folder=tmp_path)
+    assert scenario.built_from == (
         Tier(4, 2, (10**11,), 500, 30, 8000, 8000),
-        Tier(2, 0, (4 * 10**11,) * 2, 2000, 0, 8000, 0),
+        Tier(2, 0, (4 * 10**11,), 2000, 0, 8000, 8000),
     )
-    assert network.tick_ns == 500
+    network = scenario.network
+    assert network.rates_up(1).tolist() == [4 * 10**11] * 2
+    assert (set(network.buffers), network.tick_ns) == ({0, 8000}, 500)
 
 
 def test_mangled_files_give_a_result_or_a_clean_error(cm, topo):

@@ -1,13 +1,13 @@
 """The graph's tables against searches of a network that is wired here, cable by cable."""
 
 from collections import defaultdict
-from dataclasses import replace
 from itertools import pairwise, permutations, product
 
 import numpy as np
 import pytest
 from helpers import build, flows
 
+from gpuvec.fabric.model.graph import Graph
 from gpuvec.fabric.model.keys import NODES
 
 # Hosts per leaf, leaves per pod, spines per pod, pods, and cores per spine.
@@ -91,6 +91,8 @@ def test_each_spine_has_its_own_rate_in_every_pod():
 
 def test_graphs_are_equal_if_their_wiring_is():
     graphs = [built(*size).graph for size in SIZES]
-    copies = [replace(graph, lower=graph.lower.copy()) for graph in graphs]
+    copies = [Graph(g.names, g.counts, g.lower.copy(), g.upper) for g in graphs]
     assert copies == graphs and len({*graphs, *copies}) == len(SIZES)
-    assert replace(graphs[0], upper=graphs[0].upper[::-1].copy()) != graphs[0]
+    graph = graphs[0]
+    crossed = np.append(graph.upper[: graph.hosts][::-1], graph.upper[graph.hosts :])
+    assert Graph(graph.names, graph.counts, graph.lower, crossed) != graph

@@ -28,7 +28,7 @@ def test_computation_fills_the_gaps_between_steps_and_repeats():
     _, start, end = replayed(scenario)
     assert (start - [0, *end[:-1]]).tolist() == [1100, 35, 5, 107, 35, 5]
     [workload] = scenario.workloads
-    assert (workload.steps, workload.start_ns, workload.tail_ns) == (2, 10**6, 7000)
+    assert (workload.steps, workload.spec.start, workload.tail_ns) == (2, 10**6, 7000)
     assert not scenario.drawn
 
 

@@ -51,7 +51,7 @@ def test_random_jobs_avoid_each_other_and_listed_hosts_unless_they_share():
         RING | {"random_hosts": 2, "share_hosts": True},
         POISSON | {"duration": "1us"},
     )
-    assert [workload.name for workload in scenario.workloads] == ["a", "b-2", None, None, None]
+    assert [each.spec.name for each in scenario.workloads] == ["a", "b-2", None, None, None]
     chosen, shared = [], set()
     for seed in range(200):
         flows = scenario.traffic.flows(seed)

@@ -243,7 +243,7 @@ def _sampling(scenario: Scenario) -> Sampling:
         interval=scenario.ticks(routing.telemetry_interval),
         lag=scenario.ticks(routing.telemetry_delay + routing.processing_delay),
         weights=np.round(np.array(weights) * ONE),
-        capacity_ps=network.buffer_ps[links],
+        capacity_ps=network.capacity_ps(network.byte_cost)[links],
         idle_ps=idle,
         least_idle_ps=idle.min(),
     )
