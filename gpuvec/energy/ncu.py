@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -15,12 +13,12 @@ from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, KernelTable, count_t
 from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, Header, as_header, split_line
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import read_text, split_lines
+from gpuvec.inputs.files import split_lines
 
-FILE_LIMIT = 64 * 2**20
 LARGEST = 1e30  # so that no ratio or square of the fit overflows
 GPU_NAME = "device__attribute_display_name"
 _NEEDED = frozenset({*COUNTERS, DURATION})
+_KEPT = _NEEDED | {"kernel name", "device", GPU_NAME}
 # The details page shows sections' metrics under labels, and those of --metrics under their names.
 _LABELS = {"duration": DURATION, "executed instructions": "smsp__inst_executed.sum"}
 _NANOSECONDS = {
@@ -29,15 +27,13 @@ _NANOSECONDS = {
     for second in ("s", "second")
 }
 _PREFIXES = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
-_SCALED = re.compile(r"([KMGTP])(?:byte|hz|Hz|cycle|inst|sector|request|warp|thread)?s?").fullmatch
+_SCALED = re.compile(r"[KMGTP](?:cycle|inst|sector|request|warp|thread)?s?").fullmatch
 _MESSAGE = re.compile(r"(?m)^==(?:PROF|ERROR|WARNING)==.*")
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     kernel: str
-    counters: dict[str, float]  # as `--print-units base` gives them: times in ns, rates per second
-    seconds: float | None
+    counters: dict[str, float]  # as `--print-units base` gives them, with the duration in ns
     gpu: str | None
 
 
@@ -47,26 +43,7 @@ class _Cell(NamedTuple):
     text: str
 
 
-@dataclass
-class _LaunchText:
-    kernel: str
-    device: str
-    cells: dict[str, _Cell] = field(default_factory=dict)
-
-
-def read_ncu(path: str | Path) -> list[Launch]:
-    """Each launch in the file's order, with every counter that has a value."""
-    return _launches(Path(path), read_file(Path(path)), None)
-
-
-def read_file(path: Path) -> str:
-    """The text of an export or of a plain table."""
-    if path.suffix.lower() == ".ncu-rep":
-        raise InputError(
-            f"{path}: a report, not its export; "
-            "make one with `ncu --import REPORT --csv --page raw > counts.csv`"
-        )
-    return read_text(path, FILE_LIMIT)
+_Record = dict[str, _Cell]  # of one launch, by column or metric
 
 
 def read_amount(text: str, numbers: Numbers, smallest: float = 0) -> float:
@@ -90,9 +67,9 @@ def is_export(text: str) -> bool:
 
 
 def ncu_table(path: Path, text: str) -> KernelTable:
-    launches = _launches(path, text, _NEEDED | {GPU_NAME})
+    launches = read_launches(path, text)
     for launch in launches:
-        if not launch.seconds:
+        if not launch.counters.get(DURATION):
             raise InputError(
                 f"{path}: {quote(launch.kernel)} has no duration; "
                 f"collect {DURATION} too:\n{ncu_command(list(COUNTERS))}"
@@ -101,7 +78,7 @@ def ncu_table(path: Path, text: str) -> KernelTable:
     return KernelTable(
         source=str(path),
         names=tuple(launch.kernel for launch in launches),
-        seconds=np.array([launch.seconds for launch in launches], np.float64),
+        seconds=np.array([launch.counters[DURATION] / 1e9 for launch in launches]),
         joules=None,
         counts={
             term: np.array([own.get(term, np.nan) for own in counts])
@@ -121,20 +98,19 @@ def ncu_command(counters: list[str]) -> str:
     )
 
 
-def _launches(path: Path, text: str, wanted: frozenset[str] | None) -> list[Launch]:
-    records = list(_records(path, text, wanted))
-    if not records:
+def read_launches(path: Path, text: str) -> list[Launch]:
+    """Each launch in the file's order, with those of the terms' counters that have a value."""
+    if not (records := list(_records(path, text))):
         said = [line.strip() for line in _MESSAGE.findall(text) if not line.startswith("==PROF")]
         reason = f"ncu said: {said[0][:300]}" if said else "run ncu with --csv on a CUDA program"
         raise InputError(f"{path}: found no kernel launches in CSV; {reason}")
-
     numbers = _numbers(text, records)
     return [_launch(path, record, numbers) for record in records]
 
 
-def _numbers(text: str, records: list[_LaunchText]) -> Numbers:
+def _numbers(text: str, records: list[_Record]) -> Numbers:
     """ncu writes numbers in the user's locale, except versions and the like, which have no unit."""
-    cells = [cell.text for record in records for cell in record.cells.values() if cell.unit]
+    cells = [cell.text for record in records for cell in record.values() if cell.unit]
     numbers = Numbers(None, lambda: cells, standard=False)
     with suppress(ValueError):
         numbers.number("1,000")
@@ -149,34 +125,22 @@ def _numbers(text: str, records: list[_LaunchText]) -> Numbers:
     return Numbers(None, lambda: ["0.5"], standard=False) if point else numbers
 
 
-def _launch(path: Path, record: _LaunchText, numbers: Numbers) -> Launch:
+def _launch(path: Path, record: _Record, numbers: Numbers) -> Launch:
     counters = {}
-    for name, (line, unit, text) in record.cells.items():
-        if text.lower() in BLANKS:
+    for name, (line, unit, text) in record.items():
+        if name not in _NEEDED or text.lower() in BLANKS:
             continue
         try:
             if name == DURATION and unit.lower() not in _NANOSECONDS:
                 raise ValueError(f"is in {quote(unit)}, not a unit of time; keep ncu's units")
+            scale = _PREFIXES[unit[0]] if _SCALED(unit) else _NANOSECONDS.get(unit.lower(), 1.0)
             # A metric's instances may follow its total, in brackets.
-            counters[name] = read_amount(text.partition(" (")[0], numbers) * _scale(unit)
+            counters[name] = read_amount(text.partition(" (")[0], numbers) * scale
         except ValueError as error:
-            if name in _NEEDED:  # many others are words
-                raise InputError(f"{path}, line {line}: {quote(text)} for {name} {error}") from None
-    gpu = record.cells[GPU_NAME].text if GPU_NAME in record.cells else record.device
-    return Launch(
-        record.kernel,
-        counters,
-        seconds=counters[DURATION] / 1e9 if DURATION in counters else None,
-        gpu=None if gpu.isdecimal() or gpu.lower() in BLANKS else gpu,
-    )
-
-
-@cache
-def _scale(unit: str) -> float:
-    above, _, below = unit.partition("/")
-    scaled = _SCALED(above)
-    scale = _PREFIXES[scaled[1]] if scaled else _NANOSECONDS.get(above.lower(), 1.0)
-    return scale * 1e9 / _NANOSECONDS.get(below.lower(), 1e9)
+            raise InputError(f"{path}, line {line}: {quote(text)} for {name} {error}") from None
+    gpu = next((record[name].text for name in (GPU_NAME, "device") if name in record), "")
+    named = not gpu.isdecimal() and gpu.lower() not in BLANKS
+    return Launch(record["kernel name"].text, counters, gpu if named else None)
 
 
 def _header(at: int, line: str) -> Header | None:
@@ -188,15 +152,14 @@ def _is_header(names: list[str]) -> bool:
     return "kernel name" in names and bool({"process id", "metric name", DURATION} & {*names})
 
 
-def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_LaunchText]:
+def _records(path: Path, text: str) -> Iterator[_Record]:
     """Line by line, since the program's own output may lie between rows, with any quotes."""
     separator, names, units = "", list[str](), dict[str, str]()
-    launches: dict[tuple[str, ...], _LaunchText] = {}
+    launches: dict[tuple[str, ...], _Record] = {}
     for at, line in enumerate(split_lines(text), start=1):
         if header := _header(at, line):
             yield from launches.values()
-            separator, units, launches = header.separator, {}, {}
-            names = header.names
+            separator, names, units, launches = header.separator, header.names, {}, {}
             if "invocations" in names:
                 raise InputError(f"{path}: a summary, not launches; leave out --print-summary")
             if "metric name" in names and "id" not in names:
@@ -221,15 +184,13 @@ def _records(path: Path, text: str, wanted: frozenset[str] | None) -> Iterator[_
             units = units or (row if any(cells) else {})
         else:
             key = (row.get("process id", ""), row.get("id", ""), row["kernel name"])
-            record = _LaunchText(row["kernel name"], row.get("device", ""))
-            record = launches.setdefault(key if details else (str(at),), record)
+            record = launches.setdefault(key if details else (str(at),), {})
             if details:
                 name = row["metric name"].lower()
                 name = _LABELS.get(name, name)
-                row, units = {name: row.get("metric value", "")}, {name: row.get("metric unit", "")}
-            for name, cell in row.items():
-                if name in wanted if wanted else "__" in name:
-                    record.cells[name] = _Cell(at, units.get(name, ""), cell)
+                row[name], units = row.get("metric value", ""), {name: row.get("metric unit", "")}
+            for name in filter(_KEPT.__contains__, row):
+                record[name] = _Cell(at, units.get(name, ""), row[name])
     yield from launches.values()
 
 

@@ -11,14 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from gpuvec.energy.counts import Floats, KernelTable
-from gpuvec.energy.ncu import is_export, ncu_table, read_amount, read_file
+from gpuvec.energy.ncu import is_export, ncu_table, read_amount
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, Sheet, find_header, read_sheet, rows_below, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.inputs.files import read_text
 
 Source = KernelTable | str | Path
 
+FILE_LIMIT = 64 * 2**20
 _SMALLEST = 1e-30  # of a time or an energy, which the fit divides by
 _NEEDS = "a table needs name, seconds, joules or watts, and counts"
 _FIELDS = {
@@ -43,7 +45,7 @@ def read_table(source: Source) -> KernelTable:
         from gpuvec.energy.calibration.folder import load_calibration
 
         return load_calibration(path)
-    text = read_file(path)
+    text = read_text(path, FILE_LIMIT)
     return ncu_table(path, text) if is_export(text) else _plain_table(path, text)
 
 

@@ -21,6 +21,7 @@ _NOT_TEXT = {
     **dict.fromkeys([".gz", ".bz2", ".xz", ".zst", ".zip", ".tgz"], "it is compressed; unpack it"),
     **dict.fromkeys([".xlsx", ".xls", ".ods"], "it is a spreadsheet; save it as CSV in UTF-8"),
     ".parquet": "it is Parquet; save it as CSV",
+    ".ncu-rep": "it is a report; export it with `ncu --import REPORT --csv --page raw > x.csv`",
 }
 _MOST_WORDS = 100  # that a line is split into; no format has so many
 
@@ -42,7 +43,8 @@ def read_text(path: Path, limit: int) -> str:
         reason = getattr(error, "strerror", error)
         raise InputError(f"{path}: cannot read it ({reason}); check the path") from None
     if max(size, len(data)) > limit:
-        raise InputError(f"{path}: larger than the limit of {show_size(limit)}; use a smaller file")
+        remedy = _NOT_TEXT.get(path.suffix.lower(), "use a smaller file")
+        raise InputError(f"{path}: larger than the limit of {show_size(limit)}; {remedy}")
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

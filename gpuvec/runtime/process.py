@@ -1,11 +1,13 @@
-"""A second Python process, for running an engine from inside someone's compiled JAX program.
+"""A second Python process, for work that must not happen in the caller's.
 
-A callback that runs JAX in its own process can wait forever for the thread that called it.
-`multiprocessing` would not do either: it runs the user's script again, or forks JAX's threads.
-A worker of loky's outlives a caller that is killed, and would keep its share of a GPU's memory.
+A callback that runs JAX in its own process can wait forever for the thread that called it, and a
+fault in a CUDA kernel ruins the process that launched it. `multiprocessing` would not do: it runs
+the user's script again, or forks JAX's threads. A worker of loky's outlives a caller that is
+killed, and would keep its share of a GPU's memory.
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -18,6 +20,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from gpuvec.inputs.policy import Policy
+from gpuvec.runtime.backend import start_backend
 
 # JAX refuses to start with both of its names for a process's share of a GPU's memory.
 _SHARE, _OLD_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -45,27 +48,34 @@ def pickled(value: Any) -> bytes:
     return data.getvalue()
 
 
-class EngineProcess:
-    """It starts on first use, and ends when this process does, which closes its pipe."""
+class Worker:
+    """It starts on first use, and ends when this process does, which closes its pipe.
 
-    def __init__(self) -> None:
-        self._turn = threading.Lock()
+    One that `runs_jax` starts it as the command does, on the same platform as the caller's.
+    """
+
+    def __init__(self, name: str = "its process", runs_jax: bool = False) -> None:
+        self._name, self._runs_jax, self._turn = name, runs_jax, threading.Lock()
         self._link: tuple[subprocess.Popen[bytes], Connection] | None = None
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the function there. Its result, its error and its warnings arrive here."""
+    def call(
+        self, function: Callable[..., Any], *arguments: Any, limit: float | None = None
+    ) -> Any:
+        """Call the function there. Its result, its error and its warnings arrive here.
+
+        A crash, or taking over `limit` seconds, is an OSError. The next call starts a new process.
+        """
         with self._turn:
-            process, pipe = self._link = self._link or _start()
+            process, pipe = self._link = self._link or _start(self._runs_jax)
             try:
                 pipe.send((function, arguments))
+                if not pipe.poll(limit):
+                    raise TimeoutError(f"it had not finished after {limit:.0f} s")
                 result, error, warned = pipe.recv()
             except BaseException as problem:  # after Ctrl-C, the next call would get this answer
-                self._link = None
-                process.kill()
-                pipe.close()
-                status = process.wait()
+                self.close()
                 if isinstance(problem, EOFError | ConnectionError):
-                    raise OSError(f"the engine's process ended with status {status}") from None
+                    raise OSError(f"{self._name} ended with status {process.returncode}") from None
                 raise
         for message in warned:
             warnings.warn(message, stacklevel=3)
@@ -73,35 +83,43 @@ class EngineProcess:
             raise error
         return result
 
+    def close(self) -> None:
+        if self._link is not None:
+            (process, pipe), self._link = self._link, None
+            process.kill()
+            process.wait()
+            pipe.close()
 
-def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
-    import jax
 
-    settings = {"JAX_PLATFORMS": "cpu"} if jax.default_backend() == "cpu" else _beside_jax()
+def _start(runs_jax: bool) -> tuple["subprocess.Popen[bytes]", Connection]:
+    settings = _beside_jax() if runs_jax else {}
     ours, theirs = Pipe()
     with theirs:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), str(runs_jax)],
             stdin=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
             env={**os.environ, **settings, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            process_group=0,  # so that Ctrl-C reaches only the caller
         )
     return process, ours
 
 
 def _beside_jax() -> dict[str, str]:
     """The settings for a process that takes most of the GPU memory that this one's JAX leaves."""
+    import jax
+
+    if jax.default_backend() == "cpu":
+        return {"JAX_PLATFORMS": "cpu"}
     taken = 0.75  # JAX's default
     if os.getenv(_PREALLOCATE) not in ("false", "False", "0"):
         taken = float(os.getenv(_SHARE) or os.getenv(_OLD_SHARE) or taken)
     return {_PREALLOCATE: "false", _OLD_SHARE: "", _SHARE: f"{max(0.8 * (1 - taken), 0.01):.3f}"}
 
 
-def _serve(pipe: Connection) -> None:
-    from gpuvec.runtime.backend import start_backend
-
-    start_backend()
+def _serve(pipe: Connection, runs_jax: bool) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's to handle
+    if runs_jax:
+        start_backend()
     with suppress(EOFError, ConnectionError):
         while True:
             function, arguments = pipe.recv()
@@ -115,4 +133,4 @@ def _serve(pipe: Connection) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(Connection(int(sys.argv[1])), sys.argv[2] == "True")

@@ -9,8 +9,8 @@ import pytest
 from places import SHARED
 
 from gpuvec import InputError
+from gpuvec.energy import ncu
 from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, count_terms
-from gpuvec.energy.ncu import read_ncu
 from gpuvec.energy.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -21,6 +21,10 @@ REAL = SHARED / "data/energy/ncu"
 KERNEL, GPU = "void scale<float, 4>(float *, int)", "NVIDIA H100"
 LEAD = ["ID", "Process ID", "Process Name", "Host Name", "Kernel Name", "Context", "Device"]
 COUNTS = {name: 9_000_000.0 - 1000 * i for i, name in enumerate(COUNTERS)}
+
+
+def read_ncu(path):
+    return ncu.read_launches(path, path.read_text("utf-8-sig"))
 
 
 def export(page="raw", time=("ns", "628,032"), form="{:,.0f}".format, unit="inst", **dialect):
@@ -57,11 +61,12 @@ def test_every_form_of_export_gives_the_same_launches(saved, text):
     launches = read_ncu(saved(text))
     assert [launch.kernel for launch in launches] == [KERNEL, "b", KERNEL]
     for launch in launches:
-        assert (launch.seconds, launch.gpu) == (pytest.approx(628.032e-6), GPU)
+        assert launch.gpu == GPU
         assert launch.counters == pytest.approx({DURATION: 628032, **COUNTS})
     table = read_table(saved(text))
     assert {term: own[1] for term, own in table.counts.items()} == count_terms(COUNTS)
     assert (table.gpu, table.joules) == (GPU, None)
+    assert table.seconds == pytest.approx([628.032e-6] * 3)
 
 
 def test_joined_exports_keep_their_order_and_a_missing_counter_is_not_zero(saved):
@@ -90,20 +95,27 @@ def test_a_faulty_export_is_refused_with_its_cause(saved, text, said):
         read_table(saved(text))
 
 
-def test_a_report_is_told_from_its_export(saved):
+@pytest.mark.parametrize("limit", [2, 2**20])
+def test_a_report_of_any_size_is_told_from_its_export(saved, monkeypatch, limit):
+    monkeypatch.setattr("gpuvec.energy.tables.FILE_LIMIT", limit)
     with pytest.raises(InputError, match="ncu --import"):
         read_table(saved(b"NVR\0\xff", "run.ncu-rep"))
 
 
 @pytest.mark.skipif(not REAL.is_dir(), reason="needs the real exports in ../shared/data")
-def test_real_exports_agree_with_each_other():
+def test_real_exports_agree_with_each_other(monkeypatch):
+    """They hold few of the terms' counters, so every other sum of events is read as well."""
+    sums = re.findall(r'"(\w+\.sum)"', (REAL / "sobelDouble_raw_base.csv").read_text())
+    events = {name for name in sums if "bytes" not in name}
+    monkeypatch.setattr(ncu, "_NEEDED", events)
+    monkeypatch.setattr(ncu, "_KEPT", ncu._KEPT | events)
     [base], [scaled], [details] = (
         read_ncu(REAL / f"sobelDouble_{page}.csv") for page in ("raw_base", "raw", "details")
     )
-    assert (base.seconds, base.gpu) == (628032e-9, "NVIDIA RTX A4500")
+    assert (base.counters[DURATION], base.gpu) == (628032, "NVIDIA RTX A4500")
     assert base.counters["dram__sectors_read.sum"] == 131136
-    assert len(base.counters) > 500
+    assert len(base.counters) == len(events) > 100
     # Base units are printed with two decimals, and scaled ones with six.
     assert scaled.counters == pytest.approx(base.counters, rel=1e-5, abs=0.0051)
-    assert (details.kernel, details.seconds) == (base.kernel, pytest.approx(628.03e-6))
+    assert (details.kernel, details.counters[DURATION]) == (base.kernel, pytest.approx(628030))
     assert details.counters["smsp__inst_executed.sum"] == base.counters["smsp__inst_executed.sum"]

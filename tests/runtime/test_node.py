@@ -18,7 +18,7 @@ from packaging.requirements import Requirement
 from sweeping import write_queue
 
 import gpuvec
-from gpuvec.runtime import apart, batch, devices
+from gpuvec.runtime import batch, devices, process
 
 UNLIMITED = 9223372036854771712  # as version 1 of cgroups writes it
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
@@ -89,11 +89,11 @@ def test_the_engines_process_starts_in_the_gpu_memory_that_is_left(monkeypatch, 
     monkeypatch.setattr(os, "environ", settings)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(
-        apart,
+        process,
         "subprocess",
         SimpleNamespace(DEVNULL=0, Popen=lambda _, **given: started.update(given)),
     )
-    apart._start()[1].close()
+    process._start(runs_jax=True)[1].close()
     monkeypatch.setattr(os, "environ", started["env"])
     options = generate_pjrt_gpu_plugin_options()
     assert (options["memory_fraction"], options["preallocate"]) == (share, False)

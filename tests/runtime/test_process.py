@@ -9,12 +9,12 @@ import cloudpickle
 import pytest
 
 import gpuvec
-from gpuvec.runtime.process import EngineProcess, pickled
+from gpuvec.runtime.process import Worker, pickled
 from gpuvec.studies.importing import import_policy
 
 
 def test_it_passes_on_errors_and_warnings_and_is_replaced_if_it_dies():
-    process = EngineProcess()
+    process = Worker(runs_jax=True)
     first = process.call(os.getpid)
     with pytest.raises(gpuvec.InputError, match="no such file"):
         process.call(gpuvec.load, "absent")
@@ -24,6 +24,7 @@ def test_it_passes_on_errors_and_warnings_and_is_replaced_if_it_dies():
     with pytest.raises(OSError, match="ended with status 7"):
         process.call(os._exit, 7)
     assert process.call(os.getpid) != first
+    process.close()
 
 
 def test_a_pickle_holds_a_users_policy_with_what_its_module_defines(tmp_path):

@@ -9,17 +9,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gpuvec.energy.calibration.folder import (
-    FORMAT_VERSION,
-    IDLE,
-    REFERENCE,
-    Calibration,
-    RecordedRun,
-    Step,
-)
+from gpuvec.energy.calibration.folder import IDLE, REFERENCE, Calibration, RecordedRun, Step
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power.live import PowerSampler
-from gpuvec.energy.power.nvml import cards, open_gpu, started
+from gpuvec.energy.power.nvml import cards, open_gpu
 from gpuvec.energy.power.samples import steady_power
 from gpuvec.energy.suite.catalogue import REFERENCE_KERNEL, benchmarks
 from gpuvec.energy.suite.microbenchmark import Prepared, describe_card
@@ -52,6 +45,16 @@ def _words(error: Exception) -> str:
     return " ".join(str(error.__cause__ or error).split())
 
 
+def attempt(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The call, with any failure as a MeasurementError, which needs no CuPy to be read."""
+    try:
+        return function(*arguments)
+    except MeasurementError:
+        raise
+    except Exception as error:
+        raise MeasurementError(f"{type(error).__name__}: {error}") from None
+
+
 def find(quick: bool) -> Calibration:
     """CUDA's first device, and what there is to run on it. Names all that is missing."""
     problems, uuids = [], []
@@ -60,8 +63,8 @@ def find(quick: bool) -> Calibration:
     except MeasurementError as error:
         problems.append(str(error))
     try:
-        with started() as nvml:
-            uuids = [gpu.uuid for gpu in cards(nvml).values()]
+        with cards() as found:
+            uuids = [gpu.uuid for gpu in found.values()]
     except MeasurementError as error:
         problems.insert(0, str(error))
     if problems:
@@ -78,7 +81,7 @@ def find(quick: bool) -> Calibration:
         text = b"".join(path.read_bytes() for path in sources) + repr(roles).encode()
         suite = hashlib.sha256(text).hexdigest()[:16]
         return Calibration(
-            version=FORMAT_VERSION,
+            version=1,
             gpu=gpu.name,
             uuid=gpu.uuid,
             driver=gpu.driver,

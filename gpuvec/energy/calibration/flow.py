@@ -5,18 +5,14 @@ import warnings
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuvec.energy.calibration import card, nsight
-from gpuvec.energy.calibration.folder import (
-    Calibration,
-    CalibrationFolder,
-    save,
-)
-from gpuvec.energy.calibration.worker import Worker
+from gpuvec.energy.calibration.folder import Calibration, CalibrationFolder, save
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import check_folder
+from gpuvec.runtime.process import Worker
 
 
 class Pace(NamedTuple):
@@ -47,23 +43,31 @@ def calibrate(path: Path, quick: bool, progress: Progress) -> list[str]:
     began = time.monotonic()
     check_folder(path)
     with closing(Worker()) as worker:
-        manifest = _open(folder, worker.call(pace.patience, card.find, quick))
-        failures = _run(folder, manifest, pace, began + pace.measuring, worker, progress)
+        _begin(folder, _on_card(worker, pace.patience, card.find, quick))
+        failures = _run(folder, pace, began + pace.measuring, worker, progress)
     try:
-        _count(folder, manifest, pace, began + pace.budget, progress)
+        _count(folder, pace, began + pace.budget, progress)
     except MeasurementError as error:
         warnings.warn(str(error), stacklevel=2)
     return failures
 
 
-def _open(folder: CalibrationFolder, fresh: Calibration) -> Calibration:
-    """The manifest of a new folder, or of one that was begun under the same conditions."""
-    if not folder.manifest.exists():
+def _on_card(worker: Worker, seconds: float, *call: Any) -> Any:
+    """Call a function of `card`. A failure costs the process, whose CUDA context may be ruined."""
+    try:
+        return worker.call(card.attempt, *call, limit=seconds)
+    except (MeasurementError, OSError) as error:
+        worker.close()
+        raise MeasurementError(str(error)) from None
+
+
+def _begin(folder: CalibrationFolder, fresh: Calibration) -> None:
+    """Write a new folder's manifest, and refuse one that was begun under other conditions."""
+    if not folder.manifest_file.exists():
         if any(not path.name.startswith(".") for path in folder.path.glob("*")):
             raise InputError(f"{folder.path}: it holds other files; choose a new folder")
-        save(fresh, folder.manifest)
-        return fresh
-    begun = folder.read_manifest()
+        save(fresh, folder.manifest_file)
+    begun = folder.manifest
     for key, differing in {
         "uuid": "on another GPU",
         "quick": "with --quick" if begun.quick else "without --quick",
@@ -73,24 +77,17 @@ def _open(folder: CalibrationFolder, fresh: Calibration) -> Calibration:
     }.items():
         if getattr(begun, key) != getattr(fresh, key):
             raise InputError(f"{folder.path}: it was begun {differing}; choose a new folder")
-    return begun
 
 
-def _count(
-    folder: CalibrationFolder,
-    manifest: Calibration,
-    pace: Pace,
-    deadline: float,
-    progress: Progress,
-) -> None:
-    names = [step.name for step in manifest.steps if step.name == step.benchmark]
+def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Progress) -> None:
+    names = [step.name for step in folder.manifest.steps if step.name == step.benchmark]
     waiting, passes = [name for name in names if not folder.counters(name).exists()], 0
     ncu = nsight.find_ncu() if waiting else []
     while waiting:
         progress("Counting", len(names) - len(waiting), len(names))
         seconds = min(max(deadline - time.monotonic(), pace.patience / 2), 2 * pace.patience)
         batch, passes = waiting[:_COUNTED_AT_ONCE], passes + 1
-        counted, culprit, problem = nsight.count(ncu, batch, manifest.quick, seconds)
+        counted, culprit, problem = nsight.count(ncu, batch, folder.manifest.quick, seconds)
         for name, counters in counted.items():
             if counters.kernels:
                 save(counters, folder.counters(name))
@@ -112,14 +109,9 @@ def _count(
 
 
 def _run(
-    folder: CalibrationFolder,
-    manifest: Calibration,
-    pace: Pace,
-    deadline: float,
-    worker: Worker,
-    progress: Progress,
+    folder: CalibrationFolder, pace: Pace, deadline: float, worker: Worker, progress: Progress
 ) -> list[str]:
-    waiting = [step for step in manifest.steps if not folder.run(step.name).exists()]
+    manifest, waiting = folder.manifest, folder.missing()
     failures, in_a_row, began, in_windows = [], 0, time.monotonic(), 0.0
     for done, step in enumerate(waiting):
         left, now = len(waiting) - done, time.monotonic()
@@ -128,7 +120,7 @@ def _run(
         window = pace.next_window(deadline - now, left, besides)
         what = manifest.uuid, step.benchmark, manifest.quick, pace.warmup, window
         try:
-            save(worker.call(pace.patience + window, card.run, *what), folder.run(step.name))
+            save(_on_card(worker, pace.patience + window, card.run, *what), folder.run(step.name))
             in_a_row, in_windows = 0, in_windows + window
         except MeasurementError as error:
             failures.append(f"{step.name}: {error}")
@@ -139,7 +131,9 @@ def _run(
 
 def _require_a_working_card(worker: Worker, manifest: Calibration, pace: Pace) -> None:
     try:
-        worker.call(pace.patience, card.run, manifest.uuid, None, manifest.quick, 0, pace.window)
+        _on_card(
+            worker, pace.patience, card.run, manifest.uuid, None, manifest.quick, 0, pace.window
+        )
     except MeasurementError as error:
         raise MeasurementError(
             f"even the idle card cannot be measured: {error}. Put that right, and the same command "

@@ -2,8 +2,9 @@
 
 import warnings
 from collections import Counter
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, Field, ValidationError
@@ -14,7 +15,6 @@ from gpuvec.energy.power.samples import PowerSample, steady_power
 from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.inputs.files import read_text, write_whole
 
-FORMAT_VERSION = 1
 IDLE, REFERENCE = "idle", "reference"  # roles of runs, besides those of a `KernelTable`
 _FILE_LIMIT = 16 * 2**20
 
@@ -29,11 +29,8 @@ class Step(BaseModel):
     benchmark: Name | None  # none for an idle card
 
 
-class Versioned(BaseModel):
-    version: int
-
-
-class Calibration(Versioned):
+class Calibration(BaseModel):
+    version: Literal[1]  # first, so that a later format is refused for this and not for its keys
     gpu: str
     uuid: str
     driver: str
@@ -69,7 +66,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 class CalibrationFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self.manifest = path, path / "calibration.json"
+        self.path, self.manifest_file = path, path / "calibration.json"
 
     def run(self, name: str) -> Path:
         return self.path / "runs" / f"{name}.json"
@@ -77,17 +74,17 @@ class CalibrationFolder:
     def counters(self, benchmark: str) -> Path:
         return self.path / "counters" / f"{benchmark}.json"
 
-    def read_manifest(self) -> Calibration:
-        if not self.manifest.is_file():
+    @cached_property
+    def manifest(self) -> Calibration:
+        if not self.manifest_file.is_file():
             raise InputError(
-                f"{self.path}: no {self.manifest.name} here; give a folder from `gpuvec energy "
-                "calibrate`, or a table"
+                f"{self.path}: no {self.manifest_file.name} here; give a folder from `gpuvec "
+                "energy calibrate`, or a table"
             )
-        if read(Versioned, self.manifest).version != FORMAT_VERSION:
-            raise InputError(
-                f"{self.manifest}: version: this gpuvec reads format {FORMAT_VERSION}; upgrade it"
-            )
-        return read(Calibration, self.manifest)
+        return read(Calibration, self.manifest_file)
+
+    def missing(self) -> list[Step]:
+        return [step for step in self.manifest.steps if not self.run(step.name).exists()]
 
 
 def read(kind: type[Record], path: Path) -> Record:
@@ -95,6 +92,8 @@ def read(kind: type[Record], path: Path) -> Record:
         return kind.model_validate_json(read_text(path, _FILE_LIMIT))
     except ValidationError as error:
         fault = error.errors()[0]
+        if (fault["loc"], fault["type"]) == (("version",), "literal_error"):
+            raise InputError(f"{path}: version: this gpuvec reads format 1; upgrade it") from None
         raise damaged(path, ": ".join([*map(str, fault["loc"]), fault["msg"]])) from None
 
 
@@ -118,7 +117,7 @@ class Measured(NamedTuple):
 def measurements(folder: CalibrationFolder) -> list[Measured]:
     """Those that there are, in the order of running."""
     found = []
-    for step in folder.read_manifest().steps:
+    for step in folder.manifest.steps:
         if (path := folder.run(step.name)).exists():
             run = read(RecordedRun, path)
             try:
@@ -151,8 +150,7 @@ def load_calibration(path: Path) -> KernelTable:
             warnings.warn(f"{path}: {problem}{listed}", InputWarning, stacklevel=3)
 
     folder = CalibrationFolder(path)
-    manifest, measured = folder.read_manifest(), measurements(folder)
-    missing = [step.name for step in manifest.steps if not folder.run(step.name).exists()]
+    measured, missing = measurements(folder), [step.name for step in folder.missing()]
     warn(f"{len(missing)} runs are missing; the same `calibrate` command adds them", missing)
     if (drifted := drift(measured) or 0) > DRIFT:
         warn(f"the reference kernel's energy drifted by {drifted:.1%}, and the rest may have too")
@@ -179,7 +177,7 @@ def load_calibration(path: Path) -> KernelTable:
         seconds=np.array([m.seconds for m in rows]),
         joules=np.array([m.watts * m.seconds for m in rows]),
         counts={term: np.array([counts[m.step.name][term] for m in rows]) for term in terms},
-        gpu=manifest.gpu,
+        gpu=folder.manifest.gpu,
         roles=tuple(m.step.role for m in rows),
         flags=tuple(m.flags for m in rows),
         idle_watts=next((m.watts for m in measured if m.step.role == IDLE), None),

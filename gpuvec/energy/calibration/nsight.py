@@ -20,7 +20,7 @@ from gpuvec.energy.calibration.card import load_cupy, prepare
 from gpuvec.energy.calibration.folder import Counted, CountedKernel
 from gpuvec.energy.counts import COUNTERS
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.ncu import read_ncu
+from gpuvec.energy.ncu import read_launches
 from gpuvec.inputs.errors import InputError
 
 # Its defaults would lock the card's clocks, and empty its caches before each kernel.
@@ -57,18 +57,19 @@ def count(ncu: list[str], names: list[str], quick: bool, seconds: float) -> Pass
         log.touch()
         arguments = "quick" if quick else "full", *names
         said = _output([*ncu, "--log-file", str(log), *program, *arguments], seconds)
-        said += log.read_text(encoding="utf-8", errors="replace")
-        if "ERR_NVGPUCTRPERM" in said:
-            raise MeasurementError(
-                "Nsight Compute is not permitted to read the GPU's counters; run as root (in "
-                "Docker, with --cap-add SYS_ADMIN), or have the driver loaded with "
-                "NVreg_RestrictProfilingToAdminUsers=0"
-            )
-        problem = "; ".join(re.findall("==ERROR== (.*)", said)[:2])
-        try:
-            launches = read_ncu(log)
-        except InputError as error:
-            launches, problem = [], problem or str(error).replace(str(log), "its report")
+        report = log.read_text(encoding="utf-8", errors="replace")
+    said += report
+    if "ERR_NVGPUCTRPERM" in said:
+        raise MeasurementError(
+            "Nsight Compute is not permitted to read the GPU's counters; run as root (in Docker, "
+            "with --cap-add SYS_ADMIN), or have the driver loaded with "
+            "NVreg_RestrictProfilingToAdminUsers=0"
+        )
+    problem = "; ".join(re.findall("==ERROR== (.*)", said)[:2])
+    try:
+        launches = read_launches(Path("its report"), report)
+    except InputError as error:
+        launches, problem = [], problem or str(error)
 
     counted = {}
     kernels: list[CountedKernel] = []
@@ -76,8 +77,7 @@ def count(ncu: list[str], names: list[str], quick: bool, seconds: float) -> Pass
         if mark := re.search(MARK + r"(\w+)", launch.kernel):
             counted[mark[1]], kernels = Counted(kernels=kernels), []
         else:
-            counters = {c: launch.counters[c] for c in COUNTERS if c in launch.counters}
-            kernels.append(CountedKernel(kernel=launch.kernel, counters=counters))
+            kernels.append(CountedKernel(kernel=launch.kernel, counters=launch.counters))
     begun = re.findall(BEGUN + r"(\w+)", said)[-1:]
     culprit = next((name for name in begun if name not in counted), None)
     return Pass(counted, culprit, problem or "it stopped with no message")

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import takewhile
-from types import TracebackType
 from typing import Self
 
 from gpuvec.energy.power import nvml
@@ -36,18 +35,14 @@ class PowerSampler:
         self.samples: list[PowerSample] = []
         self.failure: Exception | None = None
         self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._poll, name="gpuvec-power", daemon=True)
 
     def __enter__(self) -> Self:
-        self._stop.clear()
-        self.failure = None
         self.samples.append(self.gpu.read())
-        self._thread = threading.Thread(target=self._poll, name="gpuvec-power", daemon=True)
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._stop.set()
         self._thread.join()
         if self.failure is not None:
@@ -80,8 +75,7 @@ def measure(
         raise InputError(f"interval is {quote(interval)}; give seconds, above 0 and at most 1")
     names = [gpus] if isinstance(gpus, int | str) else gpus
     energy = Energy()
-    with nvml.started() as library, ExitStack() as stack:
-        found = nvml.cards(library)
+    with nvml.cards() as found, ExitStack() as stack:
         chosen = nvml.visible(found) if names is None else nvml.named(found, names)
         samplers = [stack.enter_context(PowerSampler(gpu, interval)) for gpu in chosen]
         _await_steps(samplers, 0.0)

@@ -1,19 +1,20 @@
 """Finds the cards to measure, and reads them. No call to NVML changes a setting of a card."""
 
+import ctypes
 import os
-import subprocess
-import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
+from uuid import UUID
 
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import cuda_order
 from gpuvec.energy.power.samples import PowerSample
 from gpuvec.inputs.errors import InputError, quote
+from gpuvec.runtime.process import Worker
 
 _POWER_INSTANT = 186  # NVML_FI_DEV_POWER_INSTANT
+_NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
 _UNION = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")  # by nvmlValueType_t
 _NO_DRIVER = (
     "measuring needs an NVIDIA GPU and its driver. Check that `nvidia-smi` works; "
@@ -49,12 +50,8 @@ class Gpu:
             )
             raise MeasurementError(f"{self.name} ({self.uuid}) {why}")
         # Each pair is one call under two names, of which a driver may have only one.
-        celsius = ask("GetTemperature", nvml.NVML_TEMPERATURE_GPU)
-        if celsius is None:
-            celsius = ask("GetTemperatureV", nvml.NVML_TEMPERATURE_GPU)
-        reasons = ask("GetCurrentClocksEventReasons")
-        if reasons is None:
-            reasons = ask("GetCurrentClocksThrottleReasons")
+        celsius = ask("GetTemperature GetTemperatureV", nvml.NVML_TEMPERATURE_GPU)
+        reasons = ask("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons")
         sm_mhz = ask("GetClockInfo", nvml.NVML_CLOCK_SM)
         memory_mhz = ask("GetClockInfo", nvml.NVML_CLOCK_MEM)
         return PowerSample(seconds, joules, watts, average, sm_mhz, memory_mhz, celsius, reasons)
@@ -66,23 +63,24 @@ class Gpu:
             return None
         return float(getattr(fields[0].value, _UNION[fields[0].valueType]))
 
-    def _ask(self, name: str, *arguments: Any) -> Any:
-        """A call's result, or None if the card, the driver or this pynvml does not give it."""
+    def _ask(self, names: str, *arguments: Any) -> Any:
+        """From the first of these calls that the card, the driver and pynvml have, or else None."""
         nvml = self._nvml
-        call = getattr(nvml, f"nvmlDevice{name}", None)
-        try:
-            return call(self._handle, *arguments) if call else None
-        except nvml.NVMLError as error:
-            if error.value in (
-                nvml.NVML_ERROR_GPU_IS_LOST,
-                nvml.NVML_ERROR_RESET_REQUIRED,
-                nvml.NVML_ERROR_DRIVER_NOT_LOADED,
-                nvml.NVML_ERROR_UNINITIALIZED,
-            ):
-                raise MeasurementError(
-                    f"{self.uuid} stopped answering (NVML: {error}); check it with `nvidia-smi`"
-                ) from None
-            return None
+        calls = (getattr(nvml, f"nvmlDevice{name}", None) for name in names.split())
+        for call in filter(None, calls):
+            try:
+                return call(self._handle, *arguments)
+            except nvml.NVMLError as error:
+                if error.value in (
+                    nvml.NVML_ERROR_GPU_IS_LOST,
+                    nvml.NVML_ERROR_RESET_REQUIRED,
+                    nvml.NVML_ERROR_DRIVER_NOT_LOADED,
+                    nvml.NVML_ERROR_UNINITIALIZED,
+                ):
+                    raise MeasurementError(
+                        f"{self.uuid} stopped answering (NVML: {error}); check it with `nvidia-smi`"
+                    ) from None
+        return None
 
 
 def _from_milli(value: float | None) -> float | None:
@@ -91,8 +89,11 @@ def _from_milli(value: float | None) -> float | None:
 
 
 @contextmanager
-def started() -> Iterator[Any]:
-    """The pynvml module. NVML counts its users, so this can nest, and spares the program's own."""
+def cards() -> Iterator[dict[int, Gpu]]:
+    """The cards that this process may use, by the index that nvidia-smi shows.
+
+    NVML counts its users, so this can nest, and spares the program's own.
+    """
     try:
         import pynvml
     except ImportError:
@@ -106,14 +107,13 @@ def started() -> Iterator[Any]:
         }.get(error.value, _NO_DRIVER)
         raise MeasurementError(f"cannot start NVML ({error}): {remedy}") from None
     try:
-        yield pynvml
+        yield _find_cards(pynvml)
     finally:
         with suppress(pynvml.NVMLError):
             pynvml.nvmlShutdown()
 
 
-def cards(nvml: Any) -> dict[int, Gpu]:
-    """The cards that this process may use, by the index that nvidia-smi shows."""
+def _find_cards(nvml: Any) -> dict[int, Gpu]:
     found, why = {}, ""
     try:
         count = nvml.nvmlDeviceGetCount()
@@ -129,37 +129,37 @@ def cards(nvml: Any) -> dict[int, Gpu]:
     return found
 
 
-def listing(found: dict[int, Gpu]) -> str:
+def _numbered(found: dict[int, Gpu]) -> str:
     return ", ".join(f"{index} is {gpu.uuid}" for index, gpu in found.items())
 
 
-def refuse_slice(name: str) -> MeasurementError:
+def _refuse_slice(name: str) -> MeasurementError:
     return MeasurementError(
         f"{name} is a MIG slice, or is split into them, and a slice has no power reading of its "
         f"own; {_MIG_REMEDY}. `gpuvec energy measure --gpu INDEX` can read all slices together"
     )
 
 
-def by_uuid(found: dict[int, Gpu], uuid: str) -> Gpu:
+def _by_uuid(found: dict[int, Gpu], uuid: str) -> Gpu:
     """The card behind a CUDA device."""
     for gpu in found.values():
         if gpu.uuid.lower() == uuid.lower():
             if gpu.mig:  # CUDA then runs on a slice, while the reading is of all slices
-                raise refuse_slice(f"{gpu.name} ({gpu.uuid})")
+                raise _refuse_slice(f"{gpu.name} ({gpu.uuid})")
             return gpu
     # CUDA gives a slice's UUID as bare bytes, so it may come here with a card's prefix.
     if uuid.upper().startswith("MIG-") or any(gpu.mig for gpu in found.values()):
-        raise refuse_slice(uuid)
+        raise _refuse_slice(uuid)
     raise MeasurementError(
-        f"NVML has no GPU {uuid} ({listing(found)}); check that `nvidia-smi -L` lists it"
+        f"NVML has no GPU {uuid} ({_numbered(found)}); check that `nvidia-smi -L` lists it"
     )
 
 
 @contextmanager
 def open_gpu(uuid: str) -> Iterator[Gpu]:
     """The card with this `GPU-...` UUID, once it has shown that it reports power."""
-    with started() as nvml:
-        gpu = by_uuid(cards(nvml), uuid)
+    with cards() as found:
+        gpu = _by_uuid(found, uuid)
         gpu.read()
         yield gpu
 
@@ -176,10 +176,10 @@ def named(found: dict[int, Gpu], names: Iterable[int | str]) -> list[Gpu]:
             chosen.append(gpu)
         else:
             raise InputError(
-                f"{quote(name)} does not name one GPU; give an index or a UUID ({listing(found)})"
+                f"{quote(name)} does not name one GPU; give an index or a UUID ({_numbered(found)})"
             )
     if not chosen:
-        raise InputError(f"no GPU is named; give an index or a UUID ({listing(found)})")
+        raise InputError(f"no GPU is named; give an index or a UUID ({_numbered(found)})")
     return list(dict.fromkeys(chosen))
 
 
@@ -190,9 +190,9 @@ def visible(found: dict[int, Gpu]) -> list[Gpu]:
     if not uuids:
         raise MeasurementError(
             f"CUDA_VISIBLE_DEVICES={quote(setting)} leaves no GPU visible; unset it, or name the "
-            f"GPUs to measure with --gpu or gpus= ({listing(found)})"
+            f"GPUs to measure with --gpu or gpus= ({_numbered(found)})"
         )
-    return [by_uuid(found, uuid) for uuid in dict.fromkeys(uuids)]
+    return [_by_uuid(found, uuid) for uuid in dict.fromkeys(uuids)]
 
 
 def _listed(found: dict[int, Gpu], setting: str) -> list[str]:
@@ -209,24 +209,35 @@ def _listed(found: dict[int, Gpu], setting: str) -> list[str]:
 
 def _by_prefix(found: dict[int, Gpu], name: str) -> Gpu | None:
     if name.upper().startswith("MIG-"):
-        raise refuse_slice(name)
+        raise _refuse_slice(name)
     matches = [gpu for gpu in found.values() if gpu.uuid.lower().startswith(name.lower())]
     return matches[0] if len(matches) == 1 and len(name) > len("GPU-") else None
 
 
 def _ask_cuda(found: dict[int, Gpu], setting: str) -> list[str]:
     """CUDA puts the fastest card first, by a rule of its own, so only it can say."""
-    script = [sys.executable, "-I", "-S", cuda_order.__file__]
     try:
-        done = subprocess.run(
-            script, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
-        )
-        if done.returncode == 0:
-            return [word for word in done.stdout.split() if word.startswith("GPU-")]
-        why = done.stderr.strip().rpartition("\n")[2]
-    except (OSError, subprocess.TimeoutExpired) as error:
-        why = str(error)
-    raise MeasurementError(
-        f"cannot ask CUDA which GPUs CUDA_VISIBLE_DEVICES={quote(setting)} means ({why}); put "
-        f"UUIDs in it, or name the GPUs to measure with --gpu or gpus= ({listing(found)})"
-    )
+        with closing(Worker()) as worker:  # in the user's process, cuInit would break later forks
+            return list(worker.call(_cuda_uuids, limit=120))
+    except OSError as error:
+        raise MeasurementError(
+            f"cannot ask CUDA which GPUs CUDA_VISIBLE_DEVICES={quote(setting)} means ({error}); "
+            f"put UUIDs in it, or name the GPUs to measure with --gpu or gpus= ({_numbered(found)})"
+        ) from None
+
+
+def _cuda_uuids() -> list[str]:
+    """Those of the devices that CUDA leaves visible, in its order. This makes no context."""
+
+    def check(status: int) -> None:
+        if status not in (0, _NO_DEVICE):  # with no device, the count stays 0
+            raise OSError(f"CUDA error {status}")
+
+    cuda, uuids = ctypes.CDLL("libcuda.so.1"), []
+    count, device, raw = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    check(cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count)))
+    get_uuid = getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid
+    for ordinal in range(count.value):
+        check(cuda.cuDeviceGet(ctypes.byref(device), ordinal) or get_uuid(raw, device))
+        uuids.append(f"GPU-{UUID(bytes=raw.raw)}")
+    return uuids

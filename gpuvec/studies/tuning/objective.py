@@ -14,13 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 from gpuvec.inputs.errors import InputError
-from gpuvec.runtime.process import EngineProcess, pickled
+from gpuvec.runtime.process import Worker, pickled
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.tuning.paired import Evaluator, Pairs, Seeds, warn_of_idle_paths
 from gpuvec.studies.tuning.problem import Problem
 from gpuvec.studies.tuning.space import Vector
 
-_ENGINE = EngineProcess()
+_ENGINE = Worker("the engine's process", runs_jax=True)
 
 
 class Objective:

@@ -1,7 +1,6 @@
 """The whole calibration, with stand-ins for CuPy, NVML and `ncu` in its own processes."""
 
 import json
-import multiprocessing
 import os
 import sys
 import time
@@ -19,10 +18,10 @@ import gpuvec
 from gpuvec.energy.calibration import flow, nsight
 from gpuvec.energy.calibration.card import plan
 from gpuvec.energy.calibration.folder import load_calibration
-from gpuvec.energy.calibration.worker import Worker
 from gpuvec.energy.counts import TERMS
 from gpuvec.energy.suite.catalogue import benchmarks
 from gpuvec.energy.suite.microbenchmark import describe_card
+from gpuvec.runtime.process import Worker
 
 TESTS = ROOT / "tests" / "support"
 FMA, DRAM = "fp32_fma_x256", "dram_load16_x32"  # the kernels of two quick benchmarks
@@ -85,7 +84,7 @@ def test_it_survives_failing_kernels_and_goes_on_where_it_stopped(command, machi
     status, out, err = command(CALIBRATE)
     assert status == 0 and "7 runs" in out and "2 failed" in out, err
     assert "could not measure dram_load16: CUDARuntimeError: cudaErrorIllegalAddress" in err
-    assert "could not measure int_add: its process crashed" in err
+    assert "could not measure int_add: its process ended with status 1" in err
     assert "could not count dram_load16" in err and "2 runs are missing" in err
     before = {path: path.stat().st_mtime_ns for path in Path("cal").glob("*/*.json")}
     assert len(before) == 7 + 4
@@ -122,6 +121,7 @@ def test_without_nsight_compute_it_says_so_and_uses_the_known_counts(command, ma
 
 def test_an_interruption_keeps_what_was_measured_and_leaves_no_process(machine, tmp_path):
     machine(ncu=False)
+    before = set(psutil.Process().children())
 
     def interrupt(what, done, total):
         if done == 1:
@@ -130,7 +130,7 @@ def test_an_interruption_keeps_what_was_measured_and_leaves_no_process(machine, 
     with pytest.raises(KeyboardInterrupt):
         flow.calibrate(tmp_path / "cal", True, interrupt)
     assert [path.name for path in (tmp_path / "cal").glob("*/*")] == ["idle-0.json"]
-    assert not multiprocessing.active_children()
+    assert set(psutil.Process().children()) <= before
 
 
 def test_many_kernels_that_always_fail_stop_neither_a_run_nor_the_next(machine, tmp_path):
@@ -153,10 +153,10 @@ def test_a_kernel_that_hangs_under_nsight_compute_is_the_one_blamed(machine):
 
 def test_a_call_that_hangs_is_ended_and_the_next_one_works():
     with closing(Worker()) as worker:
-        first = worker.call(60, os.getpid)
+        first = flow._on_card(worker, 60, os.getpid)
         with pytest.raises(gpuvec.energy.MeasurementError, match="had not finished"):
-            worker.call(0.1, time.sleep, 1000)
-        assert not psutil.pid_exists(first) and worker.call(60, abs, -2) == 2
+            flow._on_card(worker, 0.1, time.sleep, 1000)
+        assert not psutil.pid_exists(first) and flow._on_card(worker, 60, abs, -2) == 2
 
 
 @pytest.mark.parametrize(

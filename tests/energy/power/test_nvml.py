@@ -1,6 +1,7 @@
 """Finding cards, choosing among them and reading them."""
 
 import ctypes
+import importlib
 import json
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from fake_nvml import POWER_CALLS, Card
 
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.energy.power import cuda_order, nvml
+from gpuvec.energy.power import nvml
 from gpuvec.energy.power.nvml import open_gpu
 from gpuvec.energy.power.samples import PowerSample
 from gpuvec.inputs.errors import InputError
@@ -84,8 +85,8 @@ UUIDS = [f"GPU-{start}-1111-2222-3333-444444444444" for start in ("aa000000", "a
 
 
 def chosen(pick, *names):
-    with nvml.started() as library:
-        return [UUIDS.index(gpu.uuid) for gpu in pick(nvml.cards(library), *names)]
+    with nvml.cards() as found:
+        return [UUIDS.index(gpu.uuid) for gpu in pick(found, *names)]
 
 
 @pytest.mark.parametrize(
@@ -117,17 +118,21 @@ def test_visible_devices(machine, monkeypatch, cards, setting, expected):
 def test_an_index_is_in_cudas_order_or_refused(machine, monkeypatch, tmp_path):
     machine(*(Card(uuid=name) for name in UUIDS))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(cuda_order, "__file__", str(script := tmp_path / "cuda.py"))
-    script.write_text(
-        f"import os; print({UUIDS[::-1]}[int(os.environ['CUDA_VISIBLE_DEVICES'])])",
+    (tmp_path / "reversed_cuda.py").write_text(
+        "import os\n"
+        f"def uuids(): return [{UUIDS[::-1]}[int(os.environ['CUDA_VISIBLE_DEVICES'])]]\n"
+        "def broken(): raise OSError('CUDA error 803')\n"
     )
+    monkeypatch.syspath_prepend(tmp_path)
+    cuda = importlib.import_module("reversed_cuda")
+    monkeypatch.setattr(nvml, "_cuda_uuids", cuda.uuids)
     assert chosen(nvml.visible) == [2]
-    script.write_text("raise SystemExit('CUDA error 803')")
+    monkeypatch.setattr(nvml, "_cuda_uuids", cuda.broken)
     with pytest.raises(MeasurementError, match=r"CUDA error 803.*--gpu"):
         chosen(nvml.visible)
 
 
-def test_the_driver_is_asked_for_uuids(monkeypatch, capsys):
+def test_the_driver_is_asked_for_uuids(monkeypatch):
     def put(pointer, value):
         pointer._obj.value = value
         return 0
@@ -143,8 +148,12 @@ def test_the_driver_is_asked_for_uuids(monkeypatch, capsys):
         cuDeviceGetUuid=get_uuid,
     )
     monkeypatch.setattr(ctypes, "CDLL", lambda name: driver)
-    cuda_order.main()
-    assert capsys.readouterr().out.split() == [UUIDS[2], UUIDS[1]]
+    assert nvml._cuda_uuids() == [UUIDS[2], UUIDS[1]]
+    driver.cuInit = lambda flags: 100  # no device
+    assert nvml._cuda_uuids() == []
+    driver.cuInit = lambda flags: 803
+    with pytest.raises(OSError, match="CUDA error 803"):
+        nvml._cuda_uuids()
 
 
 def test_named_cards_are_in_nvidia_smis_order(machine, monkeypatch):
