@@ -17,6 +17,10 @@ class Estimate(NamedTuple):
     mean: float  # NaN if any value is missing: a mean of the rest would flatter the result
     margin: float  # half the interval's width; NaN for a single seed
 
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.mean - self.margin, self.mean + self.margin
+
 
 class Quantile(NamedTuple):
     value: float
@@ -45,11 +49,6 @@ def paired_change(baseline: ArrayLike, other: ArrayLike) -> Estimate:
         return Estimate(np.nan, np.nan)
     ratio = after.mean() / before.mean()
     return Estimate(float(ratio - 1), estimate((after - ratio * before) / before.mean()).margin)
-
-
-def paired_difference(baseline: ArrayLike, other: ArrayLike) -> Estimate:
-    """The change in the mean, between two variants on the same seeds in the same order."""
-    return estimate(np.asarray(other, np.float64) - np.asarray(baseline, np.float64))
 
 
 def quantile(values: ArrayLike, share: float) -> Quantile:

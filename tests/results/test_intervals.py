@@ -13,7 +13,6 @@ import gpuvec
 from gpuvec.results.intervals import (
     estimate,
     paired_change,
-    paired_difference,
     quantile,
     seeds_to_bound,
 )
@@ -35,7 +34,7 @@ def test_paired_intervals_with_skewed_noise_in_common():
     rng = np.random.default_rng(2)
     before = rng.gamma(4, 25, (GROUPS, 40))
     after = 0.9 * before + rng.normal(0, 5, before.shape)
-    differences = list(map(paired_difference, before, after))
+    differences = list(map(estimate, after - before))
     assert 0.93 < coverage(differences, -10) < 0.965
     assert 0.93 < coverage(map(paired_change, before, after), -0.1) < 0.965
     assert differences[0].margin < estimate(before[0]).margin / 4
@@ -86,7 +85,7 @@ def test_intervals_of_a_simulated_pool_hold_what_poisson_says(tmp_path):
 
     busy, calm = submitted("1s"), submitted("1.25s")
     assert 0.92 < coverage(map(estimate, busy), 20) < 0.98
-    assert 0.92 < coverage(map(paired_difference, busy, calm), 16 - 20) < 0.98
+    assert 0.92 < coverage(map(estimate, calm - busy), 16 - 20) < 0.98
     medians = [quantile(group, 0.5) for group in busy]
     assert np.mean([own.low <= stats.poisson.median(20) <= own.high for own in medians]) > 0.94
 
@@ -106,5 +105,3 @@ def test_the_paired_interval_covers_the_true_change_95_times_in_100():
     changes = [paired_change(*pair) for pair in zip(before, after, strict=True)]
     covered = np.mean([abs(change.mean + 0.5) <= change.margin for change in changes])
     assert covered == pytest.approx(0.95, abs=0.015)
-
-

@@ -8,6 +8,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from io import BytesIO
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,20 +17,14 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import (
-    FuncFormatter,
-    LogLocator,
-    MaxNLocator,
-    NullFormatter,
-    PercentFormatter,
-)
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from gpuvec.inputs.units import read_quantity
 from gpuvec.results.palette import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 from gpuvec.studies.report.render import Picture
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Floats, Reading, paired
+from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Floats, Reading, Sample
 from gpuvec.studies.report.words import shorten
 
 _WIDTH = 9.0
@@ -51,105 +46,103 @@ _MOST_FIGURES, _MOST_PANELS, _MOST_TICKS, _MOST_WRITTEN = 4, 6, 12, 12
 _UNDONE = " † leaves out unfinished work."
 
 
-def spread(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+def spread(analysis: Analysis) -> Iterator[Picture]:
     """How a metric is spread over the seeds."""
-    points = [point for point in analysis.shown() if len(analysis.samples[point].seeds)]
-    known = {point: _known(analysis, point) for point in points}
+    shown = [own for own in analysis.shown() if len(own.values)]
+    known = {own: np.sort(own.values[~own.missing]) / analysis.scale.size for own in shown}
     if not any(map(len, known.values())):
         return
-    if len(points) <= _MOST_CURVES and max(map(len, known.values())) >= _FEWEST_SEEDS:
-        figure = _new_figure(3.9 + 0.2 * len(points))
+    if len(shown) <= _MOST_CURVES and max(map(len, known.values())) >= _FEWEST_SEEDS:
+        figure = _new_figure(3.9 + 0.2 * len(shown))
         axes = _dress(figure.subplots())
-        caption = _cumulative(axes, runs, analysis, known)
+        caption = _cumulative(axes, analysis, known)
     else:
-        figure = _new_figure(1.3 + 0.26 * len(points))
-        axes = _rows(figure.subplots(), runs, analysis, points)
+        figure = _new_figure(1.3 + 0.26 * len(shown))
+        axes = _rows(figure.subplots(), analysis.runs, shown)
         caption = _boxes(axes, analysis, known)
-    ends = np.concatenate([values[[0, -1]] for values in known.values() if len(values)])
-    _number_axis(axes.xaxis, _wide(ends))
+    _number_axis(axes.xaxis, _wide(np.concatenate(list(known.values()))))
     axes.set_xlabel(analysis.heading)
-    yield _picture(figure, analysis, "distribution", caption + _selection(runs))
+    yield _picture(figure, analysis, "distribution", caption + _selection(analysis))
 
 
-def differences(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+def differences(analysis: Analysis) -> Iterator[Picture]:
     """How far each variant is from the baseline."""
-    own = {at: analysis.comparisons[at] for at in analysis.shown() if at != analysis.baseline}
-    points = [point for point in own if not math.isnan(own[point].difference.mean)]
-    if all(own[point].reading is Reading.IDENTICAL for point in points):
+    versus = analysis.comparisons
+    others = [own for own in analysis.shown() if own in versus]
+    shown = [own for own in others if not math.isnan(versus[own].difference.mean)]
+    if all(versus[own].reading is Reading.IDENTICAL for own in shown):
         return
-    if len(points) == 1 and own[points[0]].pairs >= _FEWEST_SEEDS:
+    if len(shown) == 1 and versus[shown[0]].pairs >= _FEWEST_SEEDS:
         figure = _new_figure(3.4)
         axes = _dress(figure.subplots(), "y")
-        _histogram(axes, analysis, points[0])
-        caption = f"Each seed's value for {runs.label(points[0])}, less the baseline's."
+        _histogram(axes, analysis, shown[0])
+        caption = f"Each seed's value for {shown[0].variant.label}, less the baseline's."
     else:
-        figure = _new_figure(1.5 + 0.26 * len(points))
-        axes = _rows(figure.subplots(), runs, analysis, points)
-        _intervals(axes, analysis, points)
+        figure = _new_figure(1.5 + 0.26 * len(shown))
+        axes = _rows(figure.subplots(), analysis.runs, shown)
+        _intervals(axes, analysis, shown)
         caption = "The mean difference from the baseline, paired by seed, with its 95% interval."
     axes.axvline(0, color="0.2", linewidth=1)
     _number_axis(axes.xaxis)
     axes.set_xlabel(analysis.scale.heading(f"{analysis.metric.label}: difference from baseline"))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    yield _picture(figure, analysis, "difference", caption + _selection(runs))
+    yield _picture(figure, analysis, "difference", caption + _selection(analysis))
 
 
-def _selection(runs: Runs) -> str:
-    return " Only the best and the worst variants are drawn." * (len(runs.points) > MOST_SHOWN)
+def _selection(analysis: Analysis) -> str:
+    return " Only the best and the worst variants are drawn." * (len(analysis.samples) > MOST_SHOWN)
 
 
-def _known(analysis: Analysis, point: int) -> Floats:
-    values = analysis.samples[point].values
-    return np.sort(values[~np.isnan(values)]) / analysis.scale.size
+def _label(name: str, sample: Sample) -> str:
+    gaps = sample.missing.sum()
+    return _plain(name) + " †" * sample.flattered + f" ({gaps:,} with no value)" * bool(gaps)
 
 
-def _label(name: str, analysis: Analysis, point: int) -> str:
-    gaps = int(np.isnan(analysis.samples[point].values).sum())
-    mark = " †" * (point in analysis.flattered)
-    return _plain(name) + mark + f" ({gaps:,} with no value)" * bool(gaps)
-
-
-def _rows(axes: Axes, runs: Runs, analysis: Analysis, points: list[int]) -> Axes:
-    names = [runs.label(point) for point in points]
+def _rows(axes: Axes, runs: Runs, samples: list[Sample]) -> Axes:
+    names = [own.variant.label for own in samples]
     if max(map(len, names)) > _LONGEST_LABEL and runs.varied:
-        names = [", ".join(runs.settings[point].values()) for point in points]
+        names = [", ".join(own.variant.settings.values()) for own in samples]
         keys = _plain(", ".join(runs.short_keys.values()))
         where = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
         axes.annotate(keys, (0, 1), (-4, 2), size=9, weight="bold", **where)  # type: ignore[arg-type]
-    labels = [_label(name, analysis, point) for name, point in zip(names, points, strict=True)]
-    axes.set_yticks(range(len(labels)), labels, size=9)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.set_yticks(range(len(names)), list(map(_label, names, samples)), size=9)
+    axes.set_ylim(len(names) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     return _dress(axes)
 
 
-def _cumulative(axes: Axes, runs: Runs, analysis: Analysis, known: dict[int, Floats]) -> str:
+def _spaced(count: int, most: int) -> NDArray[np.intp]:
+    """Up to `most` places out of `count`, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def _cumulative(axes: Axes, analysis: Analysis, known: dict[Sample, Floats]) -> str:
     lines = []
-    for order, (point, values) in enumerate(known.items()):
-        kept = np.linspace(0, len(values) - 1, min(len(values), _MOST_STEPS)).round().astype(int)
-        shares = (kept + 1) / len(analysis.samples[point].seeds)
+    for order, (sample, values) in enumerate(known.items()):
+        kept = _spaced(len(values), _MOST_STEPS)
+        shares = (kept + 1) / len(sample.values)
         x, y = np.r_[values[:1], values[kept]], np.r_[np.zeros(min(len(values), 1)), shares]
         colour, dashes = _COLOURS[order], _DASHES[order]
         lines += axes.step(x, y, where="post", color=colour, linestyle=dashes, linewidth=1.8)
     axes.set(ylim=(0, 1.02), ylabel="Seeds at or below")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
-    if len(runs.points) > 1:
-        labels = [_label(runs.label(point), analysis, point) for point in known]
+    if analysis.comparisons:
+        labels = [_label(own.variant.label, own) for own in known]
         columns = max(1, 80 // (max(map(len, labels)) + 8))
         axes.figure.legend(lines, labels, loc="outside upper center", ncols=columns, frameon=False)
-    short = any(len(known[at]) < len(analysis.samples[at].seeds) for at in known)
+    short = any(own.missing.any() for own in known)
     return "The share of seeds at or below each value." + short * (
         " A curve stops short of 100% by the runs that have no value."
     )
 
 
-def _boxes(axes: Axes, analysis: Analysis, known: dict[int, Floats]) -> str:
+def _boxes(axes: Axes, analysis: Analysis, known: dict[Sample, Floats]) -> str:
     """A box of only the runs with values would flatter its variant, so those are dots instead."""
     boxed = dotted = False
-    for row, (point, values) in enumerate(known.items()):
-        colour = VERMILION if point == analysis.baseline and analysis.comparisons else BLUE
-        if not _FEWEST_SEEDS <= len(values) == len(analysis.samples[point].seeds):
-            kept = np.linspace(0, len(values) - 1, min(len(values), 200)).round().astype(int)
+    for row, (sample, values) in enumerate(known.items()):
+        colour = VERMILION if sample is analysis.baseline and analysis.comparisons else BLUE
+        if len(values) < _FEWEST_SEEDS or sample.missing.any():
+            kept = _spaced(len(values), 200)
             axes.plot(values[kept], np.full(len(kept), row), "o", color=colour, ms=4.5, alpha=0.7)
             dotted = True
             continue
@@ -168,25 +161,24 @@ def _boxes(axes: Axes, analysis: Analysis, known: dict[int, Floats]) -> str:
     )
 
 
-def _histogram(axes: Axes, analysis: Analysis, point: int) -> None:
-    before, after = paired(analysis.samples[analysis.baseline], analysis.samples[point])
-    values = (after.values - before.values) / analysis.scale.size
-    mean, margin = np.array(analysis.comparisons[point].difference) / analysis.scale.size
+def _histogram(axes: Axes, analysis: Analysis, sample: Sample) -> None:
+    ours, theirs = sample.variant.paired_with(analysis.baseline.variant)
+    values = (sample.values[ours] - analysis.baseline.values[theirs]) / analysis.scale.size
+    mean, margin = np.array(analysis.comparisons[sample].difference) / analysis.scale.size
     # With 0 as an edge, no bar mixes seeds that were won with seeds that were lost.
     bins = MaxNLocator(int(np.clip(2 * math.sqrt(len(values)), 10, 60)))
     edges = bins.tick_values(min(values.min(), 0), max(values.max(), 0))
-    counts, _ = np.histogram(values.clip(edges[0], edges[-1]), edges)
-    axes.bar(edges[:-1], counts, np.diff(edges), align="edge", color=BLUE, edgecolor="white")
+    counts, *_ = axes.hist(values.clip(edges[0], edges[-1]), edges, color=BLUE, edgecolor="white")
     label = "mean, with its 95% interval"
-    height = 1.12 * counts.max()
+    height = 1.12 * np.max(counts)
     axes.errorbar(mean, height, xerr=margin, fmt="D", color=VERMILION, capsize=4, label=label)
     axes.set(ylabel="Seeds", ylim=(0, 1.1 * height))
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
     _number_axis(axes.yaxis)
 
 
-def _intervals(axes: Axes, analysis: Analysis, points: list[int]) -> None:
-    own = [analysis.comparisons[point] for point in points]
+def _intervals(axes: Axes, analysis: Analysis, samples: list[Sample]) -> None:
+    own = [analysis.comparisons[sample] for sample in samples]
     for reading, (colour, marker) in _MARKS.items():
         if rows := [row for row, versus in enumerate(own) if versus.reading is reading]:
             mean, margin = np.array([own[row].difference for row in rows]).T / analysis.scale.size
@@ -200,16 +192,18 @@ class Parameter(NamedTuple):
     sizes: list[float] | None
 
 
-def curves(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
+def curves(analysis: Analysis) -> Iterator[Picture]:
     """The mean against each numeric parameter."""
-    varied = _parameters(runs)
+    runs, varied = analysis.runs, _parameters(analysis.runs)
     for number, across in enumerate([own for own in varied if own.sizes][:_MOST_FIGURES], start=1):
         rest = [own for own in varied if own is not across]
         lines = next(iter(rest), None)
         panels = next((own for own in rest[1:] if len(own.values) <= _MOST_PANELS), None)
         thinned = lines is not None and len(lines.values) > len(_COLOURS)
-        lines = _thin(lines) if lines else None
-        means, margins, flattered, held = _grid(runs, analysis, panels, lines, across)
+        if lines:
+            kept = _spaced(len(lines.values), len(_COLOURS))
+            lines = lines._replace(values=[lines.values[at] for at in kept])
+        means, margins, flattered, held = _grid(analysis, panels, lines, across)
         if np.isnan(means).all():
             continue
         figure, all_axes = _panels(runs, panels, 4.3, 3.0)
@@ -222,29 +216,31 @@ def curves(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
         figure.supxlabel(_plain(across.key, 80), size="medium")
         figure.supylabel(analysis.heading, size="medium")
         if lines:
-            labels, title = [_plain(value, 24) for value in lines.values], _short(runs, lines)
+            title, *labels = (
+                _plain(own, 24) for own in (runs.short_keys[lines.key], *lines.values)
+            )
             figure.legend(handles, labels, loc="outside right upper", title=title, frameon=False)
         caption = f"The mean against {across.key}, with its 95% interval as a band.{held}"
         caption += " Only some values have a line." * thinned
         caption += " A gap is a variant with no mean." * bool(np.isnan(means).any())
-        yield _picture(
-            figure, analysis, f"curve{number}", caption + _UNDONE * bool(flattered.any())
-        )
+        caption += _UNDONE * bool(flattered.any())
+        yield _picture(figure, analysis, f"curve{number}", caption)
 
 
-def heat_map(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
-    if len(varied := _parameters(runs)) < 2:
+def heat_map(analysis: Analysis) -> Iterator[Picture]:
+    """The mean for each pair of values of the two parameters that have the most."""
+    if len(varied := _parameters(analysis.runs)) < 2:
         return
     across, up, *rest = varied
     panels = next((own for own in rest if len(own.values) <= _MOST_PANELS), None)
-    means, _, flattered, held = _grid(runs, analysis, panels, up, across)
+    means, _, flattered, held = _grid(analysis, panels, up, across)
     if np.isnan(means).all():
         return
     low, high = float(np.nanmin(means)), float(np.nanmax(means))
     norm = (LogNorm if _wide(means) else Normalize)(low, high if high > low else low + 1)
     colours = colormaps["viridis"].with_extremes(bad="0.88")
     height = min(1.3 + 0.5 * len(up.values), 6)
-    figure, all_axes = _panels(runs, panels, height, min(height, 3.5))
+    figure, all_axes = _panels(analysis.runs, panels, height, min(height, 3.5))
     room = _MOST_WRITTEN // _columns(len(all_axes))
     for axes, mean, marked in zip(all_axes, means, flattered, strict=True):
         image = axes.imshow(mean, colours, norm, aspect="auto", origin="lower")
@@ -252,11 +248,14 @@ def heat_map(runs: Runs, analysis: Analysis) -> Iterator[Picture]:
         _names(axes.yaxis, up.values, _MOST_WRITTEN)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        if len(across.values) <= room and len(up.values) <= _MOST_WRITTEN:
-            _write_cells(axes, analysis, mean, norm)
-        for row, column in np.argwhere(marked):
-            colour = _ink(norm, mean[row, column])
-            axes.text(column + 0.45, row + 0.45, "†", color=colour, size=9, ha="right", va="top")
+        for (row, column), value in np.ndenumerate(mean):
+            known = not math.isnan(value)
+            ink = "white" if known and norm(value) < 0.55 else "black"
+            if len(across.values) <= room and len(up.values) <= _MOST_WRITTEN:
+                text = analysis.scale.number(value * analysis.scale.size) if known else "no mean"
+                axes.text(column, row, text, color=ink, size=9, ha="center", va="center")
+            if marked[row, column]:
+                axes.text(column + 0.45, row + 0.45, "†", color=ink, size=9, ha="right", va="top")
     bar = figure.colorbar(image, ax=all_axes, label=analysis.heading, aspect=8 * height / 2)
     _number_axis(bar.ax.yaxis, _wide(means))
     figure.supxlabel(_plain(across.key, 80), size="medium")
@@ -290,35 +289,22 @@ def _size(value: str) -> tuple[str, float]:
         return "", math.nan
 
 
-def _thin(parameter: Parameter) -> Parameter:
-    count = len(parameter.values)
-    kept = np.linspace(0, count - 1, min(count, len(_COLOURS))).round().astype(int)
-    return Parameter(parameter.key, [parameter.values[at] for at in kept], None)
-
-
 def _grid(
-    runs: Runs, analysis: Analysis, *axes: Parameter | None
+    analysis: Analysis, *axes: Parameter | None
 ) -> tuple[Floats, Floats, NDArray[np.bool_], str]:
     """Means, margins and † marks, with an axis for each parameter, and a sentence on the others."""
-    places = [{value: at for at, value in enumerate(own.values)} if own else {} for own in axes]
-    free = {own.key for own in axes if own}
-    held = {k: v for k, v in runs.settings[analysis.baseline].items() if k not in free}
-    grid = np.full((*(len(own) or 1 for own in places), 3), np.nan)
-    for point, settings in enumerate(runs.settings):
-        at = [p.get(settings[own.key]) if own else 0 for own, p in zip(axes, places, strict=True)]
-        if None not in at and held.items() <= settings.items():
-            grid[tuple(at)] = *analysis.summaries[point].mean, point in analysis.flattered
-    grid /= analysis.scale.size
-    note = f" Held at the baseline's: {runs.describe(held)}." if held else ""
-    return grid[..., 0], grid[..., 1], (grid[..., 2] > 0) & np.isfinite(grid[..., 0]), note
-
-
-def _ink(norm: Normalize, mean: float) -> str:
-    return "white" if not math.isnan(mean) and norm(mean) < 0.55 else "black"
-
-
-def _short(runs: Runs, parameter: Parameter) -> str:
-    return _plain(runs.short_keys[parameter.key], 24)
+    drawn = {own.key: own.values for own in axes if own}
+    held = {k: v for k, v in analysis.baseline.variant.settings.items() if k not in drawn}
+    cells = {
+        tuple(own.variant.settings[key] for key in drawn): (*own.mean, own.flattered)
+        for own in analysis.samples
+        if held.items() <= own.variant.settings.items()
+    }
+    grid = np.array([cells.get(values, (np.nan,) * 3) for values in product(*drawn.values())])
+    shape = [len(own.values) if own else 1 for own in axes]
+    means, margins, marks = grid.T.reshape(3, *shape) / analysis.scale.size
+    note = f" Held at the baseline's: {analysis.runs.describe(held)}." if held else ""
+    return means, margins, (marks > 0) & np.isfinite(means), note
 
 
 def _columns(panels: int) -> int:
@@ -391,13 +377,6 @@ def _names(axis: Any, values: list[str], most: int) -> None:
     axis.set_ticks(kept, labels, **slant)
 
 
-def _write_cells(axes: Axes, analysis: Analysis, means: Floats, norm: Normalize) -> None:
-    for (row, column), mean in np.ndenumerate(means):
-        known = not math.isnan(mean)
-        text = analysis.scale.number(mean * analysis.scale.size) if known else "no mean"
-        axes.text(column, row, text, color=_ink(norm, mean), size=9, ha="center", va="center")
-
-
 def _new_figure(height: float) -> Figure:
     return Figure((_WIDTH, height), layout="constrained")
 
@@ -427,7 +406,7 @@ def _number_axis(axis: Axis, logarithmic: bool = False) -> None:
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
         axis.set_major_locator(LogLocator(subs=(1, 3)))
         axis.set_minor_formatter(NullFormatter())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{round(value, 12):z,.10g}"))
+    axis.set_major_formatter(lambda value, _: f"{round(value, 12):z,.10g}")
 
 
 def _picture(figure: Figure, analysis: Analysis, kind: str, caption: str) -> Picture:

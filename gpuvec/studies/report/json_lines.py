@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import shlex
-from collections.abc import Container, Iterator
-from functools import partial
-from itertools import chain, islice
+from collections.abc import Container, Iterable, Iterator
+from functools import cache, partial
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
 
 from gpuvec.fabric.model.keys import Fabric
 from gpuvec.inputs.document import bundled
@@ -19,6 +20,7 @@ from gpuvec.inputs.files import not_text
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import show_size
 from gpuvec.pool.model.keys import Pool
+from gpuvec.results.columns import Metric
 from gpuvec.results.remarks import Kind, Remark
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.words import as_text, count, some
@@ -31,23 +33,36 @@ if TYPE_CHECKING:
 FILE_LIMIT, MOST_VARIANTS = 2 * 2**30, 10_000
 LINE_LIMIT = 4 * 2**20  # a row has up to three columns for each of 10,000 named workloads
 _AT_ONCE = 20_000
-_LARGEST = 1e30
 _OF_A_RUN = ("seed", "status", "digest", "remarks")
 _REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
 _SECTIONS = {*Fabric.model_fields, *Pool.model_fields, *ROLES}
 
-Line = tuple[int, dict[str, Any]]  # its number, and its row
+# What the cells of a column must be: as a type, and in words. All others are a metric's.
+_CELLS = {
+    "scenario": (str, "text"),
+    "seed": (
+        Annotated[float, Field(ge=0, lt=SEED_LIMIT, multiple_of=1)],
+        f"a whole number from 0 to {SEED_LIMIT - 1}",
+    ),
+    "status": (Literal["ok", "time_limit"], "'ok' or 'time_limit'"),
+    "digest": (str | None, "text"),
+}
+_METRIC = Annotated[float, Field(ge=-1e30, le=1e30)] | None, "a number below 1e+30, or null"
+_DECODE = json.JSONDecoder(
+    parse_constant=lambda name: None if name == "NaN" else float(name)
+).decode
+_ENCODE = json.JSONEncoder(sort_keys=True).encode
+
+Line = tuple[int, int, dict[str, Any]]  # its number, its point and its row
 
 
 def read_lines(path: Path) -> Runs:
-    lines = _lines(path)
-    if (first := next(lines, None)) is None:
+    lines = _lines(path, found := _Points())
+    lots = iter(lambda: list(islice(lines, _AT_ONCE)), [])
+    if not (parts := [_columns(path, lot, found.metrics) for lot in lots]):
         raise InputError(f"{path}: it has no rows; {_REMAKE}")
-    reader = _Reader(path, first)
-    lines = chain([first], lines)
-    parts = [reader.part(some) for some in iter(lambda: list(islice(lines, _AT_ONCE)), [])]
-    keys = dict.fromkeys(key for point in reader.points for key in point)
-    points = [{as_text(key): point.get(key) for key in keys} for point in reader.points]
+    keys = dict.fromkeys(key for point in found.points for key in point)
+    points = [{as_text(key): point.get(key) for key in keys} for point in found.points]
     import pandas as pd
 
     rows = _once_each(path, read := pd.concat(parts, ignore_index=True))
@@ -64,7 +79,7 @@ def read_lines(path: Path) -> Runs:
         note += " For MODULE, give the module that defines the class."
     return Runs(
         name=some(list(map(as_text, names))),
-        kind=reader.kind,
+        kind=found.kind,
         points=points,
         rows=rows,
         inputs=[path],
@@ -72,7 +87,7 @@ def read_lines(path: Path) -> Runs:
         facts=[f"The rows are from {as_text(path.name)}."],
         replay=partial(_replay, points, known),
         replay_note=note,
-        carried=reader.carried,
+        carried=found.carried,
         scenarios={},
     )
 
@@ -112,7 +127,7 @@ def _replay(points: list[dict[str, Any]], known: Container[str], point: int, see
     return shlex.join(map(as_text, words))
 
 
-def _lines(path: Path) -> Iterator[Line]:
+def _lines(path: Path, points: _Points) -> Iterator[Line]:
     try:
         file = path.open("rb")
     except OSError as error:
@@ -130,7 +145,8 @@ def _lines(path: Path) -> Iterator[Line]:
                 if len(data) == LINE_LIMIT:
                     raise ValueError(f"{show_size(LINE_LIMIT)} or more, and so no row; {_REMAKE}")
                 if text := data.decode("utf-8-sig").strip():
-                    yield number, _row(text, data.endswith(b"\n"))
+                    row = _row(text, data.endswith(b"\n"))
+                    yield number, points.place(number, row), row
             except UnicodeDecodeError:
                 raise not_text(path, number) from None
             except ValueError as error:
@@ -145,7 +161,7 @@ def _row(text: str, ended: bool) -> dict[str, Any]:
             f"{quote(text)} is not a row of JSON; {_REMAKE}, with --json and without 2>&1"
         )
     try:
-        row = json.loads(text)
+        row = _DECODE(text)
     except (ValueError, RecursionError):
         row = None
     if isinstance(row, dict):
@@ -159,121 +175,84 @@ def _row(text: str, ended: bool) -> dict[str, Any]:
     raise ValueError("this row is not valid JSON; delete this line, or run the command again")
 
 
-class _Reader:
-    """Checks a column at a time, which is several times quicker than a row at a time."""
+class _Points:
+    """Sorts the rows of a file into points. A row that it cannot place raises a ValueError."""
 
-    def __init__(self, path: Path, first: Line) -> None:
-        self.path, self.first = path, first[0]
-        self.kind = self._kind(first)
-        self._metrics = dict(SIMULATORS[self.kind].COLUMNS.fixed)
+    def __init__(self) -> None:
+        self.kind, self._first_line = "", 0
+        self.metrics: dict[str, Metric] = {}
         self.points: list[dict[str, Any]] = []
         self.carried: dict[int, list[Remark]] = {}  # the kinds that all a point's rows have
         self._written: dict[int, Any] = {}  # the latest remarks of each point
         self._places: dict[str, int] = {}
-        self._seen: dict[str, int] = {}
         self._keys: dict[tuple[str, ...], list[str]] = {}
 
-    def part(self, lines: list[Line]) -> pd.DataFrame:
-        points = [self._point(line) for line in lines]
-        seeds = self._column(lines, "seed", {int, float}, "a whole number")
-        for line, seed in zip(lines, seeds, strict=True):
-            if not 0 <= seed < SEED_LIMIT or seed % 1:
-                raise self._wrong(line, "seed", f"a whole number from 0 to {SEED_LIMIT - 1}")
-        statuses = self._column(lines, "status", {str}, "text")
-        if strange := set(statuses) - {"ok", "time_limit"}:
-            line = next(line for line in lines if line[1]["status"] in strange)
-            raise self._wrong(line, "status", "'ok' or 'time_limit'")
-        digests = self._column(lines, "digest", {str, type(None)}, "text")
-        metrics = {name: self._metric(lines, name) for name in self._metrics}
-        import pandas as pd  # only now, so that a file of another kind is refused at once
-
-        columns = {
-            "line": [number for number, _ in lines],
-            "point": points,
-            "seed": np.array(seeds, np.int64),
-            "status": statuses,
-            "digest": pd.Series(digests, dtype=object),
-        }
-        return pd.DataFrame(columns | metrics)
-
-    def _kind(self, line: Line) -> str:
-        has = {
-            kind: len(own.COLUMNS.fixed.keys() & line[1].keys()) for kind, own in SIMULATORS.items()
-        }
-        kind, *others = sorted(has, key=has.__getitem__, reverse=True)
-        if has[kind] == has[others[0]]:
-            raise self._error(line, f"this row has no fabric's or pool's metrics; {_REMAKE}")
-        return kind
-
-    def _point(self, line: Line) -> int:
-        row = line[1]
+    def place(self, line: int, row: dict[str, Any]) -> int:
+        """The number of the row's point."""
         if (keys := self._keys.get(names := tuple(row))) is None:
-            keys = self._keys[names] = self._keys_of(line)
-        values = [row[key] for key in keys]
-        if (place := self._seen.get(written := repr((keys, values)))) is None:
-            # Neither the order of the columns nor a null one makes another variant.
-            point = dict(zip(keys, values, strict=True))
-            own = json.dumps({k: v for k, v in point.items() if v is not None}, sort_keys=True)
-            place = self._seen[written] = self._places.setdefault(own, len(self.points))
-            if place == len(self.points):
-                self._add(line, point)
-        if (carried := row.get("remarks") or []) != self._written.get(place):
-            self._written[place], said = carried, self._remarks(line)
-            kinds = {remark.kind for remark in said}
+            keys = self._keys[names] = self._keys_of(line, row)
+        # Neither the order of the columns nor a null one makes another variant.
+        values = _ENCODE({key: row[key] for key in keys if row[key] is not None})
+        if (place := self._places.setdefault(values, len(self.points))) == len(self.points):
+            self.points.append({key: row[key] for key in keys})
+        if place == MOST_VARIANTS:
+            busiest = max(keys, key=lambda key: len({repr(own.get(key)) for own in self.points}))
+            raise ValueError(
+                f"more than {MOST_VARIANTS:,} variants, most of them told apart by "
+                f"{quote(busiest)}; remove that column, or split the file"
+            )
+        if (written := row.get("remarks") or []) != self._written.get(place):
+            try:
+                said = [Remark(Kind(own["kind"]), str(own["text"])) for own in written]
+            except (TypeError, KeyError, ValueError):
+                raise ValueError(_wrong("remarks", written, "a list as `run` writes it")) from None
+            self._written[place], kinds = written, {remark.kind for remark in said}
             self.carried[place] = [r for r in self.carried.get(place, said) if r.kind in kinds]
         return place
 
-    def _remarks(self, line: Line) -> list[Remark]:
-        try:
-            return [Remark(Kind(r["kind"]), str(r["text"])) for r in line[1].get("remarks") or []]
-        except (TypeError, KeyError, ValueError):
-            raise self._wrong(line, "remarks", "a list as `run` writes it") from None
-
-    def _keys_of(self, line: Line) -> list[str]:
-        if (kind := self._kind(line)) != self.kind:
-            raise self._error(
-                line,
-                f"this row is a {kind}'s, but line {self.first} is a {self.kind}'s; "
-                "keep them in two files",
+    def _keys_of(self, line: int, row: dict[str, Any]) -> list[str]:
+        """The columns that tell its variant apart."""
+        has = {kind: len(own.COLUMNS.fixed.keys() & row.keys()) for kind, own in SIMULATORS.items()}
+        kind, *others = sorted(has, key=has.__getitem__, reverse=True)
+        if has[kind] == has[others[0]]:
+            raise ValueError(f"this row has no fabric's or pool's metrics; {_REMAKE}")
+        if not self.kind:
+            self.kind, self._first_line = kind, line
+        if kind != self.kind:
+            raise ValueError(
+                f"this row is a {kind}'s, but line {self._first_line} is a {self.kind}'s; "
+                "keep them in two files"
             )
         for name in ("scenario", "seed", "status"):
-            if name not in line[1]:
-                raise self._error(line, f"this row has no '{name}'; {_REMAKE}")
-        self._metrics |= SIMULATORS[self.kind].COLUMNS.described(line[1])
-        return [key for key in line[1] if key not in self._metrics and key not in _OF_A_RUN]
+            if name not in row:
+                raise ValueError(f"this row has no '{name}'; {_REMAKE}")
+        columns = SIMULATORS[kind].COLUMNS
+        self.metrics |= columns.described([*columns.fixed, *row])
+        return [key for key in row if key not in self.metrics and key not in _OF_A_RUN]
 
-    def _add(self, line: Line, point: dict[str, Any]) -> None:
-        if not isinstance(point["scenario"], str):
-            raise self._wrong(line, "scenario", "text")
-        if len(self.points) == MOST_VARIANTS:
-            busiest = max(point, key=lambda key: len({repr(p.get(key)) for p in self.points}))
-            raise self._error(
-                line,
-                f"more than {MOST_VARIANTS:,} variants, most of them told apart by "
-                f"{quote(busiest)}; remove that column, or split the file",
-            )
-        self.points.append(point)
 
-    def _column(self, lines: list[Line], name: str, types: set[type], what: str) -> list[Any]:
-        cells = [row.get(name) for _, row in lines]
-        if not set(map(type, cells)) <= types:
-            line = next(line for line in lines if type(line[1].get(name)) not in types)
-            raise self._wrong(line, name, what)
-        return cells
-
-    def _metric(self, lines: list[Line], name: str) -> Any:
-        cells = self._column(lines, name, {int, float, type(None)}, "a number or null")
+def _columns(path: Path, lines: list[Line], metrics: Iterable[str]) -> pd.DataFrame:
+    """Checks a column at a time, which is several times quicker than a row at a time."""
+    numbers, points, rows = zip(*lines, strict=True)
+    columns: dict[str, Any] = {"line": numbers, "point": points}
+    for name in (*_CELLS, *metrics):
+        cell, wanted = _CELLS.get(name, _METRIC)
         try:
-            if not (np.abs(values := np.array(cells, np.float64)) > _LARGEST).any():
-                return values
-        except OverflowError:
-            pass
-        line = next(line for line in lines if abs(line[1].get(name) or 0) > _LARGEST)
-        raise self._wrong(line, name, f"below {_LARGEST:g}")
+            cells = _column_of(cell).validate_python([row.get(name) for row in rows], strict=True)
+        except ValidationError as error:
+            at = int(error.errors()[0]["loc"][0])
+            problem = _wrong(name, rows[at].get(name), wanted)
+            raise InputError(f"{path}, line {numbers[at]}: {problem}") from None
+        columns[name] = np.array(cells, object if name in _CELLS else np.float64)
+    import pandas as pd  # only now, so that a file of another kind is refused at once
 
-    def _wrong(self, line: Line, name: str, what: str) -> InputError:
-        value = quote(line[1].get(name))
-        return self._error(line, f"{name} is {value}, not {what}; correct it, or {_REMAKE}")
+    return pd.DataFrame(columns).drop(columns="scenario").astype({"seed": np.int64})
 
-    def _error(self, line: Line, message: str) -> InputError:
-        return InputError(f"{self.path}, line {line[0]}: {message}")
+
+@cache
+def _column_of(cell: Any) -> TypeAdapter[list[Any]]:
+    return TypeAdapter(list[cell])
+
+
+def _wrong(name: str, value: Any, wanted: str) -> str:
+    return f"{name} is {quote(value)}, not {wanted}; correct it, or {_REMAKE}"

@@ -58,8 +58,8 @@ def make_report(
     pictures = {folder / own.file: own.png for own in blocks if isinstance(own, render.Picture)}
     _save(texts | pictures, folder, runs.inputs)
 
-    verdicts = {own.column: verdict(runs, own) for own in findings.featured}
-    worst, replay, note = outline.worst_run(runs, findings.featured[0])
+    verdicts = {own.column: verdict(own) for own in findings.featured}
+    worst, replay, note = outline.worst_run(findings.featured[0])
     paragraphs = [
         f"{runs.name}: {outline.extent(runs)}",
         *map("\n".join, verdicts.values()),

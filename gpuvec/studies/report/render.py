@@ -42,7 +42,7 @@ class Cell(NamedTuple):
     style: str = ""  # "number", "code", "better" or "worse"
 
 
-class TextTable(NamedTuple):
+class Table(NamedTuple):
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
 
@@ -57,7 +57,7 @@ class Command(NamedTuple):
     text: str
 
 
-Block = Heading | Paragraph | Bullets | TextTable | Picture | Command
+Block = Heading | Paragraph | Bullets | Table | Picture | Command
 
 
 def html(blocks: Sequence[Block]) -> str:
@@ -91,7 +91,7 @@ def _block(block: Block) -> str:
         case Command(text):
             fence = _fence(text, 3)
             return f"{fence}sh\n{text}\n{fence}"
-        case TextTable(headings, rows):
+        case Table(headings, rows):
             first = rows[0] if rows else [Cell("")] * len(headings)
             rules = ["---:" if cell.style == "number" else "---" for cell in first]
             lines = [map(_text, headings), rules, *(map(_cell, row) for row in rows)]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.units import read_quantity
@@ -21,6 +22,25 @@ from gpuvec.studies.simulators import SIMULATORS
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """One point of a report, with its runs in the order of their seeds. It may have none."""
+
+    point: int
+    settings: dict[str, str]  # its value of each varied key
+    label: str
+    rows: pd.DataFrame
+    seeds: NDArray[np.int64]
+    unfinished: NDArray[np.bool_]
+    remarks: list[Remark]
+
+    def paired_with(self, other: Variant) -> Sequence[slice | NDArray[np.intp]]:
+        """Where the seeds that both have are, among its runs and among the other's."""
+        if np.array_equal(self.seeds, other.seeds):
+            return slice(None), slice(None)
+        return np.intersect1d(self.seeds, other.seeds, True, return_indices=True)[1:]
 
 
 @dataclass(frozen=True)
@@ -54,11 +74,6 @@ class Runs:
         return {key: own for key, own in values.items() if len(own) > 1}
 
     @cached_property
-    def settings(self) -> list[dict[str, str]]:
-        """Each variant's value of each varied key."""
-        return [{key: as_text(point[key]) for key in self.varied} for point in self.points]
-
-    @cached_property
     def short_keys(self) -> dict[str, str]:
         """The last word of each path, unless two share it."""
         ends = {key: (re.findall(r"[^.]*[^.\d][.\d]*$", key) or [key])[0] for key in self.varied}
@@ -70,36 +85,33 @@ class Runs:
             for key, value in settings.items()
         )
 
-    def label(self, point: int) -> str:
-        return self.describe(self.settings[point]) or self.name
-
     @cached_property
-    def variants(self) -> list[pd.DataFrame]:
-        """Each point's rows, which may be none."""
-        edges = self.rows["point"].to_numpy().searchsorted(range(len(self.points) + 1))
-        return [self.rows.iloc[edges[at] : edges[at + 1]] for at in range(len(self.points))]
+    def variants(self) -> list[Variant]:
+        return list(map(self._variant, range(len(self.points))))
 
-    @cached_property
-    def remarks(self) -> list[list[Remark]]:
-        """Each point's. The report has words of its own for runs that were cut short."""
-        found = []
-        for point, rows in enumerate(self.variants):
-            carried = self.carried.get(point, ())
-            said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
-            with np.errstate(all="ignore"):
-                own = remarks_on(SIMULATORS[self.kind], self.scenarios.get(point), rows)
-            found.append([*carried, *(remark for remark in own if remark.kind not in said)])
-        return found
+    def _variant(self, point: int) -> Variant:
+        settings = {key: as_text(self.points[point][key]) for key in self.varied}
+        label = self.describe(settings) or self.name
+        rows = self.rows.iloc[slice(*self.rows["point"].searchsorted([point, point + 1]))]
+        with np.errstate(all="ignore"):
+            found = remarks_on(SIMULATORS[self.kind], self.scenarios.get(point), rows)
+        carried = self.carried.get(point, ())
+        # The report has words of its own for runs that were cut short.
+        said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
+        remarks = [*carried, *(remark for remark in found if remark.kind not in said)]
+        seeds, unfinished = rows["seed"].to_numpy(), (rows["status"] != "ok").to_numpy(bool)
+        return Variant(point, settings, label, rows, seeds, unfinished, remarks)
 
-    def replay_command(self, point: int, place: int) -> str:
-        """The command for one of a point's rows. If it may lack something, it checks the digest."""
-        seed, digest = (self.variants[point][key].iloc[place] for key in ("seed", "digest"))
+    def replay_command(self, variant: Variant, place: int) -> str:
+        """The command for one of its runs. If that may lack something, it checks the digest."""
+        command = self.replay(variant.point, int(variant.seeds[place]))
+        digest = variant.rows["digest"].iloc[place]
         checked = self.replay_note and re.fullmatch("[0-9a-f]{16}", str(digest))
-        return self.replay(point, int(seed)) + f" --digest {digest}" * bool(checked)
+        return command + f" --digest {digest}" * bool(checked)
 
     def choose_baseline(self, wishes: Sequence[str]) -> int:
         """The first variant with rows that has each KEY=VALUE or VALUE."""
-        chosen = [point for point, rows in enumerate(self.variants) if len(rows)]
+        chosen = [variant.point for variant in self.variants if len(variant.seeds)]
         for wish in wishes:
             # A label may be pasted whole, but a list's commas are its own.
             for part in [wish] if self._having(wish) else re.split(r",(?![^\[]*\])", wish):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,15 +11,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER, Metric
-from gpuvec.results.intervals import (
-    Estimate,
-    Quantile,
-    estimate,
-    paired_change,
-    paired_difference,
-    quantile,
-)
-from gpuvec.studies.report.runs import Runs
+from gpuvec.results.intervals import Estimate, estimate, paired_change, quantile
+from gpuvec.results.remarks import LEAVES_WORK_OUT
+from gpuvec.studies.report.runs import Runs, Variant
 from gpuvec.studies.report.words import Scale, as_text
 
 QUANTILES = {"median": 0.5, "p95": 0.95, "p99": 0.99}
@@ -28,23 +21,6 @@ MOST_SHOWN, _WORST_SHOWN = 40, 10  # variants
 _UNKNOWN = Estimate(math.nan, math.nan)
 
 Floats = NDArray[np.float64]
-
-
-class SeedValues(NamedTuple):
-    """One variant's runs, in the order of their seeds."""
-
-    seeds: NDArray[np.int64]
-    values: Floats  # NaN where there is none
-    unfinished: NDArray[np.bool_]
-
-    def pick(self, places: NDArray[np.intp]) -> "SeedValues":
-        return SeedValues(self.seeds[places], self.values[places], self.unfinished[places])
-
-
-class Distribution(NamedTuple):
-    mean: Estimate
-    quantiles: dict[str, Quantile]
-    worst: int | None  # a place in the sample
 
 
 class Reading(Enum):
@@ -67,138 +43,99 @@ class Comparison(NamedTuple):
     relative: Estimate
     record: tuple[int, int, int] | None  # seeds won, tied and lost; with no better way, lower wins
     reading: Reading
+    flattered: bool  # whether either variant is
 
 
-@dataclass(frozen=True)
-class Analysis:
-    column: str
-    metric: Metric
-    scale: Scale
-    baseline: int
-    samples: list[SeedValues]
-    summaries: list[Distribution]
-    flattered: frozenset[int]  # variants whose values leave out much unfinished work
+class Sample:
+    """One variant's values of one metric, in the order of their seeds. A missing one is NaN."""
 
-    @property
-    def heading(self) -> str:
-        return self.scale.heading(self.metric.label)
-
-    @cached_property
-    def comparisons(self) -> dict[int, Comparison]:
-        """Every other variant, against the baseline."""
-        others = (at for at in range(len(self.samples)) if at != self.baseline)
-        return {other: self.compare(self.baseline, other) for other in others}
-
-    def compare(self, baseline: int, other: int) -> Comparison:
-        fair = not {baseline, other} & self.flattered
-        return _compare(self.samples[baseline], self.samples[other], self.metric, fair)
-
-    def ranked(self) -> list[int]:
-        """The variants with rows, best first. Those that left work undone cannot lead."""
-
-        def badness(point: int) -> tuple[bool, bool, float]:
-            mean = self.summaries[point].mean.mean
-            unknown = math.isnan(mean)
-            return unknown, point in self.flattered, 0 if unknown else _sign(self.metric) * mean
-
-        present = (at for at in (self.baseline, *self.comparisons) if len(self.samples[at].seeds))
-        return sorted(present, key=badness)
-
-    def shown(self) -> list[int]:
-        """All the variants in order or, of too many, the baseline, the best and the worst."""
-        if len(self.samples) <= MOST_SHOWN:
-            return list(range(len(self.samples)))
-        ranked = [point for point in self.ranked() if point != self.baseline]
-        ends = ranked[: MOST_SHOWN - _WORST_SHOWN - 1] + ranked[-_WORST_SHOWN:]
-        return [self.baseline, *dict.fromkeys(ends)]
-
-    def worst_run(self) -> tuple[int, int]:
-        """Its variant, and its place in that one's sample."""
-        runs = [(at, own.worst) for at, own in enumerate(self.summaries) if own.worst is not None]
-        picked = (np.array([self.samples[at][i][place] for at, place in runs]) for i in range(3))
-        return runs[_worst(SeedValues(*picked), self.metric)]
-
-
-def analyse(
-    runs: Runs, columns: Sequence[str], baseline: int, doubtful: set[int]
-) -> dict[str, Analysis]:
-    """`doubtful` are the variants whose times leave work out."""
-    rows = runs.rows
-    edges = np.cumsum([len(own) for own in runs.variants])[:-1]
-    seeds = np.split(rows["seed"].to_numpy(np.int64), edges)
-    unfinished = np.split((rows["status"] != "ok").to_numpy(bool), edges)
-    cut_short = {at for at, own in enumerate(unfinished) if own.any()}
-    analyses = {}
-    for column, metric in runs.columns.described(columns).items():
-        values = np.split(rows[column].to_numpy(np.float64, na_value=np.nan), edges)
-        samples = list(map(SeedValues, seeds, values, unfinished))
-        summaries = [_summarise(sample, metric) for sample in samples]
-        typical = [v for own in summaries for v in (own.mean.mean, own.quantiles["median"].value)]
-        scale = Scale.of(column, max((value for value in typical if value > 0), default=0))
+    def __init__(self, variant: Variant, column: str, metric: Metric) -> None:
+        self.variant, self.metric = variant, metric
+        self.values = variant.rows[column].to_numpy(np.float64, na_value=np.nan)
+        self.missing = np.isnan(self.values)
+        self.worse = -1 if metric.better == HIGHER else 1  # the sign of a change for the worse
+        self.mean = estimate(self.values) if len(self.values) else _UNKNOWN
+        censored = self.worse * self.badness
+        self.quantiles = {name: quantile(censored, share) for name, share in QUANTILES.items()}
         # Drops stop growing when a run is stopped, and queues stand empty while flows are cut off.
         of_the_run = metric.whole or column.endswith("_bytes")
         mishaps = of_the_run and metric.better == LOWER and "unfinished" not in column
-        flattered = frozenset(
-            doubtful | cut_short if metric.partial else cut_short if mishaps else ()
-        )
-        analyses[column] = Analysis(column, metric, scale, baseline, samples, summaries, flattered)
-    return analyses
+        doubtful = any(remark.kind in LEAVES_WORK_OUT for remark in variant.remarks)
+        cut_short = bool(variant.unfinished.any())
+        # Whether its values leave out much unfinished work.
+        self.flattered = (doubtful or cut_short) if metric.partial else (mishaps and cut_short)
+
+    @property
+    def badness(self) -> Floats:
+        """An unfinished run with no value is worse than any that has one. Other gaps stay NaN."""
+        return np.where(self.missing & self.variant.unfinished, np.inf, self.worse * self.values)
+
+    @cached_property
+    def worst(self) -> tuple[tuple[bool, float], int]:
+        """How bad its worst run is, and its place. That is an unfinished one, if there is any."""
+        badness, unfinished = np.where(self.missing, np.inf, self.badness), self.variant.unfinished
+        place = int(np.where(unfinished | ~unfinished.any(), badness, -np.inf).argmax())
+        return (unfinished[place], badness[place]), place
+
+    def against(self, baseline: "Sample") -> Comparison:
+        flattered = self.flattered or baseline.flattered
+        ours, theirs = self.variant.paired_with(baseline.variant)
+        before, after = baseline.values[theirs], self.values[ours]
+        if not (pairs := len(after)):
+            return Comparison(0, _UNKNOWN, _UNKNOWN, None, Reading.UNPAIRED, flattered)
+        old, new = baseline.badness[theirs], self.badness[ours]
+        won, tied, lost = (int(own.sum()) for own in (new < old, new == old, new > old))
+        difference = estimate(after - before)
+        if math.isnan(difference.mean):
+            reading = Reading.NO_MEAN
+        elif pairs == 1:
+            reading = Reading.ONE_SEED
+        elif tied == pairs:
+            reading = Reading.IDENTICAL
+        elif abs(difference.mean) <= difference.margin:
+            reading = Reading.UNCLEAR
+        elif self.metric.better == NEITHER or flattered:
+            reading = Reading.HIGHER if difference.mean > 0 else Reading.LOWER
+        else:
+            reading = Reading.WORSE if self.worse * difference.mean > 0 else Reading.BETTER
+        record = (won, tied, lost) if won + tied + lost == pairs else None
+        relative = paired_change(before, after)
+        return Comparison(pairs, difference, relative, record, reading, flattered)
 
 
-def paired(baseline: SeedValues, other: SeedValues) -> tuple[SeedValues, SeedValues]:
-    if np.array_equal(baseline.seeds, other.seeds):
-        return baseline, other
-    _, first, second = np.intersect1d(baseline.seeds, other.seeds, True, return_indices=True)
-    return baseline.pick(first), other.pick(second)
+class Analysis:
+    """One metric of all the variants, and how the others compare with the baseline in it."""
 
+    def __init__(self, runs: Runs, column: str, metric: Metric, baseline: int) -> None:
+        self.runs, self.column, self.metric = runs, column, metric
+        self.samples = [Sample(variant, column, metric) for variant in runs.variants]
+        self.baseline = base = self.samples[baseline]
+        self.comparisons = {own: own.against(base) for own in self.samples if own is not base}
+        self.present = [own for own in self.samples if len(own.values)]
+        self.flattered = any(own.flattered for own in self.samples)
+        typical = [
+            x for own in self.samples for x in (own.mean.mean, own.quantiles["median"].value)
+        ]
+        self.scale = Scale.of(column, max((value for value in typical if value > 0), default=0))
+        self.heading = self.scale.heading(metric.label)
 
-def _sign(metric: Metric) -> int:
-    """Of a change for the worse."""
-    return -1 if metric.better == HIGHER else 1
+    def ranked(self) -> list[Sample]:
+        """The variants with rows, best first. Those that left work undone cannot lead."""
 
+        def rank(own: Sample) -> tuple[bool, bool, float, bool]:
+            unknown = math.isnan(own.mean.mean)
+            badness = 0 if unknown else own.worse * own.mean.mean
+            return unknown, own.flattered, badness, own is not self.baseline
 
-def _censored(sample: SeedValues, metric: Metric) -> Floats:
-    """An unfinished run with no value is worse than any that has one. Other gaps stay unknown."""
-    lost = np.isnan(sample.values) & sample.unfinished
-    return np.where(lost, _sign(metric) * np.inf, sample.values)
+        return sorted(self.present, key=rank)
 
-
-def _worst(sample: SeedValues, metric: Metric) -> int:
-    badness = np.nan_to_num(_sign(metric) * sample.values, nan=np.inf)
-    eligible = sample.unfinished | ~sample.unfinished.any()
-    return int(np.where(eligible, badness, -np.inf).argmax())
-
-
-def _summarise(sample: SeedValues, metric: Metric) -> Distribution:
-    censored = _censored(sample, metric)
-    quantiles = {name: quantile(censored, share) for name, share in QUANTILES.items()}
-    if not len(censored):
-        return Distribution(_UNKNOWN, quantiles, None)
-    return Distribution(estimate(sample.values), quantiles, _worst(sample, metric))
-
-
-def _compare(baseline: SeedValues, other: SeedValues, metric: Metric, fair: bool) -> Comparison:
-    baseline, other = paired(baseline, other)
-    if not (pairs := len(other.seeds)):
-        return Comparison(0, _UNKNOWN, _UNKNOWN, None, Reading.UNPAIRED)
-    before, after = (_sign(metric) * _censored(own, metric) for own in (baseline, other))
-    won, tied, lost = (int(own.sum()) for own in (after < before, after == before, after > before))
-    difference = paired_difference(baseline.values, other.values)
-    if math.isnan(difference.mean):
-        reading = Reading.NO_MEAN
-    elif pairs == 1:
-        reading = Reading.ONE_SEED
-    elif tied == pairs:
-        reading = Reading.IDENTICAL
-    elif abs(difference.mean) <= difference.margin:
-        reading = Reading.UNCLEAR
-    elif metric.better == NEITHER or not fair:
-        reading = Reading.HIGHER if difference.mean > 0 else Reading.LOWER
-    else:
-        reading = Reading.WORSE if _sign(metric) * difference.mean > 0 else Reading.BETTER
-    record = (won, tied, lost) if won + tied + lost == pairs else None
-    relative = paired_change(baseline.values, other.values)
-    return Comparison(pairs, difference, relative, record, reading)
+    def shown(self) -> list[Sample]:
+        """All the variants in order or, of too many, the baseline, the best and the worst."""
+        if len(self.samples) <= MOST_SHOWN:
+            return self.samples
+        ranked = [own for own in self.ranked() if own is not self.baseline]
+        ends = ranked[: MOST_SHOWN - _WORST_SHOWN - 1] + ranked[-_WORST_SHOWN:]
+        return [self.baseline, *dict.fromkeys(ends)]
 
 
 def _with_bounds(*names: str) -> list[str]:
@@ -215,45 +152,38 @@ _WHOLE = ("paired_seeds", "won", "tied", "lost", "worst_seed")
 
 def summary(runs: Runs, analyses: Sequence[Analysis]) -> pd.DataFrame:
     """A row for every variant and metric, unrounded and in the metric's own unit."""
-    points = range(len(runs.points))
-    rows = [_row(runs, analysis, point) for point in points for analysis in analyses]
+    keys, rows = [], []
+    for point, values in enumerate(runs.points):
+        own = {f"key_{k}" if k in _COLUMNS else k: _cell(value) for k, value in values.items()}
+        keys += [{"scenario": runs.name} | own] * len(analyses)
+        rows += (_row(analysis, analysis.samples[point]) for analysis in analyses)
     table = pd.DataFrame(rows, columns=_COLUMNS).replace([np.inf, -np.inf], np.nan)
-    keys = {"scenario": [runs.name] * len(points)}
-    for key in runs.points[0]:
-        name = f"key_{key}" if key in _COLUMNS else key
-        keys[name] = [_cell(point[key]) for point in runs.points]
-    names = pd.DataFrame(keys, dtype=object).loc[np.repeat(points, len(analyses))]
-    table = table.astype(dict.fromkeys(_WHOLE, "Int64"))
-    return pd.concat([names.reset_index(drop=True), table], axis=1)
+    return pd.DataFrame(keys, dtype=object).join(table.astype(dict.fromkeys(_WHOLE, "Int64")))
 
 
 def _cell(value: Any) -> Any:
     return value if isinstance(value, int | float | None) else as_text(value)
 
 
-def _row(runs: Runs, analysis: Analysis, point: int) -> dict[str, Any]:
-    sample, own = analysis.samples[point], analysis.summaries[point]
+def _row(analysis: Analysis, sample: Sample) -> dict[str, Any]:
     row: dict[str, Any] = {
         "metric": analysis.column,
-        "seeds": len(sample.seeds),
-        "unfinished": int(sample.unfinished.sum()),
-        "missing": int(np.isnan(sample.values).sum()),
+        "seeds": len(sample.values),
+        "unfinished": int(sample.variant.unfinished.sum()),
+        "missing": int(sample.missing.sum()),
         "reading": "baseline",
-        "partial": point in analysis.flattered,
-        **_interval("mean", own.mean),
+        "partial": sample.flattered,
     }
-    for name, bounded in own.quantiles.items():
-        row.update(zip(_with_bounds(name), bounded, strict=True))
-    if versus := analysis.comparisons.get(point):
-        row |= _interval("difference", versus.difference) | _interval("change", versus.relative)
+    means = {"mean": sample.mean}
+    if versus := analysis.comparisons.get(sample):
+        means.update(difference=versus.difference, change=versus.relative)
         row.update(zip(("won", "tied", "lost"), versus.record or (), strict=False))
         row.update(paired_seeds=versus.pairs, reading=versus.reading.value)
-    if own.worst is not None:
-        row.update(worst_seed=int(sample.seeds[own.worst]), worst_value=sample.values[own.worst])
-        row.update(replay=runs.replay_command(point, own.worst))
+    intervals = {name: (own.mean, *own.interval) for name, own in means.items()}
+    for name, bounded in (intervals | sample.quantiles).items():
+        row.update(zip(_with_bounds(name), bounded, strict=True))
+    if len(sample.values):
+        _, place = sample.worst
+        row.update(worst_seed=sample.variant.seeds[place], worst_value=sample.values[place])
+        row.update(replay=analysis.runs.replay_command(sample.variant, place))
     return row
-
-
-def _interval(name: str, estimate: Estimate) -> dict[str, float]:
-    mean, margin = estimate
-    return dict(zip(_with_bounds(name), (mean, mean - margin, mean + margin), strict=True))
