@@ -125,6 +125,7 @@ def test_two_routers_agree_with_scipy(report):
     links = re.findall(r"!\[.*\]\((.*)\)", read("report.md"))
     assert [Path("rows-report", link).read_bytes()[1:4] for link in links] == [b"PNG"] * 2
     assert [source[:15] for source in Page(read("report.html")).sources] == ["data:image/png;"] * 2
+    assert '<strong class="better">better</strong>' in read("report.html")
     assert summary("fct_p50_us").empty
     assert dict(matplotlib.rcParams) == style
 
@@ -319,6 +320,9 @@ class TestFiles:
         done = report(data)
         assert done.status == 2 and re.fullmatch(f"error: rows.jsonl{message}.*\n", done.err)
 
+    def test_nan_is_a_missing_value(self, report):
+        assert "no value in 1 finished run" in report(pool([1, float("nan")])).err
+
     def test_limits(self, report, monkeypatch):
         monkeypatch.setattr(json_lines, "MOST_VARIANTS", 5)
         assert "apart by 'took'" in report([row | {"took": row["seed"]} for row in PAIR]).err
@@ -358,13 +362,14 @@ def test_users_text_stays_text(report):
     done = report(rows)
     assert done.status == 0 and "\x1b" not in done.out and done.err == ""
     usual = {"h1", "h2", "h3", "p", "ul", "li", "img", "pre", "table", "thead", "tbody", "tr"}
-    usual |= {"th", "td", "div", "figure", "figcaption", "small", "code"}
+    usual |= {"th", "td", "em", "strong", "code"}
     rendered = MarkdownIt().enable(["table", "strikethrough"]).render(read("report.md"))
     for page in (Page(rendered), Page(read("report.html").partition("<body>")[2])):
         assert page.tags <= usual and len(page.sources) == 4
         for text in (name, "k|$_$", r"1. <i>\n# x\x1b[2J", r"- ![j](k)\ud800 日本"):
             assert text in page.text
     assert {row.count("<td") for row in rendered.split("<table>")[1].split("<tr>")[2:]} == {7}
+    assert "<script>" not in read("report.html")  # not even in its title
     table = summary()
     assert set(table["scenario"]) == {f"'{name}"} and table[key].iloc[-1].startswith("'- ")
     assert all(re.fullmatch(r"[\w.-]+", path.name) for path in Path("rows-report").iterdir())

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
@@ -47,15 +48,16 @@ def make_report(
     findings = examine(runs, metrics, baseline)
     from gpuvec.studies.report import outline, render, statistics
 
-    blocks = list(outline.outline(findings))
+    parts = list(outline.outline(findings))
+    markdown = "\n\n".join(map(str, parts)) + "\n"
+    pictures = {own.file: own.png for own in parts if isinstance(own, render.Picture)}
     summary = statistics.summary(runs, list(findings.analyses.values()))
     save_table(summary, table := StringIO())
     texts = {
-        folder / "report.html": render.html(blocks).encode(),
-        folder / "report.md": render.markdown(blocks).encode(),
-        folder / "summary.csv": table.getvalue().encode(),
+        "report.html": render.html(runs.name, markdown, pictures).encode(),
+        "report.md": markdown.encode(),
+        "summary.csv": table.getvalue().encode(),
     }
-    pictures = {folder / own.file: own.png for own in blocks if isinstance(own, render.Picture)}
     _save(texts | pictures, folder, runs.inputs)
 
     verdicts = {own.column: verdict(own) for own in findings.featured}
@@ -65,8 +67,8 @@ def make_report(
         *map("\n".join, verdicts.values()),
         f"{worst} To replay it:\n  {replay}\n{note}".rstrip(),
     ]
-    text = "\n\n".join(paragraphs)
-    return Report(text, verdicts, replay, summary, list(texts), findings.problems, findings.whole)
+    text, paths = "\n\n".join(paragraphs), [folder / name for name in texts]
+    return Report(text, verdicts, replay, summary, paths, findings.problems, findings.whole)
 
 
 def _choose_folder(source: Path, out: Path | None) -> Path:
@@ -93,25 +95,20 @@ def _choose_folder(source: Path, out: Path | None) -> Path:
     return out
 
 
-def _save(files: Mapping[Path, bytes], folder: Path, inputs: Sequence[Path]) -> None:
+def _save(files: Mapping[str, bytes], folder: Path, inputs: Sequence[Path]) -> None:
     """No file is replaced until every one is written. An earlier report's other figures go."""
-    for path in files:
-        if _among(path, inputs):
-            raise InputError(f"{path}: this is an input of the report; choose another --out")
-        check_output(path, ())
+
+    def is_input(path: Path) -> bool:
+        return path.exists() and any(map(path.samefile, filter(os.path.exists, inputs)))
+
     with ExitStack() as drafts:
-        for path, data in files.items():
+        for name, data in files.items():
+            if is_input(path := folder / name):
+                raise InputError(f"{path}: this is an input of the report; choose another --out")
+            check_output(path, ())
             file = drafts.enter_context(write_whole(path))
             file.buffer.write(data)
             file.flush()
     for path in folder.iterdir():
-        if _FIGURE.fullmatch(path.name) and path not in files and not _among(path, inputs):
+        if _FIGURE.fullmatch(path.name) and path.name not in files and not is_input(path):
             path.unlink()
-
-
-def _among(path: Path, inputs: Sequence[Path]) -> bool:
-    for source in inputs:
-        with suppress(OSError):
-            if path.samefile(source):
-                return True
-    return False

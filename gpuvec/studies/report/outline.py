@@ -1,4 +1,4 @@
-"""A report's blocks, in the order in which they are read, and its tables."""
+"""A report's parts, in the order in which they are read, and its tables."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER
 from gpuvec.results.intervals import seeds_to_bound
-from gpuvec.studies.report import figures
+from gpuvec.studies.report import figures, render
 from gpuvec.studies.report.findings import Findings, verdict
-from gpuvec.studies.report.render import Block, Bullets, Cell, Command, Heading, Paragraph, Table
+from gpuvec.studies.report.render import Cell, Picture
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, Sample
 from gpuvec.studies.report.words import NOTHING, as_text, count, percent
@@ -28,30 +28,29 @@ _METHOD = (
     "looks real by chance. Confirm a narrow lead on fresh seeds.",
 )
 _ABREAST, _OTHER_METRICS = 4, 6
-_STYLES = {Reading.BETTER: "better", Reading.WORSE: "worse"}
+_STYLES = {Reading.BETTER: "strong", Reading.WORSE: "strong"}
 
 
-def outline(findings: Findings) -> Iterator[Block]:
+def outline(findings: Findings) -> Iterator[str | Picture]:
     runs, featured = findings.runs, findings.featured
-    yield Heading(runs.name, 1)
-    yield Paragraph(extent(runs), aside=True)
+    yield render.heading(runs.name, 1)
+    yield render.aside(extent(runs))
     if findings.problems:
-        yield Bullets(findings.problems, warning=True)
-    yield Heading("Verdict")
-    for analysis in featured:
-        yield Bullets(verdict(analysis))
+        yield render.warning(findings.problems)
+    yield render.heading("Verdict")
+    yield render.bullets(sentence for analysis in featured for sentence in verdict(analysis))
     for analysis in featured:
         yield from _metric(analysis)
     sentence, command, note = worst_run(featured[0])
-    yield Heading("Worst seed")
-    yield Paragraph(f"{sentence} This replays it, event by event:")
-    yield Command(command)
-    yield Paragraph(f"{note} {_WATCH}".strip(), aside=True)
+    yield render.heading("Worst seed")
+    yield render.paragraph(f"{sentence} This replays it, event by event:")
+    yield render.command(command)
+    yield render.aside(f"{note} {_WATCH}".strip())
     if featured[0].comparisons:
         yield _worst_table(featured[0])
     yield from _other_metrics(findings)
-    yield Heading("Source and method")
-    yield Bullets([*runs.facts, *_METHOD])
+    yield render.heading("Source and method")
+    yield render.bullets([*runs.facts, *_METHOD])
 
 
 def extent(runs: Runs) -> str:
@@ -75,44 +74,45 @@ def worst_run(analysis: Analysis) -> tuple[str, str, str]:
     return sentence, runs.replay_command(variant, place), (expected + runs.replay_note).strip()
 
 
-def _metric(analysis: Analysis) -> Iterator[Block]:
-    yield Heading(analysis.metric.label)
+def _metric(analysis: Analysis) -> Iterator[str | Picture]:
+    yield render.heading(analysis.metric.label)
     about = f"The column {analysis.column}.{_DIRECTIONS.get(analysis.metric.better, '')}"
-    yield Paragraph(about, aside=True)
+    yield render.aside(about)
     yield from figures.curves(analysis)
     yield from figures.heat_map(analysis)
     yield from figures.spread(analysis)
-    yield Heading("Over the seeds", 3)
-    yield (table := _summary_table(analysis))
+    yield render.heading("Over the seeds", 3)
+    yield _summary_table(analysis)
+    quantiles = [own for sample in analysis.shown() for own in sample.quantiles.values()]
     notes = ["Each quantile is across seeds, with its 95% interval in brackets."]
-    if any("?" in cell.note for row in table.rows for cell in row):
+    if any(math.isinf(own.high - own.low) for own in quantiles if not math.isnan(own.value)):
         needs = ", ".join(
             f"{seeds_to_bound(share)} for {name}" for name, share in QUANTILES.items()
         )
         notes.append(f"? is a bound that the finished runs are too few to give: it takes {needs}.")
-    if any(cell.text == NOTHING for row in table.rows for cell in row):
+    if any(math.isnan(own.value) for own in quantiles):
         notes.append(f"{NOTHING} is a quantile that depends on runs with no value.")
     if analysis.flattered:
         notes.append("† leaves out unfinished work, and can look better than it is.")
-    if (listed := len(table.rows)) < len(analysis.samples):
+    if (listed := len(analysis.shown())) < len(analysis.samples):
         notes.append(
             f"Of {len(analysis.samples):,} variants, the tables list {listed}: the baseline, then "
             "the best and the worst by mean. summary.csv has them all."
         )
-    yield Paragraph(" ".join(notes), aside=True)
+    yield render.aside(" ".join(notes))
     if analysis.comparisons:
-        yield Heading(f"Against the baseline, {analysis.baseline.variant.label}", 3)
+        yield render.heading(f"Against the baseline, {analysis.baseline.variant.label}", 3)
         yield _comparison_table(analysis)
         yield from figures.differences(analysis)
 
 
-def _other_metrics(findings: Findings) -> Iterator[Block]:
+def _other_metrics(findings: Findings) -> Iterator[str | Picture]:
     runs, chief = findings.runs, findings.featured[0]
     rest = [name for name, own in findings.analyses.items() if own not in findings.featured]
     others = [findings.analyses[name] for name in runs.columns.headline(rest)]
     if not others:
         return
-    yield Heading("Other metrics")
+    yield render.heading("Other metrics")
     # Jobs that users name get a table of their own, where other metrics cannot crowd them out.
     for _, group in groupby(others, lambda own: own.column in runs.columns.fixed):
         yield _overview_table(chief, list(group))
@@ -121,10 +121,10 @@ def _other_metrics(findings: Findings) -> Iterator[Block]:
         note += " Changes are from the baseline, paired by seed; ~ marks one that could be 0."
     if any(own.flattered for own in others):
         note += " † leaves out unfinished work."
-    yield Paragraph(f"{note} summary.csv has every metric in full.", aside=True)
+    yield render.aside(f"{note} summary.csv has every metric in full.")
 
 
-def _summary_table(analysis: Analysis) -> Table:
+def _summary_table(analysis: Analysis) -> str:
     scale, rows = analysis.scale, {}
     for sample in analysis.shown():
         quantiles = [
@@ -138,7 +138,7 @@ def _summary_table(analysis: Analysis) -> Table:
     return _by_variant(analysis, ["Seeds", *names], rows)
 
 
-def _comparison_table(analysis: Analysis) -> Table:
+def _comparison_table(analysis: Analysis) -> str:
     rows = {}
     for sample in analysis.shown():
         if own := analysis.comparisons.get(sample):
@@ -152,7 +152,7 @@ def _comparison_table(analysis: Analysis) -> Table:
     return _by_variant(analysis, [*headings, "Reading"], rows)
 
 
-def _worst_table(analysis: Analysis) -> Table:
+def _worst_table(analysis: Analysis) -> str:
     rows = {}
     for sample in analysis.shown():
         if len(sample.values):
@@ -170,7 +170,7 @@ def _run_value(analysis: Analysis, sample: Sample, place: int) -> str:
     return scale.amount(scale.number(sample.values[place])) + ", unfinished" * unfinished
 
 
-def _overview_table(chief: Analysis, others: Sequence[Analysis]) -> Table:
+def _overview_table(chief: Analysis, others: Sequence[Analysis]) -> str:
     """Means, each with its change. A few variants stand side by side, and many go down the page."""
     shown = chief.shown()
     if len(chief.samples) > _ABREAST:
@@ -191,21 +191,21 @@ def _overview_table(chief: Analysis, others: Sequence[Analysis]) -> Table:
     ]
     names = [own.variant.label for own in shown] if chief.comparisons else ["Mean"]
     changes = ["Change" + f", {own.variant.label}" * (len(shown) > 2) for own in chief.comparisons]
-    return Table(["Metric", *names, *changes], rows)
+    return render.table(["Metric", *names, *changes], rows)
 
 
 def _constant(analysis: Analysis) -> bool:
     return bool(np.ptp([own.mean.mean for own in analysis.present]) == 0)
 
 
-def _by_variant(analysis: Analysis, headings: list[str], cells: dict[Sample, list[Cell]]) -> Table:
+def _by_variant(analysis: Analysis, headings: list[str], cells: dict[Sample, list[Cell]]) -> str:
     """A table whose rows begin with the values that tell their variants apart."""
     runs, rows = analysis.runs, []
     for sample, own in cells.items():
         *first, last = sample.variant.settings.values() or [runs.name]
         note = "baseline" if sample is analysis.baseline and analysis.comparisons else ""
         rows.append([*map(Cell, first), Cell(last, note), *own])
-    return Table([*(runs.short_keys.values() or ["scenario"]), *headings], rows)
+    return render.table([*(runs.short_keys.values() or ["scenario"]), *headings], rows)
 
 
 def _number(text: str, note: str = "") -> Cell:
@@ -223,7 +223,7 @@ def _mean(analysis: Analysis, sample: Sample, note: str = "") -> Cell:
         return _number("no rows")
     if gaps := sample.missing.sum():
         why = "unfinished" if sample.variant.unfinished[sample.missing].all() else "without a value"
-        return _number("no mean", f"({gaps:,} {why})")
+        return _number("no mean", f"{gaps:,} {why}")
     return _number(analysis.scale.mean(sample.mean) + " †" * sample.flattered, note)
 
 

@@ -1,16 +1,18 @@
-"""The blocks that a report is made of, and how they are written as Markdown and as HTML.
+"""The parts of a report as Markdown, and the whole as a page of HTML.
 
-All their text is plain. This is the one place where it meets markup, and is escaped.
+The functions take plain text. This is the one place where that meets markup, and is escaped.
 """
 
 import re
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
 from typing import NamedTuple
 
-import jinja2
+from markdown_it import MarkdownIt
 
-_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _MARKUP = re.compile(
     r"""[\\`*\[\]|\#$@{}] | ~(?=\S)
     | (?<![^\W_])_ | _(?![^\W_])  # within a word, _ is no emphasis
@@ -21,30 +23,10 @@ _MARKUP = re.compile(
 _LIST_OR_RULE = re.compile(r"^(\d*)((?<=\d)[.)](?!\d)|(?<!\d)[-+=](?![\d.]))")
 
 
-class Heading(NamedTuple):
-    text: str
-    level: int = 2
-
-
-class Paragraph(NamedTuple):
-    text: str
-    aside: bool = False
-
-
-class Bullets(NamedTuple):
-    items: Sequence[str]
-    warning: bool = False
-
-
 class Cell(NamedTuple):
     text: str
     note: str = ""  # in smaller type
-    style: str = ""  # "number", "code", "better" or "worse"
-
-
-class Table(NamedTuple):
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    style: str = ""  # "number", "code" or "strong"
 
 
 class Picture(NamedTuple):
@@ -52,65 +34,60 @@ class Picture(NamedTuple):
     caption: str
     png: bytes
 
-
-class Command(NamedTuple):
-    text: str
-
-
-Block = Heading | Paragraph | Bullets | Table | Picture | Command
+    def __str__(self) -> str:
+        return f"![{paragraph(self.caption)}]({self.file})\n\n{aside(self.caption)}"
 
 
-def html(blocks: Sequence[Block]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("gpuvec.studies.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["base64"] = lambda data: b64encode(data).decode()
-    environment.filters["kind"] = lambda block: type(block).__name__
-    return environment.get_template("report.html").render(blocks=blocks)
-
-
-def markdown(blocks: Sequence[Block]) -> str:
-    return "\n\n".join(map(_block, blocks)) + "\n"
-
-
-def _block(block: Block) -> str:
-    match block:
-        case Heading(text, level):
-            return f"{'#' * level} {_text(text)}"
-        case Paragraph(text):
-            return _text(text)
-        case Bullets(items, warning=True):
-            return "> **Read this first**\n>\n" + "\n".join(f"> - {_text(own)}" for own in items)
-        case Picture(file, caption):
-            return f"![{_text(caption)}]({file})\n\n{_text(caption)}"
-        case Command(text):
-            fence = _fence(text, 3)
-            return f"{fence}sh\n{text}\n{fence}"
-        case Table(headings, rows):
-            first = rows[0] if rows else [Cell("")] * len(headings)
-            rules = ["---:" if cell.style == "number" else "---" for cell in first]
-            lines = [map(_text, headings), rules, *(map(_cell, row) for row in rows)]
-            return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return "\n".join(f"- {_text(item)}" for item in block.items)
-
-
-def _text(text: str) -> str:
-    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(text.split())).translate(_ENTITIES)
+def paragraph(text: str) -> str:
+    escaped = escape(_MARKUP.sub(r"\\\g<0>", " ".join(text.split())), quote=False)
     return _LIST_OR_RULE.sub(r"\1\\\2", escaped)
 
 
-def _fence(code: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", code))])
+def aside(text: str) -> str:
+    return f"*{paragraph(text)}*"
+
+
+def heading(text: str, level: int = 2) -> str:
+    return f"{'#' * level} {paragraph(text)}"
+
+
+def bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {paragraph(item)}" for item in items)
+
+
+def warning(items: Iterable[str]) -> str:
+    return "> **Read this first**\n>\n" + "\n".join(f"> - {paragraph(item)}" for item in items)
+
+
+def command(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}sh\n{text}\n{fence}"
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[Cell]]) -> str:
+    first = rows[0] if rows else [Cell("")] * len(headings)
+    rules = ["---:" if cell.style == "number" else "---" for cell in first]
+    lines = [map(paragraph, headings), rules, *(map(_cell, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def _cell(cell: Cell) -> str:
     # Dialects disagree about a pipe inside a table's code, so such a command is set as text.
     if cell.style == "code" and not re.search(r"[|`\r\n]", cell.text):
         return f"`{cell.text}`"
-    note = f"({cell.note})" if cell.note and not cell.note.startswith("(") else cell.note
-    return _text(f"{cell.text} {note}")
+    text = f"**{paragraph(cell.text)}**" if cell.style == "strong" else paragraph(cell.text)
+    return f"{text} {aside(f'({cell.note})')}" if cell.note else text
+
+
+def html(title: str, markdown: str, pictures: Mapping[str, bytes]) -> str:
+    """A page that needs no other file. The `pictures` are by the names that the Markdown has."""
+    converter = MarkdownIt("commonmark", {"html": False}).enable("table")
+    blocks = converter.parse(markdown)
+    for token in (token for block in blocks for token in block.children or ()):
+        if token.type == "image":
+            png = b64encode(pictures[str(token.attrs["src"])]).decode()
+            token.attrs["src"] = f"data:image/png;base64,{png}"
+    body = converter.renderer.render(blocks, converter.options, {})
+    body = re.sub("<strong>(better|worse)", r'<strong class="\1">\1', body)
+    page = Template(files(__package__).joinpath("report.html").read_text("utf-8"))
+    return page.substitute(title=escape(title), body=body)

@@ -76,4 +76,4 @@ class Scale(NamedTuple):
 
     def bounds(self, quantile: Quantile) -> str:
         low, high = (self.number(end) if math.isfinite(end) else "?" for end in quantile[1:])
-        return f"({low} to {high})"
+        return f"{low} to {high}"
