@@ -24,7 +24,7 @@ from gpuvec.inputs.units import read_quantity
 from gpuvec.results.palette import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 from gpuvec.studies.report.render import Picture
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Floats, Reading, Sample
+from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Floats, Reading, SeedValues
 from gpuvec.studies.report.words import shorten
 
 _WIDTH = 9.0
@@ -93,12 +93,12 @@ def _selection(analysis: Analysis) -> str:
     return " Only the best and the worst variants are drawn." * (len(analysis.samples) > MOST_SHOWN)
 
 
-def _label(name: str, sample: Sample) -> str:
+def _label(name: str, sample: SeedValues) -> str:
     gaps = sample.missing.sum()
     return _plain(name) + " †" * sample.flattered + f" ({gaps:,} with no value)" * bool(gaps)
 
 
-def _rows(axes: Axes, runs: Runs, samples: list[Sample]) -> Axes:
+def _rows(axes: Axes, runs: Runs, samples: list[SeedValues]) -> Axes:
     names = [own.variant.label for own in samples]
     if max(map(len, names)) > _LONGEST_LABEL and runs.varied:
         names = [", ".join(own.variant.settings.values()) for own in samples]
@@ -116,7 +116,7 @@ def _spaced(count: int, most: int) -> NDArray[np.intp]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def _cumulative(axes: Axes, analysis: Analysis, known: dict[Sample, Floats]) -> str:
+def _cumulative(axes: Axes, analysis: Analysis, known: dict[SeedValues, Floats]) -> str:
     lines = []
     for order, (sample, values) in enumerate(known.items()):
         kept = _spaced(len(values), _MOST_STEPS)
@@ -136,7 +136,7 @@ def _cumulative(axes: Axes, analysis: Analysis, known: dict[Sample, Floats]) -> 
     )
 
 
-def _boxes(axes: Axes, analysis: Analysis, known: dict[Sample, Floats]) -> str:
+def _boxes(axes: Axes, analysis: Analysis, known: dict[SeedValues, Floats]) -> str:
     """A box of only the runs with values would flatter its variant, so those are dots instead."""
     boxed = dotted = False
     for row, (sample, values) in enumerate(known.items()):
@@ -161,7 +161,7 @@ def _boxes(axes: Axes, analysis: Analysis, known: dict[Sample, Floats]) -> str:
     )
 
 
-def _histogram(axes: Axes, analysis: Analysis, sample: Sample) -> None:
+def _histogram(axes: Axes, analysis: Analysis, sample: SeedValues) -> None:
     ours, theirs = sample.variant.paired_with(analysis.baseline.variant)
     values = (sample.values[ours] - analysis.baseline.values[theirs]) / analysis.scale.size
     mean, margin = np.array(analysis.comparisons[sample].difference) / analysis.scale.size
@@ -177,7 +177,7 @@ def _histogram(axes: Axes, analysis: Analysis, sample: Sample) -> None:
     _number_axis(axes.yaxis)
 
 
-def _intervals(axes: Axes, analysis: Analysis, samples: list[Sample]) -> None:
+def _intervals(axes: Axes, analysis: Analysis, samples: list[SeedValues]) -> None:
     own = [analysis.comparisons[sample] for sample in samples]
     for reading, (colour, marker) in _MARKS.items():
         if rows := [row for row, versus in enumerate(own) if versus.reading is reading]:

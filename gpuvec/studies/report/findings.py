@@ -9,7 +9,7 @@ from gpuvec.inputs.errors import InputError
 from gpuvec.results.columns import NEITHER, find_metric
 from gpuvec.results.remarks import sentences
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.statistics import Analysis, Reading, Sample
+from gpuvec.studies.report.statistics import Analysis, Reading, SeedValues
 from gpuvec.studies.report.words import as_text, count, percent, some
 
 _ONE_BY_ONE = 3
@@ -114,7 +114,7 @@ def verdict(analysis: Analysis) -> list[str]:
     return [opening, *_among_many(analysis, others)]
 
 
-def _mean(analysis: Analysis, sample: Sample) -> str:
+def _mean(analysis: Analysis, sample: SeedValues) -> str:
     if gaps := sample.missing.sum():
         return f"no mean ({gaps:,} of {count(len(sample.values), 'run')} without a value)"
     amount = analysis.scale.amount(analysis.scale.mean(sample.mean))
@@ -122,7 +122,7 @@ def _mean(analysis: Analysis, sample: Sample) -> str:
     return f"{amount} over {count(len(sample.values), 'seed')}{undone}"
 
 
-def _against(analysis: Analysis, other: Sample) -> str:
+def _against(analysis: Analysis, other: SeedValues) -> str:
     own, scale = analysis.comparisons[other], analysis.scale
     name, base = other.variant.label, "the baseline"
     relative = "" if math.isnan(own.relative.mean) else f" ({percent(own.relative, False)})"
@@ -152,7 +152,7 @@ def _against(analysis: Analysis, other: Sample) -> str:
     return f"{name} is {own.reading.value} than {base}: {change}.{record}"
 
 
-def _among_many(analysis: Analysis, others: list[Sample]) -> Iterator[str]:
+def _among_many(analysis: Analysis, others: list[SeedValues]) -> Iterator[str]:
     tally = Counter(analysis.comparisons[other].reading for other in others)
     parts = [f"{tally[own]:,} {_TALLIED.get(own, own.value)}" for own in Reading if tally[own]]
     yield f"The {len(others):,} other variants, against it: {', '.join(parts)}."

@@ -12,7 +12,7 @@ from gpuvec.studies.report import figures, render
 from gpuvec.studies.report.findings import Findings, verdict
 from gpuvec.studies.report.render import Cell, Picture
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, Sample
+from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, SeedValues
 from gpuvec.studies.report.words import NOTHING, as_text, count, percent
 
 _DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better."}
@@ -163,7 +163,7 @@ def _worst_table(analysis: Analysis) -> str:
     return _by_variant(analysis, ["Seed", analysis.metric.label, "Replay"], rows)
 
 
-def _run_value(analysis: Analysis, sample: Sample, place: int) -> str:
+def _run_value(analysis: Analysis, sample: SeedValues, place: int) -> str:
     scale, unfinished = analysis.scale, bool(sample.variant.unfinished[place])
     if sample.missing[place]:
         return "unfinished" if unfinished else "no value"
@@ -176,7 +176,7 @@ def _overview_table(chief: Analysis, others: Sequence[Analysis]) -> str:
     if len(chief.samples) > _ABREAST:
         # A metric that never moves would only push out one that does.
         others = sorted(others, key=_constant)[:_OTHER_METRICS]
-        cells: dict[Sample, list[Cell]] = {sample: [] for sample in shown}
+        cells: dict[SeedValues, list[Cell]] = {sample: [] for sample in shown}
         for sample, analysis in product(shown, others):
             own = analysis.samples[sample.variant.point]
             cells[sample].append(_mean(analysis, own, _change(analysis, own)))
@@ -198,7 +198,9 @@ def _constant(analysis: Analysis) -> bool:
     return bool(np.ptp([own.mean.mean for own in analysis.present]) == 0)
 
 
-def _by_variant(analysis: Analysis, headings: list[str], cells: dict[Sample, list[Cell]]) -> str:
+def _by_variant(
+    analysis: Analysis, headings: list[str], cells: dict[SeedValues, list[Cell]]
+) -> str:
     """A table whose rows begin with the values that tell their variants apart."""
     runs, rows = analysis.runs, []
     for sample, own in cells.items():
@@ -218,7 +220,7 @@ def _share(part: int, whole: int) -> str:
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
-def _mean(analysis: Analysis, sample: Sample, note: str = "") -> Cell:
+def _mean(analysis: Analysis, sample: SeedValues, note: str = "") -> Cell:
     if not len(sample.values):
         return _number("no rows")
     if gaps := sample.missing.sum():
@@ -227,7 +229,7 @@ def _mean(analysis: Analysis, sample: Sample, note: str = "") -> Cell:
     return _number(analysis.scale.mean(sample.mean) + " †" * sample.flattered, note)
 
 
-def _change(analysis: Analysis, sample: Sample) -> str:
+def _change(analysis: Analysis, sample: SeedValues) -> str:
     if (own := analysis.comparisons.get(sample)) is None:
         return ""
     if own.reading is Reading.IDENTICAL:

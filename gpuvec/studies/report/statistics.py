@@ -46,7 +46,7 @@ class Comparison(NamedTuple):
     flattered: bool  # whether either variant is
 
 
-class Sample:
+class SeedValues:
     """One variant's values of one metric, in the order of their seeds. A missing one is NaN."""
 
     def __init__(self, variant: Variant, column: str, metric: Metric) -> None:
@@ -77,7 +77,7 @@ class Sample:
         place = int(np.where(unfinished | ~unfinished.any(), badness, -np.inf).argmax())
         return (unfinished[place], badness[place]), place
 
-    def against(self, baseline: "Sample") -> Comparison:
+    def against(self, baseline: "SeedValues") -> Comparison:
         flattered = self.flattered or baseline.flattered
         ours, theirs = self.variant.paired_with(baseline.variant)
         before, after = baseline.values[theirs], self.values[ours]
@@ -108,7 +108,7 @@ class Analysis:
 
     def __init__(self, runs: Runs, column: str, metric: Metric, baseline: int) -> None:
         self.runs, self.column, self.metric = runs, column, metric
-        self.samples = [Sample(variant, column, metric) for variant in runs.variants]
+        self.samples = [SeedValues(variant, column, metric) for variant in runs.variants]
         self.baseline = base = self.samples[baseline]
         self.comparisons = {own: own.against(base) for own in self.samples if own is not base}
         self.present = [own for own in self.samples if len(own.values)]
@@ -119,17 +119,17 @@ class Analysis:
         self.scale = Scale.of(column, max((value for value in typical if value > 0), default=0))
         self.heading = self.scale.heading(metric.label)
 
-    def ranked(self) -> list[Sample]:
+    def ranked(self) -> list[SeedValues]:
         """The variants with rows, best first. Those that left work undone cannot lead."""
 
-        def rank(own: Sample) -> tuple[bool, bool, float, bool]:
+        def rank(own: SeedValues) -> tuple[bool, bool, float, bool]:
             unknown = math.isnan(own.mean.mean)
             badness = 0 if unknown else own.worse * own.mean.mean
             return unknown, own.flattered, badness, own is not self.baseline
 
         return sorted(self.present, key=rank)
 
-    def shown(self) -> list[Sample]:
+    def shown(self) -> list[SeedValues]:
         """All the variants in order or, of too many, the baseline, the best and the worst."""
         if len(self.samples) <= MOST_SHOWN:
             return self.samples
@@ -152,7 +152,7 @@ _WHOLE = ("paired_seeds", "won", "tied", "lost", "worst_seed")
 
 def summary(runs: Runs, analyses: Sequence[Analysis]) -> pd.DataFrame:
     """A row for every variant and metric, unrounded and in the metric's own unit."""
-    keys, rows = [], []
+    keys, rows = [], list[dict[str, Any]]()
     for point, values in enumerate(runs.points):
         own = {f"key_{k}" if k in _COLUMNS else k: _cell(value) for k, value in values.items()}
         keys += [{"scenario": runs.name} | own] * len(analyses)
@@ -165,7 +165,7 @@ def _cell(value: Any) -> Any:
     return value if isinstance(value, int | float | None) else as_text(value)
 
 
-def _row(analysis: Analysis, sample: Sample) -> dict[str, Any]:
+def _row(analysis: Analysis, sample: SeedValues) -> dict[str, Any]:
     row: dict[str, Any] = {
         "metric": analysis.column,
         "seeds": len(sample.values),
