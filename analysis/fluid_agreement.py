@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from routers import heading, row
 
 import gpuvec
-from gpuvec.fabric import fluid
+from gpuvec.fabric.fluid import run, support
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.inputs.document import bundled
 
@@ -31,7 +31,7 @@ def refusals() -> dict[str, str | None]:
     for name in bundled():
         if isinstance(scenario := gpuvec.load(name), Scenario):
             try:
-                fluid.check(scenario, PATHS, "completion_us")
+                support.check(scenario, PATHS, "completion_us")
                 said[name] = None
             except gpuvec.InputError as refusal:
                 said[name] = str(refusal)
@@ -69,7 +69,7 @@ def errors() -> None:
         rows = gpuvec.run(scenario, ERROR_SEEDS)
         seeds = rows["seed"].to_numpy(np.uint32)
         completion, *rest = (
-            (np.asarray(fluid.model(scenario, [], metric)({}, seeds)), rows[metric].to_numpy())
+            (np.asarray(run.model(scenario, [], metric)({}, seeds)), rows[metric].to_numpy())
             for metric in ("completion_us", *OTHER_METRICS)
         )
         worst = max(completion[0] / completion[1] - 1, key=abs)

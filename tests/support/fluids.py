@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from helpers import replayed_rows
 
-from gpuvec.fabric import fluid
+from gpuvec.fabric.fluid import run
 from gpuvec.fabric.model.settings import setting
 
 MIB = 2**20
@@ -21,7 +21,7 @@ quickly = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0
 
 
 def modelled(scenario, metric="completion_us", seeds=SEEDS):
-    return np.asarray(quickly(fluid.model(scenario, [], metric))({}, seeds))
+    return np.asarray(quickly(run.model(scenario, [], metric))({}, seeds))
 
 
 def exact(scenario, seeds=SEEDS):

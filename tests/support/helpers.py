@@ -15,7 +15,7 @@ from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.packet.replay import Replay
 from gpuvec.fabric.parse import parse
-from gpuvec.fabric.results.metrics import Metrics
+from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.fabric.results.summary import summarize
 from gpuvec.inputs.document import Document
@@ -92,10 +92,10 @@ def checked(scenario, seeds=(1, 2), shape=None):
         for name, expected in on_replay(scenario, seed)[1]._asdict().items():
             got = getattr(outcomes, name)[index]
             np.testing.assert_array_equal(got, expected, err_msg=f"{name} of seed {seed}")
-    numbers, metrics = np.arange(len(seeds), dtype=np.uint32), Metrics(scenario)
+    numbers = np.arange(len(seeds), dtype=np.uint32)
     expected = summaries_of(scenario, outcomes)
-    rows = metrics.rows(numbers, summaries)
-    pd.testing.assert_frame_equal(rows, metrics.rows(numbers, expected), check_exact=True)
+    rows = metrics.rows(scenario, numbers, summaries)
+    pd.testing.assert_frame_equal(rows, metrics.rows(scenario, numbers, expected), check_exact=True)
     np.testing.assert_array_equal(summaries.first_unfinished, expected.first_unfinished)
     return outcomes
 
@@ -107,7 +107,7 @@ def summaries_of(scenario, outcomes):
 
 def rows_of(scenario, outcomes):
     seeds = np.arange(len(outcomes.events), dtype=np.uint32)
-    return Metrics(scenario).rows(seeds, summaries_of(scenario, outcomes))
+    return metrics.rows(scenario, seeds, summaries_of(scenario, outcomes))
 
 
 def replayed_rows(scenario, seeds):

@@ -1,17 +1,15 @@
 """What stays the same through a run: its lanes, its numbers, and each seed's routes and step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import NDArray
 
 from gpuvec.fabric.fluid.support import SIZE, one_uplink_rate
 from gpuvec.fabric.model.flows import NONE
-from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.settings import setting
@@ -29,78 +27,44 @@ _STEPS_PER_ROUND_TRIP = 4  # more than STAGES, so that no step drains a stage pa
 _REGULAR = 1e-4
 
 
-@dataclass(frozen=True, eq=False)
 class LanePlan:
     """The flow table as lanes, each of which carries one connection's flows one after another.
 
     A step touches only lanes, so its cost does not grow with a collective's steps and rounds.
     """
 
-    graph: Graph
-    spray: bool
-    of_flow: Ints  # [flow] its lane
-    first: Ints  # [lane] its first flow
-    src: Ints  # [lane] host
-    dst: Ints  # [lane] host
-    crosses: NDArray[np.bool_]  # [lane] whether it climbs to tier 2
-    mean_size: NDArray[np.float64]  # [lane] bytes of payload in one of its flows
-    awaited: NDArray[np.bool_]  # [lane] whether the run lasts until it is done
-    # [flow + 1] The last entry stands for "no flow", and the last counter for "no counter".
-    following: Ints  # the next flow of the lane
-    size: Ints  # bytes of payload
-    wait: Ints  # counter
-    threshold: Ints
-    signal_finished: Ints  # counter
-    signal_received: Ints  # counter
-    counters: int
+    def __init__(self, scenario: Scenario, with_background: bool) -> None:
+        flows, graph = scenario.flows, scenario.network.graph
+        self.graph = graph
+        self.flows = len(flows)
+        self.counters = flows.counters
+        self.spray = scenario.router.draws_per == "chunk"
+        self.paths = graph.routes if self.spray else 1  # of one lane
 
-    @property
-    def flows(self) -> int:
-        return len(self.of_flow)
+        _, first, of_flow = np.unique(flows.connection, return_index=True, return_inverse=True)
+        self.of_flow = of_flow  # [flow] its lane
+        self.first = first  # [lane] its first flow
+        self.src: Ints = flows.src[first]  # [lane] host
+        self.dst: Ints = flows.dst[first]  # [lane] host
+        self.crosses = graph.turning_tier(self.src, self.dst) > 1  # [lane] if it climbs to tier 2
+        self.mean_size = np.bincount(of_flow, flows.size) / np.bincount(of_flow)  # [lane] payload
+        # [lane] Whether the run lasts until it is done.
+        self.awaited = with_background | ~scenario.background[first]
+        self.most_per_host = int(np.bincount(self.src).max())
 
-    @property
-    def paths(self) -> int:
-        """Of one lane."""
-        return self.graph.routes if self.spray else 1
+        def counter(column: Ints) -> Ints:
+            return np.append(np.where(column == NONE, flows.counters, column), flows.counters)
 
-    @property
-    def most_per_host(self) -> int:
-        return int(np.bincount(self.src).max())
-
-    @property
-    def receivers_signal(self) -> bool:
-        return bool((self.signal_received < self.counters).any())
-
-
-def plan_lanes(scenario: Scenario, with_background: bool) -> LanePlan:
-    flows, graph = scenario.flows, scenario.network.graph
-    _, first, of_flow = np.unique(flows.connection, return_index=True, return_inverse=True)
-    order = np.argsort(of_flow, kind="stable")
-    following = np.full(len(flows) + 1, len(flows))
-    following[order[:-1]] = np.where(np.diff(of_flow[order]) == 0, order[1:], len(flows))
-    background = np.array([workload.background for workload in scenario.workloads])
-
-    def counter(column: Ints) -> Ints:
-        return np.append(np.where(column == NONE, flows.counters, column), flows.counters)
-
-    return LanePlan(
-        graph=graph,
-        spray=scenario.router.draws_per == "chunk",
-        of_flow=of_flow,
-        first=first,
-        src=flows.src[first],
-        dst=flows.dst[first],
-        crosses=graph.turning_tier(flows.src[first], flows.dst[first]) > 1,
-        mean_size=np.bincount(of_flow, flows.size) / np.bincount(of_flow),
-        awaited=with_background | ~background[flows.workload[first]],
-        following=following,
-        size=np.append(flows.size, 1),
-        wait=counter(flows.wait),
-        threshold=np.append(np.where(flows.wait == NONE, 0, flows.threshold), 0),
-        signal_finished=counter(flows.signal_finished),
-        signal_received=counter(flows.signal_received),
-        counters=flows.counters,
-    )
+        # [flow + 1] The last entry stands for "no flow", and the last counter for "no counter".
+        order = np.argsort(of_flow, kind="stable")
+        self.following = np.full(len(flows) + 1, len(flows))  # the next flow of the lane
+        self.following[order[:-1]] = np.where(np.diff(of_flow[order]) == 0, order[1:], len(flows))
+        self.size = np.append(flows.size, 1)  # bytes of payload
+        self.wait = counter(flows.wait)
+        self.threshold = np.append(np.where(flows.wait == NONE, 0, flows.threshold), 0)
+        self.signal_finished = counter(flows.signal_finished)
+        self.signal_received = counter(flows.signal_received)
+        self.receivers_signal = bool((flows.signal_received != NONE).any())
 
 
 class Inputs(NamedTuple):
@@ -139,7 +103,7 @@ class Inputs(NamedTuple):
 def read_inputs(
     scenario: Scenario, lanes: LanePlan, values: Mapping[str, Array], dtype: Any
 ) -> Inputs:
-    """One key implies another as it does in `clos.read_tiers`."""
+    """Puts `values` in place of the scenario's. One key implies another as it does there."""
     network, transport, keys = scenario.network, scenario.transport, scenario.spec.topology
     graph, (host, up) = network.graph, network.graph.first_ascents[:, 0]  # links
     host_ns, uplink_ns = network.propagation_ns[[host, up]].tolist()
@@ -301,17 +265,12 @@ def _hops(scenario: Scenario, lanes: LanePlan, inputs: Inputs, seed: Array) -> t
         groups = groups * graph.routes + _hashed_routes(scenario, lanes, seed)
         rate = rate.reshape(-1, 1)
         up = down = jnp.zeros_like(rate)
-    last = jnp.ones((graph.hosts, 1), dtype)
-    half = chunk / 2
+    last, half = jnp.ones((graph.hosts, 1), dtype), chunk / 2
+    receivers = jnp.asarray(lanes.dst, jnp.int32)
     return (
         Hop(groups[0], rate, rooms[0], (up + _REGULAR) * half),
         Hop(groups[1], rate, rooms[1], (down + _REGULAR) * half),
-        Hop(
-            jnp.asarray(lanes.dst, jnp.int32),
-            last * inputs.host_rate,
-            rooms[2],
-            last * _REGULAR * half,
-        ),
+        Hop(receivers, last * inputs.host_rate, rooms[2], last * _REGULAR * half),
     )
 
 

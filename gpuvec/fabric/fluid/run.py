@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +10,9 @@ from jax import Array
 
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
 from gpuvec.fabric.fluid.motion import Fluid
-from gpuvec.fabric.fluid.params import (
-    STAGES,
-    Inputs,
-    LanePlan,
-    Params,
-    make_params,
-    plan_lanes,
-    read_inputs,
-)
-from gpuvec.fabric.fluid.step import State, init, step
+from gpuvec.fabric.fluid.params import STAGES, Inputs, LanePlan, Params, make_params, read_inputs
+from gpuvec.fabric.fluid.step import FlowTimes, State, init, step
+from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.settings import setting
 from gpuvec.inputs.errors import InputError
@@ -32,15 +24,16 @@ _WORKING_STATES = 40  # what one step and its transpose hold at once
 _COPIES_OF_A_FLOW = 12  # its times, what a metric makes of them, and their slopes
 
 
-class FlowTimes(NamedTuple):
-    began: Array  # [flow] µs
-    ended: Array  # [flow] µs; 0 until it has
-
-
-def build(
+def model(
     scenario: Scenario, paths: Sequence[str], metric: str
 ) -> Callable[[Mapping[str, Array], Array], Array]:
-    lanes = plan_lanes(scenario, with_background=metric != "completion_us")
+    """Returns a function of {path: value} and uint32 seeds [n], which gives the metric [n].
+
+    Values are in bytes, seconds and bit/s. A seed that passes `time_limit` gives NaN, and so does
+    its gradient. The step and the horizon follow the values.
+    """
+    check(scenario, paths, metric)
+    lanes = LanePlan(scenario, with_background=metric != "completion_us")
     shapes = {path: np.shape(np.asarray(setting(scenario, path).value)) for path in paths}
     hashed = not lanes.spray and lanes.crosses.any()
     seeds_differ = hashed or scenario.flows.jitter_ns.any()
@@ -55,34 +48,27 @@ def build(
             )
         wide = any(value.dtype == np.float64 for value in values.values())
         dtype = np.dtype(np.float64 if wide else np.float32)
-        inputs = read_inputs(
-            scenario, lanes, {p: v.astype(dtype) for p, v in values.items()}, dtype
-        )
+        values = {path: value.astype(dtype) for path, value in values.items()}
+        inputs = read_inputs(scenario, lanes, values, dtype)
         distinct = (seeds if seeds_differ else seeds[:1]).astype(jnp.uint32)
         params = jax.vmap(partial(make_params, scenario, lanes, inputs))(distinct)
         ends = checkpointed_while(
             lambda *both: jax.vmap(partial(_running, lanes))(*both).any(),
-            jax.jit(jax.vmap(partial(_step, lanes))),
+            jax.jit(jax.vmap(partial(step, lanes))),
             params,
-            jax.vmap(partial(_begin, lanes))(params),
+            jax.vmap(partial(init, lanes))(params),
             _plan_checkpoints(scenario, lanes, len(distinct), dtype.itemsize),
         )
 
         def result(params: Params, state: State, times: FlowTimes) -> Array:
             in_time = _done(lanes, state) & (_last_end(lanes, times) <= params.limit)
             # A product, since choosing NaN with `where` would leave a gradient of 0.
-            spoilt = jnp.where(in_time, 0, jnp.nan) * sum(
-                v.sum().astype(dtype) for v in values.values()
-            )
+            spoilt = jnp.where(in_time, 0, jnp.nan) * sum(value.sum() for value in values.values())
             return _measure(scenario, lanes, inputs, state.fluid, times, metric) + spoilt
 
         return jnp.broadcast_to(jax.vmap(result)(params, *ends), seeds.shape)
 
     return evaluate
-
-
-def _begin(lanes: LanePlan, params: Params) -> tuple[State, FlowTimes]:
-    return init(lanes, params), FlowTimes(*jnp.zeros((2, lanes.flows), params.step.dtype))
 
 
 def _done(lanes: LanePlan, state: State) -> Array:
@@ -93,22 +79,11 @@ def _running(lanes: LanePlan, params: Params, state: State) -> Array:
     return ~_done(lanes, state) & (state.now < params.limit)
 
 
-def _step(
-    lanes: LanePlan, params: Params, state: State, times: FlowTimes
-) -> tuple[State, FlowTimes]:
-    state, finished = step(lanes, params, state)
-    return state, FlowTimes(
-        times.began.at[finished.flow].add(finished.began, mode="drop"),
-        times.ended.at[finished.flow].add(finished.ended, mode="drop"),
-    )
-
-
 def _plan_checkpoints(scenario: Scenario, lanes: LanePlan, seeds: int, float_bytes: int) -> int:
-    """How many to keep. Refuses a run whose gradient would not fit in memory."""
-    count, links = len(lanes.first), lanes.graph.link_count
-    state = (
-        seeds * float_bytes * (count * (2 * lanes.paths + 2 * STAGES + 7) + lanes.counters + links)
-    )
+    """Returns how many to keep, and refuses a run whose gradient would not fit in memory."""
+    count = len(lanes.first)
+    floats = count * (2 * lanes.paths + 2 * STAGES + 7) + lanes.counters + lanes.graph.link_count
+    state = seeds * float_bytes * floats
     checkpoints = min(max(_CHECKPOINT_BYTES // state, _FEWEST_CHECKPOINTS), _MOST_CHECKPOINTS) | 1
     tables = seeds * float_bytes * _COPIES_OF_A_FLOW * lanes.flows
     require_memory(

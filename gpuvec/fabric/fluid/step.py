@@ -31,10 +31,17 @@ class State(NamedTuple):
     fluid: Fluid
 
 
-def init(lanes: LanePlan, params: Params) -> State:
+class FlowTimes(NamedTuple):
+    """Kept apart from the state, since a step only adds to them. Both are 0 until a flow ends."""
+
+    began: Array  # [flow] µs
+    ended: Array  # [flow] µs
+
+
+def init(lanes: LanePlan, params: Params) -> tuple[State, FlowTimes]:
     count, dtype = len(lanes.first), params.step.dtype
     zero, each = jnp.zeros((), dtype), jnp.zeros(count, dtype)
-    return State(
+    state = State(
         now=zero,
         flow=jnp.asarray(lanes.first, jnp.int32),
         phase=jnp.full(count, WAITING, jnp.int32),
@@ -51,17 +58,12 @@ def init(lanes: LanePlan, params: Params) -> State:
             backlog_integral=zero,
         ),
     )
+    return state, FlowTimes(*jnp.zeros((2, lanes.flows), dtype))
 
 
-class Finished(NamedTuple):
-    """All [lane]."""
-
-    flow: Array  # that finished in the step, or else the number of flows
-    began: Array  # µs
-    ended: Array  # µs
-
-
-def step(lanes: LanePlan, params: Params, state: State) -> tuple[State, Finished]:
+def step(
+    lanes: LanePlan, params: Params, state: State, times: FlowTimes
+) -> tuple[State, FlowTimes]:
     rounding = 4 * float(np.finfo(state.now.dtype).eps) * state.now
     state, released = _start(lanes, params, state, rounding)
     whole = change(lanes, params, state.fluid, state.phase == SENDING)
@@ -78,7 +80,7 @@ def step(lanes: LanePlan, params: Params, state: State) -> tuple[State, Finished
         countdown=jnp.where(due, until, state.countdown) - elapsed,
         fluid=jax.tree.map(lambda old, added: old + share * added, state.fluid, whole),
     )
-    return _next_phase(lanes, params, state, due)
+    return _next_phase(lanes, params, state, times, due)
 
 
 def _of(column: Ints, state: State) -> Array:
@@ -116,8 +118,8 @@ def _until_next_phase(params: Params, state: State, released: Array, progress: A
 
 
 def _next_phase(
-    lanes: LanePlan, params: Params, state: State, due: Array
-) -> tuple[State, Finished]:
+    lanes: LanePlan, params: Params, state: State, times: FlowTimes, due: Array
+) -> tuple[State, FlowTimes]:
     """Counters rise at the tick boundary after their cause, so countdowns include that wait."""
     sent, received, finished = (
         due & (state.phase == phase) for phase in (SENDING, DELIVERING, ACKNOWLEDGING)
@@ -131,14 +133,14 @@ def _next_phase(
     else:
         received = sent
     phase = jnp.where(finished, WAITING, jnp.where(received, ACKNOWLEDGING, phase))
-    record = Finished(
-        flow=jnp.where(finished, state.flow, lanes.flows),
-        began=state.began,
-        ended=state.now + state.countdown - params.tick_wait,
+    flow = jnp.where(finished, state.flow, lanes.flows)
+    times = FlowTimes(
+        times.began.at[flow].add(state.began, mode="drop"),
+        times.ended.at[flow].add(state.now + state.countdown - params.tick_wait, mode="drop"),
     )
     return state._replace(
         flow=jnp.where(finished, _of(lanes.following, state), state.flow),
         phase=phase,
         counts=counts.at[_of(lanes.signal_finished, state)].add(finished.astype(jnp.int32)),
         countdown=jnp.where(received, countdown + params.path_delay, countdown),
-    ), record
+    ), times

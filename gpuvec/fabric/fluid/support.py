@@ -1,9 +1,8 @@
-"""What the fluid model can see. Whatever is not listed here is refused."""
+"""What the fluid model can see. Whatever is not listed here is refused, with no need of JAX."""
 
 import re
 from collections.abc import Iterator, Sequence
-
-from pydantic import BaseModel
+from typing import Any
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.settings import setting
@@ -37,37 +36,44 @@ _ROUTERS = [name for name, router in ROUTERS.items() if router.draws_per]
 _CONTROLS = [name for name, control in CONTROLS.items() if control.fixed_window]
 # The parameters of the other routers, which cannot act under those.
 _IDLE = [key for router in ROUTERS.values() if not router.draws_per for key in router.model_fields]
-_OWN = "it cannot run your own policies"
-_WORKLOADS = (
+_WORKLOADS = [
     *("ring_all_reduce", "reduce_scatter", "all_gather", "tree_all_reduce", "all_to_all"),
     *("incast", "flows", "background"),
-)
+]
 
 
 def check(scenario: Scenario, paths: Sequence[str], metric: str) -> None:
     """Raises an InputError that names every path, metric and feature that the model cannot see."""
-    own = [(f"the {role} '{p.cls.name}'", _OWN) for role, p in scenario.document.policies.items()]
-    if not (problems := own):
-        for path in paths:
-            setting(scenario, path)
-        problems = [
-            *_features(scenario),
-            *((path, why) for path in paths if (why := _unseen(scenario, path, paths))),
-            *([(metric, why)] if (why := _unmeasured(scenario, metric)) else []),
-        ]
-    if problems:
-        named = ", ".join(f"{name} ({why})" for name, why in problems)
+    if named := ", ".join(f"{name} ({why})" for name, why in _problems(scenario, paths, metric)):
         raise InputError(
             f"{scenario.document.source}: the fluid model cannot see {named}; "
             "use the paired gradient"
         )
 
 
+def _problems(scenario: Scenario, paths: Sequence[str], metric: str) -> Iterator[tuple[str, str]]:
+    if own := scenario.document.policies:
+        for role, policy in own.items():
+            yield f"the {role} '{policy.cls.name}'", "it cannot run your own policies"
+        return
+    yield from _features(scenario)
+    for path in paths:
+        setting(scenario, path)
+        if why := _unseen(scenario, path, paths):
+            yield path, why
+    if metric not in METRICS:
+        yield metric, f"it gives {', '.join(METRICS)}"
+    elif metric == "completion_us" and all(each.background for each in scenario.workloads):
+        yield metric, "every workload is background"
+    elif metric.startswith("bus_") and not any(workload.ranks for workload in scenario.workloads):
+        yield metric, "there is no collective"
+
+
 def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
     spec = scenario.spec
-    sections: dict[str, BaseModel] = {"": spec}
+    sections: dict[str, Any] = {"": spec}
     sections |= {f"{name}.": getattr(spec, name) for name in ("topology", "transport", "routing")}
-    choices: list[tuple[str, str, Sequence[str]]] = [
+    choices = [
         ("routing.policy", scenario.router.name, _ROUTERS),
         ("transport.control", scenario.control.name, _CONTROLS),
     ]
@@ -84,16 +90,16 @@ def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
             if given and key not in _KEYS[prefix.split(".")[0]].split() + _IDLE:
                 yield prefix + key, "it has no such feature"
     if scenario.network.graph.tiers > 2:
-        yield "three tiers", "it has leaves and spines only"
+        yield "three tiers", "it has two"
 
 
 def _unseen(scenario: Scenario, path: str, paths: Sequence[str]) -> str | None:
     flows, graph, weights = scenario.flows, scenario.network.graph, scenario.weights
-    listed = _LISTS.fullmatch(path)
+    listed, switch = _LISTS.fullmatch(path), graph.names[2]
     if not (listed or path in _SCALARS or SIZE.fullmatch(path)):
         return "it is not one of its parameters"
     if (listed or "uplink" in path) and graph.turning_tier(flows.src, flows.dst).max() == 1:
-        return "no flow crosses a spine"
+        return f"no flow crosses a {switch}"
     if not listed:
         return None
     whole, entry = listed.groups()
@@ -101,27 +107,17 @@ def _unseen(scenario: Scenario, path: str, paths: Sequence[str]) -> str | None:
         return f"{whole} sets it too"
     if whole == "routing.weights":
         if (router := scenario.router).draws_per == "connection":
-            return f"under {router.name}, weights act only through a discrete choice of spine"
+            return f"under {router.name}, weights act only through a discrete choice of {switch}"
         others = [other for other in range(len(weights)) if entry and other != int(entry)]
         rivals = any(weights[other] or f"{whole}.{other}" in paths for other in others)
         if len(weights) == 1 or (entry and not rivals):
-            return "one spine carries all the traffic, whatever its weight"
+            return f"one {switch} carries all the traffic, whatever its weight"
     elif entry and not weights[int(entry)] and not one_uplink_rate(scenario):
         tuned = {"routing.weights", f"routing.weights.{entry}"} & set(paths)
-        return None if tuned else "that spine's weight is 0"
+        return None if tuned else f"that {switch}'s weight is 0"
     return None
 
 
 def one_uplink_rate(scenario: Scenario) -> bool:
-    """Whether `uplink_bandwidth` is a list of one, whose entry is the rate of every spine."""
+    """Whether `uplink_bandwidth` is a list of one, whose entry is the rate of every uplink."""
     return len(scenario.spec.topology.uplink_bandwidth or ()) == 1
-
-
-def _unmeasured(scenario: Scenario, metric: str) -> str | None:
-    if metric not in METRICS:
-        return f"it gives {', '.join(METRICS)}"
-    if metric == "completion_us" and all(workload.background for workload in scenario.workloads):
-        return "every workload is background"
-    if metric.startswith("bus_") and not any(workload.ranks for workload in scenario.workloads):
-        return "there is no collective"
-    return None

@@ -2,23 +2,21 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TextIO
+from typing import TextIO
 
 import jax
 import numpy as np
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.packet.engine import finish
 from gpuvec.fabric.packet.engine.driver import Driver
-from gpuvec.fabric.packet.engine.params import Params
+from gpuvec.fabric.packet.engine.finish import done
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.replay import Replay
-from gpuvec.fabric.results.metrics import Metrics
-from gpuvec.fabric.results.outcome import Event, Kind, Outcome
-from gpuvec.fabric.results.summary import BY_JOB, Summary, summarize
+from gpuvec.fabric.results import metrics
+from gpuvec.fabric.results.outcome import Event, Kind
+from gpuvec.fabric.results.summary import BY_JOB, summarize
 from gpuvec.results.comparison import differing_event, differing_total, run_through
-from gpuvec.runtime.batch import TICKS
 from gpuvec.runtime.runner import simulate
 from gpuvec.runtime.simulator import Verdict
 
@@ -30,46 +28,35 @@ def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     replay = Replay(scenario, seed)
     run_through(replay.events(), log, Event._fields, partial(_in_words, links=links))
     [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
-    [row] = Metrics(scenario).rows(batch.seeds, batch.summary.summary).to_dict("records")
+    [row] = metrics.rows(scenario, batch.seeds, batch.summary.summary).to_dict("records")
 
-    difference = differing_total(Outcome(*(field[0] for field in batch.outcome)), replay.outcome())
-    if difference:
+    outcome, summary = jax.tree.map(lambda x: x[0], (batch.outcome, batch.summary.summary))
+    if difference := differing_total(outcome, replay.outcome()):
         # Recording needs a compilation of its own, so it waits until the digests or totals differ.
-        logs = engine_events(scenario, seed, batch.shape), Replay(scenario, seed).events()
-        difference = differing_event(*logs, partial(_show, links)) or difference
-        return Verdict(row, difference)
-    summary = Summary(*(field[0] for field in batch.summary.summary))
+        logs = _engine_events(scenario, seed, batch.shape), Replay(scenario, seed).events()
+        return Verdict(row, differing_event(*logs, partial(_show, links)) or difference)
     jobs = {name: getattr(summary, name)[: len(scenario.workloads)] for name in BY_JOB}
-    return Verdict(
-        row, differing_total(summary._replace(**jobs), summarize(scenario, replay.outcome()))
-    )
+    expected = summarize(scenario, replay.outcome())
+    return Verdict(row, differing_total(summary._replace(**jobs), expected))
 
 
-def engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event]:
-    """One seed's events in sorted order, recorded by the engine with a shape that suffices."""
-
-    @jax.jit
-    def record(params: Params, state: Any) -> Any:
-        def tick(before: Any, _: None) -> Any:
-            after, log = step(shape, params, before)
-            return after, (before.tick, log)
-
-        state, log = jax.lax.scan(tick, state, length=TICKS)
-        return state, log, finish.done(shape, params, state)
-
+def _engine_events(scenario: Scenario, seed: int, shape: Shape) -> Iterator[Event]:
+    """Yields one seed's events in sorted order, from the engine with a shape that suffices."""
+    start, advance, is_done = (jax.jit(partial(each, shape)) for each in (init, step, done))
     with jax.enable_x64(True):
         params = jax.device_put(Driver(scenario).params(shape))
-        state = jax.jit(partial(init, shape))(params, np.uint32(seed))
-    stopped = False
-    while not stopped:
-        with jax.enable_x64(True):
-            state, (ticks, log), stopped = jax.device_get(record(params, state))
+        state = start(params, np.uint32(seed))
+    while True:
+        with jax.enable_x64(True):  # which must not be left on while the caller has control
+            if is_done(params, state):
+                return
+            now_ns = int(state.tick) * shape.tick_ns
+            state, log = advance(params, state)
         events: list[Event] = []
-        for tick in range(TICKS):
-            for stage in log:
-                happened, offset, *rest = np.broadcast_arrays(*(x[tick] for x in stage[:-1]))
-                time = int(ticks[tick]) * shape.tick_ns + offset.astype(np.int64)
-                events += map(Event, *(field[happened].tolist() for field in (time, *rest)))
+        for stage in jax.device_get(log):
+            happened, offset, *rest = np.broadcast_arrays(*stage[:-1])
+            fields = now_ns + offset.astype(np.int64), *rest
+            events += map(Event, *(field[happened].tolist() for field in fields))
         yield from sorted(events)
 
 

@@ -1,26 +1,33 @@
-"""Records one seed of a fabric: frames of its links, its route changes and its flows."""
+"""Records one seed of a fabric: frames of its links, its route changes and its flows.
 
-from functools import partial
+The engine is read around its unchanged `step`, and each stretch of ticks is reduced on the device.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array, lax
 
 from gpuvec.fabric.model.faults import ALL_LOST
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
-from gpuvec.fabric.packet.engine import finish
+from gpuvec.fabric.packet.engine import finish, flows, links, policies, routes, telemetry
 from gpuvec.fabric.packet.engine.driver import Driver
+from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.trace_probe import Move, Stretch, probe
+from gpuvec.fabric.packet.engine.state import State
+from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.policies.base import SCORE_UNIT
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.results import thinning
 from gpuvec.results.recording import Json, Recording, Watch, records
-from gpuvec.runtime.batch import Readout
+from gpuvec.runtime.batch import TICKS, Readout
 from gpuvec.runtime.runner import Batch, covering
 from gpuvec.runtime.simulator import Results, Wanted
 
@@ -28,8 +35,96 @@ _SUMS = ("backlog_ns", "busy_ps", "drops")  # in the order of `Stretch.links`
 _FLOW_COLUMNS = ["flow", "src", "dst", "bytes", "start_us", "end_us", "retried_bytes", "workload"]
 
 
+class Move(NamedTuple):
+    """A change of route."""
+
+    flow: Any  # -1 for none
+    old_route: Any
+    new_route: Any
+    old_score: Any  # -1 with no telemetry
+    new_score: Any
+
+
+class Stretch(NamedTuple):
+    """Up to `TICKS` ticks, in few arrays, since each is a transfer."""
+
+    status: Any  # the boundary reached, the flows finished, and whether the run has ended
+    links: Any  # [4, link] the peak backlog in ps, and the sums of `_so_far`
+    moves: Any  # [tick, field of Move, lane] with no lanes unless changes of route are counted
+
+
+class Probed(NamedTuple):
+    state: State
+    first_routes: Array  # [flow] that each had when it started; empty if a flow has no one route
+
+
+def _start(shape: Shape, params: Params, seed: Array) -> Probed:
+    first_routes = jnp.zeros(0 if shape.per_chunk else shape.flows, jnp.int64)
+    return Probed(init(shape, params, seed), first_routes)
+
+
+def _so_far(state: State) -> Array:
+    ports = state.ports
+    busy_ps = ports.work_ps - ports.free_ps.astype(jnp.int64)
+    return jnp.stack([ports.backlog_sum_ns, busy_ps, ports.dropped])
+
+
+def _routes(shape: Shape, params: Params, probed: Probed) -> tuple[Array, Array]:
+    """Repeats the first stages of the coming tick. Gives the first routes, and the tick's moves."""
+    state, started = flows.start_flows(shape, params, probed.state)
+    state, _ = telemetry.sample_links(shape, params, state)
+    old, flow = policies.lane_routes(shape, params, state), state.lanes.flow
+    starting = probed.first_routes.at[jnp.where(started.happened, flow, shape.flows)]
+    moves = jnp.zeros((len(Move._fields), 0), jnp.int64)
+    if changes := policies.update_routers(shape, params, state)[1]:
+        ends, score = routes.lane_ends(shape, params, state), telemetry.scorer(shape, params, state)
+        both = jnp.clip(jnp.stack([old, changes.value]), 0, shape.graph.routes - 1)
+        scores = score(ends, both.astype(jnp.int32)) if score else jnp.full_like(both, -1)
+        moved = jnp.where(changes.happened, flow, -1).astype(jnp.int64)
+        moves = jnp.vstack([moved[None], both, scores]).reshape(len(moves), -1)
+    return starting.set(old, mode="drop"), moves
+
+
+def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tuple[Probed, Stretch]:
+    state = probed.state
+    first, earlier, highest = state.tick, _so_far(state), state.ports.backlog_peak_ps
+
+    def with_peak(state: State, peak: Array) -> State:
+        return state._replace(ports=state.ports._replace(backlog_peak_ps=peak))
+
+    def going(carry: tuple[Probed, Array]) -> Array:
+        state = carry[0].state
+        return (state.tick < jnp.minimum(until, first + TICKS)) & ~finish.done(shape, params, state)
+
+    def tick(carry: tuple[Probed, Array]) -> tuple[Probed, Array]:
+        (state, first_routes), moves = carry
+        if not shape.per_chunk:
+            first_routes, row = _routes(shape, params, carry[0])
+            moves = moves.at[state.tick - first].set(row)
+        return Probed(step(shape, params, state)[0], first_routes), moves
+
+    no_moves = jnp.full((TICKS, len(Move._fields), shape.moves * shape.all_lanes), -1, jnp.int64)
+    # Nothing reads the peak, so it can begin anew for the stretch. A host's link has no queue.
+    now = links.links_now(params, state)
+    queued = jnp.where(now.capacity_ps > 0, links.at_full_speed(state.ports.free_ps, now.speed), 0)
+    start = probed._replace(state=with_peak(state, queued)), no_moves
+    (state, first_routes), moves = lax.while_loop(going, tick, start)
+    peak, status = state.ports.backlog_peak_ps, (state.tick, state.finished)
+    stretch = Stretch(
+        jnp.stack([x.astype(jnp.int64) for x in (*status, finish.done(shape, params, state))]),
+        jnp.vstack([peak.astype(jnp.int64), _so_far(state) - earlier]),
+        moves,
+    )
+    return Probed(with_peak(state, jnp.maximum(highest, peak)), first_routes), stretch
+
+
+@lru_cache(maxsize=32)
+def _compiled(function: Callable[..., Any], shape: Shape, donated: tuple[int, ...] = ()) -> Any:
+    return jax.jit(partial(function, shape), donate_argnums=donated)
+
+
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
-    """In one pass, and not after a plain run, so that it compiles once and can be watched."""
+    """Runs the seed once, with no plain run first, so that it compiles once and can be watched."""
     scenario = scenario.for_seed(seed)
     driver = Driver(scenario)
     shape = driver.fit(None)
@@ -49,40 +144,41 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
 
 
 def _run(driver: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout | int:
-    """A batch of one seed, or the bits of its `Trouble`."""
-    programs, flows = probe(shape), len(driver.scenario.flows)
+    """Returns a batch of one seed, or the bits of its `Trouble`."""
+    advance, audit = _compiled(_advance, shape, (1,)), _compiled(driver.engine.overflowed, shape)
     with jax.enable_x64(True):
         params = jax.device_put(driver.params(shape))
-        probed = programs.start(params, np.uint32(tape.seed))
+        probed = _compiled(_start, shape)(params, np.uint32(tape.seed))
     for pauses in count(1):
         with jax.enable_x64(True):
-            probed, stretch = programs.advance(params, probed, np.int64(tape.end_of_frame()))
+            probed, stretch = advance(params, probed, np.int64(tape.end_of_frame()))
             stretch = Stretch(*map(np.asarray, stretch))
             _, finished, ended = stretch.status.tolist()
             # An overflow can stall a run, but the check reads the whole calendar.
             checks = ended or pauses.bit_count() == 1
-            if checks and (trouble := int(programs.trouble(params, probed.state))):
+            if checks and (trouble := int(audit(params, probed.state))):
                 return trouble
         tape.add(stretch)
         if ended:
             break
-        watch(finished / flows, partial(tape.frames, ended=False))
+        watch(finished / len(driver.scenario.flows), partial(tape.frames, ended=False))
     state, tape.first_routes = probed.state, np.asarray(probed.first_routes).tolist()
     with jax.enable_x64(True):
-        seed = np.uint32(tape.seed), finish.totals(state), programs.summarize(params, state)
+        summary = _compiled(driver.engine.summary, shape)(params, state)
+        seed = np.uint32(tape.seed), finish.totals(state), summary
         return Readout(*jax.tree.map(lambda x: np.array(x)[None], seed))
 
 
 class _Tape:
     def __init__(self, scenario: Scenario, seed: int) -> None:
         self.scenario, self.seed, self._tick = scenario, seed, 0
-        links = scenario.network.graph.link_count
-        sums = dict.fromkeys(_SUMS, links) | {"moves": 1}
-        self._frames, self._moves = thinning.Frames(sums, {"peak_ps": links}), thinning.Sample()
+        width = scenario.network.graph.link_count
+        sums = dict.fromkeys(_SUMS, width) | {"moves": 1}
+        self._frames, self._moves = thinning.Frames(sums, {"peak_ps": width}), thinning.Sample()
         self.first_routes: list[int] = []  # by flow, if a flow has one route at a time
 
     def end_of_frame(self) -> int:
-        """Of the one that the next tick belongs to."""
+        """Returns the boundary at which the next tick's frame ends."""
         self._frames.reach(self._tick + 1)
         return (self._tick // self._frames.width + 1) * self._frames.width
 
@@ -120,22 +216,17 @@ class _Tape:
         ]
 
     def close(self, results: Results) -> Recording:
-        changes = [self._route_change(*row) for row in self._moves.rows]
-        faults = link_faults(self.scenario, self.seed)
-        return Recording(
-            records(results.rows)[0],
-            self.frames(ended=True),
-            {"route_changes": changes, "flows": self._flows(results.detail), "faults": faults},
-            {
-                "route_changes": self._moves.offered,
-                "flows": len(self.scenario.flows),
-                "faults": len(faults),
-            },
-        )
+        tables = {
+            "route_changes": [self._route_change(*row) for row in self._moves.rows],
+            "flows": self._flows(results.detail),
+            "faults": link_faults(self.scenario, self.seed),
+        }
+        counts = self._moves.offered, len(self.scenario.flows), len(self.scenario.faults)
+        totals = dict(zip(tables, counts, strict=True))
+        return Recording(records(results.rows)[0], self.frames(ended=True), tables, totals)
 
     def _route_change(self, tick: int, move: Move) -> Json:
-        flows = self.scenario.flows
-        src, dst = int(flows.src[move.flow]), int(flows.dst[move.flow])
+        src, dst = int(self.scenario.flows.src[move.flow]), int(self.scenario.flows.dst[move.flow])
         return {
             "time_us": tick * self.scenario.network.tick_ns / 1000,
             "flow": move.flow,
@@ -148,7 +239,7 @@ class _Tape:
         }
 
     def _flows(self, detail: pd.DataFrame) -> list[Json]:
-        """Of too many, those that took longest, since they are the ones that others wait for."""
+        """If there are too many, keeps those that took longest, since others wait for them."""
         took = detail["end_us"].fillna(np.inf) - detail["start_us"]
         kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: thinning.MOST_ROWS])
         rows = records(detail[_FLOW_COLUMNS].iloc[kept])
@@ -161,5 +252,5 @@ class _Tape:
         return rows
 
 
-def _whole(values: Any) -> Ints:
-    return np.asarray(np.rint(values), np.int64)
+def _whole(values: Any) -> Any:
+    return np.rint(values).astype(np.int64)

@@ -80,9 +80,7 @@ def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:
     lasting = tuple(f for f in scenario.faults if not f.at_ns and f.until_ns is f.drawn is None)
     if lasting:
         speeds = slowest_speeds(lasting, graph)[: graph.hosts] / FULL_SPEED
-        rates = np.minimum(
-            rates, network.host_rate * np.minimum(speeds[flows.src], speeds[flows.dst])
-        )
+        rates = rates.clip(max=network.host_rate * np.minimum(speeds[flows.src], speeds[flows.dst]))
     return rates
 
 
@@ -90,10 +88,7 @@ def _earliest_starts(scenario: Scenario, least_ns: NDArray[np.float64]) -> Ints:
     """[flow] From the least time until each is received."""
     flows = scenario.flows
     in_turn = flows.start_ns.max() + flows.gap_ns.sum(dtype=float) + 2 * least_ns.sum()
-    if (
-        in_turn < scenario.time_limit_ns
-        or len(flows) > _MOST_FOLLOWED
-        or (flows.wait == NONE).all()
-    ):
+    too_costly = len(flows) > _MOST_FOLLOWED
+    if in_turn < scenario.time_limit_ns or too_costly or (flows.wait == NONE).all():
         return flows.start_ns
     return dry_run(flows, np.minimum(least_ns, 2.0**60).astype(np.int64))

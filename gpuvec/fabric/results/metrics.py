@@ -1,6 +1,6 @@
 """Result rows from summaries, and the tables by flow and by link from outcomes.
 
-docs/results.md defines each column. Every argument has a leading axis of seeds.
+docs/results.md defines each column. Summaries and outcomes have a leading axis of seeds.
 """
 
 from typing import Any
@@ -25,143 +25,137 @@ _NS_PER_US = 1000
 _BUS = "bus_bandwidth_gbytes_per_s"
 
 
-class Metrics:
-    def __init__(self, scenario: Scenario) -> None:
-        self._scenario = scenario
+def rows(scenario: Scenario, seeds: NDArray[np.uint32], summary: Summary) -> pd.DataFrame:
+    graph = scenario.network.graph
+    null, cut_short = np.full(len(seeds), np.nan), summary.unfinished > 0
+    if_whole = np.where(cut_short, np.nan, 1)
+    place = (summary.flows - 1) * np.array(QUANTILES)[:, None]
+    p50, p95, p99 = _between(summary.fct_ns.T, place % 1) * if_whole / _NS_PER_US
+    jobs = [_of_job(scenario, index, summary) for index in range(len(scenario.workloads))]
+    rates = [job[_BUS] for job in jobs if _BUS in job]
 
-    def rows(self, seeds: NDArray[np.uint32], summary: Summary) -> pd.DataFrame:
-        scenario, graph = self._scenario, self._scenario.network.graph
-        null, cut_short = np.full(len(seeds), np.nan), summary.unfinished > 0
-        if_whole = np.where(cut_short, np.nan, 1)
-        place = (summary.flows - 1) * np.array(QUANTILES)[:, None]
-        p50, p95, p99 = _between(summary.fct_ns.T, place % 1) * if_whole / _NS_PER_US
-        jobs = [self._of_job(index, summary) for index in range(len(scenario.workloads))]
-        rates = [job[_BUS] for job in jobs if _BUS in job]
+    duration_ps = summary.duration_ns * PS_PER_NS
+    samples = scenario.ticks(summary.duration_ns) * (graph.link_count - graph.hosts)
+    counts = *np.bincount(graph.link_tiers, minlength=len(LINKS)), summary.links_used
+    waiting_s = _or_nan(summary.waiting_ns) / 1e9
+    busy_ps = *summary.busy_ps.T, summary.busy_ps.sum(axis=1)
+    columns = {
+        "scenario": scenario.name,
+        "seed": seeds.astype(np.int64),
+        **scenario.keys,
+        "status": pd.Index(["ok", "time_limit"]).take(cut_short.astype(np.intp)),
+        "completion_us": _or_nan(summary.completion_ns) / _NS_PER_US,
+        "fct_p50_us": p50,
+        "fct_p95_us": p95,
+        "fct_p99_us": p99,
+        "slowdown_mean": summary.slowdown_sum / summary.flows * if_whole,
+        "slowdown_p99": _between(summary.slowdown_p99.T, place[-1] % 1) * if_whole,
+        "bus_bandwidth_gbytes_per_s": np.minimum.reduce(rates) if rates else null,
+        "delivered_bytes": summary.delivered_bytes,
+        "retried_bytes": summary.retried_bytes,
+        "drops": summary.drops,
+        "ecn_marks": summary.marks if scenario.marks else null,
+        "route_changes": summary.route_changes,
+        "queue_mean_bytes": summary.queued_bytes / samples,
+        "queue_max_bytes": np.rint(summary.queue_max_bytes).astype(np.int64),
+        "utilization_mean": summary.utilization_sum / graph.link_count,
+        "utilization_max": summary.busy_max_ps / duration_ps,
+        **{
+            f"utilization_{name}": busy / (np.where(count > 0, count, np.nan) * duration_ps)
+            for name, busy, count in zip((*LINKS, "used"), busy_ps, counts, strict=True)
+        },
+        "chunk_hops": summary.chunk_hops,
+        "unfinished_flows": summary.unfinished,
+        **({"waiting_joules": scenario.draw.idle_watts * waiting_s} if scenario.draw else {}),
+        "events": summary.events,
+        **{
+            name: job[what]
+            for workload, job in zip(scenario.workloads, jobs, strict=True)
+            for what, name in job_columns(workload).items()
+        },
+        "digest": hexdigests(summary.digest),
+    }
+    return pd.DataFrame(columns)
 
-        duration_ps = summary.duration_ns * PS_PER_NS
-        samples = scenario.ticks(summary.duration_ns) * (graph.link_count - graph.hosts)
-        counts = *np.bincount(graph.link_tiers, minlength=len(LINKS)), summary.links_used
-        busy_ps = *summary.busy_ps.T, summary.busy_ps.sum(axis=1)
-        columns = {
-            "scenario": scenario.name,
-            "seed": seeds.astype(np.int64),
-            **scenario.keys,
-            "status": pd.Index(["ok", "time_limit"]).take(cut_short.astype(np.intp)),
-            "completion_us": _or_nan(summary.completion_ns) / _NS_PER_US,
-            "fct_p50_us": p50,
-            "fct_p95_us": p95,
-            "fct_p99_us": p99,
-            "slowdown_mean": summary.slowdown_sum / summary.flows * if_whole,
-            "slowdown_p99": _between(summary.slowdown_p99.T, place[-1] % 1) * if_whole,
-            "bus_bandwidth_gbytes_per_s": np.minimum.reduce(rates) if rates else null,
-            "delivered_bytes": summary.delivered_bytes,
-            "retried_bytes": summary.retried_bytes,
-            "drops": summary.drops,
-            "ecn_marks": summary.marks if scenario.marks else null,
-            "route_changes": summary.route_changes,
-            "queue_mean_bytes": summary.queued_bytes / samples,
-            "queue_max_bytes": np.rint(summary.queue_max_bytes).astype(np.int64),
-            "utilization_mean": summary.utilization_sum / graph.link_count,
-            "utilization_max": summary.busy_max_ps / duration_ps,
-            **{
-                f"utilization_{name}": busy / (np.where(count > 0, count, np.nan) * duration_ps)
-                for name, busy, count in zip((*LINKS, "used"), busy_ps, counts, strict=True)
-            },
-            "chunk_hops": summary.chunk_hops,
-            "unfinished_flows": summary.unfinished,
-            **self._energy(summary),
-            "events": summary.events,
-            **{
-                name: job[what]
-                for workload, job in zip(scenario.workloads, jobs, strict=True)
-                for what, name in job_columns(workload).items()
-            },
-            "digest": hexdigests(summary.digest),
-        }
-        return pd.DataFrame(columns)
 
-    def detail(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
-        scenario = self._scenario.for_seeds(seeds)
-        flows, start, end = scenario.flows, _or_nan(outcome.start_ns), _or_nan(outcome.end_ns)
-        background = np.array([workload.background for workload in scenario.workloads])
-        columns: dict[str, Any] = {
-            "seed": seeds.astype(np.int64)[:, None],
-            "flow": np.arange(len(flows)),
-            "src": flows.src,
-            "dst": flows.dst,
-            "bytes": flows.size,
-            "start_us": start / _NS_PER_US,
-            "end_us": end / _NS_PER_US,
-            "fct_us": (end - start) / _NS_PER_US,
-            "slowdown": (end - start) / alone_ns(scenario),
-            "delivered_bytes": outcome.delivered_bytes,
-            "retried_bytes": outcome.retried_bytes,
-            "route_changes": outcome.route_changes,
-            "workload": flows.workload,
-            "background": background[flows.workload],
-        }
-        present = np.broadcast_to(flows.size > 0, end.shape)
-        frame = pd.DataFrame(
-            {k: np.broadcast_to(v, end.shape)[present] for k, v in columns.items()}
-        )
-        return frame.assign(**scenario.keys)
+def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+    scenario = scenario.for_seeds(seeds)
+    flows, start, end = scenario.flows, _or_nan(outcome.start_ns), _or_nan(outcome.end_ns)
+    columns: dict[str, Any] = {
+        "seed": seeds.astype(np.int64)[:, None],
+        "flow": np.arange(len(flows)),
+        "src": flows.src,
+        "dst": flows.dst,
+        "bytes": flows.size,
+        "start_us": start / _NS_PER_US,
+        "end_us": end / _NS_PER_US,
+        "fct_us": (end - start) / _NS_PER_US,
+        "slowdown": (end - start) / alone_ns(scenario),
+        "delivered_bytes": outcome.delivered_bytes,
+        "retried_bytes": outcome.retried_bytes,
+        "route_changes": outcome.route_changes,
+        "workload": flows.workload,
+        "background": scenario.background,
+    }
+    return _table(scenario, columns, kept=flows.size > 0)
 
-    def links(self, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
-        scenario, network = self._scenario.for_seeds(seeds), self._scenario.network
-        names = np.array(network.graph.link_names())
-        src, dst = np.array(network.graph.node_names())[np.stack(network.graph.links[:2])]
-        run_ns, bytes_per_ps = duration_ns(scenario, outcome)[:, None], network.bytes_per_ps
-        queued = outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS) / scenario.ticks(run_ns)
-        buffered = np.where(network.buffers > 0, 1, np.nan)
-        # Links count their time and not their bytes, so the bytes are known only at one speed.
-        steady = np.where(slowest_speeds(scenario.faults, network.graph) < FULL_SPEED, np.nan, 1)
-        columns: dict[str, Any] = {
-            "seed": seeds.astype(np.int64)[:, None],
-            "link": names,
-            "tier": np.array(LINKS)[network.graph.link_tiers],
-            "src": src,
-            "dst": dst,
-            "bandwidth_gbps": network.rates / 1e9,
-            "chunks": outcome.accepted,
-            "bytes": np.rint(outcome.busy_ps * bytes_per_ps) * steady,
-            "utilization": outcome.busy_ps / (run_ns * PS_PER_NS),
-            "drops": outcome.dropped,
-            "queue_mean_bytes": queued * buffered,
-            "queue_max_bytes": np.rint(outcome.backlog_peak_ps * bytes_per_ps) * buffered,
-        }
-        size = outcome.busy_ps.shape
-        frame = pd.DataFrame({k: np.broadcast_to(v, size).ravel() for k, v in columns.items()})
-        whole = dict.fromkeys(["bytes", "queue_max_bytes"], "Int64")
-        return frame.astype(whole).assign(**scenario.keys)
 
-    def unfinished(self, seeds: NDArray[np.uint32], summary: Summary) -> str | None:
-        """Names the flows that the first such seed left, those that had started first."""
-        for place in np.flatnonzero(summary.unfinished)[:1]:
-            flows, left = self._scenario.for_seed(seeds[place]).flows, summary.unfinished[place]
-            first = summary.first_unfinished[place, :left]
-            names = ", ".join(f"flow {f} (host {flows.src[f]} to {flows.dst[f]})" for f in first)
-            more = f" and {left - NAMED:,} more; --detail has all" if left > NAMED else ""
-            return f"Seed {seeds[place]} left {names}{more}"
-        return None
+def links(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+    scenario, network = scenario.for_seeds(seeds), scenario.network
+    src, dst = np.array(network.graph.node_names())[np.stack(network.graph.links[:2])]
+    run_ns, bytes_per_ps = duration_ns(scenario, outcome)[:, None], network.bytes_per_ps
+    queued = outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS) / scenario.ticks(run_ns)
+    buffered = np.where(network.buffers > 0, 1, np.nan)
+    # Links count their time and not their bytes, so the bytes are known only at one speed.
+    steady = np.where(slowest_speeds(scenario.faults, network.graph) < FULL_SPEED, np.nan, 1)
+    columns: dict[str, Any] = {
+        "seed": seeds.astype(np.int64)[:, None],
+        "link": network.graph.link_names(),
+        "tier": np.array(LINKS)[network.graph.link_tiers],
+        "src": src,
+        "dst": dst,
+        "bandwidth_gbps": network.rates / 1e9,
+        "chunks": outcome.accepted,
+        "bytes": np.rint(outcome.busy_ps * bytes_per_ps) * steady,
+        "utilization": outcome.busy_ps / (run_ns * PS_PER_NS),
+        "drops": outcome.dropped,
+        "queue_mean_bytes": queued * buffered,
+        "queue_max_bytes": np.rint(outcome.backlog_peak_ps * bytes_per_ps) * buffered,
+    }
+    return _table(scenario, columns).astype({"bytes": "Int64", "queue_max_bytes": "Int64"})
 
-    def _of_job(self, index: int, summary: Summary) -> dict[str, Floats]:
-        workload = self._scenario.workloads[index]
-        if not (workload.spec.name or workload.bus_bytes):
-            return {}
-        last = _or_nan(summary.job_end_ns[:, index])
-        columns = {"completion_us": last / _NS_PER_US}
-        if workload.steps:
-            all_steps_ns = last + workload.tail_ns - workload.spec.start
-            columns["step_us"] = all_steps_ns / workload.steps / _NS_PER_US
-        if workload.bus_bytes:
-            took_ns = last - summary.job_start_ns[:, index] - summary.job_pauses_ns[:, index]
-            columns[_BUS] = workload.bus_bytes / took_ns
-        return columns
 
-    def _energy(self, summary: Summary) -> dict[str, Floats]:
-        if (draw := self._scenario.draw) is None:
-            return {}
-        return {"waiting_joules": draw.idle_watts * (_or_nan(summary.waiting_ns) / 1e9)}
+def unfinished(scenario: Scenario, seeds: NDArray[np.uint32], summary: Summary) -> str | None:
+    """Names the flows that the first such seed left, those that had started first."""
+    for place in np.flatnonzero(summary.unfinished)[:1]:
+        flows, left = scenario.for_seed(seeds[place]).flows, summary.unfinished[place]
+        first = summary.first_unfinished[place, :left]
+        names = ", ".join(f"flow {f} (host {flows.src[f]} to {flows.dst[f]})" for f in first)
+        more = f" and {left - NAMED:,} more; --detail has all" if left > NAMED else ""
+        return f"Seed {seeds[place]} left {names}{more}"
+    return None
+
+
+def _of_job(scenario: Scenario, index: int, summary: Summary) -> dict[str, Floats]:
+    workload = scenario.workloads[index]
+    if not (workload.spec.name or workload.bus_bytes):
+        return {}
+    last = _or_nan(summary.job_end_ns[:, index])
+    columns = {"completion_us": last / _NS_PER_US}
+    if workload.steps:
+        all_steps_ns = last + workload.tail_ns - workload.spec.start
+        columns["step_us"] = all_steps_ns / workload.steps / _NS_PER_US
+    if workload.bus_bytes:
+        took_ns = last - summary.job_start_ns[:, index] - summary.job_pauses_ns[:, index]
+        columns[_BUS] = workload.bus_bytes / took_ns
+    return columns
+
+
+def _table(scenario: Scenario, columns: dict[str, Any], kept: Any = True) -> pd.DataFrame:
+    """Makes a row of each kept cell of columns that broadcast to [seed, flow] or [seed, link]."""
+    kept, *cells = np.broadcast_arrays(kept, *columns.values())
+    table = {name: column[kept] for name, column in zip(columns, cells, strict=True)}
+    return pd.DataFrame(table).assign(**scenario.keys)
 
 
 def _between(sides: Any, share: Floats) -> Floats:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,9 @@ from gpuvec.fabric.model.ideal import pipe
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
-from gpuvec.fabric.policies.base import Control, Router
+from gpuvec.fabric.policies.base import Router
 from gpuvec.fabric.results.forecast import forecast
+from gpuvec.inputs.policy import Policy
 from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
 from gpuvec.results.remarks import Kind, Remark
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 _CAPPED = 0.97  # of the line rate
 _LONG_SECONDS = 30
 _A_QUEUE = 4  # chunks
-_USUAL = keys.Fabric.model_construct()
+_USUAL = keys.Fabric.model_construct(workloads=[])
 _TELEMETRY = ("telemetry_interval", "telemetry_delay", "processing_delay", "score")
 _FLOWLETS = {"routing.flowlet", "routing.hysteresis", "routing.move_probability"}
 
@@ -43,12 +44,9 @@ def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]
 
 def _length(scenario: Scenario) -> Iterator[Remark]:
     ahead, limit = forecast(scenario), scenario.time_limit_ns
+    last_boundary = scenario.ticks(limit) * scenario.network.tick_ns
     # A flow that starts too late has had its warning, as the scenario was read.
-    if (
-        ahead.least_ns
-        > scenario.ticks(limit) * scenario.network.tick_ns
-        > (scenario.flows.start_ns.max())
-    ):
+    if ahead.least_ns > last_boundary > scenario.flows.start_ns.max():
         run = f"seed {scenario.seed}" if scenario.traffic else "the run"
         yield Remark(
             Kind.FORECAST,
@@ -83,7 +81,7 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
         )
 
 
-def _keys_of(policy: type[Router | Control], built_in: bool = True) -> list[str]:
+def _keys_of(policy: type[Policy], built_in: bool = True) -> list[str]:
     """The paths of the scenario's keys that act only through such a policy."""
     section = "routing" if issubclass(policy, Router) else "transport"
     prefix = f"{section}.{policy.subsection}".rstrip(".")
@@ -92,30 +90,27 @@ def _keys_of(policy: type[Router | Control], built_in: bool = True) -> list[str]
     return [*(f"routing.{key}" for key in telemetry), *own]
 
 
-def _keys_in_force(scenario: Scenario, policy: Router | Control) -> list[str]:
-    return _keys_of(type(policy), built_in=policy.role not in scenario.document.policies)
+def _keys_in_force(scenario: Scenario, *policies: Policy) -> list[str]:
+    own = scenario.document.policies
+    return [key for each in policies for key in _keys_of(type(each), each.role not in own)]
 
 
 def _unused(scenario: Scenario) -> Iterator[Remark]:
-    in_force = _keys_in_force(scenario, scenario.router) + _keys_in_force(
-        scenario, scenario.control
-    )
+    in_force = _keys_in_force(scenario, scenario.router, scenario.control)
     # Without marks, one remark below stands for all of transport.ecn.
     others = *ROUTERS.values(), *(c for c in CONTROLS.values() if scenario.marks or not c.marks)
     for path, owner in {path: policy for policy in others for path in _keys_of(policy)}.items():
         if path not in in_force and _is_given(scenario, path):
             why = f"the {owner.role} is not {owner.name}; choose it, or drop the key"
             yield Remark(Kind.UNUSED, f"{path} can never act, as {why}", (path,))
-    if not scenario.faults and _was_set(scenario, "routing.detection_delay"):
-        text = (
-            "routing.detection_delay can never act, as there is no fault; add one, or drop the key"
-        )
-        yield Remark(Kind.UNUSED, text, ("routing.detection_delay",))
-    if not scenario.marks and _is_given(scenario, "transport.ecn"):
+    if not scenario.faults and _was_set(scenario, path := "routing.detection_delay"):
+        why = "there is no fault; add one, or drop the key"
+        yield Remark(Kind.UNUSED, f"{path} can never act, as {why}", (path,))
+    if not scenario.marks and _is_given(scenario, path := "transport.ecn"):
         why = "a fixed window; set transport.control to ecn"
         if "control" in scenario.document.policies:
             why = f"{scenario.control.name}; give that class `marks = True`, or drop the key"
-        yield Remark(Kind.UNUSED, f"transport.ecn can never act under {why}", ("transport.ecn",))
+        yield Remark(Kind.UNUSED, f"{path} can never act under {why}", (path,))
 
 
 def _is_given(scenario: Scenario, path: str) -> bool:
@@ -134,14 +129,16 @@ def _thresholds(scenario: Scenario) -> Iterator[Remark]:
         return
     low, high = transport.ecn.low or 0, transport.ecn.high or 0
     remedy = "lower the thresholds, or raise topology.buffer"
-    if low and low >= buffer - transport.chunk - transport.header:
+    wire_bytes, windows = transport.chunk + transport.header, scenario.flows.connection.max() + 1
+    most = int(windows) * (transport.window // transport.chunk) * wire_bytes
+    if low and low >= buffer - wire_bytes:
         yield Remark(
             Kind.IDLE,
             f"ECN can never act: the buffer of {show_size(buffer)} drops chunks before a queue "
             f"passes the transport.ecn.low threshold of {show_size(low)}; {remedy}",
             ("transport.ecn", "topology.buffer"),
         )
-    elif low and not scenario.traffic and low >= (most := _most_in_flight(scenario)):
+    elif low and not scenario.traffic and low >= most:
         yield Remark(
             Kind.IDLE,
             f"ECN can never act: all windows together hold {show_size(most)}, so no queue passes "
@@ -157,16 +154,12 @@ def _thresholds(scenario: Scenario) -> Iterator[Remark]:
         )
 
 
-def _most_in_flight(scenario: Scenario) -> int:
-    transport = scenario.transport
-    connections = int(scenario.flows.connection.max()) + 1
-    return (
-        connections * (transport.window // transport.chunk) * (transport.chunk + transport.header)
-    )
-
-
 def _faults(scenario: Scenario) -> Iterator[Remark]:
-    used = _cables_in_use(scenario) if scenario.faults and not scenario.traffic else None
+    if not scenario.faults:
+        return
+    # Where seeds differ in their flows, one seed's say nothing about the others'.
+    used = None if scenario.traffic else _cables_in_use(scenario)
+    first = 0 if scenario.traffic else int(scenario.flows.start_ns.min())
     for index, fault in enumerate(scenario.faults):
         name, begins = f"faults.{index}", scenario.ticks(fault.at_ns)
         if begins >= scenario.ticks(scenario.time_limit_ns):
@@ -178,14 +171,7 @@ def _faults(scenario: Scenario) -> Iterator[Remark]:
             why = f"it ends within the tick of {show_time(scenario.network.tick_ns)}; lengthen it"
         elif fault.drawn == 0 or (not fault.loss and fault.speed == FULL_SPEED):
             why = "it neither slows a link nor loses a chunk; check its share, speed and loss"
-        elif (
-            fault.until_ns is not None
-            and not scenario.traffic
-            and (
-                fault.until_ns + scenario.routing.detection_delay
-                < (first := scenario.flows.start_ns.min())
-            )
-        ):
+        elif fault.until_ns and fault.until_ns + scenario.routing.detection_delay < first:
             why = f"it ends before the first flow starts, at {show_time(first)}; move it"
         elif used is not None and not used[fault.cables].any():
             why = "no flow crosses its links; name others, or move the workloads"
@@ -235,16 +221,17 @@ def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark
 def _why_no_route_can_change(scenario: Scenario) -> str | None:
     network, flows, routing = scenario.network, scenario.flows, scenario.routing
     graph, chunk = network.graph, scenario.transport.chunk
+    router: Any = scenario.router  # one that has the keys in _FLOWLETS
     tiers = graph.turning_tier(flows.src, flows.dst)
     free = np.cumprod([1, np.count_nonzero(scenario.weights), *graph.fanouts[2:]])[tiers - 1] > 1
     if not free.any():
         return "no flow has a choice of routes; place hosts on other leaves, or add spines"
-    if not routing.move_probability or routing.hysteresis == 1:
+    if not router.move_probability or router.hysteresis == 1:
         return "routing.move_probability is 0 or routing.hysteresis is 1; change that one"
-    if (most := np.bincount(flows.connection, flows.size * free).max()) < routing.flowlet:
+    if (most := np.bincount(flows.connection, flows.size * free).max()) < router.flowlet:
         return (
             f"a connection sends at most {show_size(most)}, and may move only after "
-            f"{show_size(routing.flowlet)}; lower routing.flowlet"
+            f"{show_size(router.flowlet)}; lower routing.flowlet"
         )
     path = pipe(network, chunk + scenario.transport.header, int(tiers.max()), 1)
     sending_ns = int(flows.size[free].max()) / chunk * path.wire_ps / PS_PER_NS

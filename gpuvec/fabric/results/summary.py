@@ -3,6 +3,7 @@
 The engine works them out on its device. `summarize` does so from an outcome, for the replay.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,9 +56,8 @@ class Summary(NamedTuple):
 
 
 def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
-    """Of one seed's outcome, and the scenario for that seed."""
+    """Reduces one seed's outcome, given the scenario for that seed."""
     flows, network, start, end = scenario.flows, scenario.network, outcome.start_ns, outcome.end_ns
-    background = np.array([workload.background for workload in scenario.workloads])
     left = np.flatnonzero(end < 0)
     first = left[np.argsort(start[left] < 0, kind="stable")][:NAMED]
     fct = np.full(len(flows), -1) if len(left) else end - start
@@ -65,8 +65,8 @@ def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
     below = np.floor((len(flows) - 1) * np.array(QUANTILES)).astype(np.int64)
     sides = np.minimum(below[:, None] + [0, 1], len(flows) - 1)
 
-    bounds = np.searchsorted(flows.workload, np.arange(len(background) + 1))
-    jobs = [slice(*bounds[index : index + 2]) for index in range(len(background))]
+    bounds = np.searchsorted(flows.workload, np.arange(len(scenario.workloads) + 1))
+    jobs = [slice(*ends) for ends in pairwise(bounds)]
     job_end = np.array([_last(end[own]) for own in jobs])
     job_start, pauses = np.full_like(job_end, -1), np.full_like(job_end, -1)
     for index in np.flatnonzero(job_end >= 0):
@@ -74,14 +74,13 @@ def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
         idle = np.maximum(starts[1:] - ends[:-1], 0).sum()
         job_start[index], pauses[index] = starts[0], idle * (scenario.workloads[index].steps > 0)
 
-    foreground = ~background[flows.workload]
     duration, busy = duration_ns(scenario, outcome), outcome.busy_ps
     queued = outcome.backlog_sum_ns * (network.bytes_per_ps * PS_PER_NS)
     summary = Summary(
         flows=len(flows),
         unfinished=len(left),
         first_unfinished=np.pad(first, (0, NAMED - len(first)), constant_values=-1),
-        completion_ns=_last(end[foreground]),
+        completion_ns=_last(end[~scenario.background]),
         duration_ns=duration,
         fct_ns=np.sort(fct)[sides],
         slowdown_p99=np.sort(slowdown)[sides[-1]],
@@ -102,7 +101,7 @@ def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
         job_start_ns=job_start,
         job_end_ns=job_end,
         job_pauses_ns=pauses,
-        waiting_ns=_waiting_ns(scenario, foreground, job_start, job_end) if scenario.draw else 0.0,
+        waiting_ns=_waiting_ns(scenario, job_start, job_end) if scenario.draw else 0.0,
         digest=outcome.digest,
     )
     return Summary(*map(np.asarray, summary))
@@ -120,9 +119,9 @@ def _last(end_ns: Ints) -> int:
     return int(end_ns.max(initial=-1)) if (end_ns >= 0).all() else -1
 
 
-def _waiting_ns(scenario: Scenario, foreground: Any, job_start: Ints, job_end: Ints) -> Any:
+def _waiting_ns(scenario: Scenario, job_start: Ints, job_end: Ints) -> Any:
     """A GPU waits from the start of its first workload to the end of its last."""
-    flows, hosts = scenario.flows, scenario.network.graph.hosts
+    flows, hosts, foreground = scenario.flows, scenario.network.graph.hosts, ~scenario.background
     job = flows.workload[foreground]
     if (job_end[job] < 0).any():
         return -1.0

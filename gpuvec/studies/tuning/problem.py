@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric import fluid
+from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario as Fabric
 from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
 from gpuvec.inputs.schema import SEED_LIMIT
@@ -124,8 +124,10 @@ class Problem:
 
     def smooth_objective(self) -> Callable[[Any, Any], Any]:
         """The objective on the fluid model, as a JAX function of the vector and the seeds."""
+        from gpuvec.fabric.fluid import run
+
         assert isinstance(self.scenario, Fabric)
-        model = fluid.model(self.scenario, self.space.paths, self.metric)
+        model = run.model(self.scenario, self.space.paths, self.metric)
         return lambda vector, seeds: self.shares(model(self.space.by_path(vector), seeds)).mean()
 
 
@@ -163,7 +165,7 @@ def _check_smooth(scenario: Scenario, paths: list[str], metric: str) -> None:
     source, remedy = scenario.document.source, "use the paired gradient"
     if not isinstance(scenario, Fabric):
         raise InputError(f"{source}: {', '.join(paths)}: only a fabric has a fluid model; {remedy}")
-    fluid.check(scenario, paths, metric)
+    check(scenario, paths, metric)
     moving = [p for p in paths if p.endswith(("bandwidth", "delay")) and "topology" in p]
     if moving and "window" not in scenario.document.content.get("transport", {}):
         warnings.warn(

@@ -13,9 +13,8 @@ from fluids import CHUNK_US, MIB, SEEDS, SPRAY, TWO_LEAVES, as_given, exact, mod
 from helpers import build, flows
 
 import gpuvec
-from gpuvec.fabric import fluid
-from gpuvec.fabric.fluid import run
-from gpuvec.fabric.fluid.params import make_params, plan_lanes, read_inputs
+from gpuvec.fabric.fluid import run, support
+from gpuvec.fabric.fluid.params import LanePlan, make_params, read_inputs
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.scenario import jitter_ticks
 from gpuvec.fabric.model.settings import setting
@@ -32,7 +31,7 @@ def lone():
     """The completion time of 4 MiB across two leaves, by the values that differ."""
     scenario = build(flows((0, 4, 4 * MIB)), topology=TWO_LEAVES, time_limit="100ms")
     paths = ["topology.bandwidth", "topology.delay", "transport.window", "workloads.0.flows.0.size"]
-    function = quickly(fluid.model(scenario, paths, "completion_us"))
+    function = quickly(run.model(scenario, paths, "completion_us"))
 
     def completion(**named):
         values = as_given(scenario, paths)
@@ -137,7 +136,7 @@ def test_each_seed_has_the_engines_collisions_and_start_times():
 
 def test_the_longest_jitter_is_the_engines_to_the_tick():
     scenario = build(flows((0, 1, 1), (1, 2, 1), jitter="1s"), topology={"delay": "1ns"})
-    lanes = plan_lanes(scenario, with_background=True)
+    lanes = LanePlan(scenario, with_background=True)
     with jax.enable_x64(True):
         inputs = read_inputs(scenario, lanes, {}, np.float64)
         starts = quickly(jax.vmap(lambda s: make_params(scenario, lanes, inputs, s).earliest))
@@ -168,7 +167,7 @@ def test_keys_imply_others_as_in_a_scenario(given):
         **({"topology.uplink_bandwidth.0": 30e9} if given else {}),
     }
     written = changed(scenario, {p: setting(scenario, p).write(v) for p, v in values.items()})
-    lanes = plan_lanes(scenario, with_background=True)
+    lanes = LanePlan(scenario, with_background=True)
     got = read_inputs(scenario, lanes, jax.tree.map(jnp.float32, values), np.float32)
     expected = read_inputs(written, lanes, {}, np.float32)
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-6), got, expected)
@@ -211,7 +210,7 @@ def crossing(**sections):
 )
 def test_what_the_model_cannot_see_is_refused_by_name(scenario, paths, metric, words):
     with pytest.raises(InputError, match=f"test.json: .*{words}.*; use the paired gradient"):
-        fluid.model(scenario, paths, metric)
+        run.model(scenario, paths, metric)
 
 
 @pytest.mark.parametrize(
@@ -236,7 +235,7 @@ def test_what_the_model_cannot_see_is_refused_by_name(scenario, paths, metric, w
 )
 def test_a_feature_of_the_engine_alone_is_named_once(changes, name):
     with pytest.raises(InputError, match=rf"cannot see {name} \([^()]*\); use the paired gradient"):
-        fluid.check(changed(crossing(), changes), [], "fct_p50_us")
+        support.check(changed(crossing(), changes), [], "fct_p50_us")
 
 
 def test_a_key_added_to_the_engine_is_refused_once_it_is_used():
@@ -247,9 +246,9 @@ def test_a_key_added_to_the_engine_is_refused_once_it_is_used():
         scenario = crossing()
         return replace(scenario, spec=scenario.spec.model_copy(update={"transport": transport}))
 
-    fluid.check(under(Marking()), [], "completion_us")
+    support.check(under(Marking()), [], "completion_us")
     with pytest.raises(InputError, match=r"cannot see transport\.ecn_threshold"):
-        fluid.check(under(Marking(ecn_threshold=9)), [], "completion_us")
+        support.check(under(Marking(ecn_threshold=9)), [], "completion_us")
 
 
 @pytest.mark.parametrize("base", [Spray, Fixed])
@@ -259,26 +258,26 @@ def test_a_users_policy_is_refused_by_name_whatever_it_inherits(base):
 
     scenario = parse(with_policy(crossing().document, Mine()))
     with pytest.raises(InputError, match=f"see the {base.role} 'Mine' .*; use the paired gradient"):
-        fluid.check(scenario, [f"{base.role}.gain"], "completion_us")
+        support.check(scenario, [f"{base.role}.gain"], "completion_us")
 
 
 def test_values_of_the_wrong_shape_are_refused():
-    function = fluid.model(crossing(), ["topology.uplink_bandwidth"], "completion_us")
+    function = run.model(crossing(), ["topology.uplink_bandwidth"], "completion_us")
     with pytest.raises(InputError, match=r"give .*uplink_bandwidth.*\(2,\)"):
         function({"topology.uplink_bandwidth": jnp.ones(3)}, SEEDS)
 
 
 def test_seeds_that_would_not_fit_are_refused_with_an_estimate(monkeypatch):
     monkeypatch.setattr(run, "device_memory", lambda _: 2**30)
-    function = fluid.model(gpuvec.load("congested"), [], "completion_us")
+    function = run.model(gpuvec.load("congested"), [], "completion_us")
     with pytest.raises(InputError, match=r"100,000 seeds would need about .*GiB.*fewer seeds"):
         function({}, np.arange(100_000, dtype=np.uint32))
 
 
 def test_checking_does_not_import_jax():
     code = (
-        "import sys, gpuvec; from gpuvec.fabric import fluid;"
-        "fluid.check(gpuvec.load('congested'), ['topology.buffer'], 'completion_us');"
+        "import sys, gpuvec; from gpuvec.fabric.fluid import support;"
+        "support.check(gpuvec.load('congested'), ['topology.buffer'], 'completion_us');"
         "sys.exit('jax' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,7 +8,7 @@ import pytest
 from fluids import CHUNK_US, MIB, SEEDS, SPRAY, TWO_LEAVES, as_given, exact, quickly
 from helpers import build, flows
 
-from gpuvec.fabric import fluid
+from gpuvec.fabric.fluid import run
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
 from gpuvec.fabric.model.settings import setting
 from gpuvec.studies.variants import changed
@@ -44,7 +44,7 @@ EVERY_KIND = [
 )
 def test_gradients_equal_finite_differences(routing, paths, metric):
     scenario = busy(routing)
-    function = fluid.model(scenario, paths, metric)
+    function = run.model(scenario, paths, metric)
     with jax.enable_x64(True):
         values = {path: np.asarray(setting(scenario, path).value) for path in paths}
         both = quickly(jax.value_and_grad(lambda values: function(values, SEEDS[:2]).mean()))
@@ -65,7 +65,7 @@ def ring():
     """The value and gradient by the delay and the size, for a batch of them, of 100 barriers."""
     ring = {"type": "ring_all_reduce", "size": MIB // 4, "hosts": [0, 1], "rounds": 50}
     scenario = build(ring, topology=TWO_LEAVES, time_limit="12ms")
-    function = fluid.model(scenario, ["topology.delay", "workloads.0.size"], "completion_us")
+    function = run.model(scenario, ["topology.delay", "workloads.0.size"], "completion_us")
 
     def completion(delay_us, growth):
         values = {"topology.delay": delay_us * 1e-6, "workloads.0.size": growth * MIB / 4}
@@ -118,7 +118,7 @@ def test_weights_descend_to_the_spines_capacities():
         topology=TWO_LEAVES | {"spines": 4, "uplink_bandwidth": [f"{r}Gbps" for r in rates]},
         routing=SPRAY,
     )
-    function = fluid.model(scenario, ["routing.weights"], "completion_us")
+    function = run.model(scenario, ["routing.weights"], "completion_us")
     slope = quickly(jax.grad(lambda weights: function({"routing.weights": weights}, SEEDS).mean()))
     optimiser = optax.adam(optax.cosine_decay_schedule(0.15, 60))
     logs, update = jnp.zeros(4), quickly(optimiser.update)
@@ -143,7 +143,7 @@ def test_weights_descend_to_the_spines_capacities():
 def test_a_gradient_of_ten_thousand_ticks_fits_in_two_gigabytes():
     """62 steps of 2 MiB take over 10 ms. The program's memory does not depend on how long."""
     scenario, paths = build({"type": "ring_all_reduce", "size": "64MiB"}), ["topology.bandwidth"]
-    function = fluid.model(scenario, paths, "completion_us")
+    function = run.model(scenario, paths, "completion_us")
     slope = quickly(jax.grad(lambda values, seeds: function(values, seeds).mean()))
     program = slope.lower(as_given(scenario, paths), np.arange(16, dtype=np.uint32)).compile()
     assert 0 < program.memory_analysis().temp_size_in_bytes < 2e9

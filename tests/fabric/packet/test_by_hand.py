@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import build, checked, covering, flows, on_replay, rows_of, small
 
-from gpuvec.fabric.results.metrics import Metrics
+from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Kind
 
 WIRE_NS = 332.8  # 4096 + 64 bytes at 100 Gb/s
@@ -120,7 +120,7 @@ def test_unfinished_flows_are_never_a_fast_result():
     assert (row.status, row.unfinished_flows) == ("time_limit", 2)
     assert row[["completion_us", "fct_p50_us", "fct_p99_us", "slowdown_mean"]].isna().all()
     assert 4096 < row.delivered_bytes < 30_000 / WIRE_NS * 4096
-    detail = Metrics(scenario).detail(np.array([1, 2]), outcome)[:3]
+    detail = metrics.detail(scenario, np.array([1, 2]), outcome)[:3]
     assert detail.end_us.notna().tolist() == [True, False, False]
     assert detail.start_us.notna().tolist() == [True, True, False]
 

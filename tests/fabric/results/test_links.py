@@ -6,7 +6,7 @@ import pytest
 from helpers import checked, flows, on_replay, rows_of, small
 
 import gpuvec
-from gpuvec.fabric.results.metrics import Metrics
+from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Kind, Outcome
 from gpuvec.runtime.simulator import Wanted
 from gpuvec.studies.runs import RunPlan
@@ -19,7 +19,7 @@ def replayed(scenario, seed=1):
     """Its row, and its table by link."""
     scenario = scenario.for_seed(seed)
     outcome = Outcome(*(np.asarray(field)[None] for field in on_replay(scenario, seed)[1]))
-    return rows_of(scenario, outcome).iloc[0], Metrics(scenario).links(np.array([seed]), outcome)
+    return rows_of(scenario, outcome).iloc[0], metrics.links(scenario, np.array([seed]), outcome)
 
 
 def test_a_lone_flow_keeps_its_path_busy_and_no_other_link():

@@ -10,7 +10,7 @@ from helpers import flows, on_replay, replayed_rows, small
 import gpuvec
 from gpuvec.fabric import simulator
 from gpuvec.fabric.packet.engine.epochs import damage, epoch_starts, plan_detours
-from gpuvec.fabric.results.metrics import Metrics
+from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.runtime import runner
 from gpuvec.runtime.simulator import Wanted
@@ -86,7 +86,7 @@ def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monke
         pd.testing.assert_frame_equal(found.rows, replayed_rows(scenario, SEEDS), check_exact=True)
         for seed, detail in found.detail.groupby("seed"):
             outcome = Outcome(*(np.asarray(x)[None] for x in on_replay(scenario, seed)[1]))
-            expected = Metrics(scenario.for_seed(seed)).detail(np.array([seed]), outcome)
+            expected = metrics.detail(scenario.for_seed(seed), np.array([seed]), outcome)
             pd.testing.assert_frame_equal(detail.reset_index(drop=True), expected, check_exact=True)
     assert (results[-1].rows.status == "time_limit").all()
     assert " more; --detail has all" in results[-1].unfinished

@@ -19,7 +19,7 @@ from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import summarize
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.policies.base import TAGS
-from gpuvec.fabric.results.metrics import Metrics
+from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.inputs.arguments import check_kind, check_options
 from gpuvec.inputs.errors import InputError
@@ -99,12 +99,12 @@ class Driver:
         return finish.to_outcome(self.scenario.for_seeds(readout.seeds), readout.totals), None
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
-        metrics, seeds, summary = Metrics(self.scenario), batch.seeds, batch.summary.summary
+        scenario, seeds, summary = self.scenario, batch.seeds, batch.summary.summary
         return Results(
-            rows=metrics.rows(seeds, summary),
-            detail=metrics.detail(seeds, batch.outcome) if wanted.detail else None,
-            tables={"links": metrics.links(seeds, batch.outcome)} if wanted.links else {},
-            unfinished=metrics.unfinished(seeds, summary),
+            rows=metrics.rows(scenario, seeds, summary),
+            detail=metrics.detail(scenario, seeds, batch.outcome) if wanted.detail else None,
+            tables={"links": metrics.links(scenario, seeds, batch.outcome)} if wanted.links else {},
+            unfinished=metrics.unfinished(scenario, seeds, summary),
         )
 
 

@@ -4,36 +4,35 @@ The version of a built-in policy is in the file of its name, under `routers/` or
 Its class has the policy's name after `Plain`: `PlainEcmp` for `Ecmp`.
 """
 
-from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from gpuvec.fabric.packet.replay.routes import Routes
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.packet.replay.routes import RouteFinder
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.inputs.policy import Policy
 from gpuvec.runtime.draws import draw
 
 
-@dataclass(slots=True, kw_only=True)
 class Flow:
     """What a policy sees of a flow: the fields of the interface's `Flow`, and its routes."""
 
-    number: int
-    connection: int
-    key: int
-    src: int
-    dst: int
-    size: int
-    chunk: int
-    max_window: int
-    path_ns: int
-    sent: int = 0
-    in_flight: int = 0
-    sent_bytes: int
-    seed: int
-    tick: int
-    tick_ns: int
-    routes: Routes
+    def __init__(self, scenario: Scenario, seed: int, number: int, finder: RouteFinder) -> None:
+        table, transport = scenario.flows, scenario.transport
+        self.number = number
+        self.connection = int(table.connection[number])
+        self.key = int(table.hash_key[number])
+        self.src = int(table.src[number])
+        self.dst = int(table.dst[number])
+        self.size = int(table.size[number])
+        self.chunk = transport.chunk
+        self.max_window = transport.window // transport.chunk
+        # Routes may differ in rate, but not in delay.
+        self.path_ns = sum(link.delay_ns for link in finder.path(self.src, self.dst, 0))
+        self.sent = self.in_flight = self.sent_bytes = self.tick = 0
+        self.seed = seed
+        self.tick_ns = scenario.network.tick_ns
+        self.routes = finder.between(self.src, self.dst)
 
     def ticks(self, ns: int) -> int:
         return -(-ns // self.tick_ns)

@@ -17,20 +17,21 @@ from gpuvec.inputs.policy import split
 from gpuvec.runtime.draws import wrap
 
 
-@dataclass(slots=True, kw_only=True)
 class ActiveFlow(Flow):
     """A flow from its start to its finish, with what only its sender needs."""
 
-    unsent: int  # bytes: some full chunks, and at most one short one
-    router_state: Any
-    updated_state: Any = None  # the router's, before any `on_ack` of this boundary
-    control_state: Any = None
-    window: int = 0  # chunks
-    sending: int = 0  # chunks of this boundary, which policies do not yet see as in flight
-    enlisted: bool = False  # it is in one of its host's heaps
-    update_tick: int = -1  # of its latest UPDATE on the agenda
-    # By the boundary at which it will learn of them: acknowledgements, and the payloads of drops.
-    news: dict[int, tuple[list[Ack], list[int]]] = field(default_factory=dict)
+    def __init__(self, scenario: Scenario, seed: int, number: int, finder: RouteFinder) -> None:
+        super().__init__(scenario, seed, number, finder)
+        self.unsent = self.size  # bytes: some full chunks, and at most one short one
+        self.router_state: Any = None
+        self.updated_state: Any = None  # the router's, before any `on_ack` of this boundary
+        self.control_state: Any = None
+        self.window = 0  # chunks
+        self.sending = 0  # chunks of this boundary, which policies do not yet see as in flight
+        self.enlisted = False  # it is in one of its host's heaps
+        self.update_tick = -1  # of its latest UPDATE on the agenda
+        # By the boundary at which it learns of them: acknowledgements, and the payloads of drops.
+        self.news: dict[int, tuple[list[Ack], list[int]]] = {}
 
     @property
     def finished(self) -> bool:
@@ -75,31 +76,11 @@ class Senders:
         self.flows: dict[int, ActiveFlow] = {}
 
     def start(self, number: int, tick: int) -> None:
-        table, transport = self._scenario.flows, self._scenario.transport
-        columns = table.src, table.dst, table.size, table.connection, table.hash_key
-        src, dst, size, connection, key = (int(column[number]) for column in columns)
-        sent_bytes, router_state = self._handed_on.pop(connection, (0, None))
-        self.flows[number] = flow = ActiveFlow(
-            number=number,
-            connection=connection,
-            key=key,
-            src=src,
-            dst=dst,
-            size=size,
-            chunk=transport.chunk,
-            max_window=transport.window // transport.chunk,
-            # Routes may differ in rate, but not in delay.
-            path_ns=sum(link.delay_ns for link in self._finder.path(src, dst, 0)),
-            sent_bytes=sent_bytes,
-            seed=self._seed,
-            tick=tick,
-            tick_ns=self._tick_ns,
-            routes=self._finder.between(src, dst),
-            unsent=size,
-            router_state=router_state,
-        )
+        self.flows[number] = flow = ActiveFlow(self._scenario, self._seed, number, self._finder)
+        flow.tick = tick
+        flow.sent_bytes, flow.router_state = self._handed_on.pop(flow.connection, (0, None))
         flow.control_state = self._control.init(flow)
-        if flow.routes.crosses and not sent_bytes:
+        if flow.routes.crosses and not flow.sent_bytes:
             flow.router_state = self._router.init(flow)
         flow.updated_state = flow.router_state
         self._resize(flow)
