@@ -60,7 +60,7 @@ def over_grid(function: Callable[..., Any], *trees: Any) -> Any:
     def over_axis(inner: Callable[..., Any], *trees: Any) -> Any:
         leaves, structure = jax.tree.flatten(trees)
         return jax.vmap(
-            lambda *own: inner(*structure.unflatten(own)),
+            lambda *own: inner(*jax.tree.unflatten(structure, own)),
             in_axes=[0 if len(x) > 1 else None for x in leaves],
             axis_size=max(map(len, leaves)),
         )(*(x if len(x) > 1 else x[0] for x in leaves))

@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 import subprocess
 import warnings
 from contextlib import suppress
@@ -54,10 +53,8 @@ def usable_cores() -> int:
 
 
 def _has_nvidia_gpu() -> bool:
-    if (tool := shutil.which("nvidia-smi")) is None:
-        return False
     try:
-        listing = subprocess.run([tool, "-L"], capture_output=True, text=True, timeout=10)
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10)
     except (OSError, subprocess.TimeoutExpired):
         return False
     return any(line.startswith("GPU ") for line in listing.stdout.splitlines())

@@ -32,6 +32,7 @@ _CPU_OPTIONS = {
 # The closer analysis finds that more of a state can be updated in place, and each copy is a launch.
 GPU_OPTIONS = {"xla_gpu_copy_insertion_use_region_analysis": True}
 SHARED, BLOCKED = PartitionSpec(), PartitionSpec("block")
+_OfSeed = Callable[[Any, Any, Any], Any]  # (shape, params, seed or state)
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,7 @@ class Engine:
 
     `summary` reduces a stopped seed, on the device, to a tree of the few numbers that its row
     needs. They must not depend on the device or the shape, so floats are added by `ordered_sum`.
-    `totals`
-    picks the arrays by flow, link or job, which reach the host only if an outcome is asked for.
+    `totals` picks the arrays by flow, link or job, which reach the host only when asked for.
     """
 
     init: Callable[[Any, Any, Any], Any]  # seed -> state
@@ -96,6 +96,14 @@ class BlockParams(NamedTuple):
     shared: Any
     own: Any = None  # with a leading axis of seeds
 
+    def of_seed(self, own: Any) -> Any:
+        """One seed's params, from its row of `own`."""
+        if own is None:
+            return self.shared
+        return jax.tree.map(
+            lambda a, b: b if a is None else a, self.shared, own, is_leaf=lambda x: x is None
+        )
+
 
 class Readout(NamedTuple):
     """Some seeds that have stopped, as NumPy arrays with a leading axis of seeds."""
@@ -126,15 +134,11 @@ class Packed:
 
     def unpacked(self, seeds: int) -> Any:
         """From lines that are on the host."""
-        at, leaves = dict.fromkeys(self.lines, 0), []
+        rest, leaves = dict(self.lines), []
         for dtype, shape in self.leaves:
-            if size := math.prod(shape):
-                leaves.append(
-                    self.lines[dtype][:, at[dtype] : at[dtype] + size].reshape(-1, *shape)
-                )
-                at[dtype] += size
-            else:
-                leaves.append(np.empty((seeds, *shape), dtype))
+            line, size = rest.get(dtype, np.empty((seeds, 0), dtype)), math.prod(shape)
+            leaves.append(line[:, :size].reshape(seeds, *shape))
+            rest[dtype] = line[:, size:]
         return self.tree.unflatten(leaves)
 
 
@@ -147,52 +151,37 @@ class Programs(NamedTuple):
     progress: Any  # (params, states) -> shares
     summary: Any  # (params, states, positions) -> Packed
     totals: Any  # (states, positions) -> Packed
-    set_params: (
-        Any  # (own params, new rows, positions) -> own params; a position out of range is skipped
-    )
+    set_params: Any  # (own params, new rows, positions) -> own params; skips any out of range
     refill: Any  # (params, states, seeds, fresh) -> states
 
 
-def _for_each(function: Callable[..., Any], shape: Hashable, params: BlockParams) -> Any:
+def _for_each(function: _OfSeed, shape: Hashable, params: BlockParams, items: Any) -> Any:
     """An engine's function, over a block's seeds or states."""
-
-    def one(own: Any, item: Any) -> Any:
-        return function(shape, _merged(params.shared, own), item)
-
-    return partial(jax.vmap(one), params.own)
+    return jax.vmap(lambda own, item: function(shape, params.of_seed(own), item))(params.own, items)
 
 
-def _merged(shared: Any, own: Any) -> Any:
-    if own is None:
-        return shared
-    return jax.tree.map(lambda a, b: b if a is None else a, shared, own, is_leaf=_is_none)
+def _for_one(function: _OfSeed, shape: Hashable, params: BlockParams, items: Any) -> Any:
+    """Likewise for one seed, with no `vmap`. Its axis stays, since XLA would copy to drop it."""
+    own, item = jax.tree.map(lambda x: x[0], (params.own, items))
+    return jax.tree.map(lambda x: x[None], function(shape, params.of_seed(own), item))
 
 
-def _is_none(x: Any) -> bool:
-    return x is None
-
-
-def advance(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
+def advance(
+    engine: Engine,
+    shape: Hashable,
+    params: BlockParams,
+    states: Any,
+    over: Callable[..., Any] = _for_each,
+) -> Any:
     """One device's block, some ticks later, and which of its seeds are done."""
-    step = _for_each(lambda *arguments: engine.step(*arguments)[0], shape, params)
+    step = partial(over, lambda *arguments: engine.step(*arguments)[0], shape, params)
     states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
-    return states, _for_each(engine.done, shape, params)(states)
+    return states, over(engine.done, shape, params, states)
 
 
 def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
-    """Likewise for a block of one seed on a CPU, as one kernel and with no `vmap`."""
-
-    # The states keep their axis of seeds between steps, since XLA would copy them to drop it.
-    def alone(function: Callable[..., Any], params: BlockParams, states: Any) -> Any:
-        own, state = jax.tree.map(lambda x: x[0], (params.own, states))
-        return jax.tree.map(lambda x: x[None], function(shape, _merged(params.shared, own), state))
-
-    def scan(params: BlockParams, states: Any) -> Any:
-        step = partial(alone, lambda *arguments: engine.step(*arguments)[0], params)
-        states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
-        return states, alone(engine.done, params, states)
-
-    return one_kernel.as_one_kernel(scan, params, states)
+    """Likewise for a block of one seed on a CPU, as one kernel."""
+    return one_kernel.as_one_kernel(partial(advance, engine, shape, over=_for_one), params, states)
 
 
 def _at(positions: jax.Array, arrays: Any) -> Any:
@@ -207,7 +196,7 @@ def summarize(
 ) -> Packed:
     """The summaries of some seeds in one device's block."""
     own, states = _at(positions, (params.own, states))
-    return Packed.of(_for_each(engine.summary, shape, params._replace(own=own))(states))
+    return Packed.of(_for_each(engine.summary, shape, params._replace(own=own), states))
 
 
 def _on_each_device(function: Callable[..., Any], mesh: Mesh, specs: Any) -> Callable[..., Any]:
@@ -237,11 +226,10 @@ def programs(
     engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool, alone: bool
 ) -> Programs:
     """`alone` says that each block is a single seed."""
-
-    def over_block(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda params, items: _for_each(function, shape, params)(items)
-
-    start = over_block(engine.init)
+    start, audit, progress = (
+        partial(_for_each, function, shape)
+        for function in (engine.init, engine.overflowed, engine.progress)
+    )
 
     def totals(states: Any, positions: jax.Array) -> Packed:
         return Packed.of(jax.vmap(engine.totals)(_at(positions, states)))
@@ -254,7 +242,8 @@ def programs(
 
     on_gpu = mesh.devices.flat[0].platform == "gpu"
     options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None
-    params, scan = BlockParams(SHARED, BLOCKED), advance
+    params = BlockParams(SHARED, BLOCKED)
+    scan: Callable[..., Any] = advance
     if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
         options, scan = one_kernel.OPTIONS, advance_alone
 
@@ -265,8 +254,8 @@ def programs(
     return Programs(
         start=spread(start, params, BLOCKED),
         advance=spread(partial(scan, engine, shape), params, BLOCKED, donate=[1]),
-        audit=spread(over_block(engine.overflowed), params, BLOCKED),
-        progress=spread(over_block(engine.progress), params, BLOCKED),
+        audit=spread(audit, params, BLOCKED),
+        progress=spread(progress, params, BLOCKED),
         summary=spread(partial(summarize, engine, shape), params, BLOCKED, BLOCKED),
         totals=spread(totals, BLOCKED, BLOCKED),
         set_params=spread(set_params, BLOCKED, BLOCKED, BLOCKED, donate=[0]),

@@ -91,9 +91,7 @@ class _Occupancy:
         self._summarized = max(self._group, blocks.summarized)
         self.width = blocks.seeds * len(blocks.devices)
         self._next = min(self.width, len(work.seeds))
-        self.places = np.resize(
-            np.arange(self._next), self.width
-        )  # spare positions run seeds twice
+        self.places = np.arange(self.width) % self._next  # spare positions run seeds twice
         self.wanted = np.arange(self.width) < self._next
 
         self._tree: Any
@@ -144,16 +142,9 @@ class _Occupancy:
                 line.copy_to_host_async()
 
             def joined(*lines: jax.Array) -> NDArray[Any]:
-                """Device after device, as the places are. A group's members come first in it."""
+                """Device after device, as the places are."""
                 arrays = [np.asarray(x).reshape(-1, members, x.shape[1]) for x in lines]
-                counts = np.count_nonzero(np.stack(groups, axis=1) < self._size, axis=2).tolist()
-                return np.concatenate(
-                    [
-                        array[device, :count]
-                        for device, own in enumerate(counts)
-                        for array, count in zip(arrays, own, strict=True)
-                    ]
-                )
+                return np.hstack(arrays)[np.hstack(groups) < self._size]
 
             return lambda: jax.tree.map(joined, *parts).unpacked(len(places))
 
@@ -167,16 +158,15 @@ class _Occupancy:
         if not (fresh := free & (np.cumsum(free) <= len(work.seeds) - self._next)).any():
             return
         for group in self._groups(fresh, self._group if work.varied else self._size):
-            positions = self._members(group)
-            before, self.places[positions] = (
-                self.places[positions],
-                self._next + np.arange(len(positions)),
-            )
+            filled = group < self._size
+            positions = (group + self._size * np.arange(len(group))[:, None])[filled]
+            before = self.places[positions]
+            self.places[positions] = self._next + np.arange(len(positions))
             self._next += len(positions)
             if work.varied and (work.keys[before] == work.keys[self.places[positions]]).all():
                 deque(self._supply.take(len(positions)), maxlen=0)
             elif work.varied:
-                rows = self._stage((group < self._size).sum(axis=1).tolist(), group.shape[1])
+                rows = self._stage(filled.sum(axis=1).tolist(), group.shape[1])
                 own = self._call("set_params", self._params.own, self._as_tree(rows), group.ravel())
                 self._params = self._params._replace(own=own)
         self.wanted |= fresh
@@ -195,13 +185,6 @@ class _Occupancy:
         for row, own in zip(positions, map(np.flatnonzero, by_device), strict=True):
             row[: len(own)] = own
         return [positions[:, at : at + members] for at in range(0, count * members, members)]
-
-    def _members(self, group: NDArray[np.int32]) -> Places:
-        """Its positions, counted through all devices."""
-        positions: Places = (group + self._size * np.arange(len(group))[:, None])[
-            group < self._size
-        ]
-        return positions
 
     def _stage(self, counts: list[int], stride: int) -> Lot:
         """The next seeds' params: as many as each count says, from each multiple of `stride`."""
@@ -236,10 +219,8 @@ def run_blocks(
         if progress and time.monotonic() > reported + _PROGRESS_SECONDS:
             progress(occupancy.progress())
             reported = time.monotonic()
-        count = np.count_nonzero(stopped)
-        due = count * _REFILL_SHARE >= occupancy.width or count == np.count_nonzero(
-            occupancy.wanted
-        )
+        all_stopped = np.array_equal(stopped, occupancy.wanted)
+        due = all_stopped or np.count_nonzero(stopped) * _REFILL_SHARE >= occupancy.width
         # An audit may read the whole state. Between readouts it only has to end a run that an
         # overflow has stalled, so the gaps between them double.
         overflowed = occupancy.audit() if due or pauses.bit_count() == 1 else 0

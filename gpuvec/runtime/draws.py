@@ -1,7 +1,7 @@
 """Counted random numbers: a hash of (seed, purpose, entity, index).
 
 Each function takes Python integers, or uint32 arrays of NumPy or JAX, and gives the same bits for
-all three. Nothing is streamed, so a draw does not depend on the batch, the padding or the device.
+all three. Nothing is streamed, so by design a draw depends on no batch, padding or device.
 """
 
 from collections.abc import Callable

@@ -12,6 +12,7 @@ from jax import Array
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.policy import Policy
 
+_ARRAY = (Array, np.ndarray, np.number, np.bool_, int, float)
 _KINDS = {"b": "true or false", "i": "an integer", "u": "an integer", "f": "a float"}
 
 
@@ -48,7 +49,7 @@ def as_array(
     policy: Policy, method: str, value: Any, wanted: str, kinds: str = "iu", shape: Any = ()
 ) -> Array:
     """A result that must be an array of that shape, and of one of those kinds of NumPy dtype."""
-    if not _is_array(value):
+    if not isinstance(value, _ARRAY):
         raise wrong_result(policy, method, quote(value) if value is None else _type(value), wanted)
     if (array := jnp.asarray(value)).shape != shape:
         raise wrong_result(policy, method, f"an array of shape {array.shape}", wanted)
@@ -60,7 +61,7 @@ def as_array(
 def as_state(policy: Policy, method: str, state: Any, like: Any = ...) -> Any:
     """A state as a tree of arrays. With `like`, it must have the same structure and shapes."""
     for leaf in jax.tree.leaves(state):
-        if not _is_array(leaf):
+        if not isinstance(leaf, _ARRAY):
             wanted = "numbers or arrays, alone or in tuples and dicts"
             raise wrong_result(policy, method, f"a state that holds {_type(leaf)}", wanted)
     if like is ...:
@@ -76,10 +77,6 @@ def as_state(policy: Policy, method: str, state: Any, like: Any = ...) -> Any:
         return as_array(policy, method, new, wanted, kinds, old.shape).astype(old.dtype)
 
     return jax.tree.map_with_path(conform, state, like)
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, Array | np.ndarray | np.number | np.bool_ | int | float)
 
 
 def _kind(array: Array) -> str:

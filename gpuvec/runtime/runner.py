@@ -6,7 +6,8 @@ Scenarios that differ only in numbers share a shape, sized for the largest, and 
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial, reduce
+from functools import reduce
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import jax
@@ -156,11 +157,7 @@ class Runner:
         each that is under way. That falls if seeds must start again with larger arrays.
         """
         finished = 0
-
-        def report(done: float) -> None:
-            assert progress is not None
-            progress(finished + done, len(seeds))
-
+        report = (lambda done: progress(finished + done, len(seeds))) if progress else None
         for key, members in self._members.items():
             family, left = self._families[key], np.flatnonzero(np.isin(which, members))
             while len(left):
@@ -172,7 +169,7 @@ class Runner:
                     self._work(family, which[left], seeds[left]),
                     self._plan(family, count, outcomes),
                     outcomes,
-                    report if progress else None,
+                    report,
                 )
                 larger = yield from self._attempt(family.shape, which[left], readouts, done)
                 if larger is not None:
@@ -182,7 +179,7 @@ class Runner:
                         raise RuntimeError(f"{before} overflowed, which is a fault in gpuvec")
                 readouts.close()  # which frees its blocks before larger ones are planned
                 finished, left = finished + int(done.sum()), left[~done]
-        if progress:
+        if report:
             report(0.0)
 
     def _work(self, family: _Family, which: NDArray[np.int64], seeds: NDArray[np.uint32]) -> Work:
@@ -216,7 +213,7 @@ class Runner:
             for places, readout in _pooled(readouts):
                 for index in np.unique(which[places]).tolist():
                     own = which[places] == index
-                    part = readout if own.all() else jax.tree.map(partial(_rows, own), readout)
+                    part = readout if own.all() else jax.tree.map(itemgetter(own), readout)
                     outcome, larger = self.drivers[index].collect(shape, part)
                     if larger is not None:
                         return larger
@@ -267,10 +264,6 @@ def _pooled(readouts: Iterator[_Placed]) -> Iterator[_Placed]:
 
 def _as_one(parts: list[_Placed]) -> _Placed:
     return jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
-
-
-def _rows(chosen: NDArray[np.bool_], array: NDArray[Any]) -> NDArray[Any]:
-    return array[chosen]
 
 
 def simulate(driver: Driver, seeds: NDArray[np.uint32], shape: Any = None) -> Iterator[Batch]:

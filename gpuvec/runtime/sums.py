@@ -1,4 +1,4 @@
-"""A sum of floats that has the same bits in NumPy and on every device."""
+"""A sum of floats in a fixed order, designed to give the same bits in NumPy and on any device."""
 
 from typing import Any
 

@@ -3,7 +3,7 @@
 from functools import reduce
 from itertools import accumulate
 from operator import or_
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -18,10 +18,10 @@ class Word(Generic[Fields]):
     """
 
     def __init__(self, limits: Fields) -> None:
-        self._tuple: Any = type(limits)
+        self._tuple = cast(Any, type(limits))
         self._widths = [(int(limit) - 1).bit_length() for limit in limits]
         self.bits, *shifts = reversed([*accumulate(reversed(self._widths), initial=0)])
-        self.shifts: Fields = self._tuple(*shifts)
+        self.shifts: Fields = self._tuple._make(shifts)
         self.dtype = np.int32 if self.bits < 32 else np.int64
 
     def pack(self, fields: Fields) -> Any:

@@ -18,7 +18,7 @@ from gpuvec.studies.simulators import SIMULATORS
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    """So that seats pass from one scenario to another."""
+    """So that positions pass from one scenario to another."""
     monkeypatch.setattr(runner, "plan_blocks", lambda *_: Blocks(tuple(jax.devices()), 2, True))
 
 
