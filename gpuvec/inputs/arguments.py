@@ -29,12 +29,8 @@ def _is_number(value: Any) -> bool:
     return hasattr(value, "__float__") and not _is_text(value) and getattr(value, "ndim", 0) == 0
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
+def _is_a(kind: Any) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, kind)
 
 
 def _is_list(value: Any) -> bool:
@@ -46,10 +42,8 @@ def _is_by_path(value: Any) -> bool:
     return hasattr(value, "items") and all(_is_text(path) for path, _ in value.items())
 
 
-def _is_source(value: Any) -> bool:
-    return _is_path(value) or isinstance(value, Mapping)
-
-
+_is_text, _is_path = _is_a(str), _is_a(str | os.PathLike)
+_is_source = _is_a(str | os.PathLike | Mapping)
 _TEXT, _WHOLE = (_is_text, "a string"), (is_whole, "a whole number")
 _NUMBER, _PATH = (_is_number, "a number"), (_is_path, "a path")
 _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
@@ -68,10 +62,7 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda value: _is_text(value) or hasattr(value, "close"),
         "an address, or Dask's cluster or client",
     ),
-    "gpus": (
-        lambda value: isinstance(value, int | Iterable),
-        "an index or a UUID, or a list of them",
-    ),
+    "gpus": (_is_a(int | Iterable), "an index or a UUID, or a list of them"),
     **dict.fromkeys(["config", "metric", "minimize", "maximize", "gradient", "until"], _TEXT),
     **dict.fromkeys(["seed", "steps", "fresh_seeds", "cores"], _WHOLE),
     **dict.fromkeys(["tail", "spread", "interval"], _NUMBER),

@@ -2,15 +2,14 @@
 
 import json
 import re
-import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
+from gpuvec.inputs.errors import InputError, quote, suggest, warn
 from gpuvec.inputs.files import data_folder, read_text
 
 FILE_LIMIT = 64 * 2**20
@@ -20,6 +19,9 @@ _TOO_DEEP = f"nested too deeply; use at most {MAX_NESTING} levels of lists and o
 _NESTED = (dict, list, tuple)
 _REMEMBERED = 16
 _FILE_KEYS = ("file", "model", "counts")
+_FABRIC = '{"topology": {"file": "x.topo"}, "workloads": [{"type": "flows", "file": "x.cm"}]}'
+_POOL = '{"kind": "pool", "hosts": [{"count": 16, "gpus": 8}], "jobs": {"file": "log.csv"}}'
+_NAMED_IN = {".cm": _FABRIC, ".topo": _FABRIC, ".csv": _POOL, ".swf": _POOL}
 FROM_DICT = "<dict>"  # the source of a scenario that has no file
 
 Part = TypeVar("Part")
@@ -30,22 +32,6 @@ class OwnPolicy(NamedTuple):
 
     cls: type[Any]
     parameters: dict[str, Any]  # as they were typed
-
-
-class Memo:
-    """Costly results, such as a parsed log, that the documents of one scenario have in common."""
-
-    def __init__(self) -> None:
-        self._made: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
-
-    def get(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
-        """What `make` gave for an equal key. Only the latest few are kept under each name."""
-        made = self._made[name]
-        for known, part in made:
-            if known == key:
-                return part  # type: ignore[no-any-return]
-        made[:] = [(key, fresh := make()), *made[: _REMEMBERED - 1]]
-        return fresh
 
 
 @dataclass(frozen=True)
@@ -60,7 +46,8 @@ class Document:
     config: str | None = None  # of an omnetpp.ini
     settings: tuple[tuple[str, Any], ...] = ()  # how it differs from its source, in order
     policies: Mapping[str, OwnPolicy] = field(default_factory=dict)  # by role
-    _memo: Memo = field(default_factory=Memo, compare=False, repr=False)  # no part of its value
+    # What `once` has made. It is no part of its value, and its changed copies share it.
+    _made: dict[str, list[Any]] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def path(self) -> Path | None:
@@ -105,7 +92,12 @@ class Document:
 
     def once(self, name: str, key: Any, make: Callable[[], Part]) -> Part:
         """A costly part that depends only on `key`, made once for all the points of a grid."""
-        return self._memo.get(name, key, make)
+        latest: list[tuple[Any, Part]] = self._made.setdefault(name, [])
+        for known, part in latest:
+            if known == key:
+                return part
+        latest[:] = [(key, fresh := make()), *latest[: _REMEMBERED - 1]]
+        return fresh
 
 
 def bundled() -> dict[str, Path]:
@@ -119,16 +111,8 @@ def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Doc
     folder, names = path.parent, bundled()
     if is_bundled := source.lower() in names and not path.is_file():
         path = names[source.lower()]
-    elif path.suffix.lower() in (".cm", ".topo"):
-        raise InputError(
-            f"{source}: not a scenario; name it in one, such as "
-            '{"topology": {"file": "x.topo"}, "workloads": [{"type": "flows", "file": "x.cm"}]}'
-        )
-    elif path.suffix.lower() in (".csv", ".swf"):
-        raise InputError(
-            f"{source}: not a scenario; name it in one, such as "
-            '{"kind": "pool", "hosts": [{"count": 16, "gpus": 8}], "jobs": {"file": "log.csv"}}'
-        )
+    elif example := _NAMED_IN.get(path.suffix.lower()):
+        raise InputError(f"{source}: not a scenario; name it in one, such as {example}")
     elif source == path.stem and len(source) < 100 and not path.exists():
         raise InputError(f"{source}: no such file or bundled scenario; {suggest(source, names)}")
     content = _parse(read_text(path, FILE_LIMIT), source)
@@ -246,31 +230,28 @@ def _assigned(content: dict[str, Any], path: str, value: Any) -> tuple[dict[str,
     """The new content, and the value that it replaces."""
     parts, root = path.split("."), dict(content)
     _check_nesting(value, MAX_NESTING - len(parts))
+    try:
+        value = deepcopy(value)
+    except TypeError:
+        raise ValueError(f"{quote(value)} is not a number, text, a list or a dict") from None
     node: Any = root
     for depth, part in enumerate(parts):
         above = ".".join(parts[:depth])
         key: Any = part
         if isinstance(node, list):
-            if not part.isdecimal() or int(part) >= len(node):
+            if not part.isdecimal() or (key := int(part)) >= len(node):
                 raise ValueError(f"{above} is a list of {len(node)}; use an index below that")
-            key = int(part)
-        elif not isinstance(node, dict) or part.isdecimal():
+            old = node[key]
+        elif isinstance(node, dict) and not part.isdecimal():
+            old = node.get(key)
+        else:
             raise ValueError(f"{above or 'the scenario'} has no entry {part}; set the whole value")
         if depth == len(parts) - 1:
-            old = node.get(key) if isinstance(node, dict) else node[key]
-            node[key] = _copied(value)
+            node[key] = value
         else:
-            absent = isinstance(node, dict) and node.get(key) is None
-            node[key] = {} if absent else copy(node[key])
+            node[key] = {} if old is None and isinstance(node, dict) else copy(old)
             node = node[key]
     return root, old
-
-
-def _copied(value: Any) -> Any:
-    try:
-        return deepcopy(value)
-    except TypeError:
-        raise ValueError(f"{quote(value)} is not a number, text, a list or a dict") from None
 
 
 def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
@@ -281,12 +262,10 @@ def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
     if not (isinstance(old, dict) and isinstance(new, dict)) or {"file", "type"} & set(new):
         return
     if dropped := [str(key) for key in old if key not in new]:
-        warnings.warn(
+        warn(
             f"{source}: setting {path} replaces the whole section, and drops its "
             f"{', '.join(dropped)}; to keep them, set a key by its dotted path, as in "
-            f"{path}.{next(iter(new or old))}",
-            InputWarning,
-            stacklevel=5,
+            f"{path}.{next(iter(new or old))}"
         )
 
 

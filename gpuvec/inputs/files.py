@@ -137,21 +137,14 @@ def write_bytes(path: Path, data: Any) -> None:
 @contextmanager
 def write_whole(path: Path) -> Iterator[TextIO]:
     """Open `path` so that it changes only if the block succeeds. A pipe is written directly."""
+    file = None
     try:
         direct = path.exists() and not path.is_file()
         target = path.resolve()
         # Not the process's id, which processes on other machines can have too.
         draft = path if direct else target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
         draft.parent.mkdir(parents=True, exist_ok=True)
-        file = draft.open("w", encoding="utf-8", newline="")
-    except OSError as error:
-        if error.errno in _FULL:
-            raise _no_room(path, error) from None
-        raise InputError(
-            f"{path}: cannot write it ({error.strerror}); choose another path"
-        ) from None
-    try:
-        with file:
+        with draft.open("w", encoding="utf-8", newline="") as file:
             yield file
             if not direct:  # or a power cut could leave the new name on an empty file
                 file.flush()
@@ -159,13 +152,12 @@ def write_whole(path: Path) -> Iterator[TextIO]:
         if not direct:
             draft.replace(target)
     except OSError as error:
+        problem = f"{path}: cannot write it ({error.strerror})"
         if error.errno in _FULL:
-            raise _no_room(path, error) from None
+            raise OSError(f"{problem}; make room on the disk") from None
+        if file is None:
+            raise InputError(f"{problem}; choose another path") from None
         raise
     finally:
-        if not direct:
+        if file is not None and not direct:
             draft.unlink(missing_ok=True)
-
-
-def _no_room(path: Path, error: OSError) -> OSError:
-    return OSError(f"{path}: cannot write it ({error.strerror}); make room on the disk")

@@ -14,17 +14,17 @@ _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _SIZES = {f"{prefix}b": scale for prefix, scale in _PREFIXES.items()} | {
     f"{prefix}ib": 1024 ** (power + 1) for power, prefix in enumerate("kmgt")
 }
-_TIMES = {
-    "ps": Fraction(1, 1000),
-    "ns": Fraction(1),
-    "us": Fraction(10**3),
-    "\N{GREEK SMALL LETTER MU}s": Fraction(10**3),
-    "ms": Fraction(10**6),
-    "s": Fraction(10**9),
-    "min": Fraction(60 * 10**9),
-    "h": Fraction(3600 * 10**9),
-    "d": Fraction(86400 * 10**9),
+NANOSECONDS = {
+    "ns": 1,
+    "us": 10**3,
+    "ms": 10**6,
+    "s": 10**9,
+    "min": 60 * 10**9,
+    "h": 3600 * 10**9,
+    "d": 86400 * 10**9,
 }
+_TIMES = {unit: Fraction(ns) for unit, ns in NANOSECONDS.items()}
+_TIMES |= {"ps": Fraction(1, 1000), "\N{GREEK SMALL LETTER MU}s": _TIMES["us"]}
 
 
 def _split(value: object, what: str, example: str) -> tuple[Fraction, str]:
@@ -115,13 +115,18 @@ class Unit(NamedTuple):
                 texts.append(f"{number:f}{name}")
         return min(texts, key=lambda text: sum(map(str.isdigit, text)))
 
+    def show(self, grains: float) -> str:
+        """To four digits, for a message."""
+        name, size = max(self.spellings, key=lambda unit: (unit[1] <= max(grains, 1), unit[1]))
+        return f"{grains / size:.4g}{name}"
+
 
 def _ladder(names: str, step: int) -> tuple[tuple[str, int], ...]:
     return tuple((name, step**power) for power, name in enumerate(names.split()))[::-1]
 
 
 SIZE = Unit("B", 1, parse_size, _ladder("B KiB MiB GiB TiB", 1024))
-TIME = Unit("s", 10**9, parse_time, (("h", 3600 * 10**9), *_ladder("ns us ms s", 1000)))
+TIME = Unit("s", 10**9, parse_time, (("h", NANOSECONDS["h"]), *_ladder("ns us ms s", 1000)))
 RATE = Unit("bit/s", 1, parse_rate, _ladder("bps kbps Mbps Gbps Tbps", 1000))
 POWER = Unit("W", 1000, parse_power, (("kW", 10**6), ("W", 1000)))
 
@@ -135,17 +140,7 @@ def read_quantity(value: object) -> tuple[Unit, float] | None:
     return None
 
 
-def _show(value: float, scales: dict[str, int]) -> str:
-    unit = max(scales, key=lambda name: (scales[name] <= max(value, 1), scales[name]))
-    return f"{value / scales[unit]:.4g}{unit}"
-
-
-def show_size(size: float) -> str:
-    return _show(size, {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40})
-
-
-def show_time(ns: float) -> str:
-    return _show(ns, {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "h": 3600 * 10**9})
+show_size, show_time = SIZE.show, TIME.show  # of bytes, and of nanoseconds
 
 
 def show_duration(seconds: float) -> str:

@@ -193,10 +193,16 @@ def _lists(arrays: dict[str, Any]) -> dict[str, list[Any]]:
     return {name: array.tolist() for name, array in arrays.items()}
 
 
+def _pool(scenario: gpuvec.Scenario) -> Any:
+    """Its fields, since a scenario equals only itself."""
+    left_out = ("name", "document")
+    return [{k: v for k, v in vars(own).items() if k not in left_out} for own in scenario.variants]
+
+
 def _scenario(path: Path) -> Any:
     scenario = gpuvec.load(path)
     if scenario.kind == "pool":
-        return {key: own for key, own in vars(scenario).items() if key not in ("name", "document")}
+        return _pool(scenario)
     scenario = scenario.for_seed(scenario.seed + 1)
     faults = [fault._replace(cables=fault.cables.tolist()) for fault in scenario.faults]
     sections = scenario.network, scenario.transport, scenario.routing, scenario.workloads
@@ -252,7 +258,7 @@ SAMPLES = {
     "spans.csv": Sample(_SPANS, _jobs),
     "sacct.txt": Sample(_SACCT, _jobs),
     "jobs.swf": Sample(_SWF, _jobs),
-    "omnetpp.ini": Sample(_INI, lambda path: load_ini(path, "Busy", {})),
+    "omnetpp.ini": Sample(_INI, lambda path: _pool(load_ini(path, "Busy", {}))),
     "table.csv": Sample(_TABLE, _table),
     "raw.csv": Sample(_ncu(details=False), _table),
     "details.csv": Sample(_ncu(details=True), _table),

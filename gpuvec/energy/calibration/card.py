@@ -26,7 +26,8 @@ def load_cupy() -> Any:
     try:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
-        reason = "is not installed" if error.name == "cupy" else f"does not load ({_words(error)})"
+        cause = " ".join(str(error.__cause__ or error).split())
+        reason = "is not installed" if error.name == "cupy" else f"does not load ({cause})"
         raise MeasurementError(
             f"CuPy {reason}; install gpuvec's extra `energy-cuda13` (driver 580 and compute "
             "capability 7.5, or later) or `energy-cuda12`"
@@ -39,10 +40,6 @@ def load_cupy() -> Any:
             "enough for this CuPy"
         ) from None
     return cupy
-
-
-def _words(error: Exception) -> str:
-    return " ".join(str(error.__cause__ or error).split())
 
 
 def attempt(function: Callable[..., Any], *arguments: Any) -> Any:

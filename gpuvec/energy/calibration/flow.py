@@ -34,10 +34,10 @@ FULL, QUICK = Pace(1, 3, 2, 340, 490, 60), Pace(0.5, 1.5, 1, 30, 50, 60)
 _COUNTED_AT_ONCE = 12  # Nsight Compute reports only as it exits, and starting it takes seconds
 _IN_A_ROW = 3  # failures, after which the fault may not be with the kernels
 
-Progress = Callable[[str, int, int], None]  # what is under way, how many are done, and of how many
+Watcher = Callable[[str, int, int], None]  # what is under way, how many are done, and of how many
 
 
-def calibrate(path: Path, quick: bool, progress: Progress) -> list[str]:
+def calibrate(path: Path, quick: bool, progress: Watcher) -> list[str]:
     """Fills the folder. Gives the runs that failed, each with its reason."""
     pace, folder = QUICK if quick else FULL, CalibrationFolder(path)
     began = time.monotonic()
@@ -79,7 +79,7 @@ def _begin(folder: CalibrationFolder, fresh: Calibration) -> None:
             raise InputError(f"{folder.path}: it was begun {differing}; choose a new folder")
 
 
-def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Progress) -> None:
+def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Watcher) -> None:
     names = [step.name for step in folder.manifest.steps if step.name == step.benchmark]
     waiting, passes = [name for name in names if not folder.counters(name).exists()], 0
     ncu = nsight.find_ncu() if waiting else []
@@ -109,7 +109,7 @@ def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Pro
 
 
 def _run(
-    folder: CalibrationFolder, pace: Pace, deadline: float, worker: Worker, progress: Progress
+    folder: CalibrationFolder, pace: Pace, deadline: float, worker: Worker, progress: Watcher
 ) -> list[str]:
     manifest, waiting = folder.manifest, folder.missing()
     failures, in_a_row, began, in_windows = [], 0, time.monotonic(), 0.0

@@ -37,7 +37,7 @@ def predict(model: Model | str | Path, table: Source) -> pd.DataFrame:
     import pandas as pd
 
     table = read_table(table)
-    found = estimate(as_model(model), table)
+    found = _predicted(as_model(model), table)
     return pd.DataFrame(
         {
             "name": table.names,
@@ -58,7 +58,7 @@ def kernel_watts(
     model, table = load_model(model_path), read_table(counts_path)
     if kernel is not None:
         table = table.select(_launches_of(kernel, table))
-    joules = estimate(model, table, complete=True).joules
+    joules = _predicted(model, table, complete=True).joules
     return model.idle_watts, float(joules.sum() / table.seconds.sum())
 
 
@@ -69,7 +69,7 @@ def as_model(model: Model | str | Path) -> Model:
     return load_model(model)
 
 
-def estimate(model: Model, table: KernelTable, complete: bool = False) -> Prediction:
+def _predicted(model: Model, table: KernelTable, complete: bool = False) -> Prediction:
     """Warns of all that makes it doubtful. Missing counts are refused if no kernel is whole."""
     given = {squeeze(term): counts for term, counts in table.counts.items()}
     absent = np.full(len(table.names), np.nan)
@@ -176,7 +176,7 @@ def validate(model: Model | str | Path, table: Source, *, training: bool = False
                 f"{table.source}: it has only training kernels; "
                 "finish the calibration, or check those with --training"
             )
-    measured, found = table.measured_joules(), estimate(model, table)
+    measured, found = table.measured_joules(), _predicted(model, table)
     errors = 100 * (found.joules / measured - 1)
     baseline = 100 * ((model.baseline_watts or np.nan) * table.seconds / measured - 1)
     checked = ~np.isnan(errors)

@@ -9,17 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import quote
+from gpuvec.inputs.units import NANOSECONDS
 
 SECOND = 10**6
 
 MICROSECONDS: dict[str, int | Decimal] = {
-    "ns": Decimal("0.001"),
-    "us": 1,
-    "ms": 1000,
-    "s": SECOND,
-    "min": 60 * SECOND,
-    "h": 3600 * SECOND,
-    "d": 86400 * SECOND,
+    unit: Decimal(ns) / 1000 if ns % 1000 else ns // 1000 for unit, ns in NANOSECONDS.items()
 }
 UNIT_WORDS = {
     word: words.split()[0]
