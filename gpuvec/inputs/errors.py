@@ -1,11 +1,15 @@
 """What gpuvec raises or warns about when the fault is in the input."""
 
+import inspect
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 _MOST_WARNINGS = 8
+_PACKAGE = f"{Path(__file__).parents[1]}/"
 
 
 class InputError(ValueError):
@@ -16,9 +20,12 @@ class InputWarning(UserWarning):
     """Input that was understood, but has no effect, or whose results mean less than they seem."""
 
 
-def warn(message: str) -> None:
-    """Give an InputWarning."""
-    warnings.warn(message, InputWarning, stacklevel=2)
+def warn(*messages: str, category: type[Warning] = InputWarning) -> None:
+    """Give each as a warning, at the line of the user's own program that called gpuvec."""
+    frames = enumerate(traceback.walk_stack(inspect.currentframe()), start=1)
+    ours = [depth for depth, (at, _) in frames if at.f_code.co_filename.startswith(_PACKAGE)]
+    for message in messages:
+        warnings.warn(message, category, stacklevel=max(ours, default=0) + 1)
 
 
 @contextmanager
@@ -29,9 +36,9 @@ def warnings_once() -> Iterator[None]:
         yield
     distinct = list({str(each.message): each.category for each in caught}.items())
     for message, category in distinct[:_MOST_WARNINGS]:
-        warnings.warn(message, category, stacklevel=4)
+        warn(message, category=category)
     if (more := len(distinct) - _MOST_WARNINGS) > 0:
-        warnings.warn(f"other points have {more:,} more warnings", InputWarning, stacklevel=4)
+        warn(f"other points have {more:,} more warnings")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,6 +1,5 @@
 """A calibration's folder: its manifest, its runs and its counters, and the table that they give."""
 
-import warnings
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 from gpuvec.energy.counts import TERMS, TRAINING, KernelTable, count_terms
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power.samples import PowerSample, steady_power
-from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.files import read_text, write_whole
 
 IDLE, REFERENCE = "idle", "reference"  # roles of runs, besides those of a `KernelTable`
@@ -144,16 +143,16 @@ def _counted(folder: CalibrationFolder, name: str) -> dict[str, float]:
 
 
 def load_calibration(path: Path) -> KernelTable:
-    def warn(problem: str, names: list[str] | None = None) -> None:
+    def doubt(problem: str, names: list[str] | None = None) -> None:
         listed = f" ({', '.join(names[:5])}{', ...' * (len(names) > 5)})" if names else ""
         if names != []:
-            warnings.warn(f"{path}: {problem}{listed}", InputWarning, stacklevel=3)
+            warn(f"{path}: {problem}{listed}")
 
     folder = CalibrationFolder(path)
     measured, missing = measurements(folder), [step.name for step in folder.missing()]
-    warn(f"{len(missing)} runs are missing; the same `calibrate` command adds them", missing)
+    doubt(f"{len(missing)} runs are missing; the same `calibrate` command adds them", missing)
     if (drifted := drift(measured) or 0) > DRIFT:
-        warn(f"the reference kernel's energy drifted by {drifted:.1%}, and the rest may have too")
+        doubt(f"the reference kernel's energy drifted by {drifted:.1%}, and the rest may have too")
     rows = [m for m in measured if m.step.role not in (IDLE, REFERENCE)]
     training = [m.step.name for m in rows if m.step.role == TRAINING]
     if not training:
@@ -164,12 +163,12 @@ def load_calibration(path: Path) -> KernelTable:
     if 2 * sum(bool(counts[name]) for name in training) <= len(training):
         counts = {m.step.name: m.designed for m in rows}
         lacking = [term for term in TERMS if not any(term in own for own in counts.values())]
-        warn("without Nsight Compute's counts, it uses those known by design")
-        warn("the model will lack the terms that only Nsight Compute counts", lacking)
+        doubt("without Nsight Compute's counts, it uses those known by design")
+        doubt("the model will lack the terms that only Nsight Compute counts", lacking)
     often = Counter(term for name in training for term in counts[name])
     terms = [term for term in TERMS if 2 * often[term] > len(training)]
     left_out = [name for name, own in counts.items() if not own or not own.keys() >= {*terms}]
-    warn(f"{len(left_out)} kernels lack counts, and are left out", left_out)
+    doubt(f"{len(left_out)} kernels lack counts, and are left out", left_out)
     rows = [m for m in rows if m.step.name not in left_out]
     return KernelTable(
         source=str(path),
