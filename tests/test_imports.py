@@ -21,6 +21,27 @@ LAYERS = {
         "runtime",
         "inputs",
     ],
+    "gpuvec.fabric": [
+        "__init__",
+        "stepping",
+        "simulator",
+        "parse packet fluid",
+        "workloads results",
+        "formats",
+        "model",
+        "policies",
+    ],
+    "gpuvec.pool": [
+        "__init__",
+        "stepping",
+        "simulator",
+        "parse compare",
+        "engine replay",
+        "results",
+        "formats",
+        "model",
+        "policies",
+    ],
     "gpuvec.energy": [
         "__init__",
         "draw",
@@ -117,3 +138,14 @@ def test_an_engine_and_its_replay_are_independent(simulator):
 def test_the_pools_replay_does_not_use_the_closed_form_that_it_checks():
     assert "gpuvec.pool.model.background" in reached_from("gpuvec.pool.engine")
     assert "gpuvec.pool.model.background" not in reached_from("gpuvec.pool.replay")
+
+
+def test_inputs_have_no_jax():
+    assert not [name for name in reached_from("gpuvec.inputs") if within(name, "jax")]
+
+
+def test_only_an_engines_helpers_pin_arrays():
+    users = [path for path in (ROOT / "gpuvec").rglob("*.py") if b" pin(" in path.read_bytes()]
+    rules = [path for path in users if "support" not in path.parts]
+    assert {path.stem for path in rules} <= {"arrays", "support", "containers", "policies"}
+    assert len(users) > len(rules)

@@ -7,7 +7,7 @@ from doc_samples import GUIDES, run_guide
 from places import ROOT
 
 
-@pytest.mark.parametrize("name", [name for name in GUIDES if (ROOT / "docs" / name).exists()])
+@pytest.mark.parametrize("name", GUIDES)
 def test_a_guide_runs(name, command, capsys):
     run_guide(ROOT / "docs" / name, command, capsys)
 
