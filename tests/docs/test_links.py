@@ -55,6 +55,7 @@ def test_links_resolve(page):
 @each_page
 def test_the_source_files_that_it_names_exist(page):
     named = {span.content for span in spans(page) if span.type == "code_inline"}
+    named = {name.removesuffix("NAME.py") for name in named}  # a file that the reader will add
     assert not [name for name in named if SOURCE.fullmatch(name) and not (ROOT / name).exists()]
 
 
