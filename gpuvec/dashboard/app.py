@@ -3,7 +3,8 @@
 import asyncio
 import mimetypes
 import re
-from collections.abc import AsyncIterator, Set
+from collections.abc import AsyncIterator, Callable, Collection, Set
+from inspect import signature
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,11 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
 from gpuvec.dashboard.server import Guard
-from gpuvec.dashboard.session import Busy, Session
+from gpuvec.dashboard.session import Session
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.recording import Json, compact
 
 _STATIC = Path(__file__).parent / "static"
-_IDLE: Json = {"status": "idle", "error": None, "run": None, "variants": []}
 MOST_STREAMS = 32
 _POLL_SECONDS = 0.05
 _POLLS_A_HEARTBEAT = 200
@@ -32,35 +32,45 @@ _POLLS_A_HEARTBEAT = 200
 def make_app(session: Session, names: Set[str]) -> Starlette:
     # Some systems call it plain text, and a browser then refuses it as a module.
     mimetypes.add_type("text/javascript", ".js")
-    app = Starlette(
+    return Starlette(
         routes=[
-            Route("/", _page),
-            Route("/api/scenario", _scenario),
-            Route("/api/topology", _topology),
-            Route("/api/faults", _faults),
-            Route("/api/run", _run, methods=["POST"]),
-            Route("/api/state", _state),
-            Route("/api/trace", _trace),
+            Route("/", lambda _: FileResponse(_STATIC / "index.html")),
+            _route("GET", "/api/scenario", session.about),
+            _route("GET", "/api/topology", session.topology),
+            _route("GET", "/api/faults", session.faults),
+            _route("POST", "/api/run", session.start_run),
+            _route("GET", "/api/state", session.run_state),
+            _route("GET", "/api/trace", session.trace),
             Route("/api/events", EventStream(session), methods=["GET"]),
-            Route("/api/seeds", _seeds, methods=["GET", "POST"]),
-            Route("/api/stop", _stop, methods=["POST"]),
+            _route("POST", "/api/seeds", session.start_seeds),
+            _route("GET", "/api/seeds", session.seeds_state),
+            _route("POST", "/api/stop", session.stop),
             Mount("/static", StaticFiles(directory=_STATIC)),
         ],
         middleware=[Middleware(Guard, names)],
-        exception_handlers=dict.fromkeys([HTTPException, InputError, Busy], _refusal),
+        exception_handlers=dict.fromkeys([HTTPException, InputError], _refusal),
     )
-    app.state.session = session
-    return app
+
+
+def _route(method: str, path: str, answer: Callable[..., Any]) -> Route:
+    """The route's parameters are those of `answer`, which gives JSON, its bytes, or None."""
+
+    async def endpoint(request: Request) -> Response:
+        if (content := answer(**_parameters(request, signature(answer).parameters))) is None:
+            return Response(status_code=204)
+        return _json(content, 202 if method == "POST" else 200)
+
+    return Route(path, endpoint, methods=[method])
 
 
 async def _refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-    return _json({"error": str(error)}, 409 if isinstance(error, Busy) else 400)
+    return _json({"error": str(error)}, 400)
 
 
-def _read(request: Request, *names: str) -> tuple[Session, dict[str, Any]]:
-    """The session, and the parameters given. All but `router` are whole numbers."""
+def _parameters(request: Request, names: Collection[str]) -> dict[str, Any]:
+    """Read a request's parameters. All but `router` are whole numbers."""
     values: dict[str, Any] = {}
     for name, text in request.query_params.multi_items():
         if name not in names:
@@ -71,70 +81,13 @@ def _read(request: Request, *names: str) -> tuple[Session, dict[str, Any]]:
         if name != "router" and not re.fullmatch("[0-9]{1,20}", text):
             raise InputError(f"{name}: {quote(text)} is not a whole number; use 0 or more")
         values[name] = text if name == "router" else int(text)
-    return request.app.state.session, values
+    return values
 
 
-async def _page(request: Request) -> Response:
-    return FileResponse(_STATIC / "index.html")
-
-
-async def _scenario(request: Request) -> Response:
-    return _json(_read(request)[0].about())
-
-
-async def _topology(request: Request) -> Response:
-    session, given = _read(request, "point")
-    return _json(session.topology(**given))
-
-
-async def _faults(request: Request) -> Response:
-    session, given = _read(request, "seed", "point")
-    return _json(session.faults(**given))
-
-
-async def _run(request: Request) -> Response:
-    session, given = _read(request, "router", "seed", "point")
-    return _json(session.start_run(**given).state(), 202)
-
-
-async def _state(request: Request) -> Response:
-    if (run := _read(request)[0].run) is None:
-        return _json(_IDLE | {"frame": None, "metrics": None})
-    state = run.state()
-    traced = next((traced for traced in reversed(run.traces) if traced.frames), run.traces[0])
-    return _json(state | {"frame": next(reversed(traced.frames), None), "metrics": traced.metrics})
-
-
-async def _trace(request: Request) -> Response:
-    session, given = _read(request, "router")
-    if (run := session.run) is None:
-        raise HTTPException(404, "nothing has been run; POST /api/run first")
-    traces, status = {traced.label: traced for traced in run.traces}, run.status
-    if (label := given.get("router", run.traces[0].label)) not in traces:
-        raise HTTPException(404, f"the run has no router {quote(label)}; {suggest(label, traces)}")
-    if (trace := traces[label].trace) is not None:
-        return Response(trace, media_type="application/json")
-    if status == "running":
-        raise Busy("the run is still going; follow /api/events, and ask again at its end")
-    raise HTTPException(404, f"the run {status} before it had a trace; POST /api/run again")
-
-
-async def _seeds(request: Request) -> Response:
-    if request.method == "POST":
-        session, given = _read(request, "seeds", "router", "seed", "point")
-        return _json(session.start_seeds(**given).state(), 202)
-    task = _read(request)[0].seeds
-    return _json(task.state() if task else _IDLE)
-
-
-async def _stop(request: Request) -> Response:
-    _read(request)[0].stop()
-    return Response(status_code=204)
-
-
-def _json(content: Any, status: int = 200) -> Response:
+def _json(content: Any, status: int) -> Response:
     """In ASCII, since a scenario's text may hold half of a surrogate pair, which UTF-8 cannot."""
-    return Response(compact(content), status, media_type="application/json")
+    body = content if isinstance(content, bytes) else compact(content)
+    return Response(body, status, media_type="application/json")
 
 
 class EventStream:
@@ -153,9 +106,8 @@ class EventStream:
             return await JSONResponse(refusal, 429)(scope, receive, send)
         self._open += 1
         try:
-            await StreamingResponse(self._stream(), media_type="text/event-stream")(
-                scope, receive, send
-            )
+            response = StreamingResponse(self._stream(), media_type="text/event-stream")
+            await response(scope, receive, send)
         finally:
             self._open -= 1
 

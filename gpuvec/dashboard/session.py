@@ -13,9 +13,11 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from starlette.exceptions import HTTPException
+
 from gpuvec.fabric.model import scenario as fabric
 from gpuvec.fabric.results.trace_layout import link_faults
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.recording import Json, compact, records
 from gpuvec.results.remarks import Kind, as_rows
 from gpuvec.runtime.simulator import Scenario
@@ -25,6 +27,7 @@ from gpuvec.studies.trace import record_trace
 from gpuvec.studies.variants import ROLES, built_in, with_policies
 
 USUAL_SEEDS, MOST_SEEDS = 64, 1024
+_IDLE: Json = {"status": "idle", "error": None, "run": None, "variants": []}
 _REFRESH_SECONDS = 0.1
 _REFRESH_SHARE = 0.2  # of a run's time, at most, goes on making frames for those who watch
 
@@ -34,13 +37,14 @@ class _Stopped(Exception):
 
 
 class Task(ABC):
-    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
-        self.plan, self._about = plan, {"run": number, **request}
+    def __init__(self, plan: RunPlan, about: Json) -> None:
+        self.plan, self._about = plan, about
         self.status, self.error, self.stopping = "running", "", False
         self._remarks = plan.remarks.before()
 
-    def start(self) -> None:
+    def start(self) -> Json:
         threading.Thread(target=self._guarded, daemon=True).start()
+        return self.state()
 
     def state(self) -> Json:
         # The status is read first, so that a state that says `done` has all the results.
@@ -85,25 +89,18 @@ class VariantTrace:
     trace: bytes | None = None
     refresh_at: float = 0
 
-    def state(self) -> Json:
-        progress = round(self.progress, 3)
-        return {
-            "label": self.label,
-            "stage": self.stage,
-            "progress": progress,
-            "metrics": self.metrics,
-        }
-
 
 class TraceTask(Task):
     """Traces one seed of each variant in turn."""
 
-    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
-        super().__init__(number, plan, request)
+    def __init__(self, plan: RunPlan, about: Json) -> None:
+        super().__init__(plan, about)
         self.traces = [VariantTrace(variant.label) for variant in plan.variants]
 
     def state(self) -> Json:
-        return super().state() | {"variants": [traced.state() for traced in self.traces]}
+        state, shown = super().state(), ("label", "stage", "progress", "metrics")
+        variants = [{name: getattr(traced, name) for name in shown} for traced in self.traces]
+        return state | {"variants": variants}
 
     def _work(self) -> None:
         for variant, traced in zip(self.plan.variants, self.traces, strict=True):
@@ -117,7 +114,7 @@ class TraceTask(Task):
     def _watch(self, traced: VariantTrace, share: float, frames: Callable[[], list[Json]]) -> None:
         self._pause()
         if (began := time.monotonic()) >= traced.refresh_at:
-            traced.stage, traced.progress, traced.frames = "running", share, frames()
+            traced.stage, traced.progress, traced.frames = "running", round(share, 3), frames()
             took = time.monotonic() - began
             traced.refresh_at = began + max(_REFRESH_SECONDS, took / _REFRESH_SHARE)
 
@@ -125,8 +122,8 @@ class TraceTask(Task):
 class RowsTask(Task):
     """The rows of many seeds, for the histogram."""
 
-    def __init__(self, number: int, plan: RunPlan, request: Json) -> None:
-        super().__init__(number, plan, request)
+    def __init__(self, plan: RunPlan, about: Json) -> None:
+        super().__init__(plan, about)
         self._progress, self._variants = 0.0, list[Json]()
 
     def state(self) -> Json:
@@ -143,17 +140,15 @@ class RowsTask(Task):
         self._progress = round(done / total, 3)
 
 
-class Busy(Exception):
-    """A task of that kind is still going."""
-
-
 class Session:
-    """Only the server's own thread starts tasks, so two requests cannot both find it idle."""
+    """Its methods answer the routes of docs/dashboard.md.
+
+    Only the server's own thread starts tasks, so two requests cannot both find it idle.
+    """
 
     def __init__(self, scenario: Scenario, seed: int, router: str | None) -> None:
         self._scenario, self._seed, self._router = scenario, seed, router
         self._simulator, self._numbers = SIMULATORS[scenario.kind], count(1)
-        self._points = scenario.variants
         self.run: TraceTask | None = None
         self.seeds: RowsTask | None = None
 
@@ -172,7 +167,7 @@ class Session:
             "seed": self._seed,
             "routers": routers if scenario.kind == role.kind else [],
             "router": self._router and ",".join(variant.label for variant in chosen),
-            "points": [point.label for point in self._points],
+            "points": [point.label for point in scenario.variants],
             "metrics": [
                 {"name": name, "label": metric.label, "better": metric.better}
                 for name, metric in columns.headline(columns.of(scenario)).items()
@@ -190,15 +185,33 @@ class Session:
             return []  # a pool's outages are only in its trace
         return link_faults(scenario, int(plan.seeds[0]))
 
-    def start_run(
-        self, router: str | None = None, seed: int | None = None, point: int = 0
-    ) -> TraceTask:
+    def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Json:
         plan, request = self._plan(1, router, seed, point)
         if _going(self.run):
-            raise Busy("a run is going; wait for it to end, or POST /api/stop")
-        self.run = TraceTask(next(self._numbers), plan, request)
-        self.run.start()
-        return self.run
+            raise HTTPException(409, "a run is going; wait for it to end, or POST /api/stop")
+        self.run = TraceTask(plan, {"run": next(self._numbers), **request})
+        return self.run.start()
+
+    def run_state(self) -> Json:
+        if self.run is None:
+            return _IDLE | {"frame": None, "metrics": None}
+        state, traces = self.run.state(), self.run.traces
+        traced = next((traced for traced in reversed(traces) if traced.frames), traces[0])
+        return state | {"frame": next(reversed(traced.frames), None), "metrics": traced.metrics}
+
+    def trace(self, router: str | None = None) -> bytes:
+        if self.run is None:
+            raise HTTPException(404, "nothing has been run; POST /api/run first")
+        traces, status = {traced.label: traced for traced in self.run.traces}, self.run.status
+        if (label := next(iter(traces)) if router is None else router) not in traces:
+            problem = f"the run has no router {quote(label)}; {suggest(label, traces)}"
+            raise HTTPException(404, problem)
+        if (trace := traces[label].trace) is not None:
+            return trace
+        if status == "running":
+            problem = "the run is still going; follow /api/events, and ask again at its end"
+            raise HTTPException(409, problem)
+        raise HTTPException(404, f"the run {status} before it had a trace; POST /api/run again")
 
     def start_seeds(
         self,
@@ -206,15 +219,19 @@ class Session:
         router: str | None = None,
         seed: int | None = None,
         point: int = 0,
-    ) -> RowsTask:
+    ) -> Json:
         if not 1 <= seeds <= MOST_SEEDS:
             raise InputError(f"seeds: use 1 to {MOST_SEEDS:,}; for more, there is `gpuvec sweep`")
         plan, request = self._plan(seeds, router, seed, point)
         if _going(self.seeds):
-            raise Busy("a histogram is being made; wait for it to end, or POST /api/stop")
-        self.seeds = RowsTask(next(self._numbers), plan, request | {"seeds": seeds})
-        self.seeds.start()
-        return self.seeds
+            raise HTTPException(
+                409, "a histogram is being made; wait for it to end, or POST /api/stop"
+            )
+        self.seeds = RowsTask(plan, {"run": next(self._numbers), **request, "seeds": seeds})
+        return self.seeds.start()
+
+    def seeds_state(self) -> Json:
+        return self.seeds.state() if self.seeds else _IDLE
 
     def stop(self) -> None:
         for task in filter(None, (self.run, self.seeds)):
@@ -229,10 +246,9 @@ class Session:
         return plan, {"seed": seed, "point": point}
 
     def _point(self, number: int) -> Scenario:
-        if number >= len(self._points):
-            raise InputError(f"point: the scenario has {len(self._points)}, numbered from 0")
-        point: Scenario = self._points[number]
-        return point
+        if number >= len(points := self._scenario.variants):
+            raise InputError(f"point: the scenario has {len(points)}, numbered from 0")
+        return points[number]
 
 
 def routed(scenario: Scenario, names: str | None) -> Scenario:

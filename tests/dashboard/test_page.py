@@ -65,15 +65,15 @@ def test_a_fabric(page):
             f"{drops:,}"
         )
 
-        clos, time = page.locator(".clos").first, page.locator("#time")
+        network, time = page.locator(".weathermap").first, page.locator("#time")
         page.locator("#scrub").fill("0")
         expect(time).to_contain_text("0.0 µs of")
-        at_first = pixels(clos)
+        at_first = pixels(network)
         page.locator("#scrub").fill("430")
-        assert not time.inner_text().startswith("0.0") and pixels(clos) != at_first
-        by_queue = pixels(clos)
+        assert not time.inner_text().startswith("0.0") and pixels(network) != at_first
+        by_queue = pixels(network)
         page.locator("#colouring").select_option(label="Utilisation")
-        assert pixels(clos) != by_queue
+        assert pixels(network) != by_queue
         paused = time.inner_text()
         page.locator("#scrub").press("Space")
         expect(time).not_to_have_text(paused)
@@ -85,7 +85,7 @@ def test_a_fabric(page):
             [link] = [
                 each["id"] for each in topology["links"] if (each["src"], each["dst"]) == ends
             ]
-            clos.click(position=clos.evaluate(PLACE, [topology, link]))
+            network.click(position=network.evaluate(PLACE, [topology, link]))
             expect(page.locator("#link option:checked")).to_have_text(" → ".join(ends))
 
         rows = client.get("/api/seeds").json()["variants"][0]["rows"]
@@ -143,7 +143,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
             page.locator("#scrub").fill(place)
             grid.hover(position={"x": 33 + down, "y": 22})
             assert ("fault: down" in tip.inner_text()) == down
-            drawn.append(pixels(page.locator(".clos").first))
+            drawn.append(pixels(page.locator(".weathermap").first))
         assert drawn[0] == drawn[2] != drawn[1]
 
 
@@ -158,9 +158,9 @@ def test_a_pool(page, monkeypatch):
         trace, timeline = client.get("/api/trace").json(), page.locator("#timeline")
         page.locator("#scrub").fill("501")
         frame = trace["frames"][250]
-        queue = page.locator(".strip", has_text="Queue length")
+        queue = page.locator(".chart", has_text="Queue length")
         expect(queue).to_contain_text(f"peak {frame['queue_length_max']}")
-        expect(page.locator(".strip", has_text="Bus load")).to_contain_text("vlan20")
+        expect(page.locator(".chart", has_text="Bus load")).to_contain_text("vlan20")
 
         run = next(run for run in trace["runs"] if run["host"] == 0)  # so it is in the top row
         plot_width = timeline.bounding_box()["width"] - 67
@@ -187,7 +187,7 @@ def test_a_pool(page, monkeypatch):
         expect(page.locator("#error")).to_be_hidden()
 
 
-def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page):
+def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page, monkeypatch):
     tiers = {"host": 64, "leaf": 16, "spine": 16, "core": 8}
     nodes = [
         {"id": f"{kind}{number}", "kind": kind, "tier": tier}
@@ -201,13 +201,17 @@ def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page):
     port = {"bandwidth_gbps": 100, "delay_us": 1, "buffer_bytes": 1000}
     links = [{"id": n, "src": src, "dst": dst, **port} for n, (src, dst) in enumerate(ends)]
     topology = {"nodes": nodes, "links": links}
-    with serving(small(RING)) as client, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(client.session, "topology", lambda **_: topology)
-        patch.setattr(session.TraceTask, "start", lambda run: setattr(run, "status", "stopped"))
+
+    def stop(_):
+        raise session._Stopped
+
+    monkeypatch.setattr(session.Session, "topology", lambda _, point=0: topology)
+    monkeypatch.setattr(session.TraceTask, "_work", stop)
+    with serving(small(RING)) as client:
         page.goto(str(client.base_url))
         expect(page.locator("#status")).to_have_text("Stopped")
-        clos = page.locator(".clos").first
-        clos.click(position=clos.evaluate(PLACE, [topology, ends.index(("spine0", "core0"))]))
+        network = page.locator(".weathermap").first
+        network.click(position=network.evaluate(PLACE, [topology, ends.index(("spine0", "core0"))]))
         expect(page.locator("#link option:checked")).to_have_text("spine0 → core0")
         expect(page.locator(".matrix")).to_have_count(4)
         page.locator(".matrix").first.click(position={"x": 28, "y": 22})

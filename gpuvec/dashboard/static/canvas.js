@@ -14,6 +14,12 @@ export class Canvas {
     }).observe(this.element);
   }
 
+  // Draws it again, with a new `picture` for `paint` to read.
+  show(picture) {
+    this.picture = picture;
+    this.draw();
+  }
+
   draw() {
     if (!this.width) return;
     this.element.width = Math.round(this.width * devicePixelRatio);

@@ -1,4 +1,7 @@
-// The simulated time on show, and the part of the run that the plots cover.
+// The simulated time on show, the part of the run that the plots cover, and the bar that moves them.
+
+import { byId } from "./dom.js";
+import { TIME, show, unitFor } from "./units.js";
 
 const PLAY_SECONDS = 20; // for what the plots cover, at speed 1
 
@@ -44,4 +47,29 @@ export class Clock extends EventTarget {
     this.set({ time: from, playing: true });
     this.#request = requestAnimationFrame(advance);
   }
+}
+
+export function connectTransport(clock) {
+  const [play, scrub, time, speed, zoom] = ["play", "scrub", "time", "speed", "zoom"].map(byId);
+  const toggle = () => (clock.playing ? clock.seek(clock.time) : clock.play());
+  play.addEventListener("click", toggle);
+  scrub.addEventListener("input", () => clock.seek((scrub.value / scrub.max) * clock.end));
+  speed.addEventListener("change", () => clock.set({ speed: Number(speed.value) }));
+  zoom.addEventListener("change", () => clock.set({ zoom: Number(zoom.value) }));
+  addEventListener("keydown", (event) => {
+    if (event.key !== " " || ![document.body, scrub].includes(event.target)) return;
+    event.preventDefault();
+    toggle();
+  });
+
+  clock.addEventListener("change", () => {
+    const [unit, size] = unitFor(TIME, clock.end);
+    const places = clock.end / size < 10 ? 3 : clock.end / size < 100 ? 2 : 1;
+    const now = (clock.time / size).toFixed(places);
+    time.textContent = clock.end ? `${now} ${unit} of ${show(clock.end, TIME, 4)}` : "";
+    play.textContent = clock.playing ? "Pause" : "Play";
+    scrub.max = 1000 * clock.zoom;
+    scrub.value = (clock.time / (clock.end || 1)) * scrub.max;
+    scrub.setAttribute("aria-valuetext", time.textContent);
+  });
 }

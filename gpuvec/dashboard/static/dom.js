@@ -37,6 +37,11 @@ export function plainButton(text, onclick) {
   return html("button", { type: "button", class: "plain", onclick }, text);
 }
 
+export function showNotes(id, notes) {
+  byId(id).hidden = !notes.length;
+  byId(id).replaceChildren(...notes.map((text) => html("p", {}, `Note: ${text}.`)));
+}
+
 // `describe` gives the text for a pointer event, or nothing.
 export function withTip(element, describe) {
   const tip = byId("tip");
@@ -49,4 +54,15 @@ export function withTip(element, describe) {
     tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
   });
   element.addEventListener("pointerleave", () => (tip.hidden = true));
+}
+
+// `find` gives what is under the pointer, if anything. A click chooses that, and a tip describes it.
+export function pickable(element, find, choose, describe) {
+  const using = (action) => (event) => {
+    const found = find(event);
+    element.style.cursor = found ? "pointer" : "";
+    return found && action(found);
+  };
+  element.addEventListener("click", using(choose));
+  withTip(element, using(describe));
 }

@@ -1,12 +1,11 @@
 // Joins the parts of the page, and starts a run if the server has none to show.
 
 import { get, post } from "./api.js";
-import { Clock } from "./clock.js";
+import { Clock, connectTransport } from "./clock.js";
 import { byId } from "./dom.js";
 import { readRequest, setUpRequest } from "./request.js";
 import { Runs } from "./runs.js";
 import { SeedsPanel } from "./seeds.js";
-import { connectTransport } from "./transport.js";
 
 async function reporting(action) {
   byId("error").hidden = true;

@@ -1,21 +1,20 @@
-// Starts runs, follows them as they go, and hands their tapes to the view.
+// Starts runs, follows them as they go, and shows their results.
 
 import { follow, get, post } from "./api.js";
-import { byId } from "./dom.js";
-import { timedFaults } from "./fabric/faults.js";
+import { byId, html, key, row, showNotes } from "./dom.js";
+import { timedFaults } from "./fabric/links.js";
 import { FabricView } from "./fabric/view.js";
 import { PoolView } from "./pool/view.js";
 import { showRequest } from "./request.js";
-import { showResults } from "./results.js";
-import { blankTape, timed } from "./tapes.js";
-import { largest, plural } from "./units.js";
+import { largest, number, plural, show, unitsOf } from "./units.js";
+import { blankVariant, timed } from "./variants.js";
 
 const VIEWS = { fabric: FabricView, pool: PoolView };
 const REDRAW_MS = 150;
 
 export class Runs {
   busy = false;
-  tapes = [];
+  variants = [];
   #view = null;
   #layout = "";
   #redraw = 0;
@@ -30,7 +29,7 @@ export class Runs {
 
   // Whether many seeds like the one on show would take so little time that they can run unasked.
   get cheap() {
-    return this.tapes.every((tape) => tape.trace && this.#view.cheap(tape.trace));
+    return this.variants.every((variant) => variant.trace && this.#view.cheap(variant.trace));
   }
 
   // Runs a seed and plays it. One that is asked for during another comes next.
@@ -60,7 +59,7 @@ export class Runs {
       if (state.status === "done") await this.#fetchTraces();
       this.#show();
       byId("status").textContent = {
-        done: `Done: seed ${state.seed}, ${plural(this.tapes[0].frames.length, "frame")}`,
+        done: `Done: seed ${state.seed}, ${plural(this.variants[0].frames.length, "frame")}`,
         stopped: "Stopped",
       }[state.status];
       if (state.status === "failed") throw new Error(`the run failed: ${state.error}`);
@@ -80,10 +79,10 @@ export class Runs {
     this.#remarks = state.remarks;
     Object.assign(this, { seed: state.seed, point: state.point });
     const faults = timedFaults(await get("faults", { seed: state.seed, point: state.point }));
-    this.tapes = labels.map((label) => blankTape(this.scenario, label, faults));
+    this.variants = labels.map((label) => blankVariant(this.scenario, label, faults));
     if (layout !== this.#layout) {
       const topology = await get("topology", { point: state.point });
-      this.#view = new VIEWS[this.scenario.kind](topology, this.clock, this.tapes);
+      this.#view = new VIEWS[this.scenario.kind](topology, this.clock, this.variants);
       this.#layout = layout;
       byId("view").replaceChildren(...this.#view.cards);
     }
@@ -91,27 +90,27 @@ export class Runs {
     this.#show();
   }
 
-  #add({ variant, index, ...frame }) {
-    // The server sends a tape again from the start when its frames have merged.
-    const tape = this.tapes[variant];
-    tape.frames = [...tape.frames.slice(0, index), timed(frame)];
-    this.#redraw ||= setTimeout(() => this.#show(tape), REDRAW_MS);
+  #add({ variant: place, index, ...frame }) {
+    // The server sends the frames again from the start when they have merged.
+    const variant = this.variants[place];
+    variant.frames = [...variant.frames.slice(0, index), timed(frame)];
+    this.#redraw ||= setTimeout(() => this.#show(variant), REDRAW_MS);
   }
 
   async #fetchTraces() {
-    for (const tape of this.tapes) {
-      const trace = await get("trace", { router: this.tapes.length > 1 ? tape.label : undefined });
-      Object.assign(tape, { trace, frames: trace.frames.map(timed) });
+    for (const variant of this.variants) {
+      const trace = await get("trace", { router: this.variants.length > 1 ? variant.label : undefined });
+      Object.assign(variant, { trace, frames: trace.frames.map(timed) });
     }
   }
 
-  #show(growing = this.tapes[0]) {
+  #show(growing = this.variants[0]) {
     clearTimeout(this.#redraw);
     this.#redraw = 0;
-    const reached = (tape) => tape.frames.at(-1)?.end ?? 0;
-    this.#view.show(this.tapes);
-    this.clock.set({ end: largest(this.tapes.map(reached)), time: reached(growing), playing: false });
-    showResults(this.scenario, this.tapes, this.seed, this.#remarks);
+    const reached = (variant) => variant.frames.at(-1)?.end ?? 0;
+    this.#view.show(this.variants);
+    this.clock.set({ end: largest(this.variants.map(reached)), time: reached(growing), playing: false });
+    showResults(this.scenario, this.variants, this.seed, this.#remarks);
   }
 
   #setBusy(busy) {
@@ -127,4 +126,34 @@ function showProgress({ variants }) {
   byId("status").textContent = compiling ? `Compiling for ${label}…` : `Running ${label}: ${Math.round(100 * progress)}%`;
   if (compiling) byId("progress").removeAttribute("value");
   else byId("progress").value = progress;
+}
+
+// The table of a seed's final metrics, and the notes on its run and on what its traces lack.
+function showResults(scenario, variants, seed, remarks) {
+  const compared = variants.length === 2;
+  // A metric that a finished run lacks does not apply, such as ECN marks under a fixed window.
+  const lacks = (name) => variants.every(({ trace }) => trace?.metrics.status === "ok" && trace.metrics[name] === null);
+  const rows = scenario.metrics.filter(({ name }) => !lacks(name)).map(({ name, label }) => {
+    const values = variants.map((variant) => variant.trace?.metrics[name]);
+    const cells = values.map((value) => show(value, unitsOf(name)));
+    return row("td", label, cells, compared ? [html("span", { class: "quiet" }, change(...values))] : []);
+  });
+  const head = row("th", "", variants.map((variant) => key(variant.colour, variant.label)), compared ? ["change"] : []);
+  byId("results-title").textContent = `Seed ${seed}`;
+  byId("results").replaceChildren(head, ...rows);
+
+  const thinned = variants.flatMap(({ label, trace }) => (trace ? lacking(trace).map((text) => `${label}: ${text}`) : []));
+  showNotes("note", [...remarks, ...thinned]);
+}
+
+function change(before, after) {
+  if (!before || after === null || after === undefined) return "";
+  const percent = Math.round((100 * (after - before)) / before);
+  return `${percent > 0 ? "+" : percent < 0 ? "−" : ""}${number(Math.abs(percent))}%`;
+}
+
+function lacking({ thinned }) {
+  return Object.entries(thinned).map(
+    ([table, rows]) => `the trace keeps ${show(rows.kept)} of ${show(rows.of)} ${table.replace("_", " ")}`,
+  );
 }

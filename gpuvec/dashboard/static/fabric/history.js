@@ -1,11 +1,10 @@
 // The chosen link over time, and the flows that it carries at the playhead.
 
 import { html, key, options } from "../dom.js";
-import { Strip } from "../strip.js";
-import { levels, runningTotals } from "../tapes.js";
+import { Chart } from "../plot.js";
 import { BYTES, RATE, SHARE, TIME, show } from "../units.js";
-import { faultWords, passing } from "./faults.js";
-import { crossings, linkName } from "./links.js";
+import { levels, runningTotals } from "../variants.js";
+import { crossings, faultWords, linkName, passing } from "./links.js";
 
 const MOST_PAIRS = 6;
 
@@ -14,35 +13,35 @@ export class History {
 
   constructor(links, clock, lanes, choose) {
     Object.assign(this, { links, clock });
-    const about = { id: "link", "aria-label": "Link", onchange: () => choose(Number(this.menu.value)) };
+    const about = { id: "link", "aria-label": "Link", onchange: () => choose(links[this.menu.value]) };
     this.menu = html("select", about, options(links.map((link) => [link.id, linkName(link)])));
     this.facts = html("small");
     this.faults = html("div", { id: "link-faults", class: "quiet" });
     this.flows = html("div", { id: "link-flows", class: "quiet" });
-    this.strips = [
-      new Strip(clock, "Utilisation", { units: SHARE, lanes, height: 62 }),
-      new Strip(clock, "Peak queue", { units: BYTES, lanes, height: 62 }),
-      new Strip(clock, "Drops so far, chunks", { axis: true }),
+    this.charts = [
+      new Chart(clock, "Utilisation", { units: SHARE, lanes, height: 62 }),
+      new Chart(clock, "Peak queue", { units: BYTES, lanes, height: 62 }),
+      new Chart(clock, "Drops so far, chunks", { axis: true }),
     ];
     const head = html("div", { class: "tools" }, html("h2", {}, "One link", this.facts), this.menu);
-    this.element = html("section", { class: "card" }, head, this.strips.map((strip) => strip.element), this.faults, this.flows);
+    this.element = html("section", { class: "card" }, head, this.charts.map((chart) => chart.element), this.faults, this.flows);
   }
 
-  show(tapes, id) {
+  show(variants, id) {
     const link = this.links[id];
-    const [busy, queue, drops] = this.strips;
+    const [busy, queue, drops] = this.charts;
     const buffer = link.buffer_bytes ? `${show(link.buffer_bytes, BYTES)} buffer` : "no buffer";
     this.menu.value = id;
     this.facts.textContent = [show(link.bandwidth_gbps, RATE), show(link.delay_us / 1e6, TIME), buffer].join(" · ");
-    const faults = tapes[0].faults.filter(({ links }) => links.includes(id));
+    const faults = variants[0].faults.filter(({ links }) => links.includes(id));
     const until = ({ end }) => (end < Infinity ? ` to ${show(end, TIME)}` : "");
     const spans = faults.map((fault) => `${faultWords(fault)} from ${show(fault.start, TIME)}${until(fault)}`);
     this.faults.textContent = spans.length ? `Faults: ${spans.join("; ")}` : "";
-    this.strips.forEach((strip) => (strip.shaded = passing(faults)));
-    busy.show(tapes.map((tape) => levels(tape, (frame) => frame.utilization[id])), 1);
-    queue.show(tapes.map((tape) => levels(tape, (frame) => frame.queue_max_bytes[id])), link.buffer_bytes);
-    drops.show(tapes.map((tape) => runningTotals(tape, (frame) => frame.drops[id])));
-    this.#crossings = tapes.filter((tape) => tape.trace).map(({ colour, trace }) => ({
+    this.charts.forEach((chart) => (chart.shaded = passing(faults)));
+    busy.show(variants.map((variant) => levels(variant, (frame) => frame.utilization[id])), 1);
+    queue.show(variants.map((variant) => levels(variant, (frame) => frame.queue_max_bytes[id])), link.buffer_bytes);
+    drops.show(variants.map((variant) => runningTotals(variant, (frame) => frame.drops[id])));
+    this.#crossings = variants.filter((variant) => variant.trace).map(({ colour, trace }) => ({
       colour,
       spans: crossings(trace, id),
       unlisted: trace.flows.some((flow) => flow.start_us !== null && !flow.path),
@@ -51,7 +50,7 @@ export class History {
 
   tick() {
     const { time } = this.clock;
-    this.strips.forEach((strip) => strip.tick());
+    this.charts.forEach((chart) => chart.tick());
     const lines = this.#crossings.map(({ colour, spans, unlisted }) => {
       const pairs = spans.filter(({ start, end }) => start <= time && time < end).map(({ pair }) => pair);
       const more = pairs.length > MOST_PAIRS ? ` and ${pairs.length - MOST_PAIRS} more` : "";

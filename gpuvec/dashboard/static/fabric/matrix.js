@@ -2,8 +2,8 @@
 
 import { Canvas, label, line } from "../canvas.js";
 import { ALARM, INK, QUIET, heat } from "../colours.js";
-import { withTip } from "../dom.js";
-import { isDown } from "./faults.js";
+import { pickable } from "../dom.js";
+import { isDown } from "./links.js";
 
 const [LEFT, TOP, BOTTOM] = [28, 16, 14];
 const MOST_ABREAST = 32; // columns, for the two directions to stand side by side
@@ -32,37 +32,21 @@ export function meshes({ nodes, links }) {
 
 const short = (node) => node.kind[0].toUpperCase() + node.id.replace(node.kind, "");
 
-export class Matrix {
-  #picture = { shares: [], loads: [], dropping: [], faults: new Map(), chosen: null };
-
+// Its picture is that of a `Weathermap`.
+export class Matrix extends Canvas {
   constructor(mesh, choose, describe) {
-    this.mesh = mesh;
-    this.stacked = mesh.columns.size > MOST_ABREAST;
-    this.rowHeight = Math.min(this.stacked ? 7 : 12, 200 / mesh.rows.length);
-    this.gridHeight = TOP + mesh.rows.length * this.rowHeight + BOTTOM;
-    const height = this.gridHeight * (this.stacked ? 2 : 1);
-    this.canvas = new Canvas(height, (context) => this.#paint(context), "The same links as a grid");
-    this.element = this.canvas.element;
+    const stacked = mesh.columns.size > MOST_ABREAST;
+    const rowHeight = Math.min(stacked ? 7 : 12, 200 / mesh.rows.length);
+    const gridHeight = TOP + mesh.rows.length * rowHeight + BOTTOM;
+    super(gridHeight * (stacked ? 2 : 1), (context) => this.#paint(context), "The same links as a grid");
+    Object.assign(this, { mesh, stacked, rowHeight, gridHeight });
     this.element.classList.add("matrix");
-    this.element.addEventListener("click", (event) => {
-      const cell = this.#cellAt(event);
-      if (cell) choose(cell.id);
-    });
-    withTip(this.element, (event) => {
-      const cell = this.#cellAt(event);
-      return cell && describe(cell.id);
-    });
-  }
-
-  // As for a `Clos`.
-  show(picture) {
-    this.#picture = picture;
-    this.canvas.draw();
+    pickable(this.element, (event) => this.#cellAt(event), choose, describe);
   }
 
   #box({ low, row, up }) {
     const { columns } = this.mesh;
-    const room = this.canvas.width / (this.stacked ? 1 : 2);
+    const room = this.width / (this.stacked ? 1 : 2);
     const [x, y] = up ? [0, 0] : this.stacked ? [0, this.gridHeight] : [room, 0];
     const width = (room - LEFT - 4) / columns.size;
     return [x + LEFT + columns.get(low) * width, y + TOP + row * this.rowHeight, width, this.rowHeight];
@@ -76,7 +60,7 @@ export class Matrix {
   }
 
   #paint(context) {
-    const { shares, loads, dropping, faults, chosen } = this.#picture;
+    const { shares, loads, dropping, faults, chosen } = this.picture;
     const drops = new Set(dropping);
     for (const cell of this.mesh.cells) {
       const [left, top, width, height] = this.#box(cell);
@@ -93,7 +77,7 @@ export class Matrix {
       Object.assign(context, { strokeStyle: "#0a84ff", lineWidth: 2 });
       context.strokeRect(left - 1, top - 1, width + 1, height + 1);
     }
-    label(context, "pale: idle", this.canvas.width - 4, 7, QUIET, "right");
+    label(context, "pale: idle", this.width - 4, 7, QUIET, "right");
     [true, false].forEach((up) => this.#drawAxes(context, up));
   }
 

@@ -3,12 +3,11 @@
 import { heat } from "../colours.js";
 import { html, key, plainButton, row } from "../dom.js";
 import { Plot } from "../plot.js";
-import { frameIndex } from "../tapes.js";
 import { BYTES, SHARE, TIME, plural, show } from "../units.js";
-import { Clos, crowded } from "./clos.js";
-import { faultWords, faultsBetween } from "./faults.js";
-import { linkName, wholeRun, worstFirst } from "./links.js";
+import { frameIndex } from "../variants.js";
+import { faultWords, faultsBetween, linkName, wholeRun, worstFirst } from "./links.js";
 import { Matrix, meshes } from "./matrix.js";
+import { Weathermap, crowded } from "./weathermap.js";
 
 const WORST = 5;
 
@@ -18,29 +17,29 @@ export class Panel {
   #faults = new Map();
 
   // `settings` is the view's: {chosen, share, whole, recent}.
-  constructor(topology, clock, tape, settings, choose) {
+  constructor(topology, clock, variant, settings, choose) {
     Object.assign(this, { links: topology.links, clock, settings, choose });
-    const describe = (id) => this.#describe(id);
+    const describe = ({ id }) => this.#describe(id);
     const grids = crowded(topology) ? meshes(topology).map((mesh) => new Matrix(mesh, choose, describe)) : [];
-    this.pictures = [new Clos(topology, choose, describe), ...grids];
+    this.pictures = [new Weathermap(topology, choose, describe), ...grids];
     this.summary = html("small");
     this.table = html("table", { class: "ports" });
-    const title = html("h3", {}, key(tape.colour, tape.label), this.summary);
-    const [clos, ...rest] = this.pictures.map(({ element }) => element);
+    const title = html("h3", {}, key(variant.colour, variant.label), this.summary);
+    const [weathermap, ...rest] = this.pictures.map(({ element }) => element);
     const tiers = crowded(topology) ? html("div", { class: "tiers quiet" }, tierNames(topology)) : null;
-    this.element = html("section", { class: "card" }, title, clos, tiers, rest, this.table);
-    this.show(tape);
+    this.element = html("section", { class: "card" }, title, weathermap, tiers, rest, this.table);
+    this.show(variant);
   }
 
-  show(tape) {
-    this.tape = tape;
-    this.whole = wholeRun(tape.frames, this.links);
-    this.worst = worstFirst(this.links, this.whole).slice(0, tape.frames.length ? WORST : 0);
-    const metrics = tape.trace?.metrics;
+  show(variant) {
+    this.variant = variant;
+    this.whole = wholeRun(variant.frames, this.links);
+    this.worst = worstFirst(this.links, this.whole).slice(0, variant.frames.length ? WORST : 0);
+    const metrics = variant.trace?.metrics;
     this.summary.textContent = metrics ? summarise(metrics) : "";
     this.#plots = this.worst.map((link) => this.#history(link));
     this.#rows = new Map(this.worst.map((link, i) => {
-      const name = plainButton(linkName(link), () => this.choose(link.id));
+      const name = plainButton(linkName(link), () => this.choose(link));
       const numbers = [show(this.whole.utilization[link.id], SHARE, 2), show(this.whole.drops[link.id])];
       return [link.id, row("td", name, this.#plots[i].element, numbers)];
     }));
@@ -49,15 +48,15 @@ export class Panel {
   }
 
   tick(changed = false) {
-    const { clock, settings, tape, links } = this;
+    const { clock, settings, variant, links } = this;
     const frame = this.#frame();
     const [from, to] = settings.whole ? [0, Infinity] : [clock.time - settings.recent, clock.time];
-    const recent = settings.whole ? [frame] : tape.frames.filter(({ start, end }) => end >= from && start <= to);
-    const moves = settings.whole ? [] : (tape.trace?.route_changes ?? []).filter(({ time_us: us }) => us / 1e6 >= from && us / 1e6 <= to);
+    const recent = settings.whole ? [frame] : variant.frames.filter(({ start, end }) => end >= from && start <= to);
+    const moves = settings.whole ? [] : (variant.trace?.route_changes ?? []).filter(({ time_us: us }) => us / 1e6 >= from && us / 1e6 <= to);
     const only = (path, other) => moves.flatMap((move) => move[path].filter((id) => !move[other].includes(id)));
-    const ended = tape.trace && `ended at ${show(tape.frames.at(-1).end, TIME)}`;
-    const span = settings.whole ? [0, tape.frames.at(-1)?.end ?? 0] : [clock.time, clock.time];
-    this.#faults = faultsBetween(frame ? tape.faults : [], ...span);
+    const ended = variant.trace && `ended at ${show(variant.frames.at(-1).end, TIME)}`;
+    const span = settings.whole ? [0, variant.frames.at(-1)?.end ?? 0] : [clock.time, clock.time];
+    this.#faults = faultsBetween(frame ? variant.faults : [], ...span);
     const picture = {
       faults: this.#faults,
       shares: frame ? links.map((link) => settings.share(frame, link)) : [],
@@ -66,7 +65,7 @@ export class Panel {
       left: only("old_path", "new_path"),
       joined: only("new_path", "old_path"),
       chosen: settings.chosen,
-      banner: !tape.frames.length ? "no frames yet" : frame ? "" : ended,
+      banner: !variant.frames.length ? "no frames yet" : frame ? "" : ended,
     };
     this.pictures.forEach((each) => each.show(picture));
     this.#plots.forEach((plot) => plot.tick(changed));
@@ -74,13 +73,13 @@ export class Panel {
   }
 
   #frame() {
-    const { frames } = this.tape;
+    const { frames } = this.variant;
     return this.settings.whole ? this.whole : frames[frameIndex(frames, this.clock.time)];
   }
 
   #history(link) {
     const paint = (context, x, height) => {
-      for (const frame of this.tape.frames) {
+      for (const frame of this.variant.frames) {
         const left = Math.floor(x(frame.start));
         context.fillStyle = heat(this.settings.share(frame, link));
         context.fillRect(left, 0, Math.ceil(x(frame.end)) - left, height);

@@ -2,13 +2,13 @@
 
 import { heat, rampKey } from "../colours.js";
 import { html, options } from "../dom.js";
-import { Strip } from "../strip.js";
-import { frameIndex, levels, runningTotals } from "../tapes.js";
+import { Chart } from "../plot.js";
 import { BYTES, RATE, TIME, largest, show, sum } from "../units.js";
-import { closKeys, faultKeys } from "./clos.js";
-import { passing } from "./faults.js";
+import { frameIndex, levels, runningTotals } from "../variants.js";
 import { History } from "./history.js";
+import { passing } from "./links.js";
 import { Panel } from "./panel.js";
+import { faultKeys, weathermapKeys } from "./weathermap.js";
 
 const ofBuffer = (name) => (frame, link) => (link.buffer_bytes ? frame[name][link.id] / link.buffer_bytes : 0);
 const COLOURINGS = [
@@ -23,57 +23,57 @@ export class FabricView {
   #settings = { chosen: null, share: null, whole: false, recent: 0 };
   #picked = false;
 
-  constructor(topology, clock, tapes) {
+  constructor(topology, clock, variants) {
     const hosts = new Set(topology.nodes.filter((node) => node.kind === "host").map((node) => node.id));
-    const choose = (id) => {
+    const choose = ({ id }) => {
       this.#picked = true;
       this.#choose(id);
     };
     const onchange = () => this.#recolour();
-    Object.assign(this, { links: topology.links, clock, tapes });
+    Object.assign(this, { links: topology.links, clock, variants });
     this.toHosts = topology.links.filter((link) => hosts.has(link.dst));
     this.colouring = html("select", { id: "colouring", onchange }, options(COLOURINGS.map(({ title }, i) => [i, title])));
     this.whole = html("input", { id: "whole", type: "checkbox", onchange });
     this.scale = html("span");
     this.marks = html("span");
     this.faultKeys = html("span", { class: "legend" });
-    this.panels = tapes.map((tape) => new Panel(topology, clock, tape, this.#settings, choose));
-    this.history = new History(topology.links, clock, tapes.length, choose);
-    this.strips = [
-      new Strip(clock, "Throughput to hosts", { units: RATE, lanes: tapes.length, height: 62 }),
-      new Strip(clock, "Deepest queue", { units: BYTES, lanes: tapes.length, height: 62 }),
-      new Strip(clock, "Drops so far, chunks", { height: 38 }),
-      new Strip(clock, "Route changes so far", { height: 38, axis: true }),
+    this.panels = variants.map((variant) => new Panel(topology, clock, variant, this.#settings, choose));
+    this.history = new History(topology.links, clock, variants.length, choose);
+    this.charts = [
+      new Chart(clock, "Throughput to hosts", { units: RATE, lanes: variants.length, height: 62 }),
+      new Chart(clock, "Deepest queue", { units: BYTES, lanes: variants.length, height: 62 }),
+      new Chart(clock, "Drops so far, chunks", { height: 38 }),
+      new Chart(clock, "Route changes so far", { height: 38, axis: true }),
     ];
     const controls = [html("label", {}, "Colour", this.colouring), this.scale, html("label", {}, this.whole, "Whole run")];
-    const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.strips.map((strip) => strip.element));
+    const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.charts.map((chart) => chart.element));
     this.cards = [
-      html("div", { class: "card legend" }, controls, closKeys(), this.marks, this.faultKeys),
+      html("div", { class: "card legend" }, controls, weathermapKeys(), this.marks, this.faultKeys),
       html("div", { class: "pair" }, this.panels.map((panel) => panel.element)),
       html("div", { class: "pair" }, overview, this.history.element),
     ];
   }
 
-  show(tapes) {
-    const [throughput, queue, drops, changes] = this.strips;
-    const each = (series, value) => tapes.map((tape) => series(tape, value));
+  show(variants) {
+    const [throughput, queue, drops, changes] = this.charts;
+    const each = (series, value) => variants.map((variant) => series(variant, value));
     const rate = (share) => sum(this.toHosts.map((link) => link.bandwidth_gbps * share(link)));
-    this.tapes = tapes;
-    this.#settings.recent = LINGER * largest(tapes.map((tape) => tape.frames[0]?.end ?? 0));
-    this.faultKeys.replaceChildren(...faultKeys(tapes[0].faults));
-    this.strips.forEach((strip) => (strip.shaded = passing(tapes[0].faults)));
-    this.panels.forEach((panel, i) => panel.show(tapes[i]));
+    this.variants = variants;
+    this.#settings.recent = LINGER * largest(variants.map((variant) => variant.frames[0]?.end ?? 0));
+    this.faultKeys.replaceChildren(...faultKeys(variants[0].faults));
+    this.charts.forEach((chart) => (chart.shaded = passing(variants[0].faults)));
+    this.panels.forEach((panel, i) => panel.show(variants[i]));
     throughput.show(each(levels, (frame) => rate((link) => frame.utilization[link.id])));
     queue.show(each(levels, (frame) => largest(frame.queue_max_bytes)), largest(this.links.map((link) => link.buffer_bytes)));
     drops.show(each(runningTotals, (frame) => sum(frame.drops)));
     changes.show(each(runningTotals, (frame) => frame.route_changes));
     // A link that the user chose stays for as long as the run does; a new run shows its own worst.
-    this.#picked &&= tapes.some((tape) => tape.frames.length);
+    this.#picked &&= variants.some((variant) => variant.frames.length);
     this.#recolour(this.#picked ? this.#settings.chosen : (this.panels[0].worst[0]?.id ?? null));
   }
 
   tick() {
-    [...this.panels, ...this.strips, this.history].forEach((part) => part.tick());
+    [...this.panels, ...this.charts, this.history].forEach((part) => part.tick());
   }
 
   // The engine's cost follows links and time, whether they are busy or not.
@@ -83,9 +83,9 @@ export class FabricView {
 
   // When queues are deep and, if ever, a fault holds or a route changes: past the first rush, with all still going.
   highlight() {
-    const until = Math.min(...this.tapes.map((tape) => tape.frames.at(-1).end));
-    const moments = this.tapes.flatMap((tape) => tape.frames).filter((frame) => frame.end <= until);
-    const [first] = this.tapes;
+    const until = Math.min(...this.variants.map((variant) => variant.frames.at(-1).end));
+    const moments = this.variants.flatMap((variant) => variant.frames).filter((frame) => frame.end <= until);
+    const [first] = this.variants;
     const queued = (time) => sum(first.frames[frameIndex(first.frames, time)].queue_mean_bytes);
     const faulty = ({ start, end }) => first.faults.some((fault) => fault.start <= start && end <= fault.end);
     const weight = (frame) => (faulty(frame) ? 100 : 1) * (frame.route_changes ? 3 : 1);
@@ -96,7 +96,7 @@ export class FabricView {
 
   #choose(id) {
     this.#settings.chosen = id;
-    this.history.show(this.tapes, id ?? 0);
+    this.history.show(this.variants, id ?? 0);
     this.history.tick();
     this.panels.forEach((panel) => panel.tick(true));
   }

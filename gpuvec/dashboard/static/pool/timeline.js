@@ -2,13 +2,12 @@
 
 import { cross, label, line, symbolKey } from "../canvas.js";
 import { ALARM, INK, QUIET, depth } from "../colours.js";
-import { withTip } from "../dom.js";
+import { pickable } from "../dom.js";
 import { Plot } from "../plot.js";
-import { stack } from "./blocks.js";
 
 export class Timeline {
   // With no `share`, which colours a job, it shows each host's use from the frames.
-  picture = { tape: null, blocks: [], share: null, chosen: null };
+  picture = { variant: null, blocks: [], share: null, chosen: null };
 
   constructor(hosts, clock, choose, describe) {
     Object.assign(this, { hosts, clock }, stack(hosts));
@@ -19,23 +18,12 @@ export class Timeline {
     this.plot = new Plot(clock, { height, margin, paint, axis: true, name: "Jobs on hosts over time" });
     this.element = this.plot.element;
     this.element.id = "timeline";
-    this.element.addEventListener("click", (event) => {
-      const block = this.#blockAt(event);
-      if (block) choose(block.job);
-    });
-    withTip(this.element, (event) => {
-      const block = this.#blockAt(event);
-      return block && describe(block.job);
-    });
+    pickable(this.element, (event) => this.#blockAt(event), ({ job }) => choose(job), ({ job }) => describe(job));
   }
 
   show(picture) {
     Object.assign(this.picture, picture);
     this.plot.tick(true);
-  }
-
-  tick() {
-    this.plot.tick();
   }
 
   #blockAt({ offsetX, offsetY }) {
@@ -61,7 +49,7 @@ export class Timeline {
   }
 
   #paint(context, x) {
-    const { tape, blocks, share, chosen } = this.picture;
+    const { variant, blocks, share, chosen } = this.picture;
     const { from, to } = this.clock;
     const visible = blocks.filter(({ start, end }) => end >= from && start <= to);
     const box = ({ start, end, gpu, gpus }) => {
@@ -69,8 +57,8 @@ export class Timeline {
       return [left, gpu * this.rowHeight, Math.max(width - (width > 3), 0.7), height - (height > 3)];
     };
     if (share) visible.forEach((block) => drawJob(context, block.job, share(block.job), ...box(block)));
-    else this.#drawUse(context, x, tape?.frames ?? []);
-    for (const { host, start_s: start, end_s: end } of tape?.trace?.outages ?? []) {
+    else this.#drawUse(context, x, variant?.frames ?? []);
+    for (const { host, start_s: start, end_s: end } of variant?.trace?.outages ?? []) {
       const [left, right, [top, height]] = [x(Math.max(start, from)), x(Math.min(end ?? to, to)), this.#band(host)];
       if (right >= left) hatch(context, left, top, Math.max(right - left, 1), height);
     }
@@ -118,4 +106,37 @@ export function timelineKeys() {
     symbolKey((context) => hatch(context, 4, 1, 22, 12), "host down"),
     symbolKey((context) => cross(context, 18, 7, ALARM, 3), "job killed"),
   ];
+}
+
+function stack(hosts) {
+  let total = 0;
+  const firsts = hosts.map((host) => (total += host.gpus) - host.gpus);
+  return { firsts, total };
+}
+
+// Jobs' runs as rectangles. The model does not number a host's GPUs, so each run takes the first free ones.
+// Each block is {run, job, start, end, gpu, gpus}, with `gpu` counted over the whole pool.
+export function blocksOf(trace, hosts) {
+  const { firsts } = stack(hosts);
+  const jobs = new Map(trace.jobs.map((job) => [job.job, job]));
+  const freeAt = hosts.map((host) => new Float64Array(host.gpus));
+  const blocks = [];
+  for (const run of trace.runs) {
+    const [start, end] = [run.start_s, run.end_s ?? trace.frames.at(-1).end];
+    let block = null;
+    for (const slot of slotsFor(freeAt[run.host], run.gpus, start)) {
+      const gpu = firsts[run.host] + slot;
+      freeAt[run.host][slot] = end;
+      if (block && block.gpu + block.gpus === gpu) block.gpus++;
+      else blocks.push((block = { run, job: jobs.get(run.job), start, end, gpu, gpus: 1 }));
+    }
+  }
+  return blocks;
+}
+
+// Neighbours, if there are that many, so that the run is one block.
+function slotsFor(freeAt, count, time) {
+  const free = [...freeAt.keys()].filter((slot) => freeAt[slot] <= time);
+  const first = Math.max(free.findIndex((slot, i) => free[i + count - 1] === slot + count - 1), 0);
+  return free.slice(first, first + count);
 }

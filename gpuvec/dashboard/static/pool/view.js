@@ -2,11 +2,10 @@
 
 import { SERIES, depth, rampKey } from "../colours.js";
 import { html, options, plainButton, row } from "../dom.js";
-import { Strip } from "../strip.js";
-import { levels } from "../tapes.js";
+import { Chart } from "../plot.js";
 import { SHARE, TIME, ceiling, largest, plural, show, sum } from "../units.js";
-import { blocksOf } from "./blocks.js";
-import { Timeline, timelineKeys } from "./timeline.js";
+import { levels } from "../variants.js";
+import { Timeline, blocksOf, timelineKeys } from "./timeline.js";
 
 const [SLOWEST, MOST_LANES] = [5, 6];
 const CHEAP_EVENTS = 100_000;
@@ -21,31 +20,31 @@ export class PoolView {
     this.scale = html("span");
     this.job = html("p", { id: "job", class: "quiet" });
     this.table = html("table", { class: "jobs" });
-    this.strips = [
-      new Strip(clock, "GPUs in use"),
-      new Strip(clock, "Queue length, jobs", { axis: !this.buses.length }),
+    this.charts = [
+      new Chart(clock, "GPUs in use"),
+      new Chart(clock, "Queue length, jobs", { axis: !this.buses.length }),
     ];
     if (this.buses.length) {
       const lanes = this.buses.length <= MOST_LANES ? this.buses.length : 1;
       const shape = { units: SHARE, axis: true, lanes, height: 24 + 28 * lanes };
-      this.strips.push(new Strip(clock, "Bus load, of its bandwidth", shape));
+      this.charts.push(new Chart(clock, "Bus load, of its bandwidth", shape));
     }
     const size = `${plural(this.hosts.length, "host")}, ${plural(this.timeline.total, "GPU")}; a row for each GPU`;
     const title = html("h2", {}, "Jobs on hosts", html("small", {}, size));
     const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring), this.scale, timelineKeys());
     const head = html("div", { class: "tools" }, title, legend);
     this.cards = [
-      html("section", { class: "card" }, head, this.timeline.element, this.job, this.strips.map((strip) => strip.element)),
+      html("section", { class: "card" }, head, this.timeline.element, this.job, this.charts.map((chart) => chart.element)),
       html("section", { class: "card" }, html("h2", {}, "Longest waits"), this.table),
     ];
   }
 
-  show([tape]) {
-    const [gpus, queue, buses] = this.strips;
-    const named = (name, colour, value) => ({ ...levels(tape, value), name, colour });
-    this.tape = tape;
-    this.timeline.show({ tape, blocks: tape.trace ? blocksOf(tape.trace, this.hosts) : [] });
-    gpus.show([levels(tape, (frame) => sum(frame.gpus_in_use))], this.timeline.total);
+  show([variant]) {
+    const [gpus, queue, buses] = this.charts;
+    const named = (name, colour, value) => ({ ...levels(variant, value), name, colour });
+    this.variant = variant;
+    this.timeline.show({ variant, blocks: variant.trace ? blocksOf(variant.trace, this.hosts) : [] });
+    gpus.show([levels(variant, (frame) => sum(frame.gpus_in_use))], this.timeline.total);
     queue.show([
       named("peak", SERIES[4], (frame) => frame.queue_length_max),
       named("mean", SERIES[0], (frame) => frame.queue_length_mean),
@@ -57,7 +56,7 @@ export class PoolView {
   }
 
   tick() {
-    [this.timeline, ...this.strips].forEach((part) => part.tick());
+    [this.timeline.plot, ...this.charts].forEach((part) => part.tick());
   }
 
   cheap({ metrics }) {
@@ -67,7 +66,7 @@ export class PoolView {
   // When the queue is longest, or else the pool fullest.
   highlight() {
     const score = (frame) => frame.queue_length_mean * 1e9 + sum(frame.gpus_in_use);
-    const best = this.tape.frames.reduce((a, b) => (score(b) > score(a) ? b : a));
+    const best = this.variant.frames.reduce((a, b) => (score(b) > score(a) ? b : a));
     return (best.start + best.end) / 2;
   }
 
@@ -77,9 +76,9 @@ export class PoolView {
   }
 
   #listSlowest() {
-    const end = this.tape.frames.at(-1)?.end;
+    const end = this.variant.frames.at(-1)?.end;
     const waited = (job) => job.wait_s ?? end - job.submit_s;
-    const jobs = (this.tape.trace?.jobs ?? []).filter((job) => job.status !== "rejected");
+    const jobs = (this.variant.trace?.jobs ?? []).filter((job) => job.status !== "rejected");
     const rows = jobs.toSorted((a, b) => waited(b) - waited(a)).slice(0, SLOWEST).map((job) => {
       const name = plainButton(`job ${job.job}`, () => {
         this.#choose(job);
@@ -92,7 +91,7 @@ export class PoolView {
   }
 
   #recolour() {
-    const jobs = this.tape.trace?.jobs;
+    const jobs = this.variant.trace?.jobs;
     const mode = jobs ? this.colouring.value : "use";
     let [share, scale] = [null, ["0", "100% of its GPUs"]];
     if (mode === "wait") {

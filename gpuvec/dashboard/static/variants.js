@@ -1,4 +1,4 @@
-// A tape is what the page has of one variant's run: its frames so far, and in the end its trace.
+// What the page has of each variant's run: its frames so far, and in the end its trace.
 
 import { SERIES } from "./colours.js";
 
@@ -7,7 +7,7 @@ export function colourOf(scenario, label) {
   return SERIES[Math.max(scenario.routers.indexOf(label), 0) % SERIES.length];
 }
 
-export function blankTape(scenario, label, faults) {
+export function blankVariant(scenario, label, faults) {
   return { label, colour: colourOf(scenario, label), faults, frames: [], trace: null };
 }
 
@@ -22,12 +22,12 @@ export function frameIndex(frames, time) {
   return Math.min(Math.floor(time / (frames[0].end || 1)), frames.length - 1);
 }
 
-// For a `Strip`.
+// For a `Chart`.
 export function levels({ frames, colour }, value) {
   return { frames, colour, values: frames.map(value) };
 }
 
-export function runningTotals(tape, value) {
+export function runningTotals(variant, value) {
   let total = 0;
-  return { ...levels(tape, (frame) => (total += value(frame))), lasts: true };
+  return { ...levels(variant, (frame) => (total += value(frame))), lasts: true };
 }

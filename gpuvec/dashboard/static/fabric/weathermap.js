@@ -2,9 +2,9 @@
 
 import { Canvas, cross, label, line, symbolKey } from "../canvas.js";
 import { ALARM, ALARM_SHADE, INK, QUIET, heat } from "../colours.js";
-import { withTip } from "../dom.js";
-import { isDown, passing } from "./faults.js";
+import { pickable } from "../dom.js";
 import { distance, layOut } from "./layout.js";
+import { isDown, passing } from "./links.js";
 
 const [ROUTE, CHOSEN] = ["#0a84ff", "#bfe6ff"];
 const [CROWD, THRONG] = [200, 2000]; // links
@@ -12,51 +12,34 @@ const REACH = 8; // of the pointer, in pixels
 
 export const crowded = ({ links }) => links.length > CROWD;
 
-export class Clos {
+// In its picture, `shares` (colour) and `loads` (width) are by link, from 0 to 1. `dropping`, `left` and `joined`
+// list links, and `faults` maps them to what holds them.
+export class Weathermap extends Canvas {
   #layout = null;
-  #picture = { shares: [], loads: [], dropping: [], left: [], joined: [], faults: new Map(), chosen: null, banner: "" };
 
   constructor(topology, choose, describe) {
     const tiers = new Set(topology.nodes.map((node) => node.tier)).size;
     const height = 90 * tiers + (crowded(topology) ? 20 : 0);
-    const paint = (context, width) => {
-      if (this.#layout?.width !== width) this.#layout = { width, ...layOut(topology, width, height) };
-      this.#paint(context, width, height);
-    };
-    this.canvas = new Canvas(height, paint, "The network, with each link coloured by its load");
-    this.element = this.canvas.element;
-    this.element.classList.add("clos");
-    this.element.addEventListener("click", (event) => {
-      const half = this.#nearest(event);
-      if (half) choose(half.id);
-    });
-    withTip(this.element, (event) => {
-      const half = this.#nearest(event);
-      this.element.style.cursor = half ? "pointer" : "";
-      return half && describe(half.id);
-    });
-  }
-
-  // `shares` (colour) and `loads` (width) are by link, from 0 to 1. `dropping`, `left` and `joined` list links,
-  // and `faults` maps them to what holds them.
-  show(picture) {
-    this.#picture = picture;
-    this.canvas.draw();
+    super(height, (context, width) => this.#paint(context, width, height), "The network, with each link coloured by its load");
+    this.topology = topology;
+    this.element.classList.add("weathermap");
+    pickable(this.element, (event) => this.#nearest(event), choose, describe);
   }
 
   // Among crossing links, a hot one is more likely to be the one that is meant.
   #nearest({ offsetX, offsetY }) {
     let [best, least] = [null, REACH];
     for (const half of this.#layout?.halves ?? []) {
-      const away = distance(half, offsetX, offsetY) - 2.5 * (this.#picture.shares[half.id] ?? 0);
+      const away = distance(half, offsetX, offsetY) - 2.5 * (this.picture.shares[half.id] ?? 0);
       if (away < least) [best, least] = [half, away];
     }
     return best;
   }
 
   #paint(context, width, height) {
+    if (this.#layout?.width !== width) this.#layout = { width, ...layOut(this.topology, width, height) };
     const { rows, halves } = this.#layout;
-    const { shares, loads, dropping, left, joined, faults, chosen, banner } = this.#picture;
+    const { shares, loads, dropping, left, joined, faults, chosen, banner } = this.picture;
     const scale = halves.length > CROWD ? 0.62 : 1;
     const diamond = halves.length > THRONG ? 0.5 : scale ** 0.5;
     const share = (half) => shares[half.id] ?? 0;
@@ -165,7 +148,7 @@ export function faultKeys(faults) {
   ];
 }
 
-export function closKeys() {
+export function weathermapKeys() {
   return [
     symbolKey((context) => arrow(context, { x: 2, y: 7, dx: 22, dy: 0 }, 3, heat(0.5)), "one way; wider is busier"),
     symbolKey((context) => line(context, 6, 7, 26, 7, CHOSEN, 10), "chosen"),
