@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from gpuvec.inputs.arguments import check_options, check_seed_count, check_types, wrong_type
 from gpuvec.inputs.errors import InputError, quote
@@ -35,6 +35,20 @@ if TYPE_CHECKING:
 
 
 Source = Scenario | str | Path | Mapping[str, Any]
+Seeds = int | Iterable[int] | None
+
+
+class Policies(TypedDict, total=False):
+    """A fabric has a `router` and a `control`, and a pool a `queue` and a `placement`.
+
+    Each is a built-in name, a policy object or "MODULE:CLASS". To compare several, give a list, or
+    text with commas. The router "both" is "ecmp,adaptive".
+    """
+
+    router: Choices
+    control: Choices
+    queue: Choices
+    placement: Choices
 
 
 def setup(cores: int | None = None) -> str:
@@ -53,10 +67,7 @@ def load(
     overrides: Mapping[str, Any] | None = None,
     *,
     config: str | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    **policies: Unpack[Policies],
 ) -> Scenario:
     """Read and check a scenario file, a bundled scenario, a dict, or a `config` of an omnetpp.ini.
 
@@ -73,77 +84,40 @@ def load(
         raise InputError(f"{name_or_path.name} is loaded already; leave the config out")
     else:
         scenario = with_settings(name_or_path, given) if given else name_or_path
-    choices = {"router": router, "control": control, "queue": queue, "placement": placement}
-    return with_policies(scenario, choices, parameters)
+    return with_policies(scenario, _by_role(policies), parameters)
 
 
 def run(
-    scenario: Source,
-    seeds: int | Iterable[int] | None = None,
-    *,
-    seed: int | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    scenario: Source, seeds: Seeds = None, *, seed: int | None = None, **policies: Unpack[Policies]
 ) -> pd.DataFrame:
     """A row for each variant and seed.
 
     `seeds` lists the seeds, or counts them from `seed`, by default the scenario's. Left out, it is
-    1, or an omnetpp.ini's `repeat`.
-
-    A fabric has a `router` and a `control`, and a pool a `queue` and a `placement`. Each is a
-    built-in name, a policy object or "MODULE:CLASS". To compare several, give a list, or text with
-    commas. The router "both" is "ecmp,adaptive".
+    1, or an omnetpp.ini's `repeat`. The `policies` are a fabric's `router` and `control`, or a
+    pool's `queue` and `placement`, each by name or as an object.
     """
-    return _results(_loaded(scenario, router, control, queue, placement), seeds, seed).rows
+    return _results(scenario, seeds, seed, policies).rows
 
 
 def detail(
-    scenario: Source,
-    seeds: int | Iterable[int] | None = None,
-    *,
-    seed: int | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    scenario: Source, seeds: Seeds = None, *, seed: int | None = None, **policies: Unpack[Policies]
 ) -> pd.DataFrame:
     """Like `run`, with a row for each flow or job as well."""
-    return _results(
-        _loaded(scenario, router, control, queue, placement), seeds, seed, detail=True
-    ).detail
+    return _results(scenario, seeds, seed, policies, detail=True).detail
 
 
 def links(
-    scenario: Source,
-    seeds: int | Iterable[int] | None = None,
-    *,
-    seed: int | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    scenario: Source, seeds: Seeds = None, *, seed: int | None = None, **policies: Unpack[Policies]
 ) -> pd.DataFrame:
     """Like `run`, with a row for each link of a fabric as well."""
-    return _results(
-        _loaded(scenario, router, control, queue, placement), seeds, seed, links=True
-    ).tables["links"]
+    return _results(scenario, seeds, seed, policies, links=True).tables["links"]
 
 
 def metrics(
-    scenario: Source,
-    seeds: int | Iterable[int] | None = None,
-    *,
-    seed: int | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    scenario: Source, seeds: Seeds = None, *, seed: int | None = None, **policies: Unpack[Policies]
 ) -> dict[str, pd.DataFrame]:
     """Like `run`, with tables by name: a fabric's links, or a pool's modules and time series."""
-    scenario = _loaded(scenario, router, control, queue, placement)
-    return dict(_results(scenario, seeds, seed, tables=True).tables)
+    return dict(_results(scenario, seeds, seed, policies, tables=True).tables)
 
 
 def sweep(
@@ -152,13 +126,10 @@ def sweep(
     *,
     out: str | Path,
     grid: Mapping[str, Iterable[Any]] | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
     seed: int | None = None,
     shard: str | tuple[int, int] | None = None,
     cluster: Any = None,
+    **policies: Unpack[Policies],
 ) -> pd.DataFrame:
     """Add the rows that the folder `out` lacks, and give all that it has, by point and seed.
 
@@ -167,7 +138,7 @@ def sweep(
     check_types(out=out)
     check_options(grid=grid, seed=seed, cluster=cluster)
     check_seed_count(seeds)
-    scenario = _loaded(scenario, router, control, queue, placement)
+    scenario = _loaded(scenario, policies)
     experiment = plan_experiment(scenario, seeds, seed, grid or {})
     share = read_shard(shard)
     warn(experiment.remarks.before(), stacklevel=2)
@@ -207,10 +178,7 @@ def size(
     *,
     seeds: int | None = None,
     seed: int | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    **policies: Unpack[Policies],
 ) -> Sized:
     """Find the smallest value of one parameter that meets a target with 95% confidence.
 
@@ -221,7 +189,7 @@ def size(
     check_seed_count(seeds)
     if len(ranges := list(vary.items())) != 1:
         raise InputError("vary: size takes one path and its range; for more, make a sweep")
-    scenario = _loaded(scenario, router, control, queue, placement)
+    scenario = _loaded(scenario, policies)
     sized = find_size(scenario, *ranges[0], until, seeds, seed)
     warn(sized.caveats, stacklevel=2)
     return sized
@@ -231,17 +199,12 @@ def replay(
     scenario: Source,
     seed: int | None = None,
     *,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
     events: str | Path | None = None,
+    **policies: Unpack[Policies],
 ) -> Verdict:
     """Run one seed on the engine and event by event, and compare. `events` names a CSV log."""
     check_options(seed=seed, events=events)
-    plan = plan_runs(
-        one_variant(_loaded(scenario, router, control, queue, placement), "replay"), 1, seed
-    )
+    plan = plan_runs(one_variant(_loaded(scenario, policies), "replay"), 1, seed)
     warn(plan.remarks.before(), stacklevel=2)
     verdict = replay_seed(plan.variants[0], int(plan.seeds[0]), _path(events))
     warn(plan.remarks.at_the_end([as_rows(verdict.row)]), stacklevel=2)
@@ -252,16 +215,13 @@ def trace(
     scenario: Source,
     seed: int | None = None,
     *,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
     out: str | Path | None = None,
     perfetto: str | Path | None = None,
+    **policies: Unpack[Policies],
 ) -> dict[str, Any]:
     """One seed over time, as the dict of docs/traces.md. `out` and `perfetto` name JSON files."""
     check_options(seed=seed, out=out, perfetto=perfetto)
-    variant = one_variant(_loaded(scenario, router, control, queue, placement), "a trace")
+    variant = one_variant(_loaded(scenario, policies), "a trace")
     plan = plan_runs(variant, 1, seed)
     with trace_files(variant, _path(out), _path(perfetto)) as save:
         warn(plan.remarks.before(), stacklevel=2)
@@ -279,10 +239,7 @@ def objective(
     seeds: int = 16,
     tail: float | None = None,
     spread: float = 0.05,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
+    **policies: Unpack[Policies],
 ) -> Objective:
     """The metric as a JAX function of (params, key), for `jax.grad`, `jax.jit` and optax.
 
@@ -294,7 +251,7 @@ def objective(
     check_options(tail=tail)
     if not 0 < spread <= 0.5:
         raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
-    scenario = _loaded(scenario, router, control, queue, placement)
+    scenario = _loaded(scenario, policies)
     problem = pose(scenario, paths, metric, gradient, seeds, tail)
     warn(Remarks(problem.simulator, [problem.scenario]).before(), stacklevel=2)
     from gpuvec.studies.tuning.objective import Objective
@@ -313,12 +270,9 @@ def tune(
     seeds: int | None = None,
     fresh_seeds: int = FRESH_SEEDS,
     tail: float | None = None,
-    router: Choices = None,
-    control: Choices = None,
-    queue: Choices = None,
-    placement: Choices = None,
     out: str | Path | None = None,
     plot: str | Path | None = None,
+    **policies: Unpack[Policies],
 ) -> Tuned:
     """Tune each path within its range, "LOW..HIGH" or a pair, and judge that on fresh seeds."""
     check_types(params=params, gradient=gradient, steps=steps, fresh_seeds=fresh_seeds)
@@ -326,7 +280,7 @@ def tune(
     check_seed_count(seeds)
     check_options(out=out, plot=plot)
     plan = plan_tuning(
-        _loaded(scenario, router, control, queue, placement),
+        _loaded(scenario, policies),
         params,
         minimize,
         maximize=maximize,
@@ -349,24 +303,30 @@ def _path(name: str | Path | None) -> Path | None:
     return None if name is None else Path(name)
 
 
-def _texts(name: str, given: object) -> list[str]:
+def _texts(name: str, given: Any) -> list[str]:
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not all(isinstance(text, str) for text in listed):
         raise wrong_type(name, given, "a string, or a list of them")
     return listed
 
 
-def _loaded(scenario: Source, *policies: Choices) -> Scenario:
-    """The policies are in the order of `ROLES`."""
+def _by_role(policies: Policies) -> dict[str, Any]:
+    """The policies in the order of `ROLES`, which the order of the variants follows."""
+    if unknown := [name for name in policies if name not in ROLES]:
+        raise TypeError(f"got an unexpected keyword argument {unknown[0]!r}")
+    return {**dict.fromkeys(ROLES), **policies}
+
+
+def _loaded(scenario: Source, policies: Policies) -> Scenario:
     check_types(scenario=scenario)
-    return with_policies(load(scenario), dict(zip(ROLES, policies, strict=False)))
+    return with_policies(load(scenario), _by_role(policies))
 
 
 def _results(
-    scenario: Scenario, seeds: int | Iterable[int] | None, seed: int | None, **wanted: bool
+    scenario: Source, seeds: Seeds, seed: int | None, policies: Policies, **wanted: bool
 ) -> Results:
     check_options(seeds=seeds, seed=seed)
-    plan = plan_runs(scenario, seeds, seed, **wanted)
+    plan = plan_runs(_loaded(scenario, policies), seeds, seed, **wanted)
     warn(plan.remarks.before(), stacklevel=3)
     results = plan.run()
     warn(plan.remarks.at_the_end([own.rows for own in results]), stacklevel=3)

@@ -39,3 +39,7 @@ def __getattr__(name: str) -> Any:
     if name not in _BUILT_IN:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _BUILT_IN[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

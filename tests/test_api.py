@@ -28,6 +28,17 @@ def test_loading_a_scenario_again_changes_a_copy_of_each_variant():
         gpuvec.load(both, config="General")
 
 
+def test_the_order_of_the_keywords_does_not_change_that_of_the_variants():
+    variants = gpuvec.load(FABRIC, control="fixed,ecn", router="both").variants
+    assert [own.router.name for own in variants] == ["ecmp", "ecmp", "adaptive", "adaptive"]
+
+
+@pytest.mark.parametrize("keyword", ["ruoter", "overrides"])
+def test_a_keyword_that_is_no_role_is_refused(keyword):
+    with pytest.raises(TypeError, match=f"unexpected keyword argument '{keyword}'"):
+        gpuvec.run(FABRIC, **{keyword: None})
+
+
 def test_a_built_in_policy_keeps_the_keys_that_it_was_not_given():
     scenario = gpuvec.load(FABRIC, {"routing.candidates": 4}, router=Adaptive(hysteresis=0.5))
     [variant] = scenario.variants

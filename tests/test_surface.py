@@ -10,6 +10,7 @@ import pytest
 import typer
 
 import gpuvec
+from gpuvec.api import Policies
 from gpuvec.cli.main import app
 from gpuvec.energy.model import Validation
 from gpuvec.energy.power import Energy, GpuEnergy
@@ -32,20 +33,20 @@ NAMES = {
         "report": "source, *, out=None, metrics=(), baseline=()",
         "size": f"scenario, vary, until, *, seeds=None, seed=None, {_ROLES}",
         "setup": "cores=None",
-        "trace": f"scenario, seed=None, *, {_ROLES}, out=None, perfetto=None",
+        "trace": f"scenario, seed=None, *, out=None, perfetto=None, {_ROLES}",
         **dict.fromkeys(["energy", "fabric", "policies", "pool"]),
         "load": f"name_or_path, overrides=None, *, config=None, {_ROLES}",
         **dict.fromkeys(
             ["run", "detail", "links", "metrics"],
             f"scenario, seeds=None, *, seed=None, {_ROLES}",
         ),
-        "replay": f"scenario, seed=None, *, {_ROLES}, events=None",
-        "sweep": f"scenario, seeds=None, *, out, grid=None, {_ROLES}, seed=None, shard=None, "
-        "cluster=None",
+        "replay": f"scenario, seed=None, *, events=None, {_ROLES}",
+        "sweep": "scenario, seeds=None, *, out, grid=None, seed=None, shard=None, cluster=None, "
+        f"{_ROLES}",
         "objective": "scenario, paths, metric, *, gradient='paired', seeds=16, tail=None, "
         f"spread=0.05, {_ROLES}",
         "tune": "scenario, params, minimize=None, *, maximize=None, gradient='paired', steps=40, "
-        f"seeds=None, fresh_seeds=128, tail=None, {_ROLES}, out=None, plot=None",
+        f"seeds=None, fresh_seeds=128, tail=None, out=None, plot=None, {_ROLES}",
     },
     gpuvec.fabric: {
         "prepare": "scenario, seed=None",
@@ -119,6 +120,11 @@ def parameters(thing):
     if not callable(thing) or inspect.isclass(thing):
         return None
     bare = [p.replace(annotation=p.empty) for p in inspect.signature(thing).parameters.values()]
+    if bare[-1].name == "policies":
+        bare[-1:] = (
+            inspect.Parameter(role, inspect.Parameter.KEYWORD_ONLY, default=None)
+            for role in inspect.get_annotations(Policies)
+        )
     return str(inspect.Signature(bare))[1:-1]
 
 
@@ -143,7 +149,7 @@ def test_the_public_names_and_their_parameters(package):
 
 def test_the_names_that_policies_are_written_with():
     """A new built-in policy is exported with no line here."""
-    assert set(POLICIES.split()) <= set(gpuvec.policies.__all__)
+    assert set(POLICIES.split()) <= set(gpuvec.policies.__all__) <= set(dir(gpuvec.policies))
     assert all(hasattr(gpuvec.policies, name) for name in gpuvec.policies.__all__)
 
 

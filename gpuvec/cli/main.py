@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import typer
 
 import gpuvec
-from gpuvec.cli import dashboard, energy, export, report, run, size, sweep, tune, udp
-from gpuvec.cli.options import BAD_INPUT, FAILED
+from gpuvec.cli import dashboard, energy, export, run, size, sweep, tune, udp
+from gpuvec.cli.options import BAD_INPUT, FAILED, Failure
 from gpuvec.energy.errors import MeasurementError
 from gpuvec.inputs.document import bundled
 from gpuvec.inputs.errors import InputError, quote, suggest
@@ -22,7 +22,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(run.run, run.replay, sweep.sweep, report.report, size.size, tune.tune),
+    *(run.run, run.replay, sweep.sweep, sweep.report, size.size, tune.tune),
     *(dashboard.dashboard, export.export, udp.udp_demo),
 ):
     app.command()(command)
@@ -55,6 +55,6 @@ def main() -> None:
     gc.set_threshold(200_000)  # importing and tracing make many objects, and little garbage
     try:
         app(prog_name="gpuvec")
-    except (InputError, MeasurementError, OSError) as error:
+    except (InputError, Failure, MeasurementError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)

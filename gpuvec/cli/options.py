@@ -1,16 +1,24 @@
 """The arguments that several commands take, and their exit statuses."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any
 
 import typer
 
-from gpuvec.api import load
+from gpuvec.api import Policies, load
 from gpuvec.inputs.document import parse_value
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.variants import ROLES
 
 FAILED, BAD_INPUT, UNFINISHED = 1, 2, 3
+
+
+class Failure(Exception):
+    """The input was good, but the command did not succeed. Its exit status is `FAILED`."""
+
 
 ScenarioName = Annotated[
     str,
@@ -21,31 +29,55 @@ ScenarioName = Annotated[
 Config = Annotated[
     str | None, typer.Option("--config", "-c", metavar="NAME", help="The section of an .ini file.")
 ]
-Seed = Annotated[int | None, typer.Option(help="The first seed. By default, the scenario's.")]
-
-
-def _policy_option(role: str, subject: str, more: str = "") -> Any:
-    """Its help lists the built-in policies of the role."""
-    names = ", ".join(ROLES[role].built_in)
-    text = f"For a {subject}: {names}, or your own MODULE:CLASS. Commas compare several.{more}"
-    return typer.Option(metavar="NAME|A,B", help=text)
-
-
-Router = Annotated[str | None, _policy_option("router", "fabric", " both is ecmp,adaptive.")]
-Control = Annotated[str | None, _policy_option("control", "fabric's congestion control")]
-Queue = Annotated[str | None, _policy_option("queue", "pool's queue order")]
-Placement = Annotated[str | None, _policy_option("placement", "pool")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="PATH=VALUE", help="Change a key, as in topology.buffer=1MiB."),
 ]
+Seed = Annotated[int | None, typer.Option(help="The first seed. By default, the scenario's.")]
+JsonLine = Annotated[bool, typer.Option("--json", help="Print one JSON line.")]
+
+
+def _policy_option(role: str, subject: str) -> Any:
+    """An option whose help lists the built-in policies of the role."""
+    names = ", ".join(ROLES[role].built_in)
+    text = f"For a {subject}: {names}, or your own MODULE:CLASS. Commas compare several."
+    both = " both is ecmp,adaptive." * (role == "router")
+    return typer.Option(metavar="NAME|A,B", help=text + both)
 
 
 def load_scenario(
-    name: str, settings: list[str] | None, config: str | None = None, **policies: str | None
+    scenario: ScenarioName,
+    settings: Settings = None,
+    config: Config = None,
+    router: Annotated[str | None, _policy_option("router", "fabric")] = None,
+    control: Annotated[str | None, _policy_option("control", "fabric's congestion control")] = None,
+    queue: Annotated[str | None, _policy_option("queue", "pool's queue order")] = None,
+    placement: Annotated[str | None, _policy_option("placement", "pool")] = None,
 ) -> Scenario:
-    """The scenario that a command's arguments describe. The policies are given by role."""
-    return load(name, overrides(settings), config=config, **policies)
+    """The scenario that a command's arguments describe."""
+    policies = Policies(router=router, control=control, queue=queue, placement=placement)
+    return load(scenario, _overrides(settings), config=config, **policies)
+
+
+def takes_scenario(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `load_scenario`, and their scenario as its first argument."""
+    shared, (_, *own) = signature(load_scenario).parameters, signature(command).parameters.values()
+
+    @wraps(command)
+    def loading(**given: Any) -> None:
+        command(load_scenario(**{name: given.pop(name) for name in shared}), **given)
+
+    options = [each.replace(kind=Parameter.KEYWORD_ONLY) for each in (*own, *shared.values())]
+    loading.__signature__ = Signature(options)  # type: ignore[attr-defined]
+    loading.__annotations__ = {each.name: each.annotation for each in options}
+    return loading
+
+
+def read_share(option: str, text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise InputError(f"{option} {quote(text)}: write a share, like 10% or 0.1") from None
 
 
 def _assignment(option: str, text: str, form: str) -> tuple[str, str]:
@@ -66,7 +98,7 @@ def by_path(option: str, texts: list[str] | None, form: str) -> dict[str, str]:
     return values
 
 
-def overrides(settings: list[str] | None) -> dict[str, Any]:
+def _overrides(settings: list[str] | None) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for setting in settings or []:
         path, text = _assignment("--set", setting, "PATH=VALUE, as in topology.buffer=1MiB")

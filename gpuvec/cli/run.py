@@ -1,6 +1,5 @@
 """`gpuvec run` and `gpuvec replay`."""
 
-import json
 import re
 import sys
 import time
@@ -9,47 +8,36 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from gpuvec.cli.options import (
-    FAILED,
-    UNFINISHED,
-    Config,
-    Control,
-    Placement,
-    Queue,
-    Router,
-    ScenarioName,
-    Seed,
-    Settings,
-    load_scenario,
-)
-from gpuvec.cli.terminal import console, or_null, progress
+from gpuvec.cli.options import FAILED, UNFINISHED, Failure, Seed, takes_scenario
+from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean, show_seeds
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import check_folder, check_output, save_table, write_csv
+from gpuvec.results.columns import Columns
+from gpuvec.results.intervals import Estimate, estimate, paired_change
 from gpuvec.results.recording import Json
-from gpuvec.results.remarks import Kind, Remark, among_variants, as_rows, sentences, warn
+from gpuvec.results.remarks import Kind, among_variants, as_rows, warn
 from gpuvec.runtime.backend import start_backend
-from gpuvec.runtime.simulator import Results
+from gpuvec.runtime.simulator import Results, Scenario
+from gpuvec.studies.report.words import Scale, percent
 from gpuvec.studies.runs import RunPlan, joined, plan_runs, replay_seed, table_names
 from gpuvec.studies.trace import record_trace, trace_files
 from gpuvec.studies.variants import one_of_each
 
 _DIGEST = re.compile("[0-9a-fA-F]{16}")
+_LONGEST_HEADING = 24
+_ABREAST = 2  # variants beside the first, in one table
 
 
+@takes_scenario
 def run(
-    scenario: ScenarioName,
+    scenario: Scenario,
     seed: Seed = None,
     seeds: Annotated[
         int | None, typer.Option(help="How many seeds to run. By default 1, or an .ini's repeat.")
     ] = None,
-    router: Router = None,
-    control: Control = None,
-    queue: Queue = None,
-    placement: Placement = None,
-    settings: Settings = None,
-    config: Config = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a JSON line for each variant and seed.")
     ] = False,
@@ -82,18 +70,15 @@ def run(
     ] = None,
 ) -> None:
     """Run a scenario, and print means with their 95% intervals."""
-    loaded = load_scenario(
-        scenario, settings, config, router=router, control=control, queue=queue, placement=placement
-    )
-    if omnet and loaded.kind != "pool":
-        raise InputError(f"{loaded.name}: only a pool has OMNeT++ results; ask for its --detail")
+    if omnet and scenario.kind != "pool":
+        raise InputError(f"{scenario.name}: only a pool has OMNeT++ results; ask for its --detail")
     plan = plan_runs(
-        loaded, seeds, seed, detail=bool(detail), tables=bool(metrics or omnet), links=bool(links)
+        scenario, seeds, seed, detail=bool(detail), tables=bool(metrics or omnet), links=bool(links)
     )
     if (trace or perfetto) and len(plan.variants) > 1:
-        raise InputError(f"a trace is of one run; name just {one_of_each(loaded)}")
+        raise InputError(f"a trace is of one run; name just {one_of_each(scenario)}")
     with (
-        trace_files(loaded, trace, perfetto, (metrics, omnet, links)) as save_trace,
+        trace_files(scenario, trace, perfetto, (metrics, omnet, links)) as save_trace,
         _outputs(plan, detail, links, metrics, omnet) as save,
     ):
         warn(plan.remarks.before())
@@ -103,30 +88,16 @@ def run(
         save(results)
         if trace or perfetto:
             save_trace(_recorded(plan))
-    tables, seeds = [own.rows for own in results], len(plan.seeds)
-    reviewed = plan.remarks.reviewed(tables)
-    span = f"seeds {plan.seeds[0]} to {plan.seeds[-1]}" if seeds > 1 else f"seed {plan.seeds[0]}"
-    title = f"{loaded.name}: {span} on {device}, in {time.perf_counter() - began:.1f} s"
+    tables = [own.rows for own in results]
+    span = show_seeds(plan.seeds[0], plan.seeds[-1])
+    title = f"{scenario.name}: {span} on {device}, in {time.perf_counter() - began:.1f} s"
     print(title, file=sys.stderr if as_json else sys.stdout)
     if as_json:
-        _print_rows(plan, tables, reviewed)
+        _print_rows(plan, tables)
     else:
-        from gpuvec.cli.summary import summary_tables
-
-        labels = [variant.label for variant in plan.variants]
-        for table in summary_tables(plan.simulator.COLUMNS, labels, tables):
-            print()
-            console().print(table)
-        print()
-        if sameness := loaded.sameness:
-            print(sameness)
-        elif seeds == 1:
-            print("One seed is one random draw. Add --seeds 64 for means and 95% intervals.")
-        else:
-            paired = " Changes are paired by seed; ~ marks one that could be 0."
-            print("Means ± 95% intervals." + paired * (len(plan.variants) > 1))
+        _print_summary(plan, tables, scenario.sameness)
     left = next((own.unfinished for own in results if own.unfinished), "See which with --detail")
-    _conclude(plan, tables, reviewed, left)
+    _conclude(plan, tables, left)
 
 
 @contextmanager
@@ -185,37 +156,74 @@ def _recorded(plan: RunPlan) -> Json:
     return trace
 
 
-def _print_rows(plan: RunPlan, tables: list[Any], reviewed: list[list[Remark]]) -> None:
+def _print_rows(plan: RunPlan, tables: list[Any]) -> None:
     """A row carries its variant's remarks, so that they reach a report of it."""
-    pairs = zip(plan.remarks.foreseen, reviewed, strict=True)
+    pairs = zip(plan.remarks.foreseen, plan.remarks.reviewed(tables), strict=True)
     remarks = among_variants([before + after for before, after in pairs])
     columns = list(dict.fromkeys(column for rows in tables for column in rows))
     for rows, own in zip(tables, remarks, strict=True):
         said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Kind.FORECAST]
         for values in rows.reindex(columns=columns).itertuples(index=False, name=None):
-            row = dict(zip(columns, map(or_null, values), strict=True))
-            print(json.dumps(row | {"remarks": said} if said else row))
+            row = dict(zip(columns, values, strict=True))
+            print_json(row | {"remarks": said} if said else row)
 
 
-def _conclude(
-    plan: RunPlan, tables: list[Any], reviewed: list[list[Remark]], left: str | None = None
-) -> None:
+def _print_summary(plan: RunPlan, tables: list[Any], sameness: str | None) -> None:
+    """Print each variant's means, and each later variant's paired change from the first."""
+    labels = [variant.label for variant in plan.variants]
+    print()
+    if max(map(len, labels)) > _LONGEST_HEADING:
+        print(*(f"point {number}: {label}" for number, label in enumerate(labels)), "", sep="\n")
+        labels = [f"point {number}" for number in range(len(labels))]
+    for at in range(1, max(len(labels), 2), _ABREAST):
+        names, others = labels[at : at + _ABREAST], tables[at : at + _ABREAST]
+        changes = ["change" if len(names) == 1 else f"{name} change" for name in names]
+        lines = _summary_lines(plan.simulator.COLUMNS, tables[0], others)
+        print_table(["", *numeric(labels[0], *names, *changes)], lines)
+    if sameness:
+        print(sameness)
+    elif len(plan.seeds) == 1:
+        print("One seed is one random draw. Add --seeds 64 for means and 95% intervals.")
+    else:
+        paired = " Changes are paired by seed; ~ marks one that could be 0."
+        print("Means ± 95% intervals." + paired * (len(labels) > 1))
+
+
+def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterator[list[str]]:
+    import pandas as pd
+
+    rows = pd.concat([baseline, *others])
+    undone = (rows["status"] != "ok").any() or np.any(rows.get("jobs_submitted", 0))
+    for place, (column, metric) in enumerate(columns.headline(rows).items()):
+        # The first line stays, to say that work was left undone.
+        if rows[column].isna().all() and (place or not undone):
+            continue
+        means = [estimate(variant[column]) for variant in (baseline, *others)]
+        scale = Scale.of(column, max((m.mean for m in means if m.mean >= 0), default=0))
+        yield [
+            scale.heading(metric.label),
+            *(show_mean(scale, mean, columns.no_mean) for mean in means),
+            *(_show_change(paired_change(baseline[column], other[column])) for other in others),
+        ]
+
+
+def _show_change(change: Estimate) -> str:
+    could_be_nothing = change.margin > 1e-9 and abs(change.mean) <= change.margin
+    return "-" if np.isnan(change.mean) else percent(change) + " ~" * could_be_nothing
+
+
+def _conclude(plan: RunPlan, tables: list[Any], left: str | None = None) -> None:
     """Warn of what the rows show. `left` says what the runs that were cut short left undone."""
-    warn(sentences([variant.label for variant in plan.variants], reviewed))
+    warn(plan.remarks.after(tables))
     if cut_short := plan.remarks.cut_short_in(tables):
         warn([*cut_short[:-1], ". ".join(filter(None, [cut_short[-1], left]))])
         raise typer.Exit(UNFINISHED)
 
 
+@takes_scenario
 def replay(
-    scenario: ScenarioName,
+    scenario: Scenario,
     seed: Annotated[int | None, typer.Option(help="By default, the scenario's.")] = None,
-    router: Router = None,
-    control: Control = None,
-    queue: Queue = None,
-    placement: Placement = None,
-    settings: Settings = None,
-    config: Config = None,
     events: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Write the log of events.")
     ] = None,
@@ -225,15 +233,12 @@ def replay(
     ] = None,
 ) -> None:
     """Run one seed on the engine and event by event, and check that they agree."""
-    loaded = load_scenario(
-        scenario, settings, config, router=router, control=control, queue=queue, placement=placement
-    )
-    plan = plan_runs(loaded, 1, seed)
+    plan = plan_runs(scenario, 1, seed)
     if digest is not None and not _DIGEST.fullmatch(digest):
         raise InputError(f"--digest {quote(digest)}: copy the 16 hexadecimal digits of a row")
     if (events or digest) and len(plan.variants) > 1:
         option = "--events" if events else "--digest"
-        raise InputError(f"{option} is of one run; name just {one_of_each(loaded)}")
+        raise InputError(f"{option} is of one run; name just {one_of_each(scenario)}")
     warn(plan.remarks.before())
     device, verdicts = start_backend(), []
     for variant in plan.variants:
@@ -248,11 +253,8 @@ def replay(
     if not all(verdict.equal for verdict in verdicts):
         raise typer.Exit(FAILED)
     if digest is not None and verdicts[0].row["digest"] != digest.lower():
-        print(
-            f"error: this is not the run with the digest {digest}; give the scenario and the --set "
-            "options that that run had",
-            file=sys.stderr,
+        raise Failure(
+            f"this is not the run with the digest {digest}; give the scenario and the --set "
+            "options that that run had"
         )
-        raise typer.Exit(FAILED)
-    tables = [as_rows(verdict.row) for verdict in verdicts]
-    _conclude(plan, tables, plan.remarks.reviewed(tables))
+    _conclude(plan, [as_rows(verdict.row) for verdict in verdicts])

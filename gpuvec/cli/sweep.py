@@ -1,4 +1,4 @@
-"""`gpuvec sweep`."""
+"""`gpuvec sweep` and `gpuvec report`."""
 
 import shlex
 import signal
@@ -11,30 +11,20 @@ from typing import Annotated
 
 import typer
 
-from gpuvec.cli.options import (
-    UNFINISHED,
-    Config,
-    Control,
-    Placement,
-    Queue,
-    Router,
-    ScenarioName,
-    Seed,
-    Settings,
-    by_path,
-    load_scenario,
-)
-from gpuvec.cli.terminal import progress
+from gpuvec.cli.options import UNFINISHED, Seed, by_path, takes_scenario
+from gpuvec.cli.terminal import handling, progress
 from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
-from gpuvec.runtime.simulator import Progress
+from gpuvec.runtime.simulator import Progress, Scenario
+from gpuvec.studies.report.make import make_report
 from gpuvec.studies.sweeps.experiment import plan_experiment, read_shard
 
 _GO_ON = "the rows so far are kept, and the same command goes on from them"
 
 
+@takes_scenario
 def sweep(
-    scenario: ScenarioName,
+    scenario: Scenario,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="A new folder, or one whose sweep goes on.")
     ],
@@ -46,13 +36,7 @@ def sweep(
         list[str] | None,
         typer.Option(metavar="PATH=A,B,C", help="Values to try, as in topology.buffer=64KiB,1MiB."),
     ] = None,
-    router: Router = None,
-    control: Control = None,
-    queue: Queue = None,
-    placement: Placement = None,
     seed: Seed = None,
-    settings: Settings = None,
-    config: Config = None,
     shard: Annotated[
         str | None, typer.Option(metavar="I/N", help="Compute one share of the rows, from 0/N.")
     ] = None,
@@ -63,10 +47,7 @@ def sweep(
     """Run every point of a grid on the same seeds, into a folder of Parquet files."""
     values = by_path("--grid", grid, "PATH=A,B,C, as in topology.buffer=64KiB,1MiB")
     share, began = read_shard(shard), time.perf_counter()
-    loaded = load_scenario(
-        scenario, settings, config, router=router, control=control, queue=queue, placement=placement
-    )
-    experiment = plan_experiment(loaded, seeds, seed, values)
+    experiment = plan_experiment(scenario, seeds, seed, values)
     warn(experiment.remarks.before())
     from gpuvec.studies.sweeps.run import run_sweep
 
@@ -81,7 +62,7 @@ def sweep(
 
     points, chosen = len(experiment.points), experiment.seeds
     print(
-        f"{loaded.name}: {points:,} point{'s' * (points > 1)}, seeds {chosen[0]} to {chosen[-1]}"
+        f"{scenario.name}: {points:,} point{'s' * (points > 1)}, seeds {chosen[0]} to {chosen[-1]}"
         + f", shard {share.number}/{share.of}" * (share.of > 1)
     )
     where = f" on {' and '.join(swept.devices)}, in {time.perf_counter() - began:.1f} s"
@@ -115,5 +96,42 @@ def _stoppable(show: Progress) -> Iterator[Progress]:
     with ExitStack() as stack:
         for number in signal.SIGINT, signal.SIGTERM:
             if signal.getsignal(number) is not signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, stop))
+                stack.enter_context(handling(number, stop))
         yield show_or_stop
+
+
+def report(
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR|FILE.jsonl", help="A sweep's folder, or the output of `run --json`."
+        ),
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="By default DIR/_report, or FILE-report beside a file."),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--metric",
+            metavar="COLUMN",
+            help="A column to draw and compare; repeat it for more. By default completion_us "
+            "or jct_mean_s.",
+        ),
+    ] = None,
+    baseline: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="VALUE|KEY=VALUE",
+            help="The variant to compare the others with, as in adaptive or "
+            "topology.buffer=1MiB. By default the first.",
+        ),
+    ] = None,
+) -> None:
+    """Compare variants with intervals and figures, in Markdown, HTML and CSV."""
+    made = make_report(source, out, metrics or [], baseline or [])
+    print(made.text, "", *(f"Wrote {path}" for path in made.paths), sep="\n")
+    warn(made.problems)
+    if not made.whole:
+        raise typer.Exit(UNFINISHED)

@@ -1,37 +1,28 @@
 """`gpuvec tune`."""
 
-import json
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-from rich.table import Table
 
-from gpuvec.cli.options import (
-    UNFINISHED,
-    Config,
-    Control,
-    Placement,
-    Queue,
-    Router,
-    ScenarioName,
-    Settings,
-    by_path,
-    load_scenario,
-)
-from gpuvec.cli.terminal import console, or_null, plain_table, progress
+from gpuvec.cli.options import UNFINISHED, JsonLine, by_path, read_share, takes_scenario
+from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean
 from gpuvec.inputs.document import typed_value
-from gpuvec.inputs.errors import InputError, quote
-from gpuvec.results.columns import unit_for
+from gpuvec.results.intervals import Estimate
 from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.report.words import Scale
 from gpuvec.studies.tuning.plan import FRESH_SEEDS, SEEDS, STEPS, Tuned, TuningPlan, plan_tuning
+from gpuvec.studies.tuning.problem import Problem
 
 
+@takes_scenario
 def tune(
-    scenario: ScenarioName,
+    scenario: Scenario,
     param: Annotated[
         list[str],
         typer.Option(
@@ -60,12 +51,6 @@ def tune(
         ),
     ] = None,
     fresh_seeds: Annotated[int, typer.Option(help="How many judge the result.")] = FRESH_SEEDS,
-    router: Router = None,
-    control: Control = None,
-    queue: Queue = None,
-    placement: Placement = None,
-    settings: Settings = None,
-    config: Config = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Write the tuned scenario.")
     ] = None,
@@ -73,20 +58,12 @@ def tune(
         Path | None,
         typer.Option(metavar="FILE.png", help="Plot the loss. By default, beside --out."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line.")] = False,
+    as_json: JsonLine = False,
 ) -> None:
     """Tune parameters by gradient descent, and judge the result on fresh seeds."""
     ranges = by_path("--param", param, "PATH=LOW..HIGH, as in routing.hysteresis=0..0.9")
     plan = plan_tuning(
-        load_scenario(
-            scenario,
-            settings,
-            config,
-            router=router,
-            control=control,
-            queue=queue,
-            placement=placement,
-        ),
+        scenario,
         ranges,
         minimize,
         maximize=maximize,
@@ -94,7 +71,7 @@ def tune(
         steps=steps,
         seeds=seeds,
         fresh_seeds=fresh_seeds,
-        tail=None if tail is None else _share(tail),
+        tail=None if tail is None else read_share("--tail", tail),
         out=out,
         plot=plot,
     )
@@ -109,11 +86,12 @@ def tune(
     )
     if as_json:
         print(title, *_verdict(plan, tuned), sep="\n", file=sys.stderr)
-        print(json.dumps(or_null(_as_json(tuned))))
+        fields = {name: value for name, value in vars(tuned).items() if name != "scenario"}
+        print_json(fields | {"seeds": len(tuned.seeds), "first_seed": tuned.seeds[0]})
     else:
         print(title, end="\n\n")
-        console().print(_table(plan, tuned))
-        print("", *_verdict(plan, tuned), sep="\n")
+        print_table(["", *numeric("before", "after")], _lines(problem, tuned))
+        print(*_verdict(plan, tuned), sep="\n")
     warn(tuned.caveats)
     if tuned.unfinished:
         runs = f"{tuned.unfinished} of the {2 * len(tuned.seeds)} runs that judge it"
@@ -121,49 +99,21 @@ def tune(
         raise typer.Exit(UNFINISHED)
 
 
-def _share(text: str) -> float:
-    try:
-        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
-    except ValueError:
-        raise InputError(f"--tail {quote(text)}: write a share, like 10% or 0.1") from None
-
-
-def _as_json(tuned: Tuned) -> dict[str, Any]:
-    fields = {k: list(v) if isinstance(v, tuple) else v for k, v in vars(tuned).items()}
-    del fields["scenario"]
-    return fields | {"seeds": len(tuned.seeds), "first_seed": tuned.seeds[0]}
-
-
-def _table(plan: TuningPlan, tuned: Tuned) -> Table:
-    from gpuvec.cli.summary import show_estimate
-    from gpuvec.results.intervals import Estimate
-
-    problem = plan.problem
-    table = plain_table("before", "after", labelled=True)
+def _lines(problem: Problem, tuned: Tuned) -> Iterator[list[str]]:
+    """The values of each path before and after, and below them those of the metric."""
     for setting in problem.space.settings:
         before = None if setting.value is None else setting.write(setting.value)
-        cells = (typed_value(value) for value in (before, tuned.params[setting.path]))
-        table.add_row(setting.path, *cells)
-    unit, scale = unit_for(
-        tuned.metric, max((x for x in (tuned.before, tuned.after) if x >= 0), default=0)
-    )
-    tail = f", worst {problem.tail:.0%}" * (problem.tail < 1)
-    means = (tuned.before, tuned.before_interval[1]), (tuned.after, tuned.after_interval[1])
-    table.add_section()
-    table.add_row(
-        problem.about.label + tail + f" ({unit})" * bool(unit),
-        *(
-            show_estimate(Estimate(m, top - m), scale, problem.simulator.COLUMNS.no_mean)
-            for m, top in means
-        ),
-    )
-    return table
+        yield [setting.path, typed_value(before), typed_value(tuned.params[setting.path])]
+    yield ["", "", ""]
+    ends = (tuned.before, tuned.before_interval[1]), (tuned.after, tuned.after_interval[1])
+    scale = Scale.of(tuned.metric, max((mean for mean, _ in ends if mean >= 0), default=0))
+    label = problem.about.label + f", worst {problem.tail:.0%}" * (problem.tail < 1)
+    means, missing = (Estimate(m, top - m) for m, top in ends), problem.simulator.COLUMNS.no_mean
+    yield [scale.heading(label), *(show_mean(scale, mean, missing) for mean in means)]
 
 
 def _change(tuned: Tuned) -> str:
     """The interval is a difference's. As a share of an uncertain start, it could pass -100%."""
-    from gpuvec.studies.report.words import Scale
-
     scale = Scale.of(tuned.metric, max(tuned.before, tuned.after))
     like = max(map(abs, tuned.change_interval))
     low, high = (scale.number(end, like, "+") for end in tuned.change_interval)

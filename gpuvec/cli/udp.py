@@ -7,7 +7,6 @@ acknowledgement late, and a seed's counts depend only on its draws.
 import random
 import socket
 import struct
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from typing import Annotated
 
 import typer
 
-from gpuvec.cli.options import FAILED
+from gpuvec.cli.options import Failure, read_share
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import parse_size, show_size
@@ -107,7 +106,9 @@ def udp_demo(
     seed: Annotated[int, typer.Option(help="Chooses the bytes and the losses.")] = 1,
 ) -> None:
     """Send bytes over lossy UDP on loopback, with acknowledgements and retries."""
-    length, share = _size(size), _share(loss)
+    length, share = _size(size), read_share("--loss", loss)
+    if not 0 <= share <= 1:
+        raise InputError(f"--loss {quote(loss)}: not a share from 0 to 1; write it like 0.1 or 10%")
     if not 0 <= seed < SEED_LIMIT:
         raise InputError(f"--seed {seed}: out of range; use a seed from 0 to {SEED_LIMIT - 1}")
     data = random.Random(seed).randbytes(length)
@@ -116,18 +117,14 @@ def udp_demo(
     print(f"Data: {result.sent:,} sent, {result.lost:,} lost, {result.retried:,} retried")
     print(f"Acknowledgements: {result.acks:,} sent, {result.acks_lost:,} lost")
     if result.gave_up_on is not None:
-        problem = (
+        raise Failure(
             f"gave up, as datagram {result.gave_up_on} was not acknowledged in {MOST_TRIES} "
             "tries; lower --loss"
         )
-    elif result.received != data:
-        problem = "the bytes received are not those that were sent"
-    else:
-        pieces = f"{len(result.pieces):,} datagrams of up to {show_size(PAYLOAD)}"
-        print(f"Verified all {length:,} bytes: {pieces}, and {result.duplicates:,} duplicates")
-        return
-    print(f"error: {problem}", file=sys.stderr)
-    raise typer.Exit(FAILED)
+    if result.received != data:
+        raise Failure("the bytes received are not those that were sent")
+    pieces = f"{len(result.pieces):,} datagrams of up to {show_size(PAYLOAD)}"
+    print(f"Verified all {length:,} bytes: {pieces}, and {result.duplicates:,} duplicates")
 
 
 def _size(text: str) -> int:
@@ -138,12 +135,3 @@ def _size(text: str) -> int:
     if not 1 <= size <= _LARGEST:
         raise InputError(f"--size: {quote(text)} is out of range; use 1B to {show_size(_LARGEST)}")
     return size
-
-
-def _share(text: str) -> float:
-    with suppress(ValueError):
-        number = text.strip()
-        share = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
-        if 0 <= share <= 1:
-            return share
-    raise InputError(f"--loss: {quote(text)} is not a share from 0 to 1; write it like 0.1 or 10%")

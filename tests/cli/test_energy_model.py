@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from planted_energy import ROWS, A, calibration, planted
 from typer.testing import CliRunner
 
 from gpuvec import InputError, InputWarning
-from gpuvec.cli import energy_model
+from gpuvec.cli.energy import app
 from gpuvec.energy.counts import TERMS
 from gpuvec.energy.model import fit
 
@@ -33,14 +32,11 @@ def model():
 @pytest.fixture
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    for command in (energy_model.fit, energy_model.validate, energy_model.predict):
-        app.command()(command)
     return lambda line: CliRunner().invoke(app, line, catch_exceptions=False).stdout
 
 
 def test_the_report_shows_flags_and_workloads(cli, model, monkeypatch):
-    monkeypatch.setattr("gpuvec.cli.energy_model.read_table", lambda _: calibration())
+    monkeypatch.setattr("gpuvec.cli.energy.read_table", lambda _: calibration())
     model.save("m.json")
     out = cli("validate m.json folder --no-plots")
     assert "flagged: throttled" in out

@@ -425,5 +425,5 @@ def test_a_sweep_from_one_shard_to_its_replay(command, figures):
 
 def test_help_imports_nothing_slow():
     slow = "{'jax', 'pandas', 'matplotlib'}"
-    code = f"import sys, gpuvec.cli.report, gpuvec.cli.udp; print({slow} & set(sys.modules))"
+    code = f"import sys, gpuvec.cli.sweep, gpuvec.cli.udp; print({slow} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -7,10 +7,11 @@ import pytest
 from sweeping import compilations, write_logged, write_queue
 
 import gpuvec
-from gpuvec.cli.summary import show_estimate
+from gpuvec.cli.terminal import show_mean
 from gpuvec.pool.simulator import COLUMNS
 from gpuvec.results.intervals import Estimate
 from gpuvec.studies import sizing
+from gpuvec.studies.report.words import Scale
 from gpuvec.studies.sizing import Target, Trial, find_size, read_target
 from gpuvec.studies.variants import find_parameter
 
@@ -74,7 +75,7 @@ def test_the_value_that_more_seeds_might_show_is_one_whose_mean_meets_the_target
 
 @pytest.mark.parametrize("mean, margin, text", [(86, nan, "86"), (86, 2, "86.00 ± 2.00")])
 def test_a_count_with_no_interval_has_no_decimals(mean, margin, text):
-    assert show_estimate(Estimate(mean, margin), 1, "-") == text
+    assert show_mean(Scale("", 1), Estimate(mean, margin)) == text
 
 
 def test_it_says_when_no_value_meets_the_target_or_the_lowest_does(command):

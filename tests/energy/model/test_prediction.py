@@ -68,7 +68,7 @@ def test_watts_of_a_kernel_in_an_export_need_no_jax(model, tmp_path):
     with pytest.raises(InputError, match=r"no kernel is called 'ad'.*'wait\(\)'"):
         kernel_watts(path, counts, "ad")
     script = f"""
-import sys, gpuvec.cli.energy_model, gpuvec.energy.model as model
+import sys, gpuvec.cli.energy, gpuvec.energy.model as model
 model.kernel_watts({str(path)!r}, {str(counts)!r}, None)
 assert not {{"jax", "pandas", "matplotlib"}} & sys.modules.keys()
 model.predict({str(path)!r}, {str(counts)!r})
