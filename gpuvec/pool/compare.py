@@ -5,8 +5,7 @@ from typing import TextIO
 import jax
 import numpy as np
 
-from gpuvec.pool.engine.driver import Driver
-from gpuvec.pool.engine.recorder import RecordedRun
+from gpuvec.pool.engine.driver import Driver, RecordedRun
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results import metrics

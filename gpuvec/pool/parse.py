@@ -1,7 +1,6 @@
 """From a pool's JSON, or an omnetpp.ini, to a checked `Scenario`."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,27 +8,30 @@ from typing import Any, TypeVar
 
 from gpuvec.energy.draw import read_draw
 from gpuvec.inputs.document import Document
-from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.formats.ini.study import read_ini
-from gpuvec.pool.formats.logs import read_log
+from gpuvec.pool.formats.ini.campus import read_ini
+from gpuvec.pool.formats.logs.read import read_log
 from gpuvec.pool.model import keys
 from gpuvec.pool.model.limits import check_limits
 from gpuvec.pool.model.scenario import (
     LOAD_ONE,
     SECOND,
     TICK_NS,
+    UNCAPPED,
     BackgroundFlow,
     Bus,
     Client,
+    Faults,
     Host,
-    Log,
+    JobLog,
     Resample,
     Scenario,
 )
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
+from gpuvec.pool.policies.base import NEVER
 
 DEFAULT_LIMIT = 90 * SECOND  # for a run that no last job would end
 DEFAULT_VLAN = 10
@@ -40,8 +42,7 @@ Group = TypeVar("Group", bound=keys.NodeGroup)
 
 
 def parse(document: Document) -> Scenario:
-    parser = _Parser(document)
-    check_limits(scenario := parser.scenario(), document.source)
+    check_limits(scenario := _Parser(document).scenario())
     return scenario
 
 
@@ -97,7 +98,7 @@ class _Parser:
             raise InputError(f"{self.document.source}: {key}: {problem}")
 
     def warn(self, key: str, problem: str) -> None:
-        warnings.warn(f"{self.document.source}: {key}: {problem}", InputWarning, stacklevel=6)
+        warn(f"{self.document.source}: {key}: {problem}")
 
     def segment(self, vlan: int | None) -> int:
         return self.segments.get(self.home if vlan is None else vlan, 0)
@@ -123,7 +124,7 @@ class _Parser:
         )
         hosts, clients, log = self.hosts(), self.clients(), self.log()
         limit = None if spec.time_limit is None else _ticks(spec.time_limit)
-        if limit is None and not log and (not clients or None in (c.max_jobs for c in clients)):
+        if limit is None and not log and (not clients or UNCAPPED in (c.max_jobs for c in clients)):
             limit = DEFAULT_LIMIT
         if limit is not None:
             self.require(
@@ -131,7 +132,6 @@ class _Parser:
                 "warmup",
                 f"not before the time_limit of {show_time(limit * TICK_NS)}; lower it",
             )
-        draw = read_draw(spec.energy, self.document)
         return Scenario(
             name=self.document.name,
             description=spec.description,
@@ -146,10 +146,11 @@ class _Parser:
             placement=policy_in_force(self.document, PLACEMENTS[scheduler.placement], scheduler),
             queue=policy_in_force(self.document, QUEUES[scheduler.queue], scheduler),
             hosts=hosts,
+            faults=self.faults(len(hosts)),
             clients=clients,
             log=log,
             flows=self.flows(),
-            draw=draw,
+            draw=read_draw(spec.energy, self.document),
         )
 
     def buses(self) -> tuple[Bus, ...]:
@@ -163,29 +164,29 @@ class _Parser:
         self.require(distinct, "network.buses", "a VLAN is listed twice; list each once")
         return tuple(buses.values())
 
-    def hosts(self) -> tuple[Host, ...]:
-        groups, faults = self.each("hosts", self.spec.hosts), defaultdict(list)
-        for index, fault in enumerate(self.spec.faults):
-            problem = f"there are {len(groups)} hosts, numbered from 0; use a lower number"
-            self.require(fault.host < len(groups), f"faults.{index}.host", problem)
-            until = None if fault.until is None else _ticks(fault.until)
-            faults[fault.host].append((_ticks(fault.at), until))
+    def hosts(self) -> tuple[Host[int], ...]:
         return tuple(
             Host(
                 self.segment(group.vlan),
                 group.gpus,
                 _ticks(group.beacon_interval),
-                self.timeout(group),
+                self.timeout(group) if self.lan else 0,
                 _ticks(group.mtbf or 0),
                 _ticks(group.mttr or 0),
-                tuple(faults[host]),
             )
-            for host, group in enumerate(groups)
+            for group in self.each("hosts", self.spec.hosts)
         )
 
+    def faults(self, hosts: int) -> tuple[Faults, ...]:
+        by_host: list[list[tuple[int, int]]] = [[] for _ in range(hosts)]
+        for index, fault in enumerate(self.spec.faults):
+            problem = f"there are {hosts} hosts, numbered from 0; use a lower number"
+            self.require(fault.host < hosts, f"faults.{index}.host", problem)
+            until = NEVER if fault.until is None else _ticks(fault.until)
+            by_host[fault.host].append((_ticks(fault.at), until))
+        return tuple(map(tuple, by_host))
+
     def timeout(self, group: keys.HostGroup) -> int:
-        if self.lan is None:
-            return 0
         interval, given = _ticks(group.beacon_interval), self.spec.scheduler.host_timeout
         self.require(
             given is None or _ticks(given) > interval,
@@ -195,7 +196,7 @@ class _Parser:
         )
         return MISSED_BEACONS * interval if given is None else _ticks(given)
 
-    def clients(self) -> tuple[Client, ...]:
+    def clients(self) -> tuple[Client[int], ...]:
         return tuple(
             Client(
                 self.segment(group.vlan),
@@ -203,18 +204,18 @@ class _Parser:
                 _ticks(group.duration),
                 group.gpus,
                 _ticks(group.start),
-                group.max_jobs,
+                UNCAPPED if group.max_jobs is None else group.max_jobs,
             )
             for group in self.each("clients", [] if self.spec.jobs else self.spec.clients)
         )
 
-    def log(self) -> Log | None:
+    def log(self) -> JobLog | None:
         if (spec := self.spec.jobs) is None:
             return None
         how = spec.model_dump(exclude={"vlan", "resample"}, exclude_unset=True)
-        jobs = self.document.once("log", how, lambda: read_log(spec, self.document.folder))
-        log = Log(jobs, self.segment(spec.vlan), None)
-        first, warmup = int(jobs.submit.min()), _ticks(self.spec.warmup)
+        log = self.document.once("log", how, lambda: read_log(spec, self.document.folder))
+        log = replace(log, segment=self.segment(spec.vlan))
+        first, warmup = int(log.submit.min()), _ticks(self.spec.warmup)
         if 0 < warmup < (1 - _IDLE_SHARE) * (first - SECOND):
             self.warn(
                 "warmup",
@@ -223,7 +224,7 @@ class _Parser:
                 f"warmup={(first + warmup) // SECOND}s",
             )
         if spec.resample is None:
-            last = int((jobs.submit + jobs.duration).max())
+            last = int((log.submit + log.duration).max())
             if first > _IDLE_SHARE * last and "warmup" not in self.spec.model_fields_set:
                 self.warn(
                     "jobs",
@@ -238,9 +239,9 @@ class _Parser:
         draws = max((days * load + LOAD_ONE // 2) // LOAD_ONE, 1)
         if abs((span := draws * LOAD_ONE / load) / days - 1) > 0.1:
             self.warn("jobs.resample", f"whole days at this load fill {span:.3g} days, not {days}")
-        return log._replace(resample=Resample(draws, load))
+        return replace(log, resample=Resample(draws, load))
 
-    def flows(self) -> tuple[BackgroundFlow, ...]:
+    def flows(self) -> tuple[BackgroundFlow[int], ...]:
         groups = self.each("background", self.spec.background)
         if groups and self.lan is None:
             self.warn("background", "it has no effect, since 'network' is null")
@@ -253,7 +254,7 @@ class _Parser:
                 group.packet_interval,
                 group.burst_interval,
                 group.start,
-                group.max_bursts,
+                UNCAPPED if group.max_bursts is None else min(group.max_bursts, UNCAPPED),
             )
             for group in groups
         )

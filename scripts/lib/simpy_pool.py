@@ -8,13 +8,12 @@ the model's, so two frames put on one bus in the same microsecond may swap place
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from itertools import count, islice
 from typing import NamedTuple
 
 import simpy
 from simpy.events import ProcessGenerator
 
-from gpuvec.pool.model.scenario import ARRIVAL, DURATION, PHASE, SECOND, TICK_NS, Scenario
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, Purpose, Scenario
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.draws import draw, exponential
 
@@ -72,7 +71,7 @@ class Pool:
 
     def send_beacons(self, host: int) -> ProcessGenerator:
         spec, beacon = self.scenario.hosts[host], partial(self.on_beacon, host)
-        gap = 1 + ((draw(self.seed, PHASE, host, 0) >> 16) * spec.beacon_interval >> 16)
+        gap = 1 + ((draw(self.seed, Purpose.BEACON, host, 0) >> 16) * spec.beacon_interval >> 16)
         while True:
             self.network.send(Kind.BEACON, spec.segment, {self.home: beacon})
             yield self.env.timeout(gap * TICK_NS)
@@ -81,10 +80,12 @@ class Pool:
     def submit_jobs(self, client: int) -> ProcessGenerator:
         spec = self.scenario.clients[client]
         yield self.env.timeout(spec.start * TICK_NS)
-        for index in islice(count(), spec.max_jobs):
-            gap = exponential(draw(self.seed, ARRIVAL, client, index), spec.interarrival)
+        for index in range(spec.max_jobs):
+            gap = exponential(draw(self.seed, Purpose.ARRIVAL, client, index), spec.interarrival)
             yield self.env.timeout(gap * TICK_NS)
-            duration = max(exponential(draw(self.seed, DURATION, client, index), spec.duration), 1)
+            duration = max(
+                exponential(draw(self.seed, Purpose.DURATION, client, index), spec.duration), 1
+            )
             job = Job(spec.segment, spec.gpus, self.env.now, duration * TICK_NS)
             request = partial(self.on_request, job)
             self.network.send(Kind.JOB_REQUEST, spec.segment, {self.home: request})

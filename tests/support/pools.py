@@ -15,8 +15,7 @@ from places import ROOT
 from gpuvec.inputs.document import Document
 from gpuvec.pool.engine import driver
 from gpuvec.pool.engine.shape import fit_shape
-from gpuvec.pool.model.job_log import JobLog
-from gpuvec.pool.model.scenario import Log
+from gpuvec.pool.model.scenario import JobLog
 from gpuvec.pool.parse import parse
 from gpuvec.pool.policies import PLACEMENTS
 from gpuvec.pool.policies.base import Placement
@@ -38,7 +37,7 @@ def pool(folder=ROOT, **sections):
 def with_log(scenario, jobs, resample=None, segment=0, time_limit=None):
     """`jobs` are (submit, duration, gpus, limit), in ticks."""
     submit, duration, gpus, limit = np.array(jobs, np.int64).T
-    log = Log(JobLog(submit, duration, limit, gpus, None, {}), segment, resample)
+    log = JobLog(submit, duration, limit, gpus, None, {}, segment, resample)
     return replace(scenario, clients=(), log=log, time_limit=time_limit)
 
 

@@ -16,8 +16,8 @@ from gpuvec.energy.tables import read_table
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.workloads.cdf_file import read_cdf
-from gpuvec.pool.formats.logs import read_log
-from gpuvec.pool.model.job_log import LogFile
+from gpuvec.pool.formats.logs.read import read_log
+from gpuvec.pool.model.keys import LogKeys
 from gpuvec.pool.parse import load_ini
 from gpuvec.studies.report.json_lines import read_lines
 
@@ -210,7 +210,7 @@ def _scenario(path: Path) -> Any:
 
 
 def _jobs(path: Path) -> Any:
-    log = read_log(LogFile(file=path.name), path.parent)
+    log = read_log(LogKeys(file=path.name), path.parent)
     return _lists({key: getattr(log, key) for key in ("submit", "duration", "limit", "gpus")})
 
 

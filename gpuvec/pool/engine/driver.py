@@ -1,7 +1,8 @@
-"""A pool scenario as the runner sees it."""
+"""A pool scenario as the runner sees it, and the runs that keep the engine's events."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -10,18 +11,17 @@ import numpy as np
 from gpuvec.pool.engine import summary
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.policies import suits_one_kernel
-from gpuvec.pool.engine.recorder import RecordedRun
 from gpuvec.pool.engine.shape import Shape, Short, fit_shape
 from gpuvec.pool.engine.step import init, step
 from gpuvec.pool.model.limits import job_count
-from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.scenario import Ints, Scenario
 from gpuvec.pool.policies.calls import refuse_mistakes
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Outcome
 from gpuvec.pool.results.tables import tabulate
-from gpuvec.pool.results.trace import Seeds, Tracer
+from gpuvec.pool.results.trace import Seeds, Tracer, in_order
 from gpuvec.results.recording import Recording, Watch
-from gpuvec.runtime.batch import Engine, Readout
+from gpuvec.runtime.batch import TICKS, Engine, Readout
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.runner import Batch, covering
@@ -121,3 +121,63 @@ def prepare(scenario: Scenario) -> tuple[Shape, Params]:
     revoking = shape.failing or shape.segments > 0
     shape = replace(shape, revoking=revoking, likely_leases=shape.most_leases)
     return shape, make_params(scenario, shape)
+
+
+@lru_cache(maxsize=8)
+def _programs(shape: Shape) -> tuple[Any, Any, Any]:
+    def advance(params: Params, state: Any) -> Any:
+        state, log = jax.lax.scan(lambda s, _: step(shape, params, s), state, length=TICKS)
+        return state, log, summary.done(shape, params, state)
+
+    for_seeds = partial(jax.vmap, in_axes=(None, 0))
+    return (
+        jax.jit(for_seeds(partial(init, shape))),
+        jax.jit(for_seeds(advance), donate_argnums=1),
+        jax.jit(for_seeds(partial(summary.summary, shape))),
+    )
+
+
+class RecordedRun:
+    """Up to `width` seeds side by side, for tables, for a trace, or to locate a difference.
+
+    It raises `Overflow` if the shape is too small for one of them.
+    """
+
+    def __init__(self, scenario: Scenario, seeds: Seeds, shape: Shape, width: int = 1) -> None:
+        self._scenario, self._count = scenario, len(seeds)
+        start, self._advance, self._summary = _programs(shape)
+        with jax.enable_x64(True):
+            self._params = jax.device_put(make_params(scenario, shape))
+            self.states = start(self._params, np.resize(seeds, width))
+
+    def __iter__(self) -> Iterator[Ints]:
+        """At each pause, the new events, unsorted: each its seed's place, and then an `Event`."""
+        done = np.array(False)
+        while not done.all():
+            with jax.enable_x64(True):
+                self.states, log, done = self._advance(self._params, self.states)
+            log, done, short = self._on_host(log, done, self.states.short)
+            if short.any():
+                raise Overflow(int(np.bitwise_or.reduce(short)))
+            yield np.concatenate([_that_happened(events) for events in log])
+
+    def events(self) -> Ints:
+        """Run to the end, and give all the events in order."""
+        return in_order(np.concatenate(list(self)))
+
+    def outcome(self) -> Outcome:
+        """What the seeds left behind, once the run is over."""
+        with jax.enable_x64(True):
+            reduced = self._summary(self._params, self.states)
+        totals = summary.totals(self.states)
+        return summary.to_outcome(self._scenario, *self._on_host(reduced, totals))
+
+    def _on_host(self, *trees: Any) -> Any:
+        return jax.tree.map(lambda x: np.array(x)[: self._count], trees)
+
+
+def _that_happened(events: Any) -> Ints:
+    """[event, seed's place and fields], from arrays [seed, step] or [seed, step, host]."""
+    happened, *fields = np.broadcast_arrays(*map(np.atleast_3d, events))
+    where = np.nonzero(happened)
+    return np.stack([where[0], *(field[where] for field in fields)], axis=1, dtype=np.int64)

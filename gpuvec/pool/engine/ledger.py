@@ -21,6 +21,13 @@ def client_of(params: Params, state: State, job: Array) -> Array:
     return whole(0) if params.log else jnp.maximum(take(state.jobs.origin, job), 0)
 
 
+def limit_of(params: Params, state: State, job: Array) -> Array:
+    """The time that a job requests. A client's requests its duration."""
+    if params.log is None:
+        return take(state.jobs.duration, job)
+    return take(params.log.limit, take(state.jobs.origin, job))
+
+
 def shares(shape: Shape, params: Params, state: State, lease: Array) -> tuple[Array, Array]:
     """[host] The GPUs that it has booked, and those that its job uses."""
     view, gpus = state.view, take(state.jobs.gpus, job_of(state, lease))
@@ -58,7 +65,7 @@ def book(
         owner, used = jnp.where(owned, lease, view.owner), jnp.where(owned, used, view.used)
         view = view._replace(owner=owner, used=used)
     if shape.looks_ahead:
-        due = state.tick + take(state.jobs.limit, job)
+        due = state.tick + limit_of(params, state, job)
         table = update(table, lease, where, due=due)
         view = view._replace(gpu_due=book_gpus(view.gpu_due, booked, due))
     return state._replace(leases=table, view=view._replace(booked=view.booked + booked)), lease

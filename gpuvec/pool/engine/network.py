@@ -21,7 +21,7 @@ def no_frame() -> Frame:
 
 def init_network(shape: Shape) -> NetworkState:
     none, lines = jnp.zeros(shape.segments, jnp.int64), empty_lines(shape)
-    return NetworkState(no_frame(), whole(0), none, lines, lines, whole(0), none, none, whole(0))
+    return NetworkState(no_frame(), whole(0), none, lines, lines, whole(0), none, whole(0))
 
 
 def post(state: State, where: Array, source: ArrayLike, kind: Kind, **fields: ArrayLike) -> State:
@@ -67,7 +67,6 @@ def _carry(
     network = network._replace(
         lead_ns=put(network.lead_ns, segment, end - work, where),
         arriving=arriving,
-        frames=put(network.frames, segment, take(network.frames, segment) + 1, where),
         bytes=put(network.bytes, segment, take(network.bytes, segment) + size, where),
     )
     state = stop(state._replace(network=network), Short.FRAMES, full)

@@ -21,16 +21,7 @@ from gpuvec.pool.engine.support import (
     update,
     whole,
 )
-from gpuvec.pool.model.scenario import (
-    ARRIVAL,
-    DAY,
-    DAY_TICKS,
-    DURATION,
-    FAILURE,
-    LOAD_ONE,
-    PHASE,
-    REPAIR,
-)
+from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Purpose
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Kind
 from gpuvec.runtime.arrays import add_at, take
@@ -41,7 +32,7 @@ def plan_clients(shape: Shape, params: Params, state: State) -> State:
     if params.log is not None:
         return _lay_out(shape, params.log, state)
     spec = params.clients
-    gap = exponential(draw(state, ARRIVAL, numbers(spec.start), 0), spec.interarrival)
+    gap = exponential(draw(state, Purpose.ARRIVAL, numbers(spec.start), 0), spec.interarrival)
     due = or_never(spec.max_jobs > 0, spec.start + gap)
     return state._replace(clients=state.clients._replace(due=due))
 
@@ -49,7 +40,7 @@ def plan_clients(shape: Shape, params: Params, state: State) -> State:
 def _lay_out(shape: Shape, log: LogRows, state: State) -> State:
     """Fill the table of jobs from the days that this seed draws."""
     day = jnp.arange(shape.drawn_days, dtype=jnp.int64)
-    source = draw(state, DAY, day, 0) * log.days >> 32
+    source = draw(state, Purpose.DAY, day, 0) * log.days >> 32
     first_row, next_row = take(log.first_row, source), take(log.first_row, source + 1)
     ends = jnp.where(day < log.drawn_days, next_row - first_row, 0).cumsum()
     job, total = numbers(state.jobs.submit), ends[-1]
@@ -58,7 +49,7 @@ def _lay_out(shape: Shape, log: LogRows, state: State) -> State:
     submit = log.start + (day * DAY_TICKS + take(log.offset, at)) * LOAD_ONE // log.load
     jobs = state.jobs._replace(
         submit=or_never(job < total, submit),
-        **{name: take(getattr(log, name), at) for name in ("origin", "gpus", "duration", "limit")},
+        **{name: take(getattr(log, name), at) for name in ("origin", "gpus", "duration")},
     )
     due = or_never((numbers(state.clients.due) == 0) & (total > 0), jobs.submit[0])
     state = state._replace(jobs=jobs, clients=state.clients._replace(due=due, total=total))
@@ -74,13 +65,11 @@ def submit(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     spec, sent = row(params.clients, client), take(clients.sent, client) + 1
     if params.log is None:
         gpus = whole(spec.gpus)
-        duration = exponential(draw(state, DURATION, client, sent - 1), spec.duration)
+        duration = exponential(draw(state, Purpose.DURATION, client, sent - 1), spec.duration)
         duration = jnp.maximum(duration, 1)
-        gap = exponential(draw(state, ARRIVAL, client, sent), spec.interarrival)
+        gap = exponential(draw(state, Purpose.ARRIVAL, client, sent), spec.interarrival)
         due = or_never(sent < spec.max_jobs, now + gap)
-        jobs = update(
-            jobs, job, acts, origin=client, gpus=gpus, submit=now, duration=duration, limit=duration
-        )
+        jobs = update(jobs, job, acts, origin=client, gpus=gpus, submit=now, duration=duration)
     else:
         gpus = take(jobs.gpus, job)
         due = or_never(sent < clients.total, take(jobs.submit, jnp.minimum(sent, shape.jobs - 1)))
@@ -106,7 +95,7 @@ def plan_hosts(shape: Shape, params: Params, state: State) -> State:
     )
     if shape.failing:
         hosts = hosts._replace(
-            scheduled_due=take(params.changes, spec.first_change),
+            scheduled_due=take(params.changes, params.first_change),
             random_due=or_never(spec.mtbf > 0, _random_span(params, state, host, hosts.random)),
         )
     return state._replace(hosts=hosts)
@@ -114,13 +103,13 @@ def plan_hosts(shape: Shape, params: Params, state: State) -> State:
 
 def _first_gap(params: Params, state: State, host: Array) -> Array:
     interval = take(params.hosts.beacon_interval, host)
-    return 1 + ((draw(state, PHASE, host, 0) >> 16) * interval >> 16)
+    return 1 + ((draw(state, Purpose.BEACON, host, 0) >> 16) * interval >> 16)
 
 
 def _random_span(params: Params, state: State, host: Array, changes: Array) -> Array:
     """From a host's latest random change to its next."""
     spec, failed = row(params.hosts, host), changes & 1 > 0
-    uniform = draw(state, jnp.where(failed, REPAIR, FAILURE), host, changes >> 1)
+    uniform = draw(state, jnp.where(failed, Purpose.REPAIR, Purpose.FAILURE), host, changes >> 1)
     return jnp.maximum(exponential(uniform, jnp.where(failed, spec.mttr, spec.mtbf)), 1)
 
 
@@ -147,7 +136,7 @@ def change(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
         host,
         acts,
         scheduled=scheduled,
-        scheduled_due=take(params.changes, take(params.hosts.first_change, host) + scheduled),
+        scheduled_due=take(params.changes, take(params.first_change, host) + scheduled),
         random=random,
         random_due=jnp.where(random > own.random, random_due, own.random_due),
     )

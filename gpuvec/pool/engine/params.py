@@ -3,7 +3,7 @@
 Times are in ticks, except where a name ends in `_ns`. Arrays are padded to the shape.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,34 +11,20 @@ from chex import Array
 
 from gpuvec.inputs.policy import split
 from gpuvec.pool.engine.shape import Shape
-from gpuvec.pool.model.background import BackgroundTables, Breakpoints, Epochs, tabulate
-from gpuvec.pool.model.limits import expected_end, job_count
-from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Host, Log, Scenario
+from gpuvec.pool.model.background import BackgroundTables, Breakpoints, Epochs, background_tables
+from gpuvec.pool.model.limits import expected_end, host_events, job_count
+from gpuvec.pool.model.scenario import (
+    DAY_TICKS,
+    LOAD_ONE,
+    Client,
+    Faults,
+    Host,
+    Ints,
+    JobLog,
+    Scenario,
+)
 from gpuvec.pool.policies.base import NEVER
-from gpuvec.pool.results.outcome import Ints, Kind, wire_times
-
-
-class HostParams(NamedTuple):
-    """[host]"""
-
-    segment: Array
-    gpus: Array  # 0 for padding
-    beacon_interval: Array
-    timeout: Array
-    mtbf: Array  # 0 for no random failures
-    mttr: Array
-    first_change: Array  # in `changes`
-
-
-class ClientParams(NamedTuple):
-    """[client]"""
-
-    segment: Array
-    interarrival: Array
-    duration: Array
-    gpus: Array
-    start: Array
-    max_jobs: Array  # 0 for padding
+from gpuvec.pool.results.outcome import Kind, wire_times
 
 
 class LogRows(NamedTuple):
@@ -47,8 +33,8 @@ class LogRows(NamedTuple):
     origin: Array  # [row] its place in the file
     offset: Array  # [row] from the start of its day
     duration: Array
-    limit: Array
     gpus: Array
+    limit: Array  # by place in the file
     first_row: Array  # [day + 1]
     days: Array
     drawn_days: Array
@@ -67,17 +53,19 @@ class Params(NamedTuple):
     queue: dict[str, Array]  # the queue order's parameters
     placement: dict[str, Array]
     sizes: Array  # [size] of jobs, rising
-    hosts: HostParams
+    hosts: Host[Array]  # padded with hosts of no GPUs
     changes: Array  # each host's scheduled failures and returns in turn, and then NEVER
-    clients: ClientParams
+    first_change: Array  # [host] in `changes`
+    clients: Client[Array]  # padded with clients of no jobs
     log: LogRows | None
     segments: Array
     wire_ns: Array  # [segment, kind]
     delay_ns: Array  # [segment]
     router_delay: Array
     background: BackgroundTables | None
-    expected_jobs: Array  # in a typical seed; only the estimate of progress reads these two
+    expected_jobs: Array  # in a typical seed; only the estimate of progress reads these three
     expected_end: Array
+    host_steps: Array  # for beacons, random failures and returns, in a tick
 
 
 def _padded(values: Any, size: int, fill: int = 0) -> Ints:
@@ -86,18 +74,17 @@ def _padded(values: Any, size: int, fill: int = 0) -> Ints:
     return padded
 
 
-def _columns(rows: Iterable[tuple[int, ...]], width: int, size: int) -> list[Ints]:
-    return [_padded(column, size) for column in np.array(list(rows)).reshape(-1, width).T]
+def _columns(rows: Sequence[tuple[int, ...]], width: int, size: int) -> list[Ints]:
+    return [_padded(column, size) for column in np.reshape(rows, (-1, width)).T]
 
 
 def make_params(scenario: Scenario, shape: Shape) -> Params:
-    hosts, changes = [], [NEVER]
-    for host in scenario.hosts:
-        hosts.append((*host[:-1], len(changes)))
-        changes += [*_changes(host), NEVER]
-    clients = [(*c[:-1], NEVER if c.max_jobs is None else c.max_jobs) for c in scenario.clients]
-    if scenario.log:
-        clients = [(scenario.log.segment, 0, 0, 0, 0, 0)]
+    changes, first_change = [NEVER], []
+    for faults in scenario.faults:
+        first_change.append(len(changes))
+        changes += [*_changes(faults), NEVER]
+    clients = [Client(scenario.log.segment, 0, 0, 0, 0, 0)] if scenario.log else scenario.clients
+    end, (beacons, failures) = expected_end(scenario), host_events(scenario)
     return Params(
         open_ended=np.bool_(scenario.time_limit is None),
         latest_end=np.int64(scenario.latest_end),
@@ -109,24 +96,26 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
         queue=split(scenario.queue)[1],
         placement=split(scenario.placement)[1],
         sizes=_padded(scenario.job_sizes[: shape.sizes], shape.sizes, NEVER),
-        hosts=HostParams(*_columns(hosts, len(HostParams._fields), shape.hosts)),
+        hosts=Host(*_columns(scenario.hosts, len(Host._fields), shape.hosts)),
         changes=_padded(changes[: shape.changes], shape.changes, NEVER),
-        clients=ClientParams(*_columns(clients, len(ClientParams._fields), shape.clients)),
+        first_change=_padded(first_change, shape.hosts),
+        clients=Client(*_columns(clients, len(Client._fields), shape.clients)),
         log=_log_rows(scenario.log, scenario.resampled_from, shape) if scenario.log else None,
         segments=np.int64(len(scenario.buses)),
         wire_ns=_padded(wire_times(scenario).ravel(), shape.segments * len(Kind)),
         delay_ns=_padded([bus.delay_ns for bus in scenario.buses], shape.segments),
         router_delay=np.int64(scenario.router_delay),
-        background=_padded_tables(tabulate(scenario), shape) if shape.epochs else None,
+        background=_padded_tables(background_tables(scenario), shape) if shape.epochs else None,
         expected_jobs=np.int64(job_count(scenario).mean),
-        expected_end=np.int64(min(expected_end(scenario), scenario.latest_end)),
+        expected_end=np.int64(min(end, scenario.latest_end)),
+        host_steps=np.float64((beacons + 2 * failures) / end),
     )
 
 
-def _changes(host: Host) -> list[int]:
-    """The times at which it goes down and returns, with overlapping faults made one."""
+def _changes(faults: Faults) -> list[int]:
+    """The times at which a host goes down and returns, with overlapping faults made one."""
     times: list[int] = []
-    for at, until in sorted((at, NEVER if until is None else until) for at, until in host.faults):
+    for at, until in sorted(faults):
         if times and at <= times[-1]:
             times[-1] = max(times[-1], until)
         elif at < until:
@@ -134,17 +123,17 @@ def _changes(host: Host) -> list[int]:
     return times
 
 
-def _log_rows(log: Log, start: int, shape: Shape) -> LogRows:
-    jobs, order = log.jobs, np.argsort(log.jobs.submit, kind="stable")
-    day, offset = np.zeros_like(order), jobs.submit[order]
+def _log_rows(log: JobLog, start: int, shape: Shape) -> LogRows:
+    order = np.argsort(log.submit, kind="stable")
+    day, offset = np.zeros_like(order), log.submit[order]
     days, (draws, load) = 1, log.resample or (1, LOAD_ONE)
     if log.resample:
         days, (day, offset) = log.days, np.divmod(offset - offset[0], DAY_TICKS)
-    columns = order, offset, jobs.duration[order], jobs.limit[order], jobs.gpus[order]
-    origin, offset, duration, limit, gpus = (_padded(c, shape.log_rows) for c in columns)
+    columns = order, offset, log.duration[order], log.gpus[order], log.limit
+    origin, offset, duration, gpus, limit = (_padded(c, shape.log_rows) for c in columns)
     first_row = np.searchsorted(day, np.arange(shape.log_days + 1))
     counts = np.int64(days), np.int64(draws), np.int64(load), np.int64(start)
-    return LogRows(origin, offset, duration, limit, gpus, first_row, *counts)
+    return LogRows(origin, offset, duration, gpus, limit, first_row, *counts)
 
 
 def _padded_tables(tables: BackgroundTables, shape: Shape) -> BackgroundTables:

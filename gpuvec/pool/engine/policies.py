@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from gpuvec.pool.engine import containers
-from gpuvec.pool.engine.ledger import client_of
+from gpuvec.pool.engine.ledger import client_of, limit_of
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import State
@@ -31,7 +31,8 @@ def _job(shape: Shape, params: Params, state: State, number: Array) -> Job:
     own, client = row(state.jobs, number), client_of(params, state, number)
     # Where none can span, a constant says so, and XLA drops what is done for those that do.
     spans = own.gpus > params.largest_host if shape.spanning else jnp.bool_(False)
-    return Job(number, client, own.gpus, spans, own.limit, own.submit, own.restarts, state.seed)
+    limit = limit_of(params, state, number)
+    return Job(number, client, own.gpus, spans, limit, own.submit, own.restarts, state.seed)
 
 
 def _cluster(shape: Shape, params: Params, state: State) -> Cluster:
@@ -67,7 +68,7 @@ def _queue(shape: Shape, params: Params, state: State) -> Queue:
         at = jnp.clip(whole(place), 0, shape.jobs - 1)
         waits = (at == place) & (shape.in_order or take(queue.key, at) < NEVER)
         found = _job(shape, params, state, take(queue.job, at))
-        return Job(*(jnp.where(waits, x, jnp.zeros_like(x)) for x in found[:-1]), state.seed)
+        return either(waits, found, jax.tree.map(jnp.zeros_like, found))._replace(seed=state.seed)
 
     least_keys = containers.least_keys(shape, queue)
     return Queue(queue.length, jnp.asarray(params.sizes), least_keys, find, job)

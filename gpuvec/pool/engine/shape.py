@@ -127,8 +127,8 @@ def fit_shape(scenario: Scenario) -> Shape:
     """Large enough for nearly any seed."""
     hosts, log, sizes = scenario.hosts, scenario.log, scenario.job_sizes or [1]
     jobs = _rounded(max(job_count(scenario).likely, FAN))
-    at_once = int(np.unique(log.jobs.submit, return_counts=True)[1].max()) if log else 0
-    failing = any(host.mtbf or host.faults for host in hosts)
+    at_once = int(np.unique(log.submit, return_counts=True)[1].max()) if log else 0
+    failing = any(scenario.faults) or any(host.mtbf for host in hosts)
     queue, placement, resample = scenario.queue, scenario.placement, log.resample if log else None
     epochs, entries = table_size(scenario) if scenario.flows else (0, 0)
     most_leases = max(scenario.gpus // sizes[0], 1)
@@ -145,8 +145,8 @@ def fit_shape(scenario: Scenario) -> Shape:
         sizes=len(sizes) if queue.by_size else 0,
         groups=len(sizes) if queue.by_size else queue.groups,
         frames=1 << (len(hosts) + at_once + 16).bit_length() if scenario.buses else 0,
-        changes=_rounded(sum(2 * len(host.faults) + 1 for host in hosts) + 1) if failing else 0,
-        log_rows=_rounded(len(log.jobs.submit)) if log else 0,
+        changes=_rounded(sum(2 * len(own) + 1 for own in scenario.faults) + 1) if failing else 0,
+        log_rows=_rounded(len(log)) if log else 0,
         log_days=_rounded(log.days) if log and resample else 1,
         drawn_days=_rounded(resample.draws) if resample else 1,
         epochs=_rounded(epochs),

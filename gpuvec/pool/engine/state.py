@@ -4,25 +4,10 @@ from typing import Any, NamedTuple
 
 from jax import Array
 
-from gpuvec.pool.results.outcome import Kind
+from gpuvec.pool.results.outcome import Jobs, Kind
 
 # The bits of a lease's status. With none, its grants are under way or its job has been killed.
 RUNNING, ENDED, KILLED, REVOKED = 1, 2, 4, 8
-
-
-class JobTable(NamedTuple):
-    """[job] The fields of `outcome.Jobs`, and then what only the engine needs."""
-
-    origin: Array
-    gpus: Array
-    submit: Array
-    start: Array
-    host: Array
-    end: Array
-    settled: Array
-    restarts: Array
-    duration: Array
-    limit: Array
 
 
 class ClientState(NamedTuple):
@@ -115,8 +100,7 @@ class NetworkState(NamedTuple):
     arriving: Lines
     routing: Lines
     flooded: Array  # copies of the broadcast that the router is forwarding, so far
-    frames: Array  # [segment] control frames
-    bytes: Array  # [segment]
+    bytes: Array  # [segment] of control frames
     routed: Array
 
 
@@ -132,7 +116,7 @@ class State(NamedTuple):
     seed: Array
     tick: Array  # of the latest thing to have happened
     short: Array  # the bits of `Short` and `Mistake`. A seed stops where one is set
-    jobs: JobTable
+    jobs: Jobs[Array]
     clients: ClientState
     hosts: HostState
     view: HostView

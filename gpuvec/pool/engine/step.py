@@ -21,7 +21,6 @@ from gpuvec.pool.engine.state import (
     Events,
     HostState,
     HostView,
-    JobTable,
     LeaseTable,
     SchedulerState,
     Staged,
@@ -29,7 +28,7 @@ from gpuvec.pool.engine.state import (
 )
 from gpuvec.pool.engine.support import earliest, first, least, or_never, pick, whole
 from gpuvec.pool.policies.base import NEVER
-from gpuvec.pool.results.outcome import Kind
+from gpuvec.pool.results.outcome import Jobs, Kind
 from gpuvec.runtime.arrays import bits
 from gpuvec.runtime.batch import check_seed
 from gpuvec.runtime.digest import event_hash
@@ -62,7 +61,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         seed=jnp.asarray(seed, jnp.uint32),
         tick=zero,
         short=zero,
-        jobs=JobTable(**dict.fromkeys(JobTable._fields, by_job) | unset),
+        jobs=Jobs(**dict.fromkeys(Jobs._fields, by_job) | unset),
         clients=ClientState(by_client, by_client, zero, zero, zero, zero, zero),
         hosts=HostState(**dict.fromkeys(HostState._fields, by_host)),
         view=HostView(

@@ -15,8 +15,7 @@ from gpuvec.pool.engine.state import Area, State
 from gpuvec.pool.engine.step import Phase, last_tick, next_turn
 from gpuvec.pool.engine.support import numbers, or_never, shift, whole
 from gpuvec.pool.model.background import bus_totals
-from gpuvec.pool.model.job_log import MAX_TIME, Ints
-from gpuvec.pool.model.scenario import TICK_NS, Scenario
+from gpuvec.pool.model.scenario import MAX_TIME, TICK_NS, Ints, Scenario
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outcome, Tally, Times
 
@@ -34,8 +33,8 @@ def short(shape: Shape, params: Params, state: State) -> Array:
     return state.short
 
 
-def totals(state: State) -> tuple[Any, Array]:
-    return state.jobs[: len(Jobs._fields)], state.clients.submitted
+def totals(state: State) -> tuple[Jobs[Array], Array]:
+    return state.jobs, state.clients.submitted
 
 
 def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
@@ -46,11 +45,11 @@ def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
         closed = shift(params, area, end, -area.level, jnp.bool_(True))
         return jnp.stack([(-closed.low >> LIMB) - closed.high, -closed.low & 2**LIMB - 1])
 
-    routed, frames = whole(0), jnp.zeros(0, jnp.int64)
-    size = backlog = frames
+    routed, size = whole(0), jnp.zeros(0, jnp.int64)
+    backlog = size
     if network is not None:
-        routed, frames, size = network.routed, network.frames, network.bytes
-        free = free_at(shape, params, network, numbers(frames), jnp.full_like(frames, end))
+        routed, size = network.routed, network.bytes
+        free = free_at(shape, params, network, numbers(size), jnp.full_like(size, end))
         backlog = free[0] - end * TICK_NS
     return (
         _tally(params, state, end),
@@ -59,7 +58,6 @@ def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
         integral(state.in_use),
         integral(state.waiting),
         routed,
-        frames,
         size,
         backlog,
         state.events,
@@ -71,15 +69,13 @@ def to_outcome(scenario: Scenario, summary: Any, totals: Any = None) -> Outcome:
     """From what `summary` and `totals` gave for some seeds. With no totals it has no jobs."""
     jobs = _padded(*totals) if totals else Jobs(*np.empty((len(Jobs._fields), 0, 0), np.int64))
     outcome, segments = Outcome(jobs, *summary), len(scenario.buses)
-    frames, size, _ = bus_totals(scenario, outcome.end)
     return outcome._replace(
-        bus_frames=outcome.bus_frames[:, :segments] + frames,
-        bus_bytes=outcome.bus_bytes[:, :segments] + size,
+        bus_bytes=outcome.bus_bytes[:, :segments] + bus_totals(scenario, outcome.end).bytes,
         backlog_ns=outcome.backlog_ns[:, :segments],
     )
 
 
-def _padded(columns: list[Ints], submitted: Ints) -> Jobs:
+def _padded(columns: Jobs[Ints], submitted: Ints) -> Jobs[Ints]:
     jobs = Jobs(*(column[:, : submitted.max()] for column in columns))
     padding = np.arange(submitted.max()) >= submitted[:, None]
     for column in jobs:
@@ -169,8 +165,8 @@ def progress(shape: Shape, params: Params, state: State) -> Array:
     allowed = jnp.where(params.open_ended, jobs, pace * ticks_left)
     ends_left = jnp.minimum(jobs - settled, allowed)
 
+    per_tick = _real(params.host_steps)
     to_queue, to_end = _STEPS_WITH_NETWORK if shape.segments else _STEPS_WITHOUT
-    per_tick = _host_steps_per_tick(shape, params)
     taken = to_queue * submitted + to_end * settled + per_tick * now
     left = to_queue * (jobs - submitted) + to_end * ends_left + per_tick * ticks_left
     return taken / jnp.maximum(taken + left, 1)
@@ -184,12 +180,3 @@ def _expected_jobs(params: Params, state: State) -> Array:
     if params.log is None:
         return _real(params.expected_jobs)
     return _real(jnp.searchsorted(state.jobs.submit, params.latest_end, side="right"))
-
-
-def _host_steps_per_tick(shape: Shape, params: Params) -> Array:
-    """One for each beacon, random failure and return."""
-    hosts = params.hosts
-    steps = jnp.where(hosts.mtbf > 0, 2 / _real(hosts.mtbf + hosts.mttr), 0)
-    if shape.segments:
-        steps += jnp.where(hosts.gpus > 0, 1 / _real(hosts.beacon_interval), 0)
-    return steps.sum()

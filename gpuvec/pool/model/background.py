@@ -7,50 +7,33 @@ repeats of a table therefore give both functions, however long the run.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from math import lcm
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.pool.model.job_log import Ints
-from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Scenario
+from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Ints, Scenario
 
 _LONG_AGO = -7 * 10**18  # below any idle time, since a bus is given at most 200 years of work
 
 
-class Bursts(NamedTuple):
-    """[flow] Times are in nanoseconds."""
+def in_columns(flows: Iterable[BackgroundFlow[int]], scenario: Scenario) -> BackgroundFlow[Ints]:
+    """[flow] With `max_bursts` cut to the bursts that could begin in the run."""
+    columns = np.array(list(flows), np.int64).reshape(-1, len(BackgroundFlow._fields)).T
+    each = BackgroundFlow(*columns)
+    bursts = (scenario.latest_end * TICK_NS - each.start_ns) // each.burst_interval_ns + 1
+    return each._replace(max_bursts=np.clip(bursts, 0, each.max_bursts))
 
-    start: Ints
-    burst_size: Ints
-    packet_interval: Ints
-    burst_interval: Ints
-    bursts: Ints  # that could begin in the run
 
-    @classmethod
-    def of(cls, flows: Sequence[BackgroundFlow], scenario: Scenario) -> "Bursts":
-        def row(flow: BackgroundFlow) -> tuple[int, ...]:
-            span = scenario.latest_end * TICK_NS - flow.start_ns
-            bursts = max(span // flow.burst_interval_ns + 1, 0)
-            bursts = bursts if flow.max_bursts is None else min(bursts, flow.max_bursts)
-            intervals = flow.packet_interval_ns, flow.burst_interval_ns
-            return flow.start_ns, flow.burst_size, *intervals, bursts
-
-        return cls(*np.array([row(flow) for flow in flows], np.int64).reshape(-1, 5).T)
-
-    @property
-    def stop(self) -> Ints:
-        return self.start + self.bursts * self.burst_interval
-
-    def packets_by(self, ns: Any) -> Ints:
-        """[..., flow] How many each has sent at or before each of the times."""
-        burst, within = np.divmod(np.asarray(ns)[..., None] - self.start, self.burst_interval)
-        spaced = np.minimum(within // np.maximum(self.packet_interval, 1) + 1, self.burst_size)
-        latest = np.where(self.packet_interval > 0, spaced, self.burst_size)
-        earlier = np.clip(burst, 0, self.bursts) * self.burst_size
-        return np.asarray(earlier + latest * ((burst >= 0) & (burst < self.bursts)))
+def packets_by(flows: BackgroundFlow[Ints], ns: Any) -> Ints:
+    """[..., flow] How many each has sent at or before each of the times."""
+    burst, within = np.divmod(np.asarray(ns)[..., None] - flows.start_ns, flows.burst_interval_ns)
+    spaced = np.minimum(within // np.maximum(flows.packet_interval_ns, 1) + 1, flows.burst_size)
+    latest = np.where(flows.packet_interval_ns > 0, spaced, flows.burst_size)
+    earlier = np.clip(burst, 0, flows.max_bursts) * flows.burst_size
+    return np.asarray(earlier + latest * ((burst >= 0) & (burst < flows.max_bursts)))
 
 
 class Epochs(NamedTuple):
@@ -81,7 +64,7 @@ class BackgroundTables(NamedTuple):
 
 class _Epoch(NamedTuple):
     segment: int
-    flows: Bursts
+    flows: BackgroundFlow[Ints]
     wire: Ints  # [flow] of one packet from each of its copies
     begin: int
     end: int
@@ -89,7 +72,7 @@ class _Epoch(NamedTuple):
 
     def packets(self, span: int) -> tuple[Ints, Ints]:
         """[flow] How many were sent before the epoch, and how many in its first `span` ns."""
-        before, by = self.flows.packets_by([self.begin - 1, min(self.begin + span, self.end) - 1])
+        before, by = packets_by(self.flows, [self.begin - 1, min(self.begin + span, self.end) - 1])
         return before, by - before
 
 
@@ -97,24 +80,25 @@ def _epochs(scenario: Scenario) -> Iterator[_Epoch]:
     copies, end = Counter(scenario.flows), scenario.latest_end * TICK_NS + 1
     for segment, bus in enumerate(scenario.buses):
         local = [flow for flow in copies if flow.segment == segment]
-        flows = Bursts.of(local, scenario)
+        flows = in_columns(local, scenario)
+        start, stop = flows.start_ns, flows.start_ns + flows.max_bursts * flows.burst_interval_ns
         wire = np.array([copies[f] * bus.wire_ns(f.packet_size) for f in local], np.int64)
-        edges = np.unique(np.minimum([0, *flows.start, *flows.stop, end], end)).tolist()
+        edges = np.unique(np.minimum([0, *start, *stop, end], end)).tolist()
         for begin, until in pairwise(edges):
             period = 1
-            for interval in flows.burst_interval[(flows.start <= begin) & (begin < flows.stop)]:
+            for interval in flows.burst_interval_ns[(start <= begin) & (begin < stop)]:
                 if (period := lcm(period, int(interval))) >= end:
                     break
             yield _Epoch(segment, flows, wire, begin, until, min(period, end))
 
 
 def table_size(scenario: Scenario) -> tuple[int, int]:
-    """How many epochs `tabulate` would give, and at most how many entries."""
+    """How many epochs `background_tables` would give, and at most how many entries."""
     packets = [sum(epoch.packets(2 * epoch.period)[1].tolist()) for epoch in _epochs(scenario)]
     return len(packets), len(packets) + sum(packets)
 
 
-def tabulate(scenario: Scenario) -> BackgroundTables:
+def background_tables(scenario: Scenario) -> BackgroundTables:
     """For a scenario with a network."""
     rows, parts, segments, size, idle_before = [], [], [], 0, 0
     for epoch in _epochs(scenario):
@@ -144,8 +128,8 @@ def _entries(epoch: _Epoch) -> Breakpoints:
     flow = np.repeat(np.arange(len(counts)), counts)
     number = np.arange(len(flow)) + (before + counts - counts.cumsum())[flow]
     burst, packet = np.divmod(number, flows.burst_size[flow])
-    time = flows.start[flow] + burst * flows.burst_interval[flow]
-    time += packet * flows.packet_interval[flow]
+    time = flows.start_ns[flow] + burst * flows.burst_interval_ns[flow]
+    time += packet * flows.packet_interval_ns[flow]
     order = np.argsort(time, kind="stable")
     time = np.append(epoch.begin, time[order])
     work = np.append(before @ epoch.wire, epoch.wire[flow[order]]).cumsum()
@@ -165,7 +149,7 @@ class BusTotals(NamedTuple):
 def bus_totals(scenario: Scenario, ticks: Ints) -> BusTotals:
     """What the flows have put on each bus by each of these ticks."""
     copies = Counter(scenario.flows)
-    sent = Bursts.of(list(copies), scenario).packets_by(ticks * TICK_NS)
+    sent = packets_by(in_columns(copies, scenario), ticks * TICK_NS)
     each = np.zeros((3, len(copies), len(scenario.buses)), np.int64)
     for row, (flow, count) in enumerate(copies.items()):
         size, bus = flow.packet_size, scenario.buses[flow.segment]

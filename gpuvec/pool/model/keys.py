@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from gpuvec.energy.draw import DrawKeys
 from gpuvec.inputs.policy import with_parameters
 from gpuvec.inputs.schema import (
+    FileName,
     Number,
     Section,
     TopLevel,
@@ -19,12 +20,13 @@ from gpuvec.inputs.schema import (
     word,
 )
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.model.job_log import MAX_JOBS, LogFile
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
 
 MAX_NODES = 16_384  # each of hosts, clients and background flows
 MAX_HOST_GPUS = 8192
 MAX_GPUS = 262_144
+MAX_JOB_GPUS = 2**30
+MAX_JOBS = 10_000_000
 MAX_DAYS = 7300
 MAX_FAULTS = 100_000
 VLANS = 4096
@@ -34,6 +36,7 @@ Delay = Annotated[int, time("0", "10s")]
 Instant = Annotated[int, time("0", f"{MAX_DAYS}d")]
 Mean = Annotated[int, time("1us", f"{MAX_DAYS}d")]
 Vlan = Annotated[Whole, Field(ge=0, le=VLANS - 1)]
+TimeUnit = Annotated[str, word("ns", "us", "ms", "s", "min", "h", "d")]
 
 
 class BusKeys(Section):
@@ -80,7 +83,7 @@ class HostGroup(NodeGroup):
 class ClientGroup(NodeGroup):
     interarrival: Mean = 5 * 10**9
     duration: Mean = 3 * 10**9
-    gpus: Annotated[Whole, Field(ge=1, le=2**30)] = 1
+    gpus: Annotated[Whole, Field(ge=1, le=MAX_JOB_GPUS)] = 1
     start: Instant = 0
     max_jobs: Annotated[Whole, Field(ge=0, le=MAX_JOBS)] | None = None
 
@@ -121,7 +124,38 @@ def _switch(value: object) -> object:
     return ({} if value else None) if isinstance(value, bool) else value
 
 
-class LogKeys(LogFile):
+class ColumnKeys(Section):
+    """The file's name for each field. Null leaves a field out, though the file has it."""
+
+    submit: str | None = None
+    duration: str | None = None
+    gpus: str | None = None
+    limit: str | None = None
+    start: str | None = None
+    end: str | None = None
+    id: str | None = None
+    state: str | None = None
+
+
+class TimeUnits(Section):
+    submit: TimeUnit | None = None
+    duration: TimeUnit | None = None
+    limit: TimeUnit | None = None
+    start: TimeUnit | None = None
+    end: TimeUnit | None = None
+
+
+def _for_all_fields(value: object) -> object:
+    return dict.fromkeys(TimeUnits.model_fields, value) if isinstance(value, str) else value
+
+
+class LogKeys(Section):
+    file: FileName
+    format: Annotated[str, word("csv", "sacct", "swf")] | None = None
+    columns: ColumnKeys = ColumnKeys()
+    time_unit: Annotated[TimeUnits, BeforeValidator(_for_all_fields)] = TimeUnits()
+    date_order: Annotated[str, word("dmy", "mdy", "ymd")] | None = None
+    decimal: Annotated[str, word("point", "comma")] | None = None
     vlan: Vlan | None = None
     resample: Annotated[ResampleKeys | None, BeforeValidator(_switch)] = None
 

@@ -1,17 +1,15 @@
 """How much a pool's seed is expected to hold, and the refusal of one that is too large."""
 
-import warnings
 from collections import Counter
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.inputs.errors import InputError, InputWarning
-from gpuvec.pool.model.background import Bursts, table_size
-from gpuvec.pool.model.job_log import MAX_JOBS
-from gpuvec.pool.model.keys import MAX_GPUS
-from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, TICK_NS, Scenario
+from gpuvec.inputs.errors import InputError, warn
+from gpuvec.pool.model.background import in_columns, table_size
+from gpuvec.pool.model.keys import MAX_GPUS, MAX_JOBS
+from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, TICK_NS, Client, Scenario
 
 MAX_HOST_EVENTS = 20_000_000  # each of beacons and random failures, in one seed
 MAX_FLOW_KINDS = 1000
@@ -25,74 +23,56 @@ class JobCount(NamedTuple):
     likely: int  # hardly any seed has more
 
 
+def expected_jobs(client: Client[int], scenario: Scenario) -> float:
+    return min(max(scenario.latest_end - client.start, 0) / client.interarrival, client.max_jobs)
+
+
 def job_count(scenario: Scenario) -> JobCount:
-    if log := scenario.log:
-        jobs = len(log.jobs.submit)
-        if log.resample is None:
-            return JobCount(jobs, jobs)
-        daily = np.bincount((log.jobs.submit - log.jobs.submit.min()) // DAY_TICKS)
-        draws = log.resample.draws
-        mean = draws * float(daily.mean())
-        likely = mean + 5 * sqrt(draws) * float(daily.std()) + int(daily.max())
-        return JobCount(mean, min(int(likely), draws * int(daily.max())))
-    mean, most = 0.0, 0.0
-    for client in scenario.clients:
-        cap = np.inf if client.max_jobs is None else client.max_jobs
-        mean += min(max(scenario.latest_end - client.start, 0) / client.interarrival, cap)
-        most += cap
-    return JobCount(mean, int(min(mean + 6 * sqrt(mean) + 4, most)))
+    if (log := scenario.log) is None:
+        mean = sum(expected_jobs(client, scenario) for client in scenario.clients)
+        most = sum(client.max_jobs for client in scenario.clients)
+        return JobCount(mean, int(min(mean + 6 * sqrt(mean) + 4, most)))
+    if log.resample is None:
+        return JobCount(len(log), len(log))
+    daily, draws = np.bincount((log.submit - log.submit.min()) // DAY_TICKS), log.resample.draws
+    mean = draws * float(daily.mean())
+    likely = mean + 5 * sqrt(draws) * float(daily.std()) + int(daily.max())
+    return JobCount(mean, min(int(likely), draws * int(daily.max())))
 
 
 def jobs_at_once(scenario: Scenario) -> float:
     """Roughly the most jobs that would run together if none had to wait."""
     if (log := scenario.log) is None:
-        mean = sum(
-            min(c.duration / c.interarrival, np.inf if c.max_jobs is None else c.max_jobs)
-            for c in scenario.clients
-        )
+        mean = sum(min(c.duration / c.interarrival, c.max_jobs) for c in scenario.clients)
         return mean + 6 * sqrt(mean)
-    submit, duration = log.jobs.submit, log.jobs.duration
-    ended = np.searchsorted(np.sort(submit + duration), np.sort(submit))
-    peak = float((np.arange(1, len(submit) + 1) - ended).max())
+    ended = np.searchsorted(np.sort(log.submit + log.duration), np.sort(log.submit))
+    peak = float((np.arange(1, len(log) + 1) - ended).max())
     if log.resample is None:
         return peak
     # Jobs that outlast a short log pile up over the drawn days.
-    steady = float(duration.sum(dtype=float)) / (log.days * DAY_TICKS)
+    steady = float(log.duration.sum(dtype=float)) / (log.days * DAY_TICKS)
     return max(peak, steady) * max(log.resample.load / LOAD_ONE, 1)
 
 
 def expected_end(scenario: Scenario) -> float:
     if scenario.time_limit is not None:
         return scenario.time_limit
+    clients, gpus = scenario.clients, max(scenario.gpus, 1)
     if (log := scenario.log) is None:
-        clients, gpus = scenario.clients, max(scenario.gpus, 1)
-        work = (
-            sum((c.max_jobs or 0) * c.duration * c.gpus for c in clients if c.gpus <= gpus) / gpus
-        )
-        return max(
-            work, *(c.start + (c.max_jobs or 0) * c.interarrival + c.duration for c in clients)
-        )
-    jobs, gpus = log.jobs, max(scenario.gpus, 1)
-    work = float((jobs.gpus * (jobs.gpus <= gpus)) @ jobs.duration.astype(float)) / gpus
+        work = sum(c.max_jobs * c.duration * c.gpus for c in clients if c.gpus <= gpus) / gpus
+        return max(work, *(c.start + c.max_jobs * c.interarrival + c.duration for c in clients))
+    work = float((log.gpus * (log.gpus <= gpus)) @ log.duration.astype(float)) / gpus
     if log.resample is None:
-        return max(int((jobs.submit + jobs.duration).max()), work)
+        return max(int((log.submit + log.duration).max()), work)
     each_day = max(DAY_TICKS * LOAD_ONE / log.resample.load, work / log.days)
     return scenario.resampled_from + log.resample.draws * each_day
 
 
-def _beacons(scenario: Scenario) -> float:
-    rate = sum(1 / host.beacon_interval for host in scenario.hosts if scenario.buses)
-    return rate * expected_end(scenario)
-
-
-def _failures(scenario: Scenario) -> float:
-    rate = sum(1 / (host.mtbf + host.mttr) for host in scenario.hosts if host.mtbf)
-    return rate * expected_end(scenario)
-
-
-def event_count(scenario: Scenario) -> float:
-    """Roughly."""
-    return 8 * job_count(scenario).mean + _beacons(scenario) + 4 * _failures(scenario)
+def host_events(scenario: Scenario) -> tuple[float, float]:
+    """The beacons and the random failures that are expected in a seed."""
+    beacons = sum(1 / host.beacon_interval for host in scenario.hosts if scenario.buses)
+    failures = sum(1 / (host.mtbf + host.mttr) for host in scenario.hosts if host.mtbf)
+    return beacons * (end := expected_end(scenario)), failures * end
 
 
 def _at_most(amount: float, limit: int, where: str, what: str, remedy: str) -> None:
@@ -100,14 +80,15 @@ def _at_most(amount: float, limit: int, where: str, what: str, remedy: str) -> N
         raise InputError(f"{where}: {amount:,.0f} {what}, and the limit is {limit:,}; {remedy}")
 
 
-def check_limits(scenario: Scenario, source: str) -> None:
+def check_limits(scenario: Scenario) -> None:
+    source, (beacons, failures) = scenario.document.source, host_events(scenario)
     _at_most(scenario.gpus, MAX_GPUS, f"{source}: hosts", "GPUs", "use fewer")
     where, fewer = f"{source}: {'jobs' if scenario.log else 'clients'}", "shorten the run"
     what, remedy = "jobs are expected in a seed", f"{fewer}, and use more seeds"
     _at_most(job_count(scenario).mean, MAX_JOBS, where, what, remedy)
     for count, events, remedy in (
-        (_beacons(scenario), "beacons", f'set "network": null, raise beacon_interval or {fewer}'),
-        (_failures(scenario), "failures", f"raise mtbf or {fewer}"),
+        (beacons, "beacons", f'set "network": null, raise beacon_interval or {fewer}'),
+        (failures, "failures", f"raise mtbf or {fewer}"),
     ):
         what = f"{events} are expected in a seed"
         _at_most(count, MAX_HOST_EVENTS, f"{source}: hosts", what, remedy)
@@ -118,7 +99,7 @@ def _check_background(scenario: Scenario, source: str) -> None:
     copies = Counter(scenario.flows)
     _at_most(len(copies), MAX_FLOW_KINDS, f"{source}: background", "kinds of flow", "use fewer")
     loads, wire_ns, size = dict.fromkeys(scenario.buses, 0.0), 0, 0
-    bursts = Bursts.of(list(copies), scenario).bursts.tolist()
+    bursts = in_columns(copies, scenario).max_bursts.tolist()
     for (flow, count), times in zip(copies.items(), bursts, strict=True):
         bus, packets = scenario.buses[flow.segment], count * flow.burst_size
         burst_ns = packets * bus.wire_ns(flow.packet_size)
@@ -137,9 +118,7 @@ def _check_background(scenario: Scenario, source: str) -> None:
     )
     for bus, load in loads.items():
         if load > 1:
-            warnings.warn(
+            warn(
                 f"{where}: VLAN {bus.vlan} is offered {load:.0%} of its bandwidth while all its "
-                "flows run, so frames there will wait longer and longer",
-                InputWarning,
-                stacklevel=6,
+                "flows run, so frames there will wait longer and longer"
             )

@@ -4,24 +4,34 @@ Times are ticks of 1 us, except where a name ends in `_ns`.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import IntEnum
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.energy.draw import Draw
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.model.job_log import MAX_TIME, JobLog
-from gpuvec.pool.model.keys import Pool
-from gpuvec.pool.policies.base import Placement, QueueOrder
+from gpuvec.pool.model.keys import MAX_DAYS, Pool
+from gpuvec.pool.policies.base import NEVER, Placement, QueueOrder
 from gpuvec.runtime import simulator
 
 TICK_NS = 1000
 SECOND = 10**6
 DAY_TICKS = 86_400 * SECOND
+MAX_TIME = MAX_DAYS * DAY_TICKS
 LOAD_ONE = 1000
+UNCAPPED = 2**58  # as a most number of jobs or bursts
 
-# The purposes of the pool's random draws.
-ARRIVAL, DURATION, DAY, PHASE, FAILURE, REPAIR = range(101, 107)
+Ints = NDArray[np.int64]
+N = TypeVar("N")  # an int for one node, or an array for all of them
+Faults = tuple[tuple[int, int], ...]  # a host's, as given: (at, until or NEVER). They may overlap
+
+
+class Purpose(IntEnum):
+    """What a random draw is for."""
+
+    ARRIVAL, DURATION, DAY, BEACON, FAILURE, REPAIR = range(101, 107)
 
 
 class Bus(NamedTuple):
@@ -33,33 +43,32 @@ class Bus(NamedTuple):
         return max((16 * 10**9 * size + self.rate) // (2 * self.rate), 1)
 
 
-class Host(NamedTuple):
-    segment: int
-    gpus: int
-    beacon_interval: int
-    timeout: int  # 0 with no network
-    mtbf: int  # 0 for no random failures
-    mttr: int
-    faults: tuple[tuple[int, int | None], ...]  # (at, until), as given: they may overlap
+class Host(NamedTuple, Generic[N]):
+    segment: N
+    gpus: N
+    beacon_interval: N
+    timeout: N  # 0 with no network
+    mtbf: N  # 0 for no random failures
+    mttr: N
 
 
-class Client(NamedTuple):
-    segment: int
-    interarrival: int
-    duration: int
-    gpus: int
-    start: int
-    max_jobs: int | None
+class Client(NamedTuple, Generic[N]):
+    segment: N
+    interarrival: N
+    duration: N
+    gpus: N
+    start: N
+    max_jobs: N
 
 
-class BackgroundFlow(NamedTuple):
-    segment: int
-    packet_size: int
-    burst_size: int
-    packet_interval_ns: int
-    burst_interval_ns: int
-    start_ns: int
-    max_bursts: int | None
+class BackgroundFlow(NamedTuple, Generic[N]):
+    segment: N
+    packet_size: N
+    burst_size: N
+    packet_interval_ns: N
+    burst_interval_ns: N
+    start_ns: N
+    max_bursts: N
 
 
 class Resample(NamedTuple):
@@ -67,14 +76,25 @@ class Resample(NamedTuple):
     load: int  # in units of 1 / LOAD_ONE
 
 
-class Log(NamedTuple):
-    jobs: JobLog
-    segment: int  # of its one client
-    resample: Resample | None
+@dataclass(frozen=True, eq=False)
+class JobLog:
+    """Jobs in the file's order. No time is above MAX_TIME."""
+
+    submit: Ints
+    duration: Ints
+    limit: Ints
+    gpus: Ints
+    ids: tuple[str, ...] | None
+    skipped: dict[str, int]  # rows left out, by reason
+    segment: int = 0  # of its one client
+    resample: Resample | None = None
+
+    def __len__(self) -> int:
+        return len(self.submit)
 
     @property
     def days(self) -> int:
-        return int(self.jobs.submit.max() - self.jobs.submit.min()) // DAY_TICKS + 1
+        return int(np.ptp(self.submit)) // DAY_TICKS + 1
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -88,10 +108,11 @@ class Scenario(simulator.Scenario):
     scheduler_segment: int
     placement: Placement
     queue: QueueOrder
-    hosts: tuple[Host, ...]
-    clients: tuple[Client, ...]  # none with a log
-    log: Log | None
-    flows: tuple[BackgroundFlow, ...]
+    hosts: tuple[Host[int], ...]
+    faults: tuple[Faults, ...]  # by host
+    clients: tuple[Client[int], ...]  # none with a log
+    log: JobLog | None
+    flows: tuple[BackgroundFlow[int], ...]
     draw: Draw | None
 
     def __repr__(self) -> str:
@@ -133,7 +154,7 @@ class Scenario(simulator.Scenario):
     @property
     def job_sizes(self) -> list[int]:
         """The GPUs of the jobs that the pool would accept, each number once and in rising order."""
-        sizes = np.unique(self.log.jobs.gpus if self.log else [c.gpus for c in self.clients])
+        sizes = np.unique(self.log.gpus if self.log else [c.gpus for c in self.clients])
         return list(map(int, sizes[sizes <= self.gpus]))
 
     @property
@@ -144,14 +165,14 @@ class Scenario(simulator.Scenario):
     @property
     def endless(self) -> bool:
         """Whether some client goes on submitting for as long as the run lasts."""
-        return any(client.max_jobs is None for client in self.clients)
+        return any(client.max_jobs == UNCAPPED for client in self.clients)
 
     @property
     def resampled_from(self) -> int:
         """When the drawn days begin: a warm-up covers as long a span of them as of the log."""
         if self.log is None or self.log.resample is None:
             return 0
-        return min(self.warmup, int(self.log.jobs.submit.min()))
+        return min(self.warmup, int(self.log.submit.min()))
 
     @property
     def latest_end(self) -> int:
@@ -160,8 +181,8 @@ class Scenario(simulator.Scenario):
     @property
     def patience(self) -> int:
         """How long a run with no time limit waits for a job to end."""
-        changes = [time or 0 for host in self.hosts for fault in host.faults for time in fault]
+        changes = [time for own in self.faults for fault in own for time in fault if time < NEVER]
         jobs = [5 * client.duration for client in self.clients]
-        jobs += [int(self.log.jobs.duration.max())] if self.log else []
+        jobs += [int(self.log.duration.max())] if self.log else []
         waits = jobs, [host.mttr for host in self.hosts], [host.timeout for host in self.hosts]
         return max(changes, default=0) + 20 * (SECOND + sum(max(w, default=0) for w in waits))

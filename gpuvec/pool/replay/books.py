@@ -1,46 +1,29 @@
 """The scheduler's books of GPUs and leases, and the base classes of the policies that read them."""
 
 from bisect import bisect_left, insort
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any
 
 from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.replay.agenda import JobRecord
 
 Free = dict[int, int]  # GPUs, by known host
 
 
-class Request(NamedTuple):
-    """A job, as its client submits it. Requests sort in the order of their submission."""
-
-    submit: int
-    client: int
-    segment: int  # its client's
-    origin: int  # its client, or its row in the log
-    gpus: int
-    limit: int
-    duration: int  # for its hosts: the scheduler goes by the limit
-    number: int = -1  # until it is submitted
-
-
-class Share(NamedTuple):
-    """One host's part of a lease."""
-
-    booked: int
-    used: int
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Lease:
-    job: Request
-    shares: dict[int, Share]  # by host, in rising order
+    job: JobRecord
+    used: dict[int, int]  # GPUs, by host
+    booked: dict[int, int]  # likewise. A job that spans books whole hosts
     failures: dict[int, int]  # by host, as its latest beacon showed them at the grant
     due: int
+    grants: int = 0  # that have reached its hosts
+    revoked: bool = False
 
 
-Choice = tuple[Request, Free]  # a job, and the GPUs that it may have
+Choice = tuple[JobRecord, Free]  # a job, and the GPUs that it may have
 
 
 class Books:
@@ -48,22 +31,20 @@ class Books:
         self.now = 0  # the tick of the latest pass
         self.free: Free = {}
         self.leases: dict[int, set[Lease]] = {}  # by host, known or not
-        self.places: dict[int, int] = {}  # in the queue, by job
-        self.restarts: Counter[int] = Counter()  # by job
         self.sizes = [host.gpus for host in scenario.hosts]
         self.largest_host = scenario.largest_host
 
     def add_host(self, host: int) -> None:
         leases = self.leases.setdefault(host, set())
-        self.free[host] = self.sizes[host] - sum(lease.shares[host].booked for lease in leases)
+        self.free[host] = self.sizes[host] - sum(lease.booked[host] for lease in leases)
 
     def book(self, lease: Lease) -> None:
-        for host, share in lease.shares.items():
+        for host, gpus in lease.booked.items():
             self.leases[host].add(lease)
-            self.free[host] -= share.booked
+            self.free[host] -= gpus
 
     def release(self, lease: Lease) -> None:
-        for host in lease.shares:
+        for host in lease.booked:
             self.leases[host].remove(lease)
         _give_back(lease, self.free)
 
@@ -86,22 +67,22 @@ class Books:
             return gpus <= max(free.values(), default=0)
         return gpus <= sum(count for host, count in free.items() if count == self.sizes[host])
 
-    def shares(self, gpus: int, free: Free, first: int) -> dict[int, Share]:
-        """What a job that fits takes, in order: that host, or wholly free ones from there on."""
+    def bookings(self, gpus: int, free: Free, first: int) -> dict[int, int]:
+        """What a job that fits books, in order: on that host, or on wholly free ones from there."""
         if gpus <= self.largest_host:
-            return {first: Share(gpus, gpus)}
-        shares = {}
+            return {first: gpus}
+        booked = {}
         for host in sorted(free, key=lambda host: (host < first, host)):
             if gpus > 0 and free[host] == self.sizes[host]:
-                shares[host] = Share(free[host], min(free[host], gpus))
+                booked[host] = free[host]
                 gpus -= free[host]
-        return shares
+        return booked
 
 
 def _give_back(lease: Lease, free: Free) -> None:
-    for host, share in lease.shares.items():
+    for host, gpus in lease.booked.items():
         if host in free:
-            free[host] += share.booked
+            free[host] += gpus
 
 
 class QueueTwin:
@@ -109,24 +90,24 @@ class QueueTwin:
 
     def __init__(self, policy: Any, books: Books) -> None:
         self.policy, self.books = policy, books
-        self.waiting: list[Request] = []  # by rank, and then by place
+        self.waiting: list[JobRecord] = []  # by rank, and then by place
 
-    def rank(self, job: Request) -> int:
+    def rank(self, job: JobRecord) -> int:
         return 0
 
     def choose(self) -> Choice | None:
         """The next job of a queue that is not empty. The pass ends if it does not fit."""
         return self.waiting[0], self.books.free
 
-    def add(self, job: Request) -> None:
+    def add(self, job: JobRecord) -> None:
         insort(self.waiting, job, key=self._order)
 
-    def remove(self, job: Request) -> None:
+    def remove(self, job: JobRecord) -> None:
         """The job is about to be granted a lease."""
         del self.waiting[bisect_left(self.waiting, self._order(job), key=self._order)]
 
-    def _order(self, job: Request) -> tuple[int, int]:
-        return self.rank(job), self.books.places[job.number]
+    def _order(self, job: JobRecord) -> tuple[int, int]:
+        return self.rank(job), job.place
 
 
 class PlacementTwin:
@@ -140,9 +121,9 @@ class PlacementTwin:
         """One of these hosts, for a job that does not span."""
         raise NotImplementedError
 
-    def first_host(self, job: Request, free: Free) -> int:
+    def first_host(self, job: JobRecord, free: Free) -> int:
         spans = job.gpus > self.books.largest_host
         return self.cursor if spans else self.choose(self.books.with_room(job.gpus, free))
 
-    def update(self, job: Request, free: Free, last_host: int) -> None:
+    def update(self, job: JobRecord, free: Free, last_host: int) -> None:
         """The job is about to be granted a lease."""

@@ -16,13 +16,18 @@ from gpuvec.inputs.policy import Structure, split
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import NEVER, Cluster, Job, Queue
-from gpuvec.pool.replay.books import Books, Choice, Free, PlacementTwin, QueueTwin, Request
+from gpuvec.pool.replay.agenda import JobRecord
+from gpuvec.pool.replay.books import Books, Choice, Free, PlacementTwin, QueueTwin
 
 
 def _padded(rows: list[Any], filler: list[int]) -> Any:
     """[column, row] There are few lengths, since each is compiled."""
     length = 64 << (len(rows) // 64).bit_length()
     return np.array(rows + [filler] * (length - len(rows)), np.int64).T
+
+
+def _fields(job: JobRecord) -> list[int]:
+    return [job.number, job.client, job.gpus, job.limit, job.submit, job.restarts]
 
 
 def _job(cluster: Cluster, seed: Array, fields: Any) -> Job:
@@ -91,10 +96,6 @@ class _Caller:
         self._fixed = parameters, np.uint32(seed), sizes
         [self.state] = self.ask("init")
 
-    def fields(self, job: Request) -> list[int]:
-        restarts = self._books.restarts[job.number]
-        return [job.number, job.client, job.gpus, job.limit, job.submit, restarts]
-
     def by_host(self, free: Free) -> Any:
         return np.array([free.get(host, 0) for host in range(len(self._books.sizes) or 1)])
 
@@ -102,7 +103,7 @@ class _Caller:
         books, scenario, bookings = self._books, self._scenario, None
         if scenario.queue.looks_ahead or scenario.placement.looks_ahead:
             held = ((host, lease) for host in books.free for lease in books.leases[host])
-            bookings = _padded([[h, x.shares[h].booked, x.due] for h, x in held], [0, 0, 0])
+            bookings = _padded([[h, x.booked[h], x.due] for h, x in held], [0, 0, 0])
         hosts = np.array(books.sizes or [0]), self.by_host(books.free), np.int64(books.now)
         given = *self._fixed, *hosts, bookings
         with jax.enable_x64(True):
@@ -116,20 +117,20 @@ class OwnQueue(QueueTwin):
     def __init__(self, books: Books, scenario: Scenario, seed: int) -> None:
         super().__init__(scenario.queue, books)
         self._caller = _Caller(self.policy, books, scenario, seed)
-        self._rows: dict[Request, list[int]] = {}  # place, key, group, and the job's fields
+        self._rows: dict[JobRecord, list[int]] = {}  # place, key, group, and the job's fields
 
-    def add(self, job: Request) -> None:
+    def add(self, job: JobRecord) -> None:
         super().add(job)
-        key, group = self._caller.ask("key", fields := self._caller.fields(job))
-        self._rows[job] = [self.books.places[job.number], int(key), int(group), *fields]
+        key, group = self._caller.ask("key", fields := _fields(job))
+        self._rows[job] = [job.place, int(key), int(group), *fields]
 
     def choose(self) -> Choice | None:
         waiting = _padded(list(self._rows.values()), [NEVER, NEVER] + [0] * 7)
         place, free = self._caller.ask("place", waiting)
         job = next((job for job, row in self._rows.items() if row[0] == place), None)
-        return job and (job, {host: int(free[host]) for host in self.books.free})
+        return (job, {host: int(free[host]) for host in self.books.free}) if job else None
 
-    def remove(self, job: Request) -> None:
+    def remove(self, job: JobRecord) -> None:
         super().remove(job)
         caller, fields = self._caller, self._rows.pop(job)[3:]
         [caller.state] = caller.ask("update", fields, caller.by_host(self.books.free))
@@ -140,10 +141,10 @@ class OwnPlacement(PlacementTwin):
         super().__init__(scenario.placement, books)
         self._caller = _Caller(self.policy, books, scenario, seed)
 
-    def first_host(self, job: Request, free: Free) -> int:
-        host, start = self._caller.ask("host", self._caller.fields(job), self._caller.by_host(free))
+    def first_host(self, job: JobRecord, free: Free) -> int:
+        host, start = self._caller.ask("host", _fields(job), self._caller.by_host(free))
         return int(start if job.gpus > self.books.largest_host else host)
 
-    def update(self, job: Request, free: Free, last_host: int) -> None:
+    def update(self, job: JobRecord, free: Free, last_host: int) -> None:
         caller = self._caller
-        [caller.state] = caller.ask("update", caller.fields(job), caller.by_host(free), last_host)
+        [caller.state] = caller.ask("update", _fields(job), caller.by_host(free), last_host)

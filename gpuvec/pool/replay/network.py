@@ -7,21 +7,10 @@ from itertools import count, islice
 from typing import NamedTuple
 
 from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Bus, Scenario
-from gpuvec.pool.replay.books import Lease, Request
-from gpuvec.pool.replay.records import Agenda, Phase, Records
+from gpuvec.pool.replay.agenda import Agenda, Phase
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 
-
-class Beacon(NamedTuple):
-    host: int
-    segment: int
-    timeout: int
-    failures: int
-
-
-class Grant(NamedTuple):
-    lease: Lease
-    host: int | None  # None in the client's copy
+Receiver = Callable[[int], None]  # what is done on each segment that a frame is for
 
 
 class Frame(NamedTuple):
@@ -29,10 +18,9 @@ class Frame(NamedTuple):
     subject: int
     source: int  # a segment
     target: int | None  # a segment, or None for a broadcast
-    body: Beacon | Request | Grant | Lease
 
 
-def _packets(flow: BackgroundFlow, bus: Bus) -> Iterator[tuple[int, int, int]]:
+def _packets(flow: BackgroundFlow[int], bus: Bus) -> Iterator[tuple[int, int, int]]:
     """The time in ns, the bytes and the wire time of each."""
     wire_ns = bus.wire_ns(flow.packet_size)
     for burst_ns in islice(count(flow.start_ns, flow.burst_interval_ns), flow.max_bursts):
@@ -43,8 +31,8 @@ def _packets(flow: BackgroundFlow, bus: Bus) -> Iterator[tuple[int, int, int]]:
 class Wire:
     """Nothing acts on a background packet, so each is put on only when the bus is next needed."""
 
-    def __init__(self, spec: Bus, flows: list[BackgroundFlow]) -> None:
-        self.frames = self.bytes = self.idle_ns = 0
+    def __init__(self, spec: Bus, flows: list[BackgroundFlow[int]]) -> None:
+        self.bytes = self.idle_ns = 0
         self._spec = spec
         self._background = merge(*(_packets(flow, spec) for flow in flows))
         self._packet = next(self._background, None)
@@ -63,46 +51,45 @@ class Wire:
 
     def _carry(self, time_ns: int, size: int, wire_ns: int) -> None:
         self.idle_ns = max(self.idle_ns, time_ns) + wire_ns
-        self.frames += 1
         self.bytes += size
 
 
 class Lan:
-    """What the nodes share: the buses, the clock and the records.
+    """What the nodes share: the buses, and the agenda.
 
     With no buses, a frame is handed over as it is sent, and leaves no event.
     """
 
-    def __init__(self, scenario: Scenario, deliver: Callable[[Frame, int], None]) -> None:
+    def __init__(self, scenario: Scenario) -> None:
         self.buses = [
             Wire(spec, [flow for flow in scenario.flows if flow.segment == segment])
             for segment, spec in enumerate(scenario.buses)
         ]
         self.routed_frames = 0
-        self._router_delay = scenario.router_delay
-        self.agenda, self._deliver = Agenda(), deliver
-        self.records = Records(self.agenda, scenario.warmup)
+        self.agenda, self._router_delay = Agenda(scenario.warmup), scenario.router_delay
 
-    def send(self, frame: Frame) -> None:
+    def send(self, frame: Frame, receiver: Receiver = lambda _: None) -> None:
         if not self.buses:
-            self._deliver(frame, frame.source)
+            receiver(frame.source)
             return
-        arrival = self._put(frame, frame.source)
+        arrival = self._put(frame, receiver, frame.source)
         if frame.target != frame.source:
             due = arrival + self._router_delay
-            self.agenda.at(due, Phase.FORWARD, frame.source, partial(self._forward, frame))
+            self.agenda.at(
+                due, Phase.FORWARD, frame.source, partial(self._forward, frame, receiver)
+            )
 
-    def _forward(self, frame: Frame) -> None:
+    def _forward(self, frame: Frame, receiver: Receiver) -> None:
         for segment in range(len(self.buses)):
             if segment != frame.source and frame.target in (segment, None):
                 self.routed_frames += 1
-                self.records.log(Kind.FORWARD, frame.source, segment, FRAME_BYTES[frame.kind])
-                self._put(frame, segment)
+                self.agenda.log(Kind.FORWARD, frame.source, segment, FRAME_BYTES[frame.kind])
+                self._put(frame, receiver, segment)
 
-    def _put(self, frame: Frame, segment: int) -> int:
+    def _put(self, frame: Frame, receiver: Receiver, segment: int) -> int:
         now = self.agenda.now
         arrival = self.buses[segment].put(FRAME_BYTES[frame.kind], now)
-        self.records.log(frame.kind, frame.subject, segment, arrival - now)
+        self.agenda.log(frame.kind, frame.subject, segment, arrival - now)
         if frame.target in (segment, None):
-            self.agenda.at(arrival, Phase.ARRIVE, segment, partial(self._deliver, frame, segment))
+            self.agenda.at(arrival, Phase.ARRIVE, segment, partial(receiver, segment))
         return arrival

@@ -1,18 +1,19 @@
 """The scheduler. It sees the hosts only through their frames, and through fencing."""
 
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from itertools import count
+from typing import TYPE_CHECKING, Any
 
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.policies import is_built_in
-from gpuvec.pool.replay.books import Books, Free, Lease, PlacementTwin, QueueTwin, Request
-from gpuvec.pool.replay.network import Beacon, Frame, Grant, Lan
-from gpuvec.pool.replay.records import Phase
+from gpuvec.pool.replay.agenda import JobRecord, Phase
+from gpuvec.pool.replay.books import Books, Free, Lease, PlacementTwin, QueueTwin
+from gpuvec.pool.replay.network import Frame, Lan
 from gpuvec.pool.results.outcome import Kind
 
-Fence = Callable[[Lease], bool]
+if TYPE_CHECKING:
+    from gpuvec.pool.replay.nodes import HostNodes
 
 
 def _twin(role: str, books: Books, scenario: Scenario, seed: int) -> Any:
@@ -26,45 +27,47 @@ def _twin(role: str, books: Books, scenario: Scenario, seed: int) -> Any:
 
 
 class SchedulerNode:
-    def __init__(self, scenario: Scenario, seed: int, network: Lan, fence: Fence) -> None:
-        self.segment = scenario.scheduler_segment
-        self._agenda, self._records, self._network = network.agenda, network.records, network
-        self._fence, self._pool_gpus = fence, scenario.gpus
+    hosts: "HostNodes"  # set once they are made, since they need the scheduler too
+
+    def __init__(self, scenario: Scenario, seed: int, lan: Lan) -> None:
+        self.segment, self._client_segments = scenario.scheduler_segment, scenario.client_segments
+        self._agenda, self._lan, self._specs = lan.agenda, lan, scenario.hosts
         self._books = books = Books(scenario)
-        self._beacons: dict[int, Beacon] = {}  # the latest, by host
+        self._pool_gpus, self._places = scenario.gpus, count()
+        self._failures: dict[int, int] = {}  # in the latest beacon, by host
         self._deadlines: dict[int, int] = {}  # by host
         self._pass_is_due = False
         for host in range(0 if scenario.buses else len(scenario.hosts)):
-            self._beacons[host] = Beacon(host, segment=0, timeout=0, failures=0)
+            self._failures[host] = 0
             books.add_host(host)
         self._queue: QueueTwin = _twin("queue", books, scenario, seed)
         self._placement: PlacementTwin = _twin("placement", books, scenario, seed)
 
-    def hear(self, beacon: Beacon) -> None:
-        host = beacon.host
-        if beacon.failures > self._beacons.get(host, beacon).failures:
+    def hear(self, host: int, failures: int) -> None:
+        """A beacon has come."""
+        if failures > self._failures.get(host, failures):
             self._revoke(host)
-        self._beacons[host] = beacon
+        self._failures[host] = failures
         if host not in self._books.free:
             self._books.add_host(host)
-            self._records.log(Kind.KNOWN, host)
+            self._agenda.log(Kind.KNOWN, host)
             self._plan_pass()
-        if beacon.timeout:
-            self._deadlines[host] = deadline = self._agenda.now + beacon.timeout
+        if timeout := self._specs[host].timeout:
+            self._deadlines[host] = deadline = self._agenda.now + timeout
             self._agenda.at(deadline, Phase.EXPIRE, host, partial(self._expire, host))
 
     def lose(self, host: int) -> None:
         del self._books.free[host]
-        self._records.log(Kind.LOST, host)
+        self._agenda.log(Kind.LOST, host)
         self._revoke(host)
         # Even with no lease revoked, this can undo a reservation that held jobs back.
         self._plan_pass()
 
-    def request(self, job: Request) -> None:
+    def request(self, job: JobRecord) -> None:
         if job.gpus > self._pool_gpus:
-            self._records.log(Kind.REJECT, job.number)
+            self._agenda.log(Kind.REJECT, job.number)
         else:
-            self._books.places[job.number] = len(self._books.places)
+            job.place = next(self._places)
             self._enqueue(job)
 
     def release(self, lease: Lease) -> None:
@@ -77,17 +80,15 @@ class SchedulerNode:
 
     def _revoke(self, host: int) -> None:
         for lease in list(self._books.leases[host]):
-            if self._fence(lease):
-                number = lease.job.number
+            if self.hosts.fence(lease):
                 self._books.release(lease)
-                self._books.restarts[number] += 1
-                self._records.jobs[number].restarts += 1
+                lease.job.restarts += 1
                 self._enqueue(lease.job)
 
-    def _enqueue(self, job: Request) -> None:
+    def _enqueue(self, job: JobRecord) -> None:
         self._queue.add(job)
-        self._records.log(Kind.QUEUE, job.number, value=self._books.restarts[job.number])
-        self._records.queued.add(1)
+        self._agenda.log(Kind.QUEUE, job.number, value=job.restarts)
+        self._agenda.queued += 1
         self._plan_pass()
 
     def _plan_pass(self) -> None:
@@ -103,22 +104,17 @@ class SchedulerNode:
                 break
             self._grant(*choice)
 
-    def _grant(self, job: Request, free: Free) -> None:
-        shares = self._books.shares(job.gpus, free, self._placement.first_host(job, free))
+    def _grant(self, job: JobRecord, free: Free) -> None:
+        booked = self._books.bookings(job.gpus, free, self._placement.first_host(job, free))
+        *whole, last = booked
         self._queue.remove(job)
-        self._placement.update(job, free, last_host=next(reversed(shares)))
-        hosts = sorted(shares)
-        lease = Lease(
-            job,
-            shares={host: shares[host] for host in hosts},
-            failures={host: self._beacons[host].failures for host in hosts},
-            due=self._agenda.now + job.limit,
-        )
-        self._books.book(lease)
-        self._records.log(Kind.LEASE, job.number, hosts[0], job.gpus)
-        self._records.queued.add(-1)
-        for host in *hosts, None:
-            target = job.segment if host is None else self._beacons[host].segment
-            self._network.send(
-                Frame(Kind.LEASE_GRANT, job.number, self.segment, target, Grant(lease, host))
-            )
+        self._placement.update(job, free, last)
+        used = booked | {last: job.gpus - sum(booked[host] for host in whole)}
+        failures = {host: self._failures[host] for host in booked}
+        self._books.book(lease := Lease(job, used, booked, failures, self._agenda.now + job.limit))
+        self._agenda.log(Kind.LEASE, job.number, min(booked), job.gpus)
+        self._agenda.queued -= 1
+        grant = partial(Frame, Kind.LEASE_GRANT, job.number, self.segment)
+        for host in sorted(booked):
+            self._lan.send(grant(self._specs[host].segment), partial(self.hosts.take_grant, lease))
+        self._lan.send(grant(self._client_segments[job.client]))

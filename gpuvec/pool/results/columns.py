@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gpuvec.pool.model.limits import event_count, job_count
+from gpuvec.pool.model.limits import host_events, job_count
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 
@@ -46,7 +46,8 @@ def _table_rows(scenario: Scenario) -> dict[str, float]:
     """Series have a row for each event at most, and the others some 100 for each module in all."""
     modules = len(scenario.buses) + len(scenario.flows) + len(scenario.clients)
     rows = dict.fromkeys(TABLES, 100 * modules / (len(TABLES) - 1))
-    return rows | {"series": event_count(scenario), "detail": job_count(scenario).mean}
+    jobs, (beacons, failures) = job_count(scenario).mean, host_events(scenario)
+    return rows | {"series": 8 * jobs + beacons + 4 * failures, "detail": jobs}
 
 
 COLUMNS = Columns(

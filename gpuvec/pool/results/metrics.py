@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuvec.pool.model.scenario import SECOND, Scenario
-from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Ints, Jobs, Outcome, Times
+from gpuvec.pool.model.scenario import SECOND, Ints, Scenario
+from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outcome, Times
 from gpuvec.runtime.digest import hexdigests
 
 Floats = NDArray[np.float64]
@@ -29,11 +29,11 @@ def mean_level(scenario: Scenario, outcome: Outcome, limbs: Ints, most: int = 1)
     return ratio(area, measured_ticks(scenario, outcome) * float(most))
 
 
-def completed(jobs: Jobs) -> NDArray[np.bool_]:
+def completed(jobs: Jobs[Ints]) -> NDArray[np.bool_]:
     return (jobs.settled >= 0) & (jobs.end >= 0)
 
 
-def rejected(jobs: Jobs) -> NDArray[np.bool_]:
+def rejected(jobs: Jobs[Ints]) -> NDArray[np.bool_]:
     return (jobs.settled >= 0) & (jobs.end < 0)
 
 
@@ -121,19 +121,19 @@ def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> p
     }
     if scenario.draw:
         columns["energy_joules"] = scenario.draw.busy_watts * jobs.gpus * (end - start) / SECOND
-    if log and log.jobs.ids:
-        columns["id"] = [log.jobs.ids[origin] for origin in jobs.origin.tolist()]
+    if log and log.ids:
+        columns["id"] = [log.ids[origin] for origin in jobs.origin.tolist()]
     return pd.DataFrame({**columns, **scenario.keys})
 
 
-def _in_input_order(scenario: Scenario, jobs: Jobs) -> Jobs:
+def _in_input_order(scenario: Scenario, jobs: Jobs[Ints]) -> Jobs[Ints]:
     """For a log that is replayed as it is: all its jobs, submitted or not."""
     if (log := scenario.log) is None or log.resample:
         return jobs
-    size = len(jobs.origin), len(log.jobs)
+    size = len(jobs.origin), len(log)
     ordered = Jobs(*np.full((len(Jobs._fields), *size), -1))
     ordered.origin[:], ordered.restarts[:] = np.arange(size[1]), 0
-    ordered.gpus[:], ordered.submit[:] = log.jobs.gpus, log.jobs.submit
+    ordered.gpus[:], ordered.submit[:] = log.gpus, log.submit
     seed, job = np.nonzero(jobs.origin >= 0)
     for target, column in zip(ordered, jobs, strict=True):
         target[seed, jobs.origin[seed, job]] = column[seed, job]

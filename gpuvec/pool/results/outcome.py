@@ -1,12 +1,11 @@
 """What a run of one seed leaves behind, in the same form from the engine and from the replay."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from gpuvec.pool.model.job_log import Ints
-from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.scenario import Ints, N, Scenario
 
 LIMB = 20  # a sum of ticks can pass 2**63, so it is kept as divmod(sum, 2**LIMB)
 WIDE_LIMB = 52  # likewise for a sum over jobs, which can pass 2**100
@@ -66,18 +65,18 @@ class Event(NamedTuple):
     value: int
 
 
-class Jobs(NamedTuple):
+class Jobs(NamedTuple, Generic[N]):
     """[job] Those that were submitted. Times are ticks, and -1 where the run ended first."""
 
-    origin: Ints  # its client or, from a log, its index in the log's input order
-    gpus: Ints
-    submit: Ints
-    start: Ints  # of its latest run
-    host: Ints  # the lowest of that run, or -1
-    end: Ints
-    settled: Ints  # when it was completed or, if it has no end, rejected
-    restarts: Ints  # how many of its leases were revoked
-    duration: Ints  # of a whole run
+    origin: N  # its client or, from a log, its index in the log's input order
+    gpus: N
+    submit: N
+    start: N  # of its latest run
+    host: N  # the lowest of that run, or -1
+    end: N
+    settled: N  # when it was completed or, if it has no end, rejected
+    restarts: N  # how many of its leases were revoked
+    duration: N  # of a whole run
 
 
 class Times(NamedTuple):
@@ -108,15 +107,14 @@ class Tally(NamedTuple):
 class Outcome(NamedTuple):
     """A batch of outcomes has a leading axis of seeds, and pads its jobs with -1."""
 
-    jobs: Jobs  # with no entries, where only rows are wanted
+    jobs: Jobs[Ints]  # with no entries, where only rows are wanted
     tally: Tally
     end: Ints  # [] the last tick
     unsubmitted: Ints  # [] 1 if a job was still to be submitted after that, else 0
     gpu_time: Ints  # [2] GPUs in use x ticks, from `warmup` to `end`, as two limbs
     queue_time: Ints  # [2] jobs in the queue x ticks, likewise
     routed_frames: Ints  # [] `forward` events
-    bus_frames: Ints  # [segment] put on the bus, background too. With no network, no segments
-    bus_bytes: Ints  # [segment]
+    bus_bytes: Ints  # [segment] put on the bus, background too. With no network, no segments
     backlog_ns: Ints  # [segment] wire time still owed at the start of tick `end`, for all of them
     events: Ints  # []
     digest: Ints  # [2] its high and low halves, each below 2**32

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Host, Scenario
+from gpuvec.pool.model.limits import expected_jobs
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, UNCAPPED, Faults, Host, Scenario
 from gpuvec.results.remarks import Kind, Remark
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ def _idle(scenario: Scenario) -> Iterator[Remark]:
     if (limit := scenario.time_limit) is None:
         return
     beginnings = {
-        ("a host's fault", "hosts"): [at for host in scenario.hosts for at, _ in host.faults],
+        ("a host's fault", "hosts"): [at for own in scenario.faults for at, _ in own],
         ("a client", "clients"): [client.start for client in scenario.clients],
         ("a background flow", "background"): [flow.start_ns // TICK_NS for flow in scenario.flows],
     }
@@ -73,23 +74,21 @@ def _clients_overload(scenario: Scenario) -> Iterator[Remark]:
     clients = Counter(
         client
         for client in scenario.clients
-        if client.gpus <= scenario.gpus and client.start < scenario.latest_end
+        if client.gpus <= scenario.gpus and expected_jobs(client, scenario)
     )
     if not clients:
         return
-    ends = {
-        c: min(c.start + (c.max_jobs or math.inf) * c.interarrival, scenario.latest_end)
-        for c in clients
-    }
+    ends = {c: min(c.start + c.max_jobs * c.interarrival, scenario.latest_end) for c in clients}
     first, last = min(client.start for client in clients), max(ends.values())
     sustained = last - first > _SUSTAINED * max(client.duration for client in clients)
     at_once: dict[int, float] = defaultdict(float)  # jobs that would be running, by their GPUs
     for client, alike in clients.items():
-        share = sustained * (ends[client] - client.start) / (last - first) if client.max_jobs else 1
+        span = (ends[client] - client.start) / (last - first)
+        share = sustained * span if client.max_jobs < UNCAPPED else 1
         at_once[client.gpus] += alike * share * client.duration / client.interarrival
     working: dict[int, float] = defaultdict(float)  # hosts that are up, by their GPUs
-    for host, alike in Counter(scenario.hosts).items():
-        working[host.gpus] += alike * _uptime(host, first, last)
+    for (host, faults), alike in Counter(zip(scenario.hosts, scenario.faults, strict=True)).items():
+        working[host.gpus] += alike * _uptime(host, faults, first, last)
 
     # A job that fits a host is not split, so the GPUs that are left over cannot serve it.
     for size in sorted({1, *(gpus for gpus in at_once if gpus <= scenario.largest_host)}):
@@ -108,11 +107,11 @@ def _clients_overload(scenario: Scenario) -> Iterator[Remark]:
             return
 
 
-def _uptime(host: Host, first: float, last: float) -> float:
+def _uptime(host: Host[int], faults: Faults, first: float, last: float) -> float:
     """Its share of that span."""
     down, reached = 0.0, first
-    for at, until in sorted(host.faults, key=lambda fault: fault[0]):
-        end = last if until is None else min(until, last)
+    for at, until in sorted(faults):
+        end = min(until, last)
         down, reached = down + max(end - max(at, reached), 0), max(end, reached)
     return (1 - down / (last - first)) * (host.mtbf / (host.mtbf + host.mttr) if host.mtbf else 1)
 
@@ -124,8 +123,8 @@ def _long_jobs(scenario: Scenario) -> Iterator[Remark]:
     jobs = work = ended = ended_work = longest = began = 0.0
     for client, alike in Counter(scenario.clients).items():
         first = max(client.start, scenario.warmup)
-        last = min(client.start + (client.max_jobs or math.inf) * client.interarrival, limit)
-        if last <= first or client.gpus > scenario.gpus or not client.duration:
+        last = min(client.start + client.max_jobs * client.interarrival, limit)
+        if last <= first or client.gpus > scenario.gpus:
             continue
         count = alike * (last - first) / client.interarrival
         # The time that is left to a job, in mean durations, is even between these two.
@@ -197,7 +196,7 @@ def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
 def _late(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
     if scenario is None:
         return
-    latest = max((at for host in scenario.hosts for at, _ in host.faults), default=0)
+    latest = max((at for own in scenario.faults for at, _ in own), default=0)
     if (end := rows["run_s"].max() * SECOND) < latest < scenario.latest_end:
         yield Remark(
             Kind.IDLE,
@@ -225,14 +224,10 @@ def _rejected(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]
 def _expected_work(scenario: Scenario) -> tuple[float, float]:
     """That is rejected, and that is submitted, in any one unit."""
     if scenario.log:
-        gpus, durations = scenario.log.jobs.gpus, scenario.log.jobs.duration.astype(float)
+        gpus, durations = scenario.log.gpus.astype(float), scenario.log.duration
     else:
-        gpus = np.array([client.gpus for client in scenario.clients])
-        counts = [
-            min(c.max_jobs or math.inf, scenario.latest_end / c.interarrival)
-            for c in scenario.clients
-        ]
-        durations = np.multiply(counts, [client.duration for client in scenario.clients])
+        gpus = np.array([client.gpus for client in scenario.clients], float)
+        durations = np.array([c.duration * expected_jobs(c, scenario) for c in scenario.clients])
     work = gpus * durations
     return float(work[gpus > scenario.gpus].sum()), float(work.sum())
 

@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from gpuvec.pool.model.background import Bursts, bus_totals
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Scenario
+from gpuvec.pool.model.background import bus_totals, in_columns, packets_by
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, Ints, Scenario
 from gpuvec.pool.results.metrics import completed, mean_level, measured_ticks, ratio, rejected
 from gpuvec.pool.results.outcome import (
     FRAME_BYTES,
     GPU_STEPS,
     QUEUE_STEPS,
     Event,
-    Ints,
     Kind,
     Outcome,
     wire_times,
@@ -106,7 +105,7 @@ class Recorded:
 
 
 def _table(
-    recorded: Recorded, index: str | None, segments: Sequence[int], **columns: Any
+    recorded: Recorded, index: str | None, segments: Sequence[int] | Ints, **columns: Any
 ) -> pd.DataFrame:
     """From columns that broadcast to [run, module]."""
     buses, size = recorded.scenario.buses, (recorded.runs, len(segments))
@@ -155,7 +154,7 @@ def hosts(recorded: Recorded) -> pd.DataFrame:
     return _table(
         recorded,
         "host",
-        segments.tolist(),
+        segments,
         gpus=gpus,
         gpu_utilization=ratio(busy, measured_ticks(scenario, outcome)[:, None] * gpus),
         beacons=sent if scenario.buses else np.nan,
@@ -184,15 +183,16 @@ def buses(recorded: Recorded) -> pd.DataFrame:
     scenario, outcome, frames = recorded.scenario, recorded.outcome, recorded.frames
     count, run_ns = len(scenario.buses), outcome.end * TICK_NS
     own = wire_times(scenario)[frames["place"], frames["kind"]]
-    offered = recorded.total(frames, frames["place"], count, own)
-    offered += bus_totals(scenario, outcome.end).wire_ns
+    control = recorded.total(frames, frames["place"], count)
+    packets = bus_totals(scenario, outcome.end)
+    offered = recorded.total(frames, frames["place"], count, own) + packets.wire_ns
     return _table(
         recorded,
         "bus",
         range(count),
-        frames=outcome.bus_frames,
+        frames=control + packets.frames,
         bytes=outcome.bus_bytes,
-        control_frames=recorded.total(frames, frames["place"], count),
+        control_frames=control,
         utilization=ratio(offered - outcome.backlog_ns, run_ns[:, None]),
         backlog_s=outcome.backlog_ns / (SECOND * TICK_NS),
     )
@@ -207,17 +207,10 @@ def router(recorded: Recorded) -> pd.DataFrame:
 
 
 def background(recorded: Recorded) -> pd.DataFrame:
-    scenario = recorded.scenario
-    flows = Bursts.of(scenario.flows, scenario)
-    packets = flows.packets_by(recorded.outcome.end * TICK_NS)
-    return _table(
-        recorded,
-        "flow",
-        [flow.segment for flow in scenario.flows],
-        packets=packets,
-        bytes=packets * np.array([flow.packet_size for flow in scenario.flows], np.int64),
-        bursts=-(-packets // flows.burst_size),
-    )
+    flows = in_columns(recorded.scenario.flows, recorded.scenario)
+    packets = packets_by(flows, recorded.outcome.end * TICK_NS)
+    size, bursts = packets * flows.packet_size, -(-packets // flows.burst_size)
+    return _table(recorded, "flow", flows.segment, packets=packets, bytes=size, bursts=bursts)
 
 
 def _named(module: str, name: str, run: Any, index: Any, ticks: Any, value: Any) -> pd.DataFrame:
@@ -261,7 +254,7 @@ def _counters(recorded: Recorded) -> Iterator[pd.DataFrame]:
         ("bus[{}]", "frames", packets + so_far(frames, frames["place"], count, 1)),
         ("bus[{}]", "bytes", size + so_far(frames, frames["place"], count, frames["bytes"])),
         ("router", "frames", so_far(recorded.of(Kind.FORWARD), 0, 1, 1)),
-        ("flow[{}]", "packets", Bursts.of(scenario.flows, scenario).packets_by(ticks * TICK_NS)),
+        ("flow[{}]", "packets", packets_by(in_columns(scenario.flows, scenario), ticks * TICK_NS)),
     ):
         run, _, index = np.indices(counts.shape, sparse=True)
         yield _named(module, name, run, index, ticks[..., None], counts)

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.pool.model.background import bus_totals
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Scenario
+from gpuvec.pool.model.scenario import SECOND, TICK_NS, Ints, Scenario
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import (
     FRAME_BYTES,
     GPU_STEPS,
     QUEUE_STEPS,
-    Ints,
     Kind,
     Outcome,
     wire_times,

@@ -13,8 +13,7 @@ import pytest
 import simpy_pool
 
 from gpuvec.inputs.document import Document, read_document
-from gpuvec.pool.model.job_log import JobLog
-from gpuvec.pool.model.scenario import DAY, DAY_TICKS, SECOND, Log, Resample
+from gpuvec.pool.model.scenario import DAY_TICKS, SECOND, JobLog, Purpose, Resample
 from gpuvec.pool.parse import parse
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results.outcome import LIMB, Kind
@@ -27,7 +26,7 @@ def run(jobs, segment=0, resample=None, **content):
     """Jobs are (submit, duration, GPUs), with the duration as their limit."""
     scenario = parse(Document("test", "test", Path(), content))
     submit, duration, gpus = np.array(jobs, np.int64).T
-    log = Log(JobLog(submit, duration, duration, gpus, None, {}), segment, resample)
+    log = JobLog(submit, duration, duration, gpus, None, {}, segment, resample)
     limit = scenario.time_limit if "time_limit" in content else None
     replay = Replay(replace(scenario, log=log, time_limit=limit), SEED)
     events = list(replay.events())
@@ -74,7 +73,7 @@ def test_a_job_crosses_the_router():
     ]
     assert [column[0] for column in outcome.jobs] == [0, 1, 1000, 1134, 0, 1634, 1641, 0, 500]
     assert (outcome.end, outcome.events, outcome.routed_frames) == (1641, 23, 5)
-    assert outcome.bus_frames.tolist() == [5, 6]
+    assert outcome.bus_bytes.tolist() == [64 + 96 + 2 * 80 + 72, 64 + 96 + 2 * 80 + 2 * 72]
     assert whole(outcome.gpu_time) == 500
 
 
@@ -176,7 +175,7 @@ def test_a_run_gives_up_only_after_its_last_submission():
 def test_resampled_days_are_laid_end_to_end_and_compressed():
     jobs = [(DAY_TICKS + 107, 1, 1), (7, 1, 1)]
     _, outcome = run(jobs, resample=Resample(draws=6, load=2000), hosts=[{}])
-    days = [draw(SEED, DAY, day, 0) >> 31 for day in range(6)]
+    days = [draw(SEED, Purpose.DAY, day, 0) >> 31 for day in range(6)]
     assert outcome.jobs.origin.tolist() == [1 - day for day in days]
     assert outcome.jobs.submit.tolist() == [
         index * DAY_TICKS // 2 + 50 * day for index, day in enumerate(days)

@@ -65,7 +65,7 @@ def test_frames_match_the_replay(traces, logs):
             elif kind in FRAME_BYTES:
                 wire[time, place] += scenario.buses[place].wire_ns(FRAME_BYTES[kind])
         for flow in scenario.flows:
-            bursts = np.arange(1000 if flow.max_bursts is None else flow.max_bursts)[:, None]
+            bursts = np.arange(min(flow.max_bursts, 1000))[:, None]
             packets = np.arange(flow.burst_size) * flow.packet_interval_ns
             at = -(-(flow.start_ns + bursts * flow.burst_interval_ns + packets) // 1000)
             each = scenario.buses[flow.segment].wire_ns(flow.packet_size)
@@ -89,7 +89,7 @@ def test_frames_match_the_replay(traces, logs):
 def test_runs_and_outages_match_the_replay(traces, logs):
     outcomes, seen = {"ended": Kind.END, "killed": Kind.KILL}, Counter()
     for scenario, trace, events in zip(POOLS, traces, logs, strict=True):
-        rows = np.argsort(scenario.log.jobs.submit, kind="stable").tolist()  # by submission
+        rows = np.argsort(scenario.log.submit, kind="stable").tolist()  # by submission
         got = []
         for run in trace["runs"]:
             which = rows.index(run["job"]), run["host"], run["gpus"]
@@ -97,9 +97,7 @@ def test_runs_and_outages_match_the_replay(traces, logs):
             if run["outcome"] != "running":
                 got.append((ticks(run["end_s"]), outcomes[run["outcome"]], *which))
             if run["outcome"] == "ended":
-                assert (
-                    ticks(run["end_s"] - run["start_s"]) == scenario.log.jobs.duration[run["job"]]
-                )
+                assert ticks(run["end_s"] - run["start_s"]) == scenario.log.duration[run["job"]]
         for outage in trace["outages"]:
             changes = (outage["start_s"], Kind.DOWN), (outage["end_s"], Kind.UP)
             got += [

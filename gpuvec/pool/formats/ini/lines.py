@@ -1,13 +1,12 @@
 """The text of an ini file as sections of entries, and the order in which a config tries them."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
+from gpuvec.inputs.errors import InputError, quote, suggest, warn
 from gpuvec.inputs.files import read_text
 
 FILE_LIMIT = 256 * 2**10
@@ -43,11 +42,23 @@ def listed(entries: list[IniEntry]) -> str:
     return ", ".join(f"{e.key} (line {e.line})" for e in sorted(entries))
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, InputWarning, stacklevel=2)
+def read_config(path: Path, config: str | None) -> list[IniEntry]:
+    """The entries of a config and of its bases, in the order in which they are tried."""
+    sections = _sections(path)
+    if config is None and len(sections) > 1:
+        raise InputError(f"{path}: choose a config with -c: {', '.join(sections)}")
+    if (config := GENERAL if config is None else config) not in sections:
+        raise InputError(f"{path}: {_missing(config, sections)}")
+    entries = [entry for name in _chain(path, sections, config) for entry in sections[name]]
+    if len(entries) > MAX_ENTRIES:
+        raise InputError(
+            f"{path}: [{config}] has {len(entries):,} settings with its bases, and the limit is "
+            f"{MAX_ENTRIES:,}; use wildcards"
+        )
+    return entries
 
 
-def read_sections(path: Path) -> Sections:
+def _sections(path: Path) -> Sections:
     """Each section's entries. Those above the first heading belong to [General]."""
     sections: Sections = {}
     section, headed = GENERAL, set()
@@ -135,25 +146,6 @@ def _joined(path: Path) -> Iterator[tuple[int, str]]:
 
 def unquote(text: str) -> str:
     return re.sub(r'\\(["\\])', r"\1", text[1:-1]) if re.fullmatch(STRING, text) else text
-
-
-def choose(path: Path, sections: Sections, config: str | None) -> str:
-    if config is None and len(sections) > 1:
-        raise InputError(f"{path}: choose a config with -c: {', '.join(sections)}")
-    if config is not None and config not in sections:
-        raise InputError(f"{path}: {_missing(config, sections)}")
-    return config or GENERAL
-
-
-def entries_of(path: Path, sections: Sections, config: str) -> list[IniEntry]:
-    """The entries of a config and of its bases, in the order in which they are tried."""
-    entries = [entry for name in _chain(path, sections, config) for entry in sections[name]]
-    if len(entries) > MAX_ENTRIES:
-        raise InputError(
-            f"{path}: [{config}] has {len(entries):,} settings with its bases, and the limit is "
-            f"{MAX_ENTRIES:,}; use wildcards"
-        )
-    return entries
 
 
 def _missing(name: str, sections: Sections) -> str:

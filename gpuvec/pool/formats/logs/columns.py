@@ -6,7 +6,7 @@ from functools import lru_cache
 from gpuvec.inputs.cells.numbers import UNIT_WORDS
 from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.errors import quote, suggest
-from gpuvec.pool.model.job_log import ColumnKeys, TimeUnits
+from gpuvec.pool.model.keys import ColumnKeys, TimeUnits
 
 GRES = ("alloctres", "allocgres", "reqtres", "reqgres")
 SACCT_COMMAND = "sacct -P -X -o JobID,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES"

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuvec.inputs.cells.sheet import BLANKS, Header, Mask, Rows, Sheet, misfit, squeeze
 from gpuvec.pool.formats.logs.columns import SACCT_COMMAND
-from gpuvec.pool.model.job_log import Ints
+from gpuvec.pool.model.scenario import Ints
 
 NEVER_STARTED = "never started"
 STILL_RUNNING = "still running"

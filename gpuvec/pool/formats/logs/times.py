@@ -9,7 +9,8 @@ from gpuvec.inputs.cells.numbers import MICROSECONDS, SECOND, Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, MISSING, Mask, Sheet
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.pool.formats.logs.columns import split_unit
-from gpuvec.pool.model.job_log import MAX_TIME, Ints, LogFile
+from gpuvec.pool.model.keys import LogKeys
+from gpuvec.pool.model.scenario import MAX_TIME, Ints
 
 _NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
 _NUMBER = "a number"
@@ -32,7 +33,7 @@ def _spread(values: Ints, rows: Mask) -> Ints:
 class TimeReader:
     """Reads lengths and moments. Each result has an entry for every row, or MISSING."""
 
-    def __init__(self, sheet: Sheet, spec: LogFile, numbers: Numbers) -> None:
+    def __init__(self, sheet: Sheet, spec: LogKeys, numbers: Numbers) -> None:
         self._sheet = sheet
         self._numbers = numbers
         self._dates = Dates(

@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from gpuvec.pool.replay.books import Choice, Free, QueueTwin, Request
+from gpuvec.pool.replay.agenda import JobRecord
+from gpuvec.pool.replay.books import Choice, Free, QueueTwin
 
 
 class Twin(QueueTwin):
@@ -19,13 +20,13 @@ class Twin(QueueTwin):
                 return job, spare if late else books.free
         return None
 
-    def _reserve(self, head: Request) -> tuple[int, Free] | None:
+    def _reserve(self, head: JobRecord) -> tuple[int, Free] | None:
         """The shadow time of a job that does not fit now, and the GPUs that it leaves spare."""
         books = self.books
         for due, later in books.outlook():
             if books.fits(head.gpus, later):
                 lowest = min(books.with_room(head.gpus, later), default=0)
-                for host, share in books.shares(head.gpus, later, lowest).items():
-                    later[host] -= share.booked
+                for host, gpus in books.bookings(head.gpus, later, lowest).items():
+                    later[host] -= gpus
                 return due, {host: min(free, later[host]) for host, free in books.free.items()}
         return None

@@ -14,9 +14,10 @@ from pydantic import ValidationError
 
 from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.pool.formats.logs import read as reader
-from gpuvec.pool.formats.logs import read_log
+from gpuvec.pool.formats.logs.read import read_log
 from gpuvec.pool.formats.logs.slurm import count_gpus
-from gpuvec.pool.model.job_log import MAX_TIME, LogFile
+from gpuvec.pool.model.keys import LogKeys
+from gpuvec.pool.model.scenario import MAX_TIME
 
 DATA = SHARED / "data" / "pool"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/pool is not here")
@@ -61,7 +62,7 @@ def read(tmp_path):
         (tmp_path / name).write_bytes(text.encode())
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", InputWarning)
-            return read_log(LogFile(file=name, **options), tmp_path)
+            return read_log(LogKeys(file=name, **options), tmp_path)
 
     return read
 
@@ -72,7 +73,7 @@ def jobs(log):
 
 
 def test_importing_is_light():
-    code = "import sys, gpuvec.pool.formats.logs; "
+    code = "import sys, gpuvec.pool.formats.logs.read; "
     code += "sys.exit(bool({'pandas', 'jax'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
@@ -226,7 +227,7 @@ def test_one_warning_counts_each_kind_of_skipped_row(tmp_path):
     rows = ["1,2,3,1", "1,2,3,0", "", "1,,,1", "1,2,,1", "1,3,2,1", ",2,3,1", "1,2,3,"]
     (tmp_path / "a.csv").write_text("\n".join(["submit,start,end,gpus", *rows]))
     with pytest.warns(InputWarning) as caught:
-        log = read_log(LogFile(file=Path("a.csv")), tmp_path)
+        log = read_log(LogKeys(file=Path("a.csv")), tmp_path)
     assert [str(warning.message) for warning in caught] == [
         f"{tmp_path / 'a.csv'}: skipped 6 of 7 rows: never started: 1 (line 5); "
         "still running: 1 (line 6); ends before it starts: 1 (line 7); "
@@ -297,7 +298,7 @@ def test_faults_name_the_file_and_the_cause(read, text, options, message):
 )
 def test_bad_keys(keys):
     with pytest.raises(ValidationError, match="Value error"):
-        LogFile(**{"file": "a.csv", **keys})
+        LogKeys(**{"file": "a.csv", **keys})
 
 
 @pytest.mark.parametrize("rows", [4, 200])
@@ -402,18 +403,18 @@ def test_a_damaged_file_gives_jobs_or_a_message(read, text):
 
 @needs_data
 def test_real_csv_and_swf():
-    itp = read_log(LogFile(file="itp/cluster06.csv"), DATA)
+    itp = read_log(LogKeys(file="itp/cluster06.csv"), DATA)
     assert (len(itp), jobs(itp)[0]) == (2396, (16566, 3890, 4, 3890))
-    swf = read_log(LogFile(file="formats/jobs.swf"), DATA)
+    swf = read_log(LogKeys(file="formats/jobs.swf"), DATA)
     assert (len(swf), jobs(swf)[1]) == (800, (2739.599152, 6.609, 2, 67))
 
 
 @needs_data
 def test_real_sacct():
     with pytest.raises(InputError, match=r"job step: 3.*no GPUs: 2.*NCPUS"):
-        read_log(LogFile(file="formats/sacct.txt"), DATA)
+        read_log(LogKeys(file="formats/sacct.txt"), DATA)
     with pytest.warns(InputWarning, match="job step: 3"):
-        log = read_log(LogFile(file="formats/sacct.txt", columns={"gpus": "NCPUS"}), DATA)
+        log = read_log(LogKeys(file="formats/sacct.txt", columns={"gpus": "NCPUS"}), DATA)
     assert jobs(log) == [(0, 12805, 2, 432000), (7573, 17, 1, 60)]
 
 
@@ -422,4 +423,4 @@ def test_gpus_from_reqgres_are_warned_of(tmp_path):
         "JobID|Submit|Elapsed|ReqGRES\n1|2024-03-01T00:00:00|10:00|gpu:2\n"
     )
     with pytest.warns(InputWarning, match="ReqGRES, which may count those of one node"):
-        assert read_log(LogFile(file="log"), tmp_path).gpus.tolist() == [2]
+        assert read_log(LogKeys(file="log"), tmp_path).gpus.tolist() == [2]

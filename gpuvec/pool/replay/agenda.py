@@ -8,7 +8,8 @@ from itertools import count
 
 import numpy as np
 
-from gpuvec.pool.results.outcome import PERCENTILE, WIDE_LIMB, Event, Ints, Kind, Tally, Times
+from gpuvec.pool.model.scenario import Ints
+from gpuvec.pool.results.outcome import PERCENTILE, WIDE_LIMB, Event, Kind, Tally, Times
 from gpuvec.runtime.digest import event_hash
 from gpuvec.runtime.draws import wrap
 
@@ -29,33 +30,18 @@ class Phase(IntEnum):
     PASS = auto()
 
 
-class Agenda:
-    """Actions run by tick, then phase, then rank, and then in the order of their scheduling."""
-
-    def __init__(self) -> None:
-        self.now = 0
-        self._heap: list[tuple[int, Phase, int, int, Action]] = []
-        self._serial = count()
-
-    def at(self, tick: int, phase: Phase, rank: int, action: Action) -> None:
-        heappush(self._heap, (tick, phase, rank, next(self._serial), action))
-
-    def run_tick(self, latest: int) -> None:
-        """Carry out the next tick in which something is due, or `latest` if that is sooner."""
-        heap = self._heap
-        self.now = min(heap[0][0], latest) if heap else latest
-        while heap and heap[0][0] == self.now:
-            heappop(heap)[-1]()
-
-
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class JobRecord:
-    """One job's entries in `outcome.Jobs`."""
+    """A job as its client submits it, and what has become of it. See `outcome.Jobs`."""
 
+    submit: int
+    client: int
     origin: int
     gpus: int
-    submit: int
-    duration: int
+    limit: int
+    duration: int  # for its hosts: the scheduler goes by the limit
+    number: int = -1  # until it is submitted
+    place: int = -1  # in the queue
     start: int = _NEVER
     host: int = _NEVER
     end: int = _NEVER
@@ -63,50 +49,48 @@ class JobRecord:
     restarts: int = 0
 
 
-class Meter:
-    """A level, summed over the ticks since the warm-up."""
+class Agenda:
+    """The clock, what is due, and the record of what has happened.
 
-    def __init__(self, agenda: Agenda, warmup: int) -> None:
-        self._agenda, self._since = agenda, warmup
-        self._level = self._sum = 0
+    Actions run by tick, then phase, then rank, and then in the order of their scheduling.
+    """
 
-    def total(self) -> int:
-        return self._sum + self._level * max(self._agenda.now - self._since, 0)
-
-    def add(self, change: int) -> None:
-        self._sum, self._since = self.total(), max(self._agenda.now, self._since)
-        self._level += change
-
-
-class Records:
-    """What has happened. No node acts on it."""
-
-    def __init__(self, agenda: Agenda, warmup: int) -> None:
+    def __init__(self, warmup: int) -> None:
+        self.now, self._warmup = 0, warmup
+        self._due: list[tuple[int, Phase, int, int, Action]] = []  # a heap
+        self._serial = count()
+        self._logged: list[Event] = []  # in this tick
         self.jobs: list[JobRecord] = []
-        self.in_use, self.queued = Meter(agenda, warmup), Meter(agenda, warmup)
         self.settled = self.events = 0
         self.progress = 0  # the tick of the latest submission or job end
         self.digest = 0, 0
-        self._agenda, self._warmup = agenda, warmup
-        self._pending: list[Event] = []
+        self.in_use = self.queued = 0  # GPUs, and jobs
+        self.gpu_time = self.queue_time = 0  # those, summed over the ticks since the warm-up
+
+    def at(self, tick: int, phase: Phase, rank: int, action: Action) -> None:
+        heappush(self._due, (tick, phase, rank, next(self._serial), action))
 
     def log(self, kind: Kind, subject: int, place: int = 0, value: int = 0) -> None:
-        now = self._agenda.now
-        self._pending.append(Event(now, int(kind), subject, place, value))
+        self._logged.append(Event(self.now, int(kind), subject, place, value))
         if kind in (Kind.SUBMIT, Kind.END):
-            self.progress = now
+            self.progress = self.now
         elif kind in (Kind.COMPLETE, Kind.REJECT):
-            self.jobs[subject].settled = now
+            self.jobs[subject].settled = self.now
             self.settled += 1
 
-    def flush(self) -> list[Event]:
-        """The events logged since the last flush, sorted."""
-        events, self._pending = sorted(self._pending), []
-        for event in events:
+    def run_tick(self, latest: int) -> list[Event]:
+        """Carry out the next tick in which something is due, or `latest`, and give its events."""
+        due, since = self._due, max(self.now, self._warmup)
+        self.now, self._logged = min(due[0][0], latest) if due else latest, []
+        self.gpu_time += self.in_use * max(self.now - since, 0)
+        self.queue_time += self.queued * max(self.now - since, 0)
+        while due and due[0][0] == self.now:
+            heappop(due)[-1]()
+        for event in self._logged:
             high, low = event_hash(*event)
             self.digest = wrap(self.digest[0] + high), wrap(self.digest[1] + low)
-        self.events += len(events)
-        return events
+        self.events += len(self._logged)
+        return sorted(self._logged)
 
     def tally(self) -> Tally:
         jobs = [job for job in self.jobs if job.submit >= self._warmup]
@@ -121,7 +105,7 @@ class Records:
             rejected=np.int64(len(rejected)),
             unfinished=np.int64(len(unfinished)),
             waiting=np.int64(len(waiting)),
-            waited=_wide(sum(self._agenda.now - job.submit for job in waiting)),
+            waited=_wide(sum(self.now - job.submit for job in waiting)),
             accepted_work=_work(completed + unfinished),
             rejected_work=_work(rejected),
             unfinished_work=_work(unfinished),
