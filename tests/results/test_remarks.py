@@ -167,6 +167,7 @@ def test_hosts_that_are_down_do_no_work():
         ({"gpus": 4}, {"hosts": [{"count": 2, "gpus": 8}]}, None),
         ({"max_jobs": 100}, {}, OVERLOAD),
         ({"max_jobs": 10}, {}, None),
+        ({"max_jobs": 0}, {}, None),
         (
             {},
             {"hosts.0.count": 3, "faults": [{"host": 1, "until": "1h"}]},

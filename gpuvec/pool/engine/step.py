@@ -6,6 +6,7 @@ order that lets one step carry a frame from its sender, through the router, to i
 
 from collections.abc import Callable
 from enum import IntEnum
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,33 +51,26 @@ class Phase(IntEnum):
     DONE = 10
 
 
+def _table(columns: Any, rows: int, **values: int) -> Any:
+    """A named tuple of arrays, which are 0 unless given a value."""
+    return columns(*(jnp.full(rows, values.get(name, 0), jnp.int64) for name in columns._fields))
+
+
 def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     """The state of `seed` before anything has happened."""
     check_seed(seed)
-    zero = whole(0)
-    by_job, by_host = jnp.zeros(shape.jobs, jnp.int64), jnp.zeros(shape.hosts, jnp.int64)
-    by_lease, by_client = jnp.zeros(shape.leases, jnp.int64), jnp.zeros(shape.clients, jnp.int64)
-    unset = dict.fromkeys(["start", "host", "end", "settled"], by_job - 1)
+    zero, by_client = whole(0), jnp.zeros(shape.clients, jnp.int64)
+    known = jnp.full(shape.hosts, not shape.segments)
+    view = _table(HostView, shape.hosts, expiry=NEVER, owner=-1)
     state = State(
         seed=jnp.asarray(seed, jnp.uint32),
         tick=zero,
         short=zero,
-        jobs=Jobs(**dict.fromkeys(Jobs._fields, by_job) | unset),
+        jobs=_table(Jobs, shape.jobs, start=-1, host=-1, end=-1, settled=-1),
         clients=ClientState(by_client, by_client, zero, zero, zero, zero, zero),
-        hosts=HostState(**dict.fromkeys(HostState._fields, by_host)),
-        view=HostView(
-            known=jnp.full(shape.hosts, not shape.segments),
-            expiry=by_host + NEVER,
-            failures=by_host,
-            booked=by_host,
-            owner=by_host - 1,
-            used=by_host,
-            gpu_due=containers.no_gpus_due(shape, params),
-        ),
-        leases=LeaseTable(
-            **dict.fromkeys(LeaseTable._fields, by_lease)
-            | {"job": by_lease - 1, "closes": by_lease + NEVER}
-        ),
+        hosts=_table(HostState, shape.hosts),
+        view=view._replace(known=known, gpu_due=containers.no_gpus_due(shape, params)),
+        leases=_table(LeaseTable, shape.leases, job=-1, closes=NEVER),
         queue=containers.empty_queue(shape),
         scheduler=SchedulerState(changed=jnp.bool_(False), granting=zero - 1, grantee=zero),
         network=network.init_network(shape) if shape.segments else None,

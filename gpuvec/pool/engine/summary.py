@@ -39,7 +39,7 @@ def totals(state: State) -> tuple[Jobs[Array], Array]:
 
 def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
     """The fields of an `Outcome` after its jobs, with the background's frames left out."""
-    end, network = last_tick(params, state), state.network
+    end, clients, network = last_tick(params, state), state.clients, state.network
 
     def integral(area: Area) -> Array:
         closed = shift(params, area, end, -area.level, jnp.bool_(True))
@@ -54,7 +54,7 @@ def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
     return (
         _tally(params, state, end),
         end,
-        whole(state.clients.due.min() < NEVER),
+        whole((clients.settled < clients.submitted) | (clients.due.min() < NEVER)),
         integral(state.in_use),
         integral(state.waiting),
         routed,
@@ -109,7 +109,6 @@ def _tally(params: Params, state: State, end: Array) -> Tally:
         unfinished_work=work(unfinished),
         restarts=jnp.where(counted, jobs.restarts, 0).sum(),
         submit_span=jnp.maximum(last - first, 0),
-        unsettled=state.clients.submitted - state.clients.settled,
     )
 
 

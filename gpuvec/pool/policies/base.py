@@ -104,6 +104,10 @@ class SchedulerPolicy(Policy):
     # sizes can then share a compilation.
     padded: ClassVar[bool] = False
 
+    def init(self, cluster: Cluster) -> Any:
+        """The state, before anything has happened."""
+        return ()
+
 
 class QueueOrder(SchedulerPolicy):
     """Chooses the job to be granted next. With no method replaced, it is the first to have come."""
@@ -111,10 +115,6 @@ class QueueOrder(SchedulerPolicy):
     role = "queue"
     groups: ClassVar[int] = 1  # how many `group` sorts the jobs into
     by_size: ClassVar[bool] = False  # whether each size of job is a group, in place of those
-
-    def init(self, cluster: Cluster) -> Any:
-        """The state, before anything has happened."""
-        return ()
 
     def key(self, job: Job) -> Any:
         """An integer that the job keeps while it waits."""
@@ -140,10 +140,6 @@ class Placement(SchedulerPolicy):
     """Chooses the hosts of a job that fits. Only `choose` is required."""
 
     role = "placement"
-
-    def init(self, cluster: Cluster) -> Any:
-        """The state, before anything has happened."""
-        return ()
 
     def choose(self, job: Job, cluster: Cluster, state: Any) -> Any:
         """The host of a job that does not span."""

@@ -111,7 +111,6 @@ class Agenda:
             unfinished_work=_work(unfinished),
             restarts=np.int64(sum(job.restarts for job in jobs)),
             submit_span=np.int64(jobs[-1].submit - jobs[0].submit if jobs else 0),
-            unsettled=np.int64(len(self.jobs) - self.settled),
         )
 
 

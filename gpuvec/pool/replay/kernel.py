@@ -4,6 +4,7 @@ The tie-break is the model's order within a tick: the order of `Phase`, and then
 segment. Frames of one segment keep their order on it, since they were scheduled in that order.
 """
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -29,7 +30,6 @@ class Replay:
         self._agenda, scheduler = lan.agenda, SchedulerNode(scenario, seed, lan)
         self._clients = ClientNodes(scenario, seed, lan, scheduler)
         scheduler.hosts = HostNodes(scenario, seed, lan, scheduler)
-        self._over = False
         self._events = self._run()
 
     def events(self) -> Iterator[Event]:
@@ -37,15 +37,15 @@ class Replay:
         return self._events
 
     def outcome(self) -> Outcome:
-        if not self._over:
-            raise RuntimeError("the run is not over; exhaust events() first")
+        """Run to the end, and give what the run left behind."""
+        deque(self._events, maxlen=0)
         agenda, buses, end = self._agenda, self._lan.buses, self._agenda.now
         columns = (_array(getattr(row, name) for row in agenda.jobs) for name in Jobs._fields)
         return Outcome(
             jobs=Jobs(*columns),
             tally=agenda.tally(),
             end=_array(end),
-            unsubmitted=_array(self._clients.upcoming is not None),
+            jobs_left=_array(agenda.settled < len(agenda.jobs) or bool(self._clients.upcoming)),
             gpu_time=_array(divmod(agenda.gpu_time, 2**LIMB)),
             queue_time=_array(divmod(agenda.queue_time, 2**LIMB)),
             routed_frames=_array(self._lan.routed_frames),
@@ -56,9 +56,9 @@ class Replay:
         )
 
     def _run(self) -> Iterator[Event]:
-        while not self._over:
+        yield from self._agenda.run_tick(self._last_tick())
+        while self._agenda.now < self._last_tick():
             yield from self._agenda.run_tick(self._last_tick())
-            self._over = self._agenda.now == self._last_tick()
         for bus in self._lan.buses:
             bus.catch_up(self._agenda.now)
 

@@ -24,9 +24,12 @@ def measured_ticks(scenario: Scenario, outcome: Outcome) -> Ints:
     return np.maximum(outcome.end - scenario.warmup, 0)
 
 
+def _joined(limbs: Ints, bits: int = WIDE_LIMB) -> Floats:
+    return limbs[:, 0] * float(2**bits) + limbs[:, 1]
+
+
 def mean_level(scenario: Scenario, outcome: Outcome, limbs: Ints, most: int = 1) -> Floats:
-    area = limbs[:, 0] * float(2**LIMB) + limbs[:, 1]
-    return ratio(area, measured_ticks(scenario, outcome) * float(most))
+    return ratio(_joined(limbs, LIMB), measured_ticks(scenario, outcome) * float(most))
 
 
 def completed(jobs: Jobs[Ints]) -> NDArray[np.bool_]:
@@ -37,15 +40,11 @@ def rejected(jobs: Jobs[Ints]) -> NDArray[np.bool_]:
     return (jobs.settled >= 0) & (jobs.end < 0)
 
 
-def _wide(limbs: Ints) -> Floats:
-    return limbs[:, 0] * float(2**WIDE_LIMB) + limbs[:, 1]
-
-
 def _mean_and_p95(times: Times) -> tuple[Floats, Floats]:
     """In seconds."""
     (low, high), part = times.around.T.astype(float), PERCENTILE * (times.count - 1) % 100
     p95 = np.where(times.count > 0, low + (high - low) * part / 100, np.nan)
-    return ratio(_wide(times.total), times.count) / SECOND, p95 / SECOND
+    return ratio(_joined(times.total), times.count) / SECOND, p95 / SECOND
 
 
 def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
@@ -61,7 +60,7 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
     tally = outcome.tally
     # Clients that go on to the time limit always leave some jobs running, as they are meant to.
     finite = scenario.log is not None or scenario.time_limit is None
-    cut_short = finite & ((tally.unsettled > 0) | (outcome.unsubmitted > 0))
+    cut_short = finite & (outcome.jobs_left > 0)
     jct, wait = _mean_and_p95(tally.jct), _mean_and_p95(tally.wait)
     # The time in which work came. A run that drains at its end is longer than that.
     offered = measured_ticks(scenario, outcome) if scenario.endless else tally.submit_span
@@ -82,11 +81,11 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
             "jobs_unfinished": tally.unfinished,
             "jobs_rejected": tally.rejected,
             "jobs_waiting": tally.waiting,
-            "waited_mean_s": ratio(_wide(tally.waited), tally.waiting) / SECOND,
-            "submitted_gpu_hours": _wide(tally.accepted_work + tally.rejected_work) / _HOUR,
-            "rejected_gpu_hours": _wide(tally.rejected_work) / _HOUR,
-            "unfinished_gpu_hours": _wide(tally.unfinished_work) / _HOUR,
-            "offered_load": ratio(_wide(tally.accepted_work), offered * float(scenario.gpus)),
+            "waited_mean_s": ratio(_joined(tally.waited), tally.waiting) / SECOND,
+            "submitted_gpu_hours": _joined(tally.accepted_work + tally.rejected_work) / _HOUR,
+            "rejected_gpu_hours": _joined(tally.rejected_work) / _HOUR,
+            "unfinished_gpu_hours": _joined(tally.unfinished_work) / _HOUR,
+            "offered_load": ratio(_joined(tally.accepted_work), offered * float(scenario.gpus)),
             "restarts": tally.restarts,
             "routed_frames": outcome.routed_frames if scenario.buses else np.nan,
             "bus_bytes": outcome.bus_bytes.sum(axis=1) if scenario.buses else np.nan,

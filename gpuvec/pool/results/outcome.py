@@ -101,7 +101,6 @@ class Tally(NamedTuple):
     unfinished_work: Any  # [2]
     restarts: Any  # []
     submit_span: Any  # [] from the first submission to the last
-    unsettled: Any  # [] unfinished jobs, with those of the warm-up
 
 
 class Outcome(NamedTuple):
@@ -110,7 +109,7 @@ class Outcome(NamedTuple):
     jobs: Jobs[Ints]  # with no entries, where only rows are wanted
     tally: Tally
     end: Ints  # [] the last tick
-    unsubmitted: Ints  # [] 1 if a job was still to be submitted after that, else 0
+    jobs_left: Ints  # [] 1 if a job was then unfinished or still to be submitted, else 0
     gpu_time: Ints  # [2] GPUs in use x ticks, from `warmup` to `end`, as two limbs
     queue_time: Ints  # [2] jobs in the queue x ticks, likewise
     routed_frames: Ints  # [] `forward` events
