@@ -30,7 +30,7 @@ from gpuvec.studies.sizing import Sized, Trial
 from gpuvec.studies.tuning.plan import Tuned
 
 if TYPE_CHECKING:
-    from gpuvec.studies.tuning.objective import Objective
+    from gpuvec.studies.tuning.gradients import Objective
 
 __all__ = [
     "InputError",
@@ -60,4 +60,4 @@ __all__ = [
     "trace",
     "tune",
 ]
-__getattr__ = on_first_use(__name__, {"Objective": "studies.tuning.objective"})
+__getattr__ = on_first_use(__name__, {"Objective": "studies.tuning.gradients"})

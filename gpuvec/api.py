@@ -31,7 +31,7 @@ from gpuvec.studies.variants import (
 if TYPE_CHECKING:
     import pandas as pd
 
-    from gpuvec.studies.tuning.objective import Objective
+    from gpuvec.studies.tuning.gradients import Objective
 
 
 Source = Scenario | str | Path | Mapping[str, Any]
@@ -254,7 +254,7 @@ def objective(
     scenario = _loaded(scenario, policies)
     problem = pose(scenario, paths, metric, gradient, seeds, tail)
     warn(Remarks(problem.simulator, [problem.scenario]).before(), stacklevel=2)
-    from gpuvec.studies.tuning.objective import Objective
+    from gpuvec.studies.tuning.gradients import Objective
 
     return Objective(problem, spread)
 

@@ -9,7 +9,7 @@ import importlib
 import importlib.util
 import sys
 import traceback
-from functools import reduce
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
@@ -32,7 +32,7 @@ def reference(cls: type) -> str:
 
 
 def import_policy(role: str, text: str) -> Policy:
-    """An instance of the class with its defaults, or the instance that the module has made."""
+    """Import a class and make an instance with its defaults, or import an instance."""
 
     def error(problem: str) -> InputError:
         return InputError(f"{role} {text!r}: {problem}")
@@ -45,7 +45,7 @@ def import_policy(role: str, text: str) -> Policy:
     if is_file and not file.is_file():
         raise error("there is no such file; check the path")
     try:
-        module = _from_file(file.resolve()) if file.is_file() else _by_name(source)
+        module = _imported(source, file.resolve())
     except (Exception, SystemExit) as raised:
         if isinstance(raised, ModuleNotFoundError) and f"{source}.".startswith(f"{raised.name}."):
             raise error(
@@ -53,11 +53,12 @@ def import_policy(role: str, text: str) -> Policy:
                 f"give its file, as in path/to/{source.rpartition('.')[2]}.py:{name}"
             ) from None
         raise error(f"importing it raised {_described(raised)}; fix the module") from raised
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
-    if found is None:
+    try:
+        found = attrgetter(name)(module)
+    except AttributeError:
         names = _policies_in(module)
         remedy = suggest(name, names) if names else "it defines no policy, so check its name"
-        raise error(f"{source} has no {quote(name)}; {remedy}")
+        raise error(f"{source} has no {quote(name)}; {remedy}") from None
     if isinstance(found, Policy):
         return found
     if not (isinstance(found, type) and issubclass(found, Policy)):
@@ -74,21 +75,17 @@ def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def _search(folder: Path) -> None:
-    """Last, so that a file there cannot take the place of a library that is yet to be imported."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+def _imported(name: str, file: Path) -> ModuleType:
+    """Import the file or, where there is none, the module of that name.
+
+    A file is imported once, and under its own name unless that is taken, as `queue` is.
+    """
+    # Last, so that a file there cannot take the place of a library that is yet to be imported.
+    if (folder := str(file.parent if file.is_file() else Path.cwd())) not in sys.path:
+        sys.path.append(folder)
     importlib.invalidate_caches()
-
-
-def _by_name(name: str) -> ModuleType:
-    _search(Path.cwd())
-    return importlib.import_module(name)
-
-
-def _from_file(file: Path) -> ModuleType:
-    """Once, and under its own name unless another module has that, as one has `queue`."""
-    _search(file.parent)
+    if not file.is_file():
+        return importlib.import_module(name)
     name = file.stem
     if not name.isidentifier() or _file_of(name) != file:
         name = f"policy_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
@@ -123,7 +120,7 @@ def _policies_in(module: ModuleType) -> list[str]:
 
 
 def _described(raised: BaseException) -> str:
-    """In one line, with the place in the caller's code. A SyntaxError's text has that already."""
+    """Describe it in one line, with its place in the caller's code. A SyntaxError has that."""
     said = " ".join(str(raised).split())
     frames = traceback.extract_tb(raised.__traceback__)
     places = [f" ({f.filename}, line {f.lineno})" for f in frames if f.name == "<module>"]

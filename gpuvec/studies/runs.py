@@ -1,15 +1,13 @@
 """A request to run: which variants and seeds, checked before anything is computed."""
 
-from __future__ import annotations
-
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,13 +21,12 @@ from gpuvec.runtime.devices import host_memory, require_memory
 from gpuvec.runtime.simulator import Progress, Results, Scenario, Verdict, Wanted
 from gpuvec.studies.simulators import SIMULATORS, Simulator
 
-if TYPE_CHECKING:
-    from gpuvec.runtime.runner import Runner
-
 MAX_SEEDS = 10_000_000
 _ROW_BYTES = 1000  # with the copies made in putting rows in order
 _EXTRA_ROW_BYTES = 400
 _ROWS_ALONE = Wanted()
+
+Seeds = NDArray[np.uint32]
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ class RunPlan:
     """Some variants of one kind, each to be run on the same seeds."""
 
     variants: Sequence[Scenario]
-    seeds: NDArray[np.uint32]
+    seeds: Seeds
     wanted: Wanted = _ROWS_ALONE
 
     @property
@@ -48,53 +45,59 @@ class RunPlan:
     def remarks(self) -> Remarks:
         return Remarks(self.simulator, self.variants)
 
+    def run(self, progress: Progress = lambda *_: None) -> list[Results]:
+        """Give each variant's results, in the order of the seeds."""
+        seeds = [self.seeds] * len(self.variants)
+        return Batches(progress=progress).run(self.variants, seeds, self.wanted)
+
+
+class Batches:
+    """Runs variants a batch at a time. Batches of about `usual` runs share a compilation."""
+
+    def __init__(self, usual: int = 0, progress: Progress = lambda *_: None) -> None:
+        from gpuvec.runtime.runner import Runner
+
+        self.runner, self._usual, self._progress = Runner(), usual, progress
+        self.runs = 0  # in all the batches so far
+
     def run(
-        self,
-        progress: Progress = lambda *_: None,
-        runner: Runner | None = None,
-        usual: int = 0,
+        self, variants: Sequence[Scenario], seeds: Sequence[Seeds], wanted: Wanted = _ROWS_ALONE
     ) -> list[Results]:
-        """Each variant's results, in the order of the seeds.
+        """Run each variant on its own seeds, and give its results in their order."""
+        from gpuvec.runtime.runner import Recorder
 
-        Plans that are given one `runner`, and one `usual` number of runs, share a compilation.
-        """
-        import pandas as pd
+        def report(done: float, _total: int = 0) -> None:
+            self._progress(self.runs + done, self.runs + len(which))
 
-        from gpuvec.runtime.runner import Recorder, Runner
-
-        def in_order(frame: pd.DataFrame) -> pd.DataFrame:
-            place = pd.Index(self.seeds).get_indexer(frame["seed"])
-            return frame.iloc[np.argsort(place, kind="stable")].reset_index(drop=True)
-
-        drivers, seeds = [self.simulator.driver(variant) for variant in self.variants], self.seeds
-        which = np.repeat(np.arange(len(drivers)), len(seeds))
+        drivers = [SIMULATORS[variant.kind].driver(variant) for variant in variants]
+        which = np.repeat(np.arange(len(drivers)), list(map(len, seeds)))
         parts: list[list[Results]] = [[] for _ in drivers]
-        progress(0, len(which))
-        runner = runner or Runner()
-        runner.load(drivers)
-        if self.wanted.tables and isinstance(drivers[0], Recorder):
-            done = 0
-            for driver, own in zip(cast(list[Recorder], drivers), parts, strict=True):
-                for part in driver.recorded(seeds, self.wanted, runner.shape_for(driver)):
-                    own.append(part)
-                    progress(done := done + len(part.rows), len(which))
+        report(done := 0)
+        self.runner.load(drivers)
+        if wanted.tables and isinstance(drivers[0], Recorder):
+            for index, driver in enumerate(cast(list[Recorder], drivers)):
+                for part in driver.recorded(seeds[index], wanted, self.runner.shape_for(driver)):
+                    parts[index].append(part)
+                    report(done := done + len(part.rows))
         else:
-            every, outcomes = np.tile(seeds, len(drivers)), any(self.wanted)
-            for index, batch in runner.run(
-                which, every, usual, outcomes=outcomes, progress=progress
+            for index, batch in self.runner.run(
+                which, np.concatenate(seeds), self._usual, outcomes=any(wanted), progress=report
             ):
-                parts[index].append(drivers[index].results(batch, self.wanted))
-        return [joined(own, in_order) for own in parts]
+                parts[index].append(drivers[index].results(batch, wanted))
+        self.runs += len(which)
+        return list(map(joined, parts, seeds))
 
 
-def joined(
-    parts: Sequence[Results], arrange: Callable[[Any], Any] = lambda frame: frame
-) -> Results:
-    """The results of several parts, one after another."""
+def joined(parts: Sequence[Results], order: Seeds | None = None) -> Results:
+    """Join the results of several parts, one after another or else in that order of seeds."""
     import pandas as pd
 
     def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
-        return arrange(pd.concat([f for f in frames if len(f)] or frames[:1], ignore_index=True))
+        frame = pd.concat([own for own in frames if len(own)] or frames[:1], ignore_index=True)
+        if order is not None:
+            places = pd.Index(order).get_indexer(frame["seed"])
+            frame = frame.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
+        return frame
 
     return Results(
         join([part.rows for part in parts]),
@@ -145,7 +148,7 @@ def plan_runs(
 
 
 def seed_range(scenario: Scenario, count: int | None, first: int | None) -> range:
-    """So many seeds from the first. The scenario has a default for each."""
+    """Count so many seeds from the first. The scenario has a default for each."""
     first = scenario.seed if first is None else int(first)
     count = scenario.repeat if count is None else int(count)
     _check_seeds(count, first, first + count - 1)
@@ -159,7 +162,7 @@ def _check_seeds(count: int, lowest: int, highest: int) -> None:
         raise InputError(f"a seed is out of range; use seeds from 0 to {SEED_LIMIT - 1}")
 
 
-def _choose_seeds(scenario: Scenario, seeds: Any, first: int | None) -> NDArray[np.uint32]:
+def _choose_seeds(scenario: Scenario, seeds: Any, first: int | None) -> Seeds:
     if seeds is None or is_whole(seeds):
         counted = seed_range(scenario, seeds, first)
         return np.arange(counted.start, counted.stop).astype(np.uint32)

@@ -24,7 +24,7 @@ from gpuvec.results.intervals import estimate
 from gpuvec.results.remarks import Kind, Remark, Remarks, flaws, remarks_on, warn
 from gpuvec.runtime.devices import describe
 from gpuvec.runtime.simulator import Progress, Scenario
-from gpuvec.studies.runs import RunPlan, seed_range
+from gpuvec.studies.runs import Batches, seed_range
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.variants import changed, find_parameter, one_variant
 
@@ -165,15 +165,13 @@ class _Search:
     def __init__(
         self, scenario: Scenario, setting: Setting, target: Target, seeds: range, progress: Progress
     ) -> None:
-        from gpuvec.runtime.runner import Runner
-
         self._scenario, self._setting, self._target = scenario, setting, target
-        self._seeds, self._progress = np.array(seeds, np.uint32), progress
-        self._simulator, self._runner, self._done = SIMULATORS[scenario.kind], Runner(), 0
+        self._seeds, self._simulator = np.array(seeds, np.uint32), SIMULATORS[scenario.kind]
+        self._batches = Batches(_AT_ONCE * len(seeds), progress)
         self._metric = self._simulator.COLUMNS.of(scenario)[target.metric]
 
     def run(self, low: float, high: float) -> list[Trial]:
-        """All the values that were tried, in rising order."""
+        """Search the range, and give all the values that were tried, in rising order."""
         trials = self._try([low, *self._between(low, high, _SCANNED - 2), high])
         while True:
             trials = list(self._judged(sorted(trials, key=lambda trial: trial.number)))
@@ -191,7 +189,7 @@ class _Search:
         return changed(self._scenario, {self._setting.path: self._setting.write(number)})
 
     def _between(self, low: float, high: float, count: int) -> list[float]:
-        """Values that the scenario can have: cores, for one, must be a multiple of its spines."""
+        """Pick values that the scenario can have: cores, say, are a multiple of its spines."""
 
         @cache
         def valid(number: float) -> bool:
@@ -211,12 +209,7 @@ class _Search:
     def _try(self, numbers: Sequence[float]) -> list[Trial]:
         with warnings_once():
             variants = list(map(self._at, numbers))
-        before, self._done = self._done, self._done + len(numbers) * len(self._seeds)
-        results = RunPlan(variants, self._seeds).run(
-            lambda done, _: self._progress(before + done, self._done),
-            self._runner,
-            _AT_ONCE * len(self._seeds),
-        )
+        results = self._batches.run(variants, [self._seeds] * len(variants))
         return list(map(self._trial, numbers, variants, (own.rows for own in results)))
 
     def _trial(self, number: float, variant: Scenario, rows: Any) -> Trial:

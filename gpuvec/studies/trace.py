@@ -129,7 +129,7 @@ def _spans(spans: list[Span], ids: Iterator[int]) -> Iterator[Json]:
 
 
 def _counter(series: Series) -> Iterator[Json]:
-    """Only where its value changes, and not at all if that is always 0."""
+    """Yield an event wherever its value changes, and none if that is always 0."""
     changes = [next(same) for _, same in groupby(series.points, itemgetter(1))]
     if any(value for _, value in changes):
         for time_us, value in changes:

@@ -88,22 +88,19 @@ def _read(role: str, given: Any, scenario: Scenario) -> list[Policy]:
         )
     if len({getattr(variant, role).name for variant in scenario.variants}) > 1:
         raise InputError(f"{scenario.name}: its {role} is varied already; vary it in one place")
-    several = isinstance(given, Iterable) and not isinstance(given, str | Policy | Mapping)
+    single = isinstance(given, str | Policy | Mapping) or getattr(given, "ndim", None) == 0
     policies: list[Policy] = []
-    for entry in given if several and getattr(given, "ndim", 1) else [given]:
-        if isinstance(entry, str):
-            policies += (policy for word in entry.split(",") for policy in _named(role, word))
-        else:
-            policies.append(_checked(role, entry))
+    for entry in given if isinstance(given, Iterable) and not single else [given]:
+        for word in entry.split(",") if isinstance(entry, str) else [entry]:
+            if not isinstance(word, str):
+                policies.append(_checked(role, word))
+            elif is_reference(word):
+                policies.append(_checked(role, import_policy(role, word.strip())))
+            else:
+                policies += built_in(role, word, ", or MODULE:CLASS for your own")
     if not policies:
         raise InputError(f"{role}: the list is empty; name at least one, or leave it out")
     return policies
-
-
-def _named(role: str, word: str) -> list[Policy]:
-    if is_reference(word):
-        return [_checked(role, import_policy(role, word.strip()))]
-    return built_in(role, word, ", or MODULE:CLASS for your own")
 
 
 def built_in(role: str, word: str, otherwise: str = "") -> list[Policy]:
@@ -132,7 +129,7 @@ def _checked(role: str, given: object) -> Policy:
 
 
 def _labelled(role: str, policies: list[Policy]) -> dict[str, Policy]:
-    """Each once, by its name. Those that share a name are told apart by their parameters."""
+    """Label each distinct policy by its name, and by its parameters if the name is shared."""
     distinct = {(type(policy), _arguments(policy)): policy for policy in policies}
     names = Counter(policy.name for policy in distinct.values())
     labelled: dict[str, Policy] = {}
@@ -175,7 +172,7 @@ def _has(document: Document, path: str) -> bool:
 
 
 def _require(documents: Sequence[Document], path: str) -> None:
-    """Refuses a policy's parameter that none of these variants has."""
+    """Refuse a policy's parameter that none of these variants has."""
     if any(_has(document, path) for document in documents):
         return
     role, key, *_ = path.split(".")
@@ -201,7 +198,7 @@ def _changed(documents: Sequence[Document], overrides: Mapping[str, Any]) -> lis
 
 
 def changed_together(variants: Sequence[Scenario], overrides: Mapping[str, Any]) -> list[Scenario]:
-    """Each with new values at dotted paths. A policy's parameter goes to those that have it."""
+    """Set dotted paths in each variant. A policy's parameter goes to those that have it."""
     documents = _changed([variant.document for variant in variants], overrides)
     return list(map(SIMULATORS[variants[0].kind].parse, documents))
 

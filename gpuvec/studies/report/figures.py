@@ -47,7 +47,7 @@ _UNDONE = " † leaves out unfinished work."
 
 
 def spread(analysis: Analysis) -> Iterator[Picture]:
-    """How a metric is spread over the seeds."""
+    """Draw how a metric is spread over the seeds."""
     shown = [own for own in analysis.shown() if len(own.values)]
     known = {own: np.sort(own.values[~own.missing]) / analysis.scale.size for own in shown}
     if not any(map(len, known.values())):
@@ -66,7 +66,7 @@ def spread(analysis: Analysis) -> Iterator[Picture]:
 
 
 def differences(analysis: Analysis) -> Iterator[Picture]:
-    """How far each variant is from the baseline."""
+    """Draw how far each variant is from the baseline."""
     versus = analysis.comparisons
     others = [own for own in analysis.shown() if own in versus]
     shown = [own for own in others if not math.isnan(versus[own].difference.mean)]
@@ -193,7 +193,7 @@ class Parameter(NamedTuple):
 
 
 def curves(analysis: Analysis) -> Iterator[Picture]:
-    """The mean against each numeric parameter."""
+    """Draw the mean against each numeric parameter."""
     runs, varied = analysis.runs, _parameters(analysis.runs)
     for number, across in enumerate([own for own in varied if own.sizes][:_MOST_FIGURES], start=1):
         rest = [own for own in varied if own is not across]
@@ -228,7 +228,7 @@ def curves(analysis: Analysis) -> Iterator[Picture]:
 
 
 def heat_map(analysis: Analysis) -> Iterator[Picture]:
-    """The mean for each pair of values of the two parameters that have the most."""
+    """Draw the mean for each pair of values of the two parameters that have the most."""
     if len(varied := _parameters(analysis.runs)) < 2:
         return
     across, up, *rest = varied
@@ -266,7 +266,7 @@ def heat_map(analysis: Analysis) -> Iterator[Picture]:
 
 
 def _parameters(runs: Runs) -> list[Parameter]:
-    """Those with the most values first, and numbers before names."""
+    """List the varied keys: those with the most values first, and numbers before names."""
     found = []
     for key, values in runs.varied.items():
         read = [_size(value) for value in values]
@@ -347,7 +347,7 @@ def _lines(
 
 
 def _ticks(axes: Axes, across: Parameter, most: int) -> None:
-    """At the values as they were typed, units and all, on the scale that spaces them best."""
+    """Put ticks at the values as typed, units and all, on the scale that spaces them best."""
     x = np.array(across.sizes)
     places = x
     if x[0] > 0 and _unevenness(np.log(x)) < _unevenness(x) and x[-1] >= 4 * x[0]:
@@ -382,7 +382,7 @@ def _new_figure(height: float) -> Figure:
 
 
 def _plain(text: str, most: int = 48) -> str:
-    """A user's text, which matplotlib would otherwise read as mathematics between dollar signs."""
+    """Escape a user's text, which matplotlib would read as mathematics between dollar signs."""
     return shorten(text, most).replace("$", r"\$")
 
 
@@ -401,7 +401,7 @@ def _wide(values: ArrayLike) -> bool:
 
 
 def _number_axis(axis: Axis, logarithmic: bool = False) -> None:
-    """Ticks that read as they stand, with no offset or power of ten in a corner."""
+    """Write ticks that read as they stand, with no offset or power of ten in a corner."""
     if logarithmic:
         axis.axes.set(**{f"{axis.axis_name}scale": "log"})  # type: ignore[attr-defined]
         axis.set_major_locator(LogLocator(subs=(1, 3)))

@@ -63,7 +63,7 @@ def extent(runs: Runs) -> str:
 
 
 def worst_run(analysis: Analysis) -> tuple[str, str, str]:
-    """A sentence on it, the command that replays it, and what to know about that command."""
+    """Give a sentence on it, the command that replays it, and a note on that command."""
     runs, sample = analysis.runs, max(analysis.present, key=lambda own: own.worst[0])
     variant, (_, place) = sample.variant, sample.worst
     which = f"seed {variant.seeds[place]}" + f" of {variant.label}" * (len(runs.points) > 1)
@@ -215,7 +215,7 @@ def _number(text: str, note: str = "") -> Cell:
 
 
 def _share(part: int, whole: int) -> str:
-    """Never rounded to none or to all."""
+    """Write a percentage, which is never rounded to none or to all."""
     share = part / whole
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 

@@ -36,7 +36,7 @@ class Reading(Enum):
 
 
 class Comparison(NamedTuple):
-    """Over the seeds that both variants have."""
+    """One variant against another, over the seeds that both have."""
 
     pairs: int
     difference: Estimate

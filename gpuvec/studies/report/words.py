@@ -12,7 +12,7 @@ NOTHING = "\N{EN DASH}"
 
 
 def as_text(value: object) -> str:
-    """On one line, with no character that a terminal would obey or that UTF-8 cannot hold."""
+    """Write it on one line, with no character that a terminal obeys or UTF-8 cannot hold."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if text.isprintable():
         return text
@@ -20,7 +20,7 @@ def as_text(value: object) -> str:
 
 
 def shorten(text: str, most: int) -> str:
-    """From the middle, since names that begin alike differ at the end."""
+    """Cut from the middle, since names that begin alike differ at the end."""
     return text if len(text) <= most else f"{text[: most // 2]}…{text[-(most - 1) // 2 :]}"
 
 
@@ -55,7 +55,7 @@ class Scale(NamedTuple):
         return f"{label} ({self.unit})" if self.unit else label
 
     def number(self, value: float, like: float = math.nan, sign: str = "") -> str:
-        """With the decimals that give it, or `like`, four significant figures."""
+        """Write it with the decimals that give it, or `like`, four significant figures."""
         guide = abs(value if math.isnan(like) else like) / self.size
         decimals = min(max(3 - math.floor(math.log10(guide)), 0), 9) if guide > 0 else 0
         if not self.unit and value % 1 == 0 and math.isnan(like):

@@ -4,16 +4,14 @@ The checked scenarios and users' policies travel to the workers, and rows travel
 shared. Dask gives a lost worker's tasks to another, and only the client stores rows.
 """
 
-from __future__ import annotations
-
 import pickle
 import threading
 import time
 import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, suppress
-from functools import lru_cache, partial
+from contextlib import nullcontext, suppress
+from functools import lru_cache
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -27,6 +25,7 @@ from gpuvec.runtime.devices import describe
 from gpuvec.runtime.process import pickled
 from gpuvec.runtime.simulator import Progress, Wanted
 from gpuvec.runtime.version import VERSION
+from gpuvec.studies.runs import Seeds
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment, Pending
 
@@ -56,7 +55,7 @@ class Computer:
     def rows(
         self,
         points: NDArray[np.int64],
-        seeds: NDArray[np.uint32],
+        seeds: Seeds,
         usual: int,
         progress: Progress | None = None,
     ) -> Iterator[pd.DataFrame]:
@@ -70,12 +69,11 @@ def compute_here(experiment: Experiment, pending: Pending, progress: Progress) -
     computer, usual = Computer(experiment), pending.left
     lot = max(_LEAST_LOT, _BLOCKS_IN_A_LOT * computer.runner.width(usual))
 
-    def report(before: int, done: float, _total: int) -> None:
-        progress(before + done, pending.total)
+    def report(done: float, taken: int) -> None:
+        progress(pending.total - pending.left - taken + done, pending.total)
 
     while pending.left:
-        in_lot = partial(report, pending.total - pending.left)
-        for rows in computer.rows(*pending.take(lot), usual, in_lot):
+        for rows in computer.rows(*pending.take(lot), usual, report):
             yield rows, computer.device
 
 
@@ -84,12 +82,11 @@ class ClusterError(OSError):
 
 
 def compute_on(cluster: Any, experiment: Experiment, pending: Pending, progress: Progress) -> Lots:
-    """Likewise on a `cluster`, which is an address, or Dask's cluster or client."""
+    """Compute the pending rows on a `cluster`: an address, or Dask's cluster or client."""
     from distributed import Client, KilledWorker
 
     done = pending.total - pending.left
-    with ExitStack() as stack:
-        client = cluster if isinstance(cluster, Client) else stack.enter_context(_connect(cluster))
+    with nullcontext(cluster) if isinstance(cluster, Client) else _connect(cluster) as client:
         try:
             for rows, device in _hand_out(client, experiment, pending):
                 yield rows, device
@@ -125,25 +122,22 @@ def _connect(cluster: Any) -> Any:
 
 
 def _hand_out(client: Any, experiment: Experiment, pending: Pending) -> Lots:
-    def workers() -> int:
-        return len(client.nthreads())
-
-    if not workers():
+    if not client.nthreads():
         warnings.warn("the cluster has no workers yet; waiting for one", stacklevel=1)
     # A task, since Dask can repeat one. Scattered data would be lost with its worker.
-    parcel = client.submit(bytes, pickled(experiment), pure=False)
+    payload = client.submit(bytes, pickled(experiment), pure=False)
     total, size = pending.left, 0
-    widest = client.submit(_width, _versions(), parcel, total, pure=False).result()
+    widest = client.submit(_width, _versions(), payload, total, pure=False).result()
     running: set[Any] = set()
     finished: SimpleQueue[Any] = SimpleQueue()
     while pending.left or running:
-        room = _TASKS_EACH * max(workers(), 1)
+        room = _TASKS_EACH * max(len(client.nthreads()), 1)
         # Blocks are sized for `usual` rows, which gives each worker a few lots. It is a power of
         # two, as a block is, so that lots fill their blocks and new workers seldom change it.
         usual = 1 << (-(-total // (2 * room)) - 1).bit_length()
         while pending.left and len(running) < room:
             lot = pending.take(max(min(size, pending.left // room), min(widest, usual)))
-            task = client.submit(_rows, _versions(), parcel, *lot, usual, pure=False)
+            task = client.submit(_rows, _versions(), payload, *lot, usual, pure=False)
             task.add_done_callback(finished.put)
             running.add(task)
         with suppress(Empty):  # to look for new workers
@@ -159,7 +153,7 @@ def _versions() -> str:
 
 
 @lru_cache(maxsize=1)
-def _computer(versions: str, parcel: bytes) -> Computer:
+def _computer(versions: str, payload: bytes) -> Computer:
     from distributed import get_worker
 
     worker = get_worker()
@@ -169,18 +163,18 @@ def _computer(versions: str, parcel: bytes) -> Computer:
             "install the same on both"
         )
     start_backend(cores=worker.state.nthreads)
-    return Computer(pickle.loads(parcel))
+    return Computer(pickle.loads(payload))
 
 
-def _width(versions: str, parcel: bytes, rows: int) -> int:
+def _width(versions: str, payload: bytes, rows: int) -> int:
     with _TURN:
-        return _computer(versions, parcel).runner.width(rows)
+        return _computer(versions, payload).runner.width(rows)
 
 
 def _rows(
-    versions: str, parcel: bytes, points: NDArray[np.int64], seeds: NDArray[np.uint32], usual: int
+    versions: str, payload: bytes, points: NDArray[np.int64], seeds: Seeds, usual: int
 ) -> tuple[pd.DataFrame, str, float]:
     with _TURN:
-        computer, began = _computer(versions, parcel), time.perf_counter()
+        computer, began = _computer(versions, payload), time.perf_counter()
         rows = pd.concat(computer.rows(points, seeds, usual), ignore_index=True)
     return rows, computer.device, time.perf_counter() - began

@@ -3,10 +3,11 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,16 +98,13 @@ def _values(path: str, given: Iterable[Any]) -> list[Any]:
         raise InputError(f"grid of {path}: {quote(given)} should be a list of values")
     try:
         listed = map(parse_value, _split(given)) if isinstance(given, str) else given
-        values = [plain(value) for _, value in zip(range(MAX_POINTS + 1), listed, strict=False)]
+        values = list(map(plain, islice(listed, MAX_POINTS + 1)))
     except ValueError as error:
         raise InputError(f"grid of {path}: {error}") from None
     if not values:
         raise InputError(f"grid of {path}: there are no values; give at least one")
-    seen: set[Scalar] = set()
-    for cell in _cells(values):
-        if cell in seen:
-            raise InputError(f"grid of {path}: {quote(cell)} is listed twice; list each value once")
-        seen.add(cell)
+    if twice := [cell for cell, times in Counter(_cells(values)).items() if times > 1]:
+        raise InputError(f"grid of {path}: {quote(twice[0])} is listed twice; list each value once")
     return values
 
 
@@ -153,7 +151,7 @@ def read_shard(given: str | tuple[int, int] | None) -> Shard:
 
 
 def shard_of(point: int, offsets: NDArray[np.int64], points: int, shards: int) -> NDArray[np.int64]:
-    """For a point's seeds, counted from the first.
+    """Give the shard of each of a point's seeds, which are counted from the first.
 
     Rows are dealt out seed by seed, so more seeds move no row to another shard. Each seed begins
     at another point, so that no shard gets only the slow ones.
@@ -172,8 +170,9 @@ class Pending:
             self._wanted[point] = own == shard.number
         self.total = self.left = int(np.count_nonzero(self._wanted))
 
-    def strike(self, points: NDArray[np.int64], seeds: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Mark distinct rows as stored. Gives those of them that were pending."""
+    def strike(self, rows: Any) -> NDArray[np.bool_]:
+        """Mark distinct rows as stored, and give those of them that were pending."""
+        points, seeds = rows["point"].to_numpy(), rows["seed"].to_numpy()
         known = (seeds >= self._seeds.start) & (seeds < self._seeds.stop)
         places = points[known], seeds[known] - self._seeds.start
         pending = np.zeros(len(seeds), bool)

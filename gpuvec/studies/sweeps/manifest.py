@@ -8,6 +8,7 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -64,9 +65,7 @@ class Manifest(_Record):
     settings: list[tuple[str, Any]]
     scenario: dict[str, Any]
     variants: list[dict[str, Any]] | None  # the scenario at each point of an omnetpp.ini
-    choices: list[ChoiceRecord] = Field(
-        [ChoiceRecord.model_construct()], min_length=1
-    )  # by variant
+    choices: list[ChoiceRecord] = Field([ChoiceRecord.model_construct()], min_length=1)
     inputs: dict[str, str]
     copies: dict[str, str] | None = None  # the hash of each file, by its name in the scenario
     grid: dict[str, list[Any]]
@@ -110,13 +109,15 @@ class Manifest(_Record):
         return identity
 
     def difference(self, new: Self) -> str | None:
-        """The first one, but for the model's version: two versions may give the same rows."""
+        """Describe the first difference. Two versions of a model may give the same rows."""
         olds = self.identity
         news = new.model_copy(update={"model_version": self.model_version}).identity
+        for own in olds, news:
+            own["the grid"] = " ".join(own["the grid"])  # to be shown whole
         for name in olds | news:
-            if found := _difference(olds.get(name, {}), news.get(name, {}), name == "the grid"):
-                path, there, here = found
-                return f"{' '.join(filter(None, [name, path]))} is {there} there, and {here} here"
+            for path, *values in _differences(olds.get(name, {}), news.get(name, {})):
+                there, here = ("absent" if own is _ABSENT else quote(own) for own in values)
+                return f"{name} {path}".strip() + f" is {there} there, and {here} here"
         return None
 
     def with_copies(self, value: Any, path: str = "") -> Any:
@@ -149,30 +150,28 @@ def _without_description(content: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in content.items() if key != "description"}
 
 
-def _difference(old: Any, new: Any, whole: bool = False) -> tuple[str, str, str] | None:
-    """The first path at which they differ, and what each has there."""
+def _differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """Yield each dotted path at which they differ, and what each has there."""
     if old == new:
-        return None
-    if whole:
-        return "", quote(" ".join(old)), quote(" ".join(new))
+        return
     if isinstance(old, list) and isinstance(new, list):
         old, new = dict(enumerate(old)), dict(enumerate(new))
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            if found := _difference(old.get(key, _ABSENT), new.get(key, _ABSENT)):
-                return f"{key}.{found[0]}".rstrip("."), *found[1:]
-    return "", *("absent" if x is _ABSENT else quote(x) for x in (old, new))  # type: ignore[return-value]
+            yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}{key}.")
+    else:
+        yield path.removesuffix("."), old, new
 
 
 def file_hash(path: Path) -> str | None:
-    """None where there is no such file, or it is a pipe."""
+    """Give a file's SHA-256, or None where there is no such file or it is a pipe."""
     if not path.is_file():
         return None
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def describe(experiment: Experiment, shards: int) -> Manifest:
+def manifest_of(experiment: Experiment, shards: int) -> Manifest:
     base, document = experiment.base, experiment.base.document
     files = {k: v for own in (base, *experiment.scenarios) for k, v in own.document.files.items()}
     inputs, copies = {}, {}

@@ -22,7 +22,7 @@ from gpuvec.studies.sweeps.manifest import (
     COPIES,
     NAME,
     Manifest,
-    describe,
+    manifest_of,
     read_manifest,
     write_copies,
     write_manifest,
@@ -65,7 +65,7 @@ class Locks:
         return free
 
     def claim(self, shard: Shard) -> bool:
-        """Fails if this shard is running, or any shard out of another number of them.
+        """Take the shard, unless it is running, or any shard out of another number of them is.
 
         Each number of shards has a range, in which a shard owns one byte. It shares all the rest
         of the file with its siblings, which leaves no byte for others to own.
@@ -109,15 +109,13 @@ class SweepWriter:
         # Remarks come from the rows of the first seeds, so that memory stays flat.
         sampled = shard.of * max(_SAMPLE_ROWS // len(experiment.points), _LEAST_SEEDS)
         self._sample, self._sample_end = list[pd.DataFrame](), experiment.seeds[:sampled].stop
-        parts = stored.part_paths(path)
-        for part in parts:
-            rows = stored.read_part(part, manifest).to_pandas()
-            self._count(
-                rows, self.pending.strike(rows["point"].to_numpy(), rows["seed"].to_numpy())
-            )
+        self._schema = stored.row_schema(experiment)
+        for part in stored.part_paths(path):
+            table = stored.read_part(part, manifest)
+            # A sweep that an earlier release began keeps its columns.
+            rows, self._schema = table.to_pandas(), table.drop_columns("point").schema
+            self._count(rows, self.pending.strike(rows))
         self.found = self.pending.total - self.pending.left
-        # A sweep that an earlier release began keeps its columns.
-        self._schema = stored.schema_of(parts[0]) if parts else stored.row_schema(experiment)
 
     def add(self, rows: pd.DataFrame, device: str) -> None:
         if device not in self.devices:
@@ -159,13 +157,13 @@ class SweepWriter:
 
 @contextmanager
 def open_folder(path: Path, experiment: Experiment, shard: Shard) -> Iterator[SweepWriter]:
-    """However the block ends, the rows that were added are stored."""
-    wanted = describe(experiment, shard.of)
+    """Open a folder to add a shard's rows. However the block ends, those added are stored."""
+    wanted = manifest_of(experiment, shard.of)
     # Listed first: another shard that starts now writes its manifest before any part.
-    visible = [entry for entry in path.glob("*") if not stored.is_hidden(entry)]
+    visible = list(path.glob(stored.VISIBLE))
     if visible and not (path / NAME).exists():
         raise InputError(f"{path}: it has other files, and no {NAME}; choose a new or empty folder")
-    if strays := [entry.name for entry in visible if not entry.match(stored.PATTERN)]:
+    if strays := [entry.name for entry in visible if entry.suffix != ".parquet"]:
         warnings.warn(
             f"{path}: {strays[0]} will keep pandas.read_parquet from opening the folder; move it, "
             "or begin its name with _",

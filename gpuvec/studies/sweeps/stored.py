@@ -28,19 +28,14 @@ from gpuvec.studies.sweeps.experiment import Experiment, shard_of
 from gpuvec.studies.sweeps.manifest import COPIES, NAME, Manifest, file_hash, read_manifest
 from gpuvec.studies.variants import ROLES, role_of
 
-PATTERN = "*.parquet"
+VISIBLE = "[!._]*"  # the names that readers of Parquet folders do not skip
 _METADATA = b"gpuvec"
 _TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string()}
 _MOST_NAMED = 12
 
 
 def part_paths(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob(PATTERN) if not is_hidden(path))
-
-
-def is_hidden(path: Path) -> bool:
-    """Whether readers of Parquet folders skip it."""
-    return path.name.startswith((".", "_"))
+    return sorted(folder.glob(f"{VISIBLE}.parquet"))
 
 
 def row_schema(experiment: Experiment) -> Any:
@@ -58,13 +53,8 @@ def row_schema(experiment: Experiment) -> Any:
     return pa.schema({name: _TYPES[kind] for name, kind in types.items()})
 
 
-def schema_of(part: Path) -> Any:
-    with part.open("rb") as data:
-        return pq.read_schema(data).remove_metadata()
-
-
 def write_part(folder: Path, manifest: Manifest, schema: Any, rows: pd.DataFrame) -> None:
-    """No row is in two parts, so the first one gives a part a name of its own."""
+    """Store the rows as a part. No row is in two, so the first gives it a name of its own."""
     rows = rows.sort_values(["point", "seed"])
     points, counts = np.unique(rows["point"], return_counts=True)
     about = {"experiment": manifest.experiment, "points": points.tolist(), "rows": counts.tolist()}
@@ -77,7 +67,7 @@ def write_part(folder: Path, manifest: Manifest, schema: Any, rows: pd.DataFrame
 
 
 def read_part(path: Path, manifest: Manifest) -> Any:
-    """Its rows as an Arrow table, once they are known to be whole and of this sweep."""
+    """Read its rows as an Arrow table, and check that they are whole and of this sweep."""
     try:
         with path.open("rb") as data, pq.ParquetFile(data, page_checksum_verification=True) as file:
             about = json.loads((file.schema_arrow.metadata or {}).get(_METADATA, "{}"))
@@ -95,6 +85,8 @@ def read_part(path: Path, manifest: Manifest) -> Any:
 
 @dataclass(frozen=True)
 class StoredSweep:
+    """Reads a sweep's folder, and says how to replay its rows."""
+
     path: Path
     manifest: Manifest
 
@@ -171,7 +163,7 @@ class StoredSweep:
 
     @cached_property
     def scenarios(self) -> dict[int, Scenario]:
-        """By point, where the rows are still theirs. A user's own policy is never imported."""
+        """Each point's scenario, if it still gives the rows and has no policy to import."""
         return self._rebuilt if self._same_model else {}
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,13 +10,21 @@ import numpy as np
 import optax
 
 from gpuvec.inputs.errors import InputError
-from gpuvec.results.intervals import Estimate, estimate
-from gpuvec.results.remarks import LEAVES_WORK_OUT, Kind, Remark, Remarks, sentences, warn
+from gpuvec.results.intervals import estimate
+from gpuvec.results.remarks import (
+    LEAVES_WORK_OUT,
+    Kind,
+    Remark,
+    Remarks,
+    remarks_on,
+    sentences,
+    warn,
+)
 from gpuvec.runtime.simulator import Progress
-from gpuvec.studies.tuning.paired import Evaluator, Pairs, Seeds, warn_of_idle_paths
+from gpuvec.studies.runs import Seeds
+from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
 from gpuvec.studies.tuning.plan import Tuned, TuningPlan, policy_options, save_plot, save_scenario
-from gpuvec.studies.tuning.problem import Problem
-from gpuvec.studies.tuning.space import Vector
+from gpuvec.studies.tuning.problem import Problem, Vector
 
 # Strides and spreads are shares of a range. They shrink, since the best point is often at a kink.
 # Fewer steps get longer strides, so that they can still cross the range.
@@ -44,7 +53,7 @@ def run_tuning(plan: TuningPlan, progress: Progress = lambda *_: None) -> Tuned:
 def _descend(
     problem: Problem, steps: int, fresh: range, progress: Progress
 ) -> tuple[Tuned, list[str]]:
-    """The judged result, and the caveats about the way there."""
+    """Descend, and give the judged result with the caveats about the way there."""
     space, paired = problem.space, problem.gradient == "paired"
     evaluator = Evaluator(problem, 2 * (problem.seeds if paired else len(fresh)), _SPREADS[0])
     slope = _paired_slope(evaluator) if paired else _smooth_slope(problem)
@@ -102,7 +111,7 @@ def _edge(evaluator: Evaluator, sound: Vector, flawed: Vector, seeds: Seeds) -> 
     for _halving in range(_HALVINGS):
         half = space.from_share((space.to_share(sound) + space.to_share(flawed)) / 2)
         middle, scenario, _ = problem.reach(sound, space.snapped(half, _DIGITS))
-        if problem.flaws(problem.remarks(scenario, evaluator.rows([scenario], [seeds])[0])):
+        if problem.flaws(scenario, *evaluator.rows([scenario], [seeds])):
             flawed = middle
         else:
             sound = middle
@@ -121,9 +130,8 @@ def _paired_slope(evaluator: Evaluator) -> Slope:
     def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
         pairs = Pairs(problem, vector, seeds, spread)
         rows = evaluator.rows(pairs.scenarios, pairs.seeds)
-        values = np.concatenate(list(map(evaluator.values, rows)))
-        remarks = map(problem.remarks, pairs.scenarios, rows)
-        flawed = [_leave_work_out(problem.flaws(own)) for own in remarks]
+        values = np.concatenate(list(map(problem.values, rows)))
+        flawed = list(map(_leave_work_out, map(problem.flaws, pairs.scenarios, rows)))
         if not all(flawed):  # if all are, the metric is the only guide to a way out
             values[np.repeat(flawed, list(map(len, rows)))] = np.nan
         # A run that left work undone counts as worse than any other, which steers away from it.
@@ -153,15 +161,15 @@ def _smooth_slope(problem: Problem) -> Slope:
 def _judge(
     evaluator: Evaluator, best: Vector, fresh: range, history: list[float]
 ) -> tuple[Tuned, list[list[Remark]]]:
-    """The result on the fresh seeds, and the remarks that rule out the start and `best`."""
+    """Judge `best` on the fresh seeds. Also give the remarks that rule out the start, and it."""
     problem, spent = evaluator.problem, evaluator.runs
     columns, scenarios = problem.simulator.COLUMNS, [problem.scenario, problem.at(best)]
     rows = evaluator.rows(scenarios, [np.array(fresh, np.uint32)] * 2)
-    before, after = (problem.shares(evaluator.values(own)) for own in rows)
+    before, after = (problem.shares(problem.values(own)) for own in rows)
     change = estimate(after - before)
-    remarks = list(map(problem.remarks, scenarios, rows))
-    flaws = list(map(problem.flaws, remarks))
-    remarks = [[r for r in own if r.kind is not Kind.CUT_SHORT] for own in remarks]  # `unfinished`
+    flaws = list(map(problem.flaws, scenarios, rows))
+    found = map(partial(remarks_on, problem.simulator), scenarios, rows)
+    remarks = [[r for r in own if r.kind is not Kind.CUT_SHORT] for own in found]  # `unfinished`
     caveats = sentences(("before", "after"), remarks)
     more_refused = columns.turned_away(rows[1]) > columns.turned_away(rows[0])
     unfair = more_refused and problem.about.partial
@@ -179,9 +187,9 @@ def _judge(
         metric=problem.metric,
         before=estimate(before).mean,
         after=estimate(after).mean,
-        before_interval=_ends(estimate(before)),
-        after_interval=_ends(estimate(after)),
-        change_interval=_ends(change),
+        before_interval=estimate(before).interval,
+        after_interval=estimate(after).interval,
+        change_interval=change.interval,
         better=bool((better or ruled_out) and not unfair and not flaws[1]),
         seeds=fresh,
         simulations=spent,
@@ -191,7 +199,3 @@ def _judge(
         scenario=scenarios[1],
     )
     return tuned, flaws
-
-
-def _ends(mean: Estimate) -> tuple[float, float]:
-    return mean.mean - mean.margin, mean.mean + mean.margin

@@ -18,7 +18,7 @@ from gpuvec.results.palette import BLUE, GREY, VERMILION
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.importing import reference
 from gpuvec.studies.runs import seed_range
-from gpuvec.studies.tuning.problem import MAX_SEEDS, Problem, check_count, pose
+from gpuvec.studies.tuning.problem import MOST_SEEDS, Problem, check_count, pose
 
 STEPS, FRESH_SEEDS, MAX_STEPS = 40, 128, 100_000
 SEEDS = {"paired": 16, "smooth": 4}
@@ -54,7 +54,7 @@ def plan_tuning(
     if not isinstance(params, Mapping) or any(ends is None for ends in params.values()):
         raise InputError('give each path a range, as in {"routing.hysteresis": "0..0.9"}')
     check_count("steps", steps, 1, MAX_STEPS)
-    check_count("fresh seeds", fresh_seeds, 2, MAX_SEEDS)
+    check_count("fresh seeds", fresh_seeds, 2, MOST_SEEDS)
     if seeds is None:
         seeds = SEEDS.get(str(gradient).strip().lower(), 1)
         seeds = max(seeds, round(4 / tail)) if tail and 0 < tail < 1 else seeds
@@ -72,7 +72,7 @@ def plan_tuning(
 
 @dataclass(frozen=True)
 class Tuned:
-    """Before and after are from the exact engine, on `seeds`. Intervals are at 95%."""
+    """A result. Before and after are from the exact engine on `seeds`, with 95% intervals."""
 
     params: dict[str, Any]  # by path, as a scenario has them
     metric: str
@@ -92,7 +92,7 @@ class Tuned:
 
 def policy_options(scenario: Scenario) -> str:
     """The options that give a scenario the caller's own policies, which its file cannot hold."""
-    words = []
+    words: list[str] = []
     for role, own in scenario.document.policies.items():
         words += f"--{role}", reference(own.cls)
         for key, value in own.parameters.items():

@@ -1,6 +1,7 @@
-"""What is to be tuned, checked before JAX is imported."""
+"""What is to be tuned, checked before JAX is imported: a metric, and some parameters."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -8,23 +9,139 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario as Fabric
-from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest
+from gpuvec.inputs.arguments import wrong_type
+from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest, warn
 from gpuvec.inputs.schema import SEED_LIMIT
+from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import show_size
 from gpuvec.results.columns import HIGHER, Metric, find_metric
 from gpuvec.results.remarks import Kind, Remark, flaws, remarks_on
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.simulators import SIMULATORS, Simulator
-from gpuvec.studies.tuning.space import Space, Vector, make_space
-from gpuvec.studies.variants import changed, one_variant
+from gpuvec.studies.variants import changed, find_parameter, one_variant
 
 GRADIENTS = ("paired", "smooth")
-MAX_SEEDS = 1_000_000
+MOST_SEEDS, MAX_ENTRIES = 1_000_000, 10_000
 _SPARE = SEED_LIMIT // 4
 _HALVINGS = 8
+_LOG_RATIO = 10  # a range that wide is on a log scale, unless told otherwise
+
+Vector = NDArray[np.float64]
+
+
+class Space:
+    """The parameters that are tuned, as one vector in bytes, seconds, bit/s or watts.
+
+    Each has a range, or None: "LOW..HIGH" or a pair, perhaps with "log" or "linear".
+    """
+
+    def __init__(self, scenario: Scenario, ranges: Mapping[str, Any]) -> None:
+        self.paths = list(ranges)
+        self.settings = [find_parameter(scenario, path) for path in ranges]
+        self.places: dict[str, NDArray[np.intp]] = {}  # of each path's entries, in its shape
+        entries: list[tuple[Any, ...]] = []
+        for setting, given in zip(self.settings, ranges.values(), strict=True):
+            start, *bounds = _range(setting, given)
+            self.places[setting.path] = np.arange(start.size).reshape(start.shape) + len(entries)
+            resolution = max(setting.grain, setting.resolution)
+            entries += ((own, *bounds, given is not None, resolution) for own in start.flat)
+        if len(entries) > MAX_ENTRIES:
+            raise InputError(
+                f"{len(entries):,} parameters, and the limit is {MAX_ENTRIES:,}; tune fewer"
+            )
+        # An entry is `ranged` if `low` and `high` are the user's, and not just the schema's.
+        columns = map(np.array, zip(*entries, strict=True))
+        self.start, self.low, self.high, self.log, self.ranged, self.resolution = columns
+
+    def by_path(self, vector: Any) -> dict[str, Any]:
+        """Split a NumPy or a JAX vector into the values of its paths."""
+        return {path: vector[places] for path, places in self.places.items()}
+
+    def overrides(self, vector: Vector) -> dict[str, Any]:
+        values = self.by_path(np.clip(vector, self.low, self.high))
+        return {setting.path: setting.write(values[setting.path]) for setting in self.settings}
+
+    def snapped(self, vector: Vector, digits: int = 15) -> Vector:
+        """The nearest that a scenario can have, within the bounds."""
+        values = self.by_path(np.clip(vector, self.low, self.high)).values()
+        pairs = zip(self.settings, values, strict=True)
+        near = [setting.rounded(x, digits) for setting, own in pairs for x in own.ravel().tolist()]
+        return np.clip(near, self.low, self.high)
+
+    def to_share(self, vector: Vector) -> Vector:
+        """Each entry's place in its range, from 0 to 1."""
+        low, high, own = (self._stretched(x) for x in (self.low, self.high, vector))
+        return (own - low) / (high - low)
+
+    def from_share(self, share: Vector) -> Vector:
+        low, high = self._stretched(self.low), self._stretched(self.high)
+        own = low + share * (high - low)
+        return np.exp(own, where=self.log, out=own)
+
+    def slope(self, vector: Vector) -> Vector:
+        """The derivative of `from_share`, at that vector."""
+        width = self._stretched(self.high) - self._stretched(self.low)
+        return np.where(self.log, vector * width, width)
+
+    def _stretched(self, vector: Vector) -> Vector:
+        return np.log(vector, where=self.log, out=np.array(vector, np.float64))
+
+    def sides(self, vector: Vector, spread: float) -> tuple[Vector, Vector]:
+        """A little below and above each entry: `spread` of its range, or else of its value."""
+        vector = np.clip(vector, self.low, self.high)
+        scale = np.maximum(vector, np.where(self.start > 0, self.start / 10, 1))
+        step = np.maximum(
+            spread * np.where(self.ranged, self.slope(vector), scale), self.resolution
+        )
+        below = np.where(self.log, vector / (1 + step / np.maximum(vector, 1e-300)), vector - step)
+        below = np.minimum(below, vector - self.resolution)
+        return self.snapped(below), self.snapped(vector + step)
+
+
+def _ranges(scenario: Scenario, paths: str | Iterable[str] | Mapping[str, Any]) -> dict[str, Any]:
+    """Check the paths, and give each with its range or None."""
+    names = [paths] if isinstance(paths, str) else list(paths)
+    if not all(isinstance(name, str) for name in names):
+        raise wrong_type("paths", paths, "dotted paths, as strings")
+    if not names:
+        raise InputError(f"{scenario.name}: there is nothing to tune; name at least one path")
+    for name in names:
+        if names.count(name) > 1 or name.rpartition(".")[0] in names:
+            raise InputError(f"{name} is named twice, or with its whole list; name it once")
+    return dict(paths) if isinstance(paths, Mapping) else dict.fromkeys(names)
+
+
+def _range(setting: Setting, given: Any) -> tuple[Vector, float, float, bool]:
+    """Give where a path starts, its lowest and highest values, and whether its scale is log."""
+    path, start = setting.path, setting.value
+    if given is None:
+        if start is None or (setting.unit and not start.all()):
+            raise InputError(f"{path} has no value above 0 to start from; set one, or give a range")
+        return start, float(setting.least), float(setting.most), False
+
+    scale = None
+    if isinstance(given, str) and (match := re.fullmatch(r"(.*):\s*(\w+)\s*", given)):
+        given, scale = match.groups() if ".." in match[1] else (given, None)
+    elif isinstance(given, list | tuple) and len(given) == 3:
+        *given, scale = given
+    low, high = read_range(setting, given)
+    if scale is not None and str(scale).lower() not in ("log", "linear"):
+        raise InputError(f"{path}: {quote(scale)} is not a scale; use log or linear")
+    log = high >= _LOG_RATIO * low > 0 if scale is None else scale.lower() == "log"
+    if log and low <= 0:
+        raise InputError(f"{path}: a log scale cannot reach 0; begin the range above it")
+    if start is None:
+        start = np.asarray(math.sqrt(low * high) if log else (low + high) / 2)
+    elif (start < low).any() or (start > high).any():
+        warn(
+            f"{path}: the scenario's {setting.write(start)} is outside the range, so tuning begins "
+            "at the nearest end"
+        )
+    return np.clip(start, low, high), low, high, log
 
 
 class Reached(NamedTuple):
@@ -59,15 +176,18 @@ class Problem:
         cut_short = self.scenario.cut_short
         return f"{self.scenario.name}: some runs have no {self.metric}, as when they {cut_short}"
 
-    def remarks(self, scenario: Scenario, rows: Any) -> list[Remark]:
-        """Those that hold for a point's rows."""
-        return remarks_on(self.simulator, scenario, rows)
+    def values(self, rows: Any) -> Vector:
+        """Give the metric of each run, or NaN for one cut short, which flatters nearly any."""
+        values: Vector = rows[self.metric].to_numpy(np.float64, copy=True)
+        if "unfinished" not in self.metric:
+            values[rows["status"].to_numpy() != "ok"] = np.nan
+        return values
 
-    def flaws(self, remarks: Iterable[Remark]) -> list[Remark]:
-        """Those of a point's remarks for which its values must not be recommended."""
+    def flaws(self, scenario: Scenario, rows: Any) -> list[Remark]:
+        """Find the remarks on a point's rows for which its values must not be recommended."""
         # A path that nothing uses is left as it was, and whoever counts unfinished work expects it.
         passed = {Kind.UNUSED, *[Kind.CUT_SHORT] * ("unfinished" in self.metric)}
-        counted = [remark for remark in remarks if remark.kind not in passed]
+        counted = [r for r in remarks_on(self.simulator, scenario, rows) if r.kind not in passed]
         return flaws(counted, self.space.paths, self.metric, self.about)
 
     def at(self, vector: Vector) -> Scenario:
@@ -76,7 +196,7 @@ class Problem:
             return changed(self.scenario, self.space.overrides(vector))
 
     def reach(self, origin: Vector, wish: Vector) -> Reached:
-        """As near to `wish` as a scenario can be, on the way from a valid `origin`.
+        """Go as near to `wish` as a scenario can be, on the way from a valid `origin`.
 
         Values that are each in range can clash, as when ECN's low threshold passes its high one.
         Paths then move one at a time, so that one that is blocked does not hold up the others.
@@ -86,7 +206,7 @@ class Problem:
         except InputError as error:
             clash = str(error)
         vector, entries = origin, np.arange(len(wish))
-        for places in [*self.space.by_path(entries).values()] * 2:  # a later one may make room
+        for places in [*self.space.places.values()] * 2:  # a later one may make room
             vector = self._furthest(vector, np.where(np.isin(entries, places), wish, vector))
         return Reached(vector, self.at(vector), clash)
 
@@ -146,12 +266,12 @@ def pose(
     metric = find_metric(metric, simulator.COLUMNS.of(scenario), scenario.name)
     if (method := str(gradient).strip().lower()) not in GRADIENTS:
         raise InputError(f"unknown gradient {quote(gradient)}; {suggest(method, GRADIENTS)}")
-    check_count("seeds", seeds, 1, MAX_SEEDS)
+    check_count("seeds", seeds, 1, MOST_SEEDS)
     if tail is not None and not 0 < tail <= 1:
         raise InputError(f"tail: {quote(tail)} is not a share; use 0.1 for the worst tenth")
     if tail is not None and tail * seeds < 1 - 1e-9:
         raise InputError(f"tail: {seeds} seeds have no such share; use {math.ceil(2 / tail)} seeds")
-    space = make_space(scenario, paths)
+    space = Space(scenario, _ranges(scenario, paths))
     if method == "smooth":
         _check_smooth(scenario, space.paths, metric)
     worse = worse or (-1 if simulator.COLUMNS.of(scenario)[metric].better == HIGHER else 1)
@@ -183,17 +303,15 @@ def check_count(name: str, count: object, least: int, most: int) -> None:
 
 
 def _try_ends(problem: Problem) -> None:
-    """Refuses the end of a range that makes no valid scenario, wherever the other paths are."""
+    """Refuse the end of a range that makes no valid scenario, wherever the other paths are."""
     space = problem.space
     problem.at(space.start)
-    for places in space.by_path(np.arange(len(space.start))).values():
+    corners = np.where(space.ranged, [space.low, space.high], space.start)
+    for places in space.places.values():
         first = places.flat[0]
         for ends in (space.low, space.high) if space.ranged[first] else ():
             own = np.arange(len(ends)) == first
-            for others in (
-                space.start,
-                *np.where(space.ranged, [space.low, space.high], space.start),
-            ):
+            for others in space.start, *corners:
                 with suppress(InputError):
                     problem.at(np.where(own, ends, others))
                     break

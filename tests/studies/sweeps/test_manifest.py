@@ -14,7 +14,7 @@ import gpuvec
 from gpuvec.fabric.policies import ROUTERS
 from gpuvec.pool.policies.base import QueueOrder
 from gpuvec.studies.sweeps.experiment import Shard, plan_experiment
-from gpuvec.studies.sweeps.manifest import describe, read_manifest
+from gpuvec.studies.sweeps.manifest import manifest_of, read_manifest
 from gpuvec.studies.sweeps.run import open_folder
 from gpuvec.studies.sweeps.stored import open_sweep
 
@@ -132,7 +132,7 @@ class Steeper(Mine):
 )
 def test_another_policy_makes_another_experiment(logged, first, second, difference):
     old, new = (
-        describe(plan_experiment(gpuvec.load(logged, queue=queue), 1, None, {}), 1)
+        manifest_of(plan_experiment(gpuvec.load(logged, queue=queue), 1, None, {}), 1)
         for queue in (first, second)
     )
     assert old.difference(new) == difference
@@ -174,7 +174,7 @@ def test_a_folder_of_format_1_needs_its_files_until_its_sweep_is_run_again(comma
 def test_an_experiment_has_the_hash_that_format_1_gave_it(monkeypatch):
     monkeypatch.setattr("gpuvec.pool.simulator.VERSION", 1)
     scenario = gpuvec.load(STORED / "0.1" / "logged.json", {"seed": 7})
-    new = describe(plan_experiment(scenario, 2, None, {"hosts.0.count": [2, 3]}), 1)
+    new = manifest_of(plan_experiment(scenario, 2, None, {"hosts.0.count": [2, 3]}), 1)
     assert new.experiment == read_manifest(STORED / "0.1" / "sweep").experiment
 
 

@@ -13,7 +13,7 @@ from sweeping import compilations
 
 import gpuvec
 from gpuvec.results.intervals import estimate
-from gpuvec.studies.tuning import paired
+from gpuvec.studies.tuning import gradients
 from gpuvec.studies.tuning.problem import pose
 
 DURATION, GAP = "clients.0.duration", "clients.0.interarrival"
@@ -30,8 +30,8 @@ def mm1():
 def test_the_gradient_of_an_mm1_queue_is_that_of_its_formula(mm1):
     # JCT = d / (1 - d / a), whose derivatives at a load of 1/2 are 4 by d and -1 by a.
     many = jax.jit(jax.vmap(jax.value_and_grad(mm1), (None, 0)))
-    values, gradients = many(mm1.initial, jax.random.split(KEY, 12))
-    for found, expected in (values, 2), (gradients[DURATION], 4), (gradients[GAP], -1):
+    values, slopes = many(mm1.initial, jax.random.split(KEY, 12))
+    for found, expected in (values, 2), (slopes[DURATION], 4), (slopes[GAP], -1):
         mean, margin = estimate(found)
         assert abs(mean - expected) < margin < 0.04 * abs(expected)
 
@@ -111,12 +111,12 @@ def test_steps_anywhere_in_the_ranges_are_one_batch_each_on_one_compilation():
     }
     problem, random = adaptive_problem(ranges), np.random.default_rng(0)
     with compilations() as compiled:
-        evaluator = paired.Evaluator(problem, 8, 0.1)
+        evaluator = gradients.Evaluator(problem, 8, 0.1)
         for step in range(5):
             vector = problem.space.from_share(random.random(8))
-            pairs = paired.Pairs(problem, vector, problem.seeds_from(np.uint32(step)), 0.1)
+            pairs = gradients.Pairs(problem, vector, problem.seeds_from(np.uint32(step)), 0.1)
             rows = evaluator.rows(pairs.scenarios, pairs.seeds)
-            assert pairs.gradient(np.concatenate(list(map(evaluator.values, rows)))).any()
+            assert pairs.gradient(np.concatenate(list(map(problem.values, rows)))).any()
     assert sum("advance" in name for name in compiled) == 1 and evaluator.runs == 5 * 8
 
 
@@ -125,7 +125,7 @@ def test_a_linear_function_gets_its_exact_gradient_whatever_noise_a_seed_adds(se
     paths = ["routing.weights", "routing.hysteresis", "routing.cooldown", "routing.candidates"]
     problem = adaptive_problem(paths, seeds)
     slopes = np.array([1, -2, 30, 4e5, 5])
-    pairs = paired.Pairs(problem, problem.space.start, np.arange(seeds, dtype=np.uint32), 0.1)
+    pairs = gradients.Pairs(problem, problem.space.start, np.arange(seeds, dtype=np.uint32), 0.1)
     values = []
     for scenario, own in zip(pairs.scenarios, pairs.seeds, strict=True):
         vector = np.hstack([problem.simulator.setting(scenario, path).value for path in paths])
@@ -144,7 +144,7 @@ def test_values_that_clash_stop_at_the_clash_and_the_gradient_there_is_still_rig
     late = np.array([0.95e-3, 1.5e-3])
     assert problem.reach(problem.space.start, late).vector.tolist() == late.tolist()
 
-    pairs = paired.Pairs(problem, edge, np.arange(4, dtype=np.uint32), 0.1)
+    pairs = gradients.Pairs(problem, edge, np.arange(4, dtype=np.uint32), 0.1)
     values = [3 * own.faults[0].until_ns - 2 * own.faults[0].at_ns for own in pairs.scenarios]
     assert pairs.clash
     np.testing.assert_allclose(pairs.gradient(np.repeat(values, 2) / 1e9), [-2, 3])
