@@ -15,7 +15,7 @@ from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.energy.tables import read_table
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
-from gpuvec.fabric.workloads.cdf_file import read_cdf
+from gpuvec.fabric.workloads.cdf import read_cdf
 from gpuvec.pool.formats.logs.read import read_log
 from gpuvec.pool.model.keys import LogKeys
 from gpuvec.pool.parse import load_ini

@@ -45,19 +45,6 @@ def _on_lanes(hop: Hop, values: Array) -> Array:
     return values.at[hop.group].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def _cross(
-    lanes: LanePlan, params: Params, queued: tuple[Array, ...], sent: Array, sending: Array
-) -> tuple[Passage, Passage, Passage]:
-    """Fluid crosses all three hops within a step, unless it queues."""
-
-    def serve(hop: int, arriving: Array) -> Passage:
-        return _serve(params.hops[hop], params.step, queued[hop], arriving, sending)
-
-    up = serve(0, jnp.where(lanes.crosses, sent, 0)[:, None] * params.split)
-    down = serve(1, up.forwarded)
-    return up, down, serve(2, jnp.where(lanes.crosses, down.forwarded.sum(axis=1), sent)[:, None])
-
-
 def _serve(hop: Hop, step: Array, queued: Array, arriving: Array, sending: Array) -> Passage:
     """A link is busy for the share u of the step at which Kingman's formula, burst u² / (1 - u),
     equals what stays behind. With no burst, it sends min(work, capacity).
@@ -82,10 +69,18 @@ def _serve(hop: Hop, step: Array, queued: Array, arriving: Array, sending: Array
 def change(lanes: LanePlan, params: Params, fluid: Fluid, sending: Array) -> Fluid:
     """What a whole step would add to each amount, if no flow started or ended."""
     sent = _sending_rates(lanes, params, fluid, sending) * params.step
-    passages = _cross(lanes, params, fluid.queued, sent, sending)
+
+    def serve(hop: int, arriving: Array) -> Passage:
+        return _serve(params.hops[hop], params.step, fluid.queued[hop], arriving, sending)
+
+    # Fluid crosses all three hops within a step, unless it queues.
+    up = serve(0, jnp.where(lanes.crosses, sent, 0)[:, None] * params.split)
+    down = serve(1, up.forwarded)
+    last = serve(2, jnp.where(lanes.crosses, down.forwarded.sum(axis=1), sent)[:, None])
+    passages = up, down, last
     drops = jnp.stack([passage.dropped for passage in passages])
     dropped = drops.sum(axis=0)
-    delivered = jnp.pad(passages[-1].forwarded.T, ((0, STAGES - 1), (0, 0)))
+    delivered = jnp.pad(last.forwarded.T, ((0, STAGES - 1), (0, 0)))
     entering = (params.loss_entry * drops[:, None]).sum(axis=0)
     # A busy link also holds the unsent half of the chunk that it is transmitting.
     backlog = sum(p.backlog.sum() + p.busy * params.chunk.mean() / 2 for p in passages)

@@ -1,7 +1,6 @@
 """Reads htsim's `.topo` files, of two tiers or three."""
 
 import re
-from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 
@@ -25,16 +24,28 @@ _TIER: dict[str, tuple[Decimal | int, int]] = {
     "queue_down": (1, 2**40),
 }
 _RANGES = {**_HEADER, "tier": (0, 2), **_TIER}
-_UPWARDS = ("radix_up", "queue_up")
 
 
-@dataclass
 class _Settings:
     """By (tier, key), with no tier for the header. The speed is in bits per second."""
 
-    path: Path
-    values: dict[tuple[int | None, str], int] = field(default_factory=dict)
-    lines: dict[tuple[int | None, str], int] = field(default_factory=dict)
+    def __init__(self, path: Path) -> None:
+        self.path, tier = path, None
+        self.values: dict[tuple[int | None, str], int] = {}
+        self.lines: dict[tuple[int | None, str], int] = {}
+        for line, (key, *words) in split_words(read_text(path, FILE_LIMIT)):
+            try:
+                value, place = _value(key, words), (None if key in _HEADER else tier, key)
+                if key == "tier":
+                    tier = value
+                elif key in _TIER and tier is None:
+                    raise ValueError(f"'{key}' belongs to a tier; put it below a 'Tier' line")
+                elif place in self.values:
+                    raise ValueError(f"'{key}' is given twice; keep one")
+                else:
+                    self.values[place], self.lines[place] = value, line
+            except ValueError as error:
+                raise InputError(f"{path}, line {line}: {error}") from None
 
     def get(self, tier: int | None, key: str, default: int | None = None) -> int:
         value = self.values.get((tier, key), default)
@@ -49,11 +60,17 @@ class _Settings:
 
 
 def read_topo(path: Path) -> Tiers:
-    settings = _read_settings(path)
+    settings = _Settings(path)
     get, tiers = settings.get, _count_tiers(settings)
     ports = _count_ports(settings, tiers)
     for tier in range(tiers - 1):
-        _check_oversubscription(settings, tier)
+        below = get(tier, "radix_down") * get(tier, _SPEED)
+        ratio = below / (get(tier, "radix_up") * get(tier + 1, _SPEED))
+        settings.require(
+            abs(get(tier, "oversubscribed", round(ratio)) - ratio) < 1,
+            f"tier {tier}'s radices and speeds give {ratio:g}:1, "
+            "which is not what Oversubscribed says",
+        )
     return tuple(
         Tier(
             *ports[tier],
@@ -72,7 +89,7 @@ def _count_tiers(settings: _Settings) -> int:
     for (tier, key), line in settings.lines.items():
         if tier is not None and tier >= tiers:
             problem = f"'{key}' is in 'Tier {tier}' of two tiers; write 'Tiers 3', or remove it"
-        elif tier == tiers - 1 and key in _UPWARDS:
+        elif tier == tiers - 1 and key.endswith("_up"):
             problem = f"the top tier has no links upwards; remove '{key}'"
             problem += ", or write 'Tiers 3'" * (tiers == 2)
         else:
@@ -116,35 +133,6 @@ def _check_links_down(settings: _Settings, tier: int, kind: str, bundles: int, w
         f"tier {tier}'s Radix_Down is {down}, but a {kind} has {bundles * bundle} links down "
         f"({why}, times its Bundle of {bundle})",
     )
-
-
-def _check_oversubscription(settings: _Settings, tier: int) -> None:
-    get = settings.get
-    below = get(tier, "radix_down") * get(tier, _SPEED)
-    ratio = below / (get(tier, "radix_up") * get(tier + 1, _SPEED))
-    settings.require(
-        abs(get(tier, "oversubscribed", round(ratio)) - ratio) < 1,
-        f"tier {tier}'s radices and speeds give {ratio:g}:1, which is not what Oversubscribed says",
-    )
-
-
-def _read_settings(path: Path) -> _Settings:
-    settings, tier = _Settings(path), None
-    for line, (key, *values) in split_words(read_text(path, FILE_LIMIT)):
-        try:
-            value = _value(key, values)
-            place = (None if key in _HEADER else tier, key)
-            if key == "tier":
-                tier = value
-            elif key in _TIER and tier is None:
-                raise ValueError(f"'{key}' belongs to a tier; put it below a 'Tier' line")
-            elif place in settings.values:
-                raise ValueError(f"'{key}' is given twice; keep one")
-            else:
-                settings.values[place], settings.lines[place] = value, line
-        except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
-    return settings
 
 
 def _value(key: str, values: list[str]) -> int:

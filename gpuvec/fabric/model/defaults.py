@@ -7,7 +7,7 @@ keeps the results that it has under version 1 of the model.
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.clos import UNSIZED
 from gpuvec.fabric.model.flows import Flows, Traffic
-from gpuvec.fabric.model.ideal import Pipe, pipe
+from gpuvec.fabric.model.ideal import Pipe
 from gpuvec.fabric.model.topology import PS_PER_NS, Network
 from gpuvec.fabric.policies.base import Router
 
@@ -30,7 +30,7 @@ def fit_defaults(
         turn = max(int(graph.turning_tier(flows.src[p], flows.dst[p]).max()) for p in parts)
     transport, wire_bytes = spec.transport, spec.transport.chunk + spec.transport.header
     # A buffer is the same under every router, so that routers are compared on one network.
-    route, path = (pipe(network, wire_bytes, turn, routes) for routes in (1, router.routes_at_once))
+    route, path = (Pipe(network, wire_bytes, turn, routes) for routes in (1, router.routes_at_once))
 
     def filling(path: Pipe, usual: int, chunk: int) -> int:
         if usual >= chunk and path.share(usual // transport.chunk) >= _ENOUGH:

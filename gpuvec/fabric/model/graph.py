@@ -46,17 +46,18 @@ class Graph:
         self.fanouts: tuple[int, ...] = tuple((np.bincount(cable_tiers) // counts[:-1]).tolist())
         self.routes = math.prod(self.fanouts)
 
-        src, dst = np.append(lower, upper), np.append(upper, lower)
-        order = np.argsort(src * sum(counts) + dst, kind="stable")
+        nodes = sum(counts)
+        order = np.argsort(np.append(lower * nodes + upper, upper * nodes + lower), kind="stable")
         self.link_count = len(order)
         numbers = np.empty_like(order)
         numbers[order] = np.arange(self.link_count)
         self.up: Ints = numbers[: len(lower)]  # [cable] its link to the upper node
         self.down: Ints = numbers[len(lower) :]  # [cable] its link to the lower node
-        self.links = Links(src[order], dst[order], self.by_link(self.down, self.up))
+        ends = self.by_link(lower, upper), self.by_link(upper, lower)
+        self.links = Links(*ends, self.by_link(self.down, self.up))
         self.link_tiers = self.by_link(cable_tiers, cable_tiers)  # [link] of its lower node
         # [node + 1] Port p of a node is this link + p. Its ports down come before those up.
-        self.first_link = np.searchsorted(self.links.src, np.arange(sum(counts) + 1))
+        self.first_link = np.searchsorted(self.links.src, np.arange(nodes + 1))
         self.most_ports = int(np.diff(self.first_link).max())
 
         # groups[tier][host] is the group of that tier that a host is under; at tier 0, itself.

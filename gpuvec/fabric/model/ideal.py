@@ -1,6 +1,6 @@
 """What one flow achieves on an empty network: its least time, and its rate under a window."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from gpuvec.fabric.model.topology import (
 
 
 def alone_ns(scenario: Scenario) -> NDArray[np.float64]:
-    """[flow]"""
+    """[flow] Its least time, by the fastest route and with no window."""
     flows, network, transport = scenario.flows, scenario.network, scenario.transport
     sizes = *np.divmod(flows.size, transport.chunk), transport.chunk, transport.header
     turns = network.graph.turning_tier(flows.src, flows.dst)
@@ -53,21 +53,26 @@ def ideal_ps(costs: Any, turns: Any, chunks: Any, short: Any, chunk: Any, header
     return last
 
 
-class Pipe(NamedTuple):
-    """A path as its sender sees it."""
+class Pipe:
+    """What a sender sees of a path that turns at a tier, on so many routes or on all."""
 
-    wire_ps: int  # between chunks at line rate
-    round_trip_ps: int  # from the start of a chunk to its acknowledgement, on the slowest route
-    delay_ns: int  # of its links, one way
-    tick_ps: int
+    def __init__(self, network: Network, wire_bytes: int, turn: int, routes: int | None) -> None:
+        def wire(rate: int) -> int:
+            return int(wire_ps(wire_bytes, byte_cost(rate)))
 
-    @property
-    def chunks(self) -> int:
-        """A window that never holds a flow back. A credit can wait a tick before it is used."""
-        return -(-(self.round_trip_ps + self.tick_ps) // self.wire_ps)
+        self.wire_ps = wire(line_rate(network, turn, routes))  # between chunks at line rate
+        self.delay_ns = int(network.turning_delay_ns[turn])  # of its links, one way
+        self.tick_ps = network.tick_ns * PS_PER_NS
+        # A switch passes a chunk on when it has all of it, and each arrival is rounded up to 1 ns.
+        slowest = (int(network.rates_up(tier).min()) for tier in range(turn))
+        forwarding_ns = 2 * sum(-(-wire(rate) // PS_PER_NS) for rate in slowest)
+        # From the start of a chunk to its acknowledgement, on the slowest route.
+        self.round_trip_ps = (forwarding_ns + 2 * self.delay_ns) * PS_PER_NS
+        # A window that never holds a flow back. A credit can wait a tick before it is used.
+        self.chunks = -(-(self.round_trip_ps + self.tick_ps) // self.wire_ps)
 
     def share(self, window_chunks: int) -> float:
-        """Of the line rate, that a long flow reaches.
+        """Returns the share of the line rate that a long flow reaches.
 
         The chunk at `place` in a burst frees the one that is a window later, at the first boundary
         after its acknowledgement. The place that loses the most to that wait sets the pace.
@@ -80,22 +85,3 @@ class Pipe(NamedTuple):
 def line_rate(network: Network, turn: int, routes: int | None) -> int:
     """The most that a flow that turns at that tier can send, on so many routes or on all."""
     return min(sum(np.sort(network.rates_up(tier))[::-1][:routes].tolist()) for tier in range(turn))
-
-
-def pipe(network: Network, wire_bytes: int, turn: int, routes: int | None) -> Pipe:
-    """The path of such a flow, for chunks of that size with their header."""
-    slowest = [int(network.rates_up(tier).min()) for tier in range(turn)]
-    delay_ns = int(network.turning_delay_ns[turn])
-
-    def wire(rate: int) -> int:
-        return int(wire_ps(wire_bytes, byte_cost(rate)))
-
-    # A switch passes a chunk on when it has all of it, and each arrival is rounded up to 1 ns.
-    forwarding_ps = 2 * sum(-(-wire(rate) // PS_PER_NS) * PS_PER_NS for rate in slowest)
-    round_trip_ps = forwarding_ps + 2 * delay_ns * PS_PER_NS
-    return Pipe(
-        wire(line_rate(network, turn, routes)),
-        round_trip_ps,
-        delay_ns,
-        network.tick_ns * PS_PER_NS,
-    )

@@ -88,26 +88,17 @@ class Scenario(simulator.Scenario):
         return self.router.marks or self.control.marks
 
     def for_seed(self, seed: int) -> "Scenario":
-        if not self.drawn:
-            return self
-        return replace(
-            self,
-            flows=self.traffic.flows(int(seed)) if self.traffic else self.flows,
-            traffic=None,
-            faults=tuple(f.for_seed(int(seed), number) for number, f in enumerate(self.faults)),
-        )
+        flows = self.traffic.flows(int(seed)) if self.traffic else self.flows
+        return replace(self, flows=flows, traffic=None, faults=self.faults_of(int(seed)))
 
     def for_seeds(self, seeds: NDArray[np.uint32]) -> "Scenario":
         """Draws for several seeds at once. What they differ in has a leading axis of seeds."""
-        if not self.drawn:
-            return self
         seeds = np.asarray(seeds, np.uint32)
-        return replace(
-            self,
-            flows=self.traffic.tables(seeds) if self.traffic else self.flows,
-            traffic=None,
-            faults=tuple(f.for_seed(seeds[:, None], n) for n, f in enumerate(self.faults)),
-        )
+        flows = self.traffic.tables(seeds) if self.traffic else self.flows
+        return replace(self, flows=flows, traffic=None, faults=self.faults_of(seeds[:, None]))
+
+    def faults_of(self, seed: Bits) -> tuple[Fault, ...]:
+        return tuple(fault.for_seed(seed, number) for number, fault in enumerate(self.faults))
 
     def ecn_thresholds(self) -> tuple[Ints, Ints]:
         """[link] The low and the high one, in bytes. A default gives way to one that is given."""

@@ -1,7 +1,5 @@
 """A network as tables: what each link can carry, and how long it takes."""
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,55 +38,43 @@ def drain_ps(size: Ints, cost: Ints) -> Ints:
     return drain
 
 
-@dataclass(frozen=True, eq=False)
 class Network:
     """A graph with the properties of its links.
 
     All routes between two hosts have the same delay, and all groups of a tier the same rates up.
     """
 
-    graph: Graph
-    rates: Ints  # [link] bits per second
-    propagation_ns: Ints  # [link]
-    switch_delay_ns: Ints  # [node] the time through it; 0 for a host
-    buffers: Ints  # [link] bytes; 0 for a host's link, which has none
+    def __init__(
+        self, graph: Graph, rates: Ints, propagation_ns: Ints, switch_delay_ns: Ints, buffers: Ints
+    ) -> None:
+        self.graph = graph
+        self.rates = rates  # [link] bits per second
+        self.propagation_ns = propagation_ns  # [link]
+        self.switch_delay_ns = switch_delay_ns  # [node] the time through it; 0 for a host
+        self.buffers = buffers  # [link] bytes; 0 for a host's link, which has none
 
-    @cached_property
-    def tick_ns(self) -> int:
-        return min(LONGEST_TICK_NS, int(self.propagation_ns.min()))
-
-    @property
-    def host_rate(self) -> int:
-        return int(self.rates[0])
+        self.tick_ns = min(LONGEST_TICK_NS, int(propagation_ns.min()))
+        self.host_rate = int(rates[0])
+        self.byte_cost: Ints = byte_cost(rates)  # [link] in 1/65,536 of a picosecond
+        # [link] Propagation, and the time through the switch at the far end.
+        self.delay_ns: Ints = propagation_ns + switch_delay_ns[graph.links.dst]
+        # [tier] The sum of the link delays of a path that turns there, one way.
+        up = graph.first_ascents[:, 0]
+        both_ways = self.delay_ns[up] + self.delay_ns[graph.links.back[up]]
+        self.turning_delay_ns: Ints = np.cumsum([0, *both_ways])
 
     def rates_up(self, tier: int) -> Ints:
         """[prefix] The rates of the links up from one group of that tier."""
         return np.asarray(self.rates[self.graph.ascents[tier][0]])
-
-    @cached_property
-    def byte_cost(self) -> Ints:
-        """[link] The time of one byte, in 1/65,536 of a picosecond."""
-        return np.asarray(byte_cost(self.rates))
 
     @property
     def bytes_per_ps(self) -> NDArray[np.float64]:
         """[link]"""
         return 2.0**_COST_BITS / self.byte_cost
 
-    @cached_property
-    def delay_ns(self) -> Ints:
-        """[link] Propagation, and the time through the switch at the far end."""
-        return self.propagation_ns + self.switch_delay_ns[self.graph.links.dst]
-
     def capacity_ps(self, cost: Ints) -> Ints:
         """[..., link] The time that a full buffer takes to drain at that cost; 0 for a host."""
         return np.maximum(drain_ps(self.buffers, cost), SHORTEST_WIRE_PS) * (self.buffers > 0)
-
-    @cached_property
-    def turning_delay_ns(self) -> Ints:
-        """[tier] The sum of the link delays of a path that turns there, one way."""
-        up = self.graph.first_ascents[:, 0]
-        return np.cumsum([0, *(self.delay_ns[up] + self.delay_ns[self.graph.links.back[up]])])
 
     def path_delay_ns(self, src: Ints, dst: Ints) -> Ints:
         """The sum of the link delays from each `src` to its `dst`, by any route."""

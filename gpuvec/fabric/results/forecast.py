@@ -23,12 +23,7 @@ class Forecast(NamedTuple):
     cause: str  # what needs that long
     chunk_hops: float  # within the time limit, without retries
     busy_ticks: float  # likewise
-    slots: int  # that each tick visits: a chunk's worth of a link, busy or not
-
-    @property
-    def cpu_seconds(self) -> float:
-        """For one seed. Only its order of magnitude means anything."""
-        return self.chunk_hops * _A_HOP + self.busy_ticks * (_A_TICK + self.slots * _A_SLOT)
+    cpu_seconds: float  # for one seed. Only its order of magnitude means anything
 
 
 def forecast(scenario: Scenario) -> Forecast:
@@ -63,11 +58,11 @@ def forecast(scenario: Scenario) -> Forecast:
         first = int(np.argmax(flows.connection == which))
         cause = f"the flows from host {flows.src[first]} to host {flows.dst[first]}"
     share = min(scenario.time_limit_ns / busy_ns, 1)
-    hops = 2 * float(chunks.astype(float) @ tiers)
+    hops, ticks = share * 2 * float(chunks.astype(float) @ tiers), share * busy_ns / network.tick_ns
+    # A tick visits each slot, which is a chunk's worth of a link, whether it is busy or not.
     slots = int(np.ceil(network.rates / 8e9 * network.tick_ns / transport.chunk).max())
-    slots *= graph.link_count
-    ticks = share * busy_ns / network.tick_ns
-    return Forecast(least_ns, cause.format(which), share * hops, ticks, slots)
+    seconds = hops * _A_HOP + ticks * (_A_TICK + slots * graph.link_count * _A_SLOT)
+    return Forecast(least_ns, cause.format(which), hops, ticks, seconds)
 
 
 def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:

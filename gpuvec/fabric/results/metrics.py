@@ -17,15 +17,16 @@ from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
 from gpuvec.fabric.results.columns import job_columns
 from gpuvec.fabric.results.outcome import Outcome
-from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary, duration_ns
+from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary
 from gpuvec.runtime.digest import hexdigests
 
 Floats = NDArray[np.float64]
+Seeds = NDArray[np.uint32]
 _NS_PER_US = 1000
 _BUS = "bus_bandwidth_gbytes_per_s"
 
 
-def rows(scenario: Scenario, seeds: NDArray[np.uint32], summary: Summary) -> pd.DataFrame:
+def rows(scenario: Scenario, seeds: Seeds, summary: Summary) -> pd.DataFrame:
     graph = scenario.network.graph
     null, cut_short = np.full(len(seeds), np.nan), summary.unfinished > 0
     if_whole = np.where(cut_short, np.nan, 1)
@@ -78,7 +79,7 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], summary: Summary) -> pd.
     return pd.DataFrame(columns)
 
 
-def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+def detail(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
     scenario = scenario.for_seeds(seeds)
     flows, start, end = scenario.flows, _or_nan(outcome.start_ns), _or_nan(outcome.end_ns)
     columns: dict[str, Any] = {
@@ -100,10 +101,10 @@ def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> p
     return _table(scenario, columns, kept=flows.size > 0)
 
 
-def links(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+def links(scenario: Scenario, seeds: Seeds, outcome: Outcome, summary: Summary) -> pd.DataFrame:
     scenario, network = scenario.for_seeds(seeds), scenario.network
     src, dst = np.array(network.graph.node_names())[np.stack(network.graph.links[:2])]
-    run_ns, bytes_per_ps = duration_ns(scenario, outcome)[:, None], network.bytes_per_ps
+    run_ns, bytes_per_ps = summary.duration_ns[:, None], network.bytes_per_ps
     queued = outcome.backlog_sum_ns * (bytes_per_ps * PS_PER_NS) / scenario.ticks(run_ns)
     buffered = np.where(network.buffers > 0, 1, np.nan)
     # Links count their time and not their bytes, so the bytes are known only at one speed.
@@ -125,7 +126,7 @@ def links(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd
     return _table(scenario, columns).astype({"bytes": "Int64", "queue_max_bytes": "Int64"})
 
 
-def unfinished(scenario: Scenario, seeds: NDArray[np.uint32], summary: Summary) -> str | None:
+def unfinished(scenario: Scenario, seeds: Seeds, summary: Summary) -> str | None:
     """Names the flows that the first such seed left, those that had started first."""
     for place in np.flatnonzero(summary.unfinished)[:1]:
         flows, left = scenario.for_seed(seeds[place]).flows, summary.unfinished[place]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.ideal import pipe
+from gpuvec.fabric.model.ideal import Pipe
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
@@ -69,7 +69,7 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
         return
     crossed = np.unique(network.graph.turning_tier(flows.src[long], flows.dst[long])).tolist()
     routes = scenario.router.routes_at_once
-    paths = [pipe(network, transport.chunk + transport.header, tiers, routes) for tiers in crossed]
+    paths = [Pipe(network, transport.chunk + transport.header, tiers, routes) for tiers in crossed]
     if (share := min(path.share(chunks) for path in paths)) < _CAPPED:
         enough = max(path.chunks for path in paths) * transport.chunk
         shallow = network.buffers[network.graph.hosts :].min() < enough
@@ -233,7 +233,7 @@ def _why_no_route_can_change(scenario: Scenario) -> str | None:
             f"a connection sends at most {show_size(most)}, and may move only after "
             f"{show_size(router.flowlet)}; lower routing.flowlet"
         )
-    path = pipe(network, chunk + scenario.transport.header, int(tiers.max()), 1)
+    path = Pipe(network, chunk + scenario.transport.header, int(tiers.max()), 1)
     sending_ns = int(flows.size[free].max()) / chunk * path.wire_ps / PS_PER_NS
     lag_ns = routing.telemetry_interval + routing.telemetry_delay + routing.processing_delay
     if sending_ns < lag_ns:

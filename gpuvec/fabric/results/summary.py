@@ -74,7 +74,8 @@ def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
         idle = np.maximum(starts[1:] - ends[:-1], 0).sum()
         job_start[index], pauses[index] = starts[0], idle * (scenario.workloads[index].steps > 0)
 
-    duration, busy = duration_ns(scenario, outcome), outcome.busy_ps
+    limit_ns = scenario.ticks(scenario.time_limit_ns) * network.tick_ns
+    duration, busy = limit_ns if len(left) else end.max(), outcome.busy_ps
     queued = outcome.backlog_sum_ns * (network.bytes_per_ps * PS_PER_NS)
     summary = Summary(
         flows=len(flows),
@@ -105,14 +106,6 @@ def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
         digest=outcome.digest,
     )
     return Summary(*map(np.asarray, summary))
-
-
-def duration_ns(scenario: Scenario, outcome: Outcome) -> Ints:
-    """How long the run lasted, for one seed or for each of a batch."""
-    limit_ns = scenario.ticks(scenario.time_limit_ns) * scenario.network.tick_ns
-    cut_short = ((outcome.end_ns < 0) & (scenario.flows.size > 0)).any(axis=-1)
-    last_ns: Ints = outcome.end_ns.max(axis=-1)
-    return np.where(cut_short, limit_ns, last_ns)
 
 
 def _last(end_ns: Ints) -> int:

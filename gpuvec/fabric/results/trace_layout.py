@@ -38,7 +38,6 @@ def link_faults(scenario: Scenario, seed: int) -> list[Json]:
     def boundary_us(ns: int | None) -> float | None:
         return None if ns is None else scenario.ticks(ns) * tick_ns / 1000
 
-    faults = (fault.for_seed(seed, number) for number, fault in enumerate(scenario.faults))
     return [
         {
             "links": sorted(own.links(graph).tolist()),
@@ -47,7 +46,7 @@ def link_faults(scenario: Scenario, seed: int) -> list[Json]:
             "loss": own.loss / ALL_LOST,
             "speed": own.speed / FULL_SPEED,
         }
-        for own in faults
+        for own in scenario.faults_of(seed)
     ]
 
 

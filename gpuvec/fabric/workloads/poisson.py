@@ -8,8 +8,7 @@ import numpy as np
 from gpuvec.fabric.model.flows import Flows, make_flows, pick
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.cdf import Cdf
-from gpuvec.fabric.workloads.cdf_file import read_cdf
+from gpuvec.fabric.workloads.cdf import Cdf, read_cdf
 from gpuvec.fabric.workloads.draws import SIZE, SOURCE, TARGET, Draws
 from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
 

@@ -128,6 +128,14 @@ def test_each_tier_keeps_its_own_buffers_and_delays(tmp_path):
     assert written[written.index("Nodes") :] == text
 
 
+def test_a_buffer_that_the_file_leaves_out_is_written_with_its_default(tmp_path):
+    text = unequal_tiers([11_000, 12_000, 13_000, 14_000, 15_000])
+    (tmp_path / "in.topo").write_text(text.replace("Queue_Down 13000\n", ""))
+    exported(build(flows((0, 1, 4096)), topology={"file": "in.topo"}, folder=tmp_path), tmp_path)
+    queues = re.findall(r"Queue_(.*)", (tmp_path / "test.topo").read_text())
+    assert queues == ["Down 11000", "Up 12000", "Down 131072", "Up 14000", "Down 15000"]
+
+
 @pytest.mark.parametrize("base", [Spray, Fixed])
 def test_a_users_policy_is_refused_by_name_whatever_it_inherits(tmp_path, base):
     class Mine(base):

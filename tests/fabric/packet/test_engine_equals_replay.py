@@ -9,6 +9,7 @@ import pytest
 from helpers import build, checked, covering, on_engine
 from own_policies import ByDelay, Recycling, Restless, under
 
+from gpuvec.fabric.model.topology import Network
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support import forms
 from gpuvec.fabric.packet.engine.support.layout import Slots
@@ -148,8 +149,8 @@ def unequal(rng, scenario):
         return scenario
     buffers = [int(chunk * rng.choice([1, 1.5, 3, 8])) * (size > 0) for size in network.buffers]
     delays = np.array([0, *rng.sample([0, 40, 350, 1200], network.graph.tiers)])
-    tables = {"buffers": np.array(buffers), "switch_delay_ns": delays[network.graph.node_tiers]}
-    return replace(scenario, network=replace(network, **tables))
+    tables = network.rates, network.propagation_ns, delays[network.graph.node_tiers]
+    return replace(scenario, network=Network(network.graph, *tables, np.array(buffers)))
 
 
 def random_family(case, folder):

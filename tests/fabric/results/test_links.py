@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import checked, flows, on_replay, rows_of, small
+from helpers import checked, flows, on_replay, rows_of, small, summaries_of
 
 import gpuvec
 from gpuvec.fabric.results import metrics
@@ -19,7 +19,9 @@ def replayed(scenario, seed=1):
     """Its row, and its table by link."""
     scenario = scenario.for_seed(seed)
     outcome = Outcome(*(np.asarray(field)[None] for field in on_replay(scenario, seed)[1]))
-    return rows_of(scenario, outcome).iloc[0], metrics.links(scenario, np.array([seed]), outcome)
+    return rows_of(scenario, outcome).iloc[0], metrics.links(
+        scenario, np.array([seed]), outcome, summaries_of(scenario, outcome)
+    )
 
 
 def test_a_lone_flow_keeps_its_path_busy_and_no_other_link():

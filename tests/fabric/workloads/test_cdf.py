@@ -6,8 +6,7 @@ from helpers import small
 from scipy import stats
 
 from gpuvec import InputError
-from gpuvec.fabric.workloads.cdf import Cdf
-from gpuvec.fabric.workloads.cdf_file import read_cdf
+from gpuvec.fabric.workloads.cdf import Cdf, read_cdf
 
 CLEAN = "0 0\n1500 0.125\n20000 0.5\n1000000 1\n"
 

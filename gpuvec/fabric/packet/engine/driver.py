@@ -100,10 +100,11 @@ class Driver:
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         scenario, seeds, summary = self.scenario, batch.seeds, batch.summary.summary
+        links = metrics.links(scenario, seeds, batch.outcome, summary) if wanted.links else None
         return Results(
             rows=metrics.rows(scenario, seeds, summary),
             detail=metrics.detail(scenario, seeds, batch.outcome) if wanted.detail else None,
-            tables={"links": metrics.links(scenario, seeds, batch.outcome)} if wanted.links else {},
+            tables={"links": links} if wanted.links else {},
             unfinished=metrics.unfinished(scenario, seeds, summary),
         )
 
