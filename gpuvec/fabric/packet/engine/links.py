@@ -44,6 +44,7 @@ def far_end_ns(departure_ps: Array, delay_ns: ArrayLike) -> Array:
     return quotient(departure_ps + (PS_PER_NS - 1), PS_PER_NS) + delay_ns
 
 
+@stored
 def chunk_draw(
     seed: Array, now: Array, purpose: int, link: Array, offset_ns: Array, flow: Array
 ) -> Array:
@@ -52,6 +53,7 @@ def chunk_draw(
     return jnp.asarray(draw(seed, purpose, bits(link), when), jnp.int64)
 
 
+@stored
 def marks(backlog_ps: Array, drawn: Array, low_ps: Array, span_ps: Array) -> Array:
     """Whether the backlog is above a threshold that is drawn from the span above `low_ps`."""
     share = drawn >> 16

@@ -125,7 +125,7 @@ def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
     acks, drops, receipts = (jnp.where(ran, x, 0) for x in words[2:])
     return Row(
         Cells(at_switches, echoes[0]),
-        Cells(at_hosts, echoes[1]),
+        Cells(pin(at_hosts), echoes[1]),
         *(count.astype(jnp.int64) for count in _counts(shape, acks, drops)),
         receipts=_in_order(receipts, echoes[4]) if shape.echoes else None,
     )
