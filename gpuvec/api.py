@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from gpuvec.inputs.arguments import check_options, check_seed_count, check_types, wrong_type
-from gpuvec.inputs.errors import InputError, quote
-from gpuvec.results.remarks import Remarks, as_rows, warn
+from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.results.remarks import Remarks, as_rows
 from gpuvec.runtime.backend import start_backend, usable_cores
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.report.make import Report, make_report
@@ -141,12 +141,12 @@ def sweep(
     scenario = _loaded(scenario, policies)
     experiment = plan_experiment(scenario, seeds, seed, grid or {})
     share = read_shard(shard)
-    warn(experiment.remarks.before(), stacklevel=2)
+    warn(*experiment.remarks.before())
     from gpuvec.studies.sweeps.run import run_sweep
     from gpuvec.studies.sweeps.stored import open_sweep
 
     swept = run_sweep(experiment, Path(out), share, cluster)
-    warn([*swept.remarks, *swept.cut_short], stacklevel=2)
+    warn(*swept.remarks, *swept.cut_short)
     return open_sweep(Path(out)).read()[0].drop(columns="point")
 
 
@@ -167,7 +167,7 @@ def report(
     made = make_report(
         Path(source), _path(out), _texts("metrics", metrics), _texts("baseline", baseline)
     )
-    warn(made.problems, stacklevel=2)
+    warn(*made.problems)
     return made
 
 
@@ -191,7 +191,7 @@ def size(
         raise InputError("vary: size takes one path and its range; for more, make a sweep")
     scenario = _loaded(scenario, policies)
     sized = find_size(scenario, *ranges[0], until, seeds, seed)
-    warn(sized.caveats, stacklevel=2)
+    warn(*sized.caveats)
     return sized
 
 
@@ -205,9 +205,9 @@ def replay(
     """Run one seed on the engine and event by event, and compare. `events` names a CSV log."""
     check_options(seed=seed, events=events)
     plan = plan_runs(one_variant(_loaded(scenario, policies), "replay"), 1, seed)
-    warn(plan.remarks.before(), stacklevel=2)
+    warn(*plan.remarks.before())
     verdict = replay_seed(plan.variants[0], int(plan.seeds[0]), _path(events))
-    warn(plan.remarks.at_the_end([as_rows(verdict.row)]), stacklevel=2)
+    warn(*plan.remarks.at_the_end([as_rows(verdict.row)]))
     return verdict
 
 
@@ -224,9 +224,9 @@ def trace(
     variant = one_variant(_loaded(scenario, policies), "a trace")
     plan = plan_runs(variant, 1, seed)
     with trace_files(variant, _path(out), _path(perfetto)) as save:
-        warn(plan.remarks.before(), stacklevel=2)
+        warn(*plan.remarks.before())
         save(recorded := record_trace(variant, int(plan.seeds[0])))
-    warn(plan.remarks.at_the_end([as_rows(recorded["metrics"])]), stacklevel=2)
+    warn(*plan.remarks.at_the_end([as_rows(recorded["metrics"])]))
     return recorded
 
 
@@ -253,7 +253,7 @@ def objective(
         raise InputError(f"spread: {quote(spread)} is out of range; use a share up to 0.5")
     scenario = _loaded(scenario, policies)
     problem = pose(scenario, paths, metric, gradient, seeds, tail)
-    warn(Remarks(problem.simulator, [problem.scenario]).before(), stacklevel=2)
+    warn(*Remarks(problem.simulator, [problem.scenario]).before())
     from gpuvec.studies.tuning.gradients import Objective
 
     return Objective(problem, spread)
@@ -295,7 +295,7 @@ def tune(
     from gpuvec.studies.tuning.descent import run_tuning
 
     tuned = run_tuning(plan)
-    warn(tuned.caveats, stacklevel=2)
+    warn(*tuned.caveats)
     return tuned
 
 
@@ -327,7 +327,7 @@ def _results(
 ) -> Results:
     check_options(seeds=seeds, seed=seed)
     plan = plan_runs(_loaded(scenario, policies), seeds, seed, **wanted)
-    warn(plan.remarks.before(), stacklevel=3)
+    warn(*plan.remarks.before())
     results = plan.run()
-    warn(plan.remarks.at_the_end([own.rows for own in results]), stacklevel=3)
+    warn(*plan.remarks.at_the_end([own.rows for own in results]))
     return joined(results)

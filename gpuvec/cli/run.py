@@ -13,12 +13,12 @@ import typer
 
 from gpuvec.cli.options import FAILED, UNFINISHED, Failure, Seed, takes_scenario
 from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean, show_seeds
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.inputs.files import check_folder, check_output, save_table, write_csv
 from gpuvec.results.columns import Columns
 from gpuvec.results.intervals import Estimate, estimate, paired_change
 from gpuvec.results.recording import Json
-from gpuvec.results.remarks import Kind, among_variants, as_rows, warn
+from gpuvec.results.remarks import Kind, among_variants, as_rows
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Results, Scenario
 from gpuvec.studies.report.words import Scale, percent
@@ -81,7 +81,7 @@ def run(
         trace_files(scenario, trace, perfetto, (metrics, omnet, links)) as save_trace,
         _outputs(plan, detail, links, metrics, omnet) as save,
     ):
-        warn(plan.remarks.before())
+        warn(*plan.remarks.before())
         device, began = start_backend(), time.perf_counter()
         with progress("Simulating") as show:
             results = plan.run(show)
@@ -214,9 +214,9 @@ def _show_change(change: Estimate) -> str:
 
 def _conclude(plan: RunPlan, tables: list[Any], left: str | None = None) -> None:
     """Warn of what the rows show. `left` says what the runs that were cut short left undone."""
-    warn(plan.remarks.after(tables))
+    warn(*plan.remarks.after(tables))
     if cut_short := plan.remarks.cut_short_in(tables):
-        warn([*cut_short[:-1], ". ".join(filter(None, [cut_short[-1], left]))])
+        warn(*cut_short[:-1], ". ".join(filter(None, [cut_short[-1], left])))
         raise typer.Exit(UNFINISHED)
 
 
@@ -239,7 +239,7 @@ def replay(
     if (events or digest) and len(plan.variants) > 1:
         option = "--events" if events else "--digest"
         raise InputError(f"{option} is of one run; name just {one_of_each(scenario)}")
-    warn(plan.remarks.before())
+    warn(*plan.remarks.before())
     device, verdicts = start_backend(), []
     for variant in plan.variants:
         verdicts.append(verdict := replay_seed(variant, int(plan.seeds[0]), events))

@@ -8,9 +8,8 @@ import typer
 
 from gpuvec.cli.options import JsonLine, Seed, by_path, takes_scenario
 from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean, show_seeds
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import Estimate
-from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import Scale
@@ -48,7 +47,7 @@ def size(
         print(title, end="\n\n")
         _print_trials(sized)
         print(*sized.verdict, sep="\n")
-    warn(sized.caveats)
+    warn(*sized.caveats)
 
 
 def _as_json(sized: Sized) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import typer
 
 from gpuvec.cli.options import UNFINISHED, Seed, by_path, takes_scenario
 from gpuvec.cli.terminal import handling, progress
-from gpuvec.results.remarks import warn
+from gpuvec.inputs.errors import warn
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Progress, Scenario
 from gpuvec.studies.report.make import make_report
@@ -48,7 +48,7 @@ def sweep(
     values = by_path("--grid", grid, "PATH=A,B,C, as in topology.buffer=64KiB,1MiB")
     share, began = read_shard(shard), time.perf_counter()
     experiment = plan_experiment(scenario, seeds, seed, values)
-    warn(experiment.remarks.before())
+    warn(*experiment.remarks.before())
     from gpuvec.studies.sweeps.run import run_sweep
 
     try:
@@ -69,7 +69,7 @@ def sweep(
     before = f"; {swept.found:,} were there already" * (swept.found > 0)
     print(f"Added {swept.added:,} rows to {out}{where * (swept.added > 0)}{before}.")
     print(f"For intervals and figures: gpuvec report {shlex.quote(str(out))}")
-    warn([*swept.remarks, *swept.cut_short])
+    warn(*swept.remarks, *swept.cut_short)
     if swept.cut_short:
         raise typer.Exit(UNFINISHED)
 
@@ -132,6 +132,6 @@ def report(
     """Compare variants with intervals and figures, in Markdown, HTML and CSV."""
     made = make_report(source, out, metrics or [], baseline or [])
     print(made.text, "", *(f"Wrote {path}" for path in made.paths), sep="\n")
-    warn(made.problems)
+    warn(*made.problems)
     if not made.whole:
         raise typer.Exit(UNFINISHED)

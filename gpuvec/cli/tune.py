@@ -11,8 +11,8 @@ import typer
 from gpuvec.cli.options import UNFINISHED, JsonLine, by_path, read_share, takes_scenario
 from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean
 from gpuvec.inputs.document import typed_value
+from gpuvec.inputs.errors import warn
 from gpuvec.results.intervals import Estimate
-from gpuvec.results.remarks import warn
 from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import Scale
@@ -92,10 +92,10 @@ def tune(
         print(title, end="\n\n")
         print_table(["", *numeric("before", "after")], _lines(problem, tuned))
         print(*_verdict(plan, tuned), sep="\n")
-    warn(tuned.caveats)
+    warn(*tuned.caveats)
     if tuned.unfinished:
         runs = f"{tuned.unfinished} of the {2 * len(tuned.seeds)} runs that judge it"
-        warn([f"{runs} {problem.scenario.cut_short}"])
+        warn(f"{runs} {problem.scenario.cut_short}")
         raise typer.Exit(UNFINISHED)
 
 

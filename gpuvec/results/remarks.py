@@ -6,14 +6,11 @@ A simulator finds them, and every command, the dashboard and the Python function
 from __future__ import annotations
 
 import math
-import warnings
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
-
-from gpuvec.inputs.errors import InputWarning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -162,8 +159,3 @@ class Remarks:
     def at_the_end(self, rows: Sequence[pd.DataFrame]) -> list[str]:
         """All that the rows show, where every row of each variant is at hand."""
         return [*self.after(rows), *self.cut_short_in(rows)]
-
-
-def warn(said: Iterable[str], stacklevel: int = 1) -> None:
-    for sentence in said:
-        warnings.warn(sentence, InputWarning, stacklevel=stacklevel + 1)

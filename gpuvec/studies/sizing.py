@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.inputs.errors import InputError, quote, warnings_once
+from gpuvec.inputs.errors import InputError, quote, warn, warnings_once
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import SIZE, TIME
 from gpuvec.results.columns import Metric, find_metric, units_of
 from gpuvec.results.intervals import estimate
-from gpuvec.results.remarks import Kind, Remark, Remarks, flaws, remarks_on, warn
+from gpuvec.results.remarks import Kind, Remark, Remarks, flaws, remarks_on
 from gpuvec.runtime.devices import describe
 from gpuvec.runtime.simulator import Progress, Scenario
 from gpuvec.studies.runs import Batches, seed_range
@@ -106,7 +106,7 @@ def find_size(
     if not (1 if sameness else 2) <= len(chosen) <= MOST_SEEDS:
         raise InputError(f"--seeds: an interval needs 2 to {MOST_SEEDS:,}; try {SEEDS}")
     labels = [f"{path}={setting.write(end)}" for end in ends]
-    warn(Remarks(simulator, extremes, labels).before({Kind.FORECAST}), stacklevel=3)
+    warn(*Remarks(simulator, extremes, labels).before({Kind.FORECAST}))
 
     start_devices()
     import jax

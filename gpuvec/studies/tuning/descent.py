@@ -9,17 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import estimate
-from gpuvec.results.remarks import (
-    LEAVES_WORK_OUT,
-    Kind,
-    Remark,
-    Remarks,
-    remarks_on,
-    sentences,
-    warn,
-)
+from gpuvec.results.remarks import LEAVES_WORK_OUT, Kind, Remark, Remarks, remarks_on, sentences
 from gpuvec.runtime.simulator import Progress
 from gpuvec.studies.runs import Seeds
 from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
@@ -39,7 +31,7 @@ Slope = Callable[[Vector, Seeds, float], tuple[float, Vector]]
 def run_tuning(plan: TuningPlan, progress: Progress = lambda *_: None) -> Tuned:
     """Tune, judge the result, and write the files that the plan names."""
     problem = plan.problem
-    warn(Remarks(problem.simulator, [problem.scenario]).before({Kind.FORECAST}))
+    warn(*Remarks(problem.simulator, [problem.scenario]).before({Kind.FORECAST}))
     tuned, caveats = _descend(problem, plan.steps, plan.fresh, progress)
     if plan.out:
         save_scenario(tuned.scenario, plan.out)

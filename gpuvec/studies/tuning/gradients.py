@@ -21,7 +21,7 @@ import pandas as pd
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from gpuvec.inputs.errors import InputError, InputWarning
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.runtime.process import Worker, pickled
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.runs import Batches, Seeds
@@ -100,11 +100,9 @@ def warn_of_idle_paths(problem: Problem) -> NDArray[np.bool_]:
         with suppress(InputError):
             if _alike(problem, *(problem.at(np.where(moved, end, space.start)) for end in ends)):
                 idle |= moved
-                warnings.warn(
+                warn(
                     f"{scenario.name}: {path} has no effect on a run under {scenario.label}; "
-                    "switch on what it belongs to, or leave it out",
-                    InputWarning,
-                    stacklevel=5,
+                    "switch on what it belongs to, or leave it out"
                 )
     return idle
 

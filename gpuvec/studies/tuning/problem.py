@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario as Fabric
 from gpuvec.inputs.arguments import wrong_type
-from gpuvec.inputs.errors import InputError, InputWarning, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, quote, suggest, warn
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import show_size
@@ -288,12 +288,10 @@ def _check_smooth(scenario: Scenario, paths: list[str], metric: str) -> None:
     check(scenario, paths, metric)
     moving = [p for p in paths if p.endswith(("bandwidth", "delay")) and "topology" in p]
     if moving and "window" not in scenario.document.content.get("transport", {}):
-        warnings.warn(
+        warn(
             f"{scenario.name}: the default transport.window follows {moving[0]}, but the fluid "
             f"model keeps it at {show_size(scenario.transport.window)}, and so can miss a gain; "
-            f"give a window and a buffer that suit the whole range, or {remedy}",
-            InputWarning,
-            stacklevel=4,
+            f"give a window and a buffer that suit the whole range, or {remedy}"
         )
 
 
