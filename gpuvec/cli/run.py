@@ -192,17 +192,20 @@ def _print_summary(plan: RunPlan, tables: list[Any], sameness: str | None) -> No
 def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterator[list[str]]:
     import pandas as pd
 
-    rows = pd.concat([baseline, *others])
-    undone = (rows["status"] != "ok").any() or np.any(rows.get("jobs_submitted", 0))
+    rows = pd.concat(variants := [baseline, *others])
+    undone = [
+        (own.status != "ok").any() or np.any(own.get("jobs_submitted", 0)) for own in variants
+    ]
+    missing = [columns.no_mean if left else "-" for left in undone]
     for place, (column, metric) in enumerate(columns.headline(rows).items()):
         # The first line stays, to say that work was left undone.
-        if rows[column].isna().all() and (place or not undone):
+        if rows[column].isna().all() and (place or not any(undone)):
             continue
-        means = [estimate(variant[column]) for variant in (baseline, *others)]
+        means = [estimate(variant[column]) for variant in variants]
         scale = Scale.of(column, max((m.mean for m in means if m.mean >= 0), default=0))
         yield [
             scale.heading(metric.label),
-            *(show_mean(scale, mean, columns.no_mean) for mean in means),
+            *(show_mean(scale, *pair) for pair in zip(means, missing, strict=True)),
             *(_show_change(paired_change(baseline[column], other[column])) for other in others),
         ]
 

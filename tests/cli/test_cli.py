@@ -55,6 +55,11 @@ def test_unfinished_flows_give_status_3_and_no_mean(command):
     assert command("replay allreduce-small --set time_limit=50us").status == 3
 
 
+def test_a_column_that_one_variant_lacks_is_not_called_unfinished(command):
+    out = command("run allreduce-small --control fixed,ecn").out
+    assert re.search(r"ECN marks +- +\d", out) and "unfinished" not in out
+
+
 def test_replay_exits_with_0_when_equal_and_1_when_not(command, monkeypatch):
     status, out, _ = command("replay allreduce-small --events e.csv")
     assert status == 0 and f"equal: {len(pd.read_csv('e.csv')):,} events" in out
