@@ -24,7 +24,9 @@ def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]
     return driver.prepare(variants_of([scenario], "fabric")[0], seed)
 
 
-def prepare_all(scenarios: Iterable[Scenario], seed: int | None = None) -> tuple[Shape, list[Params]]:
+def prepare_all(
+    scenarios: Iterable[Scenario], seed: int | None = None
+) -> tuple[Shape, list[Params]]:
     """Like `prepare`, with one shape for scenarios that differ in numbers, and params for each."""
     variants = variants_of(scenarios, "fabric")
     shapes = [driver.prepare(own, seed)[0] for own in variants]

@@ -37,7 +37,7 @@ _OfSeed = Callable[[Any, Any, Any], Any]  # (shape, params, seed or state)
 
 @dataclass(frozen=True)
 class Engine:
-    """Pure functions for one seed. All but `totals` take (shape, params, seed or state).
+    """Pure functions for one seed. They take (shape, params, seed or state).
 
     `summary` reduces a stopped seed, on the device, to a tree of the few numbers that its row
     needs. They must not depend on the device or the shape, so floats are added by `ordered_sum`.
@@ -48,8 +48,8 @@ class Engine:
     step: Callable[[Any, Any, Any], tuple[Any, Any]]  # state -> (state, events); idle once done
     done: Callable[[Any, Any, Any], jax.Array]  # state -> bool
     overflowed: Callable[[Any, Any, Any], jax.Array]  # state -> a bit for each full array
-    totals: Callable[[Any], Any]
-    summary: Callable[[Any, Any, Any], Any]
+    totals: _OfSeed
+    summary: _OfSeed
     progress: Callable[[Any, Any, Any], jax.Array]  # state -> a float, which is cut to 0 to 1
     suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `step` does
 
@@ -150,7 +150,7 @@ class Programs(NamedTuple):
     audit: Any  # (params, states) -> overflowed
     progress: Any  # (params, states) -> shares
     summary: Any  # (params, states, positions) -> Packed
-    totals: Any  # (states, positions) -> Packed
+    totals: Any  # likewise
     set_params: Any  # (own params, new rows, positions) -> own params; skips any out of range
     refill: Any  # (params, states, seeds, fresh) -> states
 
@@ -191,12 +191,12 @@ def _at(positions: jax.Array, arrays: Any) -> Any:
     )
 
 
-def summarize(
-    engine: Engine, shape: Hashable, params: BlockParams, states: Any, positions: Any
+def read(
+    reader: _OfSeed, shape: Hashable, params: BlockParams, states: Any, positions: Any
 ) -> Packed:
-    """The summaries of some seeds in one device's block."""
+    """The summaries or the totals of some seeds in one device's block."""
     own, states = _at(positions, (params.own, states))
-    return Packed.of(_for_each(engine.summary, shape, params._replace(own=own), states))
+    return Packed.of(_for_each(reader, shape, params._replace(own=own), states))
 
 
 def _on_each_device(function: Callable[..., Any], mesh: Mesh, specs: Any) -> Callable[..., Any]:
@@ -231,9 +231,6 @@ def programs(
         for function in (engine.init, engine.overflowed, engine.progress)
     )
 
-    def totals(states: Any, positions: jax.Array) -> Packed:
-        return Packed.of(jax.vmap(engine.totals)(_at(positions, states)))
-
     def set_params(own: Any, rows: Any, positions: jax.Array) -> Any:
         return jax.tree.map(lambda old, new: old.at[positions].set(new, mode="drop"), own, rows)
 
@@ -256,8 +253,8 @@ def programs(
         advance=spread(partial(scan, engine, shape), params, BLOCKED, donate=[1]),
         audit=spread(audit, params, BLOCKED),
         progress=spread(progress, params, BLOCKED),
-        summary=spread(partial(summarize, engine, shape), params, BLOCKED, BLOCKED),
-        totals=spread(totals, BLOCKED, BLOCKED),
+        summary=spread(partial(read, engine.summary, shape), params, BLOCKED, BLOCKED),
+        totals=spread(partial(read, engine.totals, shape), params, BLOCKED, BLOCKED),
         set_params=spread(set_params, BLOCKED, BLOCKED, BLOCKED, donate=[0]),
         refill=spread(refill, params, BLOCKED, BLOCKED, BLOCKED, donate=[1]),
     )

@@ -135,8 +135,8 @@ class _Occupancy:
         self.wanted &= ~stopped
         self._finished += len(places)
 
-        def queue(name: str, members: int, *arguments: Any) -> Callable[[], Any]:
-            groups = self._groups(stopped, members)
+        def queue(name: str, members: int) -> Callable[[], Any]:
+            groups, arguments = self._groups(stopped, members), (self._params, self._states)
             parts: list[Packed] = [self._call(name, *arguments, own.ravel()) for own in groups]
             for line in jax.tree.leaves(parts):
                 line.copy_to_host_async()
@@ -148,8 +148,8 @@ class _Occupancy:
 
             return lambda: jax.tree.map(joined, *parts).unpacked(len(places))
 
-        summaries = queue("summary", self._summarized, self._params, self._states)
-        arrays = queue("totals", self._group, self._states) if totals else lambda: None
+        summaries = queue("summary", self._summarized)
+        arrays = queue("totals", self._group) if totals else lambda: None
         return lambda: (places, Readout(self._work.seeds[places], arrays(), summaries()))
 
     def refill(self) -> None:

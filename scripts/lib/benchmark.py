@@ -10,7 +10,7 @@ import benchmark_pool
 import benchmark_scale
 import benchmark_sweep
 
-from gpuvec.pool.model.keys import QUEUES
+from gpuvec.pool.policies import QUEUES
 
 LOG = Path(__file__).resolve().parents[3] / "shared" / "data" / "pool" / "itp" / "cluster06.csv"
 PARTS = {

@@ -84,7 +84,7 @@ def stand_in(point: Any) -> Engine:
         step=count,
         done=done,
         overflowed=lambda shape, params, state: state[1] < 0,
-        totals=lambda state: (),
+        totals=lambda *_: (),
         summary=lambda _, __, state: jax.tree.map(lambda x: jnp.asarray(x)[state[1]], summaries),
         progress=lambda shape, params, state: (state[0] <= 0).astype(jnp.float32),
     )

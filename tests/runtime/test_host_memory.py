@@ -65,7 +65,7 @@ def test_the_budget_covers_a_seeds_summary_and_its_totals(name):
 
     def stopped(params, seed):
         state = engine.init(shape, params, seed)
-        return engine.summary(shape, params, state), engine.totals(state)
+        return engine.summary(shape, params, state), engine.totals(shape, params, state)
 
     with jax.enable_x64(True):
         trees = jax.eval_shape(stopped, point.params(shape), np.uint32(1))

@@ -164,8 +164,8 @@ def _run(driver: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout |
         watch(finished / len(driver.scenario.flows), partial(tape.frames, ended=False))
     state, tape.first_routes = probed.state, np.asarray(probed.first_routes).tolist()
     with jax.enable_x64(True):
-        summary = _compiled(driver.engine.summary, shape)(params, state)
-        seed = np.uint32(tape.seed), finish.totals(state), summary
+        readers = driver.engine.totals, driver.engine.summary
+        seed = np.uint32(tape.seed), *(_compiled(read, shape)(params, state) for read in readers)
         return Readout(*jax.tree.map(lambda x: np.array(x)[None], seed))
 
 

@@ -44,3 +44,6 @@ class Outcome(NamedTuple):
     marks: Ints  # [] acknowledgements with a mark that senders have learnt of
     events: Ints  # []
     digest: Ints  # [2] its high and low halves, each below 2**32
+
+
+BY_FLOW = Outcome._fields[: Outcome._fields.index("accepted")]

@@ -144,7 +144,7 @@ class RecordedRun:
     """
 
     def __init__(self, scenario: Scenario, seeds: Seeds, shape: Shape, width: int = 1) -> None:
-        self._scenario, self._count = scenario, len(seeds)
+        self._scenario, self._shape, self._count = scenario, shape, len(seeds)
         start, self._advance, self._summary = _programs(shape)
         with jax.enable_x64(True):
             self._params = jax.device_put(make_params(scenario, shape))
@@ -169,7 +169,7 @@ class RecordedRun:
         """What the seeds left behind, once the run is over."""
         with jax.enable_x64(True):
             reduced = self._summary(self._params, self.states)
-        totals = summary.totals(self.states)
+        totals = summary.totals(self._shape, self._params, self.states)
         return summary.to_outcome(self._scenario, *self._on_host(reduced, totals))
 
     def _on_host(self, *trees: Any) -> Any:

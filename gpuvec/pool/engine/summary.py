@@ -33,7 +33,7 @@ def short(shape: Shape, params: Params, state: State) -> Array:
     return state.short
 
 
-def totals(state: State) -> tuple[Jobs[Array], Array]:
+def totals(shape: Shape, params: Params, state: State) -> tuple[Jobs[Array], Array]:
     return state.jobs, state.clients.submitted
 
 

@@ -20,7 +20,7 @@ from gpuvec.fabric.packet.engine.summary import summarize
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.fabric.results import metrics
-from gpuvec.fabric.results.outcome import Outcome
+from gpuvec.fabric.results.outcome import BY_FLOW, Outcome
 from gpuvec.inputs.arguments import check_kind, check_options
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_time
@@ -35,7 +35,7 @@ ENGINE = Engine(
     step=step,
     done=finish.done,
     overflowed=finish.trouble,
-    totals=finish.totals,
+    totals=finish.outcome,
     summary=summarize,
     progress=finish.progress,
 )
@@ -96,7 +96,9 @@ class Driver:
             return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
         if readout.totals is None:
             return None, None
-        return finish.to_outcome(self.scenario.for_seeds(readout.seeds), readout.totals), None
+        rows = len(self.scenario.for_seeds(readout.seeds).flows)
+        by_flow = {name: getattr(readout.totals, name)[:, :rows] for name in BY_FLOW}
+        return readout.totals._replace(**by_flow), None
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         scenario, seeds, summary = self.scenario, batch.seeds, batch.summary.summary

@@ -58,7 +58,7 @@ def plan_detours(scenario: Scenario, starts: Ints, widths: Ints) -> Detours:
     """`widths` are the shares of the draws that the choices at tier 1 get."""
     graph = scenario.network.graph
     loss, _ = damage(scenario, starts - scenario.ticks(scenario.routing.detection_delay))
-    alive = [(loss < ALL_LOST)[..., ascents] for ascents in graph.ascents]
+    alive: list[Any] = [(loss < ALL_LOST)[..., ascents] for ascents in graph.ascents]
     alive[1] = alive[1] * widths
     joined = (_joined(graph, alive, tier) for tier in range(1, graph.tiers))
     return Detours(tuple(alive), (None, *joined))

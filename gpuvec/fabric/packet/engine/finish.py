@@ -1,26 +1,15 @@
 """Whether a seed has stopped, and its state turned into an outcome."""
 
-from typing import NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Ports, Record, State, Trouble
+from gpuvec.fabric.packet.engine.state import Record, State, Trouble
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.results.outcome import Outcome
-
-
-class Totals(NamedTuple):
-    records: Array
-    open_flow: Array  # [host, lane]
-    open_record: Record  # [host, lane]
-    ports: Ports
-    marks: Array | None
-    digest: Array
 
 
 def done(shape: Shape, params: Params, state: State) -> Array:
@@ -45,41 +34,31 @@ def progress(shape: Shape, params: Params, state: State) -> Array:
     return jnp.maximum(delivered, gone)
 
 
-def totals(state: State) -> Totals:
-    lanes = state.lanes
-    return Totals(
-        state.records, lanes.flow, lanes.record, state.ports, state.marks, state.digest_halves
-    )
-
-
-def to_outcome(scenario: Scenario, batch: Totals) -> Outcome:
-    """From NumPy totals with a leading axis of seeds, and the scenario for those seeds."""
-    flows, hosts = scenario.flows, scenario.network.graph.hosts
-    records = np.moveaxis(np.asarray(batch.records)[:, : len(flows)], -1, 0).copy()
-    finished = records[0] >= 0
-    lanes = np.nonzero(batch.open_flow >= 0)
-    records[:, lanes[0], batch.open_flow[lanes]] = [field[lanes] for field in batch.open_record]
-    start, last_delivery, delivered, retried, route_changes = records
-    free, _, accepted, dropped, work, backlog_sum, peak = (
-        np.array(x, np.int64) for x in batch.ports
-    )
-    backlog_sum[:, :hosts] = 0
-    flow_events = (start >= 0).sum(1) + finished.sum(1) + route_changes.sum(1)
-    deliveries = -(-delivered // scenario.transport.chunk)
-    path_ns = scenario.network.path_delay_ns(flows.src, flows.dst)
-    return Outcome(
-        start_ns=start,
-        received_ns=np.where((delivered == flows.size) & (start >= 0), last_delivery, -1),
-        end_ns=np.where(finished, last_delivery + path_ns, -1),
-        delivered_bytes=delivered,
-        retried_bytes=retried,
-        route_changes=route_changes,
-        accepted=accepted,
-        dropped=dropped,
-        busy_ps=work - free,
-        backlog_sum_ns=backlog_sum,
-        backlog_peak_ps=peak,
-        marks=np.zeros(len(start), np.int64) if batch.marks is None else np.asarray(batch.marks),
-        events=flow_events + deliveries.sum(1) + accepted.sum(1) + dropped.sum(1),
-        digest=np.asarray(batch.digest, np.int64),
-    )
+def outcome(shape: Shape, params: Params, state: State) -> Outcome:
+    """What the seed leaves behind. Its arrays by flow end with the shape's spare rows."""
+    specs, lanes, ports = params.flows, state.lanes, state.ports
+    finished = Record(*state.records.T).start_ns >= 0
+    in_lanes = state.records.at[jnp.where(lanes.flow < 0, shape.flows, lanes.flow)]
+    record = Record(*in_lanes.set(jnp.stack(lanes.record, axis=-1), mode="drop").T)
+    started, last_ns = record.start_ns >= 0, record.last_delivery_ns
+    chunk = jnp.asarray(params.chunk, jnp.int64)
+    events = lax.div(record.delivered_bytes + chunk - 1, chunk) + record.route_changes
+    events += started.astype(jnp.int64) + finished.astype(jnp.int64)
+    of_hosts = jnp.arange(shape.graph.link_count) < shape.graph.hosts
+    on_device: dict[str, Any] = {
+        "start_ns": record.start_ns,
+        "received_ns": jnp.where(started & (record.delivered_bytes == specs.size), last_ns, -1),
+        "end_ns": jnp.where(finished, last_ns + jnp.asarray(specs.path_ns, jnp.int64), -1),
+        "delivered_bytes": record.delivered_bytes,
+        "retried_bytes": record.retried_bytes,
+        "route_changes": record.route_changes,
+        "accepted": ports.accepted,
+        "dropped": ports.dropped,
+        "busy_ps": ports.work_ps - ports.free_ps.astype(jnp.int64),
+        "backlog_sum_ns": jnp.where(of_hosts, 0, ports.backlog_sum_ns),
+        "backlog_peak_ps": ports.backlog_peak_ps.astype(jnp.int64),
+        "marks": jnp.int64(0) if state.marks is None else state.marks,
+        "events": events.sum() + ports.accepted.sum() + ports.dropped.sum(),
+        "digest": state.digest_halves.astype(jnp.int64),
+    }
+    return Outcome(**on_device)

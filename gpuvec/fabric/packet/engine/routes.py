@@ -109,7 +109,7 @@ def _pick(graph: Graph, tables: RouteTables, drawn: Array, ends: Ends) -> Array:
     def mixed(shift: int) -> Array:
         return jnp.asarray(mix(drawn + bits(shift)), jnp.int64)
 
-    route = jnp.int32(0)
+    route: Array = jnp.int32(0)
     for tier, fanout in enumerate(graph.fanouts[1:], start=1):
         if tier == 1:
             choice = _reached(jnp.asarray(tables.bounds), drawn)

@@ -116,7 +116,7 @@ class State(NamedTuple):
 
     def running(self, params: Params) -> Array:
         """False at the time limit, where a seed waits for the rest of its block."""
-        return self.tick < params.time_limit
+        return jnp.less(self.tick, params.time_limit)
 
     @property
     def finished(self) -> Array:

@@ -4,7 +4,7 @@ Floats are meant to have the same bits on any device. So they are added only by 
 divisor is never a constant or one number for a whole array, which XLA would invert first.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,10 +14,11 @@ from gpuvec.fabric.model.ideal import ideal_ps
 from gpuvec.fabric.model.keys import LINKS
 from gpuvec.fabric.model.scenario import jitter_ticks
 from gpuvec.fabric.model.topology import PS_PER_NS
+from gpuvec.fabric.packet.engine import finish
 from gpuvec.fabric.packet.engine.epochs import NEVER
 from gpuvec.fabric.packet.engine.params import FlowSpecs, Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Record, State
+from gpuvec.fabric.packet.engine.state import State
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary
 from gpuvec.runtime.arrays import quotient
@@ -35,22 +36,22 @@ class _Flows(NamedTuple):
     """[flow]"""
 
     specs: FlowSpecs
-    record: Record
+    outcome: Any
     present: Array  # not a spare row
     finished: Array
     end_ns: Array  # NEVER if it is unfinished, and -1 in a spare row
 
 
 def summarize(shape: Shape, params: Params, state: State) -> Checked:
-    flows, ports, reporting = _read_flows(shape, params, state), state.ports, params.reporting
-    record, graph = flows.record, shape.graph
+    flows = _read_flows(shape, params, state)
+    outcome, graph, reporting = flows.outcome, shape.graph, params.reporting
     left = flows.present & ~flows.finished
     whole, last_ns = ~left.any(), flows.end_ns.max()
     duration_ns = jnp.where(whole, last_ns, params.time_limit * shape.tick_ns)
     foreground = flows.present & ~jnp.asarray(reporting.background)[flows.specs.workload]
     completion_ns = jnp.where(foreground, flows.end_ns, -1).max()
 
-    fct_ns, last = flows.end_ns - record.start_ns, params.flow_count - 1
+    fct_ns, last = flows.end_ns - outcome.start_ns, params.flow_count - 1
     slowdown = _real(fct_ns) / _alone_ns(shape, params, flows)
     below = jnp.floor(_real(last) * np.array(QUANTILES)).astype(jnp.int32)
     sides = jnp.minimum(below[:, None] + np.arange(2, dtype=np.int32), last)
@@ -59,14 +60,11 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
     rising = lax.sort(jnp.where(flows.present, both, np.iinfo(np.int64).max), is_stable=False)
     slowdown_p99 = lax.bitcast_convert_type(rising[1, sides[-1]], jnp.float64)
 
-    busy_ps = ports.work_ps - ports.free_ps.astype(jnp.int64)
+    busy_ps = outcome.busy_ps
     utilization = _real(busy_ps) / _real(jnp.where(busy_ps > 0, duration_ns * PS_PER_NS, 1))
-    backlog_ns = jnp.where(jnp.arange(graph.link_count) < graph.hosts, 0, ports.backlog_sum_ns)
+    queued_bytes = _real(outcome.backlog_sum_ns) * reporting.bytes_per_ns
     by_tier = graph.link_tiers.astype(np.int8) == jnp.arange(len(LINKS), dtype=jnp.int8)[:, None]
 
-    chunk = jnp.asarray(params.chunk, jnp.int64)
-    events = lax.div(record.delivered_bytes + chunk - 1, chunk) + record.route_changes
-    events += (record.start_ns >= 0).astype(jnp.int64) + flows.finished.astype(jnp.int64)
     job_start, job_end = _job_times(shape, flows)
     job_done = (job_end >= 0) & (job_end < NEVER)
     pauses = _job_pauses(shape, flows) if shape.sequences else 0
@@ -74,21 +72,21 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
     summary = Summary(
         flows=params.flow_count.astype(jnp.int64),
         unfinished=left.sum(dtype=jnp.int64),
-        first_unfinished=_first_unfinished(left, record.start_ns >= 0),
+        first_unfinished=_first_unfinished(left, outcome.start_ns >= 0),
         completion_ns=jnp.where(completion_ns < NEVER, completion_ns, -1),
         duration_ns=duration_ns,
         fct_ns=jnp.where(whole, rising[0, sides], -1),
         slowdown_p99=jnp.where(whole, slowdown_p99, 0),
         slowdown_sum=jnp.where(whole, ordered_sum(slowdown, params.flow_count), 0),
-        delivered_bytes=record.delivered_bytes.sum(),
-        retried_bytes=record.retried_bytes.sum(),
-        drops=ports.dropped.sum(),
-        marks=jnp.int64(0) if state.marks is None else state.marks,
-        route_changes=record.route_changes.sum(),
-        chunk_hops=ports.accepted.sum(),
-        events=events.sum() + ports.accepted.sum() + ports.dropped.sum(),
-        queued_bytes=ordered_sum(_real(backlog_ns) * reporting.bytes_per_ns, graph.link_count),
-        queue_max_bytes=(_real(ports.backlog_peak_ps) * reporting.bytes_per_ps).max(),
+        delivered_bytes=outcome.delivered_bytes.sum(),
+        retried_bytes=outcome.retried_bytes.sum(),
+        drops=outcome.dropped.sum(),
+        marks=outcome.marks,
+        route_changes=outcome.route_changes.sum(),
+        chunk_hops=outcome.accepted.sum(),
+        events=outcome.events,
+        queued_bytes=ordered_sum(queued_bytes, graph.link_count),
+        queue_max_bytes=(_real(outcome.backlog_peak_ps) * reporting.bytes_per_ps).max(),
         utilization_sum=ordered_sum(utilization, graph.link_count),
         busy_max_ps=busy_ps.max(),
         busy_ps=jnp.where(by_tier, busy_ps, 0).sum(axis=1),
@@ -97,7 +95,7 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
         job_end_ns=jnp.where(job_done, job_end, -1),
         job_pauses_ns=jnp.where(job_done, jnp.where(reporting.sequence, pauses, 0), -1),
         waiting_ns=jnp.float64(0) if waiting is None else waiting,
-        digest=state.digest_halves.astype(jnp.int64),
+        digest=outcome.digest,
     )
     wanted = _lanes_wanted(shape, params, state.seed, flows) if shape.guessed else jnp.int64(0)
     return Checked(summary, wanted)
@@ -108,13 +106,12 @@ def _real(x: Array) -> Array:
 
 
 def _read_flows(shape: Shape, params: Params, state: State) -> _Flows:
-    specs, lanes = FlowSpecs(*map(jnp.asarray, params.flows)), state.lanes
-    finished = Record(*state.records.T).start_ns >= 0
-    in_lanes = state.records.at[jnp.where(lanes.flow < 0, shape.flows, lanes.flow)]
-    record = Record(*in_lanes.set(jnp.stack(lanes.record, axis=-1), mode="drop").T)
+    specs = FlowSpecs(*map(jnp.asarray, params.flows))
+    outcome = finish.outcome(shape, params, state)
     present = jnp.arange(shape.flows, dtype=jnp.int32) < params.flow_count
-    end_ns = jnp.where(finished, record.last_delivery_ns + specs.path_ns.astype(jnp.int64), NEVER)
-    return _Flows(specs, record, present, finished, jnp.where(present, end_ns, -1))
+    finished = jnp.greater_equal(outcome.end_ns, 0)
+    end_ns = jnp.where(present & ~finished, NEVER, outcome.end_ns)
+    return _Flows(specs, outcome, present, finished, end_ns)
 
 
 def _alone_ns(shape: Shape, params: Params, flows: _Flows) -> Array:
@@ -141,7 +138,7 @@ def _first_unfinished(left: Array, started: Array) -> Array:
 
 def _job_times(shape: Shape, flows: _Flows) -> tuple[Array, Array]:
     """[job] The first start and the last end."""
-    start_ns = jnp.where(flows.present, flows.record.start_ns, NEVER)
+    start_ns = jnp.where(flows.present, flows.outcome.start_ns, NEVER)
     times = jnp.stack([-start_ns, flows.end_ns], axis=1)
     latest = jnp.full((shape.jobs, 2), -NEVER).at[flows.specs.workload].max(times)
     return -latest[:, 0], latest[:, 1]
@@ -150,7 +147,7 @@ def _job_times(shape: Shape, flows: _Flows) -> tuple[Array, Array]:
 def _job_pauses(shape: Shape, flows: _Flows) -> Array:
     """[job] Flows lie in the order of their jobs, so one sort puts each job's times in order."""
     job = jnp.where(flows.present, flows.specs.workload, shape.jobs)
-    times = jnp.stack([flows.record.start_ns, flows.end_ns]) & 2**_TIME_BITS - 1
+    times = jnp.stack([flows.outcome.start_ns, flows.end_ns]) & 2**_TIME_BITS - 1
     start, end = lax.sort(job.astype(jnp.int64) << _TIME_BITS | times, is_stable=False)
     pauses = jnp.where(job[1:] == job[:-1], jnp.maximum(start[1:] - end[:-1], 0), 0)
     return jnp.zeros(shape.jobs, jnp.int64).at[job[1:]].add(pauses, mode="drop")
@@ -169,7 +166,7 @@ def _waiting_ns(
 
 def _lanes_wanted(shape: Shape, params: Params, seed: Array, flows: _Flows) -> Array:
     """Counts the flows that a host had ready or under way when its longest wait began."""
-    specs, start_ns, never = flows.specs, flows.record.start_ns, params.time_limit
+    specs, start_ns, never = flows.specs, flows.outcome.start_ns, params.time_limit
     finished = jnp.where(flows.finished, -(-flows.end_ns // shape.tick_ns), never)
     released = _released(shape, params, flows, finished) if shape.triggered else 0
     ready = jnp.maximum(specs.start, released + specs.gap)
@@ -187,9 +184,10 @@ def _lanes_wanted(shape: Shape, params: Params, seed: Array, flows: _Flows) -> A
 
 def _released(shape: Shape, params: Params, flows: _Flows, finished: Array) -> Array:
     """[flow] The boundary at which its counter reached its threshold."""
-    specs, record = flows.specs, flows.record
-    received = quotient(record.last_delivery_ns, shape.tick_ns) + 1
-    received = jnp.where(record.delivered_bytes == specs.size, received, params.time_limit)
+    specs, received_ns = flows.specs, flows.outcome.received_ns
+    received = jnp.where(
+        received_ns < 0, params.time_limit, quotient(received_ns, shape.tick_ns) + 1
+    )
     signals = jnp.where(
         flows.present, jnp.stack([specs.signal_finished, specs.signal_received]), -1
     )

@@ -69,7 +69,7 @@ def scorer(shape: Shape, params: Params, state: State) -> Callable[[Ends, Array]
     visible = remainder(sample, shape.samples).astype(jnp.int32) * 2 * cables
 
     def score(ends: Ends, route: Array) -> Array:
-        graph, first, total = shape.graph, visible, jnp.int64(0)
+        graph, first, total = shape.graph, visible, jnp.zeros((), jnp.int64)
         for tier, ascents in enumerate(graph.ascents[1:], start=1):
             prefix = first + quotient(route, graph.stride(tier))
             near, far = (group * ascents.shape[1] + prefix for group in ends.groups(graph, tier))

@@ -123,12 +123,10 @@ def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
     echoes, empty = echoes or [None] * 5, shape.chunk_word.empty
     at_switches, at_hosts = (jnp.where(running, empty - x, empty) for x in words[:2])
     acks, drops, receipts = (jnp.where(ran, x, 0) for x in words[2:])
-    return Row(
-        Cells(at_switches, echoes[0]),
-        Cells(pin(at_hosts), echoes[1]),
-        *(count.astype(jnp.int64) for count in _counts(shape, acks, drops)),
-        receipts=_in_order(receipts, echoes[4]) if shape.echoes else None,
-    )
+    chunks = Cells(at_switches, echoes[0]), Cells(pin(at_hosts), echoes[1])
+    acks, marks, full, short = (x.astype(jnp.int64) for x in _counts(shape, acks, drops))
+    singly = _in_order(receipts, echoes[4]) if shape.echoes else None
+    return Row(*chunks, acks, marks, full, short, singly)
 
 
 def _parts(shape: Shape, row: Array) -> list[Array]:

@@ -73,7 +73,7 @@ class Layout:
     def __init__(self, graph: Graph, slots: Slots, backend: str) -> None:
         self._graph, self._counts, self._in_rows = graph, slots.counts, backend == "gpu"
         self.most_slots = int(self._counts.max())
-        self.sent_slots, self.received_slots = self._counts[[0, graph.down[0]]].tolist()
+        self.sent_slots, self.received_slots = map(int, self._counts[[0, graph.down[0]]])
         self._incoming = self._counts[graph.links.back]  # [link] through the same port
         widths = np.add.reduceat(self._incoming, graph.first_link[:-1])[graph.hosts :]
         # A bank costs a GPU launches, and a CPU only its cells. So there, narrow ones go apart.
@@ -85,7 +85,7 @@ class Layout:
             own = np.flatnonzero(kinds == kind)
             self.banks.append(Bank(graph.hosts + own, self.switch_cells, int(widths[own].max())))
             self.switch_cells = self.banks[-1].cells.stop
-        self.cells = self.switch_cells + graph.hosts * self.received_slots
+        self.cells: int = self.switch_cells + graph.hosts * self.received_slots
         self.widest = int(widths.max())
 
     @cached_property

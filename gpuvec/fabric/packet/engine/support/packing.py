@@ -98,7 +98,7 @@ def from_rows(rows: Array, like: Any) -> Any:
         return words.astype(x.dtype).reshape(x.shape)
 
     ends = np.cumsum([x[0, 0].size for x in leaves[:-1]], dtype=int)
-    return structure.unflatten(map(leaf, jnp.split(rows, ends, axis=-1), leaves))
+    return jax.tree.unflatten(structure, map(leaf, jnp.split(rows, ends, axis=-1), leaves))
 
 
 def put_rows(table: Array, row: Array, tree: Any, where: Array) -> tuple[Array, Any]:
