@@ -95,9 +95,9 @@ def test_progress_counts_the_part_of_a_seed_that_is_done(monkeypatch):
     monkeypatch.setattr(blocks, "_PROGRESS_SECONDS", -1)
     scenario, calls = small(flows((0, 2, "4MiB"))), []
     run = runner.Runner([driver.Driver(scenario)], roomy(scenario)).run
-    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=calls.append))
-    assert calls[-1] == 1
+    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=lambda *c: calls.append(c)))
+    assert calls[-1] == (1, 1)
     # One flow at line rate does the same in every scan but the first and the last.
-    steps = np.diff(sorted(set(calls)))[1:-1]
+    steps = np.diff(sorted({done for done, _ in calls}))[1:-1]
     assert len(steps) >= 8
     np.testing.assert_allclose(steps, 32e-6 * 100e9 / 8 * 4096 / 4160 / 2**22, rtol=0.02)
