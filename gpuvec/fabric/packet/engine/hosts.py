@@ -12,7 +12,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Events, Lanes, Ports, State, Trouble
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.packing import ECHO, Chunk, Echo, raised, way_word
-from gpuvec.fabric.packet.engine.support.round_robin import RoundRobin
+from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import TAGS, Feedback
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import add_at, bits, max_at, remainder, stored, take
@@ -24,7 +24,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     by_link = links.links_now(params, state), state.ports, shape.layout.far_ends
     link, nic, far_end = jax.tree.map(lambda column: column[: graph.hosts], by_link)
     far_end = jax.tree.map(lambda column: column.astype(np.int32), far_end)
-    turns = RoundRobin(shape, lanes.flow, state.last_served, _credit(shape, params, state))
+    turns = Turns(shape, lanes.flow, state.last_served, _credit(shape, params, state))
 
     def spec(column: Array) -> Array:
         return turns.of_lane(lanes.look_up(column))

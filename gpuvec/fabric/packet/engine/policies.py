@@ -14,7 +14,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Connection, Events, State
 from gpuvec.fabric.packet.engine.support.calendar import Receipts
 from gpuvec.fabric.packet.engine.support.packing import ECHO, from_rows
-from gpuvec.fabric.packet.engine.support.round_robin import RoundRobin
+from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import Ack, Feedback, Flow, Routes
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import bits, over_grid
@@ -43,7 +43,7 @@ def _ask_all(
     state: State,
     method: str,
     *arguments: Any,
-    turns: RoundRobin | None = None,
+    turns: Turns | None = None,
 ) -> Any:
     """Calls a method, such as `router.update`, for each lane, or else for each of the turns.
 
@@ -167,7 +167,7 @@ def lane_routes(shape: Shape, params: Params, state: State) -> Array:
 
 
 def routes_and_tags(
-    shape: Shape, params: Params, state: State, turns: RoundRobin
+    shape: Shape, params: Params, state: State, turns: Turns
 ) -> tuple[Array, Array]:
     """[slot, host] For the chunk of each turn."""
     router = state.lanes.connection.router

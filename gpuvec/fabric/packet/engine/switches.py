@@ -15,7 +15,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Cells, Events, State
 from gpuvec.fabric.packet.engine.support import calendar, forms
 from gpuvec.fabric.packet.engine.support.packing import way_word
-from gpuvec.fabric.packet.engine.support.queues import Arrivals, Sums, Tally
+from gpuvec.fabric.packet.engine.support.queues import Arrivals, PortChanges, Sums
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import bits, stored
 from gpuvec.runtime.draws import draw
@@ -61,7 +61,7 @@ def forward(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
 
 def _serve(
     shape: Shape, tables: _Tables, arrivals: Arrivals
-) -> tuple[Tally, calendar.Entries, Events]:
+) -> tuple[PortChanges, calendar.Entries, Events]:
     graph, chunks, link, at_link = shape.graph, arrivals.chunks, tables.links, arrivals.at_link
     flow = arrivals.look_up(tables.flow, chunks.lane)
 
@@ -102,11 +102,11 @@ def _serve(
 
     speed = None if link.speed is None else at_link(link.speed)
     backlog = links.at_full_speed(jnp.where(fits, queued.departure_ps - arrival, 0), speed)
-    tally = arrivals.tallied(queued, backlog, Sums(jnp.where(fits, wire, 0), ~fits, fits))
+    changes = arrivals.with_changes(queued, backlog, Sums(jnp.where(fits, wire, 0), ~fits, fits))
     transit_ns = far_end_ns - chunks.offset_ns.astype(shape.clock)
     value = jnp.where(fits, transit_ns, payload.astype(shape.clock))
     events = Events(arrivals.present, chunks.offset_ns, kind, flow, arrivals.link, value)
-    return tally, entries, events
+    return changes, entries, events
 
 
 @stored

@@ -14,7 +14,7 @@ MOVE, CANDIDATE = 5, 6  # the purposes of its draws; candidate i draws for CANDI
 _ONE = 1024  # shares are rounded to 1/1024
 
 
-class Connection(NamedTuple):
+class Choice(NamedTuple):
     route: Any
     cool_at: Any  # the boundary at which its cooldown ends
     flowlet_start: Any  # the bytes that it had sent when this flowlet began
@@ -31,10 +31,10 @@ class Adaptive(Router):
     candidates: Static[Annotated[Whole, Field(ge=1, le=16)]] = 2
     move_probability: Share = 0.5
 
-    def init(self, flow: Flow, routes: Routes) -> Connection:
-        return Connection(routes.pick(flow.draw(HASH, flow.key)), cool_at=0, flowlet_start=0)
+    def init(self, flow: Flow, routes: Routes) -> Choice:
+        return Choice(routes.pick(flow.draw(HASH, flow.key)), cool_at=0, flowlet_start=0)
 
-    def update(self, flow: Flow, routes: Routes, state: Connection) -> Connection:
+    def update(self, flow: Flow, routes: Routes, state: Choice) -> Choice:
         best = routes.pick(flow.draw(CANDIDATE, flow.connection, flow.tick))
         for number in range(1, self.candidates):
             other = routes.pick(flow.draw(CANDIDATE + number, flow.connection, flow.tick))
@@ -48,13 +48,13 @@ class Adaptive(Router):
             self.move_probability
         )
         moves = between_flowlets & (flow.tick >= state.cool_at) & gains & willing | flees
-        return Connection(
+        return Choice(
             route=jnp.where(moves, best, state.route),
             cool_at=jnp.where(moves, flow.tick + flow.ticks(self.cooldown), state.cool_at),
             flowlet_start=jnp.where(between_flowlets, flow.sent_bytes, state.flowlet_start),
         )
 
-    def route(self, flow: Flow, routes: Routes, state: Connection) -> Any:
+    def route(self, flow: Flow, routes: Routes, state: Choice) -> Any:
         return state.route
 
 

@@ -18,7 +18,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Cells, Events, Order, State
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.layout import Bank
-from gpuvec.fabric.packet.engine.support.queues import Arrivals, Tally
+from gpuvec.fabric.packet.engine.support.queues import Arrivals, PortChanges
 from gpuvec.runtime.arrays import add_at, joined, pin, quotient, set_at, take
 
 _MOST_PAIRWISE = 512  # up to this many slots a switch, comparing all pairs beats XLA's sort
@@ -27,7 +27,7 @@ _TILE = 1024  # chunks; its arrays stay in a core's first cache
 _TERMS = 4  # of each half of a digest, so that an addition need not wait for the last
 
 # What switches do with a list. It is given tables, of which `now` and `row` are read here too.
-Rule: TypeAlias = Callable[[Any, Arrivals], tuple[Tally, calendar.Entries, Events]]
+Rule: TypeAlias = Callable[[Any, Arrivals], tuple[PortChanges, calendar.Entries, Events]]
 
 
 def no_arrivals(shape: Shape) -> tuple[Cells, Order | None, Cells]:
@@ -89,31 +89,33 @@ def _ranks(keys: Array) -> Array:
 
 def serve(shape: Shape, state: State, rule: Rule, tables: Any) -> tuple[State, Events]:
     """Applies the rule to the arrivals that are lined up, and books their next steps."""
-    tally, (words, echoes) = Tally.of(shape, state.ports), state.at_switches
+    changes, (words, echoes) = PortChanges.of(shape, state.ports), state.at_switches
     if shape.backend == "gpu":
         first_link = shape.layout.places.first_link
-        tally, entries, events = rule(tables, Arrivals(shape, tally, words, first_link, None))
+        changes, entries, events = rule(tables, Arrivals(shape, changes, words, first_link, None))
         state = calendar.book(shape, state, events.happened, entries, echoes)
     else:
-        tally, flat, terms, events = _serve_in_tiles(shape, rule, tables, tally, state)
+        changes, flat, terms, events = _serve_in_tiles(shape, rule, tables, changes, state)
         events = events._replace(hash_sums=terms.reshape(2, -1).sum(axis=1, dtype=jnp.uint32))
         state = state._replace(calendar=jax.tree.map(lambda x: x.reshape(shape.depth, -1), flat))
-    return state._replace(ports=tally.into(shape, state.ports)), events
+    return state._replace(ports=changes.into(shape, state.ports)), events
 
 
 class _Served(NamedTuple):
-    tally: Tally
+    changes: PortChanges
     calendar: Cells  # flat
     hash_terms: Array  # [half * term]
     events: Events  # [place]
 
 
-def _serve_in_tiles(shape: Shape, rule: Rule, tables: Any, tally: Tally, state: State) -> _Served:
+def _serve_in_tiles(
+    shape: Shape, rule: Rule, tables: Any, changes: PortChanges, state: State
+) -> _Served:
     """For one seed. Under `vmap` it serves all of them in one list."""
     numbers = jnp.zeros(state.at_switches.words.shape, jnp.int32)
     blank = Events(numbers > 0, numbers, numbers, numbers, numbers, numbers.astype(shape.clock))
     flat = jax.tree.map(jnp.ravel, state.calendar)
-    start = _Served(tally, flat, jnp.zeros(2 * _TERMS, jnp.uint32), blank)
+    start = _Served(changes, flat, jnp.zeros(2 * _TERMS, jnp.uint32), blank)
 
     @custom_vmap
     def one_seed(tables: Any, *own: Any) -> Any:
@@ -150,8 +152,8 @@ def _serve_block(
         there, owner = number * width + within < ends[-1], pin(quotient(source, places))
         first_link = take(shape.layout.places.first_link, source - owner * places)
         chunks = pin(jnp.where(there, take(words, source), shape.chunk_word.empty))
-        arrivals = Arrivals(shape, so_far.tally, chunks, first_link, owner)
-        tally, entries, events = rule(tables, arrivals)
+        arrivals = Arrivals(shape, so_far.changes, chunks, first_link, owner)
+        changes, entries, events = rule(tables, arrivals)
 
         terms = so_far.hash_terms
         for half, hashes in enumerate(events.hashes(arrivals.own(tables.now))):
@@ -160,7 +162,7 @@ def _serve_block(
         cell = arrivals.find(so_far.calendar.words, cell)
         values = Cells(entries.value, None if echoes is None else take(echoes, source))
         return _Served(
-            tally=tally,
+            changes=changes,
             calendar=jax.tree.map(lambda a, b: add_at(a, cell, b, there), so_far.calendar, values),
             hash_terms=terms,
             events=jax.tree.map(lambda a, b: set_at(a, source, b, there), so_far.events, events),

@@ -22,7 +22,7 @@ class Sums(NamedTuple):
     accepted: Any
 
 
-class Tally(NamedTuple):
+class PortChanges(NamedTuple):
     """[link] What a tick's chunks change in `Ports`, packed, since each array costs a scatter."""
 
     queue: Array  # when the link will be free, and its next slot; it only rises within a tick
@@ -30,7 +30,7 @@ class Tally(NamedTuple):
     sums: tuple[Array, ...]
 
     @classmethod
-    def of(cls, shape: Shape, ports: Ports) -> "Tally":
+    def of(cls, shape: Shape, ports: Ports) -> "PortChanges":
         nothing = _pack_sums(shape, Sums(*jnp.zeros((3, len(ports.dropped)), jnp.int32)))
         queue = pin(_pair(shape, ports.free_ps, ports.next_slot))
         return cls(queue, ports.backlog_peak_ps, nothing)
@@ -67,7 +67,7 @@ class Queued(NamedTuple):
     free_ps: Array  # when the link would have been free without it
     departure_ps: Array  # the same, if it did not fit
     column: Array  # of its slot, in a row of the calendar
-    queue: Array  # as `Tally` holds it, after the chunk
+    queue: Array  # as `PortChanges` holds it, after the chunk
 
 
 class Arrivals:
@@ -78,12 +78,17 @@ class Arrivals:
     """
 
     def __init__(
-        self, shape: Shape, tally: Tally, words: Array, first_link: Array, owner: Array | None
+        self,
+        shape: Shape,
+        changes: PortChanges,
+        words: Array,
+        first_link: Array,
+        owner: Array | None,
     ) -> None:
-        self._shape, self._tally, self._owner = shape, tally, owner
+        self._shape, self._changes, self._owner = shape, changes, owner
         self.chunks, self.present = shape.chunk_word.unpack(words), words < shape.chunk_word.empty
         self.link = pin(jnp.where(self.present, self.chunks.port, 0) + first_link)
-        self._port = pin(self.find(tally.queue, self.link))
+        self._port = pin(self.find(changes.queue, self.link))
         word = shape.layout.far_end_word
         self.far_end: FarEnd = word.unpack(take(word.pack(shape.layout.far_ends), self.link))
 
@@ -105,7 +110,7 @@ class Arrivals:
 
     def enqueue(self, arrival_ps: Array, wire_ps: Array, latest_ps: Array) -> Queued:
         """A chunk fits if its link will be free by `latest_ps`, which is below 0 for never."""
-        shape, queue = self._shape, take(self._tally.queue, self._port)
+        shape, queue = self._shape, take(self._changes.queue, self._port)
         stride, link = shape.layout.places.rows, self._port
         if self._owner is not None:  # or else the empty end of the list would be one long queue
             link = jnp.where(self.present, link, -2 - jnp.arange(len(link), dtype=link.dtype))
@@ -121,12 +126,12 @@ class Arrivals:
         free_ps, slot = _unpair(shape, before)
         return Queued(free_ps, _unpair(shape, after)[0], self.far_end.first_cell + slot, after)
 
-    def tallied(self, queued: Queued, backlog_ps: Array, sums: Sums) -> Tally:
-        tally, port = self._tally, self._port
-        pairs = zip(tally.sums, _pack_sums(self._shape, sums), strict=True)
-        return Tally(
-            queue=max_at(tally.queue, port, queued.queue),
-            peak_ps=max_at(tally.peak_ps, port, backlog_ps),
+    def with_changes(self, queued: Queued, backlog_ps: Array, sums: Sums) -> PortChanges:
+        changes, port = self._changes, self._port
+        pairs = zip(changes.sums, _pack_sums(self._shape, sums), strict=True)
+        return PortChanges(
+            queue=max_at(changes.queue, port, queued.queue),
+            peak_ps=max_at(changes.peak_ps, port, backlog_ps),
             sums=tuple(add_at(old, port, new, self.present) for old, new in pairs),
         )
 

@@ -12,7 +12,7 @@ _ROUND = _FIELD**2
 _NO_TURN = 2**62
 
 
-class RoundRobin:
+class Turns:
     """Each round goes through the flows by number, from the one after `last_served[host]`.
 
     A lane has a turn in each of `credit[host, lane]` rounds. The attributes are [slot, host].
