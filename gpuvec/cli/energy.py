@@ -83,7 +83,11 @@ def fit(
 ) -> None:
     """Fit an energy model to measured kernels, and print its coefficients."""
     _check_model_path(out, table)
-    model = energy_model.fit(table, seed=seed)
+    measured = read_table(table)
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")  # even starting its GPU back end takes memory there
+    model = energy_model.fit(measured, seed=seed)
     model.save(out)
     print(
         f"{model.gpu or table}: fitted to {model.training_kernels} kernels, "

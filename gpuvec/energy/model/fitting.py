@@ -38,7 +38,7 @@ def fit(table: Source, *, seed: int = 0) -> Model:
         raise InputError(f"{table.source}: {names[lengths.argmin()]!r} is too small; scale it up")
     q, r = np.linalg.qr(design / lengths)  # r is the same problem, whatever the number of kernels
     best, bounds = _solve(q, r, seed)
-    own = _own_parts(r)
+    own = own_parts(r)
     units = np.array([1.0] + [PICO] * len(counts)) * lengths
     intervals = {
         name: (float(bounds[0, i] / units[i]), float(bounds[1, i] / units[i]))
@@ -56,7 +56,7 @@ def fit(table: Source, *, seed: int = 0) -> Model:
         intervals_picojoules=intervals,
         measured_idle_watts=table.idle_watts,
         baseline_watts=float(per_watt.sum() / (per_watt @ per_watt)),
-        confounded=[[names[i] for i in group] for group in _confounded(r, own)],
+        confounded=[[names[i] for i in group] for group in confounded(r, own)],
         unexercised=[term for term in table.counts if term not in counts],
         peak_per_second={term: float((n / table.seconds).max()) for term, n in counts.items()},
         counters={term: dict(TERMS[term].counters) for term in table.counts if standard},
@@ -71,13 +71,9 @@ def _solve(q: Floats, r: Floats, seed: int) -> tuple[Floats, Floats | None]:
     The bootstrap draws residuals, not kernels: a term may rest on a single microbenchmark,
     which over a third of the draws of kernels would lack.
     """
-    from scipy.optimize import nnls
+    from gpuvec.energy.model.nnls import nnls
 
-    def nearest(targets: Floats) -> Floats:
-        # Ten times SciPy's own limit on steps, since terms may be nearly tied.
-        return np.asarray(nnls(r, targets @ q, maxiter=30 * r.shape[1])[0])
-
-    best = nearest(np.ones(len(q)))
+    [best] = nnls(r, q.sum(axis=0)[None])
     rows, spare = len(q), len(q) - int(np.linalg.matrix_rank(r))
     if not spare:
         return best, None
@@ -85,8 +81,8 @@ def _solve(q: Floats, r: Floats, seed: int) -> tuple[Floats, Floats | None]:
     # Fitting shrinks the residuals, by as much as the unknowns take of the rows.
     residuals = (fitted.mean() - fitted) * np.sqrt(rows / (rows - np.count_nonzero(best)))
     random = np.random.default_rng(seed)
-    resampled = [nearest(fitted + random.choice(residuals, rows)) for _ in range(RESAMPLES)]
-    return best, np.percentile(resampled, [2.5, 97.5], axis=0)
+    targets = np.array([(fitted + random.choice(residuals, rows)) @ q for _ in range(RESAMPLES)])
+    return best, np.percentile(nnls(r, targets, best), [2.5, 97.5], axis=0)
 
 
 def _training(table: KernelTable) -> tuple[KernelTable, Floats]:
@@ -123,13 +119,13 @@ def _training(table: KernelTable) -> tuple[KernelTable, Floats]:
     return table, table.measured_joules()
 
 
-def _own_parts(matrix: Floats) -> Floats:
+def own_parts(matrix: Floats) -> Floats:
     """For each column, of length 1, the length of what the others cannot imitate."""
     columns = range(matrix.shape[1])
     return np.array([_left(matrix, i, [j for j in columns if j != i]) for i in columns])
 
 
-def _confounded(matrix: Floats, own: Floats) -> list[list[int]]:
+def confounded(matrix: Floats, own: Floats) -> list[list[int]]:
     """Groups of columns that stand in for one another."""
     groups: list[set[int]] = []
     for column in map(int, np.flatnonzero(own < NEARLY)):
