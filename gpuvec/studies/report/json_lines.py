@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
+from codecs import BOM_UTF8
 from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
@@ -51,7 +52,6 @@ _METRIC = Annotated[float, Field(ge=-1e30, le=1e30)] | None, "a number below 1e+
 _DECODE = json.JSONDecoder(
     parse_constant=lambda name: None if name == "NaN" else float(name)
 ).decode
-_ENCODE = json.JSONEncoder(sort_keys=True).encode
 
 Line = tuple[int, int, dict[str, Any]]  # its number, its point and its row
 
@@ -144,7 +144,7 @@ def _lines(path: Path, points: _Points) -> Iterator[Line]:
             try:
                 if len(data) == LINE_LIMIT:
                     raise ValueError(f"{show_size(LINE_LIMIT)} or more, and so no row; {_REMAKE}")
-                if text := data.decode("utf-8-sig").strip():
+                if text := data.removeprefix(BOM_UTF8).decode().strip():
                     row = _row(text, data.endswith(b"\n"))
                     yield number, points.place(number, row), row
             except UnicodeDecodeError:
@@ -184,17 +184,21 @@ class _Points:
         self.points: list[dict[str, Any]] = []
         self.carried: dict[int, list[Remark]] = {}  # the kinds that all a point's rows have
         self._written: dict[int, Any] = {}  # the latest remarks of each point
-        self._places: dict[str, int] = {}
+        self._places: dict[str, int] = {}  # by a point's values, as typed and in a plain form
         self._keys: dict[tuple[str, ...], list[str]] = {}
 
     def place(self, line: int, row: dict[str, Any]) -> int:
         """The number of the row's point."""
         if (keys := self._keys.get(names := tuple(row))) is None:
             keys = self._keys[names] = self._keys_of(line, row)
-        # Neither the order of the columns nor a null one makes another variant.
-        values = _ENCODE({key: row[key] for key in keys if row[key] is not None})
-        if (place := self._places.setdefault(values, len(self.points))) == len(self.points):
-            self.points.append({key: row[key] for key in keys})
+        values = [row[key] for key in keys]
+        if (place := self._places.get(typed := repr((keys, values)))) is None:
+            # Neither the order of the columns nor a null one makes another variant.
+            point = dict(zip(keys, values, strict=True))
+            plain = json.dumps({k: v for k, v in point.items() if v is not None}, sort_keys=True)
+            place = self._places[typed] = self._places.setdefault(plain, len(self.points))
+            if place == len(self.points):
+                self.points.append(point)
         if place == MOST_VARIANTS:
             busiest = max(keys, key=lambda key: len({repr(own.get(key)) for own in self.points}))
             raise ValueError(

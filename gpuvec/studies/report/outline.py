@@ -69,7 +69,7 @@ def worst_run(analysis: Analysis) -> tuple[str, str, str]:
     which = f"seed {variant.seeds[place]}" + f" of {variant.label}" * (len(runs.points) > 1)
     word = "worst" if analysis.metric.better else "highest"
     sentence = f"The {word} run is {which}: {_run_value(analysis, sample, place)}."
-    digest = variant.rows["digest"].iloc[place]
+    digest = variant.digests[place]
     expected = f"It should print the digest {as_text(digest)}. " if isinstance(digest, str) else ""
     return sentence, runs.replay_command(variant, place), (expected + runs.replay_note).strip()
 

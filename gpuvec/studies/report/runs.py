@@ -31,8 +31,9 @@ class Variant:
     point: int
     settings: dict[str, str]  # its value of each varied key
     label: str
-    rows: pd.DataFrame
+    span: slice  # of its runs, among the rows of all
     seeds: NDArray[np.int64]
+    digests: NDArray[Any]
     unfinished: NDArray[np.bool_]
     remarks: list[Remark]
 
@@ -92,22 +93,21 @@ class Runs:
     def _variant(self, point: int) -> Variant:
         settings = {key: as_text(self.points[point][key]) for key in self.varied}
         label = self.describe(settings) or self.name
-        rows = self.rows.iloc[slice(*self.rows["point"].searchsorted([point, point + 1]))]
+        rows = self.rows.iloc[span := slice(*self.rows["point"].searchsorted([point, point + 1]))]
         with np.errstate(all="ignore"):
             found = remarks_on(SIMULATORS[self.kind], self.scenarios.get(point), rows)
         carried = self.carried.get(point, ())
         # The report has words of its own for runs that were cut short.
         said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
         remarks = [*carried, *(remark for remark in found if remark.kind not in said)]
-        seeds, unfinished = rows["seed"].to_numpy(), (rows["status"] != "ok").to_numpy(bool)
-        return Variant(point, settings, label, rows, seeds, unfinished, remarks)
+        seeds, digests, statuses = (rows[key].to_numpy() for key in ("seed", "digest", "status"))
+        return Variant(point, settings, label, span, seeds, digests, statuses != "ok", remarks)
 
     def replay_command(self, variant: Variant, place: int) -> str:
         """The command for one of its runs. If that may lack something, it checks the digest."""
-        command = self.replay(variant.point, int(variant.seeds[place]))
-        digest = variant.rows["digest"].iloc[place]
+        seed, digest = int(variant.seeds[place]), variant.digests[place]
         checked = self.replay_note and re.fullmatch("[0-9a-f]{16}", str(digest))
-        return command + f" --digest {digest}" * bool(checked)
+        return self.replay(variant.point, seed) + f" --digest {digest}" * bool(checked)
 
     def choose_baseline(self, wishes: Sequence[str]) -> int:
         """The first variant with rows that has each KEY=VALUE or VALUE."""

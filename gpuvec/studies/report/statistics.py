@@ -49,9 +49,8 @@ class Comparison(NamedTuple):
 class SeedValues:
     """One variant's values of one metric, in the order of their seeds. A missing one is NaN."""
 
-    def __init__(self, variant: Variant, column: str, metric: Metric) -> None:
-        self.variant, self.metric = variant, metric
-        self.values = variant.rows[column].to_numpy(np.float64, na_value=np.nan)
+    def __init__(self, variant: Variant, values: Floats, column: str, metric: Metric) -> None:
+        self.variant, self.values, self.metric = variant, values, metric
         self.missing = np.isnan(self.values)
         self.worse = -1 if metric.better == HIGHER else 1  # the sign of a change for the worse
         self.mean = estimate(self.values) if len(self.values) else _UNKNOWN
@@ -108,7 +107,8 @@ class Analysis:
 
     def __init__(self, runs: Runs, column: str, metric: Metric, baseline: int) -> None:
         self.runs, self.column, self.metric = runs, column, metric
-        self.samples = [SeedValues(variant, column, metric) for variant in runs.variants]
+        values = runs.rows[column].to_numpy(np.float64, na_value=np.nan)
+        self.samples = [SeedValues(own, values[own.span], column, metric) for own in runs.variants]
         self.baseline = base = self.samples[baseline]
         self.comparisons = {own: own.against(base) for own in self.samples if own is not base}
         self.present = [own for own in self.samples if len(own.values)]
