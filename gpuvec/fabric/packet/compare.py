@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.driver import Driver
-from gpuvec.fabric.packet.engine.finish import done
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.step import init, step
+from gpuvec.fabric.packet.engine.summary import done
 from gpuvec.fabric.packet.replay import Replay
 from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Event, Kind

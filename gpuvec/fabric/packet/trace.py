@@ -17,12 +17,13 @@ from jax import Array, lax
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.topology import PS_PER_NS
-from gpuvec.fabric.packet.engine import finish, flows, links, policies, routes, telemetry
+from gpuvec.fabric.packet.engine import flows, links, policies, routes, telemetry
 from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State
 from gpuvec.fabric.packet.engine.step import init, step
+from gpuvec.fabric.packet.engine.summary import done
 from gpuvec.fabric.policies.base import SCORE_UNIT
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.results import thinning
@@ -94,7 +95,7 @@ def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tupl
 
     def going(carry: tuple[Probed, Array]) -> Array:
         state = carry[0].state
-        return (state.tick < jnp.minimum(until, first + TICKS)) & ~finish.done(shape, params, state)
+        return (state.tick < jnp.minimum(until, first + TICKS)) & ~done(shape, params, state)
 
     def tick(carry: tuple[Probed, Array]) -> tuple[Probed, Array]:
         (state, first_routes), moves = carry
@@ -111,7 +112,7 @@ def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tupl
     (state, first_routes), moves = lax.while_loop(going, tick, start)
     peak, status = state.ports.backlog_peak_ps, (state.tick, state.finished)
     stretch = Stretch(
-        jnp.stack([x.astype(jnp.int64) for x in (*status, finish.done(shape, params, state))]),
+        jnp.stack([x.astype(jnp.int64) for x in (*status, done(shape, params, state))]),
         jnp.vstack([peak.astype(jnp.int64), _so_far(state) - earlier]),
         moves,
     )

@@ -9,14 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.packet.engine import finish
-from gpuvec.fabric.packet.engine.fit import fit_shape
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
 from gpuvec.fabric.packet.engine.params import Params, make_params
-from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.shape import Shape, fit_shape
 from gpuvec.fabric.packet.engine.state import Trouble
 from gpuvec.fabric.packet.engine.step import init, step
-from gpuvec.fabric.packet.engine.summary import summarize
+from gpuvec.fabric.packet.engine.summary import done, outcome_of, progress, summarize, trouble
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.fabric.results import metrics
@@ -33,11 +31,11 @@ from gpuvec.runtime.simulator import Results, Wanted
 ENGINE = Engine(
     init=init,
     step=step,
-    done=finish.done,
-    overflowed=finish.trouble,
-    totals=finish.outcome,
+    done=done,
+    overflowed=trouble,
+    totals=outcome_of,
     summary=summarize,
-    progress=finish.progress,
+    progress=progress,
 )
 MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
 MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a slot's number
