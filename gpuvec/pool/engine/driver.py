@@ -1,7 +1,7 @@
 """A pool scenario as the runner sees it, and the runs that keep the engine's events."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from gpuvec.pool.engine import summary
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.policies import suits_one_kernel
-from gpuvec.pool.engine.shape import Shape, Short, fit_shape
+from gpuvec.pool.engine.shape import Shape, fit_shape
 from gpuvec.pool.engine.step import init, step
 from gpuvec.pool.model.limits import job_count
 from gpuvec.pool.model.scenario import Ints, Scenario
@@ -113,14 +113,6 @@ class Driver:
 
     def _with_room(self, shape: Shape) -> Shape:
         return self.on_device(shape, jax.local_devices()[0])
-
-
-def prepare(scenario: Scenario) -> tuple[Shape, Params]:
-    """What `init` and `step` take, with room to spare. A seed that runs out sets `state.short`."""
-    shape = fit_shape(scenario).grown(Short.JOBS | Short.FRAMES)
-    revoking = shape.failing or shape.segments > 0
-    shape = replace(shape, revoking=revoking, likely_leases=shape.most_leases)
-    return shape, make_params(scenario, shape)
 
 
 @lru_cache(maxsize=8)

@@ -155,3 +155,10 @@ def fit_shape(scenario: Scenario) -> Shape:
         failing=failing,
         revoking=failing,
     )
+
+
+def roomy_shape(scenario: Scenario) -> Shape:
+    """For a caller's own loop, which cannot start a seed again with larger arrays."""
+    shape = fit_shape(scenario).grown(Short.JOBS | Short.FRAMES)
+    revoking = shape.failing or shape.segments > 0
+    return replace(shape, revoking=revoking, likely_leases=shape.most_leases)

@@ -15,7 +15,7 @@ from pools import ROOT
 import gpuvec
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results.columns import METRICS, TABLES
-from gpuvec.pool.results.outcome import Kind
+from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.runner import Runner
 
 INI = """\
@@ -89,6 +89,9 @@ def test_series_and_histograms_hold_the_replays_events():
     assert counter.value.tolist() == so_far
     assert own["router"].frames.tolist() == [sum(e.subject == s for e in forwards) for s in (0, 1)]
     assert series["bus[1]", "bytes"].value.iloc[-1] == own["buses"].bytes.iloc[1]
+    control = [sum(e.kind in FRAME_BYTES and e.place == bus for e in events) for bus in (0, 1)]
+    packets = own["background"].groupby("vlan").packets.sum()
+    assert own["buses"].frames.tolist() == (packets + control).tolist()
 
 
 def read_omnet(path):
