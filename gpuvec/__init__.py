@@ -60,4 +60,4 @@ __all__ = [
     "trace",
     "tune",
 ]
-__getattr__ = on_first_use(__name__, {"Objective": "studies.tuning.gradients"})
+__getattr__ = on_first_use(__name__)

@@ -10,6 +10,7 @@ from gpuvec.inputs.arguments import check_options, check_seed_count, check_types
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.results.remarks import Remarks, as_rows
 from gpuvec.runtime.backend import start_backend, usable_cores
+from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.report.make import Report, make_report
 from gpuvec.studies.runs import joined, plan_runs, replay_seed
@@ -29,8 +30,6 @@ from gpuvec.studies.variants import (
 )
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from gpuvec.studies.tuning.gradients import Objective
 
 

@@ -23,7 +23,6 @@ LAYERS = {
     ],
     "gpuvec.fabric": [
         "__init__",
-        "stepping",
         "simulator",
         "parse packet fluid",
         "workloads results",
@@ -33,7 +32,6 @@ LAYERS = {
     ],
     "gpuvec.pool": [
         "__init__",
-        "stepping",
         "simulator",
         "parse compare",
         "engine replay",

@@ -24,6 +24,7 @@ from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.energy.tables import read_table
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import check_folder, save_table, write_csv
+from gpuvec.runtime.deferred import jax
 
 _PREFIXES = {"p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "M": 1e6}
 
@@ -84,8 +85,6 @@ def fit(
     """Fit an energy model to measured kernels, and print its coefficients."""
     _check_model_path(out, table)
     measured = read_table(table)
-    import jax
-
     jax.config.update("jax_platforms", "cpu")  # even starting its GPU back end takes memory there
     model = energy_model.fit(measured, seed=seed)
     model.save(out)

@@ -18,8 +18,9 @@ from gpuvec.inputs.files import check_folder, check_output, save_table, write_cs
 from gpuvec.results.columns import Columns
 from gpuvec.results.intervals import Estimate, estimate, paired_change
 from gpuvec.results.recording import Json
-from gpuvec.results.remarks import Kind, among_variants, as_rows
+from gpuvec.results.remarks import Concern, among_variants, as_rows
 from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.simulator import Results, Scenario
 from gpuvec.studies.report.words import Scale, percent
 from gpuvec.studies.runs import RunPlan, joined, plan_runs, replay_seed, table_names
@@ -162,7 +163,7 @@ def _print_rows(plan: RunPlan, tables: list[Any]) -> None:
     remarks = among_variants([before + after for before, after in pairs])
     columns = list(dict.fromkeys(column for rows in tables for column in rows))
     for rows, own in zip(tables, remarks, strict=True):
-        said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Kind.FORECAST]
+        said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Concern.FORECAST]
         for values in rows.reindex(columns=columns).itertuples(index=False, name=None):
             row = dict(zip(columns, values, strict=True))
             print_json(row | {"remarks": said} if said else row)
@@ -190,8 +191,6 @@ def _print_summary(plan: RunPlan, tables: list[Any], sameness: str | None) -> No
 
 
 def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterator[list[str]]:
-    import pandas as pd
-
     rows = pd.concat(variants := [baseline, *others])
     undone = [
         (own.status != "ok").any() or np.any(own.get("jobs_submitted", 0)) for own in variants

@@ -19,7 +19,7 @@ from gpuvec.fabric.model import scenario as fabric
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.recording import Json, compact, records
-from gpuvec.results.remarks import Kind, as_rows
+from gpuvec.results.remarks import Concern, as_rows
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.runs import RunPlan, plan_runs
 from gpuvec.studies.simulators import SIMULATORS
@@ -56,7 +56,7 @@ class Task(ABC):
 
     def _review(self, rows: list[Any]) -> None:
         remarks = self.plan.remarks
-        lasting = remarks.before(set(Kind) - {Kind.FORECAST})
+        lasting = remarks.before(set(Concern) - {Concern.FORECAST})
         self._remarks = [*lasting, *remarks.at_the_end(rows)]
 
     def _pause(self) -> None:

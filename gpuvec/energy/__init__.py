@@ -14,5 +14,4 @@ if TYPE_CHECKING:
 
 __all__ = ["Energy", "GpuEnergy", "MeasurementError", "Model", "Validation"]
 __all__ += ["fit", "load_model", "measure", "predict", "validate"]
-_MEASURING = dict.fromkeys(["Energy", "GpuEnergy", "measure"], "power")
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "model") | _MEASURING)
+__getattr__ = on_first_use(__name__)

@@ -9,17 +9,12 @@ from typing import TYPE_CHECKING
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
-    from gpuvec.pool.stepping import (
-        Params,
-        Shape,
-        State,
-        done,
-        init,
-        prepare,
-        prepare_all,
-        row,
-        step,
-    )
+    from gpuvec.pool.engine.driver import prepare, prepare_all, row
+    from gpuvec.pool.engine.params import Params
+    from gpuvec.pool.engine.shape import Shape
+    from gpuvec.pool.engine.state import State
+    from gpuvec.pool.engine.step import init, step
+    from gpuvec.pool.engine.summary import done
 
 __all__ = ["Params", "Shape", "State", "done", "init", "prepare", "prepare_all", "row", "step"]
-__getattr__ = on_first_use(__name__, dict.fromkeys(__all__, "stepping"))
+__getattr__ = on_first_use(__name__)

@@ -5,7 +5,7 @@ from typing import TextIO
 import jax
 import numpy as np
 
-from gpuvec.pool.engine.driver import Driver, RecordedRun
+from gpuvec.pool.engine.driver import Driver, LoggedRun
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.replay import Replay
 from gpuvec.pool.results import metrics
@@ -15,16 +15,16 @@ from gpuvec.runtime.runner import simulate
 from gpuvec.runtime.simulator import Verdict
 
 
-def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
+def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
     [row] = metrics.rows(scenario, batch.seeds, batch.outcome).to_dict("records")
-    replay = Replay(scenario, seed)
-    run_through(replay.events(), log, Event._fields, _in_words)
+    second = Replay(scenario, seed)
+    run_through(second.events(), log, Event._fields, _in_words)
 
-    difference = differing_total(jax.tree.map(lambda x: x[0], batch.outcome), replay.outcome())
+    difference = differing_total(jax.tree.map(lambda x: x[0], batch.outcome), second.outcome())
     if difference:
         # Recording needs a compilation of its own, so it waits until the digests or totals differ.
-        recorded = RecordedRun(scenario, batch.seeds, batch.shape).events()[:, 1:].tolist()
+        recorded = LoggedRun(scenario, batch.seeds, batch.shape).events()[:, 1:].tolist()
         logs = map(Event._make, recorded), Replay(scenario, seed).events()
         difference = differing_event(*logs, _show) or difference
     return Verdict(row, difference)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    import pandas as pd
+from gpuvec.runtime.deferred import pd
 
 Json = dict[str, Any]
 # Called at each pause with the share done, and a function that gives the frames so far. Making

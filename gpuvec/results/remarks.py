@@ -10,18 +10,16 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from enum import StrEnum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gpuvec.results.columns import Metric
-    from gpuvec.runtime.simulator import Scenario
+from gpuvec.results.columns import Metric
+from gpuvec.runtime.deferred import pd
+from gpuvec.runtime.simulator import Scenario
 
 _MOST_OF_A_KIND = 3  # variants that are named
 
 
-class Kind(StrEnum):
+class Concern(StrEnum):
     FORECAST = "forecast"  # of how the run will go, which its rows then show
     CAPPED = "capped"  # a setting keeps flows below the rate of their links
     UNUSED = "unused"  # a setting belongs to a policy that is not chosen
@@ -32,11 +30,11 @@ class Kind(StrEnum):
     CUT_SHORT = "cut_short"
 
 
-LEAVES_WORK_OUT = frozenset({Kind.OVERLOADED, Kind.CENSORED, Kind.REJECTED})
+LEAVES_WORK_OUT = frozenset({Concern.OVERLOADED, Concern.CENSORED, Concern.REJECTED})
 
 
 class Remark(NamedTuple):
-    kind: Kind
+    kind: Concern
     text: str  # the fault, a semicolon and the remedy, with no capital or full stop
     about: tuple[str, ...] = ()  # the keys that make it idle, or the columns that it leaves true
 
@@ -54,10 +52,10 @@ class Reviewer(Protocol):
 def remarks_on(simulator: Reviewer, scenario: Scenario | None, rows: pd.DataFrame) -> list[Remark]:
     """All that hold for one variant's rows. Without its scenario, those that the rows show."""
     found = [] if scenario is None else simulator.foresee(scenario)
-    found = [remark for remark in found if remark.kind is not Kind.FORECAST]
+    found = [remark for remark in found if remark.kind is not Concern.FORECAST]
     if scenario is not None and (cut := _cut_short(rows)):
         text = f"{cut:,} of {len(rows):,} runs {scenario.cut_short}"
-        found.insert(0, Remark(Kind.CUT_SHORT, text))
+        found.insert(0, Remark(Concern.CUT_SHORT, text))
     return [*found, *(simulator.review(rows, scenario) if len(rows) else ())]
 
 
@@ -67,19 +65,17 @@ def flaws(
     """Those that forbid recommending a variant's values of `paths` for what they do to `column`."""
 
     def forbids(remark: Remark) -> bool:
-        if remark.kind in (Kind.IDLE, Kind.UNUSED):
+        if remark.kind in (Concern.IDLE, Concern.UNUSED):
             return any(f"{path}.".startswith(f"{key}.") for path in paths for key in remark.about)
-        if remark.kind is Kind.CENSORED:
+        if remark.kind is Concern.CENSORED:
             return metric.partial
-        return remark.kind not in (Kind.FORECAST, Kind.CAPPED) and column not in remark.about
+        return remark.kind not in (Concern.FORECAST, Concern.CAPPED) and column not in remark.about
 
     return list(filter(forbids, remarks))
 
 
 def as_rows(row: Mapping[str, Any]) -> pd.DataFrame:
     """One seed's row, as a trace or a replay gives it."""
-    import pandas as pd
-
     return pd.DataFrame([{key: math.nan if cell is None else cell for key, cell in row.items()}])
 
 
@@ -91,7 +87,7 @@ def among_variants(remarks: Sequence[Sequence[Remark]]) -> list[list[Remark]]:
     """Leaves out a setting that one variant does not use, where another does."""
     counts = Counter(remark.text for own in remarks for remark in own)
     return [
-        [r for r in own if r.kind is not Kind.UNUSED or counts[r.text] >= len(remarks)]
+        [r for r in own if r.kind is not Concern.UNUSED or counts[r.text] >= len(remarks)]
         for own in remarks
     ]
 
@@ -100,7 +96,7 @@ def sentences(
     labels: Sequence[str], remarks: Sequence[Sequence[Remark]], every: str = ""
 ) -> list[str]:
     """Each once, with the variants that it holds for, or with `every` if that is all."""
-    holders: dict[Kind, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    holders: dict[Concern, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for label, own in zip(labels, among_variants(remarks), strict=True):
         for remark in own:
             holders[remark.kind][remark.text].append(label)
@@ -130,7 +126,7 @@ class Remarks:
         """Those of each variant that its scenario alone shows."""
         return list(map(self._simulator.foresee, self._variants))
 
-    def before(self, kinds: Container[Kind] = frozenset(Kind)) -> list[str]:
+    def before(self, kinds: Container[Concern] = frozenset(Concern)) -> list[str]:
         found = [[r for r in own if r.kind in kinds] for own in self.foreseen]
         return sentences(self._labels, found)
 

@@ -9,13 +9,12 @@ from contextlib import suppress
 import platformdirs
 import psutil
 
+from gpuvec.runtime.deferred import jax
 from gpuvec.runtime.devices import describe
 
 
 def start_backend(cores: int | None = None) -> str:
     """Use every core and the compilation cache, unless told otherwise. Names the devices."""
-    import jax
-
     if "JAX_NUM_CPU_DEVICES" not in os.environ and "device_count" not in os.getenv("XLA_FLAGS", ""):
         with suppress(RuntimeError):  # JAX is running already, inside a larger program
             jax.config.update("jax_num_cpu_devices", cores or usable_cores())
@@ -33,8 +32,6 @@ def start_backend(cores: int | None = None) -> str:
 
 def _use_cache() -> None:
     """A cache that cannot be written only costs time."""
-    import jax
-
     # JAX survives a failure to write its own entries, but XLA's autotuner does not.
     if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
         jax.config.update("jax_persistent_cache_enable_xla_caches", "none")

@@ -21,6 +21,7 @@ from typing import Any
 
 from gpuvec.inputs.policy import Policy
 from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.deferred import jax
 
 # JAX refuses to start with both of its names for a process's share of a GPU's memory.
 _SHARE, _OLD_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
@@ -106,8 +107,6 @@ def _start(runs_jax: bool) -> tuple["subprocess.Popen[bytes]", Connection]:
 
 def _beside_jax() -> dict[str, str]:
     """The settings for a process that takes most of the GPU memory that this one's JAX leaves."""
-    import jax
-
     if jax.default_backend() == "cpu":
         return {"JAX_PLATFORMS": "cpu"}
     taken = 0.75  # JAX's default

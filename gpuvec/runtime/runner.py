@@ -4,11 +4,11 @@ Scenarios that differ only in numbers share a shape, sized for the largest, and 
 """
 
 import time
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import reduce
 from operator import itemgetter
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import jax
 import numpy as np
@@ -21,6 +21,7 @@ from gpuvec.runtime.simulator import Progress, Results, Wanted
 _POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
 _LOT_BYTES = 8 * 2**20  # of the params that are drawn at once; drawing takes several times that
 _COPIES = 5  # of a summary, on its way from a device to a row
+Made = TypeVar("Made")
 _Placed = tuple[NDArray[np.int64], Readout]
 
 
@@ -34,7 +35,7 @@ class Batch(NamedTuple):
 
 
 class Outgrown(Exception):
-    """A seed's own params need a larger shape."""
+    """A seed's own params, or its summary, show that it needs this larger shape."""
 
     def __init__(self, shape: Any) -> None:
         self.shape = shape
@@ -48,16 +49,9 @@ class Driver(Protocol):
     field that holds several sizes has a method `covering`, which takes the larger of each.
     """
 
-    @property
-    def engine(self) -> Engine: ...
-
-    @property
-    def drawn(self) -> bool:
-        """Whether each seed has params of its own."""
-
-    @property
-    def draw_bytes(self) -> int:
-        """Of the tables that are drawn for a seed, and do not end up in its params."""
+    engine: ClassVar[Engine]
+    drawn: bool = False  # whether each seed has params of its own
+    draw_bytes: int = 0  # of the tables that are drawn for a seed, and do not end up in its params
 
     def fit(self, shared: Any | None) -> Any:
         """A shape that is likely to suffice, given the sizes of one that it will share."""
@@ -73,11 +67,8 @@ class Driver(Protocol):
 
     def enlarged(self, shape: Any, overflowed: int) -> Any: ...
 
-    def collect(self, shape: Any, readout: Readout) -> tuple[Any, Any]:
-        """The seeds' outcomes, and a larger shape if they are not sound. Either may be None.
-
-        There are outcomes only if the readout has totals.
-        """
+    def collect(self, shape: Any, readout: Readout) -> Any:
+        """The seeds' outcomes, if the readout has totals. Raises `Outgrown` if they are unsound."""
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         """Rows come from the batch's summary. It has an outcome too if anything is `wanted`."""
@@ -214,9 +205,7 @@ class Runner:
                 for index in np.unique(which[places]).tolist():
                     own = which[places] == index
                     part = readout if own.all() else jax.tree.map(itemgetter(own), readout)
-                    outcome, larger = self.drivers[index].collect(shape, part)
-                    if larger is not None:
-                        return larger
+                    outcome = self.drivers[index].collect(shape, part)
                     done[places[own]] = True
                     yield index, Batch(part.seeds, outcome, shape, part.summary)
         except Overflow as overflow:
@@ -271,3 +260,17 @@ def simulate(driver: Driver, seeds: NDArray[np.uint32], shape: Any = None) -> It
     which = np.zeros(len(seeds), np.int64)
     for _, batch in Runner([driver], shape).run(which, seeds, outcomes=True):
         yield batch
+
+
+def until_it_fits(driver: Driver, shape: Any, attempt: Callable[[Any], Made]) -> Made:
+    """For a run with no `Runner`: what `attempt` gives in that shape, or else in a larger one."""
+    while True:
+        try:
+            return attempt(shape := driver.on_device(shape, jax.local_devices()[0]))
+        except Overflow as overflow:
+            wish = driver.enlarged(shape, overflow.arrays)
+        except Outgrown as outgrown:
+            wish = outgrown.shape
+        if (larger := covering([shape, driver.fit(wish)])) == shape:
+            raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
+        shape = larger

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-    from gpuvec.inputs.document import Document
+from gpuvec.inputs.document import Document
+from gpuvec.runtime.deferred import pd
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

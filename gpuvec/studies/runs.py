@@ -17,6 +17,7 @@ from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import write_csv
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.results.remarks import Remarks
+from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.devices import host_memory, require_memory
 from gpuvec.runtime.simulator import Progress, Results, Scenario, Verdict, Wanted
 from gpuvec.studies.simulators import SIMULATORS, Simulator
@@ -90,7 +91,6 @@ class Batches:
 
 def joined(parts: Sequence[Results], order: Seeds | None = None) -> Results:
     """Join the results of several parts, one after another or else in that order of seeds."""
-    import pandas as pd
 
     def join(frames: list[pd.DataFrame]) -> pd.DataFrame:
         frame = pd.concat([own for own in frames if len(own)] or frames[:1], ignore_index=True)

@@ -21,7 +21,8 @@ from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import SIZE, TIME
 from gpuvec.results.columns import Metric, find_metric, units_of
 from gpuvec.results.intervals import estimate
-from gpuvec.results.remarks import Kind, Remark, Remarks, flaws, remarks_on
+from gpuvec.results.remarks import Concern, Remark, Remarks, flaws, remarks_on
+from gpuvec.runtime.deferred import jax
 from gpuvec.runtime.devices import describe
 from gpuvec.runtime.simulator import Progress, Scenario
 from gpuvec.studies.runs import Batches, seed_range
@@ -106,11 +107,9 @@ def find_size(
     if not (1 if sameness else 2) <= len(chosen) <= MOST_SEEDS:
         raise InputError(f"--seeds: an interval needs 2 to {MOST_SEEDS:,}; try {SEEDS}")
     labels = [f"{path}={setting.write(end)}" for end in ends]
-    warn(*Remarks(simulator, extremes, labels).before({Kind.FORECAST}))
+    warn(*Remarks(simulator, extremes, labels).before({Concern.FORECAST}))
 
     start_devices()
-    import jax
-
     trials = _Search(scenario, setting, target, chosen, progress).run(*ends)
     place = next((place for place, trial in enumerate(trials) if trial.meets), None)
     verdict = list(_verdict(path, until.strip(), trials, place, target, sameness, len(chosen)))

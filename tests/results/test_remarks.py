@@ -15,7 +15,7 @@ from gpuvec.cli import terminal
 from gpuvec.fabric import simulator as fabric
 from gpuvec.fabric.results.forecast import forecast
 from gpuvec.inputs.document import bundled
-from gpuvec.results.remarks import Kind, Remark, remarks_on, sentences
+from gpuvec.results.remarks import Concern, Remark, remarks_on, sentences
 from gpuvec.studies.runs import plan_runs
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import plan_experiment
@@ -143,7 +143,7 @@ def test_a_grid_over_an_unused_key_is_idle_at_its_default_too():
 
 
 def test_variants_are_named_and_only_a_few():
-    remarks = [[Remark(Kind.CAPPED, f"fault {n // 2}")] for n in range(10)]
+    remarks = [[Remark(Concern.CAPPED, f"fault {n // 2}")] for n in range(10)]
     assert sentences([f"v{n}" for n in range(10)], remarks) == [
         "v0 (and 1 more): fault 0",
         "v2 (and 1 more): fault 1",
@@ -217,7 +217,7 @@ def test_rows_of_the_first_model_get_their_rejected_work_from_the_log(tmp_path):
     [rows, *_] = plan_runs(scenario, 1).run()[0]
     old = rows.drop(columns=[column for column in rows if column.endswith("_gpu_hours")])
     new, rebuilt = (SIMULATORS["pool"].review(own, scenario) for own in (rows, old))
-    assert new == rebuilt and new[-1].kind is Kind.REJECTED
+    assert new == rebuilt and new[-1].kind is Concern.REJECTED
 
 
 def test_rejected_work_counts_by_gpu_hours_and_no_size_hides_it(command, tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,7 @@ from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.cells.sheet import Mask, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
-
-if TYPE_CHECKING:
-    import pandas as pd
+from gpuvec.runtime.deferred import pd
 
 FAR_BEYOND = 10  # times the highest rate of a term in training
 
@@ -34,8 +32,6 @@ class Prediction(NamedTuple):
 
 def predict(model: Model | str | Path, table: Source) -> pd.DataFrame:
     """A row for each kernel: its `joules`, and their breakdown as `TERM_joules`."""
-    import pandas as pd
-
     table = read_table(table)
     found = _predicted(as_model(model), table)
     return pd.DataFrame(
@@ -166,8 +162,6 @@ class Validation:
 
 def validate(model: Model | str | Path, table: Source, *, training: bool = False) -> Validation:
     """Check every row of a table, or a calibration's held-out kernels. `training` adds the rest."""
-    import pandas as pd
-
     model, table = as_model(model), read_table(table)
     if table.roles is not None and not training:
         table = table.select(np.array([role != TRAINING for role in table.roles], bool))

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuvec.energy.counts import Floats
 from gpuvec.energy.errors import MeasurementError
+from gpuvec.runtime.deferred import pd
 
 FEWEST_READINGS = 3
 DISAGREEMENT = 0.05
@@ -151,8 +152,6 @@ class GpuEnergy:
     @property
     def trace(self) -> Any:
         """A DataFrame with a row for each sample."""
-        import pandas as pd
-
         numbers = pd.DataFrame(self.columns, dtype=float)
         numbers.insert(0, "gpu", self.gpu)
         whole = numbers.columns.intersection(["sm_mhz", "memory_mhz", "celsius", "reasons"])
@@ -195,8 +194,6 @@ class Energy:
     @property
     def trace(self) -> Any:
         """A DataFrame with a row for each GPU and sample."""
-        import pandas as pd
-
         return pd.concat([gpu.trace for gpu in self.gpus], ignore_index=True)
 
     def __repr__(self) -> str:

@@ -21,22 +21,22 @@ from gpuvec.runtime.runner import simulate
 from gpuvec.runtime.simulator import Verdict
 
 
-def compare(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
+def replay(scenario: Scenario, seed: int, log: TextIO | None) -> Verdict:
     """The replay goes first, since it can say more about a route that does not exist."""
     scenario = scenario.for_seed(seed)
     links = [*scenario.network.graph.link_names(), ""]
-    replay = Replay(scenario, seed)
-    run_through(replay.events(), log, Event._fields, partial(_in_words, links=links))
+    second = Replay(scenario, seed)
+    run_through(second.events(), log, Event._fields, partial(_in_words, links=links))
     [batch] = simulate(Driver(scenario), np.array([seed], np.uint32))
     [row] = metrics.rows(scenario, batch.seeds, batch.summary.summary).to_dict("records")
 
     outcome, summary = jax.tree.map(lambda x: x[0], (batch.outcome, batch.summary.summary))
-    if difference := differing_total(outcome, replay.outcome()):
+    if difference := differing_total(outcome, second.outcome()):
         # Recording needs a compilation of its own, so it waits until the digests or totals differ.
         logs = _engine_events(scenario, seed, batch.shape), Replay(scenario, seed).events()
         return Verdict(row, differing_event(*logs, partial(_show, links)) or difference)
     jobs = {name: getattr(summary, name)[: len(scenario.workloads)] for name in BY_JOB}
-    expected = summarize(scenario, replay.outcome())
+    expected = summarize(scenario, second.outcome())
     return Verdict(row, differing_total(summary._replace(**jobs), expected))
 
 

@@ -29,7 +29,8 @@ from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.results import thinning
 from gpuvec.results.recording import Json, Recording, Watch, records
 from gpuvec.runtime.batch import TICKS, Readout
-from gpuvec.runtime.runner import Batch, covering
+from gpuvec.runtime.blocks import Overflow
+from gpuvec.runtime.runner import Batch, until_it_fits
 from gpuvec.runtime.simulator import Results, Wanted
 
 _SUMS = ("backlog_ns", "busy_ps", "drops")  # in the order of `Stretch.links`
@@ -126,30 +127,16 @@ def _compiled(function: Callable[..., Any], shape: Shape, donated: tuple[int, ..
 
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """Runs the seed once, with no plain run first, so that it compiles once and can be watched."""
-    scenario = scenario.for_seed(seed)
-    driver = Driver(scenario)
-    shape = driver.fit(None)
-    wish: Shape | None
-    while True:
-        shape, tape = driver.on_device(shape, jax.local_devices()[0]), _Tape(scenario, seed)
-        if isinstance(readout := _run(driver, shape, tape, watch), int):
-            wish = driver.enlarged(shape, readout)
-        else:
-            outcome, wish = driver.collect(shape, readout)
-            if wish is None:
-                batch = Batch(readout.seeds, outcome, shape, readout.summary)
-                return tape.close(driver.results(batch, Wanted(detail=True)))
-        if (larger := covering([shape, driver.fit(wish)])) == shape:
-            raise RuntimeError(f"{shape} overflowed, which is a fault in gpuvec")
-        shape = larger
+    driver = Driver(scenario.for_seed(seed))
+    return until_it_fits(driver, driver.fit(None), partial(_run, driver, seed, watch))
 
 
-def _run(driver: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout | int:
-    """Returns a batch of one seed, or the bits of its `Trouble`."""
+def _run(driver: Driver, seed: int, watch: Watch, shape: Shape) -> Recording:
+    tape = _Tape(driver.scenario, seed)
     advance, audit = _compiled(_advance, shape, (1,)), _compiled(driver.engine.overflowed, shape)
     with jax.enable_x64(True):
         params = jax.device_put(driver.params(shape))
-        probed = _compiled(_start, shape)(params, np.uint32(tape.seed))
+        probed = _compiled(_start, shape)(params, np.uint32(seed))
     for pauses in count(1):
         with jax.enable_x64(True):
             probed, stretch = advance(params, probed, np.int64(tape.end_of_frame()))
@@ -158,7 +145,7 @@ def _run(driver: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout |
             # An overflow can stall a run, but the check reads the whole calendar.
             checks = ended or pauses.bit_count() == 1
             if checks and (trouble := int(audit(params, probed.state))):
-                return trouble
+                raise Overflow(trouble)
         tape.add(stretch)
         if ended:
             break
@@ -166,8 +153,10 @@ def _run(driver: Driver, shape: Shape, tape: "_Tape", watch: Watch) -> Readout |
     state, tape.first_routes = probed.state, np.asarray(probed.first_routes).tolist()
     with jax.enable_x64(True):
         readers = driver.engine.totals, driver.engine.summary
-        seed = np.uint32(tape.seed), *(_compiled(read, shape)(params, state) for read in readers)
-        return Readout(*jax.tree.map(lambda x: np.array(x)[None], seed))
+        left = np.uint32(seed), *(_compiled(read, shape)(params, state) for read in readers)
+        readout = Readout(*jax.tree.map(lambda x: np.array(x)[None], left))
+    batch = Batch(readout.seeds, driver.collect(shape, readout), shape, readout.summary)
+    return tape.close(driver.results(batch, Wanted(detail=True)))
 
 
 class _Tape:

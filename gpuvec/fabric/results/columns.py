@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gpuvec.fabric.model.flows import Workload
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.results.columns import HIGHER, NEITHER, Metric
+from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 
 METRICS: Mapping[str, Metric] = {
     "completion_us": Metric("Completion"),
@@ -59,3 +59,22 @@ def metrics(scenario: Scenario) -> Mapping[str, Metric]:
     jobs = [name for workload in scenario.workloads for name in job_columns(workload).values()]
     names = [name for name in METRICS if scenario.draw or not name.endswith("_joules")]
     return {name: metric for name in (*names, *jobs) if (metric := describe(name))}
+
+
+COLUMNS = Columns(
+    fixed=METRICS,
+    chief=(
+        *("completion_us", "fct_p50_us", "fct_p99_us", "slowdown_mean"),
+        *("bus_bandwidth_gbytes_per_s", "retried_bytes", "drops", "ecn_marks", "route_changes"),
+        *("queue_mean_bytes", "queue_max_bytes", "utilization_mean", "utilization_used"),
+        *("utilization_hosts", "utilization_uplinks", "utilization_cores", "utilization_max"),
+        "waiting_joules",
+    ),
+    no_mean="unfinished",
+    of=metrics,
+    tables=lambda scenario: {
+        "detail": len(scenario.flows),
+        "links": scenario.network.graph.link_count,
+    },
+    named=describe,
+)

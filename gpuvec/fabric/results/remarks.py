@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +18,8 @@ from gpuvec.fabric.policies.base import Router
 from gpuvec.fabric.results.forecast import forecast
 from gpuvec.inputs.policy import Policy
 from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
-from gpuvec.results.remarks import Kind, Remark
-
-if TYPE_CHECKING:
-    import pandas as pd
+from gpuvec.results.remarks import Concern, Remark
+from gpuvec.runtime.deferred import pd
 
 _CAPPED = 0.97  # of the line rate
 _LONG_SECONDS = 30
@@ -49,13 +47,13 @@ def _length(scenario: Scenario) -> Iterator[Remark]:
     if ahead.least_ns > last_boundary > scenario.flows.start_ns.max():
         run = f"seed {scenario.seed}" if scenario.traffic else "the run"
         yield Remark(
-            Kind.FORECAST,
+            Concern.FORECAST,
             f"{run} cannot finish by the time_limit of {show_time(limit)}: it takes at least "
             f"{show_time(ahead.least_ns)} for {ahead.cause}; raise time_limit, or send less",
         )
     if ahead.cpu_seconds > _LONG_SECONDS:
         yield Remark(
-            Kind.FORECAST,
+            Concern.FORECAST,
             f"this is a long run: a seed has {float(f'{ahead.chunk_hops:.2g}'):,.0f} chunk-hops in "
             f"{show_time(ahead.busy_ticks * scenario.network.tick_ns)} of simulated time, and may "
             f"take a CPU core {show_duration(ahead.cpu_seconds)} or more; smaller flows shorten it",
@@ -74,7 +72,7 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
         enough = max(path.chunks for path in paths) * transport.chunk
         shallow = network.buffers[network.graph.hosts :].min() < enough
         yield Remark(
-            Kind.CAPPED,
+            Concern.CAPPED,
             f"the transport.window of {show_size(transport.window)} caps a flow at "
             f"{100 * share:.2g}% of the line rate on this {RATE.write(network.host_rate)} network; "
             f"{SIZE.write(enough)} would do" + ", with a topology.buffer as large" * int(shallow),
@@ -102,15 +100,15 @@ def _unused(scenario: Scenario) -> Iterator[Remark]:
     for path, owner in {path: policy for policy in others for path in _keys_of(policy)}.items():
         if path not in in_force and _is_given(scenario, path):
             why = f"the {owner.role} is not {owner.name}; choose it, or drop the key"
-            yield Remark(Kind.UNUSED, f"{path} can never act, as {why}", (path,))
+            yield Remark(Concern.UNUSED, f"{path} can never act, as {why}", (path,))
     if not scenario.faults and _was_set(scenario, path := "routing.detection_delay"):
         why = "there is no fault; add one, or drop the key"
-        yield Remark(Kind.UNUSED, f"{path} can never act, as {why}", (path,))
+        yield Remark(Concern.UNUSED, f"{path} can never act, as {why}", (path,))
     if not scenario.marks and _is_given(scenario, path := "transport.ecn"):
         why = "a fixed window; set transport.control to ecn"
         if "control" in scenario.document.policies:
             why = f"{scenario.control.name}; give that class `marks = True`, or drop the key"
-        yield Remark(Kind.UNUSED, f"{path} can never act under {why}", (path,))
+        yield Remark(Concern.UNUSED, f"{path} can never act under {why}", (path,))
 
 
 def _is_given(scenario: Scenario, path: str) -> bool:
@@ -133,21 +131,21 @@ def _thresholds(scenario: Scenario) -> Iterator[Remark]:
     most = int(windows) * (transport.window // transport.chunk) * wire_bytes
     if low and low >= buffer - wire_bytes:
         yield Remark(
-            Kind.IDLE,
+            Concern.IDLE,
             f"ECN can never act: the buffer of {show_size(buffer)} drops chunks before a queue "
             f"passes the transport.ecn.low threshold of {show_size(low)}; {remedy}",
             ("transport.ecn", "topology.buffer"),
         )
     elif low and not scenario.traffic and low >= most:
         yield Remark(
-            Kind.IDLE,
+            Concern.IDLE,
             f"ECN can never act: all windows together hold {show_size(most)}, so no queue passes "
             f"the transport.ecn.low of {show_size(low)}; lower it, or raise transport.window",
             ("transport.ecn",),
         )
     elif high > buffer:
         yield Remark(
-            Kind.IDLE,
+            Concern.IDLE,
             f"the transport.ecn.high threshold of {show_size(high)} can never act: the buffer of "
             f"{show_size(buffer)} is less, and takes its place; {remedy}",
             ("transport.ecn.high", "topology.buffer"),
@@ -177,7 +175,7 @@ def _faults(scenario: Scenario) -> Iterator[Remark]:
             why = "no flow crosses its links; name others, or move the workloads"
         else:
             continue
-        yield Remark(Kind.IDLE, f"the fault {name} can never act: {why}", (name, "time_limit"))
+        yield Remark(Concern.IDLE, f"the fault {name} can never act: {why}", (name, "time_limit"))
 
 
 def _cables_in_use(scenario: Scenario) -> NDArray[np.bool_]:
@@ -195,7 +193,7 @@ def _late_faults(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
     for index, fault in enumerate(scenario.faults):
         if end_ns <= fault.at_ns < scenario.time_limit_ns:
             yield Remark(
-                Kind.IDLE,
+                Concern.IDLE,
                 f"the fault faults.{index} never acts on the completion time: it begins at "
                 f"{show_time(fault.at_ns)}, and every run is complete by {show_time(end_ns)}; "
                 "begin it sooner, or lengthen the workloads",
@@ -215,7 +213,8 @@ def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark
             "routing.telemetry_interval, unless the queues are at hosts, which no route avoids"
         )
     if why:
-        yield Remark(Kind.IDLE, f"no route ever changed, so this is the same as ecmp: {why}", about)
+        text = f"no route ever changed, so this is the same as ecmp: {why}"
+        yield Remark(Concern.IDLE, text, about)
 
 
 def _why_no_route_can_change(scenario: Scenario) -> str | None:

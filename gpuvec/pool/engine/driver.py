@@ -1,6 +1,6 @@
-"""A pool scenario as the runner sees it, and the runs that keep the engine's events."""
+"""A pool scenario as the runner and a caller's own loop see it, and runs that keep their events."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -11,7 +11,8 @@ import numpy as np
 from gpuvec.pool.engine import summary
 from gpuvec.pool.engine.params import Params, make_params
 from gpuvec.pool.engine.policies import suits_one_kernel
-from gpuvec.pool.engine.shape import Shape, fit_shape
+from gpuvec.pool.engine.shape import Shape, fit_shape, roomy_shape
+from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.step import init, step
 from gpuvec.pool.model.limits import job_count
 from gpuvec.pool.model.scenario import Ints, Scenario
@@ -21,11 +22,13 @@ from gpuvec.pool.results.outcome import Outcome
 from gpuvec.pool.results.tables import tabulate
 from gpuvec.pool.results.trace import Seeds, Tracer, in_order
 from gpuvec.results.recording import Recording, Watch
+from gpuvec.runtime import runner
 from gpuvec.runtime.batch import TICKS, Engine, Readout
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.devices import device_memory, require_memory
-from gpuvec.runtime.runner import Batch, covering
+from gpuvec.runtime.runner import Batch, covering, until_it_fits
 from gpuvec.runtime.simulator import Results, Wanted
+from gpuvec.runtime.stepping import in_one_shape, row_of, variants_of
 
 _JOBS_AT_ONCE, _MOST_SEEDS = 50_000, 256  # in a recorded run
 
@@ -42,13 +45,9 @@ ENGINE = Engine(
 
 
 @dataclass(frozen=True)
-class Driver:
-    """A `gpuvec.runtime.runner.Driver`, and a `Recorder` too."""
-
+class Driver(runner.Recorder):
     scenario: Scenario
     engine = ENGINE
-    drawn = False
-    draw_bytes = 0
 
     def fit(self, shared: Shape | None) -> Shape:
         own = fit_shape(self.scenario)
@@ -71,10 +70,10 @@ class Driver:
         refuse_mistakes(self.scenario.queue, self.scenario.placement, overflowed)
         return shape.grown(overflowed)
 
-    def collect(self, shape: Shape, readout: Readout) -> tuple[Outcome | None, None]:
+    def collect(self, shape: Shape, readout: Readout) -> Outcome | None:
         if readout.totals is None:
-            return None, None
-        return summary.to_outcome(self.scenario, readout.summary, readout.totals), None
+            return None
+        return summary.to_outcome(self.scenario, readout.summary, readout.totals)
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         scenario, seeds = self.scenario, batch.seeds
@@ -86,33 +85,54 @@ class Driver:
         """Run each seed once and keep its events, from which the tables are counted."""
         most = min(len(seeds), _JOBS_AT_ONCE // shape.jobs, _MOST_SEEDS)
         width = 1 << (max(most, 1) - 1).bit_length()
-        while len(some := seeds[:width]):
-            try:
-                events = (run := RecordedRun(self.scenario, some, shape, width)).events()
-            except Overflow as overflow:
-                shape = self._with_room(self.enlarged(shape, overflow.arrays))
-                continue
-            results = self.results(Batch(some, outcome := run.outcome(), shape, None), wanted)
-            yield results._replace(tables=tabulate(self.scenario, some, outcome, events))
-            seeds = seeds[width:]
 
-    def trace(self, seed: int, watch: Watch, shape: Shape | None = None) -> Recording:
-        """Run one seed once, and fold its events into a trace that can be watched as it grows."""
-        scenario, shape = self.scenario, self._with_room(shape or self.fit(None))
-        seeds, jobs = np.array([seed], np.uint32), max(job_count(scenario).mean, 1)
-        run, tracer = RecordedRun(scenario, seeds, shape), Tracer(scenario)
-        try:
-            for events in run:
-                now, settled = run.states.tick.item(), run.states.clients.settled.item()
-                tracer.add(events[:, 1:], now)
-                share = now / scenario.time_limit if scenario.time_limit else settled / jobs
-                watch(min(share, 1), tracer.frames_so_far)
-        except Overflow as overflow:
-            return self.trace(seed, watch, self.enlarged(shape, overflow.arrays))
+        def attempt(some: Seeds, shape: Shape) -> tuple[Ints, Batch]:
+            run = LoggedRun(self.scenario, some, shape, width)
+            return run.events(), Batch(some, run.outcome(), shape, None)
+
+        for some in np.split(seeds, range(width, len(seeds), width)):
+            events, batch = until_it_fits(self, shape, partial(attempt, some))
+            shape, tables = batch.shape, tabulate(self.scenario, some, batch.outcome, events)
+            yield self.results(batch, wanted)._replace(tables=tables)
+
+
+driver = Driver  # one class serves every scenario
+
+
+def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
+    """Run one seed once, and fold its events into a trace that can be watched as it grows."""
+    seeds, jobs = np.array([seed], np.uint32), max(job_count(scenario).mean, 1)
+
+    def attempt(shape: Shape) -> Recording:
+        run, tracer = LoggedRun(scenario, seeds, shape), Tracer(scenario)
+        for events in run:
+            now, settled = run.states.tick.item(), run.states.clients.settled.item()
+            tracer.add(events[:, 1:], now)
+            share = now / scenario.time_limit if scenario.time_limit else settled / jobs
+            watch(min(share, 1), tracer.frames_so_far)
         return tracer.close(seeds, run.outcome())
 
-    def _with_room(self, shape: Shape) -> Shape:
-        return self.on_device(shape, jax.local_devices()[0])
+    return until_it_fits(Driver(scenario), fit_shape(scenario), attempt)
+
+
+def prepare(scenario: Scenario) -> tuple[Shape, Params]:
+    """What `init` and `step` take for the first variant, with room to spare.
+
+    A seed that runs out of room all the same stops, and sets `state.short`.
+    """
+    first = variants_of([scenario], "pool")[0]
+    return (shape := roomy_shape(first)), Driver(first).params(shape)
+
+
+def prepare_all(scenarios: Iterable[Scenario]) -> tuple[Shape, list[Params]]:
+    """Like `prepare`, with one shape for scenarios that differ in numbers, and params for each."""
+    variants = variants_of(scenarios, "pool")
+    return in_one_shape(list(map(Driver, variants)), list(map(roomy_shape, variants)))
+
+
+def row(scenario: Scenario, shape: Shape, params: Params, state: State) -> dict[str, Any]:
+    """The row that `gpuvec.run` gives for one seed that is done. Call it outside `jit`."""
+    return row_of(Driver(variants_of([scenario], "pool")[0]), shape, params, state)
 
 
 @lru_cache(maxsize=8)
@@ -129,7 +149,7 @@ def _programs(shape: Shape) -> tuple[Any, Any, Any]:
     )
 
 
-class RecordedRun:
+class LoggedRun:
     """Up to `width` seeds side by side, for tables, for a trace, or to locate a difference.
 
     It raises `Overflow` if the shape is too small for one of them.

@@ -5,17 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.limits import expected_jobs
 from gpuvec.pool.model.scenario import SECOND, TICK_NS, UNCAPPED, Faults, Host, Scenario
-from gpuvec.results.remarks import Kind, Remark
-
-if TYPE_CHECKING:
-    import pandas as pd
+from gpuvec.results.remarks import Concern, Remark
+from gpuvec.runtime.deferred import pd
 
 _MANY_JOBS = 0.1  # of those submitted
 _MUCH_WORK = 0.01  # of the GPU-hours
@@ -40,7 +37,7 @@ def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]
     rows = rows.reindex(columns=list(dict.fromkeys([*rows, *_LATER_COLUMNS])))
     if not rows["jobs_submitted"].any():
         text = "no job was submitted between the warm-up and the end; check warmup and time_limit"
-        return [Remark(Kind.CENSORED, text)] if scenario and scenario.client_segments else []
+        return [Remark(Concern.CENSORED, text)] if scenario and scenario.client_segments else []
     overload = () if scenario and scenario.clients else _overload(rows)
     return [
         *overload,
@@ -62,7 +59,7 @@ def _idle(scenario: Scenario) -> Iterator[Remark]:
     for (what, section), times in beginnings.items():
         if (latest := max(times, default=0)) >= limit:
             yield Remark(
-                Kind.IDLE,
+                Concern.IDLE,
                 f"{what} can never act: it begins at {_shown(latest)}, and the time_limit is "
                 f"{_shown(limit)}; check the times in '{section}', or raise the limit",
                 ("time_limit",),
@@ -98,7 +95,7 @@ def _clients_overload(scenario: Scenario) -> Iterator[Remark]:
         if offered and round(offered, 9) >= round(usable, 9):
             which = f" that jobs of {size} GPUs can use" if size > 1 else " that are up"
             yield Remark(
-                Kind.OVERLOADED,
+                Concern.OVERLOADED,
                 f"the pool is overloaded: {offered:,.4g} GPUs of work are offered to {usable:,.4g}"
                 f"{which * (usable < scenario.gpus)}, so its waits grow for as long as jobs keep "
                 f"coming; {_OVERLOAD_REMEDY}",
@@ -136,7 +133,7 @@ def _long_jobs(scenario: Scenario) -> Iterator[Remark]:
         longest, began = max(longest, client.duration), max(began, first)
     if ended > 0 and (lost := 1 - (ended_work / ended) / (work / jobs)) > _BIASED:
         yield Remark(
-            Kind.CENSORED,
+            Concern.CENSORED,
             f"the time_limit cuts off long jobs, so those that complete are {lost:.0%} shorter "
             "than the mean, and JCT is understated; raise time_limit to "
             f"{_shown(began + _ENOUGH_DURATIONS * longest)} or more",
@@ -151,7 +148,7 @@ def _overload(rows: pd.DataFrame) -> Iterator[Remark]:
     # A job that runs long after the last submission adds to the load, but to no wait.
     if offering_s > _SUSTAINED * (jct - wait) and wait > _GROWN * min(load - 1, 1) * offering_s:
         yield Remark(
-            Kind.OVERLOADED,
+            Concern.OVERLOADED,
             f"the pool is overloaded: it is offered {load:.3g} times the work that it can do, so "
             f"its waits grow for as long as jobs keep coming; {_OVERLOAD_REMEDY}",
             ("offered_load", "run_s"),
@@ -168,7 +165,7 @@ def _beyond_chance(rows: pd.DataFrame, column: str, share: float) -> bool:
 def _unfinished(rows: pd.DataFrame) -> Iterator[Remark]:
     if _beyond_chance(rows, "jobs_unfinished", _MANY_JOBS):
         yield Remark(
-            Kind.CENSORED,
+            Concern.CENSORED,
             f"{_share(rows, 'jobs_unfinished', 'jobs_submitted')} of the jobs were unfinished, and "
             "JCT leaves them out; the pool is overloaded or failing, or the run is short for its "
             "jobs",
@@ -186,7 +183,7 @@ def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
         or unseen_s > _LONG_WAIT * rows["jct_mean_s"].mean()
     ):
         yield Remark(
-            Kind.CENSORED,
+            Concern.CENSORED,
             f"waits are understated: {_share(rows, 'jobs_waiting', 'jobs_submitted')} of the jobs "
             f"were still queued at the end, after {show_time(1e9 * waited_s / waiting)} on "
             "average, and the waits leave them out; raise time_limit, or add GPUs",
@@ -199,7 +196,7 @@ def _late(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
     latest = max((at for own in scenario.faults for at, _ in own), default=0)
     if (end := rows["run_s"].max() * SECOND) < latest < scenario.latest_end:
         yield Remark(
-            Kind.IDLE,
+            Concern.IDLE,
             f"a host's fault never acts: it begins at {_shown(latest)}, and every run has ended by "
             f"{_shown(end)}; begin it sooner",
             ("faults",),
@@ -214,7 +211,7 @@ def _rejected(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]
     if rejected > _MANY_JOBS * submitted or lost > _MUCH_WORK * offered:
         work = f", with {_share(rows, *hours)} of the GPU-hours" if offered else ""
         yield Remark(
-            Kind.REJECTED,
+            Concern.REJECTED,
             f"{_share(rows, *jobs)} of the jobs were rejected{work}, and the times leave them "
             "out; they ask for more GPUs than the pool has",
             (jobs[0], hours[0]),

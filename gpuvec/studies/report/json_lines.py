@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
@@ -22,14 +22,12 @@ from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import show_size
 from gpuvec.pool.model.keys import Pool
 from gpuvec.results.columns import Metric
-from gpuvec.results.remarks import Kind, Remark
+from gpuvec.results.remarks import Concern, Remark
+from gpuvec.runtime.deferred import pd
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.words import as_text, count, some
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.variants import ROLES
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 FILE_LIMIT, MOST_VARIANTS = 2 * 2**30, 10_000
 LINE_LIMIT = 4 * 2**20  # a row has up to three columns for each of 10,000 named workloads
@@ -63,8 +61,6 @@ def read_lines(path: Path) -> Runs:
         raise InputError(f"{path}: it has no rows; {_REMAKE}")
     keys = dict.fromkeys(key for point in found.points for key in point)
     points = [{as_text(key): point.get(key) for key in keys} for point in found.points]
-    import pandas as pd
-
     rows = _once_each(path, read := pd.concat(parts, ignore_index=True))
     repeats = len(read) - len(rows)
     problems = [f"The file has {count(repeats, 'repeated row')}; each run counts once."]
@@ -207,7 +203,7 @@ class _Points:
             )
         if (written := row.get("remarks") or []) != self._written.get(place):
             try:
-                said = [Remark(Kind(own["kind"]), str(own["text"])) for own in written]
+                said = [Remark(Concern(own["kind"]), str(own["text"])) for own in written]
             except (TypeError, KeyError, ValueError):
                 raise ValueError(_wrong("remarks", written, "a list as `run` writes it")) from None
             self._written[place], kinds = written, {remark.kind for remark in said}
@@ -248,8 +244,6 @@ def _columns(path: Path, lines: list[Line], metrics: Iterable[str]) -> pd.DataFr
             problem = _wrong(name, rows[at].get(name), wanted)
             raise InputError(f"{path}, line {numbers[at]}: {problem}") from None
         columns[name] = np.array(cells, object if name in _CELLS else np.float64)
-    import pandas as pd  # only now, so that a file of another kind is refused at once
-
     return pd.DataFrame(columns).drop(columns="scenario").astype({"seed": np.int64})
 
 

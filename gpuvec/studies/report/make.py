@@ -9,16 +9,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import check_folder, check_output, save_table, write_whole
+from gpuvec.runtime.deferred import pd
 from gpuvec.studies.report.json_lines import read_lines
 from gpuvec.studies.report.runs import read_sweep
 from gpuvec.studies.sweeps.manifest import NAME as MANIFEST
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FIGURE = re.compile(r"report-[a-z0-9_]+-(distribution|difference|curve\d|heatmap)\.png")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,11 @@ from numpy.typing import NDArray
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.units import read_quantity
 from gpuvec.results.columns import Columns
-from gpuvec.results.remarks import Kind, Remark, remarks_on
+from gpuvec.results.remarks import Concern, Remark, remarks_on
+from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import as_text
 from gpuvec.studies.simulators import SIMULATORS
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +96,7 @@ class Runs:
             found = remarks_on(SIMULATORS[self.kind], self.scenarios.get(point), rows)
         carried = self.carried.get(point, ())
         # The report has words of its own for runs that were cut short.
-        said = {Kind.CUT_SHORT, *(remark.kind for remark in carried)}
+        said = {Concern.CUT_SHORT, *(remark.kind for remark in carried)}
         remarks = [*carried, *(remark for remark in found if remark.kind not in said)]
         seeds, digests, statuses = (rows[key].to_numpy() for key in ("seed", "digest", "status"))
         return Variant(point, settings, label, span, seeds, digests, statuses != "ok", remarks)

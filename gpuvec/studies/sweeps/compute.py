@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.deferred import jax
 from gpuvec.runtime.devices import describe
 from gpuvec.runtime.process import pickled
 from gpuvec.runtime.simulator import Progress, Wanted
@@ -43,8 +44,6 @@ class Computer:
     """Runs any of an experiment's rows on this process's devices."""
 
     def __init__(self, experiment: Experiment) -> None:
-        import jax
-
         from gpuvec.runtime.runner import Runner
 
         simulator = SIMULATORS[experiment.base.kind]

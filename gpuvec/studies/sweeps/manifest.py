@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from gpuvec.inputs.document import plain, with_files
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import read_text, write_bytes, write_whole
-from gpuvec.results.remarks import Kind, Remark
+from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.runtime.version import VERSION
 from gpuvec.studies.importing import reference
@@ -200,7 +200,7 @@ def manifest_of(experiment: Experiment, shards: int) -> Manifest:
         grid=experiment.grid,
         points=experiment.points,
         foreseen={
-            point: [own for own in experiment.remarks.foreseen[point] if own.kind != Kind.FORECAST]
+            point: [r for r in experiment.remarks.foreseen[point] if r.kind != Concern.FORECAST]
             for point, scenario in enumerate(experiment.scenarios)
             if scenario.document.policies
         },

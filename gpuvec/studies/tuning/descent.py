@@ -11,7 +11,7 @@ import optax
 
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import estimate
-from gpuvec.results.remarks import LEAVES_WORK_OUT, Kind, Remark, Remarks, remarks_on, sentences
+from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, Remark, Remarks, remarks_on, sentences
 from gpuvec.runtime.simulator import Progress
 from gpuvec.studies.runs import Seeds
 from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
@@ -31,7 +31,7 @@ Slope = Callable[[Vector, Seeds, float], tuple[float, Vector]]
 def run_tuning(plan: TuningPlan, progress: Progress = lambda *_: None) -> Tuned:
     """Tune, judge the result, and write the files that the plan names."""
     problem = plan.problem
-    warn(*Remarks(problem.simulator, [problem.scenario]).before({Kind.FORECAST}))
+    warn(*Remarks(problem.simulator, [problem.scenario]).before({Concern.FORECAST}))
     tuned, caveats = _descend(problem, plan.steps, plan.fresh, progress)
     if plan.out:
         save_scenario(tuned.scenario, plan.out)
@@ -161,7 +161,7 @@ def _judge(
     change = estimate(after - before)
     flaws = list(map(problem.flaws, scenarios, rows))
     found = map(partial(remarks_on, problem.simulator), scenarios, rows)
-    remarks = [[r for r in own if r.kind is not Kind.CUT_SHORT] for own in found]  # `unfinished`
+    remarks = [[r for r in own if r.kind is not Concern.CUT_SHORT] for own in found]  # `unfinished`
     caveats = sentences(("before", "after"), remarks)
     more_refused = columns.turned_away(rows[1]) > columns.turned_away(rows[0])
     unfair = more_refused and problem.about.partial

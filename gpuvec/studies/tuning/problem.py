@@ -19,7 +19,7 @@ from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import show_size
 from gpuvec.results.columns import HIGHER, Metric, find_metric
-from gpuvec.results.remarks import Kind, Remark, flaws, remarks_on
+from gpuvec.results.remarks import Concern, Remark, flaws, remarks_on
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.simulators import SIMULATORS, Simulator
 from gpuvec.studies.variants import changed, find_parameter, one_variant
@@ -186,7 +186,7 @@ class Problem:
     def flaws(self, scenario: Scenario, rows: Any) -> list[Remark]:
         """Find the remarks on a point's rows for which its values must not be recommended."""
         # A path that nothing uses is left as it was, and whoever counts unfinished work expects it.
-        passed = {Kind.UNUSED, *[Kind.CUT_SHORT] * ("unfinished" in self.metric)}
+        passed = {Concern.UNUSED, *[Concern.CUT_SHORT] * ("unfinished" in self.metric)}
         counted = [r for r in remarks_on(self.simulator, scenario, rows) if r.kind not in passed]
         return flaws(counted, self.space.paths, self.metric, self.about)
 

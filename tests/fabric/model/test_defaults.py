@@ -6,7 +6,7 @@ from helpers import DATA, build, checked, flows, needs_data, replayed_rows
 import gpuvec
 from gpuvec.fabric import simulator
 from gpuvec.inputs.document import bundled
-from gpuvec.results.remarks import Kind
+from gpuvec.results.remarks import Concern
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.variants import changed
 
@@ -60,7 +60,7 @@ def test_a_given_value_stays_and_a_capping_window_gets_one_that_would_do():
     capped = one_flow(400, **small)
     assert capped.transport.window == USUAL < capped.network.buffers[-1]
     [remark] = simulator.foresee(capped)
-    assert remark.kind is Kind.CAPPED
+    assert remark.kind is Concern.CAPPED
     assert f"at {100 * share_of_line_rate(400, **small):.0f}% of the line rate" in remark.text
     enough = remark.text.split("; ")[1].split()[0]
     assert share_of_line_rate(400, transport={"window": enough}) > 0.99

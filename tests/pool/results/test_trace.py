@@ -164,7 +164,8 @@ def test_a_sample_is_bounded_even_if_all_its_rows_are_of_one_job(monkeypatch):
 def test_a_shape_that_is_too_small_is_enlarged(monkeypatch):
     full, shape = record_trace(pool(**INSTANT), 1), Driver(pool(**INSTANT)).fit(None)
     assert len(full["jobs"]) > shape.jobs // 2
-    monkeypatch.setattr(Driver, "fit", lambda *_: replace(shape, jobs=shape.jobs // 2))
+    small = replace(shape, jobs=shape.jobs // 2)
+    monkeypatch.setattr("gpuvec.pool.engine.driver.fit_shape", lambda _: small)
     assert record_trace(pool(**INSTANT), 1) == full
 
 

@@ -1,5 +1,6 @@
-"""A fabric scenario as the runner sees it."""
+"""A fabric scenario as the runner sees it, and as a loop of the caller's own does."""
 
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from functools import cached_property
 from typing import Any
@@ -12,21 +13,23 @@ from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
 from gpuvec.fabric.packet.engine.params import Params, make_params
 from gpuvec.fabric.packet.engine.shape import Shape, fit_shape
-from gpuvec.fabric.packet.engine.state import Trouble
+from gpuvec.fabric.packet.engine.state import State, Trouble
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done, outcome_of, progress, summarize, trouble
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import BY_FLOW, Outcome
-from gpuvec.inputs.arguments import check_kind, check_options
+from gpuvec.inputs.arguments import check_options
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_time
+from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Engine, Readout
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.policies import wrong_result
 from gpuvec.runtime.runner import Batch, Outgrown, covering
 from gpuvec.runtime.simulator import Results, Wanted
+from gpuvec.runtime.stepping import in_one_shape, row_of, variants_of
 
 ENGINE = Engine(
     init=init,
@@ -42,12 +45,8 @@ MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a slot's numbe
 _MANY = 16  # seeds
 
 
-class Driver:
-    """A `gpuvec.runtime.runner.Driver`."""
-
+class Driver(runner.Driver):
     engine = ENGINE
-    drawn = False
-    draw_bytes = 0
 
     def __init__(self, scenario: Scenario) -> None:
         assert not scenario.drawn
@@ -56,6 +55,12 @@ class Driver:
     def fit(self, shared: Shape | None) -> Shape:
         sizes = (0, 0) if shared is None else (shared.lanes, shared.slots.counts)
         return fit_shape(self.scenario, self.streams, *sizes)
+
+    def roomy_shape(self) -> Shape:
+        """One in which no seed can run out of room."""
+        sizes = len(self.scenario.flows), self.scenario.network.tick_ns
+        shape = fit_shape(self.scenario, self.streams, *sizes)
+        return self.on_device(shape, jax.local_devices()[0])
 
     def on_device(self, shape: Shape, device: Any) -> Shape:
         shape = replace(shape, backend="cpu" if device.platform == "cpu" else "gpu")
@@ -89,14 +94,14 @@ class Driver:
         wanted = f"a {what} from 0 to {count - 1}"
         raise wrong_result(self.scenario.router, "route", f"a {what} that does not exist", wanted)
 
-    def collect(self, shape: Shape, readout: Readout) -> tuple[Outcome | None, Shape | None]:
+    def collect(self, shape: Shape, readout: Readout) -> Outcome | None:
         if lanes := int(readout.summary.lanes_wanted.max()):
-            return None, replace(shape, lanes=2 * max(lanes, shape.lanes))
+            raise Outgrown(replace(shape, lanes=2 * max(lanes, shape.lanes)))
         if readout.totals is None:
-            return None, None
+            return None
         rows = len(self.scenario.for_seeds(readout.seeds).flows)
-        by_flow = {name: getattr(readout.totals, name)[:, :rows] for name in BY_FLOW}
-        return readout.totals._replace(**by_flow), None
+        outcome: Outcome = readout.totals
+        return outcome._replace(**{name: getattr(outcome, name)[:, :rows] for name in BY_FLOW})
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         scenario, seeds, summary = self.scenario, batch.seeds, batch.summary.summary
@@ -176,19 +181,29 @@ def _with_room(shape: Shape, needed: Shape, seeds: int) -> Shape:
     return replace(needed, **roomy)
 
 
-def make_driver(scenario: Scenario) -> Driver:
+def driver(scenario: Scenario) -> Driver:
     return DrawnDriver(scenario) if scenario.drawn else Driver(scenario)
 
 
 def prepare(scenario: Scenario, seed: int | None = None) -> tuple[Shape, Params]:
-    """What `init` and `step` take, sized so that no seed can run out of room.
+    """What `init` and `step` take for the first variant, sized so that no seed runs out of room.
 
     Flows and faults that are drawn for each seed are those of `seed`, by default the scenario's.
     """
-    check_kind(scenario, "fabric")
+    shape, [params] = prepare_all(variants_of([scenario], "fabric")[:1], seed)
+    return shape, params
+
+
+def prepare_all(
+    scenarios: Iterable[Scenario], seed: int | None = None
+) -> tuple[Shape, list[Params]]:
+    """Like `prepare`, with one shape for scenarios that differ in numbers, and params for each."""
     check_options(seed=seed)
-    scenario = scenario.for_seed(scenario.seed if seed is None else seed)
-    driver = Driver(scenario)
-    shape = fit_shape(scenario, driver.streams, len(scenario.flows), scenario.network.tick_ns)
-    shape = driver.on_device(shape, jax.local_devices()[0])
-    return shape, driver.params(shape)
+    variants = variants_of(scenarios, "fabric")
+    drivers = [Driver(own.for_seed(own.seed if seed is None else seed)) for own in variants]
+    return in_one_shape(drivers, [own.roomy_shape() for own in drivers])
+
+
+def row(scenario: Scenario, shape: Shape, params: Params, state: State) -> dict[str, Any]:
+    """The row that `gpuvec.run` gives for one seed that is done. Call it outside `jit`."""
+    return row_of(driver(variants_of([scenario], "fabric")[0]), shape, params, state)
