@@ -22,8 +22,8 @@ from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.model.model import IDLE, PICO
 from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.energy.tables import read_table
-from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import check_folder, save_table, write_csv
+from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.inputs.files import check_folder, is_among, save_table, write_csv
 from gpuvec.runtime.deferred import jax
 
 _PREFIXES = {"p": 1e-12, "n": 1e-9, "u": 1e-6, "m": 1e-3, "": 1.0, "k": 1e3, "M": 1e6}
@@ -57,7 +57,7 @@ def calibrate(
     with progress("Finding the GPU") as show, as_exit:
         failures = flow.calibrate(out, quick, lambda what, done, total: show(done, total, what))
     for failure in failures:
-        warnings.warn(f"could not measure {failure}", stacklevel=1)
+        warn(f"could not measure {failure}")
     measured = folder.measurements(folder.CalibrationFolder(out))
     flagged = sum(bool(each.flags) for each in measured)
     print(f"{out}: {len(measured)} runs, of which {flagged} are flagged; {len(failures)} failed.")
@@ -207,7 +207,7 @@ def measure(
             raise
         print(f"error: {error}", file=sys.stderr)
     if status:
-        warnings.warn(f"the command ended with status {status}", stacklevel=1)
+        warn(f"the command ended with status {status}")
         raise typer.Exit(status)
 
 
@@ -257,7 +257,7 @@ def _report(energy: power.Energy, as_json: bool, stderr: bool, **more: int) -> N
         )
         print_table(["GPU", *numeric("Joules", "Seconds", "Mean watts")], lines, stderr)
     for flag in energy.flags:
-        warnings.warn(flag, stacklevel=1)
+        warn(flag)
 
 
 def _totals(energy: power.Energy | power.GpuEnergy) -> dict[str, Any]:
@@ -291,14 +291,14 @@ def _plot(
     try:
         check_folder(stem.parent)
         for path in paths:
-            if path.exists() and (path.samefile(model) or path.samefile(table)):
+            if is_among(path, [model, table]):
                 raise InputError(f"{path}: this is an input; choose another path")
         save_plots(result, loaded.baseline_watts, paths)
     except InputError as error:
         if folder:
             raise
         # A model may be installed where its user cannot write.
-        warnings.warn(f"no plots: {error} with --plots", stacklevel=1)
+        warn(f"no plots: {error} with --plots")
         return []
     return list(map(str, paths))
 

@@ -3,7 +3,6 @@
 import os
 import re
 import socket
-import warnings
 from collections.abc import Set
 from ipaddress import ip_address
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, quote, warn
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:/\s]*)):)?(?P<port>[0-9]{1,5})")
 _STALLED_MS = 30_000
@@ -63,10 +62,9 @@ def listen(text: str) -> Listener:
     names = {"localhost", host.lower()}
     if not ip_address(bound).is_loopback:
         names.add(socket.gethostname().lower())
-        warnings.warn(
+        warn(
             f"the dashboard has no login, so anyone who can reach {host} can start runs; "
-            "to use it from another machine, prefer a tunnel: ssh -L 8080:localhost:8080",
-            stacklevel=1,
+            "to use it from another machine, prefer a tunnel: ssh -L 8080:localhost:8080"
         )
     shown = f"[{host}]" if ":" in host else host
     return Listener(server, f"http://{shown}:{port}/", frozenset(names))

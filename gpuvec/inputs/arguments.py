@@ -84,12 +84,6 @@ def check_seed_count(seeds: Any) -> None:
         raise wrong_type("seeds", seeds, "a whole number of seeds, and not a list")
 
 
-def check_kind(scenario: Any, kind: str) -> None:
-    if getattr(scenario, "kind", None) != kind:
-        found = f"a {scenario.kind}" if hasattr(scenario, "document") else scenario
-        raise wrong_type("scenario", found, f"a {kind} from gpuvec.load")
-
-
 def check_options(**arguments: Any) -> None:
     """Arguments that may also be None."""
     check_types(**{name: value for name, value in arguments.items() if value is not None})

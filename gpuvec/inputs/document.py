@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from gpuvec.inputs.errors import InputError, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.files import data_folder, read_text
 
 FILE_LIMIT = 64 * 2**20
@@ -130,11 +130,8 @@ def make_document(given: Mapping[str, Any], overrides: Mapping[str, Any]) -> Doc
 
 
 def _parse(text: str, source: str) -> dict[str, Any]:
-    if (values := sum(map(text.count, ",[{"))) > MAX_VALUES:  # one of these comes before each
-        raise InputError(
-            f"{source}: about {values:,} values, and the limit is {MAX_VALUES:,}; "
-            "put long lists of flows in a .cm file"
-        )
+    values = sum(map(text.count, ",[{"))  # one of these comes before each
+    check_limit(values, MAX_VALUES, source, "values", "put long lists of flows in a .cm file")
     try:
         content = json.loads(text, object_pairs_hook=_without_repeats, parse_int=_integer)
         _check_nesting(content, MAX_NESTING)

@@ -52,3 +52,9 @@ def quote(value: object) -> str:
     """A user's value, short enough for a message."""
     text = "null" if value is None else repr(value)
     return text if len(text) <= 60 else text[:57] + "..."
+
+
+def check_limit(amount: float, limit: int, where: object, what: str, remedy: str) -> None:
+    """Refuse an input that has too many of `what`. docs/limits.md lists the limits."""
+    if amount > limit:
+        raise InputError(f"{where}: {amount:,.0f} {what}, and the limit is {limit:,}; {remedy}")

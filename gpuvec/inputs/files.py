@@ -97,11 +97,15 @@ def check_output_file(path: Path, suffix: str, inputs: Iterable[Path]) -> None:
     _check_unused(path, inputs)
 
 
+def is_among(path: Path, files: Iterable[Path]) -> bool:
+    """Whether it is one of those files, under any name."""
+    present = os.path.exists  # Path.exists raises on a name that is too long
+    return present(path) and any(map(path.samefile, filter(present, files)))
+
+
 def _check_unused(path: Path, inputs: Iterable[Path]) -> None:
-    for source in inputs:
-        with suppress(OSError):
-            if path.samefile(source):
-                raise InputError(f"{path}: the scenario reads this file; choose another path")
+    if is_among(path, inputs):
+        raise InputError(f"{path}: the scenario reads this file; choose another path")
     with suppress(OSError):
         if stat.S_ISREG(os.fstat(1).st_mode) and os.path.samestat(os.fstat(1), path.stat()):
             raise InputError(f"{path}: standard output goes there already; choose another path")

@@ -147,5 +147,8 @@ def show_duration(seconds: float) -> str:
     """A rough wait, as people say it."""
     scales = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
     unit = max(scales, key=lambda name: (scales[name] <= max(seconds, 1), scales[name]))
-    count = max(round(float(f"{seconds / scales[unit]:.1g}")), 1)
-    return f"{count:,} {unit}{'s' * (count > 1)}"
+    return counted(max(round(float(f"{seconds / scales[unit]:.1g}")), 1), unit)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

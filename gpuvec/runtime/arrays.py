@@ -259,3 +259,7 @@ def remainder(x: Array, divisor: int) -> Array:
 def bits(x: ArrayLike) -> Array:
     """The low 32 bits, for hashing."""
     return jnp.asarray(x).astype(jnp.uint32)
+
+
+def real(x: ArrayLike) -> Array:
+    return jnp.asarray(x).astype(jnp.float64)

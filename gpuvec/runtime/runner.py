@@ -82,6 +82,12 @@ class Recorder(Driver, Protocol):
         """Run these seeds in place of a `Runner`, in that shape or a larger one."""
 
 
+def round_up(size: int) -> int:
+    """To one of four sizes an octave, so that similar scenarios share a compilation."""
+    unit = 1 << max(size.bit_length() - 3, 0)
+    return -(-size // unit) * unit
+
+
 def covering(shapes: Iterable[Any]) -> Any:
     """The least shape that serves all of these, which are of one family."""
 

@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from gpuvec.inputs.arguments import check_kind, wrong_type
+from gpuvec.inputs.arguments import wrong_type
 from gpuvec.inputs.errors import InputError
 from gpuvec.runtime.runner import Batch, Driver, covering
-from gpuvec.runtime.simulator import Wanted
+from gpuvec.runtime.simulator import Scenario, Wanted
 
 
 def variants_of(scenarios: Any, kind: str) -> list[Any]:
@@ -17,7 +17,9 @@ def variants_of(scenarios: Any, kind: str) -> list[Any]:
     if not isinstance(scenarios, Iterable) or not (listed := list(scenarios)):
         raise wrong_type("scenarios", scenarios, "a list of what gpuvec.load gives")
     for scenario in listed:
-        check_kind(scenario, kind)
+        if getattr(scenario, "kind", None) != kind:
+            found = f"a {scenario.kind}" if isinstance(scenario, Scenario) else scenario
+            raise wrong_type("scenario", found, f"a {kind} from gpuvec.load")
     return [variant for scenario in listed for variant in scenario.variants]
 
 

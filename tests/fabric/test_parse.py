@@ -43,7 +43,7 @@ def test_overrides_reach_nested_keys_list_entries_and_defaults():
         ({"topology.buffer": "4KiB"}, r"topology.buffer: 4096 B is smaller than a chunk .*4160 B"),
         ({"topology.leaves": True}, "topology.leaves: true is not a number"),
         ({"topology.leaves": 2.5}, "topology.leaves: 2.5 should be a valid integer"),
-        ({"topology.spines": 1024}, "a leaf has 1028 ports, and the limit is 1024"),
+        ({"topology.spines": 1024}, "1,028 ports on a leaf, and the limit is 1,024"),
         ({"topology.file": "x.topo"}, "topology.leaves: 'file' gives this too"),
         ({"transport.window": "1KiB"}, "transport: the window .* is smaller than a chunk"),
         ({"transport.control": "pfc"}, "transport.control: 'pfc' is not supported"),

@@ -75,7 +75,7 @@ FABRICS = {
     "nested too deeply; use at most 32": {"description": nested(32)},
     "description: .* should be a valid string": {"description": nested(31)},
     "10,000,002 flows .* limit is 10,000,000": {"workloads": [MOE | {"rounds": 5_000_001}]},
-    "workloads.0: .* experts drawn to 51,200,000, and the limit is 50,000,000": {
+    "workloads.0: 51,200,000 experts drawn .*, and the limit is 50,000,000": {
         "workloads": [sequence(MOE | {"rounds": 100}, repeat=1000)]
     },
 }
@@ -130,7 +130,7 @@ def test_a_matrix_with_no_header_has_its_flows_counted_first(tmp_path, monkeypat
 def test_the_cables_of_all_faults(load, monkeypatch):
     monkeypatch.setattr(faults, "MAX_CABLES", 64)
     assert len(load(workloads=[FLOW], faults=[{"links": "uplinks"}] * 2).faults) == 2
-    with pytest.raises(InputError, match=r"faults\.2: .* 96 cables .* the limit is 64"):
+    with pytest.raises(InputError, match=r"faults\.2: 96 cables .* the limit is 64"):
         load(workloads=[FLOW], faults=[{"links": "uplinks"}] * 3)
 
 

@@ -1,7 +1,6 @@
 """A whole calibration: what to run, in what order, and going on from where one stopped."""
 
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 from gpuvec.energy.calibration import card, nsight
 from gpuvec.energy.calibration.folder import Calibration, CalibrationFolder, save
 from gpuvec.energy.errors import MeasurementError
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.files import check_folder
 from gpuvec.runtime.process import Worker
 
@@ -48,7 +47,7 @@ def calibrate(path: Path, quick: bool, progress: Watcher) -> list[str]:
     try:
         _count(folder, pace, began + pace.budget, progress)
     except MeasurementError as error:
-        warnings.warn(str(error), stacklevel=2)
+        warn(str(error))
     return failures
 
 
@@ -92,9 +91,7 @@ def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Wat
             if counters.kernels:
                 save(counters, folder.counters(name))
             else:
-                warnings.warn(
-                    f"Nsight Compute could not count {name}: it saw no kernel", stacklevel=3
-                )
+                warn(f"Nsight Compute could not count {name}: it saw no kernel")
         waiting = [name for name in waiting if name not in counted]
         if waiting and time.monotonic() > deadline:
             raise MeasurementError(
@@ -104,7 +101,7 @@ def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Wat
             never_worked = not any(folder.counters(name).exists() for name in names)
             if culprit is None or (never_worked and passes >= _IN_A_ROW):
                 raise MeasurementError(f"Nsight Compute fails: {problem}")
-            warnings.warn(f"Nsight Compute could not count {culprit}: {problem}", stacklevel=3)
+            warn(f"Nsight Compute could not count {culprit}: {problem}")
             waiting.remove(culprit)
 
 

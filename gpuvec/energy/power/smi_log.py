@@ -23,6 +23,7 @@ from gpuvec.inputs.cells.sheet import (
 )
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import read_text, split_lines
+from gpuvec.inputs.units import counted
 
 FILE_LIMIT = 2**28
 COMMAND = "nvidia-smi --query-gpu=timestamp,index,power.draw --format=csv -lms 100"
@@ -64,7 +65,7 @@ def integrate_log(path: Path | str) -> Energy:
     if not gpus:
         raise InputError(f"{log.path}: {left_out[0]}")
     flags = [f"left out, since {why}" for why in left_out] + [
-        f"skipped {_count(len(lines), 'line')}: {reason} (from line {lines[0]})"
+        f"skipped {counted(len(lines), 'line')}: {reason} (from line {lines[0]})"
         for reason, lines in skipped.items()
     ]
     return Energy(tuple(gpus), tuple(flags))
@@ -250,7 +251,7 @@ def _integrate(
     covered = float(steps[~gaps].sum())
     if covered < SHORTEST:
         raise _Unusable(
-            f"has {_count(len(read), 'reading')} over {covered:.3g} s, which is too short to "
+            f"has {counted(len(read), 'reading')} over {covered:.3g} s, which is too short to "
             f"measure; log for at least {SHORTEST} s, with `{COMMAND}`"
         )
     joules = float((steps * (watts[1:] + watts[:-1]) / 2)[~gaps].sum())
@@ -259,7 +260,7 @@ def _integrate(
         flags.append(f"{missing:,} of {len(rows):,} rows have no reading in '{source}'")
     if gaps.any():
         flags.append(
-            f"left out {_count(int(gaps.sum()), 'gap')} of {steps[gaps].sum():,.1f} s in all "
+            f"left out {counted(int(gaps.sum()), 'gap')} of {steps[gaps].sum():,.1f} s in all "
             f"(the first after line {log.lines[read[np.argmax(gaps)]]})"
         )
     if usual > _GAP_SECONDS:
@@ -267,7 +268,3 @@ def _integrate(
     name = log.cells("name")[rows[0]] if "name" in log else None
     columns = {"seconds": times, "watts": watts}
     return GpuEnergy(label, name, covered, joules / covered, tuple(flags), columns)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

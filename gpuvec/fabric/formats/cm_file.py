@@ -11,7 +11,7 @@ import numpy as np
 from gpuvec.fabric.model.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flows
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_BYTES, MAX_TIME_NS
-from gpuvec.inputs.errors import InputError, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.files import read_text, split_words
 from gpuvec.inputs.units import parse_time
 
@@ -58,10 +58,7 @@ def read_cm(path: Path, hosts: int, start_unit: str | None) -> Flows:
 
 def _text(path: Path) -> str:
     text = read_text(path, FILE_LIMIT)
-    if (flows := text.count("->")) > MAX_FLOWS:
-        raise InputError(
-            f"{path}: {flows:,} flows, and the limit is {MAX_FLOWS:,}; use a smaller matrix"
-        )
+    check_limit(text.count("->"), MAX_FLOWS, path, "flows", "use a smaller matrix")
     return text
 
 

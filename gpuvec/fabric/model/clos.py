@@ -10,7 +10,7 @@ from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.graph import Graph
 from gpuvec.fabric.model.keys import NODES
 from gpuvec.fabric.model.topology import Network
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, check_limit
 
 MAX_LINKS = 2**22
 UNSIZED = -1  # a buffer that neither a key nor a file gives, until it has its default
@@ -76,19 +76,13 @@ def _with_keys(tier: Tier, number: int, given: dict[str, Any]) -> Tier:
 def _check_size(tiers: Tiers, where: str) -> None:
     remedies = "spines or hosts per leaf", "leaves in a pod, or cores"
     for kind, tier, remedy in zip(NODES[1:], tiers, remedies, strict=False):
-        if (ports := tier.ports_down + tier.ports_up) > keys.MAX_PORTS:
-            raise InputError(
-                f"{where}: a {kind} has {ports} ports, and the limit is {keys.MAX_PORTS}; "
-                f"use fewer {remedy}"
-            )
+        ports = tier.ports_down + tier.ports_up
+        check_limit(ports, keys.MAX_PORTS, where, f"ports on a {kind}", f"use fewer {remedy}")
     nodes, links = math.prod(tier.ports_down for tier in tiers), 0
     for fanout, tier in zip(_fanouts(tiers), tiers, strict=True):
         links += 2 * nodes * fanout
         nodes = nodes * fanout // tier.ports_down
-    if links > MAX_LINKS:
-        raise InputError(
-            f"{where}: it has {links:,} links, and the limit is {MAX_LINKS:,}; use fewer pods"
-        )
+    check_limit(links, MAX_LINKS, where, "links", "use fewer pods")
 
 
 def _fanouts(tiers: Tiers) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.graph import Graph, Ints
 from gpuvec.fabric.model.purposes import FAULT
 from gpuvec.fabric.model.topology import FULL_SPEED, Network
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, check_limit
 from gpuvec.runtime.draws import Bits, draw
 
 ALL_LOST = 2**32
@@ -58,11 +58,8 @@ def read_faults(specs: list[keys.FaultKeys], network: Network, source: str) -> t
     for index, spec in enumerate(specs):
         where = f"{source}: faults.{index}"
         cables = _cables(spec, network.graph, where)
-        if (total := total + len(cables)) > MAX_CABLES:
-            raise InputError(
-                f"{where}: the faults so far choose from {total:,} cables between them, and the "
-                f"limit is {MAX_CABLES:,}; use fewer faults, or name a node in each"
-            )
+        total, what = total + len(cables), "cables for the faults so far to choose from"
+        check_limit(total, MAX_CABLES, where, what, "use fewer faults, or name a node in each")
         speed = FULL_SPEED if spec.speed is None else round(spec.speed * FULL_SPEED)
         if network.rates[network.graph.up[cables]].min() * speed < _LEAST_RATE * FULL_SPEED:
             raise InputError(f"{where}.speed: that is below 10Mbps; raise it, or use a loss of 1")

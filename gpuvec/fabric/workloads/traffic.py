@@ -16,7 +16,7 @@ from gpuvec.fabric.workloads.listed import Listed
 from gpuvec.fabric.workloads.pattern import Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.inputs.document import Document
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import check_limit
 from gpuvec.inputs.units import show_time
 from gpuvec.runtime.devices import host_memory
 
@@ -30,11 +30,8 @@ def compile_workloads(
 ) -> tuple[tuple[Workload, ...], Flows | Traffic]:
     """Returns the workloads, and their flows or what draws them. It sizes all before it builds."""
     site = Site(document, "workloads", hosts, host_rate, host_memory(), np.arange(hosts))
-    if (steps := _count_steps(entries)) > MAX_STEPS:
-        raise InputError(
-            f"{document.source}: workloads: {steps:,} steps, and the limit is "
-            f"{MAX_STEPS:,}; write those that recur once, with 'repeat'"
-        )
+    where, once = f"{document.source}: workloads", "write those that recur once, with 'repeat'"
+    check_limit(_count_steps(entries), MAX_STEPS, where, "steps", once)
     specs = [read_workload(entry, site.at(index)) for index, entry in enumerate(entries)]
     _check_names(specs, site)
     optional = [isinstance(s, keys.PoissonKeys) and s.background and not s.name for s in specs]
@@ -45,12 +42,9 @@ def compile_workloads(
         patterns.append(pattern := _plan(spec, site.at(index), optional[index]))
         flows += pattern.flows
         site.at(index).check_room(flows, pattern.remedy)
-        if (experts := experts + pattern.experts) > MAX_EXPERTS:
-            raise site.error(
-                str(index),
-                f"its rounds bring the experts drawn to {experts:,}, and the limit is "
-                f"{MAX_EXPERTS:,}; use fewer rounds or a lower 'experts_per_host'",
-            )
+        experts += pattern.experts
+        fewer = "use fewer rounds or a lower 'experts_per_host'"
+        check_limit(experts, MAX_EXPERTS, f"{where}.{index}", "experts drawn in all rounds", fewer)
     unlisted = np.setdiff1d(site.everyone, list(site.listed))
     _check_placement(specs, len(unlisted), site)
     jobs = list(zip(specs, patterns, strict=True))

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.inputs.errors import InputError, check_limit, quote, warn
 from gpuvec.inputs.files import split_lines
 
 HEADER_LINES = 100
@@ -99,10 +99,7 @@ def find_header(path: Path, text: str, likeness: Likeness, enough: int, needs: s
             f"{path}: found no header row (the file {begins}) with commas, semicolons, tabs or '|' "
             f"in its first {HEADER_LINES} lines; {needs}"
         )
-    if (columns := len(best.names)) > MOST_COLUMNS:
-        raise InputError(
-            f"{path}: {columns:,} columns, and the limit is {MOST_COLUMNS:,}; remove those unused"
-        )
+    check_limit(len(best.names), MOST_COLUMNS, path, "columns", "remove those unused")
     _warn_of_rows_above(path, best, top)
     return best
 

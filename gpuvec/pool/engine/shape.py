@@ -12,6 +12,7 @@ from gpuvec.pool.model.background import table_size
 from gpuvec.pool.model.limits import job_count, jobs_at_once
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.policies import is_built_in
+from gpuvec.runtime.runner import round_up
 
 FAN = 16  # children of a node in the queue's tree
 _PAIRWISE = 64  # up to this many hosts, comparing all pairs is quicker than XLA's sort
@@ -117,16 +118,10 @@ class Shape:
         )
 
 
-def _rounded(count: int) -> int:
-    """Up to three significant bits, so that similar scenarios share a compilation."""
-    unit = 1 << max(count.bit_length() - 3, 0)
-    return -(-count // unit) * unit
-
-
 def fit_shape(scenario: Scenario) -> Shape:
     """Large enough for nearly any seed."""
     hosts, log, sizes = scenario.hosts, scenario.log, scenario.job_sizes or [1]
-    jobs = _rounded(max(job_count(scenario).likely, FAN))
+    jobs = round_up(max(job_count(scenario).likely, FAN))
     at_once = int(np.unique(log.submit, return_counts=True)[1].max()) if log else 0
     failing = any(scenario.faults) or any(host.mtbf for host in hosts)
     queue, placement, resample = scenario.queue, scenario.placement, log.resample if log else None
@@ -145,12 +140,12 @@ def fit_shape(scenario: Scenario) -> Shape:
         sizes=len(sizes) if queue.by_size else 0,
         groups=len(sizes) if queue.by_size else queue.groups,
         frames=1 << (len(hosts) + at_once + 16).bit_length() if scenario.buses else 0,
-        changes=_rounded(sum(2 * len(own) + 1 for own in scenario.faults) + 1) if failing else 0,
-        log_rows=_rounded(len(log)) if log else 0,
-        log_days=_rounded(log.days) if log and resample else 1,
-        drawn_days=_rounded(resample.draws) if resample else 1,
-        epochs=_rounded(epochs),
-        entries=_rounded(entries),
+        changes=round_up(sum(2 * len(own) + 1 for own in scenario.faults) + 1) if failing else 0,
+        log_rows=round_up(len(log)) if log else 0,
+        log_days=round_up(log.days) if log and resample else 1,
+        drawn_days=round_up(resample.draws) if resample else 1,
+        epochs=round_up(epochs),
+        entries=round_up(entries),
         spanning=sizes[-1] > scenario.largest_host > 0,
         failing=failing,
         revoking=failing,

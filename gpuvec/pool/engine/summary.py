@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from gpuvec.pool.engine.network import free_at
 from gpuvec.pool.engine.params import Params
@@ -18,6 +17,7 @@ from gpuvec.pool.model.background import bus_totals
 from gpuvec.pool.model.scenario import MAX_TIME, TICK_NS, Ints, Scenario
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outcome, Tally, Times
+from gpuvec.runtime.arrays import real
 
 _HALF = WIDE_LIMB // 2
 _MASK = 2**_HALF - 1
@@ -151,31 +151,27 @@ def _ranked(ticks: Array, rank: Array) -> Array:
 def progress(shape: Shape, params: Params, state: State) -> Array:
     """Estimate the share of its steps that a seed has taken. No result depends on it."""
     clients = state.clients
-    now, submitted, settled = map(_real, (state.tick, clients.submitted, clients.settled))
+    now, submitted, settled = map(real, (state.tick, clients.submitted, clients.settled))
     jobs = jnp.maximum(_expected_jobs(params, state), submitted)
     jobs = jnp.where(clients.due.min() <= last_tick(params, state), jobs, submitted)
-    first, end = _real(state.jobs.submit[0]), _real(params.expected_end)
+    first, end = real(state.jobs.submit[0]), real(params.expected_end)
 
     # With no time limit, a backlog can keep the run going past its expected end.
     backlog = (submitted - settled) / jnp.maximum(jobs, 1) * (end - first)
     ticks_left = jnp.maximum(end - now, jnp.where(params.open_ended, backlog, 0))
     # With one, an overloaded pool ends only the jobs that its pace so far allows.
-    pace = (submitted - _real(state.queue.length) + 1) / jnp.maximum(now - first, 1)
+    pace = (submitted - real(state.queue.length) + 1) / jnp.maximum(now - first, 1)
     allowed = jnp.where(params.open_ended, jobs, pace * ticks_left)
     ends_left = jnp.minimum(jobs - settled, allowed)
 
-    per_tick = _real(params.host_steps)
+    per_tick = real(params.host_steps)
     to_queue, to_end = _STEPS_WITH_NETWORK if shape.segments else _STEPS_WITHOUT
     taken = to_queue * submitted + to_end * settled + per_tick * now
     left = to_queue * (jobs - submitted) + to_end * ends_left + per_tick * ticks_left
     return taken / jnp.maximum(taken + left, 1)
 
 
-def _real(x: ArrayLike) -> Array:
-    return jnp.asarray(x).astype(jnp.float64)
-
-
 def _expected_jobs(params: Params, state: State) -> Array:
     if params.log is None:
-        return _real(params.expected_jobs)
-    return _real(jnp.searchsorted(state.jobs.submit, params.latest_end, side="right"))
+        return real(params.expected_jobs)
+    return real(jnp.searchsorted(state.jobs.submit, params.latest_end, side="right"))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.inputs.errors import InputError, warn
+from gpuvec.inputs.errors import check_limit, warn
 from gpuvec.pool.model.background import in_columns, table_size
 from gpuvec.pool.model.keys import MAX_GPUS, MAX_JOBS
 from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, TICK_NS, Client, Scenario
@@ -75,29 +75,24 @@ def host_events(scenario: Scenario) -> tuple[float, float]:
     return beacons * (end := expected_end(scenario)), failures * end
 
 
-def _at_most(amount: float, limit: int, where: str, what: str, remedy: str) -> None:
-    if amount > limit:
-        raise InputError(f"{where}: {amount:,.0f} {what}, and the limit is {limit:,}; {remedy}")
-
-
 def check_limits(scenario: Scenario) -> None:
     source, (beacons, failures) = scenario.document.source, host_events(scenario)
-    _at_most(scenario.gpus, MAX_GPUS, f"{source}: hosts", "GPUs", "use fewer")
+    check_limit(scenario.gpus, MAX_GPUS, f"{source}: hosts", "GPUs", "use fewer")
     where, fewer = f"{source}: {'jobs' if scenario.log else 'clients'}", "shorten the run"
     what, remedy = "jobs are expected in a seed", f"{fewer}, and use more seeds"
-    _at_most(job_count(scenario).mean, MAX_JOBS, where, what, remedy)
+    check_limit(job_count(scenario).mean, MAX_JOBS, where, what, remedy)
     for count, events, remedy in (
         (beacons, "beacons", f'set "network": null, raise beacon_interval or {fewer}'),
         (failures, "failures", f"raise mtbf or {fewer}"),
     ):
         what = f"{events} are expected in a seed"
-        _at_most(count, MAX_HOST_EVENTS, f"{source}: hosts", what, remedy)
+        check_limit(count, MAX_HOST_EVENTS, f"{source}: hosts", what, remedy)
     _check_background(scenario, source)
 
 
 def _check_background(scenario: Scenario, source: str) -> None:
     copies = Counter(scenario.flows)
-    _at_most(len(copies), MAX_FLOW_KINDS, f"{source}: background", "kinds of flow", "use fewer")
+    check_limit(len(copies), MAX_FLOW_KINDS, f"{source}: background", "kinds of flow", "use fewer")
     loads, wire_ns, size = dict.fromkeys(scenario.buses, 0.0), 0, 0
     bursts = in_columns(copies, scenario).max_bursts.tolist()
     for (flow, count), times in zip(copies.items(), bursts, strict=True):
@@ -107,9 +102,9 @@ def _check_background(scenario: Scenario, source: str) -> None:
         wire_ns += max(times, 1) * burst_ns
         size += times * packets * flow.packet_size
     where, less = f"{source}: background", "send less, or set a lower time_limit"
-    _at_most(wire_ns / _YEAR_NS, MAX_WIRE_YEARS, where, "years of wire time in a run", less)
-    _at_most(size / 10**15, MAX_PETABYTES, where, "PB in a run", less)
-    _at_most(
+    check_limit(wire_ns / _YEAR_NS, MAX_WIRE_YEARS, where, "years of wire time in a run", less)
+    check_limit(size / 10**15, MAX_PETABYTES, where, "PB in a run", less)
+    check_limit(
         table_size(scenario)[1],
         MAX_PATTERN,
         where,

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.units import counted
 from gpuvec.results.columns import NEITHER, find_metric
 from gpuvec.results.remarks import sentences
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import Analysis, Reading, SeedValues
-from gpuvec.studies.report.words import as_text, count, percent, some
+from gpuvec.studies.report.words import as_text, percent, some
 
 _ONE_BY_ONE = 3
 _CLEAR = (Reading.BETTER, Reading.WORSE, Reading.LOWER, Reading.HIGHER)
@@ -71,7 +72,7 @@ def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
 
     if any(unfinished := [int(own.unfinished.sum()) for own in runs.variants]):
         yield (
-            f"{sum(unfinished):,} of {count(len(runs.rows), 'run')} reached the time limit with "
+            f"{sum(unfinished):,} of {counted(len(runs.rows), 'run')} reached the time limit with "
             f"work unfinished{where(unfinished)}. Where such a run has no value, its variant has "
             "no mean, and it counts as the worst in quantiles and in seeds won. Its other values "
             "cover only what was done in time. Raise time_limit to see them end, unless a "
@@ -81,7 +82,7 @@ def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
         gaps = [int((own.missing & ~own.variant.unfinished).sum()) for own in analysis.samples]
         if any(gaps):
             yield (
-                f"{analysis.column} has no value in {count(sum(gaps), 'finished run')}"
+                f"{analysis.column} has no value in {counted(sum(gaps), 'finished run')}"
                 f"{where(gaps)}, as when no job completes. A variant with such a run has no mean "
                 "and no quantiles."
             )
@@ -116,10 +117,10 @@ def verdict(analysis: Analysis) -> list[str]:
 
 def _mean(analysis: Analysis, sample: SeedValues) -> str:
     if gaps := sample.missing.sum():
-        return f"no mean ({gaps:,} of {count(len(sample.values), 'run')} without a value)"
+        return f"no mean ({gaps:,} of {counted(len(sample.values), 'run')} without a value)"
     amount = analysis.scale.amount(analysis.scale.mean(sample.mean))
     undone = ", leaving out unfinished work" * sample.flattered
-    return f"{amount} over {count(len(sample.values), 'seed')}{undone}"
+    return f"{amount} over {counted(len(sample.values), 'seed')}{undone}"
 
 
 def _against(analysis: Analysis, other: SeedValues) -> str:
@@ -131,7 +132,7 @@ def _against(analysis: Analysis, other: SeedValues) -> str:
     if own.record:
         won, tied, _ = own.record
         verb = "was lower in" if analysis.metric.better == NEITHER else "won"
-        record = f" It {verb} {won:,} of {count(own.pairs, 'seed')}"
+        record = f" It {verb} {won:,} of {counted(own.pairs, 'seed')}"
         record += f" and tied {tied:,}." if tied else "."
     if own.flattered:
         record += " Unfinished work is left out, which can flatter a variant."
@@ -167,6 +168,6 @@ def _among_many(analysis: Analysis, others: list[SeedValues]) -> Iterator[str]:
         yield f"The {word} is {best.variant.label}: {_mean(analysis, best)}{change}."
         close = (Reading.UNCLEAR, Reading.IDENTICAL, Reading.ONE_SEED)
         if peers := [other.variant.label for other in rest if other.against(best).reading in close]:
-            yield f"These seeds cannot tell it from {count(len(peers), 'other')}: {some(peers)}."
+            yield f"These seeds cannot tell it from {counted(len(peers), 'other')}: {some(peers)}."
     if any(tally[reading] for reading in _CLEAR):
         yield "Where nothing differs, about 1 comparison in 20 still looks real by chance."

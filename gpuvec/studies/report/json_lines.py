@@ -19,13 +19,13 @@ from gpuvec.inputs.document import bundled
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import not_text
 from gpuvec.inputs.schema import SEED_LIMIT
-from gpuvec.inputs.units import show_size
+from gpuvec.inputs.units import counted, show_size
 from gpuvec.pool.model.keys import Pool
 from gpuvec.results.columns import Metric
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.words import as_text, count, some
+from gpuvec.studies.report.words import as_text, some
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.variants import ROLES
 
@@ -63,7 +63,7 @@ def read_lines(path: Path) -> Runs:
     points = [{as_text(key): point.get(key) for key in keys} for point in found.points]
     rows = _once_each(path, read := pd.concat(parts, ignore_index=True))
     repeats = len(read) - len(rows)
-    problems = [f"The file has {count(repeats, 'repeated row')}; each run counts once."]
+    problems = [f"The file has {counted(repeats, 'repeated row')}; each run counts once."]
     names, known = list(dict.fromkeys(point["scenario"] for point in points)), bundled()
     note = "The rows do not record --set options: add those that the run had."
     if not set(names) <= set(known):

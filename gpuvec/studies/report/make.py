@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from io import StringIO
 from pathlib import Path
 
 from gpuvec.inputs.errors import InputError
-from gpuvec.inputs.files import check_folder, check_output, save_table, write_whole
+from gpuvec.inputs.files import check_folder, check_output, is_among, save_table, write_whole
 from gpuvec.runtime.deferred import pd
 from gpuvec.studies.report.json_lines import read_lines
 from gpuvec.studies.report.runs import read_sweep
@@ -94,18 +93,14 @@ def _choose_folder(source: Path, out: Path | None) -> Path:
 
 def _save(files: Mapping[str, bytes], folder: Path, inputs: Sequence[Path]) -> None:
     """No file is replaced until every one is written. An earlier report's other figures go."""
-
-    def is_input(path: Path) -> bool:
-        return path.exists() and any(map(path.samefile, filter(os.path.exists, inputs)))
-
     with ExitStack() as drafts:
         for name, data in files.items():
-            if is_input(path := folder / name):
+            if is_among(path := folder / name, inputs):
                 raise InputError(f"{path}: this is an input of the report; choose another --out")
             check_output(path, ())
             file = drafts.enter_context(write_whole(path))
             file.buffer.write(data)
             file.flush()
     for path in folder.iterdir():
-        if _FIGURE.fullmatch(path.name) and path.name not in files and not is_input(path):
+        if _FIGURE.fullmatch(path.name) and path.name not in files and not is_among(path, inputs):
             path.unlink()

@@ -6,6 +6,7 @@ from itertools import groupby, product
 
 import numpy as np
 
+from gpuvec.inputs.units import counted
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER
 from gpuvec.results.intervals import seeds_to_bound
 from gpuvec.studies.report import figures, render
@@ -13,7 +14,7 @@ from gpuvec.studies.report.findings import Findings, verdict
 from gpuvec.studies.report.render import Cell, Picture
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, SeedValues
-from gpuvec.studies.report.words import NOTHING, as_text, count, percent
+from gpuvec.studies.report.words import NOTHING, as_text, percent
 
 _DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better."}
 _WATCH = "To watch a run, give its scenario, --seed, --router and --set to gpuvec dashboard."
@@ -56,10 +57,10 @@ def outline(findings: Findings) -> Iterator[str | Picture]:
 def extent(runs: Runs) -> str:
     seeds = runs.rows["seed"]
     low, high, distinct = seeds.min(), seeds.max(), seeds.nunique()
-    span = f"{count(distinct, 'seed')} from {low} to {high}" if high > low else f"seed {low}"
-    variants = count(len(runs.points), "variant")
+    span = f"{counted(distinct, 'seed')} from {low} to {high}" if high > low else f"seed {low}"
+    variants = counted(len(runs.points), "variant")
     margins = " ± marks a 95% interval." * bool(high > low)
-    return f"{count(len(seeds), 'run')} of a {runs.kind} ({variants}, {span}).{margins}"
+    return f"{counted(len(seeds), 'run')} of a {runs.kind} ({variants}, {span}).{margins}"
 
 
 def worst_run(analysis: Analysis) -> tuple[str, str, str]:

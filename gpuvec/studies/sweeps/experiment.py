@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.inputs.document import parse_value, plain
-from gpuvec.inputs.errors import InputError, quote, warnings_once
+from gpuvec.inputs.errors import InputError, check_limit, quote, warnings_once
 from gpuvec.results.remarks import Remarks
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.runs import seed_range
@@ -58,15 +58,9 @@ def plan_experiment(
     grid = {path: _values(path, values) for path, values in given.items()}
     chosen = seed_range(base, seeds, first_seed)
     count = len(variants) * math.prod(map(len, grid.values()))
-    for amount, limit, what in (
-        (count, MAX_POINTS, "points"),
-        (count * len(chosen), MAX_ROWS, "rows"),
-    ):
-        if amount > limit:
-            raise InputError(
-                f"{base.name}: the sweep has {amount:,} {what}, and the limit is {limit:,}; "
-                "divide it into several, or use fewer values"
-            )
+    fewer = "divide the sweep into several, or use fewer values"
+    check_limit(count, MAX_POINTS, base.name, "points", fewer)
+    check_limit(count * len(chosen), MAX_ROWS, base.name, "rows", fewer)
 
     settings = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
     with warnings_once():

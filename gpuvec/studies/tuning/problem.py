@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario as Fabric
 from gpuvec.inputs.arguments import wrong_type
-from gpuvec.inputs.errors import InputError, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import show_size
@@ -49,10 +49,7 @@ class Space:
             self.places[setting.path] = np.arange(start.size).reshape(start.shape) + len(entries)
             resolution = max(setting.grain, setting.resolution)
             entries += ((own, *bounds, given is not None, resolution) for own in start.flat)
-        if len(entries) > MAX_ENTRIES:
-            raise InputError(
-                f"{len(entries):,} parameters, and the limit is {MAX_ENTRIES:,}; tune fewer"
-            )
+        check_limit(len(entries), MAX_ENTRIES, scenario.name, "parameters", "tune fewer")
         # An entry is `ranged` if `low` and `high` are the user's, and not just the schema's.
         columns = map(np.array, zip(*entries, strict=True))
         self.start, self.low, self.high, self.log, self.ranged, self.resolution = columns

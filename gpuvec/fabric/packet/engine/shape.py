@@ -17,6 +17,7 @@ from gpuvec.fabric.packet.engine.lanes import Streams
 from gpuvec.fabric.packet.engine.support.layout import Layout, Slots, lay_out
 from gpuvec.fabric.packet.engine.support.packing import ChunkWord
 from gpuvec.inputs.policy import Structure, split
+from gpuvec.runtime.runner import round_up
 
 _GPU_UNROLL = 64
 
@@ -148,17 +149,17 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: Ints 
         marks=scenario.marks,
         moves=not per_chunk and (router.overrides("update") or router.overrides("on_ack")),
         per_chunk=per_chunk,
-        lanes=_round_up(lanes),
+        lanes=round_up(lanes),
         slots=Slots.of(np.clip(slots, likely_slots, most_slots)),
-        depth=_round_up(scenario.ticks(_longest_wait_ns(scenario, streams, lanes)) + 2),
-        samples=_round_up(samples) if scenario.router.telemetry else 0,
+        depth=round_up(scenario.ticks(_longest_wait_ns(scenario, streams, lanes)) + 2),
+        samples=round_up(samples) if scenario.router.telemetry else 0,
         flows=_table(len(flows)),
         counters=_table(flows.counters) if (flows.wait != NONE).any() else 0,
         connections=_table(int(flows.connection.max()) + 1) if hands_on else 0,
-        epochs=_round_up(len(epoch_starts(scenario))) if scenario.faults else 0,
+        epochs=round_up(len(epoch_starts(scenario))) if scenario.faults else 0,
         detours=detours,
         timed=detours or any(x.any() for x in (flows.start_ns, flows.gap_ns, flows.jitter_ns)),
-        jobs=_round_up(max(len(scenario.workloads), 4)),
+        jobs=round_up(max(len(scenario.workloads), 4)),
         sequences=any(workload.steps for workload in scenario.workloads),
         energy=scenario.draw is not None,
         guessed=guessed,
@@ -166,14 +167,8 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: Ints 
     )
 
 
-def _round_up(size: int) -> int:
-    """To one of four sizes an octave, so that similar scenarios share a compilation."""
-    unit = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // unit) * unit
-
-
 def _table(rows: int) -> int:
-    return _round_up(max(rows, 64))
+    return round_up(max(rows, 64))
 
 
 def _longest_wait_ns(scenario: Scenario, streams: Streams, lanes: int) -> int:

@@ -22,7 +22,7 @@ from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.fabric.results.outcome import Outcome
 from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary
-from gpuvec.runtime.arrays import quotient
+from gpuvec.runtime.arrays import quotient, real
 from gpuvec.runtime.sums import ordered_sum
 
 _TIME_BITS = 42  # enough for the longest time limit
@@ -105,8 +105,8 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
     completion_ns = jnp.where(foreground, flows.end_ns, -1).max()
 
     fct_ns, last = flows.end_ns - outcome.start_ns, params.flow_count - 1
-    slowdown = _real(fct_ns) / _alone_ns(shape, params, flows)
-    below = jnp.floor(_real(last) * np.array(QUANTILES)).astype(jnp.int32)
+    slowdown = real(fct_ns) / _alone_ns(shape, params, flows)
+    below = jnp.floor(real(last) * np.array(QUANTILES)).astype(jnp.int32)
     sides = jnp.minimum(below[:, None] + np.arange(2, dtype=np.int32), last)
     # The bits of positive floats sort as the floats do, and a sort of integers is quicker.
     both = jnp.stack([fct_ns, lax.bitcast_convert_type(slowdown, jnp.int64)])
@@ -114,8 +114,8 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
     slowdown_p99 = lax.bitcast_convert_type(rising[1, sides[-1]], jnp.float64)
 
     busy_ps = outcome.busy_ps
-    utilization = _real(busy_ps) / _real(jnp.where(busy_ps > 0, duration_ns * PS_PER_NS, 1))
-    queued_bytes = _real(outcome.backlog_sum_ns) * reporting.bytes_per_ns
+    utilization = real(busy_ps) / real(jnp.where(busy_ps > 0, duration_ns * PS_PER_NS, 1))
+    queued_bytes = real(outcome.backlog_sum_ns) * reporting.bytes_per_ns
     by_tier = graph.link_tiers.astype(np.int8) == jnp.arange(len(LINKS), dtype=jnp.int8)[:, None]
 
     job_start, job_end = _job_times(shape, flows)
@@ -139,7 +139,7 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
         chunk_hops=outcome.accepted.sum(),
         events=outcome.events,
         queued_bytes=ordered_sum(queued_bytes, graph.link_count),
-        queue_max_bytes=(_real(outcome.backlog_peak_ps) * reporting.bytes_per_ps).max(),
+        queue_max_bytes=(real(outcome.backlog_peak_ps) * reporting.bytes_per_ps).max(),
         utilization_sum=ordered_sum(utilization, graph.link_count),
         busy_max_ps=busy_ps.max(),
         busy_ps=jnp.where(by_tier, busy_ps, 0).sum(axis=1),
@@ -152,10 +152,6 @@ def summarize(shape: Shape, params: Params, state: State) -> Checked:
     )
     wanted = _lanes_wanted(shape, params, state.seed, flows) if shape.guessed else jnp.int64(0)
     return Checked(summary, wanted)
-
-
-def _real(x: Array) -> Array:
-    return jnp.asarray(x).astype(jnp.float64)
 
 
 def _read_flows(shape: Shape, params: Params, state: State) -> _Flows:
@@ -172,8 +168,8 @@ def _alone_ns(shape: Shape, params: Params, flows: _Flows) -> Array:
     sizes = (jnp.asarray(x, jnp.int64) for x in (specs.short, params.chunk, params.header))
     turns = way_word(shape.graph).unpack(specs.way).turning_tier
     sending = ideal_ps(params.reporting.fastest_costs, turns, specs.chunks, *sizes)
-    alone: Array = sending / _real(jnp.where(flows.finished, PS_PER_NS, 1))
-    return alone + _real(2 * specs.path_ns.astype(jnp.int64))
+    alone: Array = sending / real(jnp.where(flows.finished, PS_PER_NS, 1))
+    return alone + real(2 * specs.path_ns.astype(jnp.int64))
 
 
 def _first_unfinished(left: Array, started: Array) -> Array:
@@ -214,7 +210,7 @@ def _waiting_ns(
     ends = jnp.where(foreground, jnp.stack([specs.src, specs.dst]), hosts)
     latest = jnp.full((hosts, 2), -NEVER).at[ends].max(times, mode="drop")
     waited = jnp.where(latest[:, 1] < 0, 0, latest.sum(axis=1))
-    return jnp.where((latest[:, 1] < NEVER).all(), ordered_sum(_real(waited), hosts), -1)
+    return jnp.where((latest[:, 1] < NEVER).all(), ordered_sum(real(waited), hosts), -1)
 
 
 def _lanes_wanted(shape: Shape, params: Params, seed: Array, flows: _Flows) -> Array:

@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuvec.inputs.errors import InputError, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.files import read_text
 
 FILE_LIMIT = 256 * 2**10
@@ -50,11 +50,8 @@ def read_config(path: Path, config: str | None) -> list[IniEntry]:
     if (config := GENERAL if config is None else config) not in sections:
         raise InputError(f"{path}: {_missing(config, sections)}")
     entries = [entry for name in _chain(path, sections, config) for entry in sections[name]]
-    if len(entries) > MAX_ENTRIES:
-        raise InputError(
-            f"{path}: [{config}] has {len(entries):,} settings with its bases, and the limit is "
-            f"{MAX_ENTRIES:,}; use wildcards"
-        )
+    what = f"settings in [{config}] with its bases"
+    check_limit(len(entries), MAX_ENTRIES, path, what, "use wildcards")
     return entries
 
 

@@ -9,6 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 from gpuvec.inputs.errors import quote, suggest
+from gpuvec.inputs.units import NANOSECONDS
 from gpuvec.pool.formats.ini.lines import IniEntry, unquote
 
 NUMBER = r"(?:[0-9]{1,20}(?:\.(?!\.)[0-9]{0,20})?|\.[0-9]{1,20})(?:[eE][+-]?[0-9]{1,2})?+"
@@ -19,13 +20,7 @@ _QUANTITY = re.compile(rf"[+-]?\s*+(?>{_TERM})++")
 _DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _SECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
-_TIMES: dict[str, int | Fraction] = {
-    "ps": Fraction(1, 1000),
-    **_SECONDS,
-    "min": 60 * 10**9,
-    "h": 3600 * 10**9,
-    "d": 86400 * 10**9,
-}
+_TIMES: dict[str, int | Fraction] = {"ps": Fraction(1, 1000), **NANOSECONDS}
 _RATES = {f"{prefix}bps": scale for prefix, scale in _DECIMAL.items()}
 _SIZES = {
     prefix + unit: Fraction(scale, per_byte)
