@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 from gpuvec.inputs.arguments import check_options, check_seed_count, check_types, wrong_type
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.results.remarks import Remarks, as_rows
-from gpuvec.runtime.backend import start_backend, usable_cores
 from gpuvec.runtime.deferred import pd
+from gpuvec.runtime.devices import start_backend, usable_cores
 from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.report.make import Report, make_report
 from gpuvec.studies.runs import joined, plan_runs, replay_seed

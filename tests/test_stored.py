@@ -11,9 +11,9 @@ import pytest
 import gpuvec
 from gpuvec.energy.calibration.folder import load_calibration
 from gpuvec.energy.counts import TERMS
-from gpuvec.fabric.packet.replay import Replay as FabricReplay
-from gpuvec.pool.replay import Replay as PoolReplay
-from gpuvec.results import thinning
+from gpuvec.fabric.packet.replay.kernel import Replay as FabricReplay
+from gpuvec.pool.replay.kernel import Replay as PoolReplay
+from gpuvec.results import recording
 from gpuvec.results.recording import compact
 from gpuvec.runtime.digest import hexdigest
 from gpuvec.studies.trace import record_trace, write_perfetto
@@ -83,7 +83,7 @@ def test_rows_make_a_report(command, kind):
 
 @pytest.mark.parametrize("kind", ["fabric", "pool"])
 def test_a_trace_and_a_row_keep_every_field_and_value(kind, monkeypatch):
-    monkeypatch.setattr(thinning, "MOST_FRAMES", 8)
+    monkeypatch.setattr(recording, "MOST_FRAMES", 8)
     old, row = read(f"{kind}-trace.json"), read_rows(f"{kind}.jsonl")[0]
     assert (old["format"], old["kind"], old["metrics"]) == ("gpuvec-trace", kind, row)
     new = json.loads(compact(record_trace(gpuvec.load(f"{kind}.json"), old["seed"])))

@@ -8,7 +8,7 @@ import typer
 
 from gpuvec.cli.options import Config, ScenarioName, Settings, load_scenario
 from gpuvec.dashboard.session import Session, routed
-from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.devices import start_backend
 from gpuvec.studies.runs import plan_runs
 
 

@@ -19,8 +19,8 @@ from gpuvec.results.columns import Columns
 from gpuvec.results.intervals import Estimate, estimate, paired_change
 from gpuvec.results.recording import Json
 from gpuvec.results.remarks import Concern, among_variants, as_rows
-from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.deferred import pd
+from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Results, Scenario
 from gpuvec.studies.report.words import Scale, percent
 from gpuvec.studies.runs import RunPlan, joined, plan_runs, replay_seed, table_names

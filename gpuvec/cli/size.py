@@ -10,7 +10,7 @@ from gpuvec.cli.options import JsonLine, Seed, by_path, takes_scenario
 from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean, show_seeds
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import Estimate
-from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import Scale
 from gpuvec.studies.sizing import SEEDS, Sized, find_size

@@ -14,7 +14,7 @@ import typer
 from gpuvec.cli.options import UNFINISHED, Seed, by_path, takes_scenario
 from gpuvec.cli.terminal import handling, progress
 from gpuvec.inputs.errors import warn
-from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Progress, Scenario
 from gpuvec.studies.report.make import make_report
 from gpuvec.studies.sweeps.experiment import plan_experiment, read_shard

@@ -13,7 +13,7 @@ from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show
 from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import warn
 from gpuvec.results.intervals import Estimate
-from gpuvec.runtime.backend import start_backend
+from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import Scale
 from gpuvec.studies.tuning.plan import FRESH_SEEDS, SEEDS, STEPS, Tuned, TuningPlan, plan_tuning

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuvec.pool.engine.driver import Driver, LoggedRun
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Event, Kind
 from gpuvec.results.comparison import differing_event, differing_total, run_through

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 from gpuvec.inputs.settings import Setting, find_setting
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.parse import parse as parse
-from gpuvec.pool.results.columns import COLUMNS as COLUMNS
+from gpuvec.pool.results.metrics import COLUMNS as COLUMNS
 from gpuvec.pool.results.remarks import foresee as foresee
 from gpuvec.pool.results.remarks import review as review
-from gpuvec.pool.results.trace_layout import timeline as timeline
-from gpuvec.pool.results.trace_layout import topology as topology
+from gpuvec.pool.results.trace import timeline as timeline
+from gpuvec.pool.results.trace import topology as topology
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:

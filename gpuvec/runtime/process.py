@@ -20,8 +20,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from gpuvec.inputs.policy import Policy
-from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.deferred import jax
+from gpuvec.runtime.devices import start_backend
 
 # JAX refuses to start with both of its names for a process's share of a GPU's memory.
 _SHARE, _OLD_SHARE = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"

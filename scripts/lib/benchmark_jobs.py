@@ -59,7 +59,7 @@ def write_pool(folder: Path, queue: str, source: str, jobs: int, network: bool =
 
 def growth(queue: str, source: str, repeats: int) -> list[dict[str, Any]]:
     """For each number of seeds, the seconds for `JOBS` and for ten times as many, once compiled."""
-    from gpuvec.runtime.backend import start_backend
+    from gpuvec.runtime.devices import start_backend
 
     warnings.simplefilter("ignore")  # some of the pools are overloaded on purpose
     device, scenarios, lines = start_backend(), [], []

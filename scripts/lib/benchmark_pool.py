@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from timing import HEADINGS, Timing, apart, show, time_runs
 
 import gpuvec
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 
 PEER_SECONDS = 3
 Overrides = dict[str, Any]

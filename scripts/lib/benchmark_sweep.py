@@ -36,7 +36,7 @@ SHORT_GRID = {f"clients.{group}.duration": ["1s", "2s", "3s", "4s"] for group in
 
 def _start() -> str:
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-    from gpuvec.runtime.backend import start_backend
+    from gpuvec.runtime.devices import start_backend
 
     return start_backend()
 

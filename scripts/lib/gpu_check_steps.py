@@ -14,7 +14,7 @@ import benchmark_fabric
 from timing import time_runs
 
 import gpuvec
-from gpuvec.runtime.backend import usable_cores
+from gpuvec.runtime.devices import usable_cores
 
 Json = dict[str, Any]
 HOSTS = 1024

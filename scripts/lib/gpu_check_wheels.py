@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 WHEELS = ROOT / ".wheels"
 _PACKED = "pydantic", "platformdirs"  # and what they need
-_PROBE = "import gpu_check_steps, gpuvec.runtime.backend, gpuvec.runtime.runner"
+_PROBE = "import gpu_check_steps, gpuvec.runtime.devices, gpuvec.runtime.runner"
 _PROBE_SECONDS = 120
 
 

@@ -50,7 +50,7 @@ def time_runs(scenario: Any, seeds: int, repeats: int) -> tuple[Timing, Any]:
     import jax
 
     import gpuvec
-    from gpuvec.runtime.backend import start_backend
+    from gpuvec.runtime.devices import start_backend
 
     device, times = start_backend(), []
     for _ in range(1 + repeats):

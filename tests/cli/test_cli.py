@@ -12,7 +12,7 @@ from helpers import ROOT
 import gpuvec
 from gpuvec.fabric.packet.replay import links
 from gpuvec.inputs.document import bundled
-from gpuvec.runtime import backend
+from gpuvec.runtime import devices
 
 
 def test_the_table_has_means_intervals_and_the_paired_change(command):
@@ -121,5 +121,5 @@ def test_a_gpu_that_jax_cannot_use_is_warned_of(command, tmp_path, monkeypatch, 
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAX_PLATFORMS", raising=False)
-    assert backend._has_nvidia_gpu() == warns
+    assert devices._has_nvidia_gpu() == warns
     assert ("GPU that JAX cannot use" in command("run allreduce-small").err) == warns

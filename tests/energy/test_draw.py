@@ -7,7 +7,7 @@ from pools import pool, with_log
 
 import gpuvec
 from gpuvec.pool.model.scenario import SECOND
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results import metrics
 
 WATTS = {"idle": "50W", "busy": "0.4kW"}

@@ -102,7 +102,7 @@ def test_the_engines_process_starts_in_the_gpu_memory_that_is_left(monkeypatch, 
 @pytest.mark.parametrize("named", [False, True])
 def test_xla_is_given_no_cache_of_its_own_since_it_must_be_able_to_write_there(tmp_path, named):
     program = (
-        "from gpuvec.runtime.backend import start_backend; from jax._src import compiler\n"
+        "from gpuvec.runtime.devices import start_backend; from jax._src import compiler\n"
         "start_backend(); options = compiler.get_compile_options(1, 1).executable_build_options\n"
         "print(repr(options.debug_options.xla_gpu_per_fusion_autotune_cache_dir))"
     )

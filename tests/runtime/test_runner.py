@@ -7,7 +7,7 @@ from helpers import build, flows, on_replay, roomy, small
 from pools import random_pool
 
 from gpuvec.fabric.packet.engine import driver
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.runtime import blocks, runner
 from gpuvec.runtime.batch import Blocks
 from gpuvec.runtime.digest import hexdigest

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuvec.cli.main import app
 from gpuvec.energy.calibration import flow
-from gpuvec.results import thinning
+from gpuvec.results import recording
 
 TESTS = Path(__file__).resolve().parents[1]
 CARD = "Synthetic stand-in, not a real GPU"
@@ -19,7 +19,7 @@ def gpuvec(line):
 
 
 def simulate():
-    thinning.MOST_FRAMES = 8
+    recording.MOST_FRAMES = 8
     for kind in ("fabric", "pool"):
         with Path(f"{kind}.jsonl").open("w") as rows, redirect_stdout(rows):
             gpuvec(f"run {kind}.json --seeds 2 --json --trace {kind}-trace.json")

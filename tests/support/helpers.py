@@ -13,11 +13,10 @@ from places import ROOT
 
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support.layout import Slots
-from gpuvec.fabric.packet.replay import Replay
+from gpuvec.fabric.packet.replay.kernel import Replay
 from gpuvec.fabric.parse import parse
 from gpuvec.fabric.results import metrics
-from gpuvec.fabric.results.outcome import Outcome
-from gpuvec.fabric.results.summary import summarize
+from gpuvec.fabric.results.outcome import Outcome, summarize
 from gpuvec.inputs.document import Document
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Blocks

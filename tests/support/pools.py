@@ -19,7 +19,7 @@ from gpuvec.pool.model.scenario import JobLog
 from gpuvec.pool.parse import parse
 from gpuvec.pool.policies import PLACEMENTS
 from gpuvec.pool.policies.base import Placement
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Jobs
 from gpuvec.results.comparison import differing_total

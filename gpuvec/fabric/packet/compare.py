@@ -12,10 +12,9 @@ from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done
-from gpuvec.fabric.packet.replay import Replay
+from gpuvec.fabric.packet.replay.kernel import Replay
 from gpuvec.fabric.results import metrics
-from gpuvec.fabric.results.outcome import Event, Kind
-from gpuvec.fabric.results.summary import BY_JOB, summarize
+from gpuvec.fabric.results.outcome import BY_JOB, Event, Kind, summarize
 from gpuvec.results.comparison import differing_event, differing_total, run_through
 from gpuvec.runtime.runner import simulate
 from gpuvec.runtime.simulator import Verdict

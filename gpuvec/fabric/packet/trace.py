@@ -26,8 +26,8 @@ from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done
 from gpuvec.fabric.policies.base import SCORE_UNIT
 from gpuvec.fabric.results.trace_layout import link_faults
-from gpuvec.results import thinning
-from gpuvec.results.recording import Json, Recording, Watch, records
+from gpuvec.results import recording
+from gpuvec.results.recording import Frames, Json, Recording, Sample, Watch, records
 from gpuvec.runtime.batch import TICKS, Readout
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.runner import Batch, until_it_fits
@@ -164,7 +164,7 @@ class _Tape:
         self.scenario, self.seed, self._tick = scenario, seed, 0
         width = scenario.network.graph.link_count
         sums = dict.fromkeys(_SUMS, width) | {"moves": 1}
-        self._frames, self._moves = thinning.Frames(sums, {"peak_ps": width}), thinning.Sample()
+        self._frames, self._moves = Frames(sums, {"peak_ps": width}), Sample()
         self.first_routes: list[int] = []  # by flow, if a flow has one route at a time
 
     def end_of_frame(self) -> int:
@@ -231,7 +231,7 @@ class _Tape:
     def _flows(self, detail: pd.DataFrame) -> list[Json]:
         """If there are too many, keeps those that took longest, since others wait for them."""
         took = detail["end_us"].fillna(np.inf) - detail["start_us"]
-        kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: thinning.MOST_ROWS])
+        kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: recording.MOST_ROWS])
         rows = records(detail[_FLOW_COLUMNS].iloc[kept])
         dead_links = any(fault.loss == ALL_LOST for fault in self.scenario.faults)
         known, graph = self.first_routes and not dead_links, self.scenario.network.graph

@@ -1,9 +1,24 @@
-"""What a run of one seed leaves behind, in the same form from the engine and from the replay."""
+"""What a run of one seed leaves behind, and the few numbers that its row is made from.
+
+The engine works out both on its device. The replay gives an outcome, which `summarize` reduces.
+"""
 
 from enum import IntEnum
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.ideal import alone_ns
+from gpuvec.fabric.model.keys import LINKS
+from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.topology import PS_PER_NS
+from gpuvec.runtime.sums import ordered_sum
+
+QUANTILES = (0.5, 0.95, 0.99)
+NAMED = 8  # of the unfinished flows
+BY_JOB = ("job_start_ns", "job_end_ns", "job_pauses_ns")
 
 
 class Kind(IntEnum):
@@ -47,3 +62,107 @@ class Outcome(NamedTuple):
 
 
 BY_FLOW = Outcome._fields[: Outcome._fields.index("accepted")]
+
+
+class Summary(NamedTuple):
+    """Of one seed. A batch has a leading axis of seeds.
+
+    A time is -1 if a flow that it depends on is unfinished, or if there is no such flow.
+    """
+
+    flows: Any
+    unfinished: Any
+    first_unfinished: Any  # [NAMED] flows, those that had started first, and then -1
+    completion_ns: Any
+    duration_ns: Any
+    fct_ns: Any  # [quantile, 2] the values on either side of it
+    slowdown_p99: Any  # [2] likewise, and 0 if a flow is unfinished
+    slowdown_sum: Any  # 0 if a flow is unfinished
+    delivered_bytes: Any
+    retried_bytes: Any
+    drops: Any
+    marks: Any
+    route_changes: Any
+    chunk_hops: Any
+    events: Any
+    queued_bytes: Any  # summed over links and boundaries
+    queue_max_bytes: Any
+    utilization_sum: Any
+    busy_max_ps: Any
+    busy_ps: Any  # [tier] summed over its links
+    links_used: Any
+    job_start_ns: Any  # [workload] this and the next two may have spare entries at the end
+    job_end_ns: Any
+    job_pauses_ns: Any  # between those two, with no flow under way; only of a sequence
+    waiting_ns: Any  # summed over GPUs; only with `energy`
+    digest: Any  # [2]
+
+
+def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
+    """Reduces one seed's outcome, given the scenario for that seed."""
+    flows, network, start, end = scenario.flows, scenario.network, outcome.start_ns, outcome.end_ns
+    left = np.flatnonzero(end < 0)
+    first = left[np.argsort(start[left] < 0, kind="stable")][:NAMED]
+    fct = np.full(len(flows), -1) if len(left) else end - start
+    slowdown = np.maximum(fct, 0) / alone_ns(scenario)
+    below = np.floor((len(flows) - 1) * np.array(QUANTILES)).astype(np.int64)
+    sides = np.minimum(below[:, None] + [0, 1], len(flows) - 1)
+
+    bounds = np.searchsorted(flows.workload, np.arange(len(scenario.workloads) + 1))
+    jobs = [slice(*ends) for ends in pairwise(bounds)]
+    job_end = np.array([_last(end[own]) for own in jobs])
+    job_start, pauses = np.full_like(job_end, -1), np.full_like(job_end, -1)
+    for index in np.flatnonzero(job_end >= 0):
+        starts, ends = np.sort(start[jobs[index]]), np.sort(end[jobs[index]])
+        idle = np.maximum(starts[1:] - ends[:-1], 0).sum()
+        job_start[index], pauses[index] = starts[0], idle * (scenario.workloads[index].steps > 0)
+
+    limit_ns = scenario.ticks(scenario.time_limit_ns) * network.tick_ns
+    duration, busy = limit_ns if len(left) else end.max(), outcome.busy_ps
+    queued = outcome.backlog_sum_ns * (network.bytes_per_ps * PS_PER_NS)
+    summary = Summary(
+        flows=len(flows),
+        unfinished=len(left),
+        first_unfinished=np.pad(first, (0, NAMED - len(first)), constant_values=-1),
+        completion_ns=_last(end[~scenario.background]),
+        duration_ns=duration,
+        fct_ns=np.sort(fct)[sides],
+        slowdown_p99=np.sort(slowdown)[sides[-1]],
+        slowdown_sum=ordered_sum(slowdown, len(flows)),
+        delivered_bytes=outcome.delivered_bytes.sum(),
+        retried_bytes=outcome.retried_bytes.sum(),
+        drops=outcome.dropped.sum(),
+        marks=outcome.marks,
+        route_changes=outcome.route_changes.sum(),
+        chunk_hops=outcome.accepted.sum(),
+        events=outcome.events,
+        queued_bytes=ordered_sum(queued, len(queued)),
+        queue_max_bytes=(outcome.backlog_peak_ps * network.bytes_per_ps).max(),
+        utilization_sum=ordered_sum(busy / (duration * PS_PER_NS), len(busy)),
+        busy_max_ps=busy.max(),
+        busy_ps=[busy[network.graph.link_tiers == tier].sum() for tier in range(len(LINKS))],
+        links_used=np.count_nonzero(busy),
+        job_start_ns=job_start,
+        job_end_ns=job_end,
+        job_pauses_ns=pauses,
+        waiting_ns=_waiting_ns(scenario, job_start, job_end) if scenario.draw else 0.0,
+        digest=outcome.digest,
+    )
+    return Summary(*map(np.asarray, summary))
+
+
+def _last(end_ns: Ints) -> int:
+    return int(end_ns.max(initial=-1)) if (end_ns >= 0).all() else -1
+
+
+def _waiting_ns(scenario: Scenario, job_start: Ints, job_end: Ints) -> Any:
+    """A GPU waits from the start of its first workload to the end of its last."""
+    flows, hosts, foreground = scenario.flows, scenario.network.graph.hosts, ~scenario.background
+    job = flows.workload[foreground]
+    if (job_end[job] < 0).any():
+        return -1.0
+    first, last = np.full(hosts, np.inf), np.zeros(hosts)
+    for host in (flows.src[foreground], flows.dst[foreground]):
+        np.minimum.at(first, host, job_start[job].astype(float))
+        np.maximum.at(last, host, job_end[job].astype(float))
+    return ordered_sum(np.maximum(last - first, 0), hosts)

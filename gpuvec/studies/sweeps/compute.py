@@ -20,9 +20,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.runtime.backend import start_backend
 from gpuvec.runtime.deferred import jax
-from gpuvec.runtime.devices import describe
+from gpuvec.runtime.devices import describe, start_backend
 from gpuvec.runtime.process import pickled
 from gpuvec.runtime.simulator import Progress, Wanted
 from gpuvec.runtime.version import VERSION

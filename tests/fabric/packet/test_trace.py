@@ -15,7 +15,7 @@ import gpuvec
 from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.replay.routers.adaptive import PlainAdaptive
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.results import thinning
+from gpuvec.results import recording
 from gpuvec.results.recording import records
 from gpuvec.studies.trace import record_trace
 
@@ -55,7 +55,7 @@ def test_its_metrics_are_the_row_of_a_plain_run(trace):
 
 @pytest.mark.parametrize("most", [500, 16])  # frames of a few ticks, and of several pauses
 def test_frames_match_the_replay(monkeypatch, events, most):
-    monkeypatch.setattr(thinning, "MOST_FRAMES", most)
+    monkeypatch.setattr(recording, "MOST_FRAMES", most)
     trace, network = record_trace(scenario(), SEED), scenario().network
     starts, ends = (1000 * column(trace, name).astype(int) for name in ("start_us", "end_us"))
     assert most / 2 < len(starts) <= most and starts[0] == 0 and (starts[1:] == ends[:-1]).all()
@@ -171,8 +171,8 @@ def test_flows_begin_on_the_paths_that_their_chunks_take(make):
 
 
 def test_long_tables_are_thinned_and_say_so(monkeypatch, trace):
-    monkeypatch.setattr(thinning, "MOST_ROWS", 5)
-    monkeypatch.setattr(thinning, "MOST_CELLS", 20 * len(trace["topology"]["links"]))
+    monkeypatch.setattr(recording, "MOST_ROWS", 5)
+    monkeypatch.setattr(recording, "MOST_CELLS", 20 * len(trace["topology"]["links"]))
     thin, changes = record_trace(scenario(), SEED), trace["route_changes"]
     stride = next(2**n for n in range(20) if len(changes[:: 2**n]) <= 5)
     assert thin["route_changes"] == changes[::stride]

@@ -17,7 +17,8 @@ from gpuvec.pool.engine.policies import suits_one_kernel
 from gpuvec.pool.engine.shape import fit_shape
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
 from gpuvec.pool.policies.base import NEVER, Placement, QueueOrder
-from gpuvec.pool.replay import Replay, placements, queues
+from gpuvec.pool.replay import placements, queues
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import Kind
 
 # (submit, duration, GPUs, limit). The first job fills the first host, and the fourth must wait.

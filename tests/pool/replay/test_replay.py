@@ -15,7 +15,7 @@ import simpy_pool
 from gpuvec.inputs.document import Document, read_document
 from gpuvec.pool.model.scenario import DAY_TICKS, SECOND, JobLog, Purpose, Resample
 from gpuvec.pool.parse import parse
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import LIMB, Kind
 from gpuvec.runtime.draws import draw
 

@@ -13,8 +13,8 @@ import pytest
 from pools import ROOT
 
 import gpuvec
-from gpuvec.pool.replay import Replay
-from gpuvec.pool.results.columns import METRICS, TABLES
+from gpuvec.pool.replay.kernel import Replay
+from gpuvec.pool.results.metrics import METRICS, TABLES
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.runner import Runner
 

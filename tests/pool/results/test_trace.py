@@ -13,9 +13,9 @@ from pools import covering, pool, random_pool, with_any_placement, with_log
 
 import gpuvec
 from gpuvec.pool.engine.driver import Driver
-from gpuvec.pool.replay import Replay
+from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
-from gpuvec.results import thinning
+from gpuvec.results import recording
 from gpuvec.results.recording import records
 from gpuvec.runtime.simulator import Wanted
 from gpuvec.studies.trace import record_trace, write_perfetto
@@ -36,7 +36,7 @@ def traces():
     shape = covering(POOLS, frames=512, revoking=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Driver, "fit", lambda *_: shape)
-        patch.setattr(thinning, "MOST_FRAMES", 22)
+        patch.setattr(recording, "MOST_FRAMES", 22)
         return [record_trace(with_any_placement(scenario), 1) for scenario in POOLS]
 
 
@@ -142,7 +142,7 @@ def test_the_command_traces_the_first_seed_with_the_rows_of_a_plain_run(command)
 
 def test_thinning_keeps_whole_jobs_and_true_frames(monkeypatch):
     full = record_trace(pool(**INSTANT), 1)
-    monkeypatch.setattr(thinning, "MOST_ROWS", 12)
+    monkeypatch.setattr(recording, "MOST_ROWS", 12)
     thin = record_trace(pool(**INSTANT), 1)
     stride = thin["jobs"][1]["job"]
     assert stride > 1 and thin["jobs"] == full["jobs"][::stride]
@@ -154,8 +154,8 @@ def test_thinning_keeps_whole_jobs_and_true_frames(monkeypatch):
 
 
 def test_a_sample_is_bounded_even_if_all_its_rows_are_of_one_job(monkeypatch):
-    monkeypatch.setattr(thinning, "MOST_ROWS", 3)
-    sample = thinning.Sample()
+    monkeypatch.setattr(recording, "MOST_ROWS", 3)
+    sample = recording.Sample()
     for row, key in enumerate([0, 8, 0, 0, 0, 0]):
         sample.add(row, key)
     assert (sample.rows, sample.offered) == ([0, 2, 3], 6)

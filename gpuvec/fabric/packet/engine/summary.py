@@ -20,8 +20,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Record, State, Trouble
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.packing import way_word
-from gpuvec.fabric.results.outcome import Outcome
-from gpuvec.fabric.results.summary import NAMED, QUANTILES, Summary
+from gpuvec.fabric.results.outcome import NAMED, QUANTILES, Outcome, Summary
 from gpuvec.runtime.arrays import quotient, real
 from gpuvec.runtime.sums import ordered_sum
 

@@ -2,7 +2,3 @@
 
 It shares the scenario, the draws and the digest with the engine, and none of its mechanics.
 """
-
-from gpuvec.fabric.packet.replay.kernel import Replay
-
-__all__ = ["Replay"]
