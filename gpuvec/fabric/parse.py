@@ -33,6 +33,8 @@ def parse(document: Document) -> Scenario:
         )
     # The default window depends on the router, whose own defaults may then move.
     router = policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing)
+    if router.routes_at_once is not None and router.routes_at_once < 1:
+        raise InputError(f"{router.name}.routes_at_once: write 1 or more, or None for any number")
     spec, moved = fit_defaults(spec, network, made, router)
     tiers = clos.sized(tiers, spec.topology.buffer)
     return Scenario(

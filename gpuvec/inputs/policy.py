@@ -8,14 +8,15 @@ import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from copy import copy
 from importlib import import_module
+from inspect import getmembers_static, isfunction
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model, model_validator
 
-from gpuvec.inputs.document import Document
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.document import Document, plain
+from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.inputs.schema import Schema, Section, first_fault, rate, size, time, validate
 
 Size = Annotated[int, size("0", "1TiB")]  # bytes
@@ -35,17 +36,26 @@ class Policy(Section):
     name: ClassVar[str]  # in rows and tables; by default that of the class
     version: ClassVar[int] = 1  # raise it when its results change, and old sweeps will not resume
     subsection: ClassVar[str] = ""  # of a built-in one's keys, within the section that names it
-    _given: dict[str, Any]
+    _given: dict[str, Any]  # its parameters as they were written, units and all
 
     def __init__(self, **parameters: Any) -> None:
         try:
             super().__init__(**parameters)
         except ValidationError as error:
             raise InputError(first_fault(error, parameters, type(self).__name__)) from None
-        self._given = parameters
 
     # Without this, pydantic would check a document's values by calling the constructor.
     __init__.__pydantic_base_init__ = True  # type: ignore[attr-defined]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember(cls, given: Any, check: Callable[[Any], Self]) -> Self:
+        policy = check(given := plain(given))
+        policy._given = given
+        return policy
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        return type(self)(**self._given | dict(update or {}))
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -122,19 +132,47 @@ def with_parameters(
     )
 
 
+def ancestor(cls: type[Policy]) -> type[Policy]:
+    """The built-in policy, or else the role's base class, that a class is or derives from."""
+    return next(each for each in cls.__mro__ if each.__module__.startswith("gpuvec."))
+
+
 def with_policy(document: Document, policy: Policy) -> Document:
     """The document, run under the caller's own policy. Its parameters' paths are ROLE.KEY."""
-    for key, field in type(policy).model_fields.items():
+    _check_class(cls := type(policy))
+    # A list is written out, so that a path can name one of its entries.
+    defaults = cls.model_construct()
+    given = {key: list(value) for key, value in defaults if isinstance(value, list | tuple)}
+    paths = {f"{policy.role}.{key}": value for key, value in (given | policy._given).items()}
+    return document.under(policy.role, cls).changed(paths)
+
+
+def _check_class(cls: type[Policy]) -> None:
+    """Refuses, or warns of, what a run would ignore."""
+    base, name = ancestor(cls), cls.__name__
+    if cls.__init__ is not Policy.__init__:
+        raise InputError(f"{name}: a policy cannot have __init__; declare its parameters as fields")
+    for key, field in cls.model_fields.items():
         if field.is_required():
-            raise InputError(f"{policy.name}.{key}: this parameter has no default; give it one")
-    given = {f"{policy.role}.{key}": value for key, value in policy._given.items()}
-    return document.under(policy.role, type(policy)).changed(given)
+            raise InputError(f"{name}.{key}: this parameter has no default; give it one")
+        if hasattr(base, key):
+            remedy = "remove its annotation to set that, or rename it"
+            raise InputError(f"{name}.{key}: this parameter hides {base.__name__}.{key}; {remedy}")
+    for key, _ in getmembers_static(cls, isfunction):
+        if not hasattr(base, key) and not key.startswith("_"):
+            remedy = "check its name or, if it is a helper, begin that with _"
+            warn(f"{name}.{key}: gpuvec calls no such method of a {cls.role}; {remedy}")
 
 
 def policy_in_force(document: Document, built_in: type[Role], section: BaseModel) -> Role:
     """The caller's own, if the document has one of that role, or else the one that it names."""
     if (own := document.policies.get(built_in.role)) is None:
         return built_in.from_keys(section)
-    policy: Role = validate(own.cls, own.parameters, document, built_in.role)
+    values = dict(validate(own.cls, own.parameters, document, built_in.role))
+    base, fields = ancestor(own.cls), own.cls.model_fields
+    for key, value in base.from_keys(section):  # what it inherits follows the scenario's keys
+        if key not in own.parameters and fields[key].default == base.model_fields[key].default:
+            values[key] = value
+    policy: Role = own.cls.model_construct(**values)
     split(policy)
     return policy

@@ -80,6 +80,8 @@ def as_state(policy: Policy, method: str, state: Any, like: Any = ...) -> Any:
 
 
 def _kind(array: Array) -> str:
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise InputError("a policy cannot keep or return a JAX key; use a flow's or a job's `draw`")
     return "f" if jnp.issubdtype(array.dtype, jnp.floating) else array.dtype.kind
 
 

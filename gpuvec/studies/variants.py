@@ -150,8 +150,12 @@ def _arguments(policy: Policy) -> str:
 def _under(document: Document, policy: Policy) -> Document:
     """A built-in policy goes into the scenario's keys, and keeps those that it was not given."""
     role = ROLES[policy.role]
-    if role.built_in.get(policy.name) is not type(policy):
+    if policy.name not in role.built_in:
         return with_policy(document, policy)
+    if role.built_in[policy.name] is not type(policy):
+        raise InputError(
+            f"{policy.role}: {quote(policy.name)} is built in; give yours another `name`"
+        )
     section = ".".join(filter(None, [role.section, policy.subsection]))
     keys = {f"{section}.{key}": value for key, value in policy._given.items()}
     document = document.under(policy.role, None)

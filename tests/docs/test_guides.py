@@ -3,13 +3,24 @@
 from pathlib import Path
 
 import pytest
-from doc_samples import GUIDES, run_guide
+from doc_samples import GUIDES, read_blocks, run_guide
+from helpers import small
 from places import ROOT
+
+from gpuvec.fabric.workloads import catalogue, collectives, keys
 
 
 @pytest.mark.parametrize("name", GUIDES)
 def test_a_guide_runs(name, command, capsys):
     run_guide(ROOT / "docs" / name, command, capsys)
+
+
+def test_the_architectures_example_of_a_workload_works(monkeypatch):
+    [example] = [x for x in read_blocks(ROOT / "docs/architecture.md") if "class Shift" in x.text]
+    exec(example.text, names := dict(vars(collectives)))
+    monkeypatch.setitem(catalogue._TYPES, "shift", (keys.CollectiveKeys, names["Shift"]))
+    flows = small({"type": "shift", "size": 100, "hosts": [0, 2, 5], "rounds": 2}).flows
+    assert (flows.dst.tolist(), set(flows.size)) == ([2, 5, 0] * 2, {100})
 
 
 def block(language, text, *comments):

@@ -6,8 +6,8 @@ import pytest
 from helpers import on_replay
 
 import gpuvec
-from gpuvec.fabric.results.outcome import Kind
 from gpuvec.fabric.packet.replay import links
+from gpuvec.fabric.results.outcome import Kind
 
 
 def test_equal_runs_are_reported_equal_and_logged(tmp_path):

@@ -1,7 +1,5 @@
 """That 95% intervals hold a known value about 95% of the time."""
 
-from scipy import stats
-from gpuvec.results.intervals import estimate, paired_change
 import json
 import math
 

@@ -35,8 +35,13 @@ def offer_routes(
 ) -> Routes:
     """Of functions that need a uint32 draw or an int32 route, ones that take any integer."""
 
+    def whole(number: Any) -> Array:
+        if jnp.issubdtype(jnp.result_type(number), jnp.floating):
+            raise TypeError("a route or a draw is an integer, and this is a float; use // for /")
+        return jnp.asarray(number).astype(jnp.int64)
+
     def in_range(route: Any) -> Array:
-        return jnp.clip(jnp.asarray(route).astype(jnp.int64), 0, count - 1).astype(jnp.int32)
+        return jnp.clip(whole(route), 0, count - 1).astype(jnp.int32)
 
     def scored(route: Any) -> Array:
         if score is None:
@@ -45,7 +50,7 @@ def offer_routes(
 
     return Routes(
         count=count,
-        pick=lambda draw: pick(jnp.asarray(draw).astype(jnp.uint32)).astype(jnp.int64),
+        pick=lambda draw: pick(whole(draw).astype(jnp.uint32)).astype(jnp.int64),
         is_live=lambda route: is_live(in_range(route)),
         score=scored,
     )
@@ -66,15 +71,17 @@ class Needs(NamedTuple):
 def inspect(structure: Structure, route_count: int, tick_ns: int) -> Needs:
     """Traces each method with no values, so that a policy's faults show before any compiling."""
 
-    def rehearse(sent_bytes: Array, number: Array, parameters: dict[str, Array]) -> Any:
+    def rehearse(
+        sent_bytes: Array, marked: Array, marks: Array, number: Array, parameters: Any
+    ) -> Any:
         policy, numbers = structure.bind(parameters), dict.fromkeys(FLOW_NUMBERS, number)
         flow = Flow(**numbers | {"sent_bytes": sent_bytes}, tick_ns=tick_ns)
-        routes, feedback, last = [], [Feedback(number, number, number)], "window"
+        routes, feedback, last = [], [Feedback(number, marks, number)], "window"
         if policy.role == "router":
             score = (lambda route: route.astype(jnp.int64)) if policy.telemetry else None
             routes = [offer_routes(policy, route_count, lambda x: x, lambda x: x > 0, score)]
             feedback, last = [], "route"
-        state, ack = ask(policy, "init", flow, *routes), Ack(number, number > 0, number, number)
+        state, ack = ask(policy, "init", flow, *routes), Ack(number, marked, number, number)
         state = ask(policy, "on_ack", flow, state, ack, like=state)
         state = ask(policy, "update", flow, *routes, state, *feedback, like=state)
         return state, ask(policy, last, flow, *routes, state)
@@ -82,6 +89,10 @@ def inspect(structure: Structure, route_count: int, tick_ns: int) -> Needs:
     with jax.enable_x64(True):
         number = jax.ShapeDtypeStruct((), jnp.int64)
         parameters = {key: jax.ShapeDtypeStruct(*kind) for key, *kind in structure.traced}
-        traced, (state, _) = jax.make_jaxpr(rehearse, return_shape=True)(number, number, parameters)
+        arguments = number, jax.ShapeDtypeStruct((), bool), number, number, parameters
+        traced, (state, _) = jax.make_jaxpr(rehearse, return_shape=True)(*arguments)
     read = [*traced.jaxpr.outvars, *(x for equation in traced.eqns for x in equation.invars)]
-    return Needs(state, sent_bytes=any(x is traced.jaxpr.invars[0] for x in read))
+    sent_bytes, *marks = (any(x is given for x in read) for given in traced.jaxpr.invars[:3])
+    if any(marks) and not (policy := structure.bind(parameters)).marks:
+        raise InputError(f"{policy.name} reads marks; set `marks = True` in it, or none are made")
+    return Needs(state, sent_bytes)

@@ -47,10 +47,9 @@ class Flow:
         return (jnp.asarray(ns) + (self.tick_ns - 1)) // self.tick_ns
 
     def draw(self, purpose: ArrayLike, entity: ArrayLike = 0, index: ArrayLike = 0) -> Array:
-        """A uniform uint32, which is the same whenever the seed and these three numbers are."""
+        """A uniform integer below 2**32, which depends only on the seed and these numbers."""
         numbers = (jnp.asarray(x).astype(jnp.uint32) for x in (self.seed, purpose, entity, index))
-        drawn: Array = draw(*numbers)
-        return drawn
+        return jnp.asarray(draw(*numbers), jnp.int64)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.policies.base import Router
 from gpuvec.fabric.results.forecast import forecast
-from gpuvec.inputs.policy import Policy
+from gpuvec.inputs.policy import Policy, ancestor
 from gpuvec.inputs.units import RATE, SIZE, show_duration, show_size, show_time
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
@@ -79,22 +79,17 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
         )
 
 
-def _keys_of(policy: type[Policy], built_in: bool = True) -> list[str]:
+def _keys_of(policy: type[Policy]) -> list[str]:
     """The paths of the scenario's keys that act only through such a policy."""
     section = "routing" if issubclass(policy, Router) else "transport"
     prefix = f"{section}.{policy.subsection}".rstrip(".")
     telemetry = _TELEMETRY if issubclass(policy, Router) and policy.telemetry else ()
-    own = [f"{prefix}.{key}" for key in policy.model_fields] if built_in else []
+    own = [f"{prefix}.{key}" for key in ancestor(policy).model_fields]
     return [*(f"routing.{key}" for key in telemetry), *own]
 
 
-def _keys_in_force(scenario: Scenario, *policies: Policy) -> list[str]:
-    own = scenario.document.policies
-    return [key for each in policies for key in _keys_of(type(each), each.role not in own)]
-
-
 def _unused(scenario: Scenario) -> Iterator[Remark]:
-    in_force = _keys_in_force(scenario, scenario.router, scenario.control)
+    in_force = _keys_of(type(scenario.router)) + _keys_of(type(scenario.control))
     # Without marks, one remark below stands for all of transport.ecn.
     others = *ROUTERS.values(), *(c for c in CONTROLS.values() if scenario.marks or not c.marks)
     for path, owner in {path: policy for policy in others for path in _keys_of(policy)}.items():
@@ -202,8 +197,9 @@ def _late_faults(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
 
 
 def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
-    about = tuple(_keys_in_force(scenario, scenario.router))
-    if not _FLOWLETS.issubset(about) or rows["route_changes"].any():
+    about = tuple(_keys_of(type(scenario.router)))
+    own = "router" in scenario.document.policies  # which may move by other rules
+    if own or not _FLOWLETS.issubset(about) or rows["route_changes"].any():
         return
     queued = rows["queue_max_bytes"].max() > _A_QUEUE * scenario.transport.chunk
     why = _why_no_route_can_change(scenario)

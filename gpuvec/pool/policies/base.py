@@ -35,10 +35,9 @@ class Job(NamedTuple):
     seed: Array
 
     def draw(self, index: ArrayLike = 0) -> Array:
-        """A uniform uint32, which is the same whenever the seed, the job and the index are."""
+        """A uniform integer below 2**32, which depends only on the seed, the job and the index."""
         numbers = self.seed, _POLICY, self.number, index
-        drawn: Array = draw(*(jnp.asarray(x).astype(jnp.uint32) for x in numbers))
-        return drawn
+        return jnp.asarray(draw(*(jnp.asarray(x).astype(jnp.uint32) for x in numbers)), jnp.int64)
 
 
 @dataclass(frozen=True)
