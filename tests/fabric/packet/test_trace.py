@@ -13,7 +13,7 @@ from helpers import SMALL, build, on_replay, replayed_rows, resized
 
 import gpuvec
 from gpuvec.fabric.packet.engine.driver import Driver
-from gpuvec.fabric.packet.replay.routers.adaptive import PlainAdaptive
+from gpuvec.fabric.packet.replay.routers.adaptive import Twin
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.results import recording
 from gpuvec.results.recording import records
@@ -88,7 +88,7 @@ def test_frames_match_the_replay(monkeypatch, events, most):
 
 def replayed_changes(monkeypatch, scenario):
     """The rows of `route_changes`, as the replay's router sees them."""
-    changes, update = [], PlainAdaptive.update
+    changes, update = [], Twin.update
 
     def noting(router, flow, state):
         updated = update(router, flow, state)
@@ -102,7 +102,7 @@ def replayed_changes(monkeypatch, scenario):
             changes.append(row)
         return updated
 
-    monkeypatch.setattr(PlainAdaptive, "update", noting)
+    monkeypatch.setattr(Twin, "update", noting)
     on_replay(scenario, SEED)
     return sorted(changes, key=itemgetter("time_us", "flow"))
 

@@ -1,7 +1,6 @@
 """The interface of `fabric/policies/base.py` in plain Python, for the replay's own versions.
 
-The version of a built-in policy is in the file of its name, under `routers/` or `controls/`.
-Its class has the policy's name after `Plain`: `PlainEcmp` for `Ecmp`.
+A built-in policy's is the class `Twin` in the file of its name, under `routers/` or `controls/`.
 """
 
 from importlib import import_module
@@ -91,5 +90,5 @@ def in_plain_python(policy: Policy) -> Any:
     if type(policy) not in (*ROUTERS.values(), *CONTROLS.values()):
         module, name = "jax_policies", f"Jax{policy.role.title()}"
     else:
-        module, name = f"{policy.role}s.{policy.name}", f"Plain{type(policy).__name__}"
+        module, name = f"{policy.role}s.{policy.name}", "Twin"
     return getattr(import_module(f"{__package__}.{module}"), name)(policy)

@@ -13,7 +13,7 @@ from scipy.stats import binomtest
 
 from gpuvec.fabric.model.flows import NONE, make_flows
 from gpuvec.fabric.model.purposes import JITTER
-from gpuvec.fabric.packet.replay.controls.ecn import PlainEcn
+from gpuvec.fabric.packet.replay.controls.ecn import Twin
 from gpuvec.fabric.policies.controls.ecn import Ecn
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.draws import draw
@@ -122,7 +122,7 @@ def test_a_chunk_that_two_links_mark_is_echoed_once():
 
 
 def test_a_window_is_cut_once_a_round_trip_and_grows_by_a_chunk():
-    control, flow = PlainEcn(Ecn(gain=1 / 16)), SimpleNamespace(max_window=32)
+    control, flow = Twin(Ecn(gain=1 / 16)), SimpleNamespace(max_window=32)
     state = control.init(flow)
 
     def window_after(in_flight, acks=0, marks=0, drops=0):

@@ -17,7 +17,7 @@ class Dctcp:
     waiting: int = 0
 
 
-class PlainEcn(PlainControl):
+class Twin(PlainControl):
     def init(self, flow: Flow) -> Dctcp:
         return Dctcp(flow.max_window * _ONE)
 

@@ -3,6 +3,6 @@
 from gpuvec.fabric.packet.replay.policies import Flow, PlainControl
 
 
-class PlainFixed(PlainControl):
+class Twin(PlainControl):
     def window(self, flow: Flow, state: None) -> int:
         return flow.max_window

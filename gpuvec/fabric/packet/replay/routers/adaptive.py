@@ -14,7 +14,7 @@ class Flowlet(NamedTuple):
     held_until: int = 0  # the boundary at which the cooldown is over
 
 
-class PlainAdaptive(PlainRouter):
+class Twin(PlainRouter):
     def init(self, flow: Flow) -> Flowlet:
         return Flowlet(flow.routes.pick(flow.draw(HASH, flow.key)))
 

@@ -4,6 +4,6 @@ from gpuvec.fabric.packet.replay.policies import Flow, PlainRouter
 from gpuvec.fabric.policies.routers.ecmp import HASH
 
 
-class PlainEcmp(PlainRouter):
+class Twin(PlainRouter):
     def route(self, flow: Flow, state: None) -> int:
         return flow.routes.pick(flow.draw(HASH, flow.key, flow.sent % self.policy.queue_pairs))

@@ -4,6 +4,6 @@ from gpuvec.fabric.packet.replay.policies import Flow, PlainRouter
 from gpuvec.fabric.policies.routers.spray import SPRAY
 
 
-class PlainSpray(PlainRouter):
+class Twin(PlainRouter):
     def route(self, flow: Flow, state: None) -> int:
         return flow.routes.pick(flow.draw(SPRAY, flow.number, flow.sent))
