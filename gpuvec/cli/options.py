@@ -9,7 +9,7 @@ import typer
 
 from gpuvec.api import Policies, load
 from gpuvec.inputs.document import parse_value
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, blaming, quote
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.variants import ROLES
 
@@ -103,8 +103,6 @@ def _overrides(settings: list[str] | None) -> dict[str, Any]:
     for setting in settings or []:
         path, text = _assignment("--set", setting, "PATH=VALUE, as in topology.buffer=1MiB")
         values.pop(path, None)  # settings apply in the order given
-        try:
+        with blaming(f"--set {path}"):
             values[path] = parse_value(text)
-        except ValueError as error:
-            raise InputError(f"--set {path}: {error}") from None
     return values

@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import Failure, read_share
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, blaming, quote
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import parse_size, show_size
 from gpuvec.runtime.draws import draw
@@ -128,10 +128,8 @@ def udp_demo(
 
 
 def _size(text: str) -> int:
-    try:
+    with blaming("--size"):
         size = parse_size(text)
-    except ValueError as error:
-        raise InputError(f"--size: {error}") from None
     if not 1 <= size <= _LARGEST:
         raise InputError(f"--size: {quote(text)} is out of range; use 1B to {show_size(_LARGEST)}")
     return size

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -62,8 +61,8 @@ def read_amount(text: str, numbers: Numbers, smallest: float = 0) -> float:
     return float(value)
 
 
-def is_export(text: str) -> bool:
-    return bool(_MESSAGE.search(text)) or any(map(_header, count(1), split_lines(text)))
+def is_export(path: Path, text: str) -> bool:
+    return bool(_MESSAGE.search(text)) or any(_header(path, 0, line) for line in split_lines(text))
 
 
 def ncu_table(path: Path, text: str) -> KernelTable:
@@ -143,9 +142,11 @@ def _launch(path: Path, record: _Record, numbers: Numbers) -> Launch:
     return Launch(record["kernel name"].text, counters, gpu if named else None)
 
 
-def _header(at: int, line: str) -> Header | None:
+def _header(path: Path, at: int, line: str) -> Header | None:
     """The line in lower case, if it is an export's header."""
-    return as_header(at, line, _is_header) if "kernel name" in (line := line.lower()) else None
+    return (
+        as_header(path, at, line, _is_header) if "kernel name" in (line := line.lower()) else None
+    )
 
 
 def _is_header(names: list[str]) -> bool:
@@ -157,14 +158,14 @@ def _records(path: Path, text: str) -> Iterator[_Record]:
     separator, names, units = "", list[str](), dict[str, str]()
     launches: dict[tuple[str, ...], _Record] = {}
     for at, line in enumerate(split_lines(text), start=1):
-        if header := _header(at, line):
+        if header := _header(path, at, line):
             yield from launches.values()
             separator, names, units, launches = header.separator, header.names, {}, {}
             if "invocations" in names:
                 raise InputError(f"{path}: a summary, not launches; leave out --print-summary")
             if "metric name" in names and "id" not in names:
                 raise InputError(
-                    f"{path}, line {at}: no column 'ID' to tell launches apart; add it"
+                    f"{header.location}: no column 'ID' to tell launches apart; add it"
                 )
             continue
         if not names:

@@ -14,7 +14,7 @@ from gpuvec.energy.counts import Floats, KernelTable
 from gpuvec.energy.ncu import is_export, ncu_table, read_amount
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import BLANKS, Sheet, find_header, read_sheet, rows_below, squeeze
+from gpuvec.inputs.cells.sheet import BLANKS, Sheet, find_header, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.inputs.files import read_text
 
@@ -23,15 +23,11 @@ Source = KernelTable | str | Path
 FILE_LIMIT = 64 * 2**20
 _SMALLEST = 1e-30  # of a time or an energy, which the fit divides by
 _NEEDS = "a table needs name, seconds, joules or watts, and counts"
-_FIELDS = {
-    spelling: words.split()[0]
-    for words in (
-        "name kernel kernelname",
-        "seconds secondss times durations",  # as squeeze leaves `Seconds (s)` and `time_s`
-        "joules joulesj energyj",
-        "watts wattsw powerw",
-    )
-    for spelling in words.split()
+_FIELDS = {  # as squeeze leaves `Seconds (s)` and `time_s`
+    **dict.fromkeys(["name", "kernel", "kernelname"], "name"),
+    **dict.fromkeys(["seconds", "secondss", "times", "durations"], "seconds"),
+    **dict.fromkeys(["joules", "joulesj", "energyj"], "joules"),
+    **dict.fromkeys(["watts", "wattsw", "powerw"], "watts"),
 }
 _INDEX = re.compile(r"|unnamed\d+|level\d|index|idx|id|no|nr|row(id|no|number)?|column1").fullmatch
 _NUMERIC = re.compile(r"[+\-\N{MINUS SIGN}]?[.,]?\d[\d.,'\s]*([eE][+-]?\d+|[%kKMGT])?").fullmatch
@@ -46,14 +42,14 @@ def read_table(source: Source) -> KernelTable:
 
         return load_calibration(path)
     text = read_text(path, FILE_LIMIT)
-    return ncu_table(path, text) if is_export(text) else _plain_table(path, text)
+    return ncu_table(path, text) if is_export(path, text) else _plain_table(path, text)
 
 
 def _plain_table(path: Path, text: str) -> KernelTable:
     header = find_header(path, text, _likeness, 2, _NEEDS)
     every = {str(index): index for index in range(header.width)}
-    sheet = read_sheet(path, header, rows_below(path, text, header), every)
-    fields, others = _sort_columns(f"{path}, line {header.line}", sheet)
+    sheet = header.sheet(header.rows(text), every)
+    fields, others = _sort_columns(header.location, sheet)
     for reason, rows in sheet.skipped.items():
         for line, name in zip(sheet.lines[rows], sheet.cells(fields["name"], rows), strict=True):
             warn(f"{path}, line {line}: left out {quote(name)} ({reason}), as it is not a kernel")

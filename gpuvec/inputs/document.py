@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, blaming, check_limit, quote, suggest, warn
 from gpuvec.inputs.files import data_folder, read_text
 
 FILE_LIMIT = 64 * 2**20
@@ -72,10 +72,8 @@ class Document:
         """A document with new values at these dotted paths."""
         content = self.content | {role: own.parameters for role, own in self.policies.items()}
         for path, value in overrides.items():
-            try:
+            with blaming(f"{self.source}: cannot set {quote(path)}"):
                 content, old = _assigned(content, path, value)
-            except ValueError as error:
-                raise InputError(f"{self.source}: cannot set {quote(path)}: {error}") from None
             _warn_of_dropped_keys(self.source, path, old, value)
         policies = {
             role: OwnPolicy(own.cls, content.pop(role)) for role, own in self.policies.items()
@@ -122,10 +120,8 @@ def read_document(name_or_path: str | Path, overrides: Mapping[str, Any]) -> Doc
 
 def make_document(given: Mapping[str, Any], overrides: Mapping[str, Any]) -> Document:
     """Of a dict, whose files are relative to the working folder as it is at this call."""
-    try:
+    with blaming(FROM_DICT):
         content = with_files(plain(dict(given)), lambda name: str(Path(name).absolute()))
-    except ValueError as error:
-        raise InputError(f"{FROM_DICT}: {error}") from None
     return Document("dict", FROM_DICT, Path(), content).changed(overrides)
 
 

@@ -20,6 +20,15 @@ class InputWarning(UserWarning):
     """Input that was understood, but has no effect, or whose results mean less than they seem."""
 
 
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Turn a ValueError, which says what is wrong, into an InputError that also says where."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
 def warn(*messages: str, category: type[Warning] = InputWarning) -> None:
     """Give each as a warning, at the line of the user's own program that called gpuvec."""
     frames = enumerate(traceback.walk_stack(inspect.currentframe()), start=1)
@@ -44,8 +53,9 @@ def warnings_once() -> Iterator[None]:
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The remedy for a misspelt word: its nearest choice, or else all of them."""
     known = list(choices)
-    near = get_close_matches(word.lower(), known, n=1)
-    return f"did you mean '{near[0]}'?" if near else f"use one of: {', '.join(known)}"
+    cased = {choice.lower(): choice for choice in known}
+    near = get_close_matches(word.lower(), cased, n=1)
+    return f"did you mean '{cased[near[0]]}'?" if near else f"use one of: {', '.join(known)}"
 
 
 def quote(value: object) -> str:
@@ -57,4 +67,4 @@ def quote(value: object) -> str:
 def check_limit(amount: float, limit: int, where: object, what: str, remedy: str) -> None:
     """Refuse an input that has too many of `what`. docs/limits.md lists the limits."""
     if amount > limit:
-        raise InputError(f"{where}: {amount:,.0f} {what}, and the limit is {limit:,}; {remedy}")
+        raise InputError(f"{where}: {round(amount):,} {what}, and the limit is {limit:,}; {remedy}")

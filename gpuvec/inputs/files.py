@@ -23,7 +23,7 @@ _NOT_TEXT = {
     ".parquet": "it is Parquet; save it as CSV",
     ".ncu-rep": "it is a report; export it with `ncu --import REPORT --csv --page raw > x.csv`",
 }
-_MOST_WORDS = 100  # that a line is split into; no format has so many
+_MOST_WORDS = 1000  # that a line is split into; no format has so many
 
 
 def data_folder(name: str) -> Path:
@@ -69,11 +69,10 @@ def split_lines(text: str) -> Iterator[str]:
     return chain.from_iterable(StringIO(block[0], newline="") for block in blocks)
 
 
-def split_words(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The number and lower-case words of each line that holds more than a `#` comment."""
-    for number, line in enumerate(split_lines(text), start=1):
-        spaced = line.partition("#")[0].lower().replace("->", " -> ")
-        if words := spaced.split(maxsplit=_MOST_WORDS):
+def split_words(lines: Iterable[str], comment: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and words of each line that holds more than a comment."""
+    for number, line in enumerate(lines, start=1):
+        if words := line.partition(comment)[0].split(maxsplit=_MOST_WORDS):
             yield number, words
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.inputs.errors import InputError, blaming, quote, suggest
 from gpuvec.inputs.schema import Quantity
 from gpuvec.inputs.units import Unit
 
@@ -41,12 +41,10 @@ class Setting:
 
     def read(self, text: object) -> float:
         """One number, as a scenario would have it."""
-        try:
+        with blaming(self.path):
             number = self.unit.parse(text) / self.unit.grains if self.unit else _number(text)
             if self.whole and not number.is_integer():
                 raise ValueError(f"{quote(text)} is not a whole number; write one")
-        except ValueError as error:
-            raise InputError(f"{self.path}: {error}") from None
         if not self.least <= number <= self.most:
             top = f"to {self.write(self.most)}" if self.most < math.inf else "or more"
             raise InputError(

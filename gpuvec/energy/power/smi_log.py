@@ -11,16 +11,7 @@ from gpuvec.energy.counts import Floats
 from gpuvec.energy.power.samples import SHORTEST, Energy, GpuEnergy
 from gpuvec.inputs.cells.dates import Dates
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import (
-    BLANKS,
-    Header,
-    Rows,
-    Sheet,
-    find_header,
-    read_sheet,
-    rows_below,
-    squeeze,
-)
+from gpuvec.inputs.cells.sheet import BLANKS, Header, Rows, Sheet, find_header, squeeze
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import read_text, split_lines
 from gpuvec.inputs.units import counted
@@ -78,12 +69,10 @@ def _read(path: Path) -> tuple[Sheet, dict[str, list[int]]]:
     if len(found := _essentials(header.names)) < 2:
         lacks = "'power.draw [W]'" if "timestamp" in found else "'timestamp'"
         raise InputError(
-            f"{path}, line {header.line}: the header has no column {lacks}. "
-            f"A log comes from `{COMMAND}`"
+            f"{header.location}: the header has no column {lacks}. A log comes from `{COMMAND}`"
         )
     skipped: dict[str, list[int]] = {}
-    rows = _samples(path, text, header, skipped)
-    log = read_sheet(path, header, rows, _columns(header.names), totals=set())
+    log = header.sheet(_samples(path, text, header, skipped), _columns(header.names), totals=set())
     if not len(log.lines):
         raise InputError(f"{path}: has a header but no samples; log them with `{COMMAND}`")
     return log, skipped
@@ -107,7 +96,7 @@ def _samples(path: Path, text: str, header: Header, skipped: dict[str, list[int]
     columns, width, above = _columns(header.names), header.width, list[str]()
     time = columns["timestamp"]
     unended = 0 if text[-1] in "\r\n" else sum(1 for _ in split_lines(text))
-    for line, row in rows_below(path, text, header):
+    for line, row in header.rows(text):
         row = [cell.strip().lstrip("\ufeff") for cell in row]
         timed = time < len(row) and _DIGIT(row[time])
         tail = "".join(row) if row[-1] == header.names[-1] and row != header.names else ""
@@ -240,7 +229,7 @@ def _integrate(
 ) -> GpuEnergy:
     usual = float(np.median(np.diff(seconds[rows]))) if len(rows) > 1 else 0.0
     counts = {name: int(np.isfinite(watts[rows]).sum()) for name, watts in powers.items()}
-    full = [name for name, count in counts.items() if count >= 0.9 * max(counts.values())]
+    full = [name for name in counts if counts[name] >= 0.9 * max(counts.values())]
     source = full[-1 if usual >= _SPARSE else 0]
     if not counts[source]:
         raise _Unusable(f"has no reading in '{source}'; MIG slices and some GPUs report none")

@@ -12,7 +12,7 @@ from gpuvec.fabric.model.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flow
 from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_BYTES, MAX_TIME_NS
 from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
-from gpuvec.inputs.files import read_text, split_words
+from gpuvec.inputs.files import read_text, split_lines, split_words
 from gpuvec.inputs.units import parse_time
 
 FILE_LIMIT = 256 * 2**20
@@ -33,10 +33,13 @@ _Triggers = dict[int, int | None]  # by id, the signals that fire each; None for
 
 def read_cm(path: Path, hosts: int, start_unit: str | None) -> Flows:
     """Returns the flows in `path`, for a network of `hosts` hosts."""
+    text = read_text(path, FILE_LIMIT)
+    check_limit(text.count("->"), MAX_FLOWS, path, "flows", "use a smaller matrix")
     header: dict[str, int] = {}
     triggers: _Triggers = {}
     cells = array("q")  # the _COLUMNS of each flow, or NONE
-    for line, words in split_words(_text(path)):
+    spaced = (line.lower().replace("->", " -> ") for line in split_lines(text))
+    for line, words in split_words(spaced, "#"):
         try:
             if "->" in words:
                 flow = {"line": line, **_flow(words, hosts, start_unit)}
@@ -54,12 +57,6 @@ def read_cm(path: Path, hosts: int, start_unit: str | None) -> Flows:
     if np.ptp(columns["prio"]):
         warn(f"{path}: 'prio' has no effect: all queues are FIFO")
     return flows
-
-
-def _text(path: Path) -> str:
-    text = read_text(path, FILE_LIMIT)
-    check_limit(text.count("->"), MAX_FLOWS, path, "flows", "use a smaller matrix")
-    return text
 
 
 def _whole(name: str, text: str) -> int:
@@ -142,8 +139,6 @@ def _add_header(header: dict[str, int], words: list[str]) -> None:
     if key in header:
         raise ValueError(f"'{key}' is given twice; keep one")
     header[key] = _whole(key, " ".join(values))
-    if header.get("connections", 0) > MAX_FLOWS:
-        raise ValueError(f"the limit is {MAX_FLOWS:,} flows; use a smaller matrix")
 
 
 def _check_header(path: Path, header: dict[str, int], columns: _Columns, triggers: int) -> None:

@@ -17,10 +17,10 @@ from gpuvec.fabric.model.keys import NODES, RATES
 from gpuvec.fabric.model.scenario import Scenario, jitter_ticks
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.files import check_output_file, write_whole
-from gpuvec.inputs.units import show_time
+from gpuvec.inputs.units import counted, show_time
 
 _HEADER = 64
-_LARGEST_PACKET = 2**16 - 1
+_MOST_CHUNK = 2**16 - 1 - _HEADER
 _LARGEST_INT = 2**31 - 1
 _SPRAY_HASHES = 256  # htsim keeps several tables of this length for every flow
 _GIGA = 10**9
@@ -57,11 +57,11 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -
     network, matrix = _topo_text(scenario), Matrix(scenario, seed)
     caveats = [*_topo_caveats(scenario), *_command_caveats(scenario), *matrix.caveats()]
     if start_unit != "ps" and np.any(matrix.start_ns[matrix.trigger == 0]):
-        caveats.append(("--start-unit", "the command is csg-htsim's, which reads a start as ps"))
+        caveats.append("--start-unit: the command is csg-htsim's, which reads a start as ps")
 
     # As JSON, a user's text cannot end the comment's line. csg-htsim allows comments only on top.
     notes = [f"From gpuvec: {json.dumps(scenario.name)}, seed {seed}"]
-    notes += [f"Warning: {key}: {caveat}" for key, caveat in caveats]
+    notes += [f"Warning: {caveat}" for caveat in caveats]
     heading = "".join(f"# {note}\n" for note in notes)
     # Nested, so that a failure in writing the long file leaves the old pair as it was.
     with write_whole(topo) as topo_file, write_whole(cm) as cm_file:
@@ -69,8 +69,7 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -
         topo_file.flush()
         cm_file.write(f"{heading}# Starts are in {start_unit}. Id 1 is gpuvec's flow 0.\n")
         matrix.write(cm_file, start_unit)
-    for key, caveat in caveats:
-        warn(f"{document.source}: {key}: {caveat}")
+    warn(*(f"{document.source}: {caveat}" for caveat in caveats))
     return command
 
 
@@ -109,35 +108,30 @@ def _strategy(scenario: Scenario) -> dict[str, object]:
     )
 
 
-def _command_caveats(scenario: Scenario) -> Iterator[tuple[str, str]]:
+def _command_caveats(scenario: Scenario) -> Iterator[str]:
     """Each key that neither the files nor the command can carry, and what htsim does instead."""
     transport, router, control = scenario.transport, scenario.router, scenario.control
     if scenario.faults:
-        yield "faults", "these are left out, and htsim will run a healthy network"
+        yield "faults: these are left out, and htsim will run a healthy network"
     if len(set(scenario.weights)) > 1:
-        yield "routing.weights", "these are left out, and htsim will use all spines alike"
+        yield "routing.weights: these are left out, and htsim will use all spines alike"
     if router.telemetry:
         yield (
-            "routing.policy",
-            "htsim's switches choose a flowlet's port by their own queues; "
-            f"the keys of {router.name} routing are left out",
+            "routing.policy: htsim's switches choose a flowlet's port by their own queues; "
+            f"the keys of {router.name} routing are left out"
         )
     if not control.fixed_window:
         own_keys = f"transport.{control.subsection}" if control.subsection else "its keys"
         yield (
-            "transport.control",
-            f"'{control.name}' and {own_keys} are left out; "
-            "htsim_ndp's receivers pace their senders",
+            f"transport.control: '{control.name}' and {own_keys} are left out; "
+            "htsim_ndp's receivers pace their senders"
         )
     if transport.retry_delay is not None:
-        yield "transport.retry_delay", "this is left out; htsim_ndp resends a trimmed packet"
+        yield "transport.retry_delay: this is left out; htsim_ndp resends a trimmed packet"
     if transport.header != _HEADER:
-        yield "transport.header", f"htsim_ndp adds {_HEADER} B, and not {transport.header} B"
-    if transport.chunk + _HEADER > _LARGEST_PACKET:
-        yield (
-            "transport.chunk",
-            f"it overflows csg-htsim's packet size; use {_LARGEST_PACKET - _HEADER} B at most",
-        )
+        yield f"transport.header: htsim_ndp adds {_HEADER} B, and not {transport.header} B"
+    if transport.chunk > _MOST_CHUNK:
+        yield f"transport.chunk: it overflows csg-htsim's packet size; use {_MOST_CHUNK} B at most"
 
 
 def _oversubscription(tier: Tier, above: Tier) -> Fraction:
@@ -173,36 +167,30 @@ def _topo_text(scenario: Scenario) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _topo_caveats(scenario: Scenario) -> Iterator[tuple[str, str]]:
+def _topo_caveats(scenario: Scenario) -> Iterator[str]:
     """Each key that the file states truly but csg-htsim cannot follow, and why."""
     tiers = scenario.built_from
     for number, tier in enumerate(tiers):
         kind, ports = NODES[number + 1], tier.ports_down + tier.ports_up
         if (rate := tier.rates[0]) % _GIGA:
-            yield (
-                f"topology.{RATES[number]}",
-                f"csg-htsim reads {_gbps(rate)} Gbps as {rate // _GIGA}; use whole Gbps",
-            )
-        if ports > _HTSIM_PORTS[number]:
-            yield (
-                "topology",
-                f"csg-htsim will refuse a {kind} of {ports} ports; use {_HTSIM_PORTS[number]} "
-                "at most",
-            )
+            misread = f"csg-htsim reads {_gbps(rate)} Gbps as {rate // _GIGA}"
+            yield f"topology.{RATES[number]}: {misread}; use whole Gbps"
+        if ports > (most := _HTSIM_PORTS[number]):
+            yield f"topology: csg-htsim will refuse a {kind} of {ports} ports; use {most} at most"
         if not tier.ports_up:
             continue
         ratio = _oversubscription(tier, tiers[number + 1])
         shown = f"csg-htsim will refuse a {kind} whose bandwidth down and up is {float(ratio):g}:1"
         if ratio.denominator > 1:
-            yield "topology", f"{shown}; make that a whole number to 1"
+            yield f"topology: {shown}; make that a whole number to 1"
         elif number == 0 and ratio != tier.ports_down // tier.ports_up:
             yield (
-                "topology.uplink_bandwidth",
-                f"{shown} while its ports are {tier.ports_down}:{tier.ports_up}; "
-                "give uplinks the hosts' bandwidth, and change the number of spines instead",
+                f"topology.uplink_bandwidth: {shown} while its ports are "
+                f"{tier.ports_down}:{tier.ports_up}; "
+                "give uplinks the hosts' bandwidth, and change the number of spines instead"
             )
     if scenario.network.buffers.max() >= 2**31:
-        yield "topology.buffer", "csg-htsim will refuse a queue of 2GiB or more; use a smaller one"
+        yield "topology.buffer: csg-htsim will refuse a queue of 2GiB or more; use a smaller one"
 
 
 class Matrix:
@@ -262,18 +250,18 @@ class Matrix:
                 for number, src, dst, size, ns, trigger, sent, received in rows
             )
         triggers = zip(self.count.tolist(), self.multishot.tolist(), strict=True)
-        for number, (count, multishot) in enumerate(triggers, start=1):
-            once = "oneshot" if count == 1 else f"barrier count {count}"
+        for number, (signals, multishot) in enumerate(triggers, start=1):
+            once = "oneshot" if signals == 1 else f"barrier count {signals}"
             file.write(f"trigger id {number} {'multishot' if multishot else once}\n")
 
-    def caveats(self) -> Iterator[tuple[str, str]]:
+    def caveats(self) -> Iterator[str]:
         """Yields each workload that will behave otherwise in htsim, and how."""
         flows = self._scenario.flows
         for name, hit in self._differences().items():
             rows = np.flatnonzero(hit)
             for workload in np.unique(flows.workload[rows]):
                 own = rows[flows.workload[rows] == workload]
-                yield f"workloads.{workload}", _DIFFERENCES[name].format(**_facts(flows, own))
+                yield f"workloads.{workload}: " + _DIFFERENCES[name].format(**_facts(flows, own))
 
     def _differences(self) -> dict[str, Any]:
         """Returns a mask of the flows that each of `_DIFFERENCES` holds for."""
@@ -307,7 +295,7 @@ def _start(ns: int, unit: str) -> str:
 
 def _facts(flows: Flows, rows: Ints) -> dict[str, object]:
     return {
-        "flows": f"{len(rows):,} flow" + "s" * (len(rows) > 1),
+        "flows": counted(len(rows), "flow"),
         "first": rows[0] + 1,
         "last": rows[-1] + 1,
         "gap": show_time(int(flows.gap_ns[rows].max())),

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpuvec.fabric.model.clos import UNSIZED, Tier, Tiers
 from gpuvec.fabric.model.keys import MAX_PORTS
-from gpuvec.inputs.errors import InputError, quote, suggest
-from gpuvec.inputs.files import read_text, split_words
+from gpuvec.inputs.errors import InputError, blaming, quote, suggest
+from gpuvec.inputs.files import read_text, split_lines, split_words
 
 FILE_LIMIT = 2**20
 _SPEED = "downlink_speed_gbps"
@@ -33,8 +33,9 @@ class _Settings:
         self.path, tier = path, None
         self.values: dict[tuple[int | None, str], int] = {}
         self.lines: dict[tuple[int | None, str], int] = {}
-        for line, (key, *words) in split_words(read_text(path, FILE_LIMIT)):
-            try:
+        lines = split_lines(read_text(path, FILE_LIMIT).lower())
+        for line, (key, *words) in split_words(lines, "#"):
+            with blaming(f"{path}, line {line}"):
                 value, place = _value(key, words), (None if key in _HEADER else tier, key)
                 if key == "tier":
                     tier = value
@@ -44,8 +45,6 @@ class _Settings:
                     raise ValueError(f"'{key}' is given twice; keep one")
                 else:
                     self.values[place], self.lines[place] = value, line
-            except ValueError as error:
-                raise InputError(f"{path}, line {line}: {error}") from None
 
     def get(self, tier: int | None, key: str, default: int | None = None) -> int:
         value = self.values.get((tier, key), default)

@@ -13,8 +13,8 @@ from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_BYTES
 from gpuvec.fabric.workloads.draws import portion
 from gpuvec.inputs.cells.numbers import Numbers
-from gpuvec.inputs.cells.sheet import SEPARATORS, as_header, rows_below, typed_rows
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.cells.sheet import SEPARATORS, as_header, typed_rows
+from gpuvec.inputs.errors import InputError, blaming, quote
 from gpuvec.inputs.files import read_text, split_lines
 from gpuvec.inputs.units import parse_size
 
@@ -32,6 +32,7 @@ _OTHER_UNIT = re.compile(
     re.IGNORECASE,
 ).search
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])|//|^\s*%")  # but not a spreadsheet's #DIV/0!
+_MARKS = SEPARATORS + " "  # between the names of a header
 _COLUMN_NAMES = ("size|bytes", "cdf|cumul")
 
 _Row = tuple[int, list[str]]
@@ -79,7 +80,7 @@ def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
     columns = 3 if _is_ns2(rows) else 2
     points: list[tuple[int, Fraction]] = []
     for line, cells in rows:
-        try:
+        with blaming(f"{path}, line {line}"):
             if len(cells) != columns:
                 raise ValueError(f"{quote(' '.join(cells))} is not two numbers; {_FORM}")
             point = _size(cells[0], numbers, size_unit or 1), _share(cells[-1])
@@ -88,8 +89,6 @@ def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:
                     f"the {'size' if point[0] < points[-1][0] else 'share'} is below the one "
                     "before; sort the lines by size, and give the share of flows up to each"
                 )
-        except ValueError as error:
-            raise InputError(f"{path}, line {line}: {error}") from None
         points.append(point)
 
     (line, cells), (largest, end) = rows[-1], points[-1]
@@ -126,12 +125,12 @@ def _points(path: Path, lines: list[str]) -> list[_Row]:
     rows = list(typed_rows(path, lines))
     titles = [line for line, _ in takewhile(lambda row: _is_heading(row[1]), rows)]
     headers = (
-        as_header(line, lines[line - 1], lambda names: len(_named_columns(names)), SEPARATORS + " ")
+        as_header(path, line, lines[line - 1], lambda names: len(_named_columns(names)), _MARKS)
         for line in reversed(titles)
     )
     if header := next(filter(None, headers), None):
         (size, share), width = _named_columns(header.names), header.width
-        saved = [] if header.separator == " " else rows_below(path, "\n".join(lines), header)
+        saved = [] if header.separator == " " else header.rows("\n".join(lines))
         for below in (list(saved), [row for row in rows if row[0] > header.line]):
             fits = all(len(cells) >= width and not any(cells[width:]) for _, cells in below)
             if below and fits and re.search(r"\d", below[0][1][share]) and not _is_ns2(below):

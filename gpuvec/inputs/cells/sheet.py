@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, check_limit, quote, warn
 from gpuvec.inputs.files import split_lines
+from gpuvec.inputs.units import counted
 
 HEADER_LINES = 100
 MOST_COLUMNS = 1000
@@ -34,11 +35,15 @@ _LONGEST_HEADER = 200_000  # characters
 
 Mask = NDArray[np.bool_]
 Rows = Iterable[tuple[int, list[str]]]  # the first line and the cells of each
+Columns = Mapping[str, tuple[int, str]]  # each field's index in a row, and its name in the file
 Likeness = Callable[[list[str]], int]  # how many of a format's fields some cells name
 Value = TypeVar("Value")
 
 
 class Header(NamedTuple):
+    """The row that names a table's columns. It reads the rows below it."""
+
+    path: Path
     line: int
     separator: str
     names: list[str]
@@ -49,6 +54,55 @@ class Header(NamedTuple):
     def width(self) -> int:
         """Its cells, up to the last that has a name."""
         return max(index for index, name in enumerate(self.names) if name) + 1
+
+    @property
+    def location(self) -> str:
+        return f"{self.path}, line {self.line}"
+
+    def rows(self, text: str, quoted: bool = True) -> Rows:
+        """Each row that is not empty. Unless `quoted`, a double quote is a plain character."""
+        if quoted:  # padding after a closing quote would be an error to the csv module
+            text = re.sub(rf'" +(?=[{self.separator}\r\n]|$)', '"', text)
+        lines = islice(split_lines(text), self.line, None)
+        return _split_rows(self.path, lines, self.line + 1, self.separator, quoted)
+
+    def sheet(self, rows: Rows, columns: Mapping[str, int], totals: Set[str] = TOTALS) -> "Sheet":
+        """Two or more columns of rows that must fit the header. Comments and totals are skipped."""
+        comments, last = [], deque[tuple[int, list[str]]](maxlen=3)
+
+        def fitting() -> Rows:
+            names, named, width = self.names, self.width, 0
+            for line, row in rows:
+                start = row[0].lstrip("\ufeff ")
+                if start[:1] == "#" and start != names[0]:
+                    if len(row) < named or not any(row[1:]):
+                        continue
+                    comments.append(line)
+                elif start == names[0] and list(map(str.strip, row[1:named])) == names[1:named]:
+                    continue  # files joined end to end
+                elif not len(row) == width == named:
+                    # Rows may end in empty cells that the header lacks, but then all of them do.
+                    width = width or max(len(row), named)
+                    if len(row) != width or any(map(str.strip, row[named:])):
+                        raise self.misfit(line, row, width if len(row) != width else named)
+                last.append((line, row))
+                yield line, row
+
+        sheet = Sheet(self.path, {k: (at, self.names[at]) for k, at in columns.items()}, fitting())
+        sheet.skip("commented out with #", np.isin(sheet.lines, comments))
+        # Only the last rows are looked at: further up, 'total' is more likely a name.
+        sums = [line for line, row in last if squeeze(next(filter(str.strip, row))) in totals]
+        sheet.skip("totals", np.isin(sheet.lines, sums))
+        return sheet
+
+    def misfit(self, line: int, row: list[str], width: int, remedy: str = "") -> InputError:
+        """The error for a row with too few or too many cells. `remedy` is for too many."""
+        remedy = remedy or f"put a cell that holds {self.separator!r} in double quotes"
+        return InputError(
+            f"{self.path}, line {line}: {quote(self.separator.join(row))} has "
+            f"{counted(len(row), 'cell')}, not {width}; "
+            + ("complete the row or remove it" if len(row) < width else remedy)
+        )
 
 
 def squeeze(name: str) -> str:
@@ -65,14 +119,14 @@ def split_line(text: str, separator: str) -> list[str]:
 
 
 def as_header(
-    line: int, text: str, likeness: Likeness, separators: str = SEPARATORS
+    path: Path, line: int, text: str, likeness: Likeness, separators: str = SEPARATORS
 ) -> Header | None:
     """One line, split at the separator under which it names the most fields, if it names any."""
     splits = ((mark, split_line(text, mark)) for mark in separators if mark in text)
     headers = (
-        Header(line, mark, names, text, count)
+        Header(path, line, mark, names, text, fields)
         for mark, names in splits
-        if sum(map(bool, names)) > 1 and (count := likeness(names))
+        if sum(map(bool, names)) > 1 and (fields := likeness(names))
     )
     return max(headers, key=lambda header: header.fields, default=None)
 
@@ -85,7 +139,7 @@ def find_header(path: Path, text: str, likeness: Likeness, enough: int, needs: s
     best, highest = None, (0, False)
     top = list(islice(split_lines(text), HEADER_LINES))
     for line, row in enumerate(top, start=1):
-        found = as_header(line, row, likeness) if len(row) <= _LONGEST_HEADER else None
+        found = as_header(path, line, row, likeness) if len(row) <= _LONGEST_HEADER else None
         # A comment may describe the columns, so a row that is not one wins a tie.
         comment = row.lstrip('"').startswith("#")
         if found and (rank := (found.fields, not comment)) > highest:
@@ -100,11 +154,11 @@ def find_header(path: Path, text: str, likeness: Likeness, enough: int, needs: s
             f"in its first {HEADER_LINES} lines; {needs}"
         )
     check_limit(len(best.names), MOST_COLUMNS, path, "columns", "remove those unused")
-    _warn_of_rows_above(path, best, top)
+    _warn_of_rows_above(best, top)
     return best
 
 
-def _warn_of_rows_above(path: Path, header: Header, top: list[str]) -> None:
+def _warn_of_rows_above(header: Header, top: list[str]) -> None:
     """Sorting, or joining files, can put rows above the header, where they pass for titles."""
 
     def numeric(text: str) -> list[bool]:
@@ -114,18 +168,10 @@ def _warn_of_rows_above(path: Path, header: Header, top: list[str]) -> None:
     for line, text in enumerate(top[: header.line - 1], start=1):
         if sum(below) > 1 and numeric(text) == below and not text.startswith("#"):
             warn(
-                f"{path}, line {line}: this looks like a row, but is above the header on line "
-                f"{header.line}, and all such are left out; move the header up to have them read"
+                f"{header.path}, line {line}: this looks like a row, but is above the header on "
+                f"line {header.line}, and all such are left out; move the header up to read them"
             )
             return
-
-
-def rows_below(path: Path, text: str, header: Header, quoted: bool = True) -> Rows:
-    """Each row that is not empty. Unless `quoted`, a double quote is a character like any other."""
-    if quoted:  # padding after a closing quote would be an error to the csv module
-        text = re.sub(rf'" +(?=[{header.separator}\r\n]|$)', '"', text)
-    lines = islice(split_lines(text), header.line, None)
-    return _split_rows(path, lines, header.line + 1, header.separator, quoted)
 
 
 def typed_rows(path: Path, lines: Iterable[str]) -> Rows:
@@ -166,15 +212,18 @@ def _split_rows(path: Path, lines: Iterable[str], first: int, separator: str, qu
 class Sheet:
     """A table's cells as text, by field, and which of its rows are still kept."""
 
-    def __init__(
-        self, path: Path, names: Mapping[str, str], lines: Iterable[int], cells: list[str]
-    ) -> None:
-        """`names` are the file's for each field, and `cells` has one for each, row after row."""
-        self.path, self.names, self.lines = path, names, np.array(lines, np.int64)
+    def __init__(self, path: Path, columns: Columns, rows: Rows) -> None:
+        pick = itemgetter(*(index for index, _ in columns.values()))
+        lines, cells = array("q"), list[str]()
+        for line, row in rows:
+            lines.append(line)
+            cells.extend(pick(row))
+        self.path, self.lines = path, np.array(lines, np.int64)
+        self.names = {key: name for key, (_, name) in columns.items()}
         self.kept: Mask = np.ones(len(self.lines), bool)
         self.skipped: dict[str, Mask] = {}  # by reason
-        grid = np.fromiter(map(str.strip, cells), object, len(cells)).reshape(-1, len(names))
-        self._cells = dict(zip(names, grid.T, strict=True))
+        grid = np.fromiter(map(str.strip, cells), object, len(cells)).reshape(-1, len(columns))
+        self._cells = dict(zip(columns, grid.T, strict=True))
 
     def __contains__(self, key: str) -> bool:
         return key in self.names
@@ -236,48 +285,3 @@ class Sheet:
             f"{self.path}, line {self.lines[row]}: {quote(self._cells[key][row])} in column "
             f"{quote(self.names[key])} {problem}"
         )
-
-
-def read_sheet(
-    path: Path, header: Header, rows: Rows, columns: Mapping[str, int], totals: Set[str] = TOTALS
-) -> Sheet:
-    """Two or more columns of rows that must fit the header. Comments and totals are skipped."""
-    names, named, width = header.names, header.width, 0
-    pick = itemgetter(*columns.values())
-    lines, cells, comments, last = array("q"), list[str](), [], deque[list[str]](maxlen=3)
-    for line, row in rows:
-        start = row[0].lstrip("\ufeff ")
-        if start[:1] == "#" and start != names[0]:
-            if len(row) < named or not any(row[1:]):
-                continue
-            comments.append(len(lines))
-        elif start == names[0] and [cell.strip() for cell in row[1:named]] == names[1:named]:
-            continue  # files joined end to end
-        elif not len(row) == width == named:
-            # Rows may end in empty cells that the header lacks, but then all of them do.
-            width = width or max(len(row), named)
-            if len(row) != width or any(map(str.strip, row[named:])):
-                raise misfit(path, header, line, row, width if len(row) != width else named)
-        lines.append(line)
-        last.append(row)
-        cells.extend(pick(row))
-    sheet = Sheet(path, {key: names[index] for key, index in columns.items()}, lines, cells)
-    index = np.arange(len(lines))
-    sheet.skip("commented out with #", np.isin(index, comments))
-    # Only the last rows are looked at: further up, 'total' is more likely a name.
-    labels = enumerate((next(filter(str.strip, row)) for row in last), len(index) - len(last))
-    sheet.skip("totals", np.isin(index, [at for at, label in labels if squeeze(label) in totals]))
-    return sheet
-
-
-def misfit(
-    path: Path, header: Header, line: int, row: list[str], width: int, remedy: str = ""
-) -> InputError:
-    """The error for a row with too few or too many cells. `remedy` is for too many."""
-    if len(row) < width:
-        remedy = "complete the row or remove it"
-    return InputError(
-        f"{path}, line {line}: {quote(header.separator.join(row))} has {len(row)} "
-        f"cell{'s' * (len(row) != 1)}, not {width}; "
-        + (remedy or f"put a cell that holds {header.separator!r} in double quotes")
-    )

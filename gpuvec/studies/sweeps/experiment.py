@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.inputs.document import parse_value, plain
-from gpuvec.inputs.errors import InputError, check_limit, quote, warnings_once
+from gpuvec.inputs.errors import InputError, blaming, check_limit, quote, warnings_once
 from gpuvec.results.remarks import Remarks
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.runs import seed_range
@@ -90,11 +90,9 @@ def _values(path: str, given: Iterable[Any]) -> list[Any]:
         or getattr(given, "ndim", 1) == 0
     ):
         raise InputError(f"grid of {path}: {quote(given)} should be a list of values")
-    try:
+    with blaming(f"grid of {path}"):
         listed = map(parse_value, _split(given)) if isinstance(given, str) else given
         values = list(map(plain, islice(listed, MAX_POINTS + 1)))
-    except ValueError as error:
-        raise InputError(f"grid of {path}: {error}") from None
     if not values:
         raise InputError(f"grid of {path}: there are no values; give at least one")
     if twice := [cell for cell, times in Counter(_cells(values)).items() if times > 1]:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpuvec.inputs.document import bundled, read_document
-from gpuvec.inputs.errors import InputError, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, blaming, quote, suggest, warn
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.pool.formats.ini import values
 from gpuvec.pool.formats.ini.lines import GENERAL, IniEntry, listed, read_config, unquote
@@ -51,12 +51,6 @@ class Slot(NamedTuple):
     read: Reader
 
 
-def flow_count(text: str) -> int:
-    if not 0 <= (count := values.whole(text)) <= MAX_FLOWS:
-        raise ValueError(f"{count} is out of range; use 0 to {MAX_FLOWS}")
-    return count
-
-
 # For each kind of module, its parameters with their keys in a scenario.
 PARAMETERS: dict[str, dict[str, tuple[str, Reader]]] = {
     "host": {
@@ -90,7 +84,7 @@ PARAMETERS: dict[str, dict[str, tuple[str, Reader]]] = {
         "startTime": ("start", values.time),
     },
 }
-FLOWS = Slot(("background",), flow_count)
+FLOWS = Slot(("background",), partial(values.whole, low=0, high=MAX_FLOWS))
 TIMES = {
     "sim-time-limit": Slot(("time_limit",), values.time),
     "warmup-period": Slot(("warmup",), values.time),
@@ -140,33 +134,25 @@ class Campus:
         self.vlans = sorted({host["vlan"] for host in base["hosts"]})
         base["network"]["buses"] = [{"vlan": vlan} for vlan in self.vlans]
 
-    def _modules(self, flows: int) -> Iterator[tuple[str, int | None, Place]]:
-        """Each kind of module, how many there are if it is a vector, and its place."""
-        yield "host", len(self.base["hosts"]), ("hosts",)
-        yield "client", len(self.base["clients"]), ("clients",)
-        yield "bus", len(self.vlans), ("network", "buses")
-        yield "router", None, ("network",)
-        yield "scheduler", None, ("scheduler",)
-        yield "flow", flows * len(self.vlans), FLOWS.place
-
-    def modules(self, flows: int) -> str:
-        return ", ".join(
-            kind if count is None else f"{kind}[0..{count - 1}]"
-            for kind, count, _ in self._modules(flows)
-            if count != 0
-        )
+    def modules(self, flows: int) -> Iterator[tuple[str, str, Place]]:
+        """Each module's kind, name and place, with `flows` background flows on each VLAN."""
+        for kind, count, place in (
+            ("host", len(self.base["hosts"]), ("hosts",)),
+            ("client", len(self.base["clients"]), ("clients",)),
+            ("bus", len(self.vlans), ("network", "buses")),
+            ("flow", flows * len(self.vlans), FLOWS.place),
+        ):
+            yield from ((kind, f"{kind}[{index}]", (*place, index)) for index in range(count))
+        yield "router", "router", ("network",)
+        yield "scheduler", "scheduler", ("scheduler",)
 
     def slots(self, flows: int) -> dict[str, Slot]:
-        """Every parameter by its full path, with `flows` background flows on each VLAN."""
-        slots = {f"{self.name}.{FLOW_COUNT}": FLOWS}
-        for kind, count, place in self._modules(flows):
-            members = {kind: place}
-            if count is not None:
-                members = {f"{kind}[{index}]": (*place, index) for index in range(count)}
-            for module, at in members.items():
-                for parameter, (key, read) in PARAMETERS[kind].items():
-                    slots[f"{self.name}.{module}.{parameter}"] = Slot((*at, key), read)
-        return slots
+        """Every parameter by its full path."""
+        return {f"{self.name}.{FLOW_COUNT}": FLOWS} | {
+            f"{self.name}.{module}.{parameter}": Slot((*place, key), read)
+            for kind, module, place in self.modules(flows)
+            for parameter, (key, read) in PARAMETERS[kind].items()
+        }
 
     def scenario(self, settings: Mapping[Slot, Any]) -> dict[str, Any]:
         content = deepcopy(self.base)
@@ -191,7 +177,7 @@ def read_ini(path: Path, config: str | None) -> IniConfig:
     flows, counting = None, Paths([f"{campus.name}.{FLOW_COUNT}"])
     if entry := next((entry for entry in parameters if counting.matching(entry.key)), None):
         counts = {texts[entry] for texts in iterations.expand([entry])} - {DEFAULT}
-        flows = max((_read(entry, text, flow_count) for text in sorted(counts)), default=0)
+        flows = max((_read(entry, text, FLOWS.read) for text in sorted(counts)), default=0)
     winners = _assign(campus, parameters, flows)
     winners |= {slot: options[name] for name, slot in TIMES.items() if name in options}
     used = set(winners.values())
@@ -219,10 +205,8 @@ def read_ini(path: Path, config: str | None) -> IniConfig:
 def _read(entry: IniEntry, text: str, read: Reader) -> Any:
     if not text:
         raise entry.error("it has no value; give one, or remove the line")
-    try:
+    with blaming(entry.location):
         return read(text)
-    except ValueError as error:
-        raise entry.error(str(error)) from None
 
 
 def _cell(text: str) -> str | int:
@@ -245,11 +229,9 @@ def _assign(campus: Campus, entries: list[IniEntry], flows: int | None) -> dict[
         own = in_section.setdefault(entry.section, {})
         firsts = {own.setdefault(slot, entry).line for slot in matched}
         if entry.line not in firsts:
-            warn(
-                entry.say(
-                    f"it has no effect, since line {min(firsts)} comes first and the first match "
-                    "wins; put the more specific line above"
-                )
+            entry.warn(
+                f"it has no effect, since line {min(firsts)} comes first and the first match "
+                "wins; put the more specific line above"
             )
         if flows is None and present.isdisjoint(matched):
             idle.append(entry)
@@ -277,9 +259,10 @@ def _unmatched(key: str, campus: Campus, paths: Paths, flows: int) -> str:
     if name not in _NAMES and name.isidentifier():
         return f"not a supported parameter; {suggest(name, _NAMES)}"
     example = next(iter(paths.matching(f"**.{name}")), paths.paths[1])
+    spans = {kind: module.replace("[", "[0..") for kind, module, _ in campus.modules(flows)}
     return (
         f"it matches no module's parameter; the modules of {campus.name} are "
-        f"{campus.modules(flows)}{'' if flows else ' and any flow[*]'}, so write a key like "
+        f"{', '.join(spans.values())}{'' if flows else ' and any flow[*]'}, so write a key like "
         f"'{example}' or '**.{example.rpartition('.')[2]}'"
     )
 
@@ -301,7 +284,7 @@ def _sort_entries(entries: list[IniEntry]) -> tuple[dict[str, IniEntry], list[In
         else:
             options.setdefault(entry.key, entry)
             if (first := seen.setdefault((entry.section, entry.key), entry)) != entry:
-                warn(entry.say(f"it has no effect, since line {first.line} comes first; keep one"))
+                entry.warn(f"it has no effect, since line {first.line} comes first; keep one")
     if ignored:
         warn(f"{ignored[0].path}: these only concern OMNeT++, and are ignored: {listed(ignored)}")
     return options, parameters
@@ -319,24 +302,20 @@ def _network_name(entry: IniEntry | None) -> str:
 def _whole(entry: IniEntry, low: int, high: int, remedy: str) -> int:
     if "${" in entry.value:
         raise entry.error(f"{quote(entry.value)} is not supported here; {remedy}")
-    if not low <= (number := _read(entry, entry.value, values.whole)) <= high:
-        raise entry.error(f"{number} is out of range; use {low} to {high:,}")
-    return int(number)
+    return int(_read(entry, entry.value, partial(values.whole, low=low, high=high)))
 
 
 def _first_seed(entry: IniEntry, repeat: int, points: int) -> int:
     counter = re.fullmatch(r"\$\{\s*(repetition|runnumber)\s*\}", entry.value)
     if counter:
         if counter[1] == "runnumber" and points > 1:
-            warn(entry.say("all points run on the same seeds, as with ${repetition}; write that"))
+            entry.warn("all points run on the same seeds, as with ${repetition}; write that")
         return 0
     remedy = "write ${repetition} or the first seed, and set the number of seeds with repeat"
     seed = _whole(entry, 0, SEED_LIMIT - repeat, remedy)
     if repeat > 1:
-        warn(
-            entry.say(
-                f"the repetitions get the seeds {seed} to {seed + repeat - 1}, where OMNeT++ would "
-                "repeat one run; write ${repetition} for seeds that differ in both"
-            )
+        entry.warn(
+            f"the repetitions get the seeds {seed} to {seed + repeat - 1}, where OMNeT++ would "
+            "repeat one run; write ${repetition} for seeds that differ in both"
         )
     return seed

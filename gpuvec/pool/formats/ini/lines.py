@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from graphlib import CycleError, TopologicalSorter
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
+from gpuvec.inputs.errors import InputError, blaming, check_limit, quote, suggest, warn
 from gpuvec.inputs.files import read_text
 
 FILE_LIMIT = 256 * 2**10
@@ -28,11 +28,15 @@ class IniEntry(NamedTuple):
     key: str
     value: str
 
-    def say(self, problem: str) -> str:
-        return f"{self.path}, line {self.line}: {self.key}: {problem}"
+    @property
+    def location(self) -> str:
+        return f"{self.path}, line {self.line}: {self.key}"
+
+    def warn(self, problem: str) -> None:
+        warn(f"{self.location}: {problem}")
 
     def error(self, problem: str) -> InputError:
-        return InputError(self.say(problem))
+        return InputError(f"{self.location}: {problem}")
 
 
 Sections = dict[str, list[IniEntry]]
@@ -60,18 +64,15 @@ def _sections(path: Path) -> Sections:
     sections: Sections = {}
     section, headed = GENERAL, set()
     for number, text in _statements(path):
-        try:
+        with blaming(f"{path}, line {number}"):
             if text.startswith("["):
                 if (section := _heading(text)) in headed:
                     raise ValueError(f"a second [{section}]; merge the two, or rename one")
                 headed.add(section)
                 sections.setdefault(section, [])
             else:
-                sections.setdefault(section, []).append(
-                    IniEntry(path, number, section, *_pair(text))
-                )
-        except ValueError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
+                entry = IniEntry(path, number, section, *_pair(text))
+                sections.setdefault(section, []).append(entry)
     if not sections:
         raise InputError(f"{path}: it holds no settings; begin it with [General]")
     return {GENERAL: []} | sections
@@ -146,52 +147,42 @@ def unquote(text: str) -> str:
 
 
 def _missing(name: str, sections: Sections) -> str:
-    cased = [known for known in sections if known.lower() == name.lower()]
-    remedy = f"did you mean '{cased[0]}'?" if cased else suggest(name[:MAX_KEY], sections)
-    return f"there is no config {quote(name)}; {remedy}"
+    return f"there is no config {quote(name)}; {suggest(name, sections)}"
 
 
 def _extends(section: list[IniEntry]) -> IniEntry | None:
     found = [entry for entry in section if entry.key == "extends"]
     if len(found) > 1:
         raise found[1].error("given twice; list all the bases on one line, with commas")
-    if found and found[0].section == GENERAL:
-        raise found[0].error("[General] is the base of every config, and has none; remove the line")
     return found[0] if found else None
 
 
 def _chain(path: Path, sections: Sections, config: str) -> list[str]:
-    bases: dict[str, list[str]] = {GENERAL: []}
-    lines: dict[str, IniEntry] = {}
-    waiting = [config]
-    while waiting:
-        name = waiting.pop()
-        if name in bases:
-            continue
-        bases[name] = [GENERAL]
-        if entry := _extends(sections[name]):
-            lines[name] = entry
-            bases[name] = unquote(entry.value).replace(",", " ").split() or [GENERAL]
-            if not entry.value:
-                warn(entry.say("it names no base, so only [General] is inherited; name one"))
-            for base in bases[name]:
-                if base not in sections:
-                    raise entry.error(_missing(base, sections))
-        if len(bases) > MAX_SECTIONS:
-            raise InputError(f"{path}: [{config}] spans over {MAX_SECTIONS} sections; merge some")
-        waiting += bases[name]
-    _extends(sections[GENERAL])
+    """OMNeT++ orders bases by C3 linearisation, which is what Python does for classes."""
+    if entry := _extends(sections[GENERAL]):
+        raise entry.error("[General] is the base of every config, and has none; remove the line")
+    classes = {GENERAL: type(GENERAL, (), {})}
 
-    # OMNeT++ orders bases by C3 linearisation, which is what Python does for classes.
-    classes: dict[str, type] = {}
-    try:
-        for name in TopologicalSorter(bases).static_order():
-            classes[name] = type(name, tuple(classes[base] for base in bases[name]), {})
-    except CycleError as error:
-        cycle = error.args[1][::-1]
-        raise lines[cycle[0]].error(f"{' extends '.join(cycle)}; break the cycle") from None
-    except TypeError:
-        raise lines[name].error(
+    def as_class(name: str, heirs: list[str]) -> type:
+        if name in classes:
+            return classes[name]
+        if len(classes) + len(heirs) >= MAX_SECTIONS:
+            raise InputError(f"{path}: [{config}] spans over {MAX_SECTIONS} sections; merge some")
+        entry = _extends(sections[name]) or IniEntry(path, 0, name, "extends", GENERAL)
+        if name in heirs:
+            cycle = [*heirs[heirs.index(name) :], name]
+            raise entry.error(f"{' extends '.join(cycle)}; break the cycle")
+        if not entry.value:
+            entry.warn("it names no base, so only [General] is inherited; name one")
+        bases = []
+        for base in unquote(entry.value).replace(",", " ").split() or [GENERAL]:
+            if base not in sections:
+                raise entry.error(_missing(base, sections))
+            bases.append(as_class(base, [*heirs, name]))
+        with suppress(TypeError):
+            return classes.setdefault(name, type(name, tuple(bases), {}))
+        raise entry.error(
             "these bases have no consistent order; list each once, and before those that it extends"
-        ) from None
-    return [each.__name__ for each in classes[config].__mro__[:-1]]
+        )
+
+    return [each.__name__ for each in as_class(config, []).__mro__[:-1]]

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from functools import cached_property
 from itertools import product
-from math import prod
-from typing import NamedTuple
+from math import inf, prod
 
-from gpuvec.inputs.errors import quote, suggest
+from gpuvec.inputs.errors import blaming, quote, suggest
 from gpuvec.inputs.units import NANOSECONDS
 from gpuvec.pool.formats.ini.lines import IniEntry, unquote
 
@@ -19,7 +20,7 @@ _TERM = rf"({NUMBER})\s*+([^\W\d]*+)\s*+"
 _QUANTITY = re.compile(rf"[+-]?\s*+(?>{_TERM})++")
 _DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
-_SECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9}
+_SECONDS = {unit: NANOSECONDS[unit] for unit in ("ns", "us", "ms", "s")}
 _TIMES: dict[str, int | Fraction] = {"ps": Fraction(1, 1000), **NANOSECONDS}
 _RATES = {f"{prefix}bps": scale for prefix, scale in _DECIMAL.items()}
 _SIZES = {
@@ -33,8 +34,7 @@ MAX_BRACES = 4  # in one value
 MAX_NAMES = 100
 
 _NAME = r"[A-Za-z_]\w{0,99}+"
-_BRACES = re.compile(r"\$\{([^{}]*+)\}")
-_DEFINITION = re.compile(rf"\s*+({_NAME})\s*+=")
+_BRACES = re.compile(rf"\$\{{(?:\s*+(?P<name>{_NAME})\s*+=)?(?P<body>[^{{}}]*+)\}}")
 _PARALLEL = re.compile(rf"!\s*+({_NAME})\s*+$")
 _BOUND = rf"\s*+([+-]?{NUMBER})\s*+((?:(?!step)[A-Za-z])*+)\s*+"
 _RANGE = re.compile(rf"{_BOUND}\.\.{_BOUND}(?:step{_BOUND})?")
@@ -85,11 +85,13 @@ def size(text: str) -> str:
     return f"{amount}B"
 
 
-def whole(text: str) -> int:
+def whole(text: str, low: float = -inf, high: float = inf) -> int:
     if re.match(r"[+-]?0[0-9]", text):
         raise ValueError(f"{quote(text)} could be octal; remove the leading zero")
     if (amount := _amount(text, {"": 1}, "4")).denominator != 1:
         raise ValueError(f"{quote(text)} is not a whole number; write it like 4")
+    if not low <= amount <= high:
+        raise ValueError(f"{amount} is out of range; use {low} to {high:,}")
     return int(amount)
 
 
@@ -105,38 +107,43 @@ def choice(words: Iterable[str]) -> Callable[[str], str]:
 
     def read(text: str) -> str:
         if (word := unquote(text)) not in known:
-            raise ValueError(f"{quote(word)} is not supported; {suggest(word[:MAX_VALUE], known)}")
+            raise ValueError(f"{quote(word)} is not supported; {suggest(word, known)}")
         return known[word]
 
     return read
 
 
-class _Braces(NamedTuple):
+@dataclass(frozen=True, order=True)
+class _Braces:
     """One `${...}`. They sort in the order in which OMNeT++ nests its loops, outermost first."""
 
     rank: tuple[int, int]
     entry: IniEntry
+    name: str | None  # that it defines
     body: str
+
+    @cached_property
+    def values(self) -> list[str]:
+        values: list[str] = []
+        with blaming(self.entry.location):
+            for item in _PARALLEL.sub("", self.body).split(","):
+                values += _item(item.strip(), MAX_POINTS - len(values))
+        return values
 
 
 class Iterations:
     def __init__(self, entries: list[IniEntry]) -> None:
-        self.braces: dict[IniEntry, list[_Braces]] = {}
+        self.braces: dict[IniEntry, list[_Braces]] = {entry: [] for entry in entries}
         self.named: dict[str, _Braces] = {}
-        self.lists: dict[_Braces, list[str]] = {}
         for rank, entry in enumerate(entries):
-            self.braces[entry] = []
             for match in _BRACES.finditer(entry.value):
-                name = _DEFINITION.match(match[1])
-                braces = _Braces(
-                    (rank, match.start()), entry, match[1][name.end() if name else 0 :]
-                )
+                braces = _Braces((rank, match.start()), entry, name := match["name"], match["body"])
                 self.braces[entry].append(braces)
-                if name and name[1] in _PER_RUN:
-                    raise entry.error(f"${{{name[1]}}} is OMNeT++'s own; choose another name")
-                if name and (first := self.named.setdefault(name[1], braces)) != braces:
+                if name in _PER_RUN:
+                    raise entry.error(f"${{{name}}} is OMNeT++'s own; choose another name")
+                if name and (first := self.named.setdefault(name, braces)) != braces:
                     raise entry.error(
-                        f"${{{name[1]}}} is also defined on line {first.entry.line}; rename one"
+                        f"${{{name}}} is also defined on line {first.entry.line}; rename one"
                     )
             if len(self.named) > MAX_NAMES:
                 raise entry.error(f"over {MAX_NAMES} named lists, which is the limit; use fewer")
@@ -145,8 +152,8 @@ class Iterations:
         """The entries' values at each point. A list that none of them uses makes no points."""
         uses = {entry: self._uses(entry) for entry in entries}
         leaders = {each: self._leader(each) for used in uses.values() for each in used}
-        loops = sorted({each for each in leaders.values() if len(self._values(each)) > 1})
-        sizes = [len(self._values(loop)) for loop in loops]
+        loops = sorted({each for each in leaders.values() if len(each.values) > 1})
+        sizes = [len(loop.values) for loop in loops]
         if prod(sizes) > MAX_POINTS:
             raise loops[-1].entry.error(
                 f"with the other lists it makes over {MAX_POINTS:,} points, which is the limit; "
@@ -155,7 +162,7 @@ class Iterations:
         points = []
         for positions in product(*map(range, sizes)):
             at = dict(zip(loops, positions, strict=True))
-            now = {each: self._values(each)[at.get(leader, 0)] for each, leader in leaders.items()}
+            now = {each: each.values[at.get(leader, 0)] for each, leader in leaders.items()}
             points.append({e: _fill(e, [now[each] for each in used]) for e, used in uses.items()})
         return points
 
@@ -167,7 +174,7 @@ class Iterations:
             raise entry.error(f"over {MAX_BRACES} lists in one value, which is the limit; use one")
         return [
             self._find(each.body.strip(), entry)
-            if re.fullmatch(_NAME, each.body.strip()) and each not in self.named.values()
+            if re.fullmatch(_NAME, each.body.strip()) and not each.name
             else each
             for each in own
         ]
@@ -179,9 +186,7 @@ class Iterations:
                 "seeds; list the values, as in ${1, 2, 4}"
             )
         if name not in self.named:
-            cased = [known for known in self.named if known.lower() == name.lower()]
             remedy = suggest(name, self.named) if self.named else f"write ${{{name}=1, 2, 4}}"
-            remedy = f"did you mean '{cased[0]}'?" if cased else remedy
             raise user.error(f"${{{name}}} is not defined in this config; {remedy}")
         return self.named[name]
 
@@ -192,24 +197,13 @@ class Iterations:
             leader = self._find(follows[1], braces.entry)
             if leader in seen:
                 raise braces.entry.error("lists follow each other in a cycle; remove one '!'")
-            own, needed = len(self._values(braces)), len(self._values(leader))
+            own, needed = len(braces.values), len(leader.values)
             if own != needed:
                 raise braces.entry.error(
                     f"the list is {own} long, and ${{{follows[1]}}} is {needed}; make them equal"
                 )
             seen.add(braces := leader)
         return braces
-
-    def _values(self, braces: _Braces) -> list[str]:
-        if braces not in self.lists:
-            values: list[str] = []
-            try:
-                for item in _PARALLEL.sub("", braces.body).split(","):
-                    values += _item(item.strip(), MAX_POINTS - len(values))
-            except ValueError as error:
-                raise braces.entry.error(str(error)) from None
-            self.lists[braces] = values
-        return self.lists[braces]
 
 
 def _fill(entry: IniEntry, values: list[str]) -> str:
@@ -230,10 +224,7 @@ def _item(text: str, room: int) -> list[str]:
     if ".." not in text:
         return [text]
     match = _RANGE.fullmatch(text)
-    if (
-        match is None
-        or len(units := {unit for unit in match.groups()[1::2] if unit is not None}) > 1
-    ):
+    if match is None or len(units := set(match.groups()[1::2]) - {None}) > 1:
         raise ValueError(f"{quote(text)} is not a range; write it like ${{1..8 step 2}}s")
     first, last, step = (Decimal(number or 1) for number in match.groups()[::2])
     if not step or (steps := (last - first) / step) < 0:

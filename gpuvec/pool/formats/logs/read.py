@@ -2,10 +2,7 @@
 
 import math
 import re
-from array import array
-from collections.abc import Iterator
 from decimal import Decimal
-from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -15,16 +12,14 @@ from gpuvec.inputs.cells.sheet import (
     BLANKS,
     HEADER_LINES,
     MISSING,
-    MOST_COLUMNS,
     TOTALS,
+    Rows,
     Sheet,
     find_header,
-    read_sheet,
-    rows_below,
     squeeze,
 )
-from gpuvec.inputs.errors import InputError, quote, warn
-from gpuvec.inputs.files import read_text, split_lines
+from gpuvec.inputs.errors import InputError, blaming, quote, warn
+from gpuvec.inputs.files import read_text, split_lines, split_words
 from gpuvec.pool.formats.logs import slurm
 from gpuvec.pool.formats.logs.columns import GRES, SACCT_COMMAND, find_columns, is_sacct, likeness
 from gpuvec.pool.formats.logs.slurm import NEVER_STARTED, STILL_RUNNING
@@ -78,7 +73,9 @@ def _read_sheet(path: Path, spec: LogKeys) -> tuple[Sheet, str]:
     if spec.format == "swf" if spec.format else path.suffix.lower() == ".swf" or _is_swf(text):
         if spec.columns.model_fields_set or spec.time_unit.model_fields_set:
             raise InputError(f"{path}: SWF has fixed fields; remove 'columns' and 'time_unit'")
-        sheet, form = _read_swf(path, text), "swf"
+        sheet, form = Sheet(path, _SWF_COLUMNS, _swf_rows(path, text)), "swf"
+        # A job that was swapped out has a row for each part of its run, beside one for the whole.
+        sheet.skip("part of a job", sheet.where("status", {"2", "3", "4"}.__contains__))
     else:
         sheet, form = _read_with_header(path, text, spec)
     if len(sheet.lines) > MAX_JOBS:
@@ -89,17 +86,14 @@ def _read_sheet(path: Path, spec: LogKeys) -> tuple[Sheet, str]:
 def _read_with_header(path: Path, text: str, spec: LogKeys) -> tuple[Sheet, str]:
     header = find_header(path, text, lambda names: likeness(names, spec.columns), 3, _NEEDS)
     sacct = spec.format == "sacct" if spec.format else is_sacct(header.names, header.separator)
-    try:
+    with blaming(header.location):
         columns = find_columns(header.names, spec.columns, sacct)
-    except ValueError as error:
-        raise InputError(f"{path}, line {header.line}: {error}") from None
     # sacct quotes nothing, so a quote in a job's name is only a character.
     if sacct and header.separator == "|" and '"' not in header.text:
-        rows = rows_below(path, text, header, quoted=False)
-        rows = slurm.join_free_text(path, header, rows, columns.values())
+        rows = slurm.join_free_text(header, header.rows(text, quoted=False), columns.values())
     else:
-        rows = rows_below(path, text, header)
-    sheet = read_sheet(path, header, rows, columns, TOTALS | {"sum", "mean"})
+        rows = header.rows(text)
+    sheet = header.sheet(rows, columns, TOTALS | {"sum", "mean"})
     if any(squeeze(name).endswith(("date", "day")) for name in header.names):
         sheet.refuse(
             "submit",
@@ -109,34 +103,22 @@ def _read_with_header(path: Path, text: str, spec: LogKeys) -> tuple[Sheet, str]
     return sheet, "sacct" if sacct else "csv"
 
 
-def _swf_rows(text: str) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(split_lines(text), start=1):
-        if words := line.partition(";")[0].split(maxsplit=MOST_COLUMNS):
-            yield number, words
-
-
 def _is_swf(text: str) -> bool:
-    _, words = next(_swf_rows(text), (0, []))
+    _, words = next(split_words(split_lines(text), ";"), (0, []))
     return len(words) >= _SWF_FIELDS and all(re.fullmatch(r"-?[\d.]+", word) for word in words)
 
 
-def _read_swf(path: Path, text: str) -> Sheet:
+def _swf_rows(path: Path, text: str) -> Rows:
     """The Standard Workload Format has no header: its fields are fixed."""
-    pick = itemgetter(*(index for index, _ in _SWF_COLUMNS.values()))
-    lines, cells, width = array("q"), list[str](), 0
-    for line, words in _swf_rows(text):
+    width = 0
+    for line, words in split_words(split_lines(text), ";"):
         width = width or max(len(words), _SWF_FIELDS)  # some tools add fields at the end
         if len(words) != width:
             raise InputError(
                 f"{path}, line {line}: {quote(' '.join(words))} is not {width} fields with "
                 "spaces between them; complete it, begin a comment with ';', or check 'format'"
             )
-        lines.append(line)
-        cells.extend(pick(words))
-    sheet = Sheet(path, {key: name for key, (_, name) in _SWF_COLUMNS.items()}, lines, cells)
-    # A job that was swapped out has a row for each part of its run, beside one for the whole.
-    sheet.skip("part of a job", sheet.where("status", {"2", "3", "4"}.__contains__))
-    return sheet
+        yield line, words
 
 
 def _nothing_usable(sheet: Sheet, form: str, counts: str) -> str:
@@ -193,15 +175,15 @@ def _durations(sheet: Sheet, times: TimeReader) -> Ints:
             sheet.skip(NEVER_STARTED, idle & sheet.blank("start"))
         sheet.skip("no duration", duration == MISSING)
         times.check_unit(duration)
-        problem = "duration", "is over 20 years; correct it, or set 'time_unit'"
+        key, problem = "duration", "is over 20 years"
     else:
         start, end = times.moments("start", "end")
         sheet.skip(NEVER_STARTED, start == MISSING)
         sheet.skip(STILL_RUNNING, end == MISSING)
         sheet.skip("ends before it starts", end < start)
         duration = end - start
-        problem = "end", "is over 20 years after the start; correct it, or set 'time_unit'"
-    sheet.refuse(problem[0], duration > MAX_TIME, problem[1])
+        key, problem = "end", "is over 20 years after the start"
+    sheet.refuse(key, duration > MAX_TIME, f"{problem}; correct it, or set 'time_unit'")
     return duration
 
 

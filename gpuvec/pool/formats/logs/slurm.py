@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
 
-from gpuvec.inputs.cells.sheet import BLANKS, Header, Mask, Rows, Sheet, misfit, squeeze
+from gpuvec.inputs.cells.sheet import BLANKS, Header, Mask, Rows, Sheet, squeeze
 from gpuvec.pool.formats.logs.columns import SACCT_COMMAND
 from gpuvec.pool.model.scenario import Ints
 
@@ -21,7 +20,7 @@ _STEP = "job step"
 _COMMA_STEP = re.compile(r"\d+,\d+").fullmatch  # as a spreadsheet with decimal commas saves one
 
 
-def join_free_text(path: Path, header: Header, rows: Rows, used: Collection[int]) -> Rows:
+def join_free_text(header: Header, rows: Rows, used: Collection[int]) -> Rows:
     """Undo the split at a `|` in a name or comment, if every way to do so gives the same job."""
     width = len(header.names)
     free = [at for at, name in enumerate(header.names) if _FREE_TEXT.fullmatch(squeeze(name))]
@@ -31,7 +30,7 @@ def join_free_text(path: Path, header: Header, rows: Rows, used: Collection[int]
             del row[free[0] : free[0] + len(row) - width]
         elif len(row) > width:
             remedy = f"a name or comment may hold '|', so leave those out: '{SACCT_COMMAND}'"
-            raise misfit(path, header, line, row, width, remedy)
+            raise header.misfit(line, row, width, remedy)
         yield line, row
 
 
