@@ -59,7 +59,7 @@ def test_a_file_one_byte_too_large(name, limit, tmp_path):
 
 FABRICS = {
     "topology.leaves: 1025 should be .* 1024": {"topology": {"leaves": 1025}},
-    "a leaf has 1025 ports": {"topology": {"spines": 1, "hosts_per_leaf": 1024}},
+    "1,025 ports on a leaf": {"topology": {"spines": 1, "hosts_per_leaf": 1024}},
     "links, and the limit is 4,194,304": {"topology": {"pods": 1024, "leaves": 32, "spines": 64}},
     "uplink_bandwidth: too many .* 1,024": {"topology": {"uplink_bandwidth": ["1Gbps"] * 1025}},
     "routing.weights: too many .* 1,024": {"routing": {"weights": [1] * 1025}},
