@@ -4,7 +4,7 @@ These are the base classes, the views that their methods are given, the types of
 the built-in policies, to use or to derive from. See docs/policies.md and docs/pool-policies.md.
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.policies.base import (
@@ -33,13 +33,8 @@ __all__ = ["Policy", "Rate", "Share", "Size", "Static", "Time"]
 __all__ += ["SCORE_UNIT", "TAGS", "Ack", "Control", "Feedback", "Flow", "Router", "Routes"]
 __all__ += ["NEVER", "Cluster", "Job", "Placement", "Queue", "QueueOrder"]
 __all__ += list(_BUILT_IN)
+globals().update(_BUILT_IN)
 
+if TYPE_CHECKING:  # which cannot see those
 
-def __getattr__(name: str) -> Any:
-    if name not in _BUILT_IN:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return _BUILT_IN[name]
-
-
-def __dir__() -> list[str]:
-    return __all__
+    def __getattr__(name: str) -> Any: ...

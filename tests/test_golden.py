@@ -5,11 +5,10 @@ from collections import defaultdict
 from functools import cache
 
 import pytest
-from helpers import ROOT, covering, on_engine, on_replay
+from helpers import ROOT, covering, hexdigest, on_engine, on_replay
 
 import gpuvec
 from gpuvec.inputs.document import bundled
-from gpuvec.runtime.digest import hexdigest
 
 SEEDS = 1, 2
 GOLDEN = json.loads((ROOT / "tests" / "golden.json").read_text())

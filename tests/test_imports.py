@@ -47,7 +47,7 @@ LAYERS = {
         "tables",
         "calibration",
         "suite power ncu",
-        "counts errors",
+        "counts",
     ],
 }
 

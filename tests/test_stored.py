@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from helpers import hexdigest
 
 import gpuvec
 from gpuvec.energy.calibration.folder import load_calibration
@@ -15,7 +16,6 @@ from gpuvec.fabric.packet.replay.kernel import Replay as FabricReplay
 from gpuvec.pool.replay.kernel import Replay as PoolReplay
 from gpuvec.results import recording
 from gpuvec.results.recording import compact
-from gpuvec.runtime.digest import hexdigest
 from gpuvec.studies.trace import record_trace, write_perfetto
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/sweep"))

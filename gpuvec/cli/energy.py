@@ -18,11 +18,10 @@ from gpuvec.cli.terminal import handling, numeric, print_json, print_table, prog
 from gpuvec.energy import model as energy_model
 from gpuvec.energy import power
 from gpuvec.energy.counts import TERMS
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.model.model import IDLE, PICO
 from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.energy.tables import read_table
-from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.inputs.errors import InputError, MeasurementError, quote, warn
 from gpuvec.inputs.files import check_folder, is_among, save_table, write_csv
 from gpuvec.runtime.deferred import jax
 

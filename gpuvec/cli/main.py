@@ -8,11 +8,10 @@ from typing import Annotated, Any
 import typer
 
 import gpuvec
-from gpuvec.cli import dashboard, energy, export, run, size, sweep, tune, udp
+from gpuvec.cli import dashboard, energy, export, run, search, sweep, udp
 from gpuvec.cli.options import BAD_INPUT, FAILED, Failure
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.inputs.document import bundled
-from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.inputs.errors import InputError, MeasurementError, quote, suggest
 
 app = typer.Typer(
     help="Simulate GPU cluster networks and pools over many seeds, and replay any one exactly.",
@@ -22,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    *(run.run, run.replay, sweep.sweep, sweep.report, size.size, tune.tune),
+    *(run.run, run.replay, sweep.sweep, sweep.report, search.size, search.tune),
     *(dashboard.dashboard, export.export, udp.udp_demo),
 ):
     app.command()(command)

@@ -5,7 +5,7 @@ The names below are imported on first use, since reading a scenario needs none o
 
 from typing import TYPE_CHECKING
 
-from gpuvec.energy.errors import MeasurementError
+from gpuvec.inputs.errors import MeasurementError
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""What gpuvec raises or warns about when the fault is in the input."""
+"""What gpuvec raises or warns about, and the parts of its messages."""
 
 import inspect
 import traceback
@@ -18,6 +18,10 @@ class InputError(ValueError):
 
 class InputWarning(UserWarning):
     """Input that was understood, but has no effect, or whose results mean less than they seem."""
+
+
+class MeasurementError(RuntimeError):
+    """The machine cannot measure this. The message says what is missing, and how to get it."""
 
 
 @contextmanager

@@ -17,10 +17,6 @@ def event_hash(
     return high, low
 
 
-def hexdigest(high: int, low: int) -> str:
-    return f"{wrap(high):08x}{wrap(low):08x}"
-
-
 def hexdigests(halves: NDArray[Any]) -> list[str]:
-    """Of halves [seed, 2], without a call for each."""
+    """The 16 hexadecimal digits of each digest, from halves [seed, 2]."""
     return halves.astype(">u4").tobytes().hex(" ", 8).split()

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from gpuvec.runtime.batch import Blocks, Engine, Readout, plan_blocks
 from gpuvec.runtime.blocks import Lot, Overflow, Work, run_blocks
-from gpuvec.runtime.simulator import Progress, Results, Wanted
+from gpuvec.runtime.simulator import Progress, Results, Seeds, Wanted
 
 _POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
 _LOT_BYTES = 8 * 2**20  # of the params that are drawn at once; drawing takes several times that
@@ -28,7 +28,7 @@ _Placed = tuple[NDArray[np.int64], Readout]
 class Batch(NamedTuple):
     """Some seeds of one scenario."""
 
-    seeds: NDArray[np.uint32]
+    seeds: Seeds
     outcome: Any  # None unless the run was asked for outcomes
     shape: Any  # which was large enough for them
     summary: Any  # from `Engine.summary`, with a leading axis of seeds
@@ -59,7 +59,7 @@ class Driver(Protocol):
     def on_device(self, shape: Any, device: Any) -> Any:
         """The shape as that device wants it. Refuses one of which a single seed does not fit."""
 
-    def params(self, shape: Any, seeds: NDArray[np.uint32] | None = None) -> Any:
+    def params(self, shape: Any, seeds: Seeds | None = None) -> Any:
         """Only a driver that is drawn is given seeds, and it may then raise `Outgrown`.
 
         The leaves that can differ from seed to seed then have a leading axis of seeds.
@@ -78,7 +78,7 @@ class Driver(Protocol):
 class Recorder(Driver, Protocol):
     """A driver whose tables are counted from events, which a `Runner` does not keep."""
 
-    def recorded(self, seeds: NDArray[np.uint32], wanted: Wanted, shape: Any) -> Iterator[Results]:
+    def recorded(self, seeds: Seeds, wanted: Wanted, shape: Any) -> Iterator[Results]:
         """Run these seeds in place of a `Runner`, in that shape or a larger one."""
 
 
@@ -139,7 +139,7 @@ class Runner:
     def run(
         self,
         which: NDArray[np.int64],
-        seeds: NDArray[np.uint32],
+        seeds: Seeds,
         usual: int = 0,
         *,
         outcomes: bool = False,
@@ -179,7 +179,7 @@ class Runner:
         if report:
             report(0.0)
 
-    def _work(self, family: _Family, which: NDArray[np.int64], seeds: NDArray[np.uint32]) -> Work:
+    def _work(self, family: _Family, which: NDArray[np.int64], seeds: Seeds) -> Work:
         shape, varied = family.shape, sorted(family.varied)
         params = self.drivers[which[0]].params(shape)
         sizes = [leaf.shape for leaf in jax.tree.leaves(params)]
@@ -261,7 +261,7 @@ def _as_one(parts: list[_Placed]) -> _Placed:
     return jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
 
 
-def simulate(driver: Driver, seeds: NDArray[np.uint32], shape: Any = None) -> Iterator[Batch]:
+def simulate(driver: Driver, seeds: Seeds, shape: Any = None) -> Iterator[Batch]:
     """Each seed once, with its outcome, in any order, in a shape at least as large as `shape`."""
     which = np.zeros(len(seeds), np.int64)
     for _, batch in Runner([driver], shape).run(which, seeds, outcomes=True):

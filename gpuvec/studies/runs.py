@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuvec.inputs.arguments import is_whole, wrong_type
 from gpuvec.inputs.errors import InputError
@@ -19,15 +18,13 @@ from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.results.remarks import Remarks
 from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.devices import host_memory, require_memory
-from gpuvec.runtime.simulator import Progress, Results, Scenario, Verdict, Wanted
+from gpuvec.runtime.simulator import Progress, Results, Scenario, Seeds, Verdict, Wanted
 from gpuvec.studies.simulators import SIMULATORS, Simulator
 
 MAX_SEEDS = 10_000_000
 _ROW_BYTES = 1000  # with the copies made in putting rows in order
 _EXTRA_ROW_BYTES = 400
 _ROWS_ALONE = Wanted()
-
-Seeds = NDArray[np.uint32]
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,13 @@
 import jax
 import numpy as np
 import pytest
-from helpers import build, flows, on_replay, roomy, small
+from helpers import build, flows, hexdigest, on_replay, roomy, small
 from pools import random_pool
 
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.runtime import blocks, runner
 from gpuvec.runtime.batch import Blocks
-from gpuvec.runtime.digest import hexdigest
 from gpuvec.runtime.simulator import Wanted
 from gpuvec.studies.runs import RunPlan
 from gpuvec.studies.simulators import SIMULATORS

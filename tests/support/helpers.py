@@ -127,3 +127,7 @@ def peak_bytes(action):
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def hexdigest(high, low):
+    return f"{high % 2**32:08x}{low % 2**32:08x}"

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from gpuvec.energy.calibration.folder import IDLE, REFERENCE, Calibration, RecordedRun, Step
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power.live import PowerSampler
 from gpuvec.energy.power.nvml import cards, open_gpu
 from gpuvec.energy.power.samples import steady_power
 from gpuvec.energy.suite.catalogue import REFERENCE_KERNEL, benchmarks
 from gpuvec.energy.suite.microbenchmark import Prepared, describe_card
+from gpuvec.inputs.errors import MeasurementError
 from gpuvec.inputs.files import data_folder
 
 _BATCH_SECONDS = 0.05

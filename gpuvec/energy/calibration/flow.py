@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from gpuvec.energy.calibration import card, nsight
 from gpuvec.energy.calibration.folder import Calibration, CalibrationFolder, save
-from gpuvec.energy.errors import MeasurementError
-from gpuvec.inputs.errors import InputError, warn
+from gpuvec.inputs.errors import InputError, MeasurementError, warn
 from gpuvec.inputs.files import check_folder
 from gpuvec.runtime.process import Worker
 

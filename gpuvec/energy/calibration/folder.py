@@ -9,9 +9,8 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from gpuvec.energy.counts import TERMS, TRAINING, KernelTable, count_terms
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power.samples import PowerSample, steady_power
-from gpuvec.inputs.errors import InputError, warn
+from gpuvec.inputs.errors import InputError, MeasurementError, warn
 from gpuvec.inputs.files import read_text, write_whole
 
 IDLE, REFERENCE = "idle", "reference"  # roles of runs, besides those of a `KernelTable`

@@ -19,9 +19,8 @@ import psutil
 from gpuvec.energy.calibration.card import load_cupy, prepare
 from gpuvec.energy.calibration.folder import Counted, CountedKernel
 from gpuvec.energy.counts import COUNTERS
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.ncu import read_launches
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, MeasurementError
 
 # Its defaults would lock the card's clocks, and empty its caches before each kernel.
 _OPTIONS = "--clock-control none --cache-control none --profile-from-start off"

@@ -8,9 +8,8 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 from uuid import UUID
 
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power.samples import PowerSample
-from gpuvec.inputs.errors import InputError, quote
+from gpuvec.inputs.errors import InputError, MeasurementError, quote
 from gpuvec.runtime.process import Worker
 
 _POWER_INSTANT = 186  # NVML_FI_DEV_POWER_INSTANT

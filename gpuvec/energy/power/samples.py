@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuvec.energy.counts import Floats
-from gpuvec.energy.errors import MeasurementError
+from gpuvec.inputs.errors import MeasurementError
 from gpuvec.runtime.deferred import pd
 
 FEWEST_READINGS = 3

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import Workload
@@ -23,6 +22,7 @@ from gpuvec.fabric.results.outcome import NAMED, QUANTILES, Outcome, Summary
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.digest import hexdigests
+from gpuvec.runtime.simulator import Floats, Seeds
 
 METRICS: Mapping[str, Metric] = {
     "completion_us": Metric("Completion"),
@@ -56,8 +56,6 @@ _OF_A_JOB = {
     "bus_bandwidth_gbytes_per_s": Metric("Bus bandwidth", HIGHER),
 }
 _JOB_COLUMN = re.compile(rf"job_(.+)_({'|'.join(_OF_A_JOB)})")
-Floats = NDArray[np.float64]
-Seeds = NDArray[np.uint32]
 _NS_PER_US = 1000
 _BUS = "bus_bandwidth_gbytes_per_s"
 

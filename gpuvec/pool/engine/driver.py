@@ -20,34 +20,32 @@ from gpuvec.pool.policies.calls import refuse_mistakes
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Outcome
 from gpuvec.pool.results.tables import tabulate
-from gpuvec.pool.results.trace import Seeds, Tracer, in_order
+from gpuvec.pool.results.trace import Tracer, in_order
 from gpuvec.results.recording import Recording, Watch
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import TICKS, Engine, Readout
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.runner import Batch, covering, until_it_fits
-from gpuvec.runtime.simulator import Results, Wanted
+from gpuvec.runtime.simulator import Results, Seeds, Wanted
 from gpuvec.runtime.stepping import in_one_shape, row_of, variants_of
 
 _JOBS_AT_ONCE, _MOST_SEEDS = 50_000, 256  # in a recorded run
-
-ENGINE = Engine(
-    init,
-    step,
-    summary.done,
-    summary.short,
-    summary.totals,
-    summary.summary,
-    summary.progress,
-    suits_one_kernel,
-)
 
 
 @dataclass(frozen=True)
 class Driver(runner.Recorder):
     scenario: Scenario
-    engine = ENGINE
+    engine = Engine(
+        init,
+        step,
+        summary.done,
+        summary.short,
+        summary.totals,
+        summary.summary,
+        summary.progress,
+        suits_one_kernel,
+    )
 
     def fit(self, shared: Shape | None) -> Shape:
         own = fit_shape(self.scenario)

@@ -17,6 +17,7 @@ from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outco
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.digest import hexdigests
+from gpuvec.runtime.simulator import Floats, Seeds
 
 # What `gpuvec.metrics` gives.
 TABLES: tuple[str, ...] = (
@@ -48,7 +49,6 @@ METRICS: Mapping[str, Metric] = {
     "run_s": Metric("Length of the run", partial=True),
     "events": Metric("Events", NEITHER, whole=True),
 }
-Floats = NDArray[np.float64]
 
 _HOUR = 3600 * SECOND
 
@@ -121,7 +121,7 @@ def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Float
     return {"energy_joules": joules, "energy_per_job_joules": ratio(joules, jobs)}
 
 
-def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+def rows(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
     tally = outcome.tally
     # Clients that go on to the time limit always leave some jobs running, as they are meant to.
     finite = scenario.log is not None or scenario.time_limit is None
@@ -162,7 +162,7 @@ def rows(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.
     )
 
 
-def detail(scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome) -> pd.DataFrame:
+def detail(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
     log, jobs = scenario.log, _in_input_order(scenario, outcome.jobs)
     seed, job = np.nonzero(jobs.origin >= 0)
     jobs = Jobs(*(column[seed, job] for column in jobs))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpuvec.pool.model.background import bus_totals, in_columns, packets_by
 from gpuvec.pool.model.scenario import SECOND, TICK_NS, Ints, Scenario
@@ -20,6 +19,7 @@ from gpuvec.pool.results.outcome import (
     Outcome,
     wire_times,
 )
+from gpuvec.runtime.simulator import Seeds
 
 READINGS = 50  # of each counter, at equal steps up to the end of the run
 # The same bins for every seed, so that their counts can be added: ten to a decade, from 1 us.
@@ -285,7 +285,7 @@ def histograms(recorded: Recorded) -> pd.DataFrame:
 
 
 def tabulate(
-    scenario: Scenario, seeds: NDArray[np.uint32], outcome: Outcome, events: Ints
+    scenario: Scenario, seeds: Seeds, outcome: Outcome, events: Ints
 ) -> dict[str, pd.DataFrame]:
     """Each table by its name. An event's row begins with its seed's place among these."""
     recorded, tables = Recorded(scenario, outcome, events), {}

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuvec.pool.model.background import bus_totals
 from gpuvec.pool.model.scenario import SECOND, TICK_NS, Ints, Scenario
@@ -19,9 +18,9 @@ from gpuvec.pool.results.outcome import (
 )
 from gpuvec.results import recording
 from gpuvec.results.recording import Frames, Json, Recording, Sample, Series, Span, records
+from gpuvec.runtime.simulator import Seeds
 
 _STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
-Seeds = NDArray[np.uint32]
 
 _OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed"}
 

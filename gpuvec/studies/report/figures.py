@@ -22,9 +22,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuvec.inputs.units import read_quantity
 from gpuvec.results.palette import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
+from gpuvec.runtime.simulator import Floats
 from gpuvec.studies.report.render import Picture
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Floats, Reading, SeedValues
+from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Reading, SeedValues
 from gpuvec.studies.report.words import shorten
 
 _WIDTH = 9.0

@@ -8,19 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER, Metric
 from gpuvec.results.intervals import Estimate, estimate, paired_change, quantile
 from gpuvec.results.remarks import LEAVES_WORK_OUT
+from gpuvec.runtime.simulator import Floats
 from gpuvec.studies.report.runs import Runs, Variant
 from gpuvec.studies.report.words import Scale, as_text
 
 QUANTILES = {"median": 0.5, "p95": 0.95, "p99": 0.99}
 MOST_SHOWN, _WORST_SHOWN = 40, 10  # variants
 _UNKNOWN = Estimate(math.nan, math.nan)
-
-Floats = NDArray[np.float64]
 
 
 class Reading(Enum):

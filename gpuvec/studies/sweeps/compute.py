@@ -23,9 +23,8 @@ from gpuvec.inputs.errors import InputError, quote
 from gpuvec.runtime.deferred import jax
 from gpuvec.runtime.devices import describe, start_backend
 from gpuvec.runtime.process import pickled
-from gpuvec.runtime.simulator import Progress, Wanted
+from gpuvec.runtime.simulator import Progress, Seeds, Wanted
 from gpuvec.runtime.version import VERSION
-from gpuvec.studies.runs import Seeds
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment, Pending
 

@@ -12,8 +12,7 @@ import optax
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import estimate
 from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, Remark, Remarks, remarks_on, sentences
-from gpuvec.runtime.simulator import Progress
-from gpuvec.studies.runs import Seeds
+from gpuvec.runtime.simulator import Progress, Seeds
 from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
 from gpuvec.studies.tuning.plan import Tuned, TuningPlan, policy_options, save_plot, save_scenario
 from gpuvec.studies.tuning.problem import Problem, Vector

@@ -23,8 +23,8 @@ from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.runtime.process import Worker, pickled
-from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies.runs import Batches, Seeds
+from gpuvec.runtime.simulator import Scenario, Seeds
+from gpuvec.studies.runs import Batches
 from gpuvec.studies.tuning.problem import Problem, Vector
 
 _ENGINE = Worker("the engine's process", runs_jax=True)

@@ -15,12 +15,11 @@ import typer
 from fake_nvml import POWER_CALLS, Card
 
 from gpuvec.cli.energy import app
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power import live, measure
 from gpuvec.energy.power.live import PowerSampler
 from gpuvec.energy.power.nvml import open_gpu
 from gpuvec.energy.power.samples import PowerSample
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, MeasurementError
 
 COUNTER, AVERAGE, INSTANT = POWER_CALLS
 

@@ -12,11 +12,10 @@ import pynvml
 import pytest
 from fake_nvml import POWER_CALLS, Card
 
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power import nvml
 from gpuvec.energy.power.nvml import open_gpu
 from gpuvec.energy.power.samples import PowerSample
-from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.errors import InputError, MeasurementError
 
 COUNTER, AVERAGE, INSTANT = POWER_CALLS
 

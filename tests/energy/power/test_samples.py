@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gpuvec.energy.errors import MeasurementError
 from gpuvec.energy.power.samples import PowerSample, mean_power, steady_power
+from gpuvec.inputs.errors import MeasurementError
 
 
 def stored(joules=lambda t: 400 * t, until=5.0, seed=0, **fields):

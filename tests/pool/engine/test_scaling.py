@@ -82,7 +82,7 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
         jobs = np.c_[job * SECOND, job % 7 + 1, job % 12 + 1, job % 9 + 1]
         scenario = with_log(scenario, jobs, resample)
     shape, mesh = fit_shape(scenario), Mesh(np.array(jax.devices()[:devices]), ("block",))
-    programs = batch.programs(driver.ENGINE, shape, mesh, block > 2, block == 1)
+    programs = batch.programs(driver.Driver.engine, shape, mesh, block > 2, block == 1)
     with jax.enable_x64(True):
         params = batch.BlockParams(make_params(scenario, shape))
         states = jax.eval_shape(programs.start, params, np.zeros(devices * block, np.uint32))

@@ -9,7 +9,7 @@ from helpers import build, flows
 from sweeping import write_queue
 
 import gpuvec
-from gpuvec.cli.tune import _change
+from gpuvec.cli.search import _change
 from gpuvec.inputs.units import RATE, SIZE, TIME
 from gpuvec.studies.variants import changed
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
@@ -28,25 +27,24 @@ from gpuvec.runtime.batch import Engine, Readout
 from gpuvec.runtime.devices import device_memory, require_memory
 from gpuvec.runtime.policies import wrong_result
 from gpuvec.runtime.runner import Batch, Outgrown, covering
-from gpuvec.runtime.simulator import Results, Wanted
+from gpuvec.runtime.simulator import Results, Seeds, Wanted
 from gpuvec.runtime.stepping import in_one_shape, row_of, variants_of
 
-ENGINE = Engine(
-    init=init,
-    step=step,
-    done=done,
-    overflowed=trouble,
-    totals=outcome_of,
-    summary=summarize,
-    progress=progress,
-)
 MOST_SEED_BYTES = 2**35 - 1  # `seed_bytes` counts 16 a calendar cell, and their index is 32 bits
 MOST_HORIZON_NS = 8 * 10**9  # a port's clock shares 64 bits with a slot's number
 _MANY = 16  # seeds
 
 
 class Driver(runner.Driver):
-    engine = ENGINE
+    engine = Engine(
+        init=init,
+        step=step,
+        done=done,
+        overflowed=trouble,
+        totals=outcome_of,
+        summary=summarize,
+        progress=progress,
+    )
 
     def __init__(self, scenario: Scenario) -> None:
         assert not scenario.drawn
@@ -161,7 +159,7 @@ class DrawnDriver(Driver):
     def _sample(self) -> tuple[Scenario, Streams]:
         return self._draw(np.array([self.scenario.seed], np.uint32))
 
-    def _draw(self, seeds: NDArray[np.uint32]) -> tuple[Scenario, Streams]:
+    def _draw(self, seeds: Seeds) -> tuple[Scenario, Streams]:
         scenario = self.scenario.for_seeds(seeds)
         own_flows = self.scenario.traffic is not None
         return scenario, plan_for_seeds(scenario, len(seeds)) if own_flows else self.streams
