@@ -33,7 +33,7 @@ LAYERS = {
     "gpuvec.pool": [
         "__init__",
         "simulator",
-        "parse compare",
+        "parse",
         "engine replay",
         "results",
         "formats",

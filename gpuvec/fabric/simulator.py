@@ -12,8 +12,8 @@ from gpuvec.fabric.results.trace_layout import topology as topology
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
-    from gpuvec.fabric.packet.compare import replay as replay
     from gpuvec.fabric.packet.engine.driver import driver as driver
+    from gpuvec.fabric.packet.replay.kernel import Replay as Replay
     from gpuvec.fabric.packet.trace import record as record
 
 __getattr__ = on_first_use(__name__)

@@ -36,6 +36,7 @@ class Policy(Section):
     name: ClassVar[str]  # in rows and tables; by default that of the class
     version: ClassVar[int] = 1  # raise it when its results change, and old sweeps will not resume
     subsection: ClassVar[str] = ""  # of a built-in one's keys, within the section that names it
+    is_built_in: ClassVar[bool]  # a subclass of one is a user's own
     _given: dict[str, Any]  # its parameters as they were written, units and all
 
     def __init__(self, **parameters: Any) -> None:
@@ -59,7 +60,7 @@ class Policy(Section):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.name = vars(cls).get("name", cls.__name__)
+        cls.name, cls.is_built_in = vars(cls).get("name", cls.__name__), False
 
     @classmethod
     def from_keys(cls, section: BaseModel) -> Self:
@@ -113,7 +114,7 @@ def discover(package: str, base: type[Role]) -> dict[str, type[Role]]:
     for module in pkgutil.iter_modules(import_module(package).__path__):
         for member in vars(import_module(f"{package}.{module.name}")).values():
             if isinstance(member, type) and issubclass(member, base) and member.name == module.name:
-                found[module.name] = member
+                found[module.name], member.is_built_in = member, True
     return found
 
 

@@ -13,9 +13,9 @@ from gpuvec.pool.results.trace import topology as topology
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
-    from gpuvec.pool.compare import replay as replay
     from gpuvec.pool.engine.driver import driver as driver
     from gpuvec.pool.engine.driver import record as record
+    from gpuvec.pool.replay.kernel import Replay as Replay
 
 __getattr__ = on_first_use(__name__)
 VERSION = 2

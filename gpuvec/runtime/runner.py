@@ -73,6 +73,13 @@ class Driver(Protocol):
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         """Rows come from the batch's summary. It has an outcome too if anything is `wanted`."""
 
+    def events(self, batch: Batch) -> Iterable[Any]:
+        """Run a batch of one seed again, and give its events in sorted order."""
+
+    def check_summary(self, summary: Any, outcome: Any) -> str | None:
+        """Where one seed's summary first differs from what the replay's outcome comes to."""
+        return None  # where the outcome holds the summary
+
 
 @runtime_checkable
 class Recorder(Driver, Protocol):
@@ -259,13 +266,6 @@ def _pooled(readouts: Iterator[_Placed]) -> Iterator[_Placed]:
 
 def _as_one(parts: list[_Placed]) -> _Placed:
     return jax.tree.map(lambda *x: np.concatenate(x), *parts) if parts[1:] else parts[0]
-
-
-def simulate(driver: Driver, seeds: Seeds, shape: Any = None) -> Iterator[Batch]:
-    """Each seed once, with its outcome, in any order, in a shape at least as large as `shape`."""
-    which = np.zeros(len(seeds), np.int64)
-    for _, batch in Runner([driver], shape).run(which, seeds, outcomes=True):
-        yield batch
 
 
 def until_it_fits(driver: Driver, shape: Any, attempt: Callable[[Any], Made]) -> Made:

@@ -63,6 +63,10 @@ class Scenario:
         """What a run did whose status is not `ok`, and the remedy."""
         return "reached the time limit; raise time_limit"
 
+    def for_seed(self, seed: int) -> Scenario:
+        """With all that the host draws for that seed."""
+        return self
+
 
 Progress = Callable[[float, int], None]  # how much is done, of how much. A seed can be partly done
 
@@ -72,7 +76,6 @@ class Wanted(NamedTuple):
 
     detail: bool = False
     tables: bool = False
-    links: bool = False  # the table of that name
 
 
 class Results(NamedTuple):

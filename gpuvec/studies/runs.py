@@ -106,8 +106,11 @@ def joined(parts: Sequence[Results], order: Seeds | None = None) -> Results:
 
 def replay_seed(variant: Scenario, seed: int, events: Path | None) -> Verdict:
     """Compare one seed on the engine and event by event, and log the events to that file."""
+    from gpuvec.results.comparison import compare
+
+    simulator, own = SIMULATORS[variant.kind], variant.for_seed(seed)
     with nullcontext() if events is None else write_csv(events, variant.document.inputs) as log:
-        return SIMULATORS[variant.kind].replay(variant, seed, log)
+        return compare(simulator.driver(own), seed, lambda: simulator.Replay(own, seed), log)
 
 
 def table_names(scenario: Scenario) -> list[str]:
@@ -130,8 +133,8 @@ def plan_runs(
         raise InputError(
             f"{scenario.name}: only a fabric has a table by link; a pool's metrics have its buses"
         )
-    asked = [*["detail"] * detail, *(names if tables else ["links"] * links)]
-    wanted = Wanted(detail, tables, links="links" in asked)
+    asked = [*["detail"] * detail, *names * (tables or links)]
+    wanted = Wanted(detail, tables or links)
     chosen = _choose_seeds(scenario, seeds, first_seed)
     sizes = map(SIMULATORS[scenario.kind].COLUMNS.tables, variants if asked else ())
     extra_rows = int(sum(own[name] for own in sizes for name in asked))

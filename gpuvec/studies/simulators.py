@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, TextIO
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gpuvec.fabric import simulator as fabric
 from gpuvec.inputs.document import Document, make_document, read_document
@@ -15,9 +15,10 @@ from gpuvec.pool.parse import load_ini
 from gpuvec.results.columns import Columns
 from gpuvec.results.recording import Json, Recording, Series, Span, Watch
 from gpuvec.results.remarks import Reviewer
-from gpuvec.runtime.simulator import Scenario, Verdict
+from gpuvec.runtime.simulator import Scenario
 
 if TYPE_CHECKING:
+    from gpuvec.results.comparison import EventDriven
     from gpuvec.runtime.runner import Driver
 
 
@@ -39,8 +40,8 @@ class Simulator(Reviewer, Protocol):
     def driver(self, scenario: Any) -> Driver:
         """The scenario as a `Runner` runs it."""
 
-    def replay(self, scenario: Any, seed: int, log: TextIO | None) -> Verdict:
-        """Run one seed on the engine and event by event, and compare the two."""
+    def Replay(self, scenario: Any, seed: int, /) -> EventDriven:
+        """One seed, to be run event by event."""
 
     def topology(self, scenario: Any) -> Json:
         """The nodes and directed links, as a trace holds them."""

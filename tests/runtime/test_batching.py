@@ -19,13 +19,14 @@ from helpers import (
     on_replay,
     resized,
     roomy,
+    simulate,
     small,
 )
 
 import gpuvec
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support import forms
-from gpuvec.runtime import batch, devices, runner
+from gpuvec.runtime import batch, devices
 from gpuvec.runtime.batch import GPU_OPTIONS
 
 PAIR = {"leaves": 1, "spines": 1, "hosts_per_leaf": 2}
@@ -46,7 +47,7 @@ def test_a_row_is_the_same_alone_in_a_batch_and_on_one_device_or_two(monkeypatch
 
 
 def shapes_used(scenario, shape):
-    [found] = runner.simulate(driver.Driver(scenario), np.array([1], np.uint32), shape=shape)
+    [found] = simulate(driver.Driver(scenario), np.array([1], np.uint32), shape=shape)
     assert found.outcome.digest[0].tolist() == on_replay(scenario)[1].digest.tolist()
     return found.shape
 
@@ -171,7 +172,7 @@ gpuvec.load("congested")
 assert not {"jax", "pandas"} & set(sys.modules)
 import jax
 before = dict(jax.config.values)
-import gpuvec.fabric.packet.compare
+import gpuvec.fabric.packet.trace
 assert before == jax.config.values
 jax.config.update("jax_num_cpu_devices", 3)  # fails once an array has been made
 """

@@ -16,7 +16,7 @@ from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.packet.replay.kernel import Replay
 from gpuvec.fabric.parse import parse
 from gpuvec.fabric.results import metrics
-from gpuvec.fabric.results.outcome import Outcome, summarize
+from gpuvec.fabric.results.outcome import Outcome, summary_of
 from gpuvec.inputs.document import Document
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Blocks
@@ -67,7 +67,7 @@ def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):
     """Outcomes and summaries, in the order of `seeds`. Any number share one compilation."""
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
-        batches = list(runner.simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape))
+        batches = simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape)
     done = np.concatenate([batch.seeds for batch in batches]).tolist()
     assert sorted(done) == sorted(seeds)
     order = [done.index(seed) for seed in seeds]
@@ -100,7 +100,7 @@ def checked(scenario, seeds=(1, 2), shape=None):
 
 
 def summaries_of(scenario, outcomes):
-    each = (summarize(scenario, Outcome(*fields)) for fields in zip(*outcomes, strict=True))
+    each = (summary_of(scenario, Outcome(*fields)) for fields in zip(*outcomes, strict=True))
     return jax.tree.map(lambda *leaves: np.stack(leaves), *each)
 
 
@@ -131,3 +131,9 @@ def peak_bytes(action):
 
 def hexdigest(high, low):
     return f"{high % 2**32:08x}{low % 2**32:08x}"
+
+
+def simulate(point, seeds, shape=None):
+    """Each seed's batch, with its outcome, in a shape at least as large as `shape`."""
+    which = np.zeros(len(seeds), np.int64)
+    return [batch for _, batch in runner.Runner([point], shape).run(which, seeds, outcomes=True)]

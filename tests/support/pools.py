@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import simulate
 from places import ROOT
 
 from gpuvec.inputs.document import Document
@@ -81,7 +82,7 @@ def batches(scenario, seeds, shape=None, block=4):
         scenario = with_any_placement(scenario)
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
-        return list(runner.simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape))
+        return simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape)
 
 
 def table(make, scenario, seeds=(1,), shape=None, block=4):

@@ -1,1 +1,1 @@
-"""The packet level: the tick engine, its replay, and what compares and records them."""
+"""The packet level: the tick engine, its replay, and the recording of a trace."""

@@ -1,6 +1,6 @@
 """What a run of one seed leaves behind, and the few numbers that its row is made from.
 
-The engine works out both on its device. The replay gives an outcome, which `summarize` reduces.
+The engine works out both on its device. The replay gives an outcome, which `summary_of` reduces.
 """
 
 from enum import IntEnum
@@ -98,7 +98,7 @@ class Summary(NamedTuple):
     digest: Any  # [2]
 
 
-def summarize(scenario: Scenario, outcome: Outcome) -> Summary:
+def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
     """Reduces one seed's outcome, given the scenario for that seed."""
     flows, network, start, end = scenario.flows, scenario.network, outcome.start_ns, outcome.end_ns
     left = np.flatnonzero(end < 0)

@@ -18,7 +18,7 @@ from gpuvec.pool.model.limits import job_count
 from gpuvec.pool.model.scenario import Ints, Scenario
 from gpuvec.pool.policies.calls import refuse_mistakes
 from gpuvec.pool.results import metrics
-from gpuvec.pool.results.outcome import Outcome
+from gpuvec.pool.results.outcome import Event, Outcome
 from gpuvec.pool.results.tables import tabulate
 from gpuvec.pool.results.trace import Tracer, in_order
 from gpuvec.results.recording import Recording, Watch
@@ -78,6 +78,10 @@ class Driver(runner.Recorder):
         outcome = batch.outcome or summary.to_outcome(scenario, batch.summary)
         detail = metrics.detail(scenario, seeds, outcome) if wanted.detail else None
         return Results(metrics.rows(scenario, seeds, outcome), detail, {})
+
+    def events(self, batch: Batch) -> Iterator[Event]:
+        events = LoggedRun(self.scenario, batch.seeds, batch.shape).events()
+        return map(Event._make, events[:, 1:].tolist())
 
     def recorded(self, seeds: Seeds, wanted: Wanted, shape: Shape) -> Iterator[Results]:
         """Run each seed once and keep its events, from which the tables are counted."""

@@ -11,7 +11,6 @@ from gpuvec.inputs.policy import Structure, split
 from gpuvec.pool.model.background import table_size
 from gpuvec.pool.model.limits import job_count, jobs_at_once
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.policies import is_built_in
 from gpuvec.runtime.runner import round_up
 
 FAN = 16  # children of a node in the queue's tree
@@ -73,7 +72,7 @@ class Shape:
     @property
     def checks_policies(self) -> bool:
         """Whether their values are checked in every step. The replay vouches for built-in ones."""
-        return not (is_built_in(self.queue.cls) and is_built_in(self.placement.cls))
+        return not (self.queue.cls.is_built_in and self.placement.cls.is_built_in)
 
     @property
     def in_order(self) -> bool:

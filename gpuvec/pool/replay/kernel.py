@@ -13,7 +13,7 @@ from gpuvec.pool.model.scenario import TICK_NS, Ints, Scenario
 from gpuvec.pool.replay.network import Lan
 from gpuvec.pool.replay.nodes import ClientNodes, HostNodes
 from gpuvec.pool.replay.scheduler import SchedulerNode
-from gpuvec.pool.results.outcome import LIMB, Event, Jobs, Outcome
+from gpuvec.pool.results.outcome import LIMB, Event, Jobs, Kind, Outcome
 
 
 def _array(values: int | Iterable[int]) -> Ints:
@@ -22,6 +22,8 @@ def _array(values: int | Iterable[int]) -> Ints:
 
 class Replay:
     """One run of one seed."""
+
+    columns = Event._fields
 
     def __init__(self, scenario: Scenario, seed: int) -> None:
         seed = int(seed)  # a NumPy integer would overflow in the draws
@@ -54,6 +56,12 @@ class Replay:
             events=_array(agenda.events),
             digest=_array(agenda.digest),
         )
+
+    def logged(self, event: Event) -> tuple[int | str, ...]:
+        return event.time_us, Kind(event.kind).name.lower(), *event[2:]
+
+    def shown(self, event: Event) -> str:
+        return "{} us, {}, subject {}, place {}, value {}".format(*self.logged(event))
 
     def _run(self) -> Iterator[Event]:
         yield from self._agenda.run_tick(self._last_tick())

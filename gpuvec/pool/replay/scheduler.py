@@ -6,7 +6,6 @@ from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.policies import is_built_in
 from gpuvec.pool.replay.agenda import JobRecord, Phase
 from gpuvec.pool.replay.books import Books, Free, Lease, PlacementTwin, QueueTwin
 from gpuvec.pool.replay.network import Frame, Lan
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 def _twin(role: str, books: Books, scenario: Scenario, seed: int) -> Any:
     """The plain version of a built-in policy, from the file of its name, or a user's as it is."""
     policy = getattr(scenario, role)
-    if is_built_in(type(policy)):
+    if policy.is_built_in:
         return import_module(f"gpuvec.pool.replay.{role}s.{policy.name}").Twin(policy, books)
     from gpuvec.pool.replay.jax_policies import OwnPlacement, OwnQueue  # which import JAX
 

@@ -83,7 +83,7 @@ def test_no_link_is_in_use_before_a_flow_starts():
 def test_a_run_gives_the_table_that_the_replay_gives(placement):
     workload = {"type": "incast", "size": 200_000, "receiver": 0} | placement
     scenario, seeds = small(workload), [4, 2]
-    [results] = RunPlan([scenario], np.array(seeds, np.uint32), Wanted(links=True)).run()
+    [results] = RunPlan([scenario], np.array(seeds, np.uint32), Wanted(tables=True)).run()
     expected = pd.concat([replayed(scenario, seed)[1] for seed in seeds], ignore_index=True)
     pd.testing.assert_frame_equal(results.tables["links"], expected, check_exact=True)
     assert results.detail is None and len(expected) == 2 * 24

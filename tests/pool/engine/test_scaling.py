@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import simulate
 from jax.sharding import Mesh
 from pools import batches, checked, covering, pool, with_log
 
@@ -124,7 +125,7 @@ def test_rows_need_a_few_numbers_from_the_device_and_none_of_the_jobs():
     assert sum(leaf.size for leaf in jax.tree.leaves(reduced.summary)) < 50
     rows = point.results(reduced, Wanted()).rows
 
-    [whole] = runner.simulate(point, seeds)
+    [whole] = simulate(point, seeds)
     pd.testing.assert_frame_equal(rows, metrics.rows(scenario, seeds, whole.outcome))
     [row], jobs = rows.itertuples(), metrics.detail(scenario, seeds, whole.outcome)
     jobs = jobs[jobs.submit_s >= 100]

@@ -1,8 +1,8 @@
 """A fabric scenario as the runner sees it, and as a loop of the caller's own does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -18,10 +18,11 @@ from gpuvec.fabric.packet.engine.summary import done, outcome_of, progress, summ
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.fabric.results import metrics
-from gpuvec.fabric.results.outcome import BY_FLOW, Outcome
+from gpuvec.fabric.results.outcome import BY_FLOW, BY_JOB, Event, Outcome, summary_of
 from gpuvec.inputs.arguments import check_options
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import show_time
+from gpuvec.results.comparison import differing_total
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Engine, Readout
 from gpuvec.runtime.devices import device_memory, require_memory
@@ -103,13 +104,37 @@ class Driver(runner.Driver):
 
     def results(self, batch: Batch, wanted: Wanted) -> Results:
         scenario, seeds, summary = self.scenario, batch.seeds, batch.summary.summary
-        links = metrics.links(scenario, seeds, batch.outcome, summary) if wanted.links else None
+        links = metrics.links(scenario, seeds, batch.outcome, summary) if wanted.tables else None
         return Results(
             rows=metrics.rows(scenario, seeds, summary),
             detail=metrics.detail(scenario, seeds, batch.outcome) if wanted.detail else None,
-            tables={"links": links} if wanted.links else {},
+            tables={"links": links} if wanted.tables else {},
             unfinished=metrics.unfinished(scenario, seeds, summary),
         )
+
+    def events(self, batch: Batch) -> Iterator[Event]:
+        shape = batch.shape
+        start, advance, is_done = (jax.jit(partial(each, shape)) for each in (init, step, done))
+        with jax.enable_x64(True):
+            params = jax.device_put(self.params(shape))
+            state = start(params, batch.seeds[0])
+        while True:
+            with jax.enable_x64(True):  # which must not be left on while the caller has control
+                if is_done(params, state):
+                    return
+                now_ns = int(state.tick) * shape.tick_ns
+                state, log = advance(params, state)
+            events: list[Event] = []
+            for stage in jax.device_get(log):
+                happened, offset, *rest = np.broadcast_arrays(*stage[:-1])
+                columns = now_ns + offset.astype(np.int64), *rest
+                events += map(Event, *(column[happened].tolist() for column in columns))
+            yield from sorted(events)
+
+    def check_summary(self, summary: Any, outcome: Outcome) -> str | None:
+        ours, jobs = summary.summary, len(self.scenario.workloads)
+        ours = ours._replace(**{name: getattr(ours, name)[:jobs] for name in BY_JOB})
+        return differing_total(ours, summary_of(self.scenario, outcome))
 
 
 class DrawnDriver(Driver):

@@ -7,6 +7,7 @@ result depends on that.
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from heapq import heappop
 
 import numpy as np
@@ -31,10 +32,12 @@ _COUNTS = ("delivered_bytes", "retried_bytes", "route_changes")
 class Replay:
     """One run of one seed."""
 
+    columns = Event._fields
+
     def __init__(self, scenario: Scenario, seed: int) -> None:
         seed = int(seed)  # a NumPy integer would overflow in the draws
         scenario = scenario.for_seed(seed)
-        self._table, self._hosts = scenario.flows, scenario.network.graph.hosts
+        self._table, self._graph = scenario.flows, scenario.network.graph
         self._tick_ns = scenario.network.tick_ns
         self._agenda = agenda.Agenda(self._tick_ns)
         self._queues = LinkQueues(scenario, seed, self._agenda)
@@ -75,6 +78,18 @@ class Replay:
             "digest": [wrap(self._high), wrap(self._low)],
         }
         return Outcome(**{name: np.array(values, np.int64) for name, values in totals.items()})
+
+    def logged(self, event: Event) -> tuple[int, str, int, str, int]:
+        time_ns, kind, flow, link, value = event
+        return time_ns, Kind(kind).name.lower(), flow, self._link_names[link], value
+
+    def shown(self, event: Event) -> str:
+        time_ns, kind, flow, link, value = self.logged(event)
+        return f"{time_ns} ns, {kind}, flow {flow}{link and ' on '}{link}, value {value}"
+
+    @cached_property
+    def _link_names(self) -> list[str]:
+        return [*self._graph.link_names(), ""]
 
     def _run(self) -> Iterator[Event]:
         heap, links, tick_ns = self._agenda.heap, self._links, self._tick_ns
@@ -138,7 +153,7 @@ class Replay:
 
     def _arrive(self, came_by: Link, now: int) -> None:
         chunk = self._queues.take(came_by)
-        if came_by.far_node < self._hosts:
+        if came_by.far_node < self._graph.hosts:
             self._deliver(chunk, came_by, now)
             return
         link = next(chunk.ahead)

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.replay.routes import RouteFinder
-from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.inputs.policy import Policy
 from gpuvec.runtime.draws import draw
 
@@ -87,7 +86,7 @@ class PlainControl(PlainPolicy):
 
 def in_plain_python(policy: Policy) -> Any:
     """The replay's own version of a built-in policy, or else a wrapper that calls it as it is."""
-    if type(policy) not in (*ROUTERS.values(), *CONTROLS.values()):
+    if not policy.is_built_in:
         module, name = "jax_policies", f"Jax{policy.role.title()}"
     else:
         module, name = f"{policy.role}s.{policy.name}", "Twin"
