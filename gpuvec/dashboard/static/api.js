@@ -17,18 +17,12 @@ export const post = (route, parameters) => call("POST", route, parameters);
 
 // Follows the latest run, and gives its last state.
 export function follow(onState, onFrame) {
+  const source = new EventSource("api/events");
+  const on = (name, handle) => source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
+  on("state", onState);
+  on("frame", onFrame);
   return new Promise((resolve, reject) => {
-    const source = new EventSource("api/events");
-    const on = (name, handle) => source.addEventListener(name, (event) => handle(JSON.parse(event.data)));
-    on("state", onState);
-    on("frame", onFrame);
-    on("end", (state) => {
-      source.close();
-      resolve(state);
-    });
-    source.addEventListener("error", () => {
-      source.close();
-      reject(new Error(GONE));
-    });
-  });
+    on("end", resolve);
+    source.addEventListener("error", () => reject(new Error(GONE)));
+  }).finally(() => source.close());
 }

@@ -4,18 +4,36 @@ import { byId } from "./dom.js";
 import { TIME, show, unitFor } from "./units.js";
 
 const PLAY_SECONDS = 20; // for what the plots cover, at speed 1
+const [play, scrub, reading, speed, zoom] = ["play", "scrub", "time", "speed", "zoom"].map(byId);
 
-export class Clock extends EventTarget {
+export class Clock {
   time = 0;
   end = 0;
   from = 0;
   zoom = 1;
-  speed = 1;
   playing = false;
   #request = 0;
 
+  constructor(onChange) {
+    this.onChange = onChange;
+    const toggle = () => (this.playing ? this.seek(this.time) : this.play());
+    play.addEventListener("click", toggle);
+    scrub.addEventListener("input", () => this.seek((scrub.value / scrub.max) * this.end));
+    zoom.addEventListener("change", () => this.set({ zoom: Number(zoom.value) }));
+    addEventListener("keydown", (event) => {
+      if (event.key !== " " || ![document.body, scrub].includes(event.target)) return;
+      event.preventDefault();
+      toggle();
+    });
+  }
+
   get to() {
     return this.from + (this.end || 1) / this.zoom;
+  }
+
+  // Where a time is in the plots, from 0 at their left to 1 at their right.
+  shareOf(time) {
+    return (time - this.from) / (this.to - this.from);
   }
 
   set(changes) {
@@ -26,7 +44,8 @@ export class Clock extends EventTarget {
       this.from = this.time - (this.playing ? 0 : span / 2);
     }
     this.from = Math.max(Math.min(this.from, this.end - span), 0);
-    this.dispatchEvent(new Event("change"));
+    this.#drawBar();
+    this.onChange();
   }
 
   seek(time) {
@@ -38,7 +57,7 @@ export class Clock extends EventTarget {
     const advance = (now) => {
       if (!this.playing) return;
       const seconds = Math.min(now - (last ?? now), 200) / 1000;
-      const time = this.time + (seconds * this.speed * this.end) / this.zoom / PLAY_SECONDS;
+      const time = this.time + (seconds * speed.value * this.end) / this.zoom / PLAY_SECONDS;
       last = now;
       this.set({ time, playing: time < this.end });
       this.#request = requestAnimationFrame(advance);
@@ -47,29 +66,15 @@ export class Clock extends EventTarget {
     this.set({ time: from, playing: true });
     this.#request = requestAnimationFrame(advance);
   }
-}
 
-export function connectTransport(clock) {
-  const [play, scrub, time, speed, zoom] = ["play", "scrub", "time", "speed", "zoom"].map(byId);
-  const toggle = () => (clock.playing ? clock.seek(clock.time) : clock.play());
-  play.addEventListener("click", toggle);
-  scrub.addEventListener("input", () => clock.seek((scrub.value / scrub.max) * clock.end));
-  speed.addEventListener("change", () => clock.set({ speed: Number(speed.value) }));
-  zoom.addEventListener("change", () => clock.set({ zoom: Number(zoom.value) }));
-  addEventListener("keydown", (event) => {
-    if (event.key !== " " || ![document.body, scrub].includes(event.target)) return;
-    event.preventDefault();
-    toggle();
-  });
-
-  clock.addEventListener("change", () => {
-    const [unit, size] = unitFor(TIME, clock.end);
-    const places = clock.end / size < 10 ? 3 : clock.end / size < 100 ? 2 : 1;
-    const now = (clock.time / size).toFixed(places);
-    time.textContent = clock.end ? `${now} ${unit} of ${show(clock.end, TIME, 4)}` : "";
-    play.textContent = clock.playing ? "Pause" : "Play";
-    scrub.max = 1000 * clock.zoom;
-    scrub.value = (clock.time / (clock.end || 1)) * scrub.max;
-    scrub.setAttribute("aria-valuetext", time.textContent);
-  });
+  #drawBar() {
+    const { time, end } = this;
+    const [unit, size] = unitFor(TIME, end);
+    const places = end / size < 10 ? 3 : end / size < 100 ? 2 : 1;
+    reading.textContent = end ? `${(time / size).toFixed(places)} ${unit} of ${show(end, TIME, 4)}` : "";
+    play.textContent = this.playing ? "Pause" : "Play";
+    scrub.max = 1000 * this.zoom;
+    scrub.value = (time / (end || 1)) * scrub.max;
+    scrub.setAttribute("aria-valuetext", reading.textContent);
+  }
 }

@@ -2,7 +2,8 @@
 
 export const byId = (id) => document.getElementById(id);
 
-function fill(element, attributes, children) {
+const builder = (namespace) => (tag, attributes = {}, ...children) => {
+  const element = document.createElementNS(namespace, tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
@@ -10,15 +11,10 @@ function fill(element, attributes, children) {
   }
   element.append(...children.flat().filter((child) => child !== null));
   return element;
-}
+};
 
-export function html(tag, attributes = {}, ...children) {
-  return fill(document.createElement(tag), attributes, children);
-}
-
-export function svg(tag, attributes = {}, ...children) {
-  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
-}
+export const html = builder("http://www.w3.org/1999/xhtml");
+export const svg = builder("http://www.w3.org/2000/svg");
 
 export function options(pairs) {
   return pairs.map(([value, label]) => html("option", { value }, label));
@@ -38,31 +34,25 @@ export function plainButton(text, onclick) {
 }
 
 export function showNotes(id, notes) {
-  byId(id).hidden = !notes.length;
   byId(id).replaceChildren(...notes.map((text) => html("p", {}, `Note: ${text}.`)));
-}
-
-// `describe` gives the text for a pointer event, or nothing.
-export function withTip(element, describe) {
-  const tip = byId("tip");
-  element.addEventListener("pointermove", (event) => {
-    const text = describe(event);
-    tip.hidden = !text;
-    if (!text) return;
-    tip.textContent = text;
-    tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
-    tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
-  });
-  element.addEventListener("pointerleave", () => (tip.hidden = true));
 }
 
 // `find` gives what is under the pointer, if anything. A click chooses that, and a tip describes it.
 export function pickable(element, find, choose, describe) {
-  const using = (action) => (event) => {
+  const tip = byId("tip");
+  element.addEventListener("click", (event) => {
+    const found = find(event);
+    if (found) choose(found);
+  });
+  element.addEventListener("pointermove", (event) => {
     const found = find(event);
     element.style.cursor = found ? "pointer" : "";
-    return found && action(found);
-  };
-  element.addEventListener("click", using(choose));
-  withTip(element, using(describe));
+    tip.hidden = !found;
+    if (!found) return;
+    tip.textContent = describe(found);
+    tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
+    tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
+  });
+  element.addEventListener("pointerleave", () => (tip.hidden = true));
+  return element;
 }

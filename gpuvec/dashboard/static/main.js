@@ -1,10 +1,8 @@
 // Joins the parts of the page, and starts a run if the server has none to show.
 
 import { get, post } from "./api.js";
-import { Clock, connectTransport } from "./clock.js";
 import { byId } from "./dom.js";
-import { readRequest, setUpRequest } from "./request.js";
-import { Runs } from "./runs.js";
+import { Runs, readRequest } from "./runs.js";
 import { SeedsPanel } from "./seeds.js";
 
 async function reporting(action) {
@@ -28,16 +26,13 @@ async function start() {
   document.title = `${scenario.name} · gpuvec`;
   byId("name").textContent = scenario.name;
   byId("description").textContent = scenario.description;
-  setUpRequest(scenario);
 
   const refresh = () => {
     byId("stop").disabled = !runs.busy && !seeds.busy;
-    seeds.mark(runs.seed, runs.point);
+    seeds.mark(runs.state);
   };
-  const clock = new Clock();
-  const runs = new Runs(scenario, clock, refresh);
+  const runs = new Runs(scenario, refresh);
   const seeds = new SeedsPanel(scenario, (request) => reporting(() => runs.play(request)), refresh);
-  connectTransport(clock);
   on("request", "submit", () => runs.play(readRequest()));
   on("seeds-request", "submit", () => seeds.start(readRequest()));
   on("stop", "click", () => post("stop"));

@@ -1,13 +1,17 @@
 // What is drawn against simulated time.
 
-import { Canvas, label, line } from "./canvas.js";
-import { ALARM_SHADE, GRID, QUIET } from "./colours.js";
 import { html, key } from "./dom.js";
+import { ALARM_SHADE, Canvas, GRID, QUIET, label, line, rectangle } from "./drawing.js";
 import { COUNT, TIME, ceiling, largest, show, ticks } from "./units.js";
-import { frameIndex } from "./variants.js";
 
 const AXIS_HEIGHT = 16;
 const [PAD, GAP] = [6, 4];
+
+// Of the frame that holds `time`, or -1 after the last.
+export function frameIndex(frames, time) {
+  if (!frames.length || time > frames.at(-1).end) return -1;
+  return Math.min(Math.floor(time / (frames[0].end || 1)), frames.length - 1);
+}
 
 // It has the axis and the playhead, and dragging on it scrubs.
 export class Plot {
@@ -17,7 +21,7 @@ export class Plot {
   constructor(clock, { height, paint, margin, name, left = 66, axis = false }) {
     Object.assign(this, { clock, left });
     const draw = (context, width) => {
-      const x = (time) => this.x(time);
+      const x = (time) => left + clock.shareOf(time) * (width - left - 1);
       for (const tick of clock.end && left ? ticks(clock.from, clock.to, TIME, width / 80) : []) {
         const at = Math.round(x(tick.value)) + 0.5;
         line(context, at, 0, at, height, GRID);
@@ -28,18 +32,12 @@ export class Plot {
       context.rect(left, 0, width - left, height);
       context.clip();
       paint(context, x, height);
-      this.#placePlayhead();
     };
     this.canvas = new Canvas(height + axis * AXIS_HEIGHT, draw, name);
     this.playhead = html("div", { class: "playhead", style: { bottom: `${axis * AXIS_HEIGHT}px` } });
     const scrub = (event) => event.buttons === 1 && clock.seek(this.timeAt(event.offsetX));
     const handlers = { onpointerdown: scrub, onpointermove: scrub };
     this.element = html("div", { class: "plot", ...handlers }, this.canvas.element, this.playhead);
-  }
-
-  x(time) {
-    const { from, to } = this.clock;
-    return this.left + ((time - from) / (to - from)) * (this.canvas.width - this.left - 1);
   }
 
   timeAt(x) {
@@ -49,70 +47,61 @@ export class Plot {
 
   // While the window stands still, only the playhead moves.
   tick(changed = false) {
-    const window = `${this.clock.from} ${this.clock.to} ${this.clock.end}`;
+    const { clock, left } = this;
+    const window = `${clock.from} ${clock.to} ${clock.end}`;
     if (changed || window !== this.#window) this.canvas.draw();
     this.#window = window;
-    this.#placePlayhead();
-  }
-
-  #placePlayhead() {
-    this.playhead.style.left = `${this.x(this.clock.time)}px`;
+    this.playhead.style.left = `calc(${left}px + ${clock.shareOf(clock.time)} * (100% - ${left + 1}px))`;
   }
 }
 
-// A small chart of some series of frames, with their values at the playhead.
+// A small chart of `value(frame, index)` for each of `series`, with their readings at the playhead.
+// A series is {frames, colour}, and perhaps a `name`. `full` is the top of the scale, if they fit under it.
+// Jagged series would hide each other, so they can have `lanes` of their own. `shaded` lists spans of time.
 export class Chart {
-  series = [];
-  top = 1;
-  shaded = []; // spans of time, each {start, end}
-
-  // Jagged series would hide each other, so they can have `lanes` of their own, on one scale.
-  constructor(clock, title, { units = COUNT, height = 52, axis = false, lanes = 1 } = {}) {
-    Object.assign(this, { clock, units });
+  constructor(clock, title, series, value, settings = {}) {
+    const { units = COUNT, height = 52, axis = false, lanes = 1, full = 0, shaded = [], cumulative = false } = settings;
+    const values = series.map(({ frames }, index) => {
+      let total = 0;
+      return frames.map((frame) => (cumulative ? (total += value(frame, index)) : value(frame, index)));
+    });
+    const highest = largest(values.map(largest));
+    const top = full && highest <= full * 1.001 ? full : ceiling(highest, units);
     const lane = (height - 2 * PAD + GAP) / lanes;
-    const y = (index) => (value) => PAD + (index % lanes) * lane + (1 - value / this.top) * (lane - GAP);
+    const y = (index) => (level) => PAD + (index % lanes) * lane + (1 - level / top) * (lane - GAP);
     const margin = (context, width) => {
       const { left } = this.plot;
+      const marks = lanes > 1 ? [[`0–${show(top, units)}`, top / 2]] : [[show(top, units), top], ["0", 0]];
       for (let index = 0; index < lanes; index++) {
-        for (const value of [0, this.top]) line(context, left, y(index)(value), width, y(index)(value), GRID);
-        const top = show(this.top, units);
-        const marks = lanes > 1 ? [[`0–${top}`, 0.5]] : [[top, 1], ["0", 0]];
-        for (const [text, share] of marks) label(context, text, left - 6, y(index)(share * this.top), QUIET, "right");
+        for (const level of [0, top]) line(context, left, y(index)(level), width, y(index)(level), GRID);
+        for (const [text, level] of marks) label(context, text, left - 6, y(index)(level), QUIET, "right");
       }
     };
     const paint = (context, x) => {
-      context.fillStyle = ALARM_SHADE;
-      for (const { start, end } of this.shaded) {
-        context.fillRect(x(start), 0, Math.max(x(Math.min(end, clock.end)) - x(start), 1), height);
+      for (const { start, end } of shaded) {
+        rectangle(context, x(start), 0, Math.max(x(Math.min(end, clock.end)) - x(start), 1), height, ALARM_SHADE);
       }
-      this.series.forEach((series, i) => drawSteps(context, series, x, y(i), lanes > 1));
+      series.forEach((each, i) => drawSteps(context, each, values[i], x, y(i), lanes > 1));
     };
+    Object.assign(this, { clock, series, values, units, cumulative });
     this.plot = new Plot(clock, { height, axis, margin, paint, name: `${title} over time` });
     this.readings = html("span", { class: "readings" });
     const head = html("div", { class: "chart-head" }, html("span", {}, title), this.readings);
     this.element = html("div", { class: "chart" }, head, this.plot.element);
   }
 
-  // Each of `series` is {frames, values, colour, name}. `top` is the scale's, if they fit under it.
-  show(series, top = 0) {
-    const highest = largest(series.map(({ values }) => largest(values)));
-    this.series = series;
-    this.top = top && highest <= top * 1.001 ? top : ceiling(highest, this.units);
-    this.tick(true);
-  }
-
-  tick(changed = false) {
-    this.plot.tick(changed);
-    const readings = this.series.map(({ frames, values, colour, name, lasts }) => {
+  tick() {
+    this.plot.tick();
+    const readings = this.series.map(({ frames, colour, name }, i) => {
       const index = frameIndex(frames, this.clock.time);
-      const value = index < 0 && lasts ? values.at(-1) : values[index];
+      const value = this.cumulative ? this.values[i].at(index) : this.values[i][index];
       return key(colour, `${name ? `${name} ` : ""}${show(value, this.units)}`);
     });
     this.readings.replaceChildren(...readings);
   }
 }
 
-function drawSteps(context, { frames, values, colour }, x, y, solid) {
+function drawSteps(context, { frames, colour }, values, x, y, solid) {
   if (!frames.length) return;
   const steps = new Path2D();
   frames.forEach((frame, i) => {

@@ -1,30 +1,31 @@
-// Starts runs, follows them as they go, and shows their results.
+// Starts the runs that the form asks for, follows them as they go, and shows their results.
 
 import { follow, get, post } from "./api.js";
-import { byId, html, key, row, showNotes } from "./dom.js";
+import { Clock } from "./clock.js";
+import { byId, html, key, options, row, showNotes } from "./dom.js";
+import { colourOf } from "./drawing.js";
 import { timedFaults } from "./fabric/links.js";
 import { FabricView } from "./fabric/view.js";
 import { PoolView } from "./pool/view.js";
-import { showRequest } from "./request.js";
 import { largest, number, plural, show, unitsOf } from "./units.js";
-import { blankVariant, timed } from "./variants.js";
 
 const VIEWS = { fabric: FabricView, pool: PoolView };
 const REDRAW_MS = 150;
 
 export class Runs {
   busy = false;
-  variants = [];
+  state = {}; // the server's, of the run on show
+  variants = []; // each with its frames so far, and in the end its trace
+  clock = new Clock(() => this.#view?.tick());
   #view = null;
   #layout = "";
   #redraw = 0;
   #next = null;
-  #remarks = [];
 
-  // `onChange` is called when `busy` or `seed` changes.
-  constructor(scenario, clock, onChange) {
-    Object.assign(this, { scenario, clock, onChange, seed: null, point: 0 });
-    clock.addEventListener("change", () => this.#view?.tick());
+  // `onChange` is called when `busy` or the seed changes.
+  constructor(scenario, onChange) {
+    Object.assign(this, { scenario, onChange });
+    setUpRequest(scenario);
   }
 
   // Whether many seeds like the one on show would take so little time that they can run unasked.
@@ -54,16 +55,16 @@ export class Runs {
     byId("status").textContent = "Starting…";
     try {
       await this.#prepare(await begin());
-      const state = await follow(showProgress, (frame) => this.#add(frame));
-      this.#remarks = state.remarks;
-      if (state.status === "done") await this.#fetchTraces();
+      this.state = await follow(showProgress, (frame) => this.#add(frame));
+      const { status, seed, error } = this.state;
+      if (status === "done") await this.#fetchTraces();
       this.#show();
       byId("status").textContent = {
-        done: `Done: seed ${state.seed}, ${plural(this.variants[0].frames.length, "frame")}`,
+        done: `Done: seed ${seed}, ${plural(this.variants[0].frames.length, "frame")}`,
         stopped: "Stopped",
-      }[state.status];
-      if (state.status === "failed") throw new Error(`the run failed: ${state.error}`);
-      return state.status === "done";
+      }[status];
+      if (status === "failed") throw new Error(`the run failed: ${error}`);
+      return status === "done";
     } catch (error) {
       byId("status").textContent = "Failed";
       throw error;
@@ -76,10 +77,9 @@ export class Runs {
     const labels = state.variants.map(({ label }) => label);
     const layout = JSON.stringify([state.point, labels]);
     showRequest(labels, state);
-    this.#remarks = state.remarks;
-    Object.assign(this, { seed: state.seed, point: state.point });
+    this.state = state;
     const faults = timedFaults(await get("faults", { seed: state.seed, point: state.point }));
-    this.variants = labels.map((label) => blankVariant(this.scenario, label, faults));
+    this.variants = labels.map((label) => ({ label, colour: colourOf(this.scenario, label), faults, frames: [], trace: null }));
     if (layout !== this.#layout) {
       const topology = await get("topology", { point: state.point });
       this.#view = new VIEWS[this.scenario.kind](topology, this.clock, this.variants);
@@ -110,7 +110,7 @@ export class Runs {
     const reached = (variant) => variant.frames.at(-1)?.end ?? 0;
     this.#view.show(this.variants);
     this.clock.set({ end: largest(this.variants.map(reached)), time: reached(growing), playing: false });
-    showResults(this.scenario, this.variants, this.seed, this.#remarks);
+    showResults(this.scenario, this.variants, this.state);
   }
 
   #setBusy(busy) {
@@ -118,6 +118,36 @@ export class Runs {
     byId("progress").hidden = !busy;
     this.onChange();
   }
+}
+
+function setUpRequest({ routers, router, points, seed }) {
+  const named = routers.map((name) => [name, name]);
+  const offer = (id, pairs, wanted) => {
+    byId(id).append(...options(pairs));
+    byId(id).parentElement.hidden = !wanted;
+  };
+  offer("point", [...points.entries()], points.length > 1);
+  offer("router", named, routers.length);
+  offer("rival", [["", "none"], ...named], routers.length);
+  // Unless told otherwise, the scenario's own router is compared with another.
+  const pair = points[0] === routers[0] ? routers.slice(0, 2) : [routers[0], points[0]];
+  showRequest(router?.split(",") ?? pair, { seed, point: 0 });
+}
+
+function showRequest(labels, { seed, point }) {
+  Object.entries({ router: labels[0], rival: labels[1] ?? "", seed, point }).forEach(([id, value]) => {
+    byId(id).value = value;
+  });
+}
+
+export function readRequest() {
+  const router = [byId("router").value, byId("rival").value].filter(Boolean).join();
+  return { router: router || undefined, seed: byId("seed").valueAsNumber, point: byId("point").value };
+}
+
+function timed(frame) {
+  const [start, end] = "end_s" in frame ? [frame.start_s, frame.end_s] : [frame.start_us / 1e6, frame.end_us / 1e6];
+  return Object.assign(frame, { start, end });
 }
 
 function showProgress({ variants }) {
@@ -129,7 +159,7 @@ function showProgress({ variants }) {
 }
 
 // The table of a seed's final metrics, and the notes on its run and on what its traces lack.
-function showResults(scenario, variants, seed, remarks) {
+function showResults(scenario, variants, { seed, remarks }) {
   const compared = variants.length === 2;
   // A metric that a finished run lacks does not apply, such as ECN marks under a fixed window.
   const lacks = (name) => variants.every(({ trace }) => trace?.metrics.status === "ok" && trace.metrics[name] === null);

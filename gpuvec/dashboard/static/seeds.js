@@ -1,9 +1,9 @@
 // The panel that runs many seeds, and shows their histogram.
 
 import { get, post } from "./api.js";
-import { byId, html, key, options, plainButton, showNotes, svg, withTip } from "./dom.js";
+import { byId, html, key, options, pickable, plainButton, showNotes, svg } from "./dom.js";
+import { colourOf } from "./drawing.js";
 import { plural, show, ticks, unitsOf } from "./units.js";
-import { colourOf } from "./variants.js";
 
 const POLL_MS = 300;
 const [WIDTH, HEIGHT, LEFT, BINS] = [314, 100, 24, 16];
@@ -54,7 +54,7 @@ export class SeedsPanel {
     this.#draw();
   }
 
-  mark(seed, point) {
+  mark({ seed, point }) {
     this.#playing = { seed, point };
     for (const cell of byId("histogram").querySelectorAll(".seed")) {
       cell.classList.toggle("playing", Number(cell.dataset.seed) === seed && point === this.#state.point);
@@ -71,9 +71,9 @@ export class SeedsPanel {
     const { variants, point } = this.#state;
     const router = scenario.routers.length ? variants.map(({ label }) => label).join() : undefined;
     const metric = scenario.metrics[byId("seeds-metric").value];
-    const pick = (seed) => this.pick({ router, point, seed });
+    const pick = ({ seed }) => this.pick({ router, point, seed });
     byId("histogram").replaceChildren(...histogram(scenario, variants, metric, pick));
-    this.mark(this.#playing.seed, this.#playing.point);
+    this.mark(this.#playing);
   }
 }
 
@@ -103,10 +103,8 @@ function histogram(scenario, variants, metric, pick) {
       width: width > 2.5 ? width - 0.7 : width,
       height: height > 2.5 ? height - 0.7 : height,
       fill,
-      onclick: () => pick(row.seed),
     });
-    withTip(element, () => describe(row));
-    return element;
+    return pickable(element, () => row, pick, describe);
   }
 
   function axes() {
@@ -130,7 +128,7 @@ function histogram(scenario, variants, metric, pick) {
     const names = { "-1": ["best", "worst"], 0: ["lowest", "highest"], 1: ["worst", "best"] }[better];
     const last = better > 0 ? (rows.findLast((row) => row[name] !== null) ?? rows[0]) : rows.at(-1);
     const buttons = [[names[0], rows[0]], ["median", rows[(rows.length - 1) >> 1]], [names[1], last]].map(([word, row]) =>
-      Object.assign(plainButton(word, () => pick(row.seed)), { title: describe(row) }),
+      Object.assign(plainButton(word, () => pick(row)), { title: describe(row) }),
     );
     const cells = [...binned[index]].flatMap(([bin, own]) => own.map((row, rank) => cell(row, bin, rank, colour)));
     const about = { role: "img", "aria-label": `${metric.label} of ${label}, over ${plural(rows.length, "seed")}` };

@@ -3,7 +3,6 @@
 import { html, key, options } from "../dom.js";
 import { Chart } from "../plot.js";
 import { BYTES, RATE, SHARE, TIME, show } from "../units.js";
-import { levels, runningTotals } from "../variants.js";
 import { crossings, faultWords, linkName, passing } from "./links.js";
 
 const MOST_PAIRS = 6;
@@ -11,25 +10,20 @@ const MOST_PAIRS = 6;
 export class History {
   #crossings = [];
 
-  constructor(links, clock, lanes, choose) {
+  constructor(links, clock, choose) {
     Object.assign(this, { links, clock });
     const about = { id: "link", "aria-label": "Link", onchange: () => choose(links[this.menu.value]) };
     this.menu = html("select", about, options(links.map((link) => [link.id, linkName(link)])));
     this.facts = html("small");
     this.faults = html("div", { id: "link-faults", class: "quiet" });
     this.flows = html("div", { id: "link-flows", class: "quiet" });
-    this.charts = [
-      new Chart(clock, "Utilisation", { units: SHARE, lanes, height: 62 }),
-      new Chart(clock, "Peak queue", { units: BYTES, lanes, height: 62 }),
-      new Chart(clock, "Drops so far, chunks", { axis: true }),
-    ];
+    this.plots = html("div");
     const head = html("div", { class: "tools" }, html("h2", {}, "One link", this.facts), this.menu);
-    this.element = html("section", { class: "card" }, head, this.charts.map((chart) => chart.element), this.faults, this.flows);
+    this.element = html("section", { class: "card" }, head, this.plots, this.faults, this.flows);
   }
 
   show(variants, id) {
     const link = this.links[id];
-    const [busy, queue, drops] = this.charts;
     const buffer = link.buffer_bytes ? `${show(link.buffer_bytes, BYTES)} buffer` : "no buffer";
     this.menu.value = id;
     this.facts.textContent = [show(link.bandwidth_gbps, RATE), show(link.delay_us / 1e6, TIME), buffer].join(" · ");
@@ -37,10 +31,14 @@ export class History {
     const until = ({ end }) => (end < Infinity ? ` to ${show(end, TIME)}` : "");
     const spans = faults.map((fault) => `${faultWords(fault)} from ${show(fault.start, TIME)}${until(fault)}`);
     this.faults.textContent = spans.length ? `Faults: ${spans.join("; ")}` : "";
-    this.charts.forEach((chart) => (chart.shaded = passing(faults)));
-    busy.show(variants.map((variant) => levels(variant, (frame) => frame.utilization[id])), 1);
-    queue.show(variants.map((variant) => levels(variant, (frame) => frame.queue_max_bytes[id])), link.buffer_bytes);
-    drops.show(variants.map((variant) => runningTotals(variant, (frame) => frame.drops[id])));
+    const chart = (title, column, settings) =>
+      new Chart(this.clock, title, variants, (frame) => frame[column][id], { shaded: passing(faults), ...settings });
+    this.charts = [
+      chart("Utilisation", "utilization", { units: SHARE, lanes: variants.length, height: 62, full: 1 }),
+      chart("Peak queue", "queue_max_bytes", { units: BYTES, lanes: variants.length, height: 62, full: link.buffer_bytes }),
+      chart("Drops so far, chunks", "drops", { cumulative: true, axis: true }),
+    ];
+    this.plots.replaceChildren(...this.charts.map(({ element }) => element));
     this.#crossings = variants.filter((variant) => variant.trace).map(({ colour, trace }) => ({
       colour,
       spans: crossings(trace, id),

@@ -1,8 +1,7 @@
 // Links between two tiers of switches as a grid for each direction, for when there are too many to follow by eye.
 
-import { Canvas, label, line } from "../canvas.js";
-import { ALARM, INK, QUIET, heat } from "../colours.js";
 import { pickable } from "../dom.js";
+import { ALARM, Canvas, INK, QUIET, heat, label, line, rectangle } from "../drawing.js";
 import { isDown } from "./links.js";
 
 const [LEFT, TOP, BOTTOM] = [28, 16, 14];
@@ -65,12 +64,12 @@ export class Matrix extends Canvas {
     for (const cell of this.mesh.cells) {
       const [left, top, width, height] = this.#box(cell);
       const [share, gap] = [shares[cell.id] ?? 0, Math.min(width, height) > 4];
-      context.fillStyle = share || loads[cell.id] ? heat(share) : "#eef1f4";
-      context.fillRect(left, top, width - gap, height - gap);
       if (isDown(faults.get(cell.id))) {
-        context.clearRect(left, top, width - gap, height - gap);
         line(context, left, top + height - gap, left + width - gap, top, ALARM, 1.4);
-      } else if (gap && drops.has(cell.id)) label(context, "×", left + width / 2 - 0.5, top + height / 2, share > 0.55 ? "white" : INK);
+        continue;
+      }
+      rectangle(context, left, top, width - gap, height - gap, share || loads[cell.id] ? heat(share) : "#eef1f4");
+      if (gap && drops.has(cell.id)) label(context, "×", left + width / 2 - 0.5, top + height / 2, share > 0.55 ? "white" : INK);
     }
     for (const cell of this.mesh.cells.filter(({ id }) => id === chosen)) {
       const [left, top, width, height] = this.#box(cell);

@@ -1,10 +1,9 @@
 // One router's network at the playhead, and its worst ports over the whole run.
 
-import { heat } from "../colours.js";
 import { html, key, plainButton, row } from "../dom.js";
-import { Plot } from "../plot.js";
+import { heat, rectangle } from "../drawing.js";
+import { Plot, frameIndex } from "../plot.js";
 import { BYTES, SHARE, TIME, plural, show } from "../units.js";
-import { frameIndex } from "../variants.js";
 import { faultWords, faultsBetween, linkName, wholeRun, worstFirst } from "./links.js";
 import { Matrix, meshes } from "./matrix.js";
 import { Weathermap, crowded } from "./weathermap.js";
@@ -28,7 +27,6 @@ export class Panel {
     const [weathermap, ...rest] = this.pictures.map(({ element }) => element);
     const tiers = crowded(topology) ? html("div", { class: "tiers quiet" }, tierNames(topology)) : null;
     this.element = html("section", { class: "card" }, title, weathermap, tiers, rest, this.table);
-    this.show(variant);
   }
 
   show(variant) {
@@ -81,8 +79,7 @@ export class Panel {
     const paint = (context, x, height) => {
       for (const frame of this.variant.frames) {
         const left = Math.floor(x(frame.start));
-        context.fillStyle = heat(this.settings.share(frame, link));
-        context.fillRect(left, 0, Math.ceil(x(frame.end)) - left, height);
+        rectangle(context, left, 0, Math.ceil(x(frame.end)) - left, height, heat(this.settings.share(frame, link)));
       }
     };
     return new Plot(this.clock, { height: 13, left: 0, paint });

@@ -1,10 +1,9 @@
 // A fabric: its routers side by side, the whole network over time, and one link's history.
 
-import { heat, rampKey } from "../colours.js";
 import { html, options } from "../dom.js";
-import { Chart } from "../plot.js";
+import { heat, rampKey } from "../drawing.js";
+import { Chart, frameIndex } from "../plot.js";
 import { BYTES, RATE, TIME, largest, show, sum } from "../units.js";
-import { frameIndex, levels, runningTotals } from "../variants.js";
 import { History } from "./history.js";
 import { passing } from "./links.js";
 import { Panel } from "./panel.js";
@@ -27,10 +26,10 @@ export class FabricView {
     const hosts = new Set(topology.nodes.filter((node) => node.kind === "host").map((node) => node.id));
     const choose = ({ id }) => {
       this.#picked = true;
-      this.#choose(id);
+      this.#update(id);
     };
-    const onchange = () => this.#recolour();
-    Object.assign(this, { links: topology.links, clock, variants });
+    const onchange = () => this.#update(this.#settings.chosen);
+    Object.assign(this, { links: topology.links, clock });
     this.toHosts = topology.links.filter((link) => hosts.has(link.dst));
     this.colouring = html("select", { id: "colouring", onchange }, options(COLOURINGS.map(({ title }, i) => [i, title])));
     this.whole = html("input", { id: "whole", type: "checkbox", onchange });
@@ -38,15 +37,10 @@ export class FabricView {
     this.marks = html("span");
     this.faultKeys = html("span", { class: "legend" });
     this.panels = variants.map((variant) => new Panel(topology, clock, variant, this.#settings, choose));
-    this.history = new History(topology.links, clock, variants.length, choose);
-    this.charts = [
-      new Chart(clock, "Throughput to hosts", { units: RATE, lanes: variants.length, height: 62 }),
-      new Chart(clock, "Deepest queue", { units: BYTES, lanes: variants.length, height: 62 }),
-      new Chart(clock, "Drops so far, chunks", { height: 38 }),
-      new Chart(clock, "Route changes so far", { height: 38, axis: true }),
-    ];
+    this.history = new History(topology.links, clock, choose);
+    this.plots = html("div");
     const controls = [html("label", {}, "Colour", this.colouring), this.scale, html("label", {}, this.whole, "Whole run")];
-    const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.charts.map((chart) => chart.element));
+    const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.plots);
     this.cards = [
       html("div", { class: "card legend" }, controls, weathermapKeys(), this.marks, this.faultKeys),
       html("div", { class: "pair" }, this.panels.map((panel) => panel.element)),
@@ -55,21 +49,24 @@ export class FabricView {
   }
 
   show(variants) {
-    const [throughput, queue, drops, changes] = this.charts;
-    const each = (series, value) => variants.map((variant) => series(variant, value));
-    const rate = (share) => sum(this.toHosts.map((link) => link.bandwidth_gbps * share(link)));
     this.variants = variants;
     this.#settings.recent = LINGER * largest(variants.map((variant) => variant.frames[0]?.end ?? 0));
     this.faultKeys.replaceChildren(...faultKeys(variants[0].faults));
-    this.charts.forEach((chart) => (chart.shaded = passing(variants[0].faults)));
     this.panels.forEach((panel, i) => panel.show(variants[i]));
-    throughput.show(each(levels, (frame) => rate((link) => frame.utilization[link.id])));
-    queue.show(each(levels, (frame) => largest(frame.queue_max_bytes)), largest(this.links.map((link) => link.buffer_bytes)));
-    drops.show(each(runningTotals, (frame) => sum(frame.drops)));
-    changes.show(each(runningTotals, (frame) => frame.route_changes));
+    const chart = (title, value, settings) =>
+      new Chart(this.clock, title, variants, value, { shaded: passing(variants[0].faults), ...settings });
+    const rate = (frame) => sum(this.toHosts.map((link) => link.bandwidth_gbps * frame.utilization[link.id]));
+    const [lanes, full] = [variants.length, largest(this.links.map((link) => link.buffer_bytes))];
+    this.charts = [
+      chart("Throughput to hosts", rate, { units: RATE, lanes, height: 62 }),
+      chart("Deepest queue", (frame) => largest(frame.queue_max_bytes), { units: BYTES, lanes, height: 62, full }),
+      chart("Drops so far, chunks", (frame) => sum(frame.drops), { cumulative: true, height: 38 }),
+      chart("Route changes so far", (frame) => frame.route_changes, { cumulative: true, height: 38, axis: true }),
+    ];
+    this.plots.replaceChildren(...this.charts.map(({ element }) => element));
     // A link that the user chose stays for as long as the run does; a new run shows its own worst.
     this.#picked &&= variants.some((variant) => variant.frames.length);
-    this.#recolour(this.#picked ? this.#settings.chosen : (this.panels[0].worst[0]?.id ?? null));
+    this.#update(this.#picked ? this.#settings.chosen : (this.panels[0].worst[0]?.id ?? null));
   }
 
   tick() {
@@ -94,20 +91,16 @@ export class FabricView {
     return best.start + 0.99 * (best.end - best.start);
   }
 
-  #choose(id) {
-    this.#settings.chosen = id;
-    this.history.show(this.variants, id ?? 0);
-    this.history.tick();
-    this.panels.forEach((panel) => panel.tick(true));
-  }
-
-  #recolour(chosen = this.#settings.chosen) {
+  // After a change of the chosen link, the colours or the frames.
+  #update(chosen) {
     const { share, queue } = COLOURINGS[this.colouring.value];
-    const { recent } = Object.assign(this.#settings, { share, whole: this.whole.checked });
+    const { recent } = Object.assign(this.#settings, { chosen, share, whole: this.whole.checked });
     const buffers = [...new Set(this.links.map((link) => link.buffer_bytes).filter(Boolean))];
     const full = buffers.length === 1 ? `${show(buffers[0], BYTES)} (full)` : "a full buffer";
     this.scale.replaceChildren(rampKey(heat, "0", queue ? full : "100%"));
     this.marks.textContent = recent && !this.whole.checked ? `(last ${show(recent, TIME)})` : "";
-    this.#choose(chosen);
+    this.history.show(this.variants, chosen ?? 0);
+    this.history.tick();
+    this.panels.forEach((panel) => panel.tick(true));
   }
 }

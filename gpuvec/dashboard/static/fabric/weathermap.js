@@ -1,8 +1,7 @@
 // The network as a weathermap: each half of a cable is the link that leaves the node at that end.
 
-import { Canvas, cross, label, line, symbolKey } from "../canvas.js";
-import { ALARM, ALARM_SHADE, INK, QUIET, heat } from "../colours.js";
 import { pickable } from "../dom.js";
+import { ALARM, ALARM_SHADE, Canvas, INK, QUIET, cross, heat, label, line, rectangle, symbolKey } from "../drawing.js";
 import { distance, layOut } from "./layout.js";
 import { isDown, passing } from "./links.js";
 
@@ -69,8 +68,7 @@ export class Weathermap extends Canvas {
     joined.forEach(mark(routeMark(ROUTE, diamond), 0.6));
     if (banner) {
       const [span, y] = [context.measureText(banner).width + 20, height * 0.34];
-      context.fillStyle = INK;
-      context.fillRect((width - span) / 2, y - 12, span, 24);
+      rectangle(context, (width - span) / 2, y - 12, span, 24, INK);
       label(context, banner, width / 2, y, "white");
     }
   }

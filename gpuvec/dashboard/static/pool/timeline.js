@@ -1,35 +1,34 @@
 // Jobs on hosts over time, with a row for each GPU.
 
-import { cross, label, line, symbolKey } from "../canvas.js";
-import { ALARM, INK, QUIET, depth } from "../colours.js";
 import { pickable } from "../dom.js";
+import { ALARM, INK, QUIET, cross, depth, label, line, rectangle, symbolKey } from "../drawing.js";
 import { Plot } from "../plot.js";
 
-export class Timeline {
+export class Timeline extends Plot {
   // With no `share`, which colours a job, it shows each host's use from the frames.
   picture = { variant: null, blocks: [], share: null, chosen: null };
 
   constructor(hosts, clock, choose, describe) {
-    Object.assign(this, { hosts, clock }, stack(hosts));
-    const height = Math.min(Math.max(this.total * 26, 120), this.total > 32 ? 512 : 380);
-    this.rowHeight = height / Math.max(this.total, 1);
+    let total = 0;
+    const firsts = hosts.map((host) => (total += host.gpus) - host.gpus);
+    const height = Math.min(Math.max(total * 26, 120), total > 32 ? 512 : 380);
     const margin = (context, width) => this.#drawHosts(context, width);
     const paint = (context, x) => this.#paint(context, x);
-    this.plot = new Plot(clock, { height, margin, paint, axis: true, name: "Jobs on hosts over time" });
-    this.element = this.plot.element;
+    super(clock, { height, margin, paint, axis: true, name: "Jobs on hosts over time" });
+    Object.assign(this, { hosts, firsts, total, rowHeight: height / Math.max(total, 1) });
     this.element.id = "timeline";
-    pickable(this.element, (event) => this.#blockAt(event), ({ job }) => choose(job), ({ job }) => describe(job));
+    pickable(this.element, (event) => this.#blockAt(event)?.job, choose, describe);
   }
 
   show(picture) {
     Object.assign(this.picture, picture);
-    this.plot.tick(true);
+    this.tick(true);
   }
 
   #blockAt({ offsetX, offsetY }) {
-    const [row, from, to] = [offsetY / this.rowHeight, this.plot.timeAt(offsetX - 1), this.plot.timeAt(offsetX + 1)];
+    const [row, from, to] = [offsetY / this.rowHeight, this.timeAt(offsetX - 1), this.timeAt(offsetX + 1)];
     const hit = ({ gpu, gpus, start, end }) => gpu <= row && row < gpu + gpus && start <= to && from <= end;
-    return offsetX >= this.plot.left && this.picture.blocks.find(hit);
+    return offsetX >= this.left ? this.picture.blocks.find(hit) : null;
   }
 
   #band(host) {
@@ -40,10 +39,9 @@ export class Timeline {
     let clear = 5;
     this.hosts.forEach((host, number) => {
       const [top, height] = this.#band(number);
-      context.fillStyle = "rgb(28 39 51 / 5%)";
-      if (number % 2 === 0) context.fillRect(0, top, width, height);
+      if (number % 2 === 0) rectangle(context, 0, top, width, height, "rgb(28 39 51 / 5%)");
       if (top + height / 2 < clear) return;
-      label(context, host.id, this.plot.left - 6, top + height / 2, QUIET, "right");
+      label(context, host.id, this.left - 6, top + height / 2, QUIET, "right");
       clear = top + height / 2 + 13;
     });
   }
@@ -83,8 +81,7 @@ export class Timeline {
 }
 
 function drawJob(context, job, share, left, top, width, height) {
-  context.fillStyle = depth(share);
-  context.fillRect(left, top, width, height);
+  rectangle(context, left, top, width, height, depth(share));
   if (height >= 11 && width >= 7 * String(job.job).length + 6) {
     label(context, job.job, left + 3, top + height / 2 + 0.5, share > 0.4 ? "white" : INK, "left");
   }
@@ -108,16 +105,9 @@ export function timelineKeys() {
   ];
 }
 
-function stack(hosts) {
-  let total = 0;
-  const firsts = hosts.map((host) => (total += host.gpus) - host.gpus);
-  return { firsts, total };
-}
-
 // Jobs' runs as rectangles. The model does not number a host's GPUs, so each run takes the first free ones.
 // Each block is {run, job, start, end, gpu, gpus}, with `gpu` counted over the whole pool.
-export function blocksOf(trace, hosts) {
-  const { firsts } = stack(hosts);
+export function blocksOf(trace, { hosts, firsts }) {
   const jobs = new Map(trace.jobs.map((job) => [job.job, job]));
   const freeAt = hosts.map((host) => new Float64Array(host.gpus));
   const blocks = [];

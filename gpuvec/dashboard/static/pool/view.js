@@ -1,10 +1,9 @@
 // A pool: jobs on hosts, with the queue and the buses on the same axis, and its slowest jobs.
 
-import { SERIES, depth, rampKey } from "../colours.js";
 import { html, options, plainButton, row } from "../dom.js";
+import { SERIES, depth, rampKey } from "../drawing.js";
 import { Chart } from "../plot.js";
 import { SHARE, TIME, ceiling, largest, plural, show, sum } from "../units.js";
-import { levels } from "../variants.js";
 import { Timeline, blocksOf, timelineKeys } from "./timeline.js";
 
 const [SLOWEST, MOST_LANES] = [5, 6];
@@ -20,43 +19,42 @@ export class PoolView {
     this.scale = html("span");
     this.job = html("p", { id: "job", class: "quiet" });
     this.table = html("table", { class: "jobs" });
-    this.charts = [
-      new Chart(clock, "GPUs in use"),
-      new Chart(clock, "Queue length, jobs", { axis: !this.buses.length }),
-    ];
-    if (this.buses.length) {
-      const lanes = this.buses.length <= MOST_LANES ? this.buses.length : 1;
-      const shape = { units: SHARE, axis: true, lanes, height: 24 + 28 * lanes };
-      this.charts.push(new Chart(clock, "Bus load, of its bandwidth", shape));
-    }
+    this.plots = html("div");
     const size = `${plural(this.hosts.length, "host")}, ${plural(this.timeline.total, "GPU")}; a row for each GPU`;
     const title = html("h2", {}, "Jobs on hosts", html("small", {}, size));
     const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring), this.scale, timelineKeys());
     const head = html("div", { class: "tools" }, title, legend);
     this.cards = [
-      html("section", { class: "card" }, head, this.timeline.element, this.job, this.charts.map((chart) => chart.element)),
+      html("section", { class: "card" }, head, this.timeline.element, this.job, this.plots),
       html("section", { class: "card" }, html("h2", {}, "Longest waits"), this.table),
     ];
   }
 
   show([variant]) {
-    const [gpus, queue, buses] = this.charts;
-    const named = (name, colour, value) => ({ ...levels(variant, value), name, colour });
+    const { clock, timeline, buses } = this;
+    const named = (name, colour) => ({ frames: variant.frames, name, colour });
+    const lengths = [named("peak", SERIES[4]), named("mean", SERIES[0])];
+    const length = (frame, i) => [frame.queue_length_max, frame.queue_length_mean][i];
     this.variant = variant;
-    this.timeline.show({ variant, blocks: variant.trace ? blocksOf(variant.trace, this.hosts) : [] });
-    gpus.show([levels(variant, (frame) => sum(frame.gpus_in_use))], this.timeline.total);
-    queue.show([
-      named("peak", SERIES[4], (frame) => frame.queue_length_max),
-      named("mean", SERIES[0], (frame) => frame.queue_length_mean),
-    ]);
-    buses?.show(this.buses.map(({ id }, i) => named(id, SERIES[i % SERIES.length], (frame) => frame.bus_load[i])));
+    timeline.show({ variant, blocks: variant.trace ? blocksOf(variant.trace, timeline) : [] });
+    this.charts = [
+      new Chart(clock, "GPUs in use", [variant], (frame) => sum(frame.gpus_in_use), { full: timeline.total }),
+      new Chart(clock, "Queue length, jobs", lengths, length, { axis: !buses.length }),
+    ];
+    if (buses.length) {
+      const loads = buses.map(({ id }, i) => named(id, SERIES[i % SERIES.length]));
+      const lanes = buses.length <= MOST_LANES ? buses.length : 1;
+      const settings = { units: SHARE, axis: true, lanes, height: 24 + 28 * lanes };
+      this.charts.push(new Chart(clock, "Bus load, of its bandwidth", loads, (frame, i) => frame.bus_load[i], settings));
+    }
+    this.plots.replaceChildren(...this.charts.map(({ element }) => element));
     this.#listSlowest();
     this.#choose(null);
     this.#recolour();
   }
 
   tick() {
-    [this.timeline.plot, ...this.charts].forEach((part) => part.tick());
+    [this.timeline, ...this.charts].forEach((part) => part.tick());
   }
 
   cheap({ metrics }) {

@@ -1,7 +1,42 @@
-// A canvas that is as wide as its place, and sharp at any pixel density.
+// What every picture is drawn with: its colours, its canvas and its marks.
 
 import { html } from "./dom.js";
 
+// The ramps only ever darken, and the series are Okabe and Ito's, so none depends on telling red from green.
+export const INK = "#1c2733";
+export const QUIET = "#5a6877";
+export const GRID = "#e6eaee";
+export const ALARM = "#c1121f";
+export const ALARM_SHADE = "#fbe4e4";
+export const SERIES = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"];
+
+const STEPS = 64;
+
+// A router keeps its colour, whichever others are on show.
+export function colourOf(scenario, label) {
+  return SERIES[Math.max(scenario.routers.indexOf(label), 0) % SERIES.length];
+}
+
+function ramp(stops) {
+  const colours = Array.from({ length: STEPS + 1 }, (_, step) => {
+    const place = (step / STEPS) * (stops.length - 1);
+    const low = Math.min(Math.floor(place), stops.length - 2);
+    const mixed = stops[low].map((from, i) => Math.round(from + (stops[low + 1][i] - from) * (place - low)));
+    return `rgb(${mixed.join(",")})`;
+  });
+  return (share) => colours[Math.round(Math.min(Math.max(share, 0), 1) * STEPS)];
+}
+
+export const heat = ramp([[168, 184, 206], [246, 196, 92], [238, 124, 52], [178, 48, 92], [62, 14, 98]]);
+export const depth = ramp([[176, 222, 204], [88, 184, 196], [34, 126, 184], [36, 66, 150], [12, 22, 76]]);
+
+export function rampKey(colour, low, high) {
+  const stops = [0, 0.25, 0.5, 0.75, 1].map(colour).join(",");
+  const bar = html("span", { class: "ramp", style: { background: `linear-gradient(to right,${stops})` } });
+  return html("span", {}, low, bar, high);
+}
+
+// It is as wide as its place, and sharp at any pixel density.
 export class Canvas {
   // `paint` gets (context, width, height), in CSS pixels.
   constructor(height, paint, label) {
@@ -35,6 +70,11 @@ export class Canvas {
 export function label(context, text, x, y, colour, align = "center") {
   Object.assign(context, { fillStyle: colour, textAlign: align });
   context.fillText(text, x, y);
+}
+
+export function rectangle(context, left, top, width, height, colour) {
+  context.fillStyle = colour;
+  context.fillRect(left, top, width, height);
 }
 
 export function line(context, x1, y1, x2, y2, colour, width = 1) {
