@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -32,17 +33,14 @@ def dashboard(
     [seed] = plan_runs(routed(loaded, router), 1, seed).seeds.tolist()
 
     from gpuvec.dashboard.app import make_app
-    from gpuvec.dashboard.server import Server, listen
+    from gpuvec.dashboard.server import Server
 
-    listener, session = listen(addr), Session(loaded, seed, router)
-    with listener.socket:
-        try:
-            server = Server(make_app(session, listener.names))
-            print(f"{loaded.name} on {start_backend()}: {listener.url}", flush=True)
-            print("Ctrl-C stops the server.", file=sys.stderr)
-            server.run([listener.socket])
-        except KeyboardInterrupt:
-            pass
+    session = Session(loaded, seed, router)
+    server = Server(make_app(session), addr)
+    with server.socket, suppress(KeyboardInterrupt):
+        print(f"{loaded.name} on {start_backend()}: {server.url}", flush=True)
+        print("Ctrl-C stops the server.", file=sys.stderr)
+        server.run([server.socket])
     if session.busy:
         # A compilation cannot be interrupted, and XLA aborts if Python ends beneath one.
         os._exit(0)

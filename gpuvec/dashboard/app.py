@@ -3,7 +3,7 @@
 import asyncio
 import mimetypes
 import re
-from collections.abc import AsyncIterator, Callable, Collection, Set
+from collections.abc import AsyncIterator, Callable, Collection
 from inspect import signature
 from itertools import count
 from pathlib import Path
@@ -11,14 +11,12 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from gpuvec.dashboard.server import Guard
 from gpuvec.dashboard.session import Session
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.recording import Json, compact
@@ -29,7 +27,7 @@ _POLL_SECONDS = 0.05
 _POLLS_A_HEARTBEAT = 200
 
 
-def make_app(session: Session, names: Set[str]) -> Starlette:
+def make_app(session: Session) -> Starlette:
     # Some systems call it plain text, and a browser then refuses it as a module.
     mimetypes.add_type("text/javascript", ".js")
     return Starlette(
@@ -47,7 +45,6 @@ def make_app(session: Session, names: Set[str]) -> Starlette:
             _route("POST", "/api/stop", session.stop),
             Mount("/static", StaticFiles(directory=_STATIC)),
         ],
-        middleware=[Middleware(Guard, names)],
         exception_handlers=dict.fromkeys([HTTPException, InputError], _refusal),
     )
 

@@ -5,7 +5,6 @@ import re
 import socket
 from collections.abc import Set
 from ipaddress import ip_address
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import uvicorn
@@ -28,12 +27,6 @@ _HEADERS = {
 }
 
 
-class Listener(NamedTuple):
-    socket: socket.socket
-    url: str
-    names: frozenset[str]  # by which a browser may call the server, besides its IP addresses
-
-
 def parse_address(text: str) -> tuple[str, int]:
     match = _ADDRESS.fullmatch(text.strip())
     if match is None or int(match["port"]) >= 2**16:
@@ -43,9 +36,7 @@ def parse_address(text: str) -> tuple[str, int]:
     return match["v6"] or match["host"] or "127.0.0.1", int(match["port"])
 
 
-def listen(text: str) -> Listener:
-    """Open the socket that `--addr` names."""
-    host, port = parse_address(text)
+def _listen(host: str, port: int, text: str) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         server = socket.create_server((host, port), family=family)
@@ -58,16 +49,7 @@ def listen(text: str) -> Listener:
         ) from None
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # so that the kernel drops a client that stops reading
         server.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _STALLED_MS)
-    bound, port, *_ = server.getsockname()
-    names = {"localhost", host.lower()}
-    if not ip_address(bound).is_loopback:
-        names.add(socket.gethostname().lower())
-        warn(
-            f"the dashboard has no login, so anyone who can reach {host} can start runs; "
-            "to use it from another machine, prefer a tunnel: ssh -L 8080:localhost:8080"
-        )
-    shown = f"[{host}]" if ":" in host else host
-    return Listener(server, f"http://{shown}:{port}/", frozenset(names))
+    return server
 
 
 class Guard:
@@ -110,10 +92,22 @@ class Guard:
 
 
 class Server(uvicorn.Server):
-    """Uvicorn, made quiet and quick to stop."""
+    """Uvicorn at the address of `--addr`, made guarded, quiet and quick to stop."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        super().__init__(uvicorn.Config(app, log_level="warning", lifespan="off", ws="none"))
+    def __init__(self, app: ASGIApp, address: str) -> None:
+        host, port = parse_address(address)
+        self.socket = _listen(host, port, address)
+        bound, port, *_ = self.socket.getsockname()
+        self.url = f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
+        names = {"localhost", host.lower()}  # by which a browser may call it, besides its addresses
+        if not ip_address(bound).is_loopback:
+            names.add(socket.gethostname().lower())
+            warn(
+                f"the dashboard has no login, so anyone who can reach {host} can start runs; "
+                "to use it from another machine, prefer a tunnel: ssh -L 8080:localhost:8080"
+            )
+        config = uvicorn.Config(Guard(app, names), log_level="warning", lifespan="off", ws="none")
+        super().__init__(config)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Uvicorn would wait for each stream of events to end, and one may never do so."""

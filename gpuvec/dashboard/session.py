@@ -38,7 +38,7 @@ class _Stopped(Exception):
 
 class Task(ABC):
     def __init__(self, plan: RunPlan, about: Json) -> None:
-        self.plan, self._about = plan, about
+        self.plan, self._about = plan, {**about, "seed": int(plan.seeds[0])}
         self.status, self.error, self.stopping = "running", "", False
         self._remarks = plan.remarks.before()
 
@@ -180,16 +180,16 @@ class Session:
         return self._simulator.topology(self._point(point))
 
     def faults(self, seed: int | None = None, point: int = 0) -> list[Json]:
-        plan, _ = self._plan(1, None, seed, point)
+        plan = self._plan(1, None, seed, point)
         if not isinstance(scenario := plan.variants[0], fabric.Scenario):
             return []  # a pool's outages are only in its trace
         return link_faults(scenario, int(plan.seeds[0]))
 
     def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Json:
-        plan, request = self._plan(1, router, seed, point)
+        plan = self._plan(1, router, seed, point)
         if _going(self.run):
             raise HTTPException(409, "a run is going; wait for it to end, or POST /api/stop")
-        self.run = TraceTask(plan, {"run": next(self._numbers), **request})
+        self.run = TraceTask(plan, {"run": next(self._numbers), "point": point})
         return self.run.start()
 
     def run_state(self) -> Json:
@@ -222,12 +222,12 @@ class Session:
     ) -> Json:
         if not 1 <= seeds <= MOST_SEEDS:
             raise InputError(f"seeds: use 1 to {MOST_SEEDS:,}; for more, there is `gpuvec sweep`")
-        plan, request = self._plan(seeds, router, seed, point)
+        plan = self._plan(seeds, router, seed, point)
         if _going(self.seeds):
             raise HTTPException(
                 409, "a histogram is being made; wait for it to end, or POST /api/stop"
             )
-        self.seeds = RowsTask(plan, {"run": next(self._numbers), **request, "seeds": seeds})
+        self.seeds = RowsTask(plan, {"run": next(self._numbers), "point": point, "seeds": seeds})
         return self.seeds.start()
 
     def seeds_state(self) -> Json:
@@ -237,13 +237,10 @@ class Session:
         for task in filter(None, (self.run, self.seeds)):
             task.stopping = True
 
-    def _plan(
-        self, seeds: int, router: str | None, seed: int | None, point: int
-    ) -> tuple[RunPlan, Json]:
+    def _plan(self, seeds: int, router: str | None, seed: int | None, point: int) -> RunPlan:
         seed = self._seed if seed is None else seed
         router = self._router if router is None else router
-        plan = plan_runs(routed(self._point(point), router), seeds, seed)
-        return plan, {"seed": seed, "point": point}
+        return plan_runs(routed(self._point(point), router), seeds, seed)
 
     def _point(self, number: int) -> Scenario:
         if number >= len(points := self._scenario.variants):

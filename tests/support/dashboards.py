@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import httpx
 
 from gpuvec.dashboard.app import make_app
-from gpuvec.dashboard.server import Server, listen
+from gpuvec.dashboard.server import Server
 from gpuvec.dashboard.session import Session
 
 PATIENCE = 120  # seconds, after which a test has hung
@@ -15,12 +15,12 @@ PATIENCE = 120  # seconds, after which a test has hung
 
 @contextmanager
 def serving(scenario):
-    listener, session = listen(":0"), Session(scenario, scenario.seed, None)
-    server = Server(make_app(session, listener.names))
-    thread = threading.Thread(target=server.run, args=([listener.socket],))
+    session = Session(scenario, scenario.seed, None)
+    server = Server(make_app(session), ":0")
+    thread = threading.Thread(target=server.run, args=([server.socket],))
     thread.start()
     try:
-        with httpx.Client(base_url=listener.url, timeout=PATIENCE, trust_env=False) as client:
+        with httpx.Client(base_url=server.url, timeout=PATIENCE, trust_env=False) as client:
             client.server, client.session = server, session
             yield client
     finally:
