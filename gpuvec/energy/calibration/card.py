@@ -112,11 +112,11 @@ def prepare(cupy: Any, name: str, quick: bool) -> Prepared:
     return prepared
 
 
-def run(uuid: str, name: str | None, quick: bool, warmup: float, seconds: float) -> RecordedRun:
+def run(manifest: Calibration, name: str | None, warmup: float, seconds: float) -> RecordedRun:
     """A benchmark back to back, or with no name an idle card, and its power meanwhile."""
     cupy = load_cupy()
-    prepared = None if name is None else prepare(cupy, name, quick)
-    with open_gpu(uuid) as gpu, PowerSampler(gpu) as sampler:
+    prepared = None if name is None else prepare(cupy, name, manifest.quick)
+    with open_gpu(manifest.uuid) as gpu, PowerSampler(gpu) as sampler:
         if prepared is None:
             cupy.cuda.runtime.deviceSynchronize()  # makes the context, which a program would hold
             time.sleep(warmup)

@@ -114,7 +114,7 @@ def _run(
         progress(f"Measuring {step.name}", len(manifest.steps) - left, len(manifest.steps))
         besides = (now - began - in_windows) / done if done else pace.warmup
         window = pace.next_window(deadline - now, left, besides)
-        what = manifest.uuid, step.benchmark, manifest.quick, pace.warmup, window
+        what = manifest, step.benchmark, pace.warmup, window
         try:
             save(_on_card(worker, pace.patience + window, card.run, *what), folder.run(step.name))
             in_a_row, in_windows = 0, in_windows + window
@@ -127,9 +127,7 @@ def _run(
 
 def _require_a_working_card(worker: Worker, manifest: Calibration, pace: Pace) -> None:
     try:
-        _on_card(
-            worker, pace.patience, card.run, manifest.uuid, None, manifest.quick, 0, pace.window
-        )
+        _on_card(worker, pace.patience, card.run, manifest, None, 0, pace.window)
     except MeasurementError as error:
         raise MeasurementError(
             f"even the idle card cannot be measured: {error}. Put that right, and the same command "

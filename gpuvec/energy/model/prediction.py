@@ -189,10 +189,7 @@ def validate(model: Model | str | Path, table: Source, *, training: bool = False
         "flags": [list(flags) for flags in table.flags or ((),) * len(errors)],
         "missing": found.missing,
         "unpriced": found.unpriced,
-        "breakdown_joules": [
-            {term: float(part[row]) for term, part in found.parts.items()}
-            for row in range(len(errors))
-        ],
+        "breakdown_joules": pd.DataFrame(found.parts).to_dict("records"),
     }
     return Validation(
         float(abs(errors[checked]).mean()),

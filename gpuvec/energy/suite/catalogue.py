@@ -89,6 +89,6 @@ def benchmarks(card: Card, quick: bool) -> list[Benchmark]:
     program = programs(kernel.loop for _, _, kernel in kernels)
     found = [
         *(Benchmark(name, role, partial(k.prepare, program[k.loop])) for name, role, k in kernels),
-        *(Benchmark(name, WORKLOAD, prepare) for name, prepare in WORKLOADS.items()),
+        *(Benchmark(name, WORKLOAD, each.prepare) for name, each in WORKLOADS.items()),
     ]
     return [benchmark for benchmark in found if not quick or benchmark.name in QUICK]

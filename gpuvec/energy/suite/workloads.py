@@ -1,6 +1,7 @@
 """Ordinary CuPy code, to check a model on. None writes to its input, so every launch is alike."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from math import isqrt
 from typing import Any
@@ -9,8 +10,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuvec.energy.suite.microbenchmark import Card, Prepared
-
-Work = Callable[[], object]
 
 
 def _side(card: Card) -> int:
@@ -28,75 +27,60 @@ def _random(cupy: Any, shape: tuple[int, ...], dtype: DTypeLike = np.float32) ->
     return cupy.asarray(values.astype(dtype, copy=False))
 
 
-def _matmul(dtype: DTypeLike, cupy: Any, side: int) -> Work:
-    side = side if dtype is np.float16 else side // 2
-    a, b = _random(cupy, (side, side), dtype), _random(cupy, (side, side), dtype)
-    out = cupy.empty((side, side), dtype)
-    return lambda: cupy.dot(a, b, out=out)
+def _matrix(cupy: Any, side: int, height: float = 1) -> list[Any]:
+    return [_random(cupy, (int(height * side), side))]
 
 
-def _fft(cupy: Any, side: int) -> Work:
-    image = _random(cupy, (side // 2, side)).view(np.complex64)
-    return lambda: cupy.fft.fft2(image)
+def _factors(dtype: DTypeLike, cupy: Any, side: int) -> list[Any]:
+    shape = (side if dtype is np.float16 else side // 2,) * 2
+    return [_random(cupy, shape, dtype), _random(cupy, shape, dtype), cupy.empty(shape, dtype)]
 
 
-def _sort(cupy: Any, side: int) -> Work:
-    keys = _random(cupy, (side * side // 2,))
-    return lambda: cupy.sort(keys)
+def _values_and_places(cupy: Any, side: int) -> list[Any]:
+    places = np.random.default_rng(0).integers(0, side * side, side * side, np.int32)
+    return [_random(cupy, (side * side,)), cupy.asarray(places)]
 
 
-def _reduction(cupy: Any, side: int) -> Work:
-    values = _random(cupy, (2 * side * side,))
-    return lambda: cupy.sum(values)
+def _matmul(cupy: Any, a: Any, b: Any, out: Any) -> Any:
+    return cupy.dot(a, b, out=out)
 
 
-def _stencil(cupy: Any, side: int) -> Work:
-    u = _random(cupy, (side, side))
-    return lambda: (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) * np.float32(0.25)
+def _stencil(cupy: Any, u: Any) -> Any:
+    return (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) * np.float32(0.25)
 
 
-def _softmax(cupy: Any, side: int) -> Work:
-    scores = _random(cupy, (side, side))
-
-    def work() -> object:
-        weights = cupy.exp(scores - scores.max(axis=1, keepdims=True))
-        return weights / weights.sum(axis=1, keepdims=True)
-
-    return work
+def _softmax(cupy: Any, scores: Any) -> Any:
+    weights = cupy.exp(scores - scores.max(axis=1, keepdims=True))
+    return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _gather(cupy: Any, side: int) -> Work:
-    values = _random(cupy, (side * side,))
-    places = cupy.asarray(np.random.default_rng(0).integers(0, side * side, side * side, np.int32))
-    return lambda: cupy.take(values, places)
+@dataclass(frozen=True)
+class Workload:
+    work: Callable[..., object]  # given the module `cupy`, and the arrays
+    arrays: Callable[[Any, int], list[Any]] = _matrix  # given `cupy`, and the side of a matrix
+    repeats: int = 1  # where one sweep of memory is too short for a launch
+
+    def prepare(self, cupy: Any, card: Card) -> Prepared:
+        arrays = self.arrays(cupy, _side(card))
+
+        def launch() -> None:
+            for _ in range(self.repeats):
+                self.work(cupy, *arrays)
+
+        self.work(cupy, *arrays)  # compiles, plans and fills the memory pool
+        return Prepared(launch, {})
 
 
-def _transpose(cupy: Any, side: int) -> Work:
-    matrix = _random(cupy, (side, side))
-    return lambda: cupy.ascontiguousarray(matrix.T)
-
-
-def _prepare(make: Callable[[Any, int], Work], repeats: int, cupy: Any, card: Card) -> Prepared:
-    work = make(cupy, _side(card))
-
-    def launch() -> None:
-        for _ in range(repeats):
-            work()
-
-    work()  # compiles, plans and fills the memory pool
-    return Prepared(launch, {})
-
-
-# One sweep of memory is too short for a launch, hence the repeats.
-WORKLOADS: dict[str, Callable[[Any, Card], Prepared]] = {
-    "matmul_fp16": partial(_prepare, partial(_matmul, np.float16), 1),
-    "matmul_fp32": partial(_prepare, partial(_matmul, np.float32), 1),
-    "matmul_fp64": partial(_prepare, partial(_matmul, np.float64), 1),
-    "fft": partial(_prepare, _fft, 4),
-    "sort": partial(_prepare, _sort, 1),
-    "reduction": partial(_prepare, _reduction, 4),
-    "stencil": partial(_prepare, _stencil, 1),
-    "softmax": partial(_prepare, _softmax, 1),
-    "gather": partial(_prepare, _gather, 1),
-    "transpose": partial(_prepare, _transpose, 3),
+_HALF, _DOUBLE = partial(_matrix, height=1 / 2), partial(_matrix, height=2)
+WORKLOADS = {
+    "matmul_fp16": Workload(_matmul, partial(_factors, np.float16)),
+    "matmul_fp32": Workload(_matmul, partial(_factors, np.float32)),
+    "matmul_fp64": Workload(_matmul, partial(_factors, np.float64)),
+    "fft": Workload(lambda cupy, image: cupy.fft.fft2(image.view(np.complex64)), _HALF, repeats=4),
+    "sort": Workload(lambda cupy, keys: cupy.sort(keys.ravel()), _HALF),
+    "reduction": Workload(lambda cupy, values: cupy.sum(values.ravel()), _DOUBLE, repeats=4),
+    "stencil": Workload(_stencil),
+    "softmax": Workload(_softmax),
+    "gather": Workload(lambda cupy, values, places: cupy.take(values, places), _values_and_places),
+    "transpose": Workload(lambda cupy, matrix: cupy.ascontiguousarray(matrix.T), repeats=3),
 }
