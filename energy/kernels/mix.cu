@@ -1,4 +1,4 @@
-// The loop of every microbenchmark but `mov`. gpuvec/energy/suite/operations.py puts arithmetic.cu
+// The loop of every microbenchmark but `mov`. gpuvec/energy/suite/microbenchmark.py puts arithmetic.cu
 // and memory.cu after this file, and then one line for each kernel:
 //
 //   KERNEL(name, Add<float, 128>, Load<L1, 4, 32>)

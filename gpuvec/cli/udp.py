@@ -17,12 +17,11 @@ import typer
 
 from gpuvec.cli.options import Failure, read_share
 from gpuvec.inputs.errors import InputError, blaming, quote
-from gpuvec.inputs.schema import SEED_LIMIT
-from gpuvec.inputs.units import parse_size, show_size
+from gpuvec.inputs.schema import SEED_LIMIT, Quantity
+from gpuvec.inputs.units import SIZE, show_size
 from gpuvec.runtime.draws import draw
 
 PAYLOAD, WINDOW, MOST_TRIES = 1024, 32, 200
-_LARGEST = 64 * 2**20
 _TIMEOUT_S = 0.002
 _HEADER = struct.Struct("!IH")  # the sequence number, and which try this is
 _DATA, _ACK = 0, 1
@@ -106,8 +105,9 @@ def udp_demo(
     seed: Annotated[int, typer.Option(help="Chooses the bytes and the losses.")] = 1,
 ) -> None:
     """Send bytes over lossy UDP on loopback, with acknowledgements and retries."""
-    length, share = _size(size), read_share("--loss", loss)
-    if not 0 <= share <= 1:
+    with blaming("--size"):
+        length = Quantity(SIZE, "1B", "64MiB")(size)
+    if not 0 <= (share := read_share("--loss", loss)) <= 1:
         raise InputError(f"--loss {quote(loss)}: not a share from 0 to 1; write it like 0.1 or 10%")
     if not 0 <= seed < SEED_LIMIT:
         raise InputError(f"--seed {seed}: out of range; use a seed from 0 to {SEED_LIMIT - 1}")
@@ -125,11 +125,3 @@ def udp_demo(
         raise Failure("the bytes received are not those that were sent")
     pieces = f"{len(result.pieces):,} datagrams of up to {show_size(PAYLOAD)}"
     print(f"Verified all {length:,} bytes: {pieces}, and {result.duplicates:,} duplicates")
-
-
-def _size(text: str) -> int:
-    with blaming("--size"):
-        size = parse_size(text)
-    if not 1 <= size <= _LARGEST:
-        raise InputError(f"--size: {quote(text)} is out of range; use 1B to {show_size(_LARGEST)}")
-    return size

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, KernelTable, count_terms
-from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, Header, as_header, split_line
+from gpuvec.inputs.cells.values import Numbers
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import split_lines
 

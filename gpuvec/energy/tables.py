@@ -13,8 +13,8 @@ import numpy as np
 from gpuvec.energy.counts import Floats, KernelTable
 from gpuvec.energy.ncu import is_export, ncu_table, read_amount
 from gpuvec.inputs.arguments import check_types
-from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, Sheet, find_header, squeeze
+from gpuvec.inputs.cells.values import Numbers
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.inputs.files import read_text
 

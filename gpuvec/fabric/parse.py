@@ -6,10 +6,10 @@ from gpuvec.fabric.model import clos, keys
 from gpuvec.fabric.model.defaults import fit_defaults
 from gpuvec.fabric.model.faults import read_faults
 from gpuvec.fabric.model.flows import Flows
+from gpuvec.fabric.model.network import Network
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import Network
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
-from gpuvec.fabric.workloads.traffic import compile_workloads
+from gpuvec.fabric.workloads.catalogue import compile_workloads
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.policy import policy_in_force

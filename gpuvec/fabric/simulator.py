@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from gpuvec.fabric.model.settings import setting as setting
 from gpuvec.fabric.parse import parse as parse
 from gpuvec.fabric.results.metrics import COLUMNS as COLUMNS
 from gpuvec.fabric.results.remarks import foresee as foresee

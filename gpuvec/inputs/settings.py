@@ -26,7 +26,7 @@ class Setting:
     grain: float  # the step between its values, or 0 if it is continuous
     least: float
     most: float
-    value: NDArray[np.float64] | None  # with one axis for a list; None where the scenario has none
+    value: NDArray[np.float64] | None = None  # with one axis for a list
     resolution: float = 0.0  # a smaller change than this may leave a run as it was
 
     @property
@@ -101,13 +101,11 @@ def find_setting(spec: BaseModel, path: str, source: str, skip: int = 0) -> Sett
         raise InputError(f"{where}: not a number that can be varied; name one, or use a sweep")
     for trait in traits:
         if isinstance(quantity := getattr(trait, "func", None), Quantity):
-            least, most = (limit / quantity.unit.grains for limit in quantity.limits)
-            return Setting(path, quantity.unit, 1 / quantity.unit.grains, least, most, None).at(
-                node
-            )
+            grain, least, most = (n / quantity.unit.grains for n in (1, *quantity.limits))
+            return Setting(path, quantity.unit, grain, least, most).at(node)
     least = max((trait.ge for trait in traits if hasattr(trait, "ge")), default=0)
     most = min((trait.le for trait in traits if hasattr(trait, "le")), default=math.inf)
-    return Setting(path, None, float(int in traits), least, most, None).at(node)
+    return Setting(path, None, float(int in traits), least, most).at(node)
 
 
 def _traits(annotation: Any) -> Iterator[Any]:

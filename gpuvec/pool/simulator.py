@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from gpuvec.inputs.settings import Setting, find_setting
-from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.parse import parse as parse
 from gpuvec.pool.results.metrics import COLUMNS as COLUMNS
 from gpuvec.pool.results.remarks import foresee as foresee
@@ -19,7 +17,3 @@ if TYPE_CHECKING:
 
 __getattr__ = on_first_use(__name__)
 VERSION = 2
-
-
-def setting(scenario: Scenario, path: str) -> Setting:
-    return find_setting(scenario.spec, path, scenario.document.source)

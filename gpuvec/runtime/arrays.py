@@ -154,7 +154,7 @@ def _scatter(method: str) -> Callable[..., Array]:
         return flat.reshape(table.shape)
 
     def in_turn(table: Array, index: Array, value: Array) -> Array:
-        """With no scatter, for `as_one_kernel`. A loop of unknown length keeps it in place."""
+        """With no scatter, for `advance_alone`. A loop of unknown length keeps it in place."""
         index, value = index.ravel(), value.ravel()
         valid = (index >= 0) & (index < table.size)
 

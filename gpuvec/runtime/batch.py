@@ -10,10 +10,10 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, PartitionSpec
 from numpy.typing import NDArray
 
-from gpuvec.runtime import one_kernel
 from gpuvec.runtime.devices import device_memory, host_memory
 
 TICKS = 32  # between pauses
@@ -25,10 +25,10 @@ _GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
 _HOST_SHARE = 4  # GPUs' blocks get a quarter of the host's memory, and results the rest
 # Each core has a block of its own, so keep XLA from spreading one over cores, and have it reuse
 # buffers. The hoisting pass can hand the whole scan to a slower code generator.
-_CPU_OPTIONS = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
-    "xla_cpu_enable_concurrency_optimized_scheduler": False,
+_ONE_CORE: dict[str, Any] = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"
 }
+_CPU_OPTIONS = _ONE_CORE | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 # The closer analysis finds that more of a state can be updated in place, and each copy is a launch.
 GPU_OPTIONS = {"xla_gpu_copy_insertion_use_region_analysis": True}
 SHARED, BLOCKED = PartitionSpec(), PartitionSpec("block")
@@ -180,8 +180,28 @@ def advance(
 
 
 def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
-    """Likewise for a block of one seed on a CPU, as one kernel."""
-    return one_kernel.as_one_kernel(partial(advance, engine, shape, over=_for_one), params, states)
+    """Likewise for a block of one seed on a CPU, as one kernel. Compile it with `_ONE_CORE`.
+
+    XLA launches each fused operation by itself, and for a single seed the launches take most of the
+    time. It makes one kernel only of loops that touch under a kilobyte, by giving their call an
+    attribute. The same attribute is given here. XLA aborts on a scatter or a sort within such a
+    call, and on a parameter that nothing in it reads, so empty arrays are not passed.
+    """
+    arguments = params, states
+
+    def restored(argument: jax.Array, passed: jax.Array | None) -> jax.Array:
+        return jnp.zeros(argument.shape, argument.dtype) if passed is None else passed
+
+    @jax.jit
+    def kernel(*passed: Any) -> Any:
+        reads_all = sum(x.ravel()[0].astype(jnp.int32) for x in jax.tree.leaves(passed[0]))
+        params, states = jax.tree.map(restored, arguments, passed)
+        return *advance(engine, shape, params, states, _for_one), reads_all
+
+    states, done, reads_all = kernel(*jax.tree.map(lambda x: x if x.size else None, arguments))
+    # The attributes go to the operation that made the value, which the barrier keeps in use.
+    marked = set_xla_metadata(reads_all, xla_cpu_small_call="true", inlineable="false")
+    return states, jax.lax.optimization_barrier((done, marked))[0]
 
 
 def _at(positions: jax.Array, arrays: Any) -> Any:
@@ -242,7 +262,7 @@ def programs(
     params = BlockParams(SHARED, BLOCKED)
     scan: Callable[..., Any] = advance
     if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
-        options, scan = one_kernel.OPTIONS, advance_alone
+        options, scan = _ONE_CORE, advance_alone
 
     def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
         mapped = _on_each_device(function, mesh, specs)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.inputs.document import Document
+from gpuvec.inputs.settings import Setting, find_setting
 from gpuvec.runtime.deferred import pd
 
 Seeds = NDArray[np.uint32]
@@ -28,6 +29,7 @@ class Scenario:
     description: str
     seed: int
     document: Document
+    spec: Any  # its keys, as they were checked
     repeat: int = 1  # how many seeds to run, unless told
     # It stands for several variants where an omnetpp.ini iterates, or where policies are compared.
     points: tuple[Self, ...] = ()
@@ -66,6 +68,10 @@ class Scenario:
     def for_seed(self, seed: int) -> Scenario:
         """With all that the host draws for that seed."""
         return self
+
+    def setting(self, path: str) -> Setting:
+        """The number, or list of numbers, at a dotted path."""
+        return find_setting(self.spec, path, self.document.source)
 
 
 Progress = Callable[[float, int], None]  # how much is done, of how much. A seed can be partly done

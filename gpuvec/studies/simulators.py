@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 from gpuvec.fabric import simulator as fabric
 from gpuvec.inputs.document import Document, make_document, read_document
 from gpuvec.inputs.errors import InputError, quote, suggest
-from gpuvec.inputs.settings import Setting
 from gpuvec.pool import simulator as pool
 from gpuvec.pool.parse import load_ini
 from gpuvec.results.columns import Columns
@@ -33,9 +32,6 @@ class Simulator(Reviewer, Protocol):
 
     def parse(self, document: Document) -> Scenario:
         """Check a document, and give the scenario that it describes."""
-
-    def setting(self, scenario: Any, path: str) -> Setting:
-        """The number, or list of numbers, at a dotted path."""
 
     def driver(self, scenario: Any) -> Driver:
         """The scenario as a `Runner` runs it."""

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.inputs.errors import InputError, quote, warn, warnings_once
+from gpuvec.inputs.errors import InputError, blaming, quote, warn, warnings_once
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import SIZE, TIME
 from gpuvec.results.columns import Metric, find_metric, units_of
@@ -35,6 +35,7 @@ _LONGEST_GAP = 1024  # between counts that a scenario can have
 _PRECISION = 0.01  # of a value that is not a whole number
 _FINEST = 1e-6  # of the range, which ends a search that closes in on 0
 _FORM = re.compile(r"([^<>=]+)(<=|>=|<|>|==?)([^<>=]+)")
+_HOW = 'write "METRIC<VALUE" in quotes, as in "wait_p95_s<1h"; or use <=, > or >='
 _NUMBER = re.compile(r"((?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)\s*(\D*)")
 _TESTS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
@@ -125,20 +126,15 @@ def find_size(
 
 
 def read_target(text: str, metrics: Mapping[str, Metric], scenario: str) -> Target:
-    def error(problem: str) -> InputError:
-        return InputError(f"--until {quote(text)}: {problem}")
-
-    if (match := _FORM.fullmatch(text)) is None:
-        raise error('write "METRIC<VALUE" in quotes, as in "wait_p95_s<1h"; or use <=, > or >=')
-    metric, relation = find_metric(match[1], metrics, scenario), match[2]
-    try:
+    with blaming(f"--until {quote(text)}"):
+        if (match := _FORM.fullmatch(text)) is None:
+            raise ValueError(_HOW)
+        metric, relation = find_metric(match[1], metrics, scenario), match[2]
         value = _in_unit_of(metric, match[3].strip())
-    except ValueError as problem:
-        raise error(str(problem)) from None
-    if relation.startswith("=") and value:
-        raise error("a mean will not equal a value exactly; use < or >")
-    if relation == "<" and not value:
-        raise error("no metric is below 0; for none at all, write <=0")
+        if relation.startswith("=") and value:
+            raise ValueError("a mean will not equal a value exactly; use < or >")
+        if relation == "<" and not value:
+            raise ValueError("no metric is below 0; for none at all, write <=0")
     return Target(metric, relation if relation in _TESTS else "<=", value)
 
 

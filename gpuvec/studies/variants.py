@@ -222,7 +222,7 @@ def with_settings(scenario: Scenario, overrides: Mapping[str, Any]) -> Scenario:
 def find_parameter(variant: Scenario, path: str) -> Setting:
     """The number, or list of numbers, at a dotted path of a scenario or of its own policies."""
     if (role := role_of(path)) is None:
-        return SIMULATORS[variant.kind].setting(variant, path)
+        return variant.setting(path)
     _require([variant.document], path)
     policy = getattr(variant, role)
     found = find_setting(policy, path, variant.document.source, skip=1)

@@ -160,7 +160,7 @@ def test_a_run_too_large_for_memory_is_refused_with_an_estimate():
 
 
 def test_flows_that_would_not_fit_are_refused_before_their_table_is_made(monkeypatch):
-    monkeypatch.setattr("gpuvec.fabric.workloads.traffic.host_memory", lambda: 2**20)
+    monkeypatch.setattr("gpuvec.fabric.workloads.catalogue.host_memory", lambda: 2**20)
     with pytest.raises(gpuvec.InputError, match=r"4,800,000 flows would need about 1\.788GiB"):
         gpuvec.load("congested", {"workloads.0.rounds": 10_000})
 

@@ -8,7 +8,6 @@ import numpy as np
 from helpers import replayed_rows
 
 from gpuvec.fabric.fluid import run
-from gpuvec.fabric.model.settings import setting
 
 MIB = 2**20
 CHUNK_US = 4160 * 8 / 100e3  # with its header, at 100 Gb/s
@@ -30,4 +29,4 @@ def exact(scenario, seeds=SEEDS):
 
 
 def as_given(scenario, paths):
-    return {path: jnp.asarray(setting(scenario, path).value, jnp.float32) for path in paths}
+    return {path: jnp.asarray(scenario.setting(path).value, jnp.float32) for path in paths}

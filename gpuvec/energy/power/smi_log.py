@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from gpuvec.energy.counts import Floats
 from gpuvec.energy.power.samples import SHORTEST, Energy, GpuEnergy
-from gpuvec.inputs.cells.dates import Dates
-from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, Header, Rows, Sheet, find_header, squeeze
+from gpuvec.inputs.cells.values import Dates, Numbers
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import read_text, split_lines
 from gpuvec.inputs.units import counted

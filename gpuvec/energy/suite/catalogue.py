@@ -6,8 +6,14 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from gpuvec.energy.counts import MIXED, TRAINING, WORKLOAD
-from gpuvec.energy.suite.microbenchmark import Card, Microbenchmark, Prepared
-from gpuvec.energy.suite.operations import MOV, OPERATIONS, programs
+from gpuvec.energy.suite.microbenchmark import (
+    MOV,
+    OPERATIONS,
+    Card,
+    Microbenchmark,
+    Prepared,
+    programs,
+)
 from gpuvec.energy.suite.workloads import WORKLOADS
 
 REFERENCE_KERNEL = "fp32_fma"

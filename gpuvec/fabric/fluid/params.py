@@ -9,11 +9,9 @@ from jax import Array
 
 from gpuvec.fabric.fluid.support import SIZE, one_uplink_rate
 from gpuvec.fabric.model.flows import NONE
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.network import LONGEST_TICK_NS, SHORTEST_WIRE_PS, Ints
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.settings import setting
-from gpuvec.fabric.model.topology import LONGEST_TICK_NS, SHORTEST_WIRE_PS
 from gpuvec.fabric.policies.routers.ecmp import HASH
 from gpuvec.runtime.draws import draw
 
@@ -169,7 +167,7 @@ def _growth(scenario: Scenario, lanes: LanePlan, values: Mapping[str, Array], dt
         if match := SIZE.fullmatch(path):
             own = np.flatnonzero(workload == int(match[1]))
             own = own if match[2] is None else own[[int(match[2])]]
-            before = jnp.asarray(setting(scenario, path).value, dtype)
+            before = jnp.asarray(scenario.setting(path).value, dtype)
             growth = growth.at[np.unique(lanes.of_flow[own])].set(value / before)
     return growth
 

@@ -9,12 +9,10 @@ import numpy as np
 from jax import Array
 
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
-from gpuvec.fabric.fluid.motion import Fluid
 from gpuvec.fabric.fluid.params import STAGES, Inputs, LanePlan, Params, make_params, read_inputs
-from gpuvec.fabric.fluid.step import FlowTimes, State, init, step
+from gpuvec.fabric.fluid.step import FlowTimes, Fluid, State, init, step
 from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.settings import setting
 from gpuvec.inputs.errors import InputError
 from gpuvec.runtime.devices import device_memory, require_memory
 
@@ -34,7 +32,7 @@ def model(
     """
     check(scenario, paths, metric)
     lanes = LanePlan(scenario, with_background=metric != "completion_us")
-    shapes = {path: np.shape(np.asarray(setting(scenario, path).value)) for path in paths}
+    shapes = {path: np.shape(np.asarray(scenario.setting(path).value)) for path in paths}
     hashed = not lanes.spray and lanes.crosses.any()
     seeds_differ = hashed or scenario.flows.jitter_ns.any()
     _plan_checkpoints(scenario, lanes, seeds=1, float_bytes=4)

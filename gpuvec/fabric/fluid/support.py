@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.settings import setting
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.inputs.errors import InputError
 
@@ -58,7 +57,7 @@ def _problems(scenario: Scenario, paths: Sequence[str], metric: str) -> Iterator
         return
     yield from _features(scenario)
     for path in paths:
-        setting(scenario, path)
+        scenario.setting(path)
         if why := _unseen(scenario, path, paths):
             yield path, why
     if metric not in METRICS:

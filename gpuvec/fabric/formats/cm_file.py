@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from gpuvec.fabric.model.flows import MAX_FLOWS, NONE, Flows, dry_run, make_flows
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_BYTES, MAX_TIME_NS
+from gpuvec.fabric.model.network import Ints
 from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.files import read_text, split_lines, split_words
 from gpuvec.inputs.units import parse_time

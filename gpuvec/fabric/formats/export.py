@@ -12,8 +12,8 @@ import numpy as np
 
 from gpuvec.fabric.model.clos import Tier
 from gpuvec.fabric.model.flows import NONE, Flows
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import NODES, RATES
+from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.scenario import Scenario, jitter_ticks
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.files import check_output_file, write_whole

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.graph import Graph
 from gpuvec.fabric.model.keys import NODES
-from gpuvec.fabric.model.topology import Network
+from gpuvec.fabric.model.network import Graph, Network
 from gpuvec.inputs.errors import InputError, check_limit
 
 MAX_LINKS = 2**22

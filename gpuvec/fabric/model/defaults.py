@@ -8,7 +8,7 @@ from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.clos import UNSIZED
 from gpuvec.fabric.model.flows import Flows, Traffic
 from gpuvec.fabric.model.ideal import Pipe
-from gpuvec.fabric.model.topology import PS_PER_NS, Network
+from gpuvec.fabric.model.network import PS_PER_NS, Network
 from gpuvec.fabric.policies.base import Router
 
 _USUAL_RATE = keys.Topology.model_fields["bandwidth"].default

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.network import FULL_SPEED, Graph, Ints, Network
 from gpuvec.fabric.model.purposes import FAULT
-from gpuvec.fabric.model.topology import FULL_SPEED, Network
 from gpuvec.inputs.errors import InputError, check_limit
 from gpuvec.runtime.draws import Bits, draw
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.network import Ints
 
 NONE = -1
 MAX_FLOWS = 10_000_000

@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import (
+from gpuvec.fabric.model.network import (
     PS_PER_NS,
     SHORTEST_WIRE_PS,
+    Ints,
     Network,
     byte_cost,
     transfer_ps,
     wire_ps,
 )
+from gpuvec.fabric.model.scenario import Scenario
 
 
 def alone_ns(scenario: Scenario) -> NDArray[np.float64]:

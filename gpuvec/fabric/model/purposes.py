@@ -2,7 +2,7 @@
 
 JITTER, TIE = 1, 4  # the built-in routers use 2, 3 and 5 to 21, each in its own file
 MARK, LOSS, FAULT = range(31, 34)
-WORKLOADS = 1000  # and up: see workloads/draws.py
+WORKLOADS = 1000  # and up: see workloads/pattern.py
 
 # What a route's draw is shifted by, before it is mixed again for each further choice.
 NEXT_CHOICE = 1  # the choice at tier 2. That at tier 1 uses the draw as it is

@@ -12,11 +12,12 @@ from gpuvec.energy.draw import Draw
 from gpuvec.fabric.model.clos import Tiers
 from gpuvec.fabric.model.faults import ALL_LOST, Fault
 from gpuvec.fabric.model.flows import Flows, Traffic, Workload
-from gpuvec.fabric.model.graph import Ints
-from gpuvec.fabric.model.keys import Fabric, Routing, Transport
+from gpuvec.fabric.model.keys import DELAYS, RATES, Fabric, Routing, Transport
+from gpuvec.fabric.model.network import FULL_SPEED, Ints, Network
 from gpuvec.fabric.model.purposes import JITTER
-from gpuvec.fabric.model.topology import Network
 from gpuvec.fabric.policies.base import Control, Router
+from gpuvec.inputs.settings import Setting, find_setting
+from gpuvec.inputs.units import TIME
 from gpuvec.runtime import simulator
 from gpuvec.runtime.draws import Bits, draw
 
@@ -120,6 +121,40 @@ class Scenario(simulator.Scenario):
         """A route's first choice is how many of these its draw, which is below 2**32, reaches."""
         *partial, total = accumulate(map(Fraction, self.weights))
         return [int(part * 2**32 / total) for part in partial]
+
+    def setting(self, path: str) -> Setting:
+        """With the value that a file or another key gives it, where its own key has none."""
+        spec, network, source = self.spec, self.network, self.document.source
+        for index, workload in enumerate(self.workloads):
+            if path.startswith(f"workloads.{index}."):
+                return find_setting(workload.spec, path, source, skip=2)
+        flows, tiers = self.flows, self.built_from
+        implied = {
+            **{f"topology.{key}": t.rates[0] for key, t in zip(RATES, tiers, strict=False)},
+            **{f"topology.{key}": t.link_delay_ns for key, t in zip(DELAYS, tiers, strict=False)},
+            "topology.uplink_bandwidth": network.rates_up(1),
+            "topology.switch_delay": tiers[0].switch_delay_ns,
+            "topology.buffer": tiers[0].buffer_down,
+            "routing.weights": self.weights,
+            "transport.retry_delay": self.transport.retry_delay
+            or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
+        }
+        for key, by_link in zip(("low", "high"), self.ecn_thresholds(), strict=True):
+            implied[f"transport.ecn.{key}"] = by_link[network.graph.hosts :].min()
+        for index, fault in enumerate(self.faults):
+            implied[f"faults.{index}.loss"] = fault.loss / ALL_LOST
+            implied[f"faults.{index}.speed"] = fault.speed / FULL_SPEED
+            if spec.faults[index].share is None:
+                implied[f"faults.{index}.share"] = 1
+        found, chunk = find_setting(spec, path, source), self.transport.chunk
+        if path in ("topology.buffer", "transport.window"):
+            least = chunk + self.transport.header * (path == "topology.buffer")
+            found = replace(found, least=least, resolution=chunk)
+        elif path in ("routing.flowlet", "transport.ecn.low", "transport.ecn.high"):
+            found = replace(found, resolution=chunk)
+        elif path.startswith("routing.") and found.unit is TIME:
+            found = replace(found, resolution=network.tick_ns / TIME.grains)
+        return found.at(implied[path]) if path in implied else found
 
 
 def jitter_ticks(seed: Bits, key: Bits, most: Any) -> Any:

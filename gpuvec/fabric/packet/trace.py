@@ -3,8 +3,7 @@
 The engine is read around its unchanged `step`, and each stretch of ticks is reduced on the device.
 """
 
-from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -15,15 +14,15 @@ import pandas as pd
 from jax import Array, lax
 
 from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.engine import flows, links, policies, routes, telemetry
 from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State
 from gpuvec.fabric.packet.engine.step import init, step
-from gpuvec.fabric.packet.engine.summary import done
+from gpuvec.fabric.packet.engine.summary import done, outcome_of, summarize, trouble
 from gpuvec.fabric.policies.base import SCORE_UNIT
 from gpuvec.fabric.results.trace_layout import link_faults
 from gpuvec.results import recording
@@ -60,6 +59,7 @@ class Probed(NamedTuple):
     first_routes: Array  # [flow] that each had when it started; empty if a flow has no one route
 
 
+@partial(jax.jit, static_argnums=0)
 def _start(shape: Shape, params: Params, seed: Array) -> Probed:
     first_routes = jnp.zeros(0 if shape.per_chunk else shape.flows, jnp.int64)
     return Probed(init(shape, params, seed), first_routes)
@@ -87,6 +87,7 @@ def _routes(shape: Shape, params: Params, probed: Probed) -> tuple[Array, Array]
     return starting.set(old, mode="drop"), moves
 
 
+@partial(jax.jit, static_argnums=0, donate_argnums=2)
 def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tuple[Probed, Stretch]:
     state = probed.state
     first, earlier, highest = state.tick, _so_far(state), state.ports.backlog_peak_ps
@@ -120,11 +121,6 @@ def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tupl
     return Probed(with_peak(state, jnp.maximum(highest, peak)), first_routes), stretch
 
 
-@lru_cache(maxsize=32)
-def _compiled(function: Callable[..., Any], shape: Shape, donated: tuple[int, ...] = ()) -> Any:
-    return jax.jit(partial(function, shape), donate_argnums=donated)
-
-
 def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
     """Runs the seed once, with no plain run first, so that it compiles once and can be watched."""
     driver = Driver(scenario.for_seed(seed))
@@ -132,28 +128,27 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
 
 
 def _run(driver: Driver, seed: int, watch: Watch, shape: Shape) -> Recording:
-    tape = _Tape(driver.scenario, seed)
-    advance, audit = _compiled(_advance, shape, (1,)), _compiled(driver.engine.overflowed, shape)
+    tape, audit = _Tape(driver.scenario, seed), jax.jit(trouble, static_argnums=0)
     with jax.enable_x64(True):
         params = jax.device_put(driver.params(shape))
-        probed = _compiled(_start, shape)(params, np.uint32(seed))
+        probed = _start(shape, params, np.uint32(seed))
     for pauses in count(1):
         with jax.enable_x64(True):
-            probed, stretch = advance(params, probed, np.int64(tape.end_of_frame()))
+            probed, stretch = _advance(shape, params, probed, np.int64(tape.end_of_frame()))
             stretch = Stretch(*map(np.asarray, stretch))
             _, finished, ended = stretch.status.tolist()
             # An overflow can stall a run, but the check reads the whole calendar.
             checks = ended or pauses.bit_count() == 1
-            if checks and (trouble := int(audit(params, probed.state))):
-                raise Overflow(trouble)
+            if checks and (bits := int(audit(shape, params, probed.state))):
+                raise Overflow(bits)
         tape.add(stretch)
         if ended:
             break
         watch(finished / len(driver.scenario.flows), partial(tape.frames, ended=False))
     state, tape.first_routes = probed.state, np.asarray(probed.first_routes).tolist()
     with jax.enable_x64(True):
-        readers = driver.engine.totals, driver.engine.summary
-        left = np.uint32(seed), *(_compiled(read, shape)(params, state) for read in readers)
+        readers = (jax.jit(f, static_argnums=0) for f in (outcome_of, summarize))
+        left = np.uint32(seed), *(read(shape, params, state) for read in readers)
         readout = Readout(*jax.tree.map(lambda x: np.array(x)[None], left))
     batch = Batch(readout.seeds, driver.collect(shape, readout), shape, readout.summary)
     return tape.close(driver.results(batch, Wanted(detail=True)))

@@ -13,11 +13,10 @@ import numpy as np
 
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import Workload
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import alone_ns
 from gpuvec.fabric.model.keys import LINKS
+from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
 from gpuvec.fabric.results.outcome import NAMED, QUANTILES, Outcome, Summary
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 from gpuvec.runtime.deferred import pd

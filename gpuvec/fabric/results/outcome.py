@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import alone_ns
 from gpuvec.fabric.model.keys import LINKS
+from gpuvec.fabric.model.network import PS_PER_NS, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.runtime.sums import ordered_sum
 
 QUANTILES = (0.5, 0.95, 0.99)

@@ -12,11 +12,10 @@ from numpy.typing import NDArray
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.flows import NONE, dry_run
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.ideal import Pipe, line_rate
 from gpuvec.fabric.model.keys import GROUPS
+from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.policies.base import Router
 from gpuvec.inputs.policy import Policy, ancestor

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric.model.network import FULL_SPEED
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED
 from gpuvec.results.recording import Json, Series, Span
 
 _COUNTERS = ("queue_max_bytes", "utilization", "drops")

@@ -1,19 +1,28 @@
-"""The types of workload: reading an entry of the scenario, and planning it."""
+"""The types of workload, and the way from a scenario's entries to its one table of flows."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuvec.fabric.model.flows import NONE, Flows, Traffic, Workload, close_up, join, pick
+from gpuvec.fabric.model.keys import MAX_TIME_NS
+from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.collectives import DoubleTree, Moe, Ring, all_to_all
 from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
-from gpuvec.fabric.workloads.pattern import Pattern, Site
+from gpuvec.fabric.workloads.pattern import Draws, Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.sequence import Compute, Sequence
 from gpuvec.inputs.cells.sheet import squeeze
-from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.inputs.document import Document
+from gpuvec.inputs.errors import InputError, check_limit, quote, suggest
 from gpuvec.inputs.schema import validate
+from gpuvec.inputs.units import show_time
+from gpuvec.runtime.devices import host_memory
 
 _MOST_NESTED = 8
 _WHOLE_JOB = "this is for a whole workload; remove it, or move it out of the steps"
@@ -22,6 +31,9 @@ _NOT_IN_STEPS = {
     **dict.fromkeys(["name", "random_hosts", "share_hosts", "background"], _WHOLE_JOB),
     **dict.fromkeys(["start", "jitter"], _BY_COMPUTE),
 }
+MAX_STEPS = 100_000  # as written, in all sequences
+MAX_EXPERTS = 50_000_000  # see `Pattern.experts`
+_LONGEST_PAUSE = {"time": MAX_TIME_NS, "jitter": 10**9}
 
 
 def _sequence(spec: keys.SequenceKeys, site: Site) -> Sequence:
@@ -91,3 +103,134 @@ def _suggest_type(name: str) -> str:
     """'allreduce' is as near to the tree as to the ring, so both are offered."""
     fitting = [f"'{known}'" for known in _TYPES if squeeze(name) in squeeze(known)]
     return f"did you mean {' or '.join(fitting)}?" if len(fitting) == 2 else suggest(name, _TYPES)
+
+
+def compile_workloads(
+    entries: list[dict[str, Any]], hosts: int, host_rate: int, document: Document
+) -> tuple[tuple[Workload, ...], Flows | Traffic]:
+    """Returns the workloads, and their flows or what draws them. It sizes all before it builds."""
+    site = Site(document, "workloads", hosts, host_rate, host_memory(), np.arange(hosts))
+    where, once = f"{document.source}: workloads", "write those that recur once, with 'repeat'"
+    check_limit(_count_steps(entries), MAX_STEPS, where, "steps", once)
+    specs = [read_workload(entry, site.at(index)) for index, entry in enumerate(entries)]
+    _check_names(specs, site)
+    optional = [isinstance(s, keys.PoissonKeys) and s.background and not s.name for s in specs]
+    if all(optional):  # a run needs a flow
+        optional[next((i for i, s in enumerate(specs) if getattr(s, "load", 0)), 0)] = False
+    patterns, flows, experts = [], 0, 0
+    for index, spec in enumerate(specs):
+        patterns.append(pattern := _plan(spec, site.at(index), optional[index]))
+        flows += pattern.flows
+        site.at(index).check_room(flows, pattern.remedy)
+        experts += pattern.experts
+        fewer = "use fewer rounds or a lower 'experts_per_host'"
+        check_limit(experts, MAX_EXPERTS, f"{where}.{index}", "experts drawn in all rounds", fewer)
+    unlisted = np.setdiff1d(site.everyone, list(site.listed))
+    _check_placement(specs, len(unlisted), site)
+    jobs = list(zip(specs, patterns, strict=True))
+    workloads = tuple(_describe(*job, site.at(i)) for i, job in enumerate(jobs))
+    fixed = {i: _table(*job, Draws(0)) for i, job in enumerate(jobs) if not patterns[i].drawn}
+    if any(pattern.drawn or spec.random_hosts for spec, pattern in jobs):
+        return workloads, _Drawn(jobs, fixed, hosts, unlisted)
+    return workloads, join(list(fixed.values()))
+
+
+def _count_steps(entries: list[Any]) -> int:
+    """In entries that are not yet checked."""
+    lists = (entry.get("steps") for entry in entries if isinstance(entry, dict))
+    return sum(len(steps) + _count_steps(steps) for steps in lists if isinstance(steps, list))
+
+
+def _plan(spec: keys.WorkloadKeys, site: Site, optional: bool) -> Pattern:
+    if hosts := spec.random_hosts:
+        if hosts > site.hosts:
+            raise site.error(
+                "random_hosts",
+                f"there are only {site.hosts} hosts; use fewer, or a larger topology",
+            )
+        site = replace(
+            site, hosts=hosts, everyone=site.everyone[:hosts], at_random=True, listed=set()
+        )
+    return Poisson(spec, site, optional) if isinstance(spec, keys.PoissonKeys) else plan(spec, site)
+
+
+def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> Workload:
+    for (key, most), longest in zip(_LONGEST_PAUSE.items(), pattern.pauses.max(0), strict=True):
+        if longest > most:
+            raise site.error(
+                "steps",
+                f"'compute' steps in a row have a '{key}' of {show_time(longest)} between them; "
+                f"use at most {show_time(most)}",
+            )
+    return Workload(
+        spec=spec,
+        background=spec.type == "background" or getattr(spec, "background", False),
+        ranks=len(pattern.ranks),
+        phased=pattern.bursts and not isinstance(pattern, Listed),
+        drawn=pattern.drawn,
+        experts=pattern.experts,
+        steps=getattr(spec, "repeat", 0),
+        bus_bytes=pattern.bus_bytes,
+        tail_ns=int(pattern.pauses[-1, 0]),
+    )
+
+
+def _check_names(specs: list[keys.WorkloadKeys], site: Site) -> None:
+    first: dict[str, int] = {}
+    for index, spec in enumerate(specs):
+        if spec.name and first.setdefault(spec.name, index) != index:
+            raise site.error(
+                f"{index}.name",
+                f"workloads.{first[spec.name]} is named '{spec.name}' too; give each its own name",
+            )
+
+
+def _check_placement(specs: list[keys.WorkloadKeys], left: int, site: Site) -> None:
+    for index, spec in enumerate(specs):
+        if spec.random_hosts and not spec.share_hosts:
+            if spec.random_hosts > left:
+                raise site.error(
+                    f"{index}.random_hosts",
+                    f"other workloads leave {left} of the {site.hosts} hosts; "
+                    'use fewer, or add "share_hosts": true',
+                )
+            left -= spec.random_hosts
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    jobs: list[tuple[keys.WorkloadKeys, Pattern]]
+    fixed: dict[int, Flows]  # by job: the tables that are the same for all seeds, but for hosts
+    hosts: int
+    unlisted: Ints  # the hosts that no workload names, where random jobs are placed
+
+    @property
+    def shifts(self) -> bool:
+        *earlier, last = (pattern for _, pattern in self.jobs)
+        return any(x.drawn for x in earlier) or (last.drawn and not isinstance(last, Poisson))
+
+    def flows(self, seed: int) -> Flows:
+        return self.tables(np.array([seed], np.uint32)).of_seed(0)
+
+    def tables(self, seeds: NDArray[np.uint32]) -> Flows:
+        draws, tables = Draws(seeds), []
+        vacant = draws.shuffled(self.unlisted)
+        for index, (spec, pattern) in enumerate(self.jobs):
+            table = _table(spec, pattern, draws.part(index)) if pattern.drawn else self.fixed[index]
+            if spec.random_hosts:
+                if spec.share_hosts:
+                    hosts = draws.part(index).shuffled(np.arange(self.hosts))
+                else:
+                    hosts, vacant = vacant, vacant[:, spec.random_hosts :]
+                table = replace(table, src=pick(hosts, table.src), dst=pick(hosts, table.dst))
+            tables.append(table)
+        return close_up(join(tables))
+
+
+def _table(spec: keys.WorkloadKeys, pattern: Pattern, draws: Draws) -> Flows:
+    table = pattern.table(draws)
+    if spec.start:
+        table = replace(table, start_ns=table.start_ns + spec.start)
+    if spec.jitter:
+        table = replace(table, jitter_ns=table.jitter_ns + spec.jitter * (table.wait == NONE))
+    return table

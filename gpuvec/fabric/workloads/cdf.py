@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.graph import Ints
 from gpuvec.fabric.model.keys import MAX_BYTES
-from gpuvec.fabric.workloads.draws import portion
-from gpuvec.inputs.cells.numbers import Numbers
+from gpuvec.fabric.model.network import Ints
+from gpuvec.fabric.workloads.pattern import portion
 from gpuvec.inputs.cells.sheet import SEPARATORS, as_header, typed_rows
+from gpuvec.inputs.cells.values import Numbers
 from gpuvec.inputs.errors import InputError, blaming, quote
 from gpuvec.inputs.files import read_text, split_lines
 from gpuvec.inputs.units import parse_size
@@ -64,8 +64,7 @@ class Cdf(NamedTuple):
         upper = self.below.searchsorted(level, "right")
         least, floor = self.size[upper - 1], self.below[upper - 1]
         halves = portion(2 * (self.size[upper] - least), level - floor, self.below[upper] - floor)
-        sizes: Ints = least + (halves + 1) // 2
-        return sizes
+        return least + (halves + 1) // 2
 
 
 def read_cdf(path: Path, size_unit: int | None, decimal: str | None) -> Cdf:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.draws import EXPERTS, Draws, portion
-from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
+from gpuvec.fabric.workloads.pattern import EXPERTS, Draws, Pattern, Phases, Site, portion
 
 _ALL_TOKENS = 2**30
 

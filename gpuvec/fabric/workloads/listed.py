@@ -5,8 +5,7 @@ import numpy as np
 from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.model.flows import NONE, Flows, make_flows
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.draws import Draws
-from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
+from gpuvec.fabric.workloads.pattern import Draws, Pattern, Phases, Site
 
 
 class Listed(Pattern):

@@ -6,11 +6,10 @@ from math import ceil, isqrt
 import numpy as np
 
 from gpuvec.fabric.model.flows import Flows, make_flows, pick
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.cdf import Cdf, read_cdf
-from gpuvec.fabric.workloads.draws import SIZE, SOURCE, TARGET, Draws
-from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
+from gpuvec.fabric.workloads.pattern import SIZE, SOURCE, TARGET, Draws, Pattern, Phases, Site
 
 _GAP_BITS = 28
 _LONGEST_GAP_NS = 2**52  # far past any duration, and the gaps still add up within 63 bits

@@ -6,10 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from gpuvec.fabric.model.flows import Flows, pick, side_by_side
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.workloads import keys
-from gpuvec.fabric.workloads.draws import Draws
-from gpuvec.fabric.workloads.pattern import Pattern, Phases, Site
+from gpuvec.fabric.workloads.pattern import Draws, Pattern, Phases, Site
 
 _LAST = 2**62  # sorts the connections that a seed lacks after the others
 

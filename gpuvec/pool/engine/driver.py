@@ -1,8 +1,8 @@
 """A pool scenario as the runner and a caller's own loop see it, and runs that keep their events."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -37,14 +37,14 @@ _JOBS_AT_ONCE, _MOST_SEEDS = 50_000, 256  # in a recorded run
 class Driver(runner.Recorder):
     scenario: Scenario
     engine = Engine(
-        init,
-        step,
-        summary.done,
-        summary.short,
-        summary.totals,
-        summary.summary,
-        summary.progress,
-        suits_one_kernel,
+        init=init,
+        step=step,
+        done=summary.done,
+        overflowed=lambda _shape, _params, state: state.short,
+        totals=summary.totals,
+        summary=summary.summary,
+        progress=summary.progress,
+        suits_one_kernel=suits_one_kernel,
     )
 
     def fit(self, shared: Shape | None) -> Shape:
@@ -137,18 +137,16 @@ def row(scenario: Scenario, shape: Shape, params: Params, state: State) -> dict[
     return row_of(Driver(variants_of([scenario], "pool")[0]), shape, params, state)
 
 
-@lru_cache(maxsize=8)
-def _programs(shape: Shape) -> tuple[Any, Any, Any]:
-    def advance(params: Params, state: Any) -> Any:
-        state, log = jax.lax.scan(lambda s, _: step(shape, params, s), state, length=TICKS)
-        return state, log, summary.done(shape, params, state)
+@partial(jax.jit, static_argnums=(0, 1))
+def _for_seeds(function: Callable[..., Any], shape: Shape, params: Params, items: Any) -> Any:
+    return jax.vmap(partial(function, shape, params))(items)
 
-    for_seeds = partial(jax.vmap, in_axes=(None, 0))
-    return (
-        jax.jit(for_seeds(partial(init, shape))),
-        jax.jit(for_seeds(advance), donate_argnums=1),
-        jax.jit(for_seeds(partial(summary.summary, shape))),
-    )
+
+@partial(jax.jit, static_argnums=0, donate_argnums=2)
+@partial(jax.vmap, in_axes=(None, None, 0))
+def _advance(shape: Shape, params: Params, state: Any) -> Any:
+    state, log = jax.lax.scan(lambda s, _: step(shape, params, s), state, length=TICKS)
+    return state, log, summary.done(shape, params, state)
 
 
 class LoggedRun:
@@ -159,17 +157,16 @@ class LoggedRun:
 
     def __init__(self, scenario: Scenario, seeds: Seeds, shape: Shape, width: int = 1) -> None:
         self._scenario, self._shape, self._count = scenario, shape, len(seeds)
-        start, self._advance, self._summary = _programs(shape)
         with jax.enable_x64(True):
             self._params = jax.device_put(make_params(scenario, shape))
-            self.states = start(self._params, np.resize(seeds, width))
+            self.states = _for_seeds(init, shape, self._params, np.resize(seeds, width))
 
     def __iter__(self) -> Iterator[Ints]:
         """At each pause, the new events, unsorted: each its seed's place, and then an `Event`."""
         done = np.array(False)
         while not done.all():
             with jax.enable_x64(True):
-                self.states, log, done = self._advance(self._params, self.states)
+                self.states, log, done = _advance(self._shape, self._params, self.states)
             log, done, short = self._on_host(log, done, self.states.short)
             if short.any():
                 raise Overflow(int(np.bitwise_or.reduce(short)))
@@ -182,7 +179,7 @@ class LoggedRun:
     def outcome(self) -> Outcome:
         """What the seeds left behind, once the run is over."""
         with jax.enable_x64(True):
-            reduced = self._summary(self._params, self.states)
+            reduced = _for_seeds(summary.summary, self._shape, self._params, self.states)
         totals = summary.totals(self._shape, self._params, self.states)
         return summary.to_outcome(self._scenario, *self._on_host(reduced, totals))
 

@@ -29,10 +29,6 @@ def done(shape: Shape, params: Params, state: State) -> Array:
     return next_turn(shape, params, state)[1] == int(Phase.DONE)
 
 
-def short(shape: Shape, params: Params, state: State) -> Array:
-    return state.short
-
-
 def totals(shape: Shape, params: Params, state: State) -> tuple[Jobs[Array], Array]:
     return state.jobs, state.clients.submitted
 

@@ -88,9 +88,7 @@ def _scalars(totals: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]) -> I
         yield from (_line("scalar", module, *pair) for pair in values.items())
 
     bins = tables["histograms"].groupby(["module", "name"])
-    for module, name, count, mean, stddev, least, most in tables["statistics"].itertuples(
-        index=False
-    ):
+    for module, name, count, mean, stddev, least, most in tables["statistics"].to_numpy():
         squares = count * mean**2 + (0 if math.isnan(stddev) else (count - 1) * stddev**2)
         fields = {"count": count, "mean": mean, "stddev": stddev, "min": least, "max": most}
         yield _line("statistic", f"{NETWORK}.{module}", f"{name}:histogram")

@@ -100,7 +100,7 @@ class JobLog:
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scenario(simulator.Scenario):
     kind = "pool"
-    spec: Pool  # its keys, as they were checked
+    spec: Pool
     time_limit: int | None
     warmup: int
     buses: tuple[Bus, ...]  # by segment. With none, every segment is 0 and there are no flows

@@ -217,9 +217,7 @@ def curves(analysis: Analysis) -> Iterator[Picture]:
         figure.supxlabel(_plain(across.key, 80), size="medium")
         figure.supylabel(analysis.heading, size="medium")
         if lines:
-            title, *labels = (
-                _plain(own, 24) for own in (runs.short_keys[lines.key], *lines.values)
-            )
+            title, *labels = (_plain(x, 24) for x in (runs.short_keys[lines.key], *lines.values))
             figure.legend(handles, labels, loc="outside right upper", title=title, frameon=False)
         caption = f"The mean against {across.key}, with its 95% interval as a band.{held}"
         caption += " Only some values have a line." * thinned

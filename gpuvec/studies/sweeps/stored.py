@@ -123,9 +123,7 @@ class StoredSweep:
             for point, own in enumerate(absent):
                 shards = shard_of(point, np.flatnonzero(own), points, manifest.shards)
                 lacking |= set(np.unique(shards).tolist())
-            named = ", ".join(
-                f"{shard}/{manifest.shards}" for shard in sorted(lacking)[:_MOST_NAMED]
-            )
+            named = ", ".join(f"{n}/{manifest.shards}" for n in sorted(lacking)[:_MOST_NAMED])
             more = f" and {len(lacking) - _MOST_NAMED} more" * (len(lacking) > _MOST_NAMED)
             count += f", from shard{'s' * (len(lacking) > 1)} {named}{more}"
             remedy = "those shards" if len(lacking) > 1 else "that shard"

@@ -15,8 +15,13 @@ from places import SHARED
 
 from gpuvec.energy.counts import COUNTERS, DURATION, MIXED, TERMS, TRAINING, WORKLOAD, count_terms
 from gpuvec.energy.suite.catalogue import MICROBENCHMARKS, REFERENCE_KERNEL, benchmarks
-from gpuvec.energy.suite.microbenchmark import Card, describe_card
-from gpuvec.energy.suite.operations import OPERATIONS, kernel_name, programs
+from gpuvec.energy.suite.microbenchmark import (
+    OPERATIONS,
+    Card,
+    describe_card,
+    kernel_name,
+    programs,
+)
 
 H100_METRICS = SHARED / "data/energy/ncu/gh100_metric_base_names.txt"
 A100 = Card((8, 0), 108, 2048, 40 << 20, 39 << 30)

@@ -17,7 +17,6 @@ from gpuvec.fabric.fluid import run, support
 from gpuvec.fabric.fluid.params import LanePlan, make_params, read_inputs
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.scenario import jitter_ticks
-from gpuvec.fabric.model.settings import setting
 from gpuvec.fabric.parse import parse
 from gpuvec.fabric.policies.controls.fixed import Fixed
 from gpuvec.fabric.policies.routers.spray import Spray
@@ -166,7 +165,7 @@ def test_keys_imply_others_as_in_a_scenario(given):
         "topology.buffer": 9000.0,
         **({"topology.uplink_bandwidth.0": 30e9} if given else {}),
     }
-    written = changed(scenario, {p: setting(scenario, p).write(v) for p, v in values.items()})
+    written = changed(scenario, {p: scenario.setting(p).write(v) for p, v in values.items()})
     lanes = LanePlan(scenario, with_background=True)
     got = read_inputs(scenario, lanes, jax.tree.map(jnp.float32, values), np.float32)
     expected = read_inputs(written, lanes, {}, np.float32)

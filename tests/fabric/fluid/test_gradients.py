@@ -10,7 +10,6 @@ from helpers import build, flows
 
 from gpuvec.fabric.fluid import run
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
-from gpuvec.fabric.model.settings import setting
 from gpuvec.studies.variants import changed
 
 
@@ -46,7 +45,7 @@ def test_gradients_equal_finite_differences(routing, paths, metric):
     scenario = busy(routing)
     function = run.model(scenario, paths, metric)
     with jax.enable_x64(True):
-        values = {path: np.asarray(setting(scenario, path).value) for path in paths}
+        values = {path: np.asarray(scenario.setting(path).value) for path in paths}
         both = quickly(jax.value_and_grad(lambda values: function(values, SEEDS[:2]).mean()))
         value, slopes = both(values)
         assert value.dtype == np.float64

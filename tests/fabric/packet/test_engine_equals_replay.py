@@ -9,7 +9,7 @@ import pytest
 from helpers import build, checked, covering, on_engine
 from own_policies import ByDelay, Recycling, Restless, under
 
-from gpuvec.fabric.model.topology import Network
+from gpuvec.fabric.model.network import Network
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support import forms
 from gpuvec.fabric.packet.engine.support.layout import Slots

@@ -16,7 +16,6 @@ from workload_samples import (
 )
 
 from gpuvec import InputError
-from gpuvec.fabric.model.settings import setting
 from gpuvec.fabric.workloads.catalogue import _TYPES
 
 
@@ -32,7 +31,7 @@ from gpuvec.fabric.workloads.catalogue import _TYPES
     ],
 )
 def test_numbers_in_steps_can_be_varied(path, value, most):
-    found = setting(small(RING, MIXED), f"workloads.1.{path}")
+    found = small(RING, MIXED).setting(f"workloads.1.{path}")
     assert (found.value, found.most) == (pytest.approx(value), most)
 
 

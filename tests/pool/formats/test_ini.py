@@ -14,7 +14,7 @@ from places import ROOT
 from gpuvec.inputs.document import Document, read_document
 from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.pool.formats.ini.campus import IniConfig, IniPoint, read_ini
-from gpuvec.pool.formats.ini.patterns import Paths
+from gpuvec.pool.formats.ini.lines import Paths
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.parse import load_ini, parse
 

@@ -128,7 +128,7 @@ def test_a_linear_function_gets_its_exact_gradient_whatever_noise_a_seed_adds(se
     pairs = gradients.Pairs(problem, problem.space.start, np.arange(seeds, dtype=np.uint32), 0.1)
     values = []
     for scenario, own in zip(pairs.scenarios, pairs.seeds, strict=True):
-        vector = np.hstack([problem.simulator.setting(scenario, path).value for path in paths])
+        vector = np.hstack([scenario.setting(path).value for path in paths])
         values += list(vector @ slopes + 1000 * np.sin(own.astype(float)))
     np.testing.assert_allclose(pairs.gradient(np.array(values)), slopes)
 

@@ -8,9 +8,8 @@ from chex import Array
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.faults import ALL_LOST, Fault, seed_axis
-from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.network import FULL_SPEED, Graph, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED
 
 NEVER = 2**62
 

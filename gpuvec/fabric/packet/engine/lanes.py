@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpuvec.fabric.model.flows import NONE, Flows, dry_run, pick
-from gpuvec.fabric.model.graph import Ints
+from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.scenario import Scenario
 
 

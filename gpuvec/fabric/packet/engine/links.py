@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from gpuvec.fabric.model.network import PS_PER_NS, SHORTEST_WIRE_PS, SPEED_BITS, transfer_ps
 from gpuvec.fabric.model.purposes import FLOW_STRIDE
-from gpuvec.fabric.model.topology import PS_PER_NS, SHORTEST_WIRE_PS, SPEED_BITS, transfer_ps
 from gpuvec.fabric.packet.engine.params import LinkParams, Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State
@@ -27,8 +27,7 @@ def links_now(params: Params, state: State) -> LinkParams:
     def row(table: ArrayLike) -> Array:
         return jnp.asarray(table).at[state.epoch].get(mode="promise_in_bounds")
 
-    links: LinkParams = params.links if state.epoch is None else jax.tree.map(row, params.links)
-    return links
+    return params.links if state.epoch is None else jax.tree.map(row, params.links)
 
 
 @stored

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from chex import Array
 
-from gpuvec.fabric.model.graph import Graph, Ints
 from gpuvec.fabric.model.ideal import fastest_costs
+from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Graph, Ints, drain_ps, wire_ps
 from gpuvec.fabric.model.scenario import ONE, Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, drain_ps, wire_ps
 from gpuvec.fabric.packet.engine.epochs import NEVER, Detours, damage, epoch_starts, plan_detours
 from gpuvec.fabric.packet.engine.lanes import Streams
 from gpuvec.fabric.packet.engine.shape import Shape

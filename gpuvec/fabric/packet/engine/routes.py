@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from gpuvec.fabric.model.graph import Graph
+from gpuvec.fabric.model.network import Graph
 from gpuvec.fabric.model.purposes import DETOURS, NEXT_CHOICE
 from gpuvec.fabric.packet.engine.epochs import Detours
 from gpuvec.fabric.packet.engine.params import Params

@@ -8,9 +8,8 @@ import numpy as np
 
 from gpuvec.fabric.model.faults import ALL_LOST, slowest_speeds
 from gpuvec.fabric.model.flows import NONE
-from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Graph, Ints, wire_ps
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, wire_ps
 from gpuvec.fabric.packet.calls import Needs, inspect
 from gpuvec.fabric.packet.engine.epochs import epoch_starts
 from gpuvec.fabric.packet.engine.lanes import Streams

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
-from gpuvec.fabric.model.topology import PS_PER_NS
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.packet.engine import flows, hosts, links, policies, routes, switches, telemetry
 from gpuvec.fabric.packet.engine.epochs import NEVER
 from gpuvec.fabric.packet.engine.params import Params

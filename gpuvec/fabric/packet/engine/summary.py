@@ -12,8 +12,8 @@ from jax import Array, lax
 
 from gpuvec.fabric.model.ideal import ideal_ps
 from gpuvec.fabric.model.keys import LINKS
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import jitter_ticks
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.engine.epochs import NEVER
 from gpuvec.fabric.packet.engine.params import FlowSpecs, Params
 from gpuvec.fabric.packet.engine.shape import Shape

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.purposes import LOSS, MARK, TIE
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.engine import links, routes
 from gpuvec.fabric.packet.engine.params import LinkParams, Params
 from gpuvec.fabric.packet.engine.shape import Shape

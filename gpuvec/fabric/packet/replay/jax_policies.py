@@ -77,8 +77,7 @@ def _tabulate(flow: Flow) -> _Tables:
         live = np.reshape(routes.live, routes.finder.fanouts)
         scores = telemetry and np.array([routes.score(r, flow.tick) for r in range(live.size)])
         routes.tabulated = sample, _Tables(np.array(routes.finder.widths), live, scores)
-    tables: _Tables = routes.tabulated[1]
-    return tables
+    return routes.tabulated[1]
 
 
 @lru_cache(maxsize=64)

@@ -12,8 +12,8 @@ from heapq import heappop
 
 import numpy as np
 
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay import agenda
 from gpuvec.fabric.packet.replay.links import Chunk, Link, LinkQueues, Outages
 from gpuvec.fabric.packet.replay.routes import RouteFinder

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
 from gpuvec.fabric.model.faults import ALL_LOST
+from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
 from gpuvec.fabric.model.purposes import FLOW_STRIDE, LOSS, MARK, TIE
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import FULL_SPEED, PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
 from gpuvec.fabric.packet.replay.agenda import DETECT, FAULT, Agenda
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.draws import draw

@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.purposes import DETOURS, NEXT_CHOICE
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay.links import Link
 from gpuvec.runtime.draws import mix
 

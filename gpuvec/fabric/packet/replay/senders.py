@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import Any
 
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.topology import PS_PER_NS
 from gpuvec.fabric.packet.replay.agenda import FEEDBACK, SEND, UPDATE, Agenda
 from gpuvec.fabric.packet.replay.links import Chunk, Link
 from gpuvec.fabric.packet.replay.policies import Ack, Flow, in_plain_python

@@ -12,8 +12,7 @@ from gpuvec.inputs.document import bundled, read_document
 from gpuvec.inputs.errors import InputError, blaming, quote, suggest, warn
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.pool.formats.ini import values
-from gpuvec.pool.formats.ini.lines import GENERAL, IniEntry, listed, read_config, unquote
-from gpuvec.pool.formats.ini.patterns import Paths
+from gpuvec.pool.formats.ini.lines import GENERAL, IniEntry, Paths, listed, read_config, unquote
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
 
 MAX_FLOWS = 128  # on each VLAN

@@ -3,8 +3,8 @@
 import re
 from functools import lru_cache
 
-from gpuvec.inputs.cells.numbers import UNIT_WORDS
 from gpuvec.inputs.cells.sheet import squeeze
+from gpuvec.inputs.cells.values import UNIT_WORDS
 from gpuvec.inputs.errors import quote, suggest
 from gpuvec.pool.model.keys import ColumnKeys, TimeUnits
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gpuvec.inputs.cells.numbers import Numbers
 from gpuvec.inputs.cells.sheet import (
     BLANKS,
     HEADER_LINES,
@@ -18,6 +17,7 @@ from gpuvec.inputs.cells.sheet import (
     find_header,
     squeeze,
 )
+from gpuvec.inputs.cells.values import Numbers
 from gpuvec.inputs.errors import InputError, blaming, quote, warn
 from gpuvec.inputs.files import read_text, split_lines, split_words
 from gpuvec.pool.formats.logs import slurm

@@ -4,9 +4,16 @@ import re
 
 import numpy as np
 
-from gpuvec.inputs.cells.dates import COMPACT, LOCAL, Dates, iso_column
-from gpuvec.inputs.cells.numbers import MICROSECONDS, SECOND, Numbers
 from gpuvec.inputs.cells.sheet import BLANKS, MISSING, Mask, Sheet
+from gpuvec.inputs.cells.values import (
+    COMPACT,
+    LOCAL,
+    MICROSECONDS,
+    SECOND,
+    Dates,
+    Numbers,
+    iso_column,
+)
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.pool.formats.logs.columns import split_unit
 from gpuvec.pool.model.keys import LogKeys

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.network import Graph, Ints
 from gpuvec.runtime.words import Word
 
 

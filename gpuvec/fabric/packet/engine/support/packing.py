@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from gpuvec.fabric.model.graph import Graph, Ints
+from gpuvec.fabric.model.network import Graph, Ints
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.runtime.arrays import pin, quotient, take
 from gpuvec.runtime.words import Word

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from helpers import build, flows
 
-from gpuvec.fabric.model.graph import Graph
 from gpuvec.fabric.model.keys import NODES
+from gpuvec.fabric.model.network import Graph
 
 # Hosts per leaf, leaves per pod, spines per pod, pods, and cores per spine.
 SIZES = [(2, 3, 4, 1, 0), (3, 1, 2, 1, 0), (1, 2, 1, 1, 0), (2, 2, 3, 1, 2), (1, 1, 2, 3, 1)]
