@@ -114,7 +114,7 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
             watch(min(share, 1), tracer.frames_so_far)
         return tracer.close(seeds, run.outcome())
 
-    return until_it_fits(Driver(scenario), fit_shape(scenario), attempt)
+    return until_it_fits(driver := Driver(scenario), driver.fit(None), attempt)
 
 
 def prepare(scenario: Scenario) -> tuple[Shape, Params]:
