@@ -32,7 +32,7 @@ def shapes():
         for seed in SEEDS:
             scenario = load(*case).for_seed(seed)
             families[family(scenario)].append(scenario)
-    return {key: covering(alike, {"slots": 12}) for key, alike in families.items()}
+    return {key: covering(alike) for key, alike in families.items()}
 
 
 def test_every_bundled_fabric_is_pinned_under_its_own_router():
@@ -41,7 +41,9 @@ def test_every_bundled_fabric_is_pinned_under_its_own_router():
 
 
 @pytest.mark.parametrize(("name", "router"), CASES)
-def test_golden_digests(name, router):
+def test_golden_digests(name, router, request):
+    if load(name, router).network.graph.hosts > 1000:
+        request.getfixturevalue("optimized")
     digests = GOLDEN[name][router]
     for seed, expected in zip(SEEDS, digests, strict=True):
         scenario = load(name, router).for_seed(seed)

@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import Config, ScenarioName, Settings, load_scenario
-from gpuvec.dashboard.session import Session, routed
 from gpuvec.runtime.devices import start_backend
 from gpuvec.studies.runs import plan_runs
 
@@ -29,6 +28,8 @@ def dashboard(
     config: Config = None,
 ) -> None:
     """Watch a scenario's runs in a browser."""
+    from gpuvec.dashboard.session import Session, routed  # other commands need no web libraries
+
     loaded = load_scenario(scenario, settings, config)
     [seed] = plan_runs(routed(loaded, router), 1, seed).seeds.tolist()
 

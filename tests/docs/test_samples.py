@@ -38,14 +38,10 @@ NOT_RUN = {
     "energy-model.md": {'fit("calibration")': "needs a GPU's calibration"},
     "energy.md": {"calibrate": GPU},
     "equivalents.md": {"level": "is a loop of the shell's, or reads what that wrote"},
-    "python.md": {
-        "gpuvec.replay": SHAPES,
-        "gpuvec.tune": SLOW,
-        "jax_num_cpu_devices": "must come before JAX starts",
-    },
+    "python.md": {"gpuvec.replay": SHAPES, "gpuvec.tune": SLOW},
     "reports.md": {"mixed": SHAPES, "incast": SHAPES},
     "sweeps.md": {"results/big": "needs a cluster", "results/buffers": SLOW, "gpuvec size": SLOW},
-    "tuning.md": {"tuned.json": SLOW, "optax": SLOW},
+    "tuning.md": {"tuned.json": SLOW, "optax": SLOW, "my_module": "names the reader's own file"},
 }
 MOST_SEEDS = 16  # of a command that is run as it is written
 PLACEHOLDER = re.compile(r"\b(SCENARIO|DIR|MODEL)\b")

@@ -244,7 +244,7 @@ def test_tune_stops_short_of_an_overloaded_pool():
     assert tuned.better and 0.7 < tuned.after < 1 and not said_by(gpuvec.run, tuned.scenario, 128)
 
 
-def test_tune_leaves_an_overloaded_start_for_the_nearest_sound_value():
+def test_tune_leaves_an_overloaded_start_for_the_nearest_sound_value(optimized):
     scenario = QUEUE | BUSY | {"energy": {"idle": "60W", "busy": "400W"}}
     with pytest.warns(gpuvec.InputWarning, match=f"before: .*{OVERLOAD}"):
         tuned = gpuvec.tune(scenario, {"hosts.0.count": (1, 8)}, "energy_joules", steps=8, seeds=4)

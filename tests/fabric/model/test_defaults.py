@@ -110,7 +110,7 @@ def test_adaptive_routing_acts_at_800_gbps():
 
 @needs_data
 @pytest.mark.parametrize("bandwidth, expected_us", [("100Gbps", 210), ("400Gbps", 60)])
-def test_the_1024_host_permutation_needs_no_window(bandwidth, expected_us):
+def test_the_1024_host_permutation_needs_no_window(bandwidth, expected_us, optimized):
     scenario = {
         "topology": {"file": DATA / "uet" / "fat_tree_1024.topo", "bandwidth": bandwidth},
         "workloads": [{"type": "flows", "file": DATA / "uet" / "perm_1024n_1024c_0u_2000000b.cm"}],

@@ -184,7 +184,7 @@ def test_random_scenarios(case, tmp_path, monkeypatch):
     family, seen = list(random_family(case, tmp_path)), Counter()
     shape = covering([scenario for scenario, _ in family])
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2))
-    assert not (case % 2 and shape.layout.even)
+    assert not (case in (1, 5, 7, 9) and shape.layout.even)
     for scenario, seeds in family:
         outcome = checked(scenario, seeds, shape)
         if case in (0, 1, 5, 7, 9):

@@ -31,7 +31,7 @@ def test_completion_is_within_tolerance(case):
     assert (outcome.delivered_bytes == scenario.flows.size).all()
 
 
-def test_ecmp_follows_the_collision_law():
+def test_ecmp_follows_the_collision_law(optimized):
     seeds = np.arange(256, dtype=np.uint32)
     us = Series(on_engine(load("cases/perm"), seeds.tolist(), block=32).end_ns.max(axis=1) / 1000)
     spines = draw(seeds[:, None], HASH, np.arange(32, dtype=np.uint32)).reshape(-1, 4, 8) >> 29

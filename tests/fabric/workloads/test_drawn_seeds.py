@@ -76,7 +76,7 @@ def test_a_seeds_faults_do_not_depend_on_the_seeds_beside_it():
 
 
 @pytest.mark.parametrize("lot_bytes", [1, 2**23])
-def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monkeypatch):
+def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monkeypatch, optimized):
     monkeypatch.setattr(runner, "_LOT_BYTES", lot_bytes)
     energy = {"idle": "71W", "busy": "500W"}
     scenarios = [small(*workloads, energy=energy) for workloads in WORKLOADS.values()]

@@ -18,7 +18,7 @@ def test_erlang_c_has_its_textbook_values():
 
 
 @pytest.mark.parametrize("load", [0.5, 0.9])
-def test_waits_match_erlang_c_and_littles_law_holds(load):
+def test_waits_match_erlang_c_and_littles_law_holds(load, optimized):
     rows = table(metrics.rows, queueing_pool(load), range(1, 33), block=32)
     wait, margin = estimate(rows.wait_mean_s)
     assert abs(wait - erlang_c_wait(SERVERS, load) * SERVERS * load) < margin < 0.1 * wait

@@ -23,7 +23,9 @@ QUICK = "--steps 12 --seeds 8 --fresh-seeds 16"
 
 
 @pytest.mark.parametrize("gradient", ["paired", "smooth"])
-def test_both_gradients_find_weights_as_good_as_those_in_proportion_to_capacity(gradient):
+def test_both_gradients_find_weights_as_good_as_those_in_proportion_to_capacity(
+    gradient, optimized
+):
     crossing = flows(*[(host, (host + 4) % 8, "1MiB") for host in range(8)])
     scenario = build(crossing, topology=UNEVEN, routing={"policy": "spray"})
     tuned = gpuvec.tune(

@@ -20,7 +20,6 @@ from gpuvec.fabric.packet.replay.routes import RouteFinder
 from gpuvec.fabric.packet.replay.senders import Senders
 from gpuvec.fabric.results.outcome import Event, Kind, Outcome
 from gpuvec.runtime.digest import event_hash
-from gpuvec.runtime.draws import wrap
 
 # Plain integers: enum members are slower to look up and to hash into the digest.
 _FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER, _MARK = map(int, Kind)
@@ -52,7 +51,8 @@ class Replay:
         self._times = {name: [_NEVER] * flows for name in _TIMES}
         self._counts = {name: [0] * flows for name in _COUNTS}
         self._pending: list[Event] = []  # logged, and not yet given out
-        self._marks = self._logged = self._high = self._low = 0
+        self._unhashed: list[int] = []  # the fields of events, end to end
+        self._marks, self._logged, self._digest = 0, 0, np.zeros(2, np.uint32)
         self._end_ns: int | None = None
         self._events = self._run()
 
@@ -75,7 +75,7 @@ class Replay:
             "backlog_peak_ps": [link.backlog_peak_ps for link in self._links],
             "marks": self._marks,
             "events": self._logged,
-            "digest": [wrap(self._high), wrap(self._low)],
+            "digest": self._digest,
         }
         return Outcome(**{name: np.array(values, np.int64) for name, values in totals.items()})
 
@@ -120,6 +120,7 @@ class Replay:
             else:  # TIME_LIMIT
                 break
         yield from sorted(self._pending)
+        self._hash()
         self._end_ns = now
 
     def _learn(self, number: int, now: int) -> None:
@@ -180,7 +181,12 @@ class Replay:
 
     def _log(self, time_ns: int, kind: int, flow: int, link: int = -1, value: int = 0) -> None:
         self._pending.append(Event(time_ns, kind, flow, link, value))
-        high, low = event_hash(time_ns, kind, flow, link + 1, value)
-        self._high += high
-        self._low += low
-        self._logged += 1
+        self._unhashed += time_ns, kind, flow, link + 1, value
+        if len(self._unhashed) > 50_000:
+            self._hash()
+
+    def _hash(self) -> None:
+        """Many events at once, since one by one that would be a third of the replay's time."""
+        fields, self._unhashed = np.array(self._unhashed, np.int64).reshape(-1, 5), []
+        self._digest += np.sum(event_hash(*fields.T.astype(np.uint32)), axis=1, dtype=np.uint32)
+        self._logged += len(fields)

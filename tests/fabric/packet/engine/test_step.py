@@ -63,7 +63,7 @@ def conserving(name):
     return outcomes
 
 
-def test_a_thousand_flows_into_one_host():
+def test_a_thousand_flows_into_one_host(optimized):
     outcomes = conserving("crowd")
     assert (outcomes.end_ns.max(axis=1) > 8000 * WIRE_NS).all()
     assert (outcomes.retried_bytes.sum(axis=1) == CHUNK * outcomes.dropped.sum(axis=1)).all()
@@ -97,7 +97,7 @@ def test_a_flow_loses_its_last_chunk():
     assert conserving("last chunk").retried_bytes.tolist() == [[100], [100]]
 
 
-def test_ecn_ends_an_incast_when_htsim_does_and_shares_a_link_evenly():
+def test_ecn_ends_an_incast_when_htsim_does_and_shares_a_link_evenly(optimized):
     incast = {"type": "incast", "size": "2MiB", "senders": [8, 9, 10, 16, 17, 18, 24, 25]}
     both = [
         build(incast, transport=ECN),
