@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import sys
 import warnings
 from typing import NamedTuple
@@ -7,13 +8,18 @@ from typing import NamedTuple
 import jax
 import missing_data
 import pytest
+import sharing
 from compiling import HALF_WRITTEN, optimize_scans, share_compiled_programs
 
 from gpuvec.cli.main import main
+from gpuvec.runtime.devices import usable_cores
 
 # Without bytecode, every process that a test starts would compile the package's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+# A run in the background ignores Ctrl-C, and so would the processes that its tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Before any array is made: two devices, to test that their number changes no result.
 jax.config.update("jax_platforms", "cpu")
@@ -27,11 +33,24 @@ SHORT = {"energy", "formats", "inputs", "replay", "scripts"}
 def pytest_configure(config):
     share_compiled_programs(config)
     config.pluginmanager.register(missing_data)
+    config.pluginmanager.register(sharing)
     gc.set_threshold(200_000)  # as the command does: tracing makes many objects, and little garbage
 
 
+def pytest_xdist_auto_num_workers():
+    return usable_cores() + 1  # since some tests mostly wait
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return sharing.Scheduling(config, log)
+
+
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: not SHORT.isdisjoint(item.nodeid.partition("::")[0].split("/")))
+    def turn(item):
+        short = not SHORT.isdisjoint(item.nodeid.partition("::")[0].split("/"))
+        return not sharing.shares(item.nodeid), short
+
+    items.sort(key=turn)
     gc.freeze()  # the modules and tests stay, and need not be searched for garbage again
 
 

@@ -32,7 +32,10 @@ def shapes():
         for seed in SEEDS:
             scenario = load(*case).for_seed(seed)
             families[family(scenario)].append(scenario)
-    return {key: covering(alike) for key, alike in families.items()}
+    return {
+        key: covering(alike, {"slots": 12} if key[0].hosts == 8 else {})  # or they would grow
+        for key, alike in families.items()
+    }
 
 
 def test_every_bundled_fabric_is_pinned_under_its_own_router():

@@ -67,6 +67,7 @@ def test_values_beyond_the_rest_leave_only_what_they_do_not_touch():
     assert math.isnan(quantile([1, 2, 3, np.nan], 0.5).value)
 
 
+@pytest.mark.own_programs
 def test_intervals_of_a_simulated_pool_hold_what_poisson_says(tmp_path):
     pool = {
         "kind": "pool",

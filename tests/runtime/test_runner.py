@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import build, flows, hexdigest, on_replay, roomy, small
-from pools import random_pool
+from pools import random_pool, with_any_placement
 
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.pool.replay.kernel import Replay
@@ -87,7 +87,7 @@ def test_unlike_pools_equal_their_replays(queue, network, log):
         replays = [Replay(scenario, seed) for seed in (1, 2, 3)]
         assert all(list(replay.events()) for replay in replays)
         expected.append([hexdigest(*replay.outcome().digest.tolist()) for replay in replays])
-    assert digests(scenarios) == expected
+    assert digests(list(map(with_any_placement, scenarios))) == expected
 
 
 def test_progress_counts_the_part_of_a_seed_that_is_done(monkeypatch):

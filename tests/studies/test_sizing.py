@@ -42,6 +42,7 @@ def p95_wait(servers):
 @pytest.mark.parametrize(
     "metric, theory, limit", [("wait_mean_s", mean_wait, 0.25), ("wait_p95_s", p95_wait, 4)]
 )
+@pytest.mark.own_programs
 def test_the_fewest_gpus_are_those_of_erlang_c(command, metric, theory, limit, optimized):
     with compilations() as compiled:
         done = command(f"{HOSTS} {metric}<{limit * 1000:g}ms --json")

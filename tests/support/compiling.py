@@ -1,11 +1,11 @@
-"""One cache of compiled programs for a whole run: its workers, and the processes that they start.
+"""One cache of compiled programs, for the workers and the processes that they start.
 
-Compiling is most of the suite's time. The cache is a temporary folder, unless GPUVEC_TEST_CACHE
-names one to keep between runs.
+It is a part of pytest's own cache, so it lasts from run to run. `--cache-clear` empties it.
 """
 
 import os
 import tempfile
+import time
 from pathlib import Path
 
 import jax
@@ -17,6 +17,7 @@ XLA_FLAGS = (
     "--xla_cpu_parallel_codegen_split_count=1"
 )
 _DEFAULTS = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+_KEPT_SECONDS = 7 * 86400
 # A process that a test starts writes its entries in place. One that is met half-written fails its
 # checksum, and JAX compiles the program after this warning.
 HALF_WRITTEN = "Error reading persistent compilation cache entry"
@@ -25,14 +26,14 @@ HALF_WRITTEN = "Error reading persistent compilation cache entry"
 def share_compiled_programs(config):
     """Call this before anything is compiled. Workers inherit the folder from their controller."""
     if not hasattr(config, "workerinput"):
-        if not (folder := os.getenv("GPUVEC_TEST_CACHE")):
-            temporary = tempfile.TemporaryDirectory(prefix="gpuvec-tests-")
-            config.add_cleanup(temporary.cleanup)
-            folder = temporary.name
+        folder = config.cache.mkdir("jax")
+        for entry in folder.iterdir():
+            if time.time() - entry.stat().st_mtime > _KEPT_SECONDS:
+                entry.unlink(missing_ok=True)
         filters = [os.getenv("PYTHONWARNINGS"), f"ignore:{HALF_WRITTEN}"]
         os.environ.update(
             XLA_FLAGS=XLA_FLAGS,
-            JAX_COMPILATION_CACHE_DIR=str(Path(folder).resolve()),
+            JAX_COMPILATION_CACHE_DIR=str(folder.resolve()),
             JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
             PYTHONWARNINGS=",".join(filter(None, filters)),
         )

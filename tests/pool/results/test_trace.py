@@ -161,6 +161,7 @@ def test_a_sample_is_bounded_even_if_all_its_rows_are_of_one_job(monkeypatch):
     assert (sample.rows, sample.offered) == ([0, 2, 3], 6)
 
 
+@pytest.mark.own_programs
 def test_a_shape_that_is_too_small_is_enlarged(monkeypatch):
     full, shape = record_trace(pool(**INSTANT), 1), Driver(pool(**INSTANT)).fit(None)
     assert len(full["jobs"]) > shape.jobs // 2
@@ -169,6 +170,7 @@ def test_a_shape_that_is_too_small_is_enlarged(monkeypatch):
     assert record_trace(pool(**INSTANT), 1) == full
 
 
+@pytest.mark.own_programs
 def test_tables_are_whole_though_the_shape_grows(monkeypatch):
     driver, seeds = Driver(pool(**INSTANT)), np.array([1, 2], np.uint32)
     small = replace(driver.fit(None), jobs=driver.fit(None).jobs // 2)

@@ -178,6 +178,7 @@ def test_an_experiment_has_the_hash_that_format_1_gave_it(monkeypatch):
     assert new.experiment == read_manifest(STORED / "0.1" / "sweep").experiment
 
 
+@pytest.mark.own_programs
 def test_a_users_queue_order_is_swept_in_one_compilation_and_replayed(command):
     with compilations() as compiled:
         assert command(SAMPLE).status == 0

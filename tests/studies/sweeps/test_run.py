@@ -63,6 +63,7 @@ def snapshot(path="out"):
     return {file.name: file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
 
 
+@pytest.mark.own_programs
 def test_a_numeric_grid_compiles_once_and_has_the_rows_of_run_json(command):
     shared = "incast --set workloads.0.size=40KiB --seeds 3"
     grid = "--grid topology.buffer=16KiB,1MiB --grid transport.window=8192,65536"

@@ -101,6 +101,7 @@ def adaptive_problem(paths, seeds=4, **keys):
     return pose(scenario, paths, "completion_us", "paired", seeds, keys.get("tail"))
 
 
+@pytest.mark.own_programs
 def test_steps_anywhere_in_the_ranges_are_one_batch_each_on_one_compilation():
     ranges = {
         "routing.hysteresis": "0..0.9",
