@@ -12,7 +12,6 @@ import sharing
 from compiling import HALF_WRITTEN, optimize_scans, share_compiled_programs
 
 from gpuvec.cli.main import main
-from gpuvec.runtime.devices import usable_cores
 
 # Without bytecode, every process that a test starts would compile the package's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -37,10 +36,6 @@ def pytest_configure(config):
     gc.set_threshold(200_000)  # as the command does: tracing makes many objects, and little garbage
 
 
-def pytest_xdist_auto_num_workers():
-    return usable_cores() + 1  # since some tests mostly wait
-
-
 def pytest_xdist_make_scheduler(config, log):
     return sharing.Scheduling(config, log)
 
@@ -56,7 +51,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def optimized(monkeypatch):
-    """For a long simulation: each new shape takes some 5 s more to compile, and runs far faster."""
+    """For a long simulation: each new shape takes some 3 s more to compile, and runs far faster."""
     optimize_scans(monkeypatch)
 
 

@@ -28,6 +28,7 @@ from gpuvec.studies.variants import ROLES, built_in, with_policies
 
 USUAL_SEEDS, MOST_SEEDS = 64, 1024
 _IDLE: Json = {"status": "idle", "error": None, "run": None, "variants": []}
+_WAIT = "wait for it to end, or POST /api/stop"
 _REFRESH_SECONDS = 0.1
 _REFRESH_SHARE = 0.2  # of a run's time, at most, goes on making frames for those who watch
 
@@ -188,7 +189,7 @@ class Session:
     def start_run(self, router: str | None = None, seed: int | None = None, point: int = 0) -> Json:
         plan = self._plan(1, router, seed, point)
         if _going(self.run):
-            raise HTTPException(409, "a run is going; wait for it to end, or POST /api/stop")
+            raise HTTPException(409, f"a run is going; {_WAIT}")
         self.run = TraceTask(plan, {"run": next(self._numbers), "point": point})
         return self.run.start()
 
@@ -224,9 +225,7 @@ class Session:
             raise InputError(f"seeds: use 1 to {MOST_SEEDS:,}; for more, there is `gpuvec sweep`")
         plan = self._plan(seeds, router, seed, point)
         if _going(self.seeds):
-            raise HTTPException(
-                409, "a histogram is being made; wait for it to end, or POST /api/stop"
-            )
+            raise HTTPException(409, f"a histogram is being made; {_WAIT}")
         self.seeds = RowsTask(plan, {"run": next(self._numbers), "point": point, "seeds": seeds})
         return self.seeds.start()
 

@@ -230,10 +230,7 @@ class Sheet:
 
     def cells(self, key: str, rows: Mask | None = None) -> list[str]:
         """A field's text in `rows`, or else in the rows that are kept."""
-        if key not in self:
-            return []
-        cells: list[str] = self._cells[key][self.kept if rows is None else rows].tolist()
-        return cells
+        return self._cells[key][self.kept if rows is None else rows].tolist() if key in self else []
 
     def convert(
         self, key: str, read: Callable[[str], Value], rows: Mask | None = None

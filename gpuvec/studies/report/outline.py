@@ -16,7 +16,7 @@ from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, SeedValues
 from gpuvec.studies.report.words import NOTHING, as_text, percent
 
-_DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better."}
+_DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better.", NEITHER: ""}
 _WATCH = "To watch a run, give its scenario, --seed, --router and --set to gpuvec dashboard."
 _METHOD = (
     "Every interval is a 95% interval over seeds. It covers the randomness of the simulation, "
@@ -77,8 +77,7 @@ def worst_run(analysis: Analysis) -> tuple[str, str, str]:
 
 def _metric(analysis: Analysis) -> Iterator[str | Picture]:
     yield render.heading(analysis.metric.label)
-    about = f"The column {analysis.column}.{_DIRECTIONS.get(analysis.metric.better, '')}"
-    yield render.aside(about)
+    yield render.aside(f"The column {analysis.column}." + _DIRECTIONS[analysis.metric.better])
     yield from figures.curves(analysis)
     yield from figures.heat_map(analysis)
     yield from figures.spread(analysis)
