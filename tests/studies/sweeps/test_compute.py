@@ -100,18 +100,22 @@ def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
         def adding(self, rows, device):
             add(self, rows, device)
             if victim not in killed:
-                assert self.pending.left and all(client.processing().values())
-                processes[victim].kill()
+                # Dask may give one worker all the tasks, so it is the busier one that is killed.
+                busiest, tasks = max(client.processing().items(), key=lambda own: len(own[1]))
+                assert self.pending.left and tasks
+                worker = client.scheduler_info()["workers"][busiest]["name"]
+                process = processes[worker if victim == "worker" else victim]
+                process.kill()
                 killed.append(victim)
-                processes[victim].wait()
+                process.wait()
                 (tmp_path / victim).touch()
 
         return adding
 
     line = f"sweep queue.json --out out {GRID} --cluster {client.scheduler.address} --seeds"
-    monkeypatch.setattr(run.SweepWriter, "add", add_and_kill("a"))
+    monkeypatch.setattr(run.SweepWriter, "add", add_and_kill("worker"))
     done = command(f"{line} {seeds}")
-    assert done.status == 0 and killed == ["a"] and len(client.nthreads()) == 1
+    assert done.status == 0 and killed == ["worker"] and len(client.nthreads()) == 1
     assert_same_rows(pd.read_parquet("out"), by_run(queue, seeds))
     assert json.loads(Path("out/_manifest.json").read_text())["devices"] == ["CPU (1 device)"]
 

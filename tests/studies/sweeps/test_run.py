@@ -44,8 +44,8 @@ from gpuvec.studies.sweeps import run
 
 def adding(*given, add=run.SweepWriter.add, count=itertools.count(1)):
     add(*given)
-    if next(count) == 6:
-        time.sleep(300)
+    for _ in range(3000 * (next(count) == 6)):
+        time.sleep(0.1)  # a signal that another thread takes does not end a sleep
 
 batch._CPU_CELLS, runner._POOL_BYTES, run._SOONEST, run._LATEST = 100, 0, 0, 0
 run.SweepWriter.add = adding
