@@ -44,8 +44,10 @@ from gpuvec.studies.sweeps import run
 
 def adding(*given, add=run.SweepWriter.add, count=itertools.count(1)):
     add(*given)
-    for _ in range(3000 * (next(count) == 6)):
-        time.sleep(0.1)  # a signal that another thread takes does not end a sleep
+    if next(count) == 6:
+        open("waiting", "w").close()
+        for _ in range(3000):
+            time.sleep(0.1)  # a signal that another thread takes does not end a sleep
 
 batch._CPU_CELLS, runner._POOL_BYTES, run._SOONEST, run._LATEST = 100, 0, 0, 0
 run.SweepWriter.add = adding
@@ -128,10 +130,10 @@ def test_shards_are_even_and_do_not_overlap(points, seeds, count, monkeypatch):
 def test_a_sweep_goes_on_after_ctrl_c_and_after_it_is_killed(command, queue, tmp_path):
     seeds, out = 60, tmp_path / "out"
     for how, status in (signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9):
-        enough = len(list(out.glob("part*"))) + 3
+        (waiting := tmp_path / "waiting").unlink(missing_ok=True)
         line = f"{SWEEP} {seeds}".split()
         with started("-c", EAGER, *line, folder=tmp_path) as process:
-            wait_for(lambda enough=enough: len(list(out.glob("part*"))) >= enough, process)
+            wait_for(waiting.exists, process)
             process.send_signal(signal.SIGSTOP)
             for other in "", "--shard 1/2":
                 second = command(f"{SWEEP} {seeds} {other}")

@@ -293,7 +293,7 @@ def _network_name(entry: IniEntry | None) -> str:
     if entry is None:
         return "Campus"
     name = unquote(entry.value)
-    if not re.fullmatch(r"(?:[\w-]++\.)*+[^\W\d]\w{0,99}", name) or not name.isascii():
+    if not re.fullmatch(r"(?>(?:[\w-]++\.)*)[^\W\d]\w{0,99}", name) or not name.isascii():
         raise entry.error(f"{quote(name)} is not a network's name; write one like Campus")
     return name.rpartition(".")[2]
 

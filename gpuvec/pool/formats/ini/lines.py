@@ -16,9 +16,9 @@ from gpuvec.inputs.files import read_text
 FILE_LIMIT = 256 * 2**10
 MAX_KEY = 200
 GENERAL = "General"
-STRING = r'"(?:\\.|[^"\\])*+"'
+STRING = r'"(?>(?:\\.|[^"\\])*)"'  # atomic: Debian 12's Python gets possessive groups wrong
 
-_BEFORE_COMMENT = re.compile(rf'(?:[^"#]|{STRING})*+')
+_BEFORE_COMMENT = re.compile(rf'(?>(?:[^"#]|{STRING})*)')
 _HEADING = re.compile(r"\[\s*+(?:(config)\s++)?([\w@-]{1,100})\s*+\]", re.IGNORECASE)
 _STATEMENT = re.compile(r'\[|;|include\s|[^="$]++=')
 MAX_SECTIONS = 100  # in one config, with its bases

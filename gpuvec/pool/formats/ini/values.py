@@ -13,11 +13,11 @@ from gpuvec.inputs.errors import blaming, quote, suggest
 from gpuvec.inputs.units import NANOSECONDS
 from gpuvec.pool.formats.ini.lines import IniEntry, unquote
 
-NUMBER = r"(?:[0-9]{1,20}(?:\.(?!\.)[0-9]{0,20})?|\.[0-9]{1,20})(?:[eE][+-]?[0-9]{1,2})?+"
+NUMBER = r"(?:[0-9]{1,20}(?:\.(?!\.)[0-9]{0,20})?|\.[0-9]{1,20})(?>[eE][+-]?[0-9]{1,2}|)"
 MAX_VALUE = 200
 
 _TERM = rf"({NUMBER})\s*+([^\W\d]*+)\s*+"
-_QUANTITY = re.compile(rf"[+-]?\s*+(?>{_TERM})++")
+_QUANTITY = re.compile(rf"[+-]?\s*+(?>(?>{_TERM})+)")
 _DECIMAL = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 _SECONDS = {unit: NANOSECONDS[unit] for unit in ("ns", "us", "ms", "s")}
@@ -36,7 +36,7 @@ MAX_NAMES = 100
 _NAME = r"[A-Za-z_]\w{0,99}+"
 _BRACES = re.compile(rf"\$\{{(?:\s*+(?P<name>{_NAME})\s*+=)?(?P<body>[^{{}}]*+)\}}")
 _PARALLEL = re.compile(rf"!\s*+({_NAME})\s*+$")
-_BOUND = rf"\s*+([+-]?{NUMBER})\s*+((?:(?!step)[A-Za-z])*+)\s*+"
+_BOUND = rf"\s*+([+-]?{NUMBER})\s*+((?>(?:(?!step)[A-Za-z])*))\s*+"
 _RANGE = re.compile(rf"{_BOUND}\.\.{_BOUND}(?:step{_BOUND})?")
 _PER_RUN = ("repetition", "runnumber", "seedset")
 
