@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -57,9 +57,7 @@ class Document:
     @property
     def files(self) -> dict[str, Path]:
         """The path of each file that its content names, by that name."""
-        found: dict[str, Path] = {}
-        with_files(self.content, lambda name: str(found.setdefault(name, self.file(name))))
-        return found
+        return {name: self.file(name) for name in _file_names(self.content)}
 
     @property
     def inputs(self) -> list[Path]:
@@ -264,10 +262,18 @@ def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
         )
 
 
+def _file_names(node: Any) -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        if isinstance(value, _NESTED):
+            yield from _file_names(value)
+        elif key in _FILE_KEYS and isinstance(value, str | Path):
+            yield str(value)
+
+
 def with_files(node: Any, rename: Callable[[str], str], key: str = "") -> Any:
     """A scenario's content, with other names for the files in it."""
     if isinstance(node, dict):
         return {name: with_files(value, rename, name) for name, value in node.items()}
-    if isinstance(node, list | tuple):
+    if isinstance(node, list):
         return [with_files(value, rename) for value in node]
     return rename(str(node)) if key in _FILE_KEYS and isinstance(node, str | Path) else node

@@ -26,7 +26,7 @@ class Setting:
     grain: float  # the step between its values, or 0 if it is continuous
     least: float
     most: float
-    value: NDArray[np.float64] | None = None  # with one axis for a list
+    value: NDArray[np.float64] | None = None  # an axis for a list; None if the scenario has none
     resolution: float = 0.0  # a smaller change than this may leave a run as it was
 
     @property

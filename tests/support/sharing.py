@@ -34,7 +34,7 @@ class Scheduling(LoadFileScheduling):
 
 
 def _at_least(shape, sizes):
-    return replace(shape, **{name: max(getattr(shape, name), x) for name, x in sizes.items()})
+    return runner.covering([shape, replace(shape, **sizes)])
 
 
 def _roomy_pool(shape):

@@ -12,10 +12,10 @@ import optax
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import estimate
 from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, Remark, Remarks, remarks_on, sentences
-from gpuvec.runtime.simulator import Progress, Seeds
+from gpuvec.runtime.simulator import Floats, Progress, Seeds
 from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
 from gpuvec.studies.tuning.plan import Tuned, TuningPlan, policy_options, save_plot, save_scenario
-from gpuvec.studies.tuning.problem import Problem, Vector
+from gpuvec.studies.tuning.problem import Problem
 
 # Strides and spreads are shares of a range. They shrink, since the best point is often at a kink.
 # Fewer steps get longer strides, so that they can still cross the range.
@@ -24,7 +24,7 @@ _MOMENTUM, _MEMORY = 0.6, 0.9  # short, as there are only some tens of steps
 _DIGITS, _HALVINGS = 3, 6
 _NO_SIGNAL = 1e-9  # of the value: a slope below this is rounding, which Adam would blow up
 
-Slope = Callable[[Vector, Seeds, float], tuple[float, Vector]]
+Slope = Callable[[Floats, Seeds, float], tuple[float, Floats]]
 
 
 def run_tuning(plan: TuningPlan, progress: Progress = lambda *_: None) -> Tuned:
@@ -96,7 +96,7 @@ def _descend(
     return tuned, caveats
 
 
-def _edge(evaluator: Evaluator, sound: Vector, flawed: Vector, seeds: Seeds) -> Vector:
+def _edge(evaluator: Evaluator, sound: Floats, flawed: Floats, seeds: Seeds) -> Floats:
     """The last values on the way from `sound` to `flawed` that no remark rules out."""
     problem, space = evaluator.problem, evaluator.problem.space
     for _halving in range(_HALVINGS):
@@ -109,7 +109,7 @@ def _edge(evaluator: Evaluator, sound: Vector, flawed: Vector, seeds: Seeds) -> 
     return sound
 
 
-def _schedules(steps: int) -> list[Vector]:
+def _schedules(steps: int) -> list[Floats]:
     way = np.linspace(0, 1, steps) ** 2
     strides = np.clip(_TRAVEL / steps, *_FIRST_STRIDE), _LAST_STRIDE
     return [first * (last / first) ** way for first, last in (strides, _SPREADS)]
@@ -118,7 +118,7 @@ def _schedules(steps: int) -> list[Vector]:
 def _paired_slope(evaluator: Evaluator) -> Slope:
     idle = warn_of_idle_paths(problem := evaluator.problem)
 
-    def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
+    def slope(vector: Floats, seeds: Seeds, spread: float) -> tuple[float, Floats]:
         pairs = Pairs(problem, vector, seeds, spread)
         rows = evaluator.rows(pairs.scenarios, pairs.seeds)
         values = np.concatenate(list(map(problem.values, rows)))
@@ -142,7 +142,7 @@ def _leave_work_out(remarks: list[Remark]) -> bool:
 def _smooth_slope(problem: Problem) -> Slope:
     function = jax.jit(jax.value_and_grad(problem.smooth_objective()))
 
-    def slope(vector: Vector, seeds: Seeds, spread: float) -> tuple[float, Vector]:
+    def slope(vector: Floats, seeds: Seeds, spread: float) -> tuple[float, Floats]:
         value, gradient = function(jnp.asarray(vector), seeds)
         return float(value), np.asarray(gradient, np.float64)
 
@@ -150,7 +150,7 @@ def _smooth_slope(problem: Problem) -> Slope:
 
 
 def _judge(
-    evaluator: Evaluator, best: Vector, fresh: range, history: list[float]
+    evaluator: Evaluator, best: Floats, fresh: range, history: list[float]
 ) -> tuple[Tuned, list[list[Remark]]]:
     """Judge `best` on the fresh seeds. Also give the remarks that rule out the start, and it."""
     problem, spent = evaluator.problem, evaluator.runs

@@ -23,9 +23,9 @@ from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.runtime.process import Worker, pickled
-from gpuvec.runtime.simulator import Scenario, Seeds
+from gpuvec.runtime.simulator import Floats, Scenario, Seeds
 from gpuvec.studies.runs import Batches
-from gpuvec.studies.tuning.problem import Problem, Vector
+from gpuvec.studies.tuning.problem import Problem
 
 _ENGINE = Worker("the engine's process", runs_jax=True)
 _ROOM = 2  # where no range is given, arrays are sized for this factor on either side of the start
@@ -58,7 +58,7 @@ class Evaluator(Batches):
 class Pairs:
     """The points around `vector` for one gradient, and what to make of their values."""
 
-    def __init__(self, problem: Problem, vector: Vector, seeds: Seeds, spread: float) -> None:
+    def __init__(self, problem: Problem, vector: Floats, seeds: Seeds, spread: float) -> None:
         below, above = problem.space.sides(vector, spread)
         self._problem, self._widths = problem, above - below
         self._signs = signs = _signs(len(vector), len(seeds), np.random.default_rng(seeds[0]))
@@ -69,7 +69,7 @@ class Pairs:
         self._moves = np.subtract(*np.split(np.array([point.vector for point in points]), 2))
         self.seeds = np.array_split(seeds, len(signs)) * 2
 
-    def gradient(self, values: Vector) -> Vector:
+    def gradient(self, values: Floats) -> Floats:
         """Estimate the gradient from the values of all the runs, point after point."""
         forth, back = np.split(self._problem.shares(values), 2)
         rises = np.array([own.mean() for own in np.array_split(forth - back, len(self._signs))])
@@ -77,7 +77,7 @@ class Pairs:
         if self.clash:  # some moves were cut short, so the rows are no longer orthogonal
             slopes = np.linalg.pinv(self._moves / self._widths, _RANK_CUT) @ rises
             slopes *= max(len(slopes) / len(rises), 1)
-        gradient: Vector = slopes / self._widths
+        gradient: Floats = slopes / self._widths
         return gradient
 
 
@@ -155,7 +155,7 @@ class Objective:
         return jnp.concatenate([piece.ravel() for piece in pieces])
 
 
-def _as_typed(vector: Any) -> Vector:
+def _as_typed(vector: Any) -> Floats:
     """Widen by way of the shortest decimals, so that a float32 of 100 Gb/s stays exactly that."""
     return np.asarray(vector).astype(str).astype(np.float64)
 
@@ -167,8 +167,8 @@ def _evaluator(payload: bytes, spread: float) -> Evaluator:
 
 
 def _sample(
-    payload: bytes, folder: Path, spread: float, with_gradient: bool, vector: Vector, seeds: Seeds
-) -> Vector:
+    payload: bytes, folder: Path, spread: float, with_gradient: bool, vector: Floats, seeds: Seeds
+) -> Floats:
     """Compute the value and then the gradient or NaNs. This runs in the engine's process."""
     with chdir(folder):
         evaluator = _evaluator(payload, spread)

@@ -20,7 +20,7 @@ from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import show_size
 from gpuvec.results.columns import HIGHER, Metric, find_metric
 from gpuvec.results.remarks import Concern, Remark, flaws, remarks_on
-from gpuvec.runtime.simulator import Scenario
+from gpuvec.runtime.simulator import Floats, Scenario
 from gpuvec.studies.simulators import SIMULATORS, Simulator
 from gpuvec.studies.variants import changed, find_parameter, one_variant
 
@@ -29,8 +29,6 @@ MOST_SEEDS, MAX_ENTRIES = 1_000_000, 10_000
 _SPARE = SEED_LIMIT // 4
 _HALVINGS = 8
 _LOG_RATIO = 10  # a range that wide is on a log scale, unless told otherwise
-
-Vector = NDArray[np.float64]
 
 
 class Space:
@@ -58,36 +56,36 @@ class Space:
         """Split a NumPy or a JAX vector into the values of its paths."""
         return {path: vector[places] for path, places in self.places.items()}
 
-    def overrides(self, vector: Vector) -> dict[str, Any]:
+    def overrides(self, vector: Floats) -> dict[str, Any]:
         values = self.by_path(np.clip(vector, self.low, self.high))
         return {setting.path: setting.write(values[setting.path]) for setting in self.settings}
 
-    def snapped(self, vector: Vector, digits: int = 15) -> Vector:
+    def snapped(self, vector: Floats, digits: int = 15) -> Floats:
         """The nearest that a scenario can have, within the bounds."""
         values = self.by_path(np.clip(vector, self.low, self.high)).values()
         pairs = zip(self.settings, values, strict=True)
         near = [setting.rounded(x, digits) for setting, own in pairs for x in own.ravel().tolist()]
         return np.clip(near, self.low, self.high)
 
-    def to_share(self, vector: Vector) -> Vector:
+    def to_share(self, vector: Floats) -> Floats:
         """Each entry's place in its range, from 0 to 1."""
         low, high, own = (self._stretched(x) for x in (self.low, self.high, vector))
         return (own - low) / (high - low)
 
-    def from_share(self, share: Vector) -> Vector:
+    def from_share(self, share: Floats) -> Floats:
         low, high = self._stretched(self.low), self._stretched(self.high)
         own = low + share * (high - low)
         return np.exp(own, where=self.log, out=own)
 
-    def slope(self, vector: Vector) -> Vector:
+    def slope(self, vector: Floats) -> Floats:
         """The derivative of `from_share`, at that vector."""
         width = self._stretched(self.high) - self._stretched(self.low)
         return np.where(self.log, vector * width, width)
 
-    def _stretched(self, vector: Vector) -> Vector:
+    def _stretched(self, vector: Floats) -> Floats:
         return np.log(vector, where=self.log, out=np.array(vector, np.float64))
 
-    def sides(self, vector: Vector, spread: float) -> tuple[Vector, Vector]:
+    def sides(self, vector: Floats, spread: float) -> tuple[Floats, Floats]:
         """A little below and above each entry: `spread` of its range, or else of its value."""
         vector = np.clip(vector, self.low, self.high)
         scale = np.maximum(vector, np.where(self.start > 0, self.start / 10, 1))
@@ -112,7 +110,7 @@ def _ranges(scenario: Scenario, paths: str | Iterable[str] | Mapping[str, Any]) 
     return dict(paths) if isinstance(paths, Mapping) else dict.fromkeys(names)
 
 
-def _range(setting: Setting, given: Any) -> tuple[Vector, float, float, bool]:
+def _range(setting: Setting, given: Any) -> tuple[Floats, float, float, bool]:
     """Give where a path starts, its lowest and highest values, and whether its scale is log."""
     path, start = setting.path, setting.value
     if given is None:
@@ -142,7 +140,7 @@ def _range(setting: Setting, given: Any) -> tuple[Vector, float, float, bool]:
 
 
 class Reached(NamedTuple):
-    vector: Vector
+    vector: Floats
     scenario: Scenario
     clash: str | None  # why it is not the vector that was wished for
 
@@ -173,9 +171,9 @@ class Problem:
         cut_short = self.scenario.cut_short
         return f"{self.scenario.name}: some runs have no {self.metric}, as when they {cut_short}"
 
-    def values(self, rows: Any) -> Vector:
+    def values(self, rows: Any) -> Floats:
         """Give the metric of each run, or NaN for one cut short, which flatters nearly any."""
-        values: Vector = rows[self.metric].to_numpy(np.float64, copy=True)
+        values: Floats = rows[self.metric].to_numpy(np.float64, copy=True)
         if "unfinished" not in self.metric:
             values[rows["status"].to_numpy() != "ok"] = np.nan
         return values
@@ -187,12 +185,12 @@ class Problem:
         counted = [r for r in remarks_on(self.simulator, scenario, rows) if r.kind not in passed]
         return flaws(counted, self.space.paths, self.metric, self.about)
 
-    def at(self, vector: Vector) -> Scenario:
+    def at(self, vector: Floats) -> Scenario:
         """The scenario with those values."""
         with warnings.catch_warnings(action="ignore"):  # the scenario gave them when it was loaded
             return changed(self.scenario, self.space.overrides(vector))
 
-    def reach(self, origin: Vector, wish: Vector) -> Reached:
+    def reach(self, origin: Floats, wish: Floats) -> Reached:
         """Go as near to `wish` as a scenario can be, on the way from a valid `origin`.
 
         Values that are each in range can clash, as when ECN's low threshold passes its high one.
@@ -207,7 +205,7 @@ class Problem:
             vector = self._furthest(vector, np.where(np.isin(entries, places), wish, vector))
         return Reached(vector, self.at(vector), clash)
 
-    def _furthest(self, near: Vector, far: Vector) -> Vector:
+    def _furthest(self, near: Floats, far: Floats) -> Floats:
         trial = far
         for _ in range(_HALVINGS):
             if np.array_equal(near, far):
