@@ -12,10 +12,12 @@ from gpuvec.fabric.policies.base import (
     TAGS,
     Ack,
     Control,
+    Defaults,
     Feedback,
     Flow,
     Router,
     Routes,
+    Scale,
 )
 from gpuvec.inputs.policy import Policy, Rate, Size, Static, Time
 from gpuvec.inputs.schema import Share
@@ -31,6 +33,7 @@ _BUILT_IN = {
 
 __all__ = ["Policy", "Rate", "Share", "Size", "Static", "Time"]
 __all__ += ["SCORE_UNIT", "TAGS", "Ack", "Control", "Feedback", "Flow", "Router", "Routes"]
+__all__ += ["Defaults", "Scale"]
 __all__ += ["NEVER", "Cluster", "Job", "Placement", "Queue", "QueueOrder"]
 __all__ += list(_BUILT_IN)
 globals().update(_BUILT_IN)

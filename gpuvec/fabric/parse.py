@@ -3,12 +3,13 @@
 from gpuvec.energy.draw import read_draw
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.model import clos, keys, presets
-from gpuvec.fabric.model.defaults import fit_defaults
+from gpuvec.fabric.model.defaults import fit_defaults, scale_of
 from gpuvec.fabric.model.faults import read_faults
 from gpuvec.fabric.model.fidelity import check_flow_level, with_fidelity
 from gpuvec.fabric.model.network import Network
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.tasks import Tasks
+from gpuvec.fabric.model.transports import with_transport
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.workloads.catalogue import compile_workloads
 from gpuvec.fabric.workloads.pattern import Machine
@@ -44,7 +45,9 @@ def parse(document: Document) -> Scenario:
     control = policy_in_force(document, CONTROLS[spec.transport.control], spec.transport)
     if not packets:
         check_flow_level(spec, router, control, document.source)
-    spec, moved = fit_defaults(spec, network, made, router)
+    spec = with_transport(spec, control, document.source)
+    usual = control.defaults(scale := scale_of(spec, network))
+    spec, moved = fit_defaults(spec, network, made, router, usual.keys)
     tiers = clos.sized(tiers, spec.topology.buffer)
     return Scenario(
         name=document.name,
@@ -57,8 +60,10 @@ def parse(document: Document) -> Scenario:
         built_from=tiers,
         spec=spec,
         router=policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing),
-        control=control,
+        control=policy_in_force(document, CONTROLS[spec.transport.control], spec.transport),
         moved_defaults=moved,
+        marking_ns=usual.marking_ns,
+        longest_rtt_ns=scale.longest_rtt_ns,
         tasks=flows,
         workloads=workloads,
         traffic=traffic,

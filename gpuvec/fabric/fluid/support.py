@@ -25,8 +25,8 @@ _KEYS = {
     "": "kind version description seed time_limit fidelity topology transport routing workloads "
     "energy",
     "topology": "file leaves spines hosts_per_leaf pods cores bandwidth uplink_bandwidth "
-    "core_bandwidth delay uplink_delay core_delay switch_delay buffer",
-    "transport": "chunk header window retry_delay control ecn",
+    "core_bandwidth delay uplink_delay core_delay switch_delay buffer queue shared_buffer pfc",
+    "transport": "chunk header window retry_delay recovery control ecn dcqcn nscc",
     "routing": "policy weights detection_delay telemetry_interval telemetry_delay processing_delay "
     "score",
     "workloads": "type name start jitter size hosts rounds segments receiver senders flows file "
@@ -77,6 +77,8 @@ def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
         ("fidelity", spec.fidelity, ["packet"]),
         ("routing.policy", scenario.router.name, _ROUTERS),
         ("transport.control", scenario.control.name, _CONTROLS),
+        ("topology.queue", spec.topology.queue, ["drop"]),
+        ("transport.recovery", spec.transport.recovery, ["selective"]),
     ]
     for index, workload in enumerate(scenario.workloads):
         choices.append((f"workloads.{index}.type", workload.spec.type, _WORKLOADS))

@@ -4,20 +4,36 @@ The schema's values suit 100 Gb/s and 1 us. Each stays wherever it is enough, so
 keeps the results that it has under version 1 of the model.
 """
 
+from collections.abc import Mapping
+from operator import attrgetter
+from typing import Any
+
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.clos import UNSIZED
 from gpuvec.fabric.model.ideal import Pipe
 from gpuvec.fabric.model.network import PS_PER_NS, Network
+from gpuvec.fabric.model.pfc import usual_memory
 from gpuvec.fabric.model.tasks import Tasks, Traffic
-from gpuvec.fabric.policies.base import Router
+from gpuvec.fabric.policies.base import Router, Scale
+from gpuvec.inputs.schema import Schema
 
 _USUAL_RATE = keys.Topology.model_fields["bandwidth"].default
 _ENOUGH = 0.99  # of the line rate
 _AT_ONCE = 2**16  # flows, so that a large table is not copied
 
 
+def scale_of(spec: keys.Fabric, network: Network) -> Scale:
+    chunk, header = spec.transport.chunk, spec.transport.header
+    rtt_ns = Pipe(network, chunk + header, network.graph.tiers, 1).round_trip_ps // PS_PER_NS
+    return Scale(network.host_rate, rtt_ns, chunk, header, str(spec.topology.queue))
+
+
 def fit_defaults(
-    spec: keys.Fabric, network: Network, traffic: Tasks | Traffic, router: Router
+    spec: keys.Fabric,
+    network: Network,
+    traffic: Tasks | Traffic,
+    router: Router,
+    of_control: Mapping[str, Any],
 ) -> tuple[keys.Fabric, frozenset[str]]:
     """Fills the keys that the scenario leaves out. Also returns the paths of those that moved."""
     graph = network.graph
@@ -49,18 +65,31 @@ def fit_defaults(
         longest = int(flows.size.max()) / transport.chunk * route.wire_ps / PS_PER_NS
         times["telemetry_interval"] = _interval(spec.routing, network, longest)
     fitting = {
-        "transport": {"window": filling(path, transport.window, transport.chunk)},
-        "topology": {"buffer": buffer} if (network.buffers == UNSIZED).any() else {},
-        "routing": times,
+        "transport.window": filling(path, transport.window, transport.chunk),
+        "topology.buffer": buffer,
+        **{f"routing.{key}": ns for key, ns in times.items()},
+        **of_control,
     }
-    sections, moved = {}, set()
-    for name, values in fitting.items():
-        section = getattr(spec, name)
-        left_out = values.keys() - section.model_fields_set
-        new = {key: values[key] for key in left_out if values[key] != getattr(section, key)}
-        sections[name] = section.model_copy(update=new)
-        moved |= {f"{name}.{key}" for key in new}
-    return spec.model_copy(update=sections), frozenset(moved)
+    if not (network.buffers == UNSIZED).any():
+        del fitting["topology.buffer"]
+    if spec.topology.queue == "pfc":
+        fitting["topology.shared_buffer"] = usual_memory(spec, network)
+    filled = spec
+    for key, value in fitting.items():
+        filled = unless_given(filled, key, value)
+    moved = (key for key in fitting if attrgetter(key)(filled) != attrgetter(key)(spec))
+    return filled, frozenset(moved)
+
+
+def unless_given(section: Schema, path: str, value: Any) -> Schema:
+    """The section with that value at a dotted path, if it has none of its own there."""
+    key, _, rest = path.partition(".")
+    old = getattr(section, key)
+    if rest:
+        value = unless_given(old, rest, value)
+    elif key in section.model_fields_set and old is not None:
+        return section
+    return section if value == old else section.model_copy(update={key: value})
 
 
 def _interval(routing: keys.Routing, network: Network, sending_ns: float) -> int:

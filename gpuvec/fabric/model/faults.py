@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.network import FULL_SPEED, Graph, Ints, Network
+from gpuvec.fabric.model.network import FULL_SPEED, LEAST_RATE, Graph, Ints, Network
 from gpuvec.fabric.model.purposes import FAULT
 from gpuvec.inputs.errors import InputError, check_limit
 from gpuvec.runtime.draws import Bits, draw
@@ -16,7 +16,6 @@ ALL_LOST = 2**32
 MAX_CABLES = 50_000_000  # that faults hit or are drawn from, each counted once for each fault
 MAX_RECURRENCES = 1_000_000  # within the time limit, times the number of faults
 NEVER = 2**62
-_LEAST_RATE = 10**7
 
 
 class Fault(NamedTuple):
@@ -28,6 +27,7 @@ class Fault(NamedTuple):
     drawn: int | None = None  # how many of the cables a seed hits, if not all
     period_ns: int = 0
     times: int = 1  # that it begins, within the time limit
+    paused: bool = False  # whether it keeps its links from sending, as a storm of pause frames does
 
     def spans_ns(self) -> tuple[Ints, Ints]:
         """[times] When it begins, and when it ends or NEVER."""
@@ -88,6 +88,11 @@ def damage(faults: tuple[Fault, ...], graph: Graph, holds: NDArray[np.bool_]) ->
     return loss, speed
 
 
+def storms(faults: tuple[Fault, ...], graph: Graph, holds: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """[state, link] Whether a fault pauses it, after any axis of seeds."""
+    return damage(tuple(f._replace(loss=int(f.paused)) for f in faults), graph, holds)[0] > 0
+
+
 def seed_axis(faults: tuple[Fault, ...]) -> tuple[int, ...]:
     """The number of seeds, if any fault is drawn for several, and otherwise nothing."""
     return max((fault.cables.shape[:-1] for fault in faults), default=())
@@ -118,11 +123,12 @@ def read_faults(
         total, what = total + len(cables), "cables for the faults so far to choose from"
         check_limit(total, MAX_CABLES, where, what, "use fewer faults, or name a node in each")
         speed = FULL_SPEED if spec.speed is None else round(spec.speed * FULL_SPEED)
-        if network.rates[network.graph.up[cables]].min() * speed < _LEAST_RATE * FULL_SPEED:
+        if network.rates[network.graph.up[cables]].min() * speed < LEAST_RATE * FULL_SPEED:
             raise InputError(f"{where}.speed: that is below 10Mbps; raise it, or use a loss of 1")
-        loss = spec.loss if spec.loss is not None else float(spec.speed is None)
+        loss = spec.loss if spec.loss is not None else float(spec.speed is None and not spec.paused)
         drawn = None if spec.share is None else max(round(spec.share * len(cables)), spec.share > 0)
         fault = Fault(cables, spec.at, spec.until, round(loss * ALL_LOST), speed, drawn)
+        fault = fault._replace(paused=spec.paused)
         if spec.period:
             count = min(max(-(-(limit_ns - spec.at) // spec.period), 1), spec.count or NEVER)
             recurrences += count - 1

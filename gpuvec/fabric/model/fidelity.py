@@ -10,11 +10,11 @@ from gpuvec.inputs.errors import InputError
 
 
 def with_fidelity(spec: keys.Fabric) -> keys.Fabric:
-    """With its `fidelity`, and a default time limit that leaves room for whole training steps."""
+    """With its `fidelity`, and a default time limit with room for training steps and timeouts."""
     trains = any(str(own.get("type")).strip().lower() == "training" for own in spec.workloads)
     fidelity = spec.fidelity or ("flow" if trains else "packet")
-    limit = spec.time_limit
-    if "time_limit" not in spec.model_fields_set and (trains or fidelity == "flow"):
+    limit, waits_long = spec.time_limit, (spec.transport.retry_delay or 0) > 10**9
+    if "time_limit" not in spec.model_fields_set and (trains or fidelity == "flow" or waits_long):
         limit = max(limit, min(keys.MAX_TIME_NS, longest_run_ns(spec.faults)))
     return spec.model_copy(update={"fidelity": fidelity, "time_limit": limit})
 
@@ -35,6 +35,12 @@ def _needing_packets(
     if not (control.is_built_in and control.fixed_window):
         remedy = "use fixed, under which the flow level shares links fairly and loses nothing"
         yield f"transport.control: '{control.name}' reacts to queues", remedy
+    if spec.topology.queue not in (None, "drop"):
+        yield f"topology.queue: '{spec.topology.queue}' acts on full queues", "drop the key"
+    if spec.transport.recovery == "go_back_n":
+        yield "transport.recovery: 'go_back_n' acts on lost and late chunks", "drop the key"
     for index, fault in enumerate(spec.faults):
+        if fault.paused:
+            yield f"faults.{index}.paused: it fills queues", "use a loss of 1 or a 'speed'"
         if fault.loss not in (None, 0, 1):
             yield f"faults.{index}.loss: it loses some chunks", "use a loss of 1 or a 'speed'"

@@ -36,6 +36,8 @@ LINKS = ("hosts", "uplinks", "cores")
 RATES = ("bandwidth", "uplink_bandwidth", "core_bandwidth")
 DELAYS = ("delay", "uplink_delay", "core_delay")
 PRESETS = ("dgx-a100", "dgx-h100", "gb200-nvl72")
+QUEUES = ("drop", "trim", "pfc")
+RECOVERIES = ("selective", "go_back_n")
 MAX_WORKLOADS = 10_000
 MAX_FAULTS = 1000
 MAX_ECN_CHUNKS = 2**30  # in a window, whose fixed-point products must fit in 64 bits
@@ -48,6 +50,7 @@ Span = Annotated[int, time("1ns", "1s")]
 Wait = Annotated[int, time("0", "1s")]
 Instant = Annotated[int, time("0", "1h")]
 Bytes = Annotated[int, size("1B", "1TiB")]
+Level = Annotated[int, size("0", "1TiB")]
 Ports = Annotated[Whole, Field(ge=1, le=MAX_PORTS)]
 Host = Annotated[Whole, Field(ge=0)]
 Weight = Annotated[Number, Field(ge=0, le=1000)]
@@ -79,6 +82,12 @@ class Gpu(Section):
     sharding_passes: Annotated[Number, Field(ge=0, le=1000)] = 2.86
 
 
+class Pfc(Section):
+    headroom: Level | None = None
+    alpha: Annotated[Number, Field(ge=0.0001, le=64)] = 1 / 8
+    resume: Level = 3 * 1024
+
+
 class Topology(Section):
     preset: Annotated[str, word(*PRESETS)] | None = None
     gpus: Annotated[Whole, Field(ge=1, le=2**21)] | None = None
@@ -101,6 +110,9 @@ class Topology(Section):
     core_delay: Delay | None = None
     switch_delay: Annotated[int, time("0", "100ms")] = 0
     buffer: Bytes = 128 * 1024
+    queue: Annotated[str, word(*QUEUES)] | None = None
+    shared_buffer: Bytes = 32 * 2**20
+    pfc: Pfc = Pfc()
 
     @field_validator("leaves", "spines", "hosts_per_leaf", "pods", "cores")
     @classmethod
@@ -115,8 +127,9 @@ class Topology(Section):
 
 @with_parameters(CONTROLS.values(), "ecn")
 class EcnKeys(Section):
-    low: Annotated[int, size("0", "1TiB")] | None = None
-    high: Annotated[int, size("0", "1TiB")] | None = None
+    low: Level | None = None
+    high: Level | None = None
+    pmax: Annotated[Number, Field(ge=0.001, le=1)] = 1.0
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
@@ -125,14 +138,27 @@ class EcnKeys(Section):
         return self
 
 
+@with_parameters(CONTROLS.values(), "dcqcn")
+class DcqcnKeys(Section):
+    pass
+
+
+@with_parameters(CONTROLS.values(), "nscc")
+class NsccKeys(Section):
+    pass
+
+
 @with_parameters(CONTROLS.values())
 class Transport(Section):
     chunk: Annotated[int, size("1B", "64MiB")] = 4096
     header: Annotated[int, size("0", "64KiB")] = 64
     window: Bytes = 128 * 1024
-    retry_delay: Span | None = None
+    retry_delay: Annotated[int, time("1ns", "1h")] | None = None
+    recovery: Annotated[str, word(*RECOVERIES)] | None = None
     control: Annotated[str, word(*CONTROLS)] = "fixed"
     ecn: EcnKeys = EcnKeys()
+    dcqcn: DcqcnKeys = DcqcnKeys()
+    nscc: NsccKeys = NsccKeys()
 
     @model_validator(mode="after")
     def _window_holds_a_chunk(self) -> Self:
@@ -179,6 +205,7 @@ class FaultKeys(Section):
     until: Instant | None = None
     loss: Share | None = None
     speed: Annotated[Number, Field(ge=0.001, le=1)] | None = None
+    paused: bool = False
     period: Annotated[int, time("1ns", "1h")] | None = None
     count: Annotated[Whole, Field(ge=1)] | None = None
 

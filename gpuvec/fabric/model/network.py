@@ -11,6 +11,7 @@ Ints: TypeAlias = NDArray[np.int64]
 PS_PER_NS = 1000
 LONGEST_TICK_NS = 1000
 SHORTEST_WIRE_PS = 1000  # a port forwards at most one chunk a nanosecond
+LEAST_RATE = 10**7  # bits a second, of a link or a paced flow
 BYTE = 2**20  # where transfers share a rate, they count bytes in so many parts
 SPEED_BITS = 10
 FULL_SPEED = 1 << SPEED_BITS
@@ -147,11 +148,10 @@ def wire_ps(size: int | Ints, cost: int | Ints) -> Ints:
     return wire
 
 
-def drain_ps(size: Ints, cost: Ints) -> Ints:
+def drain_ps(size: Any, cost: Any) -> Any:
     """`transfer_ps` for sizes up to a TiB, whose products pass 64 bits."""
     high, low = size >> _COST_BITS, size & (1 << _COST_BITS) - 1
-    drain: Ints = high * cost + transfer_ps(low, cost)
-    return drain
+    return high * cost + transfer_ps(low, cost)
 
 
 class Servers(NamedTuple):
@@ -221,7 +221,8 @@ class Network:
 
     def capacity_ps(self, cost: Ints) -> Ints:
         """[..., link] The time that a full buffer takes to drain at that cost; 0 for a host."""
-        return np.maximum(drain_ps(self.buffers, cost), SHORTEST_WIRE_PS) * (self.buffers > 0)
+        drain: Ints = drain_ps(self.buffers, cost)
+        return np.maximum(drain, SHORTEST_WIRE_PS) * (self.buffers > 0)
 
     @property
     def port_capacity(self) -> int:

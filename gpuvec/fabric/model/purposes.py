@@ -1,7 +1,7 @@
 """What the fabric's random draws are for. A change here is a change of results."""
 
 JITTER, TIE = 1, 4  # the built-in routers use 2, 3 and 5 to 21, each in its own file
-MARK, LOSS, FAULT = range(31, 34)
+MARK, LOSS, FAULT, PORT = range(31, 35)
 WORKLOADS = 1000  # and up: see workloads/pattern.py
 
 # What a route's draw is shifted by, before it is mixed again for each further choice.

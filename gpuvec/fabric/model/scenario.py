@@ -14,6 +14,7 @@ from gpuvec.fabric.model.clos import Tiers
 from gpuvec.fabric.model.faults import ALL_LOST, Epochs, Fault, epochs_of
 from gpuvec.fabric.model.keys import DELAYS, RATES, Fabric, Routing, Transport
 from gpuvec.fabric.model.network import FULL_SPEED, Ints, Network
+from gpuvec.fabric.model.pfc import Memory, divide_memory
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.tasks import Tasks, Traffic, Workload
 from gpuvec.fabric.policies.base import Control, Router
@@ -23,6 +24,10 @@ from gpuvec.runtime import simulator
 from gpuvec.runtime.draws import Bits, draw
 
 ONE = 1024  # of the fixed-point numbers in adaptive routing
+_IN_CHUNKS = (
+    *("routing.flowlet", "transport.ecn.low", "transport.ecn.high"),
+    *("topology.shared_buffer", "topology.pfc.headroom", "topology.pfc.resume"),
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,6 +41,8 @@ class Scenario(simulator.Scenario):
     router: Router
     control: Control
     moved_defaults: frozenset[str]  # the paths of those that had to follow the network
+    marking_ns: tuple[int, int] | None  # the control's own defaults for ECN's thresholds
+    longest_rtt_ns: int
     tasks: Tasks  # of its own seed, where seeds differ
     workloads: tuple[Workload, ...]
     traffic: Traffic | None  # None once `tasks` are those of every seed
@@ -63,6 +70,10 @@ class Scenario(simulator.Scenario):
 
     @property
     def cut_short(self) -> str:
+        if self.can_deadlock:
+            return (
+                "ended in a deadlock, or at the time limit; give 'until' to the fault that pauses"
+            )
         lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in self.faults)
         remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
         return f"reached the time limit with flows unfinished; {remedy}"
@@ -74,6 +85,42 @@ class Scenario(simulator.Scenario):
     @property
     def routing(self) -> Routing:
         return self.spec.routing
+
+    @property
+    def queue(self) -> str:
+        return str(self.spec.topology.queue) if self.packets else "drop"
+
+    @cached_property
+    def memory(self) -> Memory:
+        """Of the switches, under PFC."""
+        return divide_memory(self.spec, self.network)
+
+    @property
+    def lossy(self) -> bool:
+        """Whether a chunk can vanish, so that only a timeout or a later chunk tells its sender."""
+        overflows = self.memory.lacking.any() if self.queue == "pfc" else self.queue == "drop"
+        return bool(overflows) or any(fault.loss for fault in self.faults)
+
+    @property
+    def reorders(self) -> bool:
+        """Whether a flow's chunks can take different routes while all links are up."""
+        router = self.router
+        pinned = router.is_built_in and router.draws_per and router.routes_at_once == 1
+        return not pinned and self.network.graph.routes > 1
+
+    @property
+    def goes_back(self) -> bool:
+        """Whether go-back-N can act. With nothing lost or out of order, it changes nothing."""
+        return self.transport.recovery == "go_back_n" and (self.lossy or self.reorders)
+
+    @property
+    def can_deadlock(self) -> bool:
+        """Whether faults pause links at the time limit, and none of those will end."""
+        limit, ends = self.ticks(self.time_limit_ns), []
+        for fault in (fault for fault in self.faults if fault.paused):
+            at, until = map(self.ticks, fault.spans_ns())
+            ends += [fault.until_ns] * bool(((at <= limit) & (limit < until)).any())
+        return set(ends) == {None}
 
     @property
     def drawn(self) -> bool:
@@ -117,10 +164,21 @@ class Scenario(simulator.Scenario):
 
     def ecn_thresholds(self) -> tuple[Ints, Ints]:
         """[link] The low and the high one, in bytes. A default gives way to one that is given."""
-        ecn, room = self.transport.ecn, np.minimum(self.network.buffers, self.transport.window)
-        low = room // 5 if ecn.low is None else np.full_like(room, ecn.low)
-        high = np.maximum(4 * room // 5, low) if ecn.high is None else np.full_like(room, ecn.high)
+        ecn, buffers = self.transport.ecn, self.network.buffers
+        room = np.minimum(buffers, self.transport.window)
+        low, high = room // 5, 4 * room // 5
+        if self.marking_ns:
+            low, high = (self.network.rates // 10**6 * ns // 8000 for ns in self.marking_ns)
+            if self.queue != "pfc":
+                low, high = np.minimum(low, buffers // 5), np.minimum(high, 4 * buffers // 5)
+        low = low if ecn.low is None else np.full_like(room, ecn.low)
+        high = np.maximum(high, low) if ecn.high is None else np.full_like(room, ecn.high)
         return np.minimum(low, high), high
+
+    @property
+    def marking_stretch(self) -> int:
+        """1 / ecn.pmax, in 1/65,536."""
+        return round(2**16 / self.transport.ecn.pmax)
 
     def ticks(self, ns: Any) -> Any:
         """A time, or an array of them, in ticks, rounded up."""
@@ -150,6 +208,7 @@ class Scenario(simulator.Scenario):
             "topology.switch_delay": tiers[0].switch_delay_ns,
             "topology.buffer": tiers[0].buffer_down,
             "topology.gpus": network.gpus,
+            "topology.pfc.headroom": self.memory.headroom.max(),
             "routing.weights": self.weights,
             "transport.retry_delay": self.transport.retry_delay
             or 2 * network.path_delay_ns(flows.src, flows.dst).max(),
@@ -166,9 +225,9 @@ class Scenario(simulator.Scenario):
         if path in ("topology.buffer", "transport.window"):
             least = chunk + self.transport.header * (path == "topology.buffer")
             found = replace(found, least=least, resolution=chunk)
-        elif path in ("routing.flowlet", "transport.ecn.low", "transport.ecn.high"):
+        elif path in _IN_CHUNKS:
             found = replace(found, resolution=chunk)
-        elif path.startswith("routing.") and found.unit is TIME:
+        elif path.startswith(("routing.", "transport.dcqcn.")) and found.unit is TIME:
             found = replace(found, resolution=network.tick_ns / TIME.grains)
         return found.at(implied[path]) if path in implied else found
 

@@ -16,13 +16,14 @@ from gpuvec.runtime.policies import as_array, as_state, call
 
 FLOW_NUMBERS = [field.name for field in fields(Flow) if field.name != "tick_ns"]
 LookUp = Callable[[Array], Array]
+_UNITS = {"window": "chunks", "pace": "bits a second"}
 
 
 def ask(policy: Policy, method: str, *arguments: Any, like: Any = ...) -> Any:
-    """A window, a pair (route, tag), or a state, which must be `like` the last if there is one."""
+    """A window, a rate, a pair (route, tag), or a state, which must be `like` any last one."""
     result = call(policy, method, *arguments)
-    if method == "window":
-        return as_array(policy, method, result, "a whole number of chunks").astype(jnp.int64)
+    if unit := _UNITS.get(method):
+        return as_array(policy, method, result, f"a whole number of {unit}").astype(jnp.int64)
     if method == "route":
         pair = result if isinstance(result, tuple) and len(result) == 2 else (result, result)
         wanted = "an integer, or a pair of integers (route, tag)"
@@ -76,16 +77,21 @@ def inspect(structure: Structure, route_count: int, tick_ns: int) -> Needs:
     ) -> Any:
         policy, numbers = structure.bind(parameters), dict.fromkeys(FLOW_NUMBERS, number)
         flow = Flow(**numbers | {"sent_bytes": sent_bytes}, tick_ns=tick_ns)
-        routes, feedback, last = [], [Feedback(number, marks, number)], "window"
+        routes, feedback, last = [], [Feedback(number, marks, number)], ["window", "pace"]
         if policy.role == "router":
             score = (lambda route: route.astype(jnp.int64)) if policy.telemetry else None
             routes = [offer_routes(policy, route_count, lambda x: x, lambda x: x > 0, score)]
-            feedback, last = [], "route"
-        state, ack = ask(policy, "init", flow, *routes), Ack(number, marked, number, number)
+            feedback, last = [], ["route"]
+        state, ack = ask(policy, "init", flow, *routes), Ack(number, marked, *[number] * 3)
         state = ask(policy, "on_ack", flow, state, ack, like=state)
         state = ask(policy, "update", flow, *routes, state, *feedback, like=state)
-        return state, ask(policy, last, flow, *routes, state)
+        return state, [ask(policy, method, flow, *routes, state) for method in last]
 
+    if getattr(structure.cls, "per_connection", False) and structure.overrides("on_ack"):
+        raise InputError(
+            f"{structure.cls.name}.on_ack: the flows of a connection can hear at once, so a "
+            "control with `per_connection` is told by `update` alone; use that"
+        )
     with jax.enable_x64(True):
         number = jax.ShapeDtypeStruct((), jnp.int64)
         parameters = {key: jax.ShapeDtypeStruct(*kind) for key, *kind in structure.traced}

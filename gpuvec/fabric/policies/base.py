@@ -6,7 +6,7 @@ is any tree of arrays. Numbers are int64 scalars, unless a comment says otherwis
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
@@ -22,6 +22,11 @@ TAGS = 2**20  # a tag is below this, as every route is
 SCORE_UNIT = 2**20  # of `Routes.score`: the score of a term that is at 100%, with a weight of 1
 
 
+def fixed(number: float, bits: int) -> Array:
+    """A parameter as an integer with so many binary places, which every device rounds alike."""
+    return jnp.round(number * 2**bits).astype(jnp.int64)
+
+
 @dataclass(frozen=True)
 class Flow:
     """A flow as its sender knows it at a tick boundary."""
@@ -33,8 +38,11 @@ class Flow:
     dst: Array  # host
     size: Array  # bytes of payload
     chunk: Array  # bytes of payload in a full chunk
+    header: Array  # bytes that each chunk adds on the wire
     max_window: Array  # chunks: transport.window
+    line_rate: Array  # bits a second, of a host's link
     path_ns: Array  # the delays of its links, one way
+    longest_rtt_ns: Array  # of a full chunk on the network's longest path, with no queues
     sent: Array  # chunks, with retries, modulo 2**32
     in_flight: Array  # chunks
     sent_bytes: Array  # of payload, with retries, by this flow and its connection's earlier ones
@@ -67,7 +75,7 @@ class Feedback(NamedTuple):
 
     acks: Array
     marks: Array  # those of the acknowledgements that carry one
-    drops: Array
+    drops: Array  # trimmed chunks too
 
 
 class Ack(NamedTuple):
@@ -77,6 +85,24 @@ class Ack(NamedTuple):
     marked: Array  # bool
     sent_ns: Array  # the boundary at which its chunk was sent
     arrived_ns: Array  # at the sender
+    left_ns: Array  # when its chunk began to leave the host, which is within a tick of `sent_ns`
+
+
+class Scale(NamedTuple):
+    """What a control's defaults may follow, in Python numbers."""
+
+    line_rate: int
+    longest_rtt_ns: int
+    chunk: int
+    header: int
+    queue: str
+
+
+class Defaults(NamedTuple):
+    """What a control wants where a scenario does not say."""
+
+    keys: Mapping[str, Any] = {}  # by path, in bytes, nanoseconds and bits a second
+    marking_ns: tuple[int, int] | None = None  # ECN's thresholds, as the times that they drain in
 
 
 class Router(Policy):
@@ -91,6 +117,7 @@ class Router(Policy):
     # What a built-in router that follows routing.weights alone draws a route for. The fluid model
     # and the export to htsim ask for this.
     draws_per: ClassVar[Literal["connection", "chunk"] | None] = None
+    in_switches: ClassVar[bool] = False  # whether each switch picks a chunk's port up instead
 
     def init(self, flow: Flow, routes: Routes) -> Any:
         """The state, when a connection's first flow starts."""
@@ -113,11 +140,19 @@ class Router(Policy):
 
 
 class Control(Policy):
-    """Sets a flow's window. Its state belongs to the flow. Only `window` is required."""
+    """Sets a flow's window, and perhaps its rate. Only `window` is required."""
 
     role = "control"
     marks: ClassVar[bool] = False  # whether it needs switches to mark chunks
     fixed_window: ClassVar[bool] = False  # whether its window is always `Flow.max_window`
+    # Whether its state belongs to the flows that share a `Flow.key`, and not to one flow.
+    per_connection: ClassVar[bool] = False
+    usual_queue: ClassVar[str] = "drop"  # the default of topology.queue
+    usual_recovery: ClassVar[str] = "selective"  # and of transport.recovery
+
+    def defaults(self, scale: Scale) -> Defaults:
+        """Called as the scenario is read, when the parameters are still Python numbers."""
+        return Defaults()
 
     def init(self, flow: Flow) -> Any:
         """The state, when the flow starts."""
@@ -134,3 +169,7 @@ class Control(Policy):
     def window(self, flow: Flow, state: Any) -> Any:
         """How many chunks may be in flight. It is held between 1 and `flow.max_window`."""
         raise NotImplementedError("define this method")
+
+    def pace(self, flow: Flow, state: Any) -> Any:
+        """Bits a second, headers included. It is held between 10 Mb/s and `flow.line_rate`."""
+        return flow.line_rate

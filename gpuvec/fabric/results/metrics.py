@@ -42,6 +42,10 @@ METRICS: Mapping[str, Metric] = {
     "delivered_bytes": Metric("Delivered", HIGHER, whole=True),
     "retried_bytes": Metric("Retried", whole=True),
     "drops": Metric("Drops", whole=True),
+    "trims": Metric("Trims", whole=True, incidental=True),
+    "timeouts": Metric("Timeouts", whole=True, incidental=True),
+    "pauses": Metric("Pauses", whole=True, incidental=True),
+    "paused_us": Metric("Paused, all links", incidental=True),
     "ecn_marks": Metric("ECN marks", NEITHER, whole=True),
     "route_changes": Metric("Route changes", NEITHER, whole=True),
     "queue_mean_bytes": Metric("Queue, mean"),
@@ -76,8 +80,9 @@ _OF_TRAINING = {
 _JOB_COLUMN = re.compile(rf"job_(.+)_({'|'.join(_OF_A_JOB | _OF_TRAINING)})")
 OF_PACKETS = (  # and so null at the flow level
     *("retried_bytes", "drops", "ecn_marks", "route_changes", "chunk_hops", "chunks"),
-    *("queue_mean_bytes", "queue_max_bytes"),
+    *("trims", "timeouts", "pauses", "paused_us", "queue_mean_bytes", "queue_max_bytes"),
 )
+STATUSES = ("ok", "time_limit", "deadlock")
 _NS_PER_US = 1000
 _BUS = "bus_bandwidth_gbytes_per_s"
 
@@ -114,7 +119,8 @@ COLUMNS = Columns(
     fixed=METRICS,
     chief=(
         *("completion_us", "fct_p50_us", "fct_p99_us", "slowdown_mean"),
-        *("bus_bandwidth_gbytes_per_s", "retried_bytes", "drops", "ecn_marks", "route_changes"),
+        *("bus_bandwidth_gbytes_per_s", "retried_bytes", "drops", "trims", "timeouts"),
+        *("pauses", "paused_us", "ecn_marks", "route_changes"),
         *("queue_mean_bytes", "queue_max_bytes", "utilization_mean", "utilization_used"),
         *("utilization_hosts", "utilization_uplinks", "utilization_cores", "utilization_max"),
         "waiting_joules",
@@ -176,7 +182,9 @@ def rows(scenario: Scenario, seeds: Seeds, summary: Summary) -> pd.DataFrame:
         "scenario": scenario.name,
         "seed": seeds.astype(np.int64),
         **scenario.keys,
-        "status": pd.Index(["ok", "time_limit"]).take(cut_short.astype(np.intp)),
+        "status": pd.Index(STATUSES).take(
+            cut_short.astype(np.intp) + _deadlocked(scenario, summary)
+        ),
         "completion_us": _or_nan(summary.completion_ns) / _NS_PER_US,
         "fct_p50_us": p50,
         "fct_p95_us": p95,
@@ -187,6 +195,10 @@ def rows(scenario: Scenario, seeds: Seeds, summary: Summary) -> pd.DataFrame:
         "delivered_bytes": summary.delivered_bytes,
         "retried_bytes": summary.retried_bytes,
         "drops": summary.drops,
+        "trims": summary.trims,
+        "timeouts": summary.timeouts,
+        "pauses": summary.pauses,
+        "paused_us": summary.paused_ticks * (scenario.network.tick_ns / _NS_PER_US),
         "ecn_marks": summary.marks if scenario.marks else null,
         "route_changes": summary.route_changes,
         "queue_mean_bytes": summary.queued_bytes / samples,
@@ -266,14 +278,27 @@ def links(scenario: Scenario, seeds: Seeds, outcome: Outcome, summary: Summary) 
         "bytes": np.rint(outcome.busy_ps * bytes_per_ps) * steady,
         "utilization": outcome.busy_ps / (run_ns * PS_PER_NS),
         "drops": outcome.dropped,
+        "trims": outcome.trimmed,
+        "pauses": outcome.pauses,
+        "paused_us": outcome.paused_ticks * (network.tick_ns / _NS_PER_US),
+        "deadlocked": (outcome.stalled > 0) & scenario.can_deadlock,
         "queue_mean_bytes": queued * buffered,
         "queue_max_bytes": np.rint(outcome.backlog_peak_ps * bytes_per_ps) * buffered,
     }
     return _table(scenario, columns).astype({"bytes": "Int64", "queue_max_bytes": "Int64"})
 
 
+def _deadlocked(scenario: Scenario, summary: Summary) -> Any:
+    return (summary.stalled > 0) & scenario.can_deadlock
+
+
 def unfinished(scenario: Scenario, seeds: Seeds, summary: Summary) -> str | None:
-    """Names the flows that the first such seed left, those that had started first."""
+    """Names the links of the first deadlock, or else the flows that the first such seed left."""
+    for place in np.flatnonzero(_deadlocked(scenario, summary))[:1]:
+        every, count = scenario.network.graph.link_names(), summary.stalled[place]
+        names = ", ".join(every[link] for link in summary.first_stalled[place, :count])
+        more = f" and {count - NAMED:,} more; --links has all" if count > NAMED else ""
+        return f"Seed {seeds[place]} is deadlocked on {names}{more}"
     for place in np.flatnonzero(summary.unfinished)[:1]:
         flows, left = scenario.for_seed(seeds[place]).tasks, summary.unfinished[place]
         first = summary.first_unfinished[place, :left]

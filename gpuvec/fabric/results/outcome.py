@@ -20,7 +20,7 @@ from gpuvec.runtime.digest import event_hash
 from gpuvec.runtime.sums import ordered_sum
 
 QUANTILES = (0.5, 0.95, 0.99)
-NAMED = 8  # of the unfinished flows
+NAMED = 8  # of the unfinished flows, and of the stalled links
 BY_JOB = ("job_start_ns", "job_end_ns", "job_pauses_ns")
 
 
@@ -33,6 +33,12 @@ class Kind(IntEnum):
     DROP = 5
     DELIVER = 6
     MARK = 7
+    TRIM = 8
+    DISCARD = 9
+    REWIND = 10
+    TIMEOUT = 11
+    PAUSE = 12
+    RESUME = 13
 
 
 class Event(NamedTuple):
@@ -40,7 +46,7 @@ class Event(NamedTuple):
 
     time_ns: int
     kind: int
-    flow: int
+    flow: int  # -1 for a pause and its end
     link: int  # -1 where no link is involved
     value: int
 
@@ -52,14 +58,19 @@ class Outcome(NamedTuple):
     received_ns: Ints  # [flow] when the receiver had the last byte
     end_ns: Ints  # [flow] when the sender had the last acknowledgement
     delivered_bytes: Ints  # [flow] payload that reached the receiver
-    retried_bytes: Ints  # [flow] payload of the drops that the sender has learnt of
+    retried_bytes: Ints  # [flow] payload that the sender has learnt that it must send again
     route_changes: Ints  # [flow]
     accepted: Ints  # [link] chunks
     dropped: Ints  # [link] chunks
+    trimmed: Ints  # [link] chunks
+    pauses: Ints  # [link] that its far end asked for
+    paused_ticks: Ints  # [link]
+    stalled: Ints  # [link] 1 if it ends paused, with chunks to send, and nothing else moves
     busy_ps: Ints  # [link] time spent transmitting, up to the end of the run
     backlog_sum_ns: Ints  # [link] whole ns of backlog, summed over boundaries; 0 for a host's link
     backlog_peak_ps: Ints  # [link] the largest, just after accepting a chunk; 0 for a host's link
     marks: Ints  # [] acknowledgements with a mark that senders have learnt of
+    timeouts: Ints  # [] under go-back-N
     events: Ints  # []
     digest: Ints  # [2] its high and low halves, each below 2**32
 
@@ -83,11 +94,14 @@ def flow_outcome(
     on_wire = carried * (1 + transport.header / transport.chunk)
     by_task, by_link = np.zeros_like(sent), np.zeros_like(carried)
     return Outcome(
-        *(start_ns, received_ns, end_ns, sent * legs, by_task, by_task, by_link, by_link),
+        *(start_ns, received_ns, end_ns, sent * legs, by_task, by_task),
+        **dict.fromkeys(["accepted", "dropped", "trimmed", "pauses", "paused_ticks"], by_link),
+        stalled=by_link,
         busy_ps=np.rint(on_wire / scenario.network.bytes_per_ps).astype(np.int64),
         backlog_sum_ns=by_link,
         backlog_peak_ps=by_link,
         marks=np.zeros((), np.int64),
+        timeouts=np.zeros((), np.int64),
         events=np.array(events.shape[1]),
         digest=np.array(np.sum(event_hash(*events.astype(np.uint32)), 1, np.uint32), np.int64),
     )
@@ -113,6 +127,12 @@ class Summary(NamedTuple):
     delivered_bytes: Any
     retried_bytes: Any
     drops: Any
+    trims: Any
+    timeouts: Any
+    pauses: Any
+    paused_ticks: Any
+    stalled: Any  # links
+    first_stalled: Any  # [NAMED] links, and then -1
     marks: Any
     route_changes: Any
     chunk_hops: Any
@@ -140,7 +160,7 @@ def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
     """Reduces one seed's outcome, given the scenario for that seed."""
     flows, network, start, end = scenario.tasks, scenario.network, outcome.start_ns, outcome.end_ns
     left = np.flatnonzero(end < 0)
-    first = left[np.argsort(start[left] < 0, kind="stable")][:NAMED]
+    first = left[np.argsort(start[left] < 0, kind="stable")]
     count = np.count_nonzero(timed := flows.is_flow)
     timed[0] |= not count  # so that the times have their usual form
     fct = (np.full(len(flows), -1) if len(left) else end - start)[timed]
@@ -163,7 +183,7 @@ def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
     summary = Summary(
         flows=count,
         unfinished=len(left),
-        first_unfinished=np.pad(first, (0, NAMED - len(first)), constant_values=-1),
+        first_unfinished=_named(first),
         completion_ns=_last(end[~scenario.background]),
         duration_ns=duration,
         fct_ns=np.sort(fct)[sides],
@@ -172,6 +192,12 @@ def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
         delivered_bytes=outcome.delivered_bytes.sum(),
         retried_bytes=outcome.retried_bytes.sum(),
         drops=outcome.dropped.sum(),
+        trims=outcome.trimmed.sum(),
+        timeouts=outcome.timeouts,
+        pauses=outcome.pauses.sum(),
+        paused_ticks=outcome.paused_ticks.sum(),
+        stalled=outcome.stalled.sum(),
+        first_stalled=_named(np.flatnonzero(outcome.stalled)),
         marks=outcome.marks,
         route_changes=outcome.route_changes.sum(),
         chunk_hops=outcome.accepted.sum(),
@@ -197,6 +223,10 @@ def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
             given = flows.rows(own), end[own], workload.spec.start
             lengths[job] = lengths_ns(workload.training.operations, *given)
     return summary._replace(job_lengths_ns=lengths)
+
+
+def _named(numbers: Ints) -> Ints:
+    return np.append(numbers[:NAMED], [-1] * NAMED)[:NAMED]
 
 
 def _last(end_ns: Ints) -> int:

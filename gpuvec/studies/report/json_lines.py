@@ -43,7 +43,7 @@ _CELLS = {
         Annotated[float, Field(ge=0, lt=SEED_LIMIT, multiple_of=1)],
         f"a whole number from 0 to {SEED_LIMIT - 1}",
     ),
-    "status": (Literal["ok", "time_limit"], "'ok' or 'time_limit'"),
+    "status": (Literal["ok", "time_limit", "deadlock"], "'ok', 'time_limit' or 'deadlock'"),
     "digest": (str | None, "text"),
 }
 _METRIC = Annotated[float, Field(ge=-1e30, le=1e30)] | None, "a number below 1e+30, or null"

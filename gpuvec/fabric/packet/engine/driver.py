@@ -11,7 +11,7 @@ import numpy as np
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
 from gpuvec.fabric.packet.engine.params import Params, make_params
-from gpuvec.fabric.packet.engine.shape import Shape, fit_shape
+from gpuvec.fabric.packet.engine.shape import Shape, fit_shape, with_all_rings
 from gpuvec.fabric.packet.engine.state import State, Trouble
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done, outcome_of, progress, summarize, trouble
@@ -52,14 +52,13 @@ class Driver(runner.Driver):
         self.scenario, self.streams = scenario, plan_streams(scenario)
 
     def fit(self, shared: Shape | None) -> Shape:
-        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots.counts)
-        return fit_shape(self.scenario, self.streams, *sizes)
+        return _fit(self.scenario, self.streams, shared)
 
     def roomy_shape(self) -> Shape:
         """One in which no seed can run out of room."""
         sizes = len(self.scenario.tasks), self.scenario.network.tick_ns
         shape = fit_shape(self.scenario, self.streams, *sizes)
-        return self.on_device(shape, jax.local_devices()[0])
+        return self.on_device(with_all_rings(shape, self.scenario), jax.local_devices()[0])
 
     def on_device(self, shape: Shape, device: Any) -> Shape:
         shape = replace(shape, backend="cpu" if device.platform == "cpu" else "gpu")
@@ -76,7 +75,9 @@ class Driver(runner.Driver):
             shape.seed_bytes,
             min(device_memory(device), MOST_SEED_BYTES),
             f"{name}: one seed",
-            f"use fewer links (it has {shape.graph.link_count:,}) or flows at once on a host "
+            "lower topology.shared_buffer; or "
+            * shape.pfc
+            + f"use fewer links (it has {shape.graph.link_count:,}) or flows at once on a host "
             f"({shape.lanes:,}); or, as it looks {show_time(horizon)} ahead, {sooner}",
         )
         return shape
@@ -86,6 +87,10 @@ class Driver(runner.Driver):
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         """Lack of room comes first, since it can garble what a router hears."""
+        if overflowed & Trouble.OUT_OF_QUEUE:
+            return replace(shape, ring=4 * shape.ring)
+        if overflowed & Trouble.OUT_OF_NOTICES:
+            return replace(shape, notices=4 * shape.notices)
         if overflowed & Trouble.OUT_OF_SLOTS:
             return replace(shape, slots=Slots.of(2 * shape.slots.counts))
         wrong_route = overflowed & Trouble.NO_SUCH_ROUTE
@@ -156,8 +161,7 @@ class DrawnDriver(Driver):
         self.draw_bytes = 8 * (cables + sum(workload.experts for workload in scenario.workloads))
 
     def fit(self, shared: Shape | None) -> Shape:
-        sizes = (0, 0) if shared is None else (shared.lanes, shared.slots.counts)
-        own = fit_shape(*self._sample, *sizes)
+        own = _fit(*self._sample, shared)
         return own if shared is None else covering([own, shared])
 
     def params(self, shape: Shape, seeds: Any = None) -> Params:
@@ -166,6 +170,7 @@ class DrawnDriver(Driver):
             # Too few slots show as the seeds run, and lanes that suffice are not rounded up.
             lanes = max(shape.lanes, streams.lanes(streams.likely))
             needed = replace(fit_shape(scenario, streams, lanes), slots=shape.slots, lanes=lanes)
+            needed = replace(needed, ring=shape.ring, notices=shape.notices)
             if covering([shape, needed]) != shape:
                 raise Outgrown(_with_room(shape, needed, len(seeds)))
             return make_params(scenario, shape, streams)
@@ -191,6 +196,15 @@ class DrawnDriver(Driver):
         scenario = self.scenario.for_seeds(seeds)
         own_flows = self.scenario.traffic is not None
         return scenario, plan_for_seeds(scenario, len(seeds)) if own_flows else self.streams
+
+
+def _fit(scenario: Scenario, streams: Streams, shared: Shape | None) -> Shape:
+    if shared is None:
+        return fit_shape(scenario, streams)
+    shape = fit_shape(scenario, streams, shared.lanes, shared.slots.counts)
+    return replace(
+        shape, ring=max(shape.ring, shared.ring), notices=max(shape.notices, shared.notices)
+    )
 
 
 def _with_room(shape: Shape, needed: Shape, seeds: int) -> Shape:

@@ -5,10 +5,10 @@ from jax import Array
 
 from gpuvec.fabric.model.faults import NEVER
 from gpuvec.fabric.model.scenario import jitter_ticks
-from gpuvec.fabric.packet.engine import policies, servers
+from gpuvec.fabric.packet.engine import policies, recovery, servers
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import BLANK_RECORD, Events, Lanes, Record, State
+from gpuvec.fabric.packet.engine.state import Events, Lanes, Record, State, blank_record
 from gpuvec.fabric.packet.engine.support.packing import put_rows
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import add_at, running_sums, set_at, stored, take
@@ -75,7 +75,7 @@ def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Even
         sent=jnp.where(starts, 0, lanes.sent),
         record=lanes.record._replace(start_ns=jnp.where(starts, now, lanes.record.start_ns)),
     )
-    state = servers.start(params, state._replace(lanes=lanes), starts)
+    state = servers.start(params, state._replace(lanes=recovery.start(lanes, starts)), starts)
     state = policies.start(shape, params, state, starts)
     return state, Events(starts, 0, Kind.START, lanes.flow)
 
@@ -108,11 +108,15 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
         raised = jnp.stack([finishes, received & ~lanes.received]) & (signals >= 0)
         counters = add_at(counters, signals, jnp.int32(1), raised)
     end_ns = lanes.record.last_delivery_ns + spec(specs.path_ns).astype(jnp.int64)
+    record, now = lanes.record, state.tick * shape.tick_ns
+    if shape.goes_back:  # it may have waited to hear of a stray copy
+        end_ns = jnp.where(end_ns > now - shape.tick_ns, end_ns, now)
+        record = record._replace(end_ns=end_ns)
 
     def cleared(value: Array, blank: int) -> Array:
         return jnp.where(finishes, blank, value)
 
-    records, kept = put_rows(state.records, lanes.flow, lanes.record, finishes)
+    records, kept = put_rows(state.records, lanes.flow, record, finishes)
     if connections is not None:
         connections, _ = put_rows(connections, spec(specs.connection), lanes.connection, finishes)
     state = state._replace(
@@ -123,7 +127,7 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
         lanes=lanes._replace(
             flow=cleared(lanes.flow, -1),
             received=received & ~finishes,
-            record=Record(*map(cleared, kept, BLANK_RECORD)),
+            record=Record(*map(cleared, kept, blank_record(shape))),
         ),
     )
     offset_ns = end_ns - (state.tick - 1) * shape.tick_ns

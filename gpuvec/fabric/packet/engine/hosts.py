@@ -1,12 +1,15 @@
 """What hosts do with chunks: send them round-robin, receive them, and learn of their fate."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.purposes import LOSS
-from gpuvec.fabric.packet.engine import links, policies, routes, servers
+from gpuvec.fabric.packet.engine import links, pacing, policies, recovery, routes, servers
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Events, Lanes, Ports, State, Trouble
@@ -15,7 +18,7 @@ from gpuvec.fabric.packet.engine.support.packing import ECHO, Chunk, Echo, raise
 from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import TAGS, Feedback
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, bits, max_at, remainder, stored, take
+from gpuvec.runtime.arrays import add_at, bits, max_at, quotient, remainder, stored, take
 
 
 def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
@@ -24,7 +27,9 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     by_link = links.links_now(params, state), state.ports, shape.layout.far_ends
     link, nic, far_end = jax.tree.map(lambda column: column[: graph.hosts], by_link)
     far_end = jax.tree.map(lambda column: column.astype(np.int32), far_end)
-    turns = Turns(shape, lanes.flow, state.last_served, _credit(shape, params, state))
+    pace, credit = pacing.paces(shape, params, state), credits(shape, params, state)
+    credit = credit if pace is None else jnp.minimum(credit, pace.chunks)
+    turns = Turns(shape, lanes.flow, state.last_served, credit)
 
     def spec(column: Array) -> Array:
         return turns.of_lane(lanes.look_up(column))
@@ -55,7 +60,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     column = far_end.first_cell + jnp.where(slot < slots, slot, slot - slots)
     entries, flow = calendar.chunk_entries(shape, column, chunks), turns.of_lane(lanes.flow)
     log, ports = [Events(goes, 0, Kind.SEND, flow, turns.host, chunks.offset_ns)], state.ports
-    if link.loss is not None:
+    if link.loss is not None and shape.lossy:
         now = bits(state.tick * shape.tick_ns)
         drawn = links.chunk_draw(state.seed, now, LOSS, turns.host, chunks.offset_ns, flow)
         lost = goes & (drawn < link.loss)
@@ -67,8 +72,12 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     work = jnp.where(goes, wire, 0).sum(axis=0, dtype=shape.clock)
     crowded = _flag(Trouble.OUT_OF_SLOTS, turns.more & (nic.free_ps + work < shape.tick_ps))
     sent, last_served = turns.used(goes)
-    echo = ECHO.pack(Echo(state.tick, tag)) if shape.echoes else None
-    return calendar.book(shape, state, goes, entries, echo)._replace(
+    left_ns = state.tick * shape.tick_ns + quotient(begins, PS_PER_NS).astype(jnp.int64)
+    echo = ECHO.pack(Echo(left_ns, tag)) if shape.echoes else None
+    state = pacing.charge(shape, params, state, pace, sent)
+    return calendar.book(
+        shape, state, goes, entries, echo, recovery.numbers(lanes, turns)
+    )._replace(
         ports=_after_sending(ports, slots, goes.sum(axis=0, dtype=jnp.int32), work),
         lanes=_count_sent(params, lanes, sent),
         last_served=last_served,
@@ -76,13 +85,16 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     ), log
 
 
-def _credit(shape: Shape, params: Params, state: State) -> Array:
-    """[host, lane] The chunks that a flow may send, if it has a route."""
+def credits(shape: Shape, params: Params, state: State, window: Any = None) -> Array:
+    """[host, lane] The chunks that a flow may send, by its control's window or by that one."""
     lanes, ends = state.lanes, routes.lane_ends(shape, params, state)
     tables = routes.RouteTables.of(params, state)
     able = state.running(params) & routes.connected(shape.graph, tables, ends)
     able &= state.has_turn(params)
-    room = policies.windows(shape, params, state) - lanes.in_flight
+    if shape.pfc:
+        able &= ~links.paused(params, state)[: shape.graph.hosts, None]
+    window = policies.windows(shape, params, state) if window is None else window
+    room = window - (lanes.in_flight if lanes.go_back is None else lanes.go_back.outstanding)
     unsent = lanes.unsent + lanes.unsent_short - servers.held_back(params, lanes)
     return jnp.where(able, jnp.minimum(unsent, room), 0)
 
@@ -110,59 +122,52 @@ def _count_sent(params: Params, lanes: Lanes, sent: Array) -> Lanes:
     """A flow's short chunk goes after its full ones."""
     full, connection = jnp.minimum(sent, lanes.unsent), lanes.connection
     if connection.sent_bytes is not None:
-        sent_bytes = connection.sent_bytes + _payload(params, lanes, full, sent - full)
+        sent_bytes = connection.sent_bytes + lanes.payload(params, full, sent - full)
         connection = connection._replace(sent_bytes=sent_bytes)
+    go_back = lanes.go_back and lanes.go_back._replace(outstanding=lanes.go_back.outstanding + sent)
     return lanes._replace(
         unsent=lanes.unsent - full,
         unsent_short=lanes.unsent_short - (sent - full),
         in_flight=lanes.in_flight + sent,
         sent=lanes.sent + bits(sent),
         connection=connection,
+        go_back=go_back,
     )
-
-
-def _payload(params: Params, lanes: Lanes, full: Array, short: Array) -> Array:
-    rest = lanes.look_up(params.flows.short).astype(jnp.int64)
-    return full * jnp.asarray(params.chunk, jnp.int64) + short * rest
 
 
 def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     """Each host takes in this tick's chunks, and acknowledges them."""
-    (words, echoes), lanes, record = state.at_hosts, state.lanes, state.lanes.record
+    (words, echoes, _), record = state.at_hosts, state.lanes.record
     chunks, present = shape.chunk_word.unpack(words), words < shape.chunk_word.empty
+    ack_ns = chunks.offset_ns + take(state.lanes.look_up(params.flows.path_ns), chunks.lane)
+    accepted, kind = present, jnp.int32(Kind.DELIVER)
+    if shape.goes_back:
+        state, accepted = recovery.check_order(shape, state, chunks, present, ack_ns)
+        kind = jnp.where(accepted, kind, np.int32(Kind.DISCARD))
+    lanes = state.lanes
     short = take(lanes.look_up(params.flows.short), chunks.lane)
     payload = jnp.where(chunks.short > 0, short, params.chunk).astype(jnp.int64)
     now = state.tick * shape.tick_ns + chunks.offset_ns.astype(jnp.int64)
     record = record._replace(
-        delivered_bytes=add_at(record.delivered_bytes, chunks.lane, payload, present),
-        last_delivery_ns=max_at(record.last_delivery_ns, chunks.lane, now, present),
+        delivered_bytes=add_at(record.delivered_bytes, chunks.lane, payload, accepted),
+        last_delivery_ns=max_at(record.last_delivery_ns, chunks.lane, now, accepted),
     )
-    ack_ns = chunks.offset_ns + take(lanes.look_up(params.flows.path_ns), chunks.lane)
     ack = shape, chunks.lane, ack_ns, chunks.marked
     state = calendar.book(shape, state, present, calendar.ack_entries(*ack))
     if shape.echoes:
         state = calendar.book(shape, state, present, calendar.receipt_entries(*ack), echoes)
     link = jnp.asarray(shape.graph.down[: shape.graph.hosts], jnp.int32)
     flow = take(lanes.flow, chunks.lane)
-    events = Events(present, chunks.offset_ns, Kind.DELIVER, flow, link, payload)
+    events = Events(present, chunks.offset_ns, kind, flow, link, payload)
     return state._replace(lanes=lanes._replace(record=record)), events
 
 
 def take_feedback(shape: Shape, params: Params, state: State, row: calendar.Row) -> State:
-    """Senders learn of a boundary's acknowledgements, and will send the dropped chunks again."""
-    lanes, full, short = state.lanes, row.full_drops, row.short_drops
-    retried = lanes.record.retried_bytes + _payload(params, lanes, full, short)
-    state = state._replace(
-        lanes=lanes._replace(
-            unsent=lanes.unsent + full,
-            unsent_short=lanes.unsent_short + short,
-            in_flight=lanes.in_flight - row.acks - full - short,
-            record=lanes.record._replace(retried_bytes=retried),
-        ),
-        marks=None if state.marks is None else state.marks + row.marks.sum(),
-    )
+    """Senders learn of a boundary's acknowledgements and drops, and tell their policies."""
+    state, drops = recovery.learn(shape, params, state, row)
+    state = state._replace(marks=None if state.marks is None else state.marks + row.marks.sum())
     if row.receipts is not None:  # two that were given one slot became one
         merged = (row.receipts.present.sum(axis=0, dtype=jnp.int64) != row.acks).any(axis=1)
         state = state._replace(trouble=state.trouble | _flag(Trouble.OUT_OF_SLOTS, merged))
-    feedback = Feedback(row.acks, row.marks, full + short)
+    feedback = Feedback(row.acks, row.marks, drops)
     return policies.hear(shape, params, state, feedback, row.receipts)

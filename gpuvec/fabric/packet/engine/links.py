@@ -5,7 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.fabric.model.network import PS_PER_NS, SHORTEST_WIRE_PS, SPEED_BITS, transfer_ps
+from gpuvec.fabric.model.network import (
+    PS_PER_NS,
+    SHORTEST_WIRE_PS,
+    SPEED_BITS,
+    drain_ps,
+    transfer_ps,
+)
 from gpuvec.fabric.model.purposes import FLOW_STRIDE
 from gpuvec.fabric.packet.engine.params import LinkParams, Params
 from gpuvec.fabric.packet.engine.shape import Shape
@@ -62,11 +68,34 @@ def chunk_draw(
 
 
 @stored
-def marks(backlog_ps: Array, drawn: Array, low_ps: Array, span_ps: Array) -> Array:
-    """Whether the backlog is above a threshold that is drawn from the span above `low_ps`."""
+def marks(
+    backlog: Array, drawn: Array, stretch: ArrayLike | None, low: Array, span: Array
+) -> Array:
+    """Whether the backlog is above a threshold that is drawn from the span above `low`."""
     share = drawn >> 16
-    above = (span_ps >> 16) * share + ((span_ps & 0xFFFF) * share >> 16)  # within 64 bits
-    return backlog_ps.astype(jnp.int64) > low_ps + above
+    if stretch is not None:
+        share = jnp.minimum(share * stretch >> 16, 2**16)
+    above = (span >> 16) * share + ((span & 0xFFFF) * share >> 16)  # within 64 bits
+    return backlog.astype(jnp.int64) > low + above
+
+
+def waiting_ps(params: Params, state: State) -> Array:
+    """[link] The time of the bytes that wait for it under PFC, at full speed."""
+    assert params.pfc is not None and state.queues is not None
+    return jnp.asarray(drain_ps(state.queues.waiting, params.pfc.full_cost))
+
+
+def backlog_ps(params: Params, state: State) -> Array:
+    """[link] At this boundary."""
+    free = state.ports.free_ps
+    return free if state.queues is None else free.astype(jnp.int64) + waiting_ps(params, state)
+
+
+def paused(params: Params, state: State) -> Array:
+    """[link] Whether PFC keeps it from beginning a chunk in this tick."""
+    assert state.queues is not None
+    stormed = links_now(params, state).stormed
+    return state.queues.paused if stormed is None else state.queues.paused | stormed
 
 
 def at_full_speed(backlog_ps: Array, speed: ArrayLike | None) -> Array:

@@ -11,20 +11,31 @@ from chex import Array
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.columns import NONE
-from gpuvec.fabric.model.faults import NEVER, damage
+from gpuvec.fabric.model.faults import NEVER, damage, storms
 from gpuvec.fabric.model.ideal import fastest_costs
-from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Graph, Ints, drain_ps, wire_ps
+from gpuvec.fabric.model.network import (
+    FULL_SPEED,
+    PS_PER_NS,
+    Graph,
+    Ints,
+    Network,
+    drain_ps,
+    wire_ps,
+)
+from gpuvec.fabric.model.pfc import pause_ticks
 from gpuvec.fabric.model.scenario import ONE, Scenario
 from gpuvec.fabric.packet.engine.epochs import Detours, plan_detours
 from gpuvec.fabric.packet.engine.lanes import Streams
-from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.shape import Shape, deferred_ticks, notice_ns
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.inputs.policy import split
 
 
 class Marking(NamedTuple):
-    low_ps: Array
-    span_ps: Array  # from there to the high threshold
+    """In picoseconds of backlog, or under PFC in bytes."""
+
+    low: Array
+    span: Array  # from there to the high threshold
 
 
 class LinkParams(NamedTuple):
@@ -36,6 +47,7 @@ class LinkParams(NamedTuple):
     marking: Marking | None
     loss: Array | None
     speed: Array | None
+    stormed: Array | None = None  # whether a fault pauses it
 
 
 class FlowSpecs(NamedTuple):
@@ -59,7 +71,8 @@ class FlowSpecs(NamedTuple):
     connection: Array
     hash_key: Array
     path_ns: Array
-    retry_ns: Array
+    retry_ns: Array  # as far as the calendar holds the notice of a drop
+    timeout: Array | None = None  # ticks, under go-back-N
     behind: Array | None = None  # the flow that must have sent all first, or NONE
     # Only where tasks can be computations, or cross a scale-up switch:
     hold: Array | None = None  # ticks from its start to its last of work, or its first of crossing
@@ -93,6 +106,15 @@ class Sampling(NamedTuple):
     least_idle_ps: Array
 
 
+class PfcParams(NamedTuple):
+    headroom: Array  # [port] bytes
+    pool: Array  # [node] bytes
+    alpha: Array  # in 1/65,536
+    resume: Array  # bytes
+    frame_ticks: Array  # [port]
+    full_cost: Array  # [link] of a byte, at full speed
+
+
 class Reporting(NamedTuple):
     """What only a seed's summary reads."""
 
@@ -112,7 +134,13 @@ class Params(NamedTuple):
     chunk: Array  # bytes
     header: Array  # bytes
     window: Array  # chunks
+    line_rate: Array  # bits a second
+    longest_rtt_ns: Array
     time_limit: Array  # ticks
+    marking_stretch: Array | None  # see `Scenario`
+    deferred: Array | None  # ticks that the notice of a drop waits beyond the calendar
+    trim_ns: Array | None  # [link] see `_trim_delays`
+    pfc: PfcParams | None
     choice_bounds: Array  # a draw's first choice of port is the number of these that it reaches
     choice_widths: Array  # the draws that make each first choice
     router: dict[str, Array]  # its parameters
@@ -141,6 +169,12 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         chunk=np.asarray(transport.chunk, np.int32),
         header=np.asarray(transport.header, np.int32),
         window=np.asarray(transport.window // transport.chunk, np.int64),
+        line_rate=np.asarray(scenario.network.host_rate, np.int64),
+        longest_rtt_ns=np.asarray(scenario.longest_rtt_ns, np.int64),
+        marking_stretch=np.asarray(scenario.marking_stretch) if shape.stretched else None,
+        deferred=np.asarray(deferred_ticks(scenario)) if shape.notices else None,
+        trim_ns=_trim_delays(scenario.network) if shape.trims else None,
+        pfc=_pfc(scenario) if shape.pfc else None,
         time_limit=np.asarray(scenario.ticks(scenario.time_limit_ns), np.int64),
         choice_bounds=np.array(bounds, np.int64),
         choice_widths=widths,
@@ -163,12 +197,39 @@ def _links(scenario: Scenario, shape: Shape, holding: NDArray[np.bool_]) -> Link
         cost = cost * FULL_SPEED // speed
     capacity = network.capacity_ps(cost)
     if shape.marks:
-        low, high = (np.minimum(drain_ps(x, cost), capacity) for x in scenario.ecn_thresholds())
+        low, high = (
+            np.broadcast_to(x, cost.shape) if shape.pfc else np.minimum(drain_ps(x, cost), capacity)
+            for x in scenario.ecn_thresholds()
+        )
         marking = Marking(low, high - low)
     # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
     capacity = np.minimum(capacity, shape.horizon_ps).astype(shape.clock)
     delay = np.broadcast_to(network.delay_ns, cost.shape).astype(shape.clock)
-    return LinkParams(cost, capacity, delay, marking, loss, speed)
+    stormed = (
+        storms(scenario.faults, network.graph, holding) if shape.pfc and shape.epochs else None
+    )
+    return LinkParams(cost, capacity, delay, marking, loss, speed, stormed)
+
+
+def _trim_delays(network: Network) -> Array:
+    """[link] The delay from its sender down to a host or, below 0, up to it from one."""
+    graph, (src, dst, back) = network.graph, network.graph.links
+    up = graph.first_ascents[:, 0]
+    climbed, to_descend = (np.cumsum([0, *network.delay_ns[own]]) for own in (up, back[up]))
+    tier = graph.node_tiers[src]
+    return np.where(src < dst, -climbed[tier], to_descend[tier]).astype(np.int32)
+
+
+def _pfc(scenario: Scenario) -> PfcParams:
+    keys, memory = scenario.spec.topology.pfc, scenario.memory
+    return PfcParams(
+        headroom=memory.headroom,
+        pool=memory.pool,
+        alpha=np.asarray(round(keys.alpha * 2**16)),
+        resume=np.asarray(keys.resume),
+        frame_ticks=pause_ticks(scenario.network).astype(np.int32),
+        full_cost=scenario.network.byte_cost,
+    )
 
 
 def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
@@ -180,7 +241,7 @@ def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
 def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
     flows, transport, word = scenario.tasks, scenario.transport, way_word(shape.graph)
     path = scenario.network.path_delay_ns(flows.src, flows.dst)
-    retry = 2 * path if transport.retry_delay is None else np.full_like(path, transport.retry_delay)
+    retry, timeout = notice_ns(scenario, path), transport.retry_delay or 2 * path
     network, size, nic = scenario.network, flows.size, flows.src
     extra = {}
     if shape.off_network:
@@ -193,6 +254,8 @@ def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
         hold = np.where(flows.work_ns > 0, scenario.ticks(flows.work_ns) - 1, delay)
         extra = {"from_gpu": _padded(flows.src, shape), "to_gpu": _padded(entered, shape)}
         extra["hold"] = _padded(hold, shape, np.int64)
+    if shape.goes_back:
+        extra["timeout"] = _padded(scenario.ticks(timeout + 0 * path), shape, np.int64)
     if shape.queued:
         ahead = np.arange(len(flows)) - flows.behind
         extra["behind"] = _padded(np.where(flows.behind, ahead, NONE), shape)

@@ -7,17 +7,18 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gpuvec.fabric.model.network import LEAST_RATE
 from gpuvec.fabric.packet.calls import ask, offer_routes
 from gpuvec.fabric.packet.engine import routes, servers, telemetry
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Connection, Events, State
 from gpuvec.fabric.packet.engine.support.calendar import Receipts
-from gpuvec.fabric.packet.engine.support.packing import ECHO, from_rows
+from gpuvec.fabric.packet.engine.support.packing import ECHO, from_rows, put_rows
 from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import Ack, Feedback, Flow, Routes
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import bits, over_grid
+from gpuvec.runtime.arrays import add_at, bits, min_at, over_grid, remainder, take
 
 
 def blank_states(shape: Shape) -> tuple[Connection, Any]:
@@ -67,7 +68,8 @@ def _ask_all(
         own, arguments = jax.tree.map(turns.of_lane, (own, arguments))
         if shape.per_chunk:
             own["sent"] += bits(turns.round) * params.per_chunk
-    shared = {"chunk": params.chunk, "max_window": params.window}
+    shared = {"chunk": params.chunk, "header": params.header, "max_window": params.window}
+    shared |= {"line_rate": params.line_rate, "longest_rtt_ns": params.longest_rtt_ns}
     shared |= {"seed": state.seed, "tick": state.tick, "sent_bytes": 0}
     tables, score = routes.RouteTables.of(params, state), telemetry.scorer(shape, params, state)
 
@@ -111,8 +113,17 @@ def start(shape: Shape, params: Params, state: State, starts: Array) -> State:
         first = starts & (kept.sent_bytes == 0)
         state = _with_router(state, where(first, ask_all(state, "router.init"), kept.router))
     if shape.control.overrides("init"):
-        state = _with_control(state, where(starts, ask_all(state, "control.init"), lanes.control))
+        fresh = _as_kept(params, state, ask_all(state, "control.init"))
+        state = _with_control(state, where(starts, fresh, lanes.control))
     return forget_acks(state, starts)
+
+
+def _as_kept(params: Params, state: State, control: Any) -> Any:
+    """Each lane's connection's control, if one is kept, and otherwise the one that is given."""
+    if state.controls is None:
+        return control
+    rows = state.controls[state.lanes.look_up(params.flows.hash_key)]
+    return where(rows[..., 0] > 0, from_rows(rows[..., 1:], control), control)
 
 
 def hear(
@@ -124,19 +135,37 @@ def hear(
     router, control = state.lanes.connection.router, state.lanes.control
 
     def on_ack(states: tuple[Any, Any], receipt: Receipts) -> tuple[tuple[Any, Any], None]:
-        (router, control), (sent, tag) = states, ECHO.unpack(receipt.echo)
-        times = sent * shape.tick_ns, state.tick * shape.tick_ns - receipt.early_ns
-        ack = Ack(tag.astype(jnp.int64), receipt.marked, *times)
+        (router, control), (left_ns, tag) = states, ECHO.unpack(receipt.echo)
+        sent_ns = left_ns - remainder(left_ns, shape.tick_ns)
+        arrived_ns = state.tick * shape.tick_ns - receipt.early_ns
+        ack = Ack(tag.astype(jnp.int64), receipt.marked, sent_ns, arrived_ns, left_ns)
         router = where(receipt.present & crosses, ask_all("router.on_ack", router, ack), router)
         control = where(receipt.present, ask_all("control.on_ack", control, ack), control)
         return (router, control), None
 
     if receipts is not None:
         (router, control), _ = lax.scan(on_ack, (router, control), receipts, unroll=shape.unroll)
-    if shape.control.overrides("update"):
-        heard = feedback.acks + feedback.drops > 0
-        control = where(heard, ask_all("control.update", control, feedback), control)
-    return _with_control(_with_router(state, router), control)
+    state = _with_control(_with_router(state, router), control)
+    return _update_controls(shape, params, state, feedback)
+
+
+def _update_controls(shape: Shape, params: Params, state: State, feedback: Feedback) -> State:
+    if not shape.control.overrides("update"):
+        return state
+    lanes, heard = state.lanes, feedback.acks + feedback.drops > 0
+    key = lanes.look_up(params.flows.hash_key).astype(jnp.int32)
+    if together := shape.per_connection and shape.shared_keys:
+        # The first of a connection's flows that hear anything is told what they all do.
+        none = jnp.zeros(shape.keys, jnp.int64)
+        feedback = Feedback(*(take(add_at(none, key, count), key) for count in feedback))
+        lowest = min_at(jnp.full(shape.keys, shape.flows, jnp.int32), key, lanes.flow, heard)
+        heard &= take(lowest, key) == lanes.flow
+    updated = _ask_all(shape, params, state, "control.update", lanes.control, feedback)
+    control = where(heard, updated, lanes.control)
+    if state.controls is not None:
+        controls, (_, control) = put_rows(state.controls, key, (heard, control), heard)
+        state = state._replace(controls=controls)
+    return _with_control(state, _as_kept(params, state, control) if together else control)
 
 
 def update_routers(shape: Shape, params: Params, state: State) -> tuple[State, Events | None]:
@@ -181,3 +210,9 @@ def windows(shape: Shape, params: Params, state: State) -> Array:
     """[host, lane] In chunks."""
     wanted = _ask_all(shape, params, state, "control.window", state.lanes.control)
     return jnp.clip(wanted, 1, params.window)
+
+
+def rates(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] In bits a second."""
+    wanted = _ask_all(shape, params, state, "control.pace", state.lanes.control)
+    return jnp.clip(wanted, LEAST_RATE, params.line_rate)

@@ -82,6 +82,13 @@ def is_live(graph: Graph, tables: RouteTables, ends: Ends, route: Array) -> Arra
     return live
 
 
+def leads_on(graph: Graph, tables: RouteTables, ends: Ends, tier: int, prefix: Array) -> Array:
+    """Whether a live route goes on by the last choice of that prefix."""
+    if tables.detours is not None:
+        return _weight(graph, tables, ends, tier, prefix) > 0
+    return take(tables.widths, prefix) > 0 if tier == 1 else jnp.ones(prefix.shape, bool)
+
+
 def _weight(graph: Graph, tables: RouteTables, ends: Ends, tier: int, prefix: Array) -> Array:
     """Of the last choice in a route's prefix at that tier, or 0 if no live route goes that way."""
     assert tables.detours is not None
@@ -120,7 +127,7 @@ def _pick(graph: Graph, tables: RouteTables, drawn: Array, ends: Ends) -> Array:
             weights = _weight(graph, tables, ends, tier, route * fanout + each)
             dead = ((each == choice) & (weights == 0)).any(axis=0) & connected(graph, tables, ends)
             # The first choices' weights add up to 2**32, so their draw gives up a bit.
-            other = mixed(DETOURS[tier]) >> (tier == 1), 32 - (tier == 1)
+            other = mixed(DETOURS[tier]) >> int(tier == 1), 32 - (tier == 1)
             choice = _detour(choice, dead, _running_sums(weights), *other)
         route = route * fanout + choice
     return route

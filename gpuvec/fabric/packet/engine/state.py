@@ -8,6 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from gpuvec.fabric.packet.engine.params import Params
+from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import bits, take
 from gpuvec.runtime.digest import event_hash
@@ -20,6 +21,7 @@ class Ports(NamedTuple):
     next_slot: Array  # in the calendar; a link uses its slots in rotation
     accepted: Array  # chunks
     dropped: Array  # chunks
+    trimmed: Array | None  # chunks
     work_ps: Array  # wire time of the accepted chunks
     backlog_sum_ns: Array
     backlog_peak_ps: Array
@@ -33,9 +35,11 @@ class Record(NamedTuple):
     delivered_bytes: Array
     retried_bytes: Array
     route_changes: Array
+    end_ns: Array | None = None  # only under go-back-N, where stray copies can put it off
 
 
-BLANK_RECORD = (-1, 0, 0, 0, 0)
+def blank_record(shape: Shape) -> tuple[int, ...]:
+    return (-1, 0, 0, 0, 0) + (0,) * shape.goes_back
 
 
 class Connection(NamedTuple):
@@ -50,6 +54,28 @@ class Crossing(NamedTuple):
 
     begins: Array  # the boundary from which it crosses, or at which it does its last work
     left: Array  # in 1/BYTE of a byte; 1 for a computation that is under way
+
+
+class GoBack(NamedTuple):
+    """A flow's place in its sequence of chunks, as docs/transport-model.md names it."""
+
+    expected: Array  # by the target, times 2, plus 1 once it has sent a NAK for that chunk
+    acked: Array
+    outstanding: Array
+    nak: Array  # whether the sender has learnt of one at this boundary
+    timer: Array  # the boundary at which it was set
+    owed: Array  # chunks to hear of before it can expire
+
+
+class Notices(NamedTuple):
+    """Those of drops that are too far ahead for the calendar, in a ring for each lane."""
+
+    due: Array  # [host, lane, entry] boundary
+    drops: Array  # [host, lane, entry] as the calendar counts them
+    head: Array
+    length: Array
+    next_due: Array  # or NEVER
+    chunks: Array  # in all of its entries
 
 
 class Lanes(NamedTuple):
@@ -68,10 +94,17 @@ class Lanes(NamedTuple):
     connection: Connection
     router_before: Any  # its state before this boundary's acknowledgements, if they can move it
     crossing: Crossing | None
+    go_back: GoBack | None
+    notices: Notices | None
 
     def look_up(self, column: ArrayLike) -> Array:
         """Each lane's entry in a column by flow; any entry, for a free lane."""
         return take(column, jnp.maximum(self.flow, 0))
+
+    def payload(self, params: Params, full: Array, short: Array) -> Array:
+        """The bytes in so many full and short chunks of each lane's flow."""
+        rest = self.look_up(params.flows.short).astype(jnp.int64)
+        return full * jnp.asarray(params.chunk, jnp.int64) + short * rest
 
 
 class Telemetry(NamedTuple):
@@ -81,10 +114,34 @@ class Telemetry(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """Packed chunks or feedback, and the echo of each if a policy listens."""
+    """Packed chunks or feedback, and what travels with them."""
 
     words: Array
-    echoes: Array | None = None
+    echoes: Array | None = None  # if a policy listens
+    numbers: Array | None = None  # in their flows' sequences, modulo 2**32, under go-back-N
+
+    @classmethod
+    def filled(cls, shape: Shape, size: tuple[int, ...], word: Array) -> "Cells":
+        echoes = jnp.zeros(size, jnp.int64) if shape.echoes else None
+        numbers = jnp.zeros(size, jnp.int32) if shape.goes_back else None
+        return cls(jnp.full(size, word), echoes, numbers)
+
+
+class Queues(NamedTuple):
+    """[link] The switches under PFC. As a port, a link stands for the one that comes back."""
+
+    ring: Cells  # flat: the entries of each switch's link, and a spare one
+    head: Array
+    length: Array  # chunks that wait for it
+    waiting: Array  # their bytes
+    use: Array  # as a port: bytes that came in by it, and wait
+    pooled: Array  # those of them that are not in its headroom
+    asking: Array  # as a port: whether its last frame was a pause
+    frames: Array  # [] under way
+    paused: Array  # by a frame
+    pauses: Array  # as a port
+    paused_ticks: Array
+    fresh: Any = None  # this tick's arrivals, as bytes above their count; none between ticks
 
 
 class Order(NamedTuple):
@@ -98,6 +155,8 @@ class Trouble(IntFlag):
     OUT_OF_SLOTS = 1
     NO_SUCH_ROUTE = 2
     NO_SUCH_TAG = 4
+    OUT_OF_QUEUE = 8
+    OUT_OF_NOTICES = 16
 
 
 class State(NamedTuple):
@@ -107,7 +166,10 @@ class State(NamedTuple):
     epoch: Array | None  # of the faults
     fault_state: Array | None  # that it has
     marks: Array | None  # that senders have learnt of
+    recovery_events: Array | None  # go-back-N's: discards, rewinds and timeouts
+    timeouts: Array | None
     ports: Ports
+    queues: Queues | None
     calendar: Cells  # [tick mod depth, cell]
     bookings: tuple[tuple[Array, Array], ...]  # cells and what to add; none between ticks
     row: Array  # of this tick in the calendar
@@ -120,6 +182,8 @@ class State(NamedTuple):
     cleared: Array | None  # [flow] whether it has ever had nothing left to cross or send
     records: Array  # [flow, field of Record] of finished flows
     connections: Array | None  # [connection, word of Connection] between its flows
+    controls: Array | None  # [hash key, word] whether a control has a state there, and that state
+    paces: Array | None  # [hash key] when its next chunk may leave, in ps
     telemetry: Telemetry | None
     trouble: Array  # [slot, host] bits of `Trouble`
     digest_halves: Array  # [2]
@@ -134,6 +198,10 @@ class State(NamedTuple):
     def running(self, params: Params) -> Array:
         """False at the time limit, where a seed waits for the rest of its block."""
         return jnp.less(self.tick, params.time_limit)
+
+    def flagged(self, trouble: Trouble, where: Array) -> "State":
+        """With that trouble, if it is anywhere."""
+        return self._replace(trouble=self.trouble | where.any().astype(jnp.int32) * int(trouble))
 
     @property
     def finished(self) -> Array:

@@ -12,23 +12,26 @@ from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.packet.engine import (
     flows,
     hosts,
+    idling,
     links,
+    pfc,
     policies,
-    routes,
+    recovery,
     servers,
+    steering,
     switches,
     telemetry,
 )
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import (
-    BLANK_RECORD,
     Crossing,
     Events,
     Lanes,
     Ports,
     Record,
     State,
+    blank_record,
 )
 from gpuvec.fabric.packet.engine.support import calendar, forms
 from gpuvec.runtime.arrays import bits, quotient, total
@@ -41,6 +44,8 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     graph, (connection, control) = shape.graph, policies.blank_states(shape)
     at_switches, order, at_hosts = forms.no_arrivals(shape)
     connections = shape.connections, 1 + shape.needs[0].words
+    controls = shape.keys, 1 + shape.needs[1].words
+    keeps_controls = shape.per_connection and shape.needs[1].words
 
     def by_lane(value: int, dtype: DTypeLike = jnp.int64) -> Array:
         return jnp.full((graph.hosts, shape.lanes), value, dtype)
@@ -55,15 +60,19 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         epoch=jnp.int32(0) if shape.epochs else None,
         fault_state=jnp.asarray(params.epochs.state[0], jnp.int32) if params.epochs else None,
         marks=jnp.int64(0) if shape.marks else None,
+        recovery_events=jnp.int64(0) if shape.goes_back else None,
+        timeouts=jnp.int64(0) if shape.goes_back else None,
         ports=Ports(
             free_ps=by_link(shape.clock),
             next_slot=by_link(jnp.int32),
             accepted=by_link(),
             dropped=by_link(),
+            trimmed=by_link() if shape.trims else None,
             work_ps=by_link(),
             backlog_sum_ns=by_link(),
-            backlog_peak_ps=by_link(shape.clock),
+            backlog_peak_ps=by_link(jnp.int64 if shape.pfc else shape.clock),
         ),
+        queues=pfc.empty(shape) if shape.pfc else None,
         calendar=calendar.empty(shape),
         bookings=(),
         row=jnp.int32(0),
@@ -78,18 +87,22 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
             in_flight=by_lane(0),
             sent=by_lane(0, jnp.uint32),
             received=by_lane(False, jnp.bool_),
-            record=Record(*map(by_lane, BLANK_RECORD)),
+            record=Record(*map(by_lane, blank_record(shape))),
             due=by_lane(NEVER) if shape.timed else None,
             control=control,
             connection=connection,
             router_before=connection.router if shape.moves and shape.echoes else None,
             crossing=Crossing(by_lane(0), by_lane(0)) if shape.off_network else None,
+            go_back=recovery.blank_go_back(shape) if shape.goes_back else None,
+            notices=recovery.no_notices(shape) if shape.notices else None,
         ),
         last_served=jnp.full(graph.hosts, -1, jnp.int32),
         counters=jnp.zeros(shape.counters, jnp.int32),
         cleared=jnp.zeros(shape.flows, bool) if shape.queued else None,
-        records=jnp.tile(jnp.array(BLANK_RECORD, jnp.int64), (shape.flows, 1)),
+        records=jnp.tile(jnp.array(blank_record(shape), jnp.int64), (shape.flows, 1)),
         connections=jnp.zeros(connections, jnp.int64) if shape.connections else None,
+        controls=jnp.zeros(controls, jnp.int64) if keeps_controls else None,
+        paces=jnp.zeros(shape.keys, jnp.int64) if shape.paced else None,
         telemetry=telemetry.no_samples(shape) if shape.samples else None,
         trouble=jnp.zeros((shape.layout.sent_slots, graph.hosts), jnp.int32),
         digest_halves=jnp.zeros(2, jnp.uint32),
@@ -102,7 +115,11 @@ def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, No
     ran, ports = state.running(params), state.ports
     state = calendar.write_bookings(shape, state, ran)
     backlog = jnp.maximum(ports.free_ps - ran.astype(shape.clock) * shape.tick_ps, 0)
-    level = links.at_full_speed(backlog, links.links_now(params, state).speed)
+    if shape.pfc:
+        level = links.waiting_ps(params, state)
+        ports = ports._replace(backlog_peak_ps=jnp.maximum(ports.backlog_peak_ps, level))
+    else:
+        level = links.at_full_speed(backlog, links.links_now(params, state).speed)
     sampled = jnp.where(ran, quotient(level, PS_PER_NS), 0).astype(jnp.int64)
     tick, row = state.tick + ran.astype(jnp.int64), state.row + ran.astype(jnp.int32)
     state = state._replace(
@@ -111,37 +128,15 @@ def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, No
         ports=ports._replace(free_ps=backlog, backlog_sum_ns=ports.backlog_sum_ns + sampled),
     )
     due = calendar.read_row(shape, state, ran, state.running(params))
-    state = switches.line_up(shape, state, due.at_switches)._replace(at_hosts=due.at_hosts)
-    return links.enter_epoch(params, hosts.take_feedback(shape, params, state, due)), None
-
-
-def skip_idle(shape: Shape, params: Params, state: State) -> tuple[State, None]:
-    """With nothing in flight the calendar is empty, so the clock jumps to the next start."""
-    if (lanes := state.lanes).due is None:
-        return state, None
-    wake, turn = jnp.minimum(lanes.due.min(), params.time_limit), state.has_turn(params)
-    if params.epochs is not None:
-        wake = jnp.minimum(wake, links.next_epoch(params, state))
-    if (crossing := lanes.crossing) is not None:
-        wake = jnp.minimum(
-            wake, jnp.where((crossing.left > 0) & turn, crossing.begins, NEVER).min()
-        )
-    ends = routes.lane_ends(shape, params, state)
-    connected = routes.connected(shape.graph, routes.RouteTables.of(params, state), ends)
-    busy = (lanes.in_flight > 0) | (lanes.unsent + lanes.unsent_short > 0) & connected & turn
-    idle = ~busy.any() & ~state.ports.free_ps.any() & (wake > state.tick)
-    skips = idle & (state.finished < params.flow_count)
-    if state.telemetry is not None and params.sampling is not None:
-        # Until every sample that is kept is of an idle network, like all that would follow.
-        quiet = jnp.where(idle, state.telemetry.quiet + 1, 0)
-        skips &= quiet > (shape.samples + 1) * params.sampling.interval + 1
-        state = state._replace(telemetry=state.telemetry._replace(quiet=quiet))
-    state = state._replace(tick=jnp.where(skips, wake, state.tick))
-    return links.enter_epoch(params, policies.forget_acks(state, skips)), None
+    state = pfc.heed_frames(links.enter_epoch(params, state), due.frames)
+    arrivals = steering.steer(shape, params, state, due.at_switches)
+    state = switches.line_up(shape, state, arrivals)._replace(at_hosts=due.at_hosts)
+    return hosts.take_feedback(shape, params, state, due), None
 
 
 Stage = Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]]
 _STAGES: tuple[Stage, ...] = (
+    recovery.go_back,
     flows.start_flows,
     telemetry.sample_links,
     policies.update_routers,
@@ -150,11 +145,14 @@ _STAGES: tuple[Stage, ...] = (
     flows.clear_flows,
     hosts.receive,
     switches.forward,
+    pfc.admit,
+    pfc.transmit,
+    pfc.ask_for_pauses,
     next_boundary,
     flows.finish_flows,
     flows.load_flows,
     flows.time_flows,
-    skip_idle,
+    idling.skip_idle,
 )
 
 

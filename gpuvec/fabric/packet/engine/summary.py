@@ -16,6 +16,7 @@ from gpuvec.fabric.model.ideal import ideal_ps
 from gpuvec.fabric.model.keys import LINKS
 from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import jitter_ticks
+from gpuvec.fabric.packet.engine import idling
 from gpuvec.fabric.packet.engine.params import FlowSpecs, Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Record, State, Trouble
@@ -35,7 +36,7 @@ def done(shape: Shape, params: Params, state: State) -> Array:
 def trouble(shape: Shape, params: Params, state: State) -> Array:
     """The bits of `Trouble`, from all hosts."""
     # Two chunks that were given one slot became one, so counting them all finds any overflow.
-    lost = state.lanes.in_flight.sum() != calendar.chunks_held(shape, state)
+    lost = idling.moving(state).astype(jnp.int64) != calendar.chunks_held(shape, state)
     flags = state.trouble | lost.astype(jnp.int32) * int(Trouble.OUT_OF_SLOTS)
     return jnp.bitwise_or.reduce(flags, axis=None)
 
@@ -55,7 +56,7 @@ def outcome_of(shape: Shape, params: Params, state: State) -> Outcome:
     specs, lanes, ports = params.flows, state.lanes, state.ports
     finished = Record(*state.records.T).start_ns >= 0
     in_lanes = state.records.at[jnp.where(lanes.flow < 0, shape.flows, lanes.flow)]
-    record = Record(*in_lanes.set(jnp.stack(lanes.record, axis=-1), mode="drop").T)
+    record = Record(*in_lanes.set(jnp.stack(jax.tree.leaves(lanes.record), axis=-1), mode="drop").T)
     started, last_ns = record.start_ns >= 0, record.last_delivery_ns
     chunk = jnp.asarray(params.chunk, jnp.int64)
     deliveries = lax.div(record.delivered_bytes + chunk - 1, chunk)
@@ -65,21 +66,36 @@ def outcome_of(shape: Shape, params: Params, state: State) -> Outcome:
         deliveries, whole = jnp.where(chunked, deliveries, 0), jnp.where(chunked, whole, finished)
     events = deliveries + record.route_changes
     events += started.astype(jnp.int64) + finished.astype(jnp.int64)
+    events = events.sum() + ports.accepted.sum() + ports.dropped.sum()
+    events += sum(x.sum() for x in (ports.trimmed, state.recovery_events) if x is not None)
+    end_ns = last_ns + jnp.asarray(specs.path_ns, jnp.int64)
+    none = jnp.zeros_like(ports.dropped)
+    by_pfc = dict.fromkeys(["pauses", "paused_ticks", "stalled"], none)
+    if (queues := state.queues) is not None:
+        events += 2 * queues.pauses.sum() - queues.asking.sum(dtype=jnp.int64)
+        by_pfc = {
+            "pauses": queues.pauses[shape.graph.links.back],
+            "paused_ticks": queues.paused_ticks,
+            "stalled": idling.stalled(shape, params, state).astype(jnp.int64),
+        }
     of_hosts = jnp.arange(shape.graph.link_count) < shape.graph.hosts
     on_device: dict[str, Any] = {
         "start_ns": record.start_ns,
         "received_ns": jnp.where(whole, last_ns, -1),
-        "end_ns": jnp.where(finished, last_ns + jnp.asarray(specs.path_ns, jnp.int64), -1),
+        "end_ns": jnp.where(finished, end_ns if record.end_ns is None else record.end_ns, -1),
         "delivered_bytes": record.delivered_bytes,
         "retried_bytes": record.retried_bytes,
         "route_changes": record.route_changes,
         "accepted": ports.accepted,
         "dropped": ports.dropped,
+        "trimmed": none if ports.trimmed is None else ports.trimmed,
+        **by_pfc,
         "busy_ps": ports.work_ps - ports.free_ps.astype(jnp.int64),
         "backlog_sum_ns": jnp.where(of_hosts, 0, ports.backlog_sum_ns),
         "backlog_peak_ps": ports.backlog_peak_ps.astype(jnp.int64),
         "marks": jnp.int64(0) if state.marks is None else state.marks,
-        "events": events.sum() + ports.accepted.sum() + ports.dropped.sum(),
+        "timeouts": jnp.int64(0) if state.timeouts is None else state.timeouts,
+        "events": events,
         "digest": state.digest_halves.astype(jnp.int64),
     }
     return Outcome(**on_device)
@@ -135,7 +151,7 @@ def _summary(shape: Shape, params: Params, flows: _Flows) -> Summary:
     return Summary(
         flows=params.flow_count.astype(jnp.int64),
         unfinished=left.sum(dtype=jnp.int64),
-        first_unfinished=_first_unfinished(left, outcome.start_ns >= 0),
+        first_unfinished=_first(left, outcome.start_ns >= 0),
         completion_ns=jnp.where(completion_ns < NEVER, completion_ns, -1),
         duration_ns=duration_ns,
         fct_ns=jnp.where(whole, rising[0, sides], -1),
@@ -144,6 +160,12 @@ def _summary(shape: Shape, params: Params, flows: _Flows) -> Summary:
         delivered_bytes=outcome.delivered_bytes.sum(),
         retried_bytes=outcome.retried_bytes.sum(),
         drops=outcome.dropped.sum(),
+        trims=outcome.trimmed.sum(),
+        timeouts=outcome.timeouts,
+        pauses=outcome.pauses.sum(),
+        paused_ticks=outcome.paused_ticks.sum(),
+        stalled=outcome.stalled.sum(),
+        first_stalled=_first(outcome.stalled > 0) if shape.pfc else jnp.full(NAMED, -1),
         marks=outcome.marks,
         route_changes=outcome.route_changes.sum(),
         chunk_hops=outcome.accepted.sum(),
@@ -180,8 +202,8 @@ def _alone_ns(shape: Shape, params: Params, flows: _Flows) -> Array:
     return alone + real(2 * specs.path_ns.astype(jnp.int64))
 
 
-def _first_unfinished(left: Array, started: Array) -> Array:
-    """A few passes over the flows cost less than a sort."""
+def _first(left: Array, started: Array | bool = True) -> Array:
+    """[NAMED] Those that have started come first. A few passes cost less than a sort."""
     size = len(left)
     keys = jnp.where(left, jnp.arange(size) + jnp.where(started, 0, size), 2 * size)
 

@@ -1,8 +1,9 @@
-"""What switches do with a tick's chunks: queue, mark or drop each one, and find its next step."""
+"""What switches do with a tick's chunks: queue, mark, trim or drop each, and send it on."""
 
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +17,7 @@ from gpuvec.fabric.packet.engine.state import Cells, Events, State
 from gpuvec.fabric.packet.engine.support import calendar, forms
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.fabric.packet.engine.support.queues import Arrivals, PortChanges, Sums
+from gpuvec.fabric.packet.engine.support.ranking import ranks
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import bits, stored
 from gpuvec.runtime.draws import draw
@@ -29,6 +31,9 @@ class _Tables(NamedTuple):
     way: Any  # [flow]
     short: Any  # [flow]
     retry_ns: Any  # [flow]
+    path_ns: Any  # [flow]
+    trim_ns: Any  # [link]
+    marking_stretch: Any
     chunk: Any
     header: Any
     seed: Any
@@ -36,20 +41,31 @@ class _Tables(NamedTuple):
     row: Any  # of the calendar
 
 
-def line_up(shape: Shape, state: State, arrivals: Cells) -> State:
-    """Chunks that reach a switch at one instant go in an order of ports that each tick draws."""
+def ties(shape: Shape, state: State) -> Array:
+    """[port] Chunks that reach a switch at one instant go in an order that each tick draws."""
     ports = jnp.arange(shape.graph.most_ports, dtype=jnp.uint32)
-    return forms.line_up(shape, state, arrivals, draw(state.seed, TIE, ports, bits(state.tick)))
+    return ranks(draw(state.seed, TIE, ports, bits(state.tick))[None])[0]
 
 
-def forward(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
+def line_up(shape: Shape, state: State, arrivals: Cells) -> State:
+    if shape.pfc:
+        return state._replace(at_switches=arrivals)
+    return forms.line_up(shape, state, arrivals, ties(shape, state))
+
+
+def forward(shape: Shape, params: Params, state: State) -> tuple[State, Events | None]:
     """Serves the chunks that are lined up at the switches of all tiers."""
+    if shape.pfc:
+        return state, None
     tables = _Tables(
         links=links.links_now(params, state),
         flow=state.lanes.flow.ravel(),
         way=params.flows.way,
         short=params.flows.short,
         retry_ns=params.flows.retry_ns,
+        path_ns=params.flows.path_ns if shape.trims else None,
+        trim_ns=params.trim_ns,
+        marking_stretch=params.marking_stretch,
         chunk=params.chunk,
         header=params.header,
         seed=state.seed,
@@ -85,7 +101,8 @@ def _serve(
     kind = jnp.where(fits, np.int32(Kind.FORWARD), np.int32(Kind.DROP))
     if link.marking is not None:
         thresholds = map(at_link, link.marking)
-        marks = fits & links.marks(queued.free_ps - arrival, drawn(MARK), *thresholds)
+        stretch = jax.tree.map(arrivals.own, tables.marking_stretch)
+        marks = fits & links.marks(queued.free_ps - arrival, drawn(MARK), stretch, *thresholds)
         chunks = chunks._replace(marked=chunks.marked | marks.astype(jnp.int32))
         kind = jnp.where(marks, np.int32(Kind.MARK), kind)
 
@@ -93,16 +110,26 @@ def _serve(
     way = way_word(graph).unpack(spec(tables.way))
     port = routes.next_port(graph, arrivals.far_end, way, chunks.route, range(2, graph.tiers))
     onward = chunks._replace(port=port, offset_ns=far_end_ns, tie=None)
-    notice_ns = chunks.offset_ns + spec(tables.retry_ns)
+    notice_ns, trimmed, dropped = spec(tables.retry_ns), None, ~fits
+    if shape.trims:  # the header goes on to the target, which answers it
+        rest_ns, trimmed, dropped = at_link(tables.trim_ns), sound & ~fits, ~sound
+        header_ns = rest_ns + spec(tables.path_ns) * (1 + (rest_ns < 0).astype(jnp.int32))
+        notice_ns = jnp.where(trimmed, header_ns, notice_ns)
+        kind = jnp.where(trimmed, np.int32(Kind.TRIM), kind)
     entries = calendar.unless(
         ~fits,
         calendar.chunk_entries(shape, queued.column, onward),
-        calendar.drop_entries(shape, chunks.lane, notice_ns, chunks.short),
+        calendar.drop_entries(
+            shape, chunks.lane, chunks.offset_ns + notice_ns, chunks.short, trimmed
+        ),
     )
 
     speed = None if link.speed is None else at_link(link.speed)
     backlog = links.at_full_speed(jnp.where(fits, queued.departure_ps - arrival, 0), speed)
-    changes = arrivals.with_changes(queued, backlog, Sums(jnp.where(fits, wire, 0), ~fits, fits))
+    sums = Sums(
+        jnp.where(fits, wire, 0), dropped, fits, fits & False if trimmed is None else trimmed
+    )
+    changes = arrivals.with_changes(queued, backlog, sums)
     transit_ns = far_end_ns - chunks.offset_ns.astype(shape.clock)
     value = jnp.where(fits, transit_ns, payload.astype(shape.clock))
     events = Events(arrivals.present, chunks.offset_ns, kind, flow, arrivals.link, value)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from gpuvec.fabric.model.scenario import ONE
+from gpuvec.fabric.packet.engine import links
 from gpuvec.fabric.packet.engine.params import Params, Sampling, sampled_links
 from gpuvec.fabric.packet.engine.routes import Ends
 from gpuvec.fabric.packet.engine.shape import Shape
@@ -16,8 +17,8 @@ _MOST_LATENCY = 2**24
 
 
 def no_samples(shape: Shape) -> Telemetry:
-    links = sampled_links(shape.graph).shape
-    scores, sampled = (jnp.zeros((rows, *links), jnp.int64) for rows in (shape.samples, 3))
+    size = sampled_links(shape.graph).shape
+    scores, sampled = (jnp.zeros((rows, *size), jnp.int64) for rows in (shape.samples, 3))
     return Telemetry(scores, sampled, quiet=jnp.int64(0))
 
 
@@ -45,9 +46,11 @@ def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, Non
         return take(column, jnp.asarray(sampled_links(shape.graph), jnp.int32)).astype(jnp.int64)
 
     ports = state.ports
-    backlog, dropped = both_ways(ports.free_ps), both_ways(ports.dropped)
+    unsent = both_ways(ports.free_ps)
+    backlog = both_ways(links.backlog_ps(params, state)) if shape.pfc else unsent
+    dropped = both_ways(ports.dropped if ports.trimmed is None else ports.dropped + ports.trimmed)
     totals = jnp.stack(
-        [both_ways(ports.work_ps) - backlog, dropped, dropped + both_ways(ports.accepted)]
+        [both_ways(ports.work_ps) - unsent, dropped, dropped + both_ways(ports.accepted)]
     )
     sample = lax.div(state.tick, rules.interval)
     due = sample * rules.interval == state.tick

@@ -23,7 +23,7 @@ from gpuvec.fabric.results.outcome import Event, Kind, Outcome
 from gpuvec.runtime.digest import event_hash
 
 # Plain integers: enum members are slower to look up and to hash into the digest.
-_FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER, _MARK = map(int, Kind)
+_FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER, _MARK, *_ = map(int, Kind)
 _NEVER = -1
 _TIMES = ("start_ns", "received_ns", "end_ns")  # these and the next are an outcome's, by flow
 _COUNTS = ("delivered_bytes", "retried_bytes", "route_changes")
@@ -72,6 +72,11 @@ class Replay:
             **self._counts,
             "accepted": [link.accepted for link in self._links],
             "dropped": [link.dropped for link in self._links],
+            **{
+                name: [0] * len(self._links)
+                for name in ("trimmed", "pauses", "paused_ticks", "stalled")
+            },
+            "timeouts": 0,
             "busy_ps": [link.busy_ps(self._end_ns * PS_PER_NS) for link in self._links],
             "backlog_sum_ns": [link.backlog_sum_ns for link in self._links],
             "backlog_peak_ps": [link.backlog_peak_ps for link in self._links],

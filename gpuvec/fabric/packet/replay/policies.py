@@ -24,6 +24,8 @@ class Flow:
         self.src: int = scenario.network.servers.nic(int(table.src[number]), self.dst)
         self.size = int(table.size[number])
         self.chunk = transport.chunk
+        self.header = transport.header
+        self.line_rate, self.longest_rtt_ns = scenario.network.host_rate, scenario.longest_rtt_ns
         self.max_window = transport.window // transport.chunk
         # Routes may differ in rate, but not in delay.
         self.path_ns = sum(link.delay_ns for link in finder.path(self.src, self.dst, 0))
@@ -44,6 +46,7 @@ class Ack(NamedTuple):
     marked: bool
     sent_ns: int
     arrived_ns: int
+    left_ns: int = 0
 
 
 class PlainPolicy:

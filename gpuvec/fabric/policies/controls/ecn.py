@@ -4,8 +4,8 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from gpuvec.fabric.policies.base import Control, Feedback, Flow
-from gpuvec.inputs.schema import Number
+from gpuvec.fabric.policies.base import Control, Feedback, Flow, fixed
+from gpuvec.inputs.schema import Number, Share
 from gpuvec.runtime.deferred import jnp
 
 _BITS = 16  # binary places of cwnd, alpha and the gain
@@ -29,15 +29,16 @@ class Ecn(Control):
     marks = True
 
     gain: Annotated[Number, Field(ge=0.0001, le=1)] = 1 / 16
+    first_alpha: Share = 1.0
 
     def init(self, flow: Flow) -> Sender:
-        return Sender(cwnd=flow.max_window << _BITS, alpha=_ONE)
+        return Sender(cwnd=flow.max_window << _BITS, alpha=fixed(self.first_alpha, _BITS))
 
     def update(self, flow: Flow, state: Sender, feedback: Feedback) -> Sender:
         acks, marks, drops = feedback
         settled, acked, marked = acks + drops, state.acked + acks, state.marked + marks
         observed = state.observing < settled
-        gain = jnp.round(self.gain * _ONE).astype(jnp.int64)
+        gain = fixed(self.gain, _BITS)
         share = (marked << _BITS) // jnp.maximum(acked, 1)
         averaged = (_ONE - gain) * state.alpha + gain * share >> _BITS
         alpha = jnp.where(observed & (acked > 0), averaged, state.alpha)

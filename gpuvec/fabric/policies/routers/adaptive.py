@@ -4,14 +4,15 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from gpuvec.fabric.policies.base import Flow, Router, Routes
+from gpuvec.fabric.policies.base import Flow, Router, Routes, fixed
 from gpuvec.fabric.policies.routers.ecmp import HASH
 from gpuvec.inputs.policy import Static
 from gpuvec.inputs.schema import Share, Whole, size, time
 from gpuvec.runtime.deferred import jnp
 
 MOVE, CANDIDATE = 5, 6  # the purposes of its draws; candidate i draws for CANDIDATE + i
-_ONE = 1024  # shares are rounded to 1/1024
+_BITS = 10  # binary places of its shares
+_ONE = 1 << _BITS
 
 
 class Choice(NamedTuple):
@@ -42,11 +43,10 @@ class Adaptive(Router):
 
         flees = ~routes.is_live(state.route)
         between_flowlets = (flow.sent_bytes - state.flowlet_start >= self.flowlet) | flees
-        margin = _ONE - _rounded(self.hysteresis)
+        margin = _ONE - fixed(self.hysteresis, _BITS)
         gains = _ONE * routes.score(best) < margin * routes.score(state.route)
-        willing = flow.draw(MOVE, flow.connection, flow.tick) >> 22 < _rounded(
-            self.move_probability
-        )
+        chance = fixed(self.move_probability, _BITS)
+        willing = flow.draw(MOVE, flow.connection, flow.tick) >> 22 < chance
         moves = between_flowlets & (flow.tick >= state.cool_at) & gains & willing | flees
         return Choice(
             route=jnp.where(moves, best, state.route),
@@ -56,7 +56,3 @@ class Adaptive(Router):
 
     def route(self, flow: Flow, routes: Routes, state: Choice) -> Any:
         return state.route
-
-
-def _rounded(share: float) -> Any:
-    return jnp.round(share * _ONE).astype(jnp.int64)

@@ -2,14 +2,16 @@
 
 A FIFO link knows a chunk's departure as soon as it accepts it. So the chunk is written at once into
 the row of the tick in which it will arrive, and reading a tick is one slice. A row has some slots
-for each link, then a count of acknowledgements for each lane, and then one of drop notices. Every
-write is an addition to a cell that began as 0, so chunks and feedback share one scatter.
+for each link, and then counts for each lane: of acknowledgements, of drop notices, and perhaps of
+trims or of go-back-N's progress. Every write is an addition to a cell that began as 0, so chunks
+and feedback share one scatter.
 
-If a policy listens to single acknowledgements, a row ends with a receipt for each, and a second
-ring holds the echo of each chunk and each receipt, in the same cell.
+If a policy listens to single acknowledgements, a row goes on with a receipt for each. Under PFC it
+ends with each link's pause frame. What travels with a chunk or a receipt is in the same cell of
+another ring.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +23,7 @@ from gpuvec.fabric.packet.engine.state import Cells, State
 from gpuvec.fabric.packet.engine.support.packing import Chunk
 from gpuvec.runtime.arrays import add_at, joined, masked_additions, pin, quotient
 
-_MARK_SHIFT = 16  # a cell counts acknowledgements below this bit, and their marks above it
+_MARK_SHIFT = 16  # a cell counts acknowledgements below this bit, and marks or NAKs above it
 
 
 class Entries(NamedTuple):
@@ -44,15 +46,16 @@ class Row(NamedTuple):
     at_hosts: Cells  # [slot, host]
     acks: Array  # [host, lane] due at its first boundary
     marks: Array  # [host, lane]
-    full_drops: Array  # [host, lane]
-    short_drops: Array  # [host, lane]
+    drops: Array  # [host, lane] see `full_and_short`
+    trims: Array | None  # likewise
+    accepted: Array | None  # [host, lane] of the `acks`, under go-back-N
+    naks: Array | None
     receipts: Receipts | None
+    frames: Array | None  # [link] 1 where one arrives
 
 
 def empty(shape: Shape) -> Cells:
-    size = shape.depth, shape.cells
-    echoes = jnp.zeros(size, jnp.int64) if shape.echoes else None
-    return Cells(jnp.zeros(size, shape.chunk_word.dtype), echoes)
+    return Cells.filled(shape, (shape.depth, shape.cells), jnp.zeros((), shape.chunk_word.dtype))
 
 
 def chunk_entries(shape: Shape, column: Array, chunks: Chunk) -> Entries:
@@ -66,16 +69,37 @@ def ack_entries(shape: Shape, lane: Array, due_ns: Array, marked: Array) -> Entr
     return _feedback(shape, lane, due_ns, 1 + (marked << _MARK_SHIFT))
 
 
-def drop_entries(shape: Shape, lane: Array, due_ns: Array, short: Array) -> Entries:
-    # A flow has one short chunk at most, so a sum of these still tells the two kinds apart.
-    return _feedback(shape, shape.all_lanes + lane, due_ns, 2 - short.astype(jnp.int32))
+def drop_entries(
+    shape: Shape, lane: Array, due_ns: Array, short: Array, trimmed: Array | None = None
+) -> Entries:
+    count = 1 if trimmed is None else 1 + trimmed.astype(jnp.int32)
+    value = 2 - short.astype(jnp.int32) * int(not shape.goes_back)
+    return _feedback(shape, count * shape.all_lanes + lane, due_ns, value)
+
+
+def full_and_short(drops: Array) -> tuple[Array, Array]:
+    """Only go-back-N has copies of a flow's short chunk in flight, and it counts them as full."""
+    return drops >> 1, drops & 1
+
+
+def progress_entries(shape: Shape, lane: Array, due_ns: Array, nak: Array) -> Entries:
+    """For a chunk that its target accepts or, with `nak`, answers with one."""
+    value = 1 << nak.astype(jnp.int32) * _MARK_SHIFT
+    return _feedback(shape, 2 * shape.all_lanes + lane, due_ns, value)
+
+
+def frame_entries(shape: Shape, ahead: Array) -> Entries:
+    """[port] A frame pauses the link that comes back, or resumes it if it is paused."""
+    column = shape.cells - shape.graph.link_count + shape.graph.links.back.astype(np.int32)
+    return Entries(ahead, jnp.asarray(column), jnp.ones((), shape.chunk_word.dtype))
 
 
 def receipt_entries(shape: Shape, lane: Array, due_ns: Array, marked: Array) -> Entries:
     """For chunks [slot, host]. A receipt keeps its chunk's slot, which no other has in a tick."""
     slot = lax.broadcasted_iota(jnp.int32, lane.shape, 0)
     early_ns = -due_ns % shape.tick_ns
-    return _feedback(shape, (2 + slot) * shape.all_lanes + lane, due_ns, 2 * early_ns + 2 + marked)
+    cell = (shape.counts + slot) * shape.all_lanes + lane
+    return _feedback(shape, cell, due_ns, 2 * early_ns + 2 + marked)
 
 
 def unless(lost: Array, onward: Entries, back: Entries) -> Entries:
@@ -93,22 +117,30 @@ def cells(shape: Shape, row_now: Array, entries: Entries) -> Array:
 
 
 def book(
-    shape: Shape, state: State, valid: Array, entries: Entries, echo: Array | None = None
+    shape: Shape,
+    state: State,
+    valid: Array,
+    entries: Entries,
+    echo: Array | None = None,
+    number: Array | None = None,
 ) -> State:
     """Entries wait for `write_bookings`, since on a GPU each scatter is a launch."""
-    (words, echoes), cell = state.calendar, cells(shape, state.row, entries)
-    if echoes is not None and echo is not None:
+    (words, echoes, numbers), cell = state.calendar, cells(shape, state.row, entries)
+    if echo is not None:
         echoes = add_at(echoes, cell, echo, valid)
+    if number is not None:
+        numbers = add_at(numbers, cell, number, valid)
     booking = masked_additions(words, cell, entries.value, valid)
-    return state._replace(calendar=Cells(words, echoes), bookings=(*state.bookings, booking))
+    rings = Cells(words, echoes, numbers)
+    return state._replace(calendar=rings, bookings=(*state.bookings, booking))
 
 
 def write_bookings(shape: Shape, state: State, ran: Array) -> State:
     """Also clears the row of this tick, which was read before it began."""
     row = jnp.where(ran, state.row, shape.depth)
-    words, echoes = jax.tree.map(lambda ring: ring.at[row].set(0, mode="drop"), state.calendar)
-    words = add_at(words, *map(joined, zip(*state.bookings, strict=True)))
-    return state._replace(calendar=Cells(words, echoes), bookings=())
+    rings = jax.tree.map(lambda ring: ring.at[row].set(0, mode="drop"), state.calendar)
+    words = add_at(rings.words, *map(joined, zip(*state.bookings, strict=True)))
+    return state._replace(calendar=rings._replace(words=words), bookings=())
 
 
 def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
@@ -116,30 +148,49 @@ def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
 
     Call it after all of a tick's writes, so that XLA updates the calendar in place.
     """
-    words, echoes = jax.tree.map(
-        lambda ring: _parts(shape, pin(ring.at[state.row].get(mode="promise_in_bounds"))),
-        state.calendar,
+    row = jax.tree.map(
+        lambda ring: pin(ring.at[state.row].get(mode="promise_in_bounds")), state.calendar
     )
-    echoes, empty = echoes or [None] * 5, shape.chunk_word.empty
+    words, echoes, numbers = (_Parts() if x is None else _parts(shape, x) for x in row)
+    empty = shape.chunk_word.empty
     at_switches, at_hosts = (jnp.where(running, empty - x, empty) for x in words[:2])
-    acks, drops, receipts = (jnp.where(ran, x, 0) for x in words[2:])
-    chunks = Cells(at_switches, echoes[0]), Cells(pin(at_hosts), echoes[1])
-    acks, marks, full, short = (x.astype(jnp.int64) for x in _counts(shape, acks, drops))
-    singly = _in_order(receipts, echoes[4]) if shape.echoes else None
-    return Row(*chunks, acks, marks, full, short, singly)
+    counts, receipts, frames = (jnp.where(ran, x, 0) for x in words[2:])
+    acks, drops, *third = (x.astype(jnp.int64) for x in counts)
+    acks, marks = _low_and_high(acks, shape.marks)
+    accepted, naks = _low_and_high(third[0], True) if shape.goes_back else (None, None)
+    return Row(
+        Cells(at_switches, echoes.at_switches, numbers.at_switches),
+        Cells(pin(at_hosts), echoes.at_hosts, numbers.at_hosts),
+        acks=acks,
+        marks=marks,
+        drops=drops,
+        trims=third[0] if shape.trims else None,
+        accepted=accepted,
+        naks=naks,
+        receipts=_in_order(receipts, echoes.receipts) if shape.echoes else None,
+        frames=frames if shape.pfc else None,
+    )
 
 
-def _parts(shape: Shape, row: Array) -> list[Array]:
-    """Chunks at switches and at hosts, acknowledgements, drop notices, and receipts."""
+class _Parts(NamedTuple):
+    at_switches: Any = None  # [cell]
+    at_hosts: Any = None  # [slot, host]
+    counts: Any = None  # [count, host, lane]
+    receipts: Any = None  # [slot, host, lane]
+    frames: Any = None  # [link]
+
+
+def _parts(shape: Shape, row: Array) -> _Parts:
     layout, hosts = shape.layout, shape.graph.hosts
-    at_switches, at_hosts, feedback = jnp.split(row, [layout.switch_cells, layout.cells])
-    feedback = feedback.reshape(-1, hosts, shape.lanes)
-    return [at_switches, at_hosts.reshape(hosts, -1).T, feedback[0], feedback[1], feedback[2:]]
+    ends = layout.switch_cells, layout.cells, shape.cells - shape.pfc * shape.graph.link_count
+    at_switches, at_hosts, feedback, frames = jnp.split(row, ends)
+    counts, receipts = jnp.split(feedback.reshape(-1, hosts, shape.lanes), [shape.counts])
+    return _Parts(at_switches, at_hosts.reshape(hosts, -1).T, counts, receipts, frames)
 
 
-def _counts(shape: Shape, acks: Array, drops: Array) -> tuple[Array, ...]:
-    marks = acks >> _MARK_SHIFT if shape.marks else jnp.zeros_like(acks)
-    return acks - (marks << _MARK_SHIFT), marks, drops >> 1, drops & 1
+def _low_and_high(counts: Array, has_high: bool) -> tuple[Array, Array]:
+    high = counts >> _MARK_SHIFT if has_high else jnp.zeros_like(counts)
+    return counts - (high << _MARK_SHIFT), high
 
 
 def _in_order(receipts: Array, echoes: Array) -> Receipts:
@@ -158,8 +209,9 @@ def chunks_held(shape: Shape, state: State) -> Array:
 
     def add_row(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
         row = pin(lax.dynamic_index_in_dim(state.calendar.words, number, keepdims=False))
-        acks, _, full, short = _counts(shape, *_parts(shape, row)[2:4])
-        unheard = jnp.where(number != state.row, acks + full + short, 0)
+        acks, *losses = _parts(shape, row).counts[: 2 + shape.trims]
+        chunks = _low_and_high(acks, shape.marks)[0] + sum(x + 1 >> 1 for x in losses)
+        unheard = jnp.where(number != state.row, chunks, 0)
         on_links = row[: shape.layout.cells] != 0
         return so_far[0] + on_links.astype(jnp.int32), so_far[1] + unheard.astype(jnp.int64)
 

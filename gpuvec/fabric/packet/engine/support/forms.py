@@ -19,10 +19,9 @@ from gpuvec.fabric.packet.engine.state import Cells, Events, Order, State
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.layout import Bank
 from gpuvec.fabric.packet.engine.support.queues import Arrivals, PortChanges
+from gpuvec.fabric.packet.engine.support.ranking import MOST_PAIRWISE, ranks
 from gpuvec.runtime.arrays import add_at, joined, pin, quotient, set_at, take
 
-_MOST_PAIRWISE = 512  # up to this many slots a switch, comparing all pairs beats XLA's sort
-_SHORT_SUM = 16  # XLA's CPU back end vectorises a short sum, but writes out the terms of a long one
 _TILE = 1024  # chunks; its arrays stay in a core's first cache
 _TERMS = 4  # of each half of a digest, so that an addition need not wait for the last
 
@@ -32,24 +31,25 @@ Rule: TypeAlias = Callable[[Any, Arrivals], tuple[PortChanges, calendar.Entries,
 
 def no_arrivals(shape: Shape) -> tuple[Cells, Order | None, Cells]:
     """A state's `at_switches`, `order` and `at_hosts` before the first tick."""
-    word, places = shape.chunk_word, len(shape.layout.places.first_link)
+    word, layout = shape.chunk_word, shape.layout
+    places = layout.switch_cells if shape.pfc else len(layout.places.first_link)
 
     def vacant(*size: int) -> Cells:
-        echoes = jnp.zeros(size, jnp.int64) if shape.echoes else None
-        return Cells(jnp.full(size, word.empty, word.dtype), echoes)
+        return Cells.filled(shape, size, jnp.asarray(word.empty, word.dtype))
 
-    order = Order(jnp.full(places, -1, jnp.int32), jnp.int32(0)) if shape.backend == "cpu" else None
+    in_tiles = shape.backend == "cpu" and not shape.pfc
+    order = Order(jnp.full(places, -1, jnp.int32), jnp.int32(0)) if in_tiles else None
     return vacant(places), order, vacant(shape.layout.received_slots, shape.graph.hosts)
 
 
-def line_up(shape: Shape, state: State, cells: Cells, port_draws: Array) -> State:
-    """Sorts each switch's arrivals by port and time, and then by the draw of their ingress port."""
-    layout, tie = shape.layout, _ranks(port_draws[None])[0]
-    arrivals, ranks = zip(*(_ranked(shape, bank, cells, tie) for bank in layout.banks), strict=True)
+def line_up(shape: Shape, state: State, cells: Cells, tie: Array) -> State:
+    """Sorts each switch's arrivals by port and time, and then by their ingress port's `tie`."""
+    layout = shape.layout
+    arrivals, turns = zip(*(_ranked(shape, bank, cells, tie) for bank in layout.banks), strict=True)
     in_line = jax.tree.map(lambda *parts: joined(parts), *arrivals)
     if shape.backend == "gpu":
         rows, firsts, _ = layout.places
-        places = joined([rank * rows + first for rank, first in zip(ranks, firsts, strict=True)])
+        places = joined([rank * rows + first for rank, first in zip(turns, firsts, strict=True)])
         placed = jax.tree.map(lambda old, new: set_at(old, places, new), state.at_switches, in_line)
         return state._replace(at_switches=placed)
     present = [x.words < shape.chunk_word.empty for x in arrivals]
@@ -57,43 +57,32 @@ def line_up(shape: Shape, state: State, cells: Cells, port_draws: Array) -> Stat
     sums = pin(jnp.cumsum(counts, dtype=jnp.int32))
     ends = np.cumsum([len(bank.nodes) for bank in layout.banks])
     earlier = jnp.split(pin(sums - counts)[:, None], ends[:-1])
-    turns = [jnp.where(p, r + e, -1) for p, r, e in zip(present, ranks, earlier, strict=True)]
-    return state._replace(at_switches=in_line, order=Order(joined(turns), sums[-1]))
+    order = [jnp.where(p, r + e, -1) for p, r, e in zip(present, turns, earlier, strict=True)]
+    return state._replace(at_switches=in_line, order=Order(joined(order), sums[-1]))
 
 
 def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, Array]:
     """[switch, i] A bank's arrivals, and the rank of each. Empty slots have the last ranks."""
     word = shape.chunk_word
-    words, echoes = jax.tree.map(lambda x: pin(x[bank.cells].reshape(-1, bank.width)), cells)
+    own: Cells = jax.tree.map(lambda x: pin(x[bank.cells].reshape(-1, bank.width)), cells)
+    words = own.words
     tied = words | take(tie, shape.layout.ingress_ports(bank)).astype(word.dtype) << word.shifts.tie
     place = lax.broadcasted_iota(jnp.int32, words.shape, 1)
-    if bank.width > _MOST_PAIRWISE:
-        tied, *rest = lax.sort([tied] if echoes is None else [tied, echoes], is_stable=False)
-        return Cells(jnp.minimum(tied, word.empty), *rest), place
+    if bank.width > MOST_PAIRWISE:
+        arrays, tree = jax.tree.flatten(own._replace(words=tied))
+        tied, *rest = lax.sort(arrays, is_stable=False)
+        return jax.tree.unflatten(tree, [jnp.minimum(tied, word.empty), *rest]), place
     keys, last = (tied >> word.shifts.tie).astype(jnp.int32), word.empty >> word.shifts.tie
-    return Cells(words, echoes), _ranks(jnp.where(words < word.empty, keys, last + place))
-
-
-def _ranks(keys: Array) -> Array:
-    """[row, i] How many of a row's keys are below keys[row, i]."""
-    keys = pin(keys)
-    groups = -(-keys.shape[1] // _SHORT_SUM)
-    highest = keys.dtype.type(np.iinfo(keys.dtype).max)
-    others = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % groups)), constant_values=highest)
-    below = [
-        (group[:, :, None] < keys[:, None, :]).astype(jnp.int32)
-        for group in jnp.split(others, groups, axis=1)
-    ]
-    return pin(sum(below[1:], below[0]).sum(axis=1, dtype=jnp.int32))
+    return own, ranks(jnp.where(words < word.empty, keys, last + place))
 
 
 def serve(shape: Shape, state: State, rule: Rule, tables: Any) -> tuple[State, Events]:
     """Applies the rule to the arrivals that are lined up, and books their next steps."""
-    changes, (words, echoes) = PortChanges.of(shape, state.ports), state.at_switches
+    changes, (words, *carried) = PortChanges.of(shape, state.ports), state.at_switches
     if shape.backend == "gpu":
         first_link = shape.layout.places.first_link
         changes, entries, events = rule(tables, Arrivals(shape, changes, words, first_link, None))
-        state = calendar.book(shape, state, events.happened, entries, echoes)
+        state = calendar.book(shape, state, events.happened, entries, *carried)
     else:
         changes, flat, terms, events = _serve_in_tiles(shape, rule, tables, changes, state)
         events = events._replace(hash_sums=terms.reshape(2, -1).sum(axis=1, dtype=jnp.uint32))
@@ -138,7 +127,7 @@ def _serve_block(
     shape: Shape, rule: Rule, tables: Any, start: _Served, cells: Cells, order: Order
 ) -> Any:
     """All but `tables` have an axis of seeds."""
-    (words, echoes), (turn, counts) = cells, order
+    words, (turn, counts) = cells.words, order
     places, width = words.shape[1], min(_TILE, words.size)
     ends = pin(jnp.cumsum(counts, dtype=jnp.int32))
     spare = words.size + width  # where all empty slots go, which is quicker than skipping them
@@ -160,7 +149,7 @@ def _serve_block(
             terms = add_at(terms, arrivals.find(terms, half * _TERMS + within % _TERMS), hashes)
         cell = calendar.cells(shape, arrivals.own(tables.row), entries)
         cell = arrivals.find(so_far.calendar.words, cell)
-        values = Cells(entries.value, None if echoes is None else take(echoes, source))
+        values = Cells(entries.value, *jax.tree.map(lambda x: take(x, source), cells[1:]))
         return _Served(
             changes=changes,
             calendar=jax.tree.map(lambda a, b: add_at(a, cell, b, there), so_far.calendar, values),

@@ -123,6 +123,13 @@ class Layout:
         return ports[:1] if (ports == ports[0]).all() else ports
 
     @cached_property
+    def ports(self) -> Ints:
+        """[cell of a switch] The port by which it is filled, as the link that leaves by that."""
+        first_link = self._graph.first_link
+        by_bank = (first_link[bank.nodes, None] + self.ingress_ports(bank) for bank in self.banks)
+        return np.concatenate([ports.ravel() for ports in by_bank])
+
+    @cached_property
     def places(self) -> Places:
         """A CPU's list has one row, in which a place is a cell."""
         length, taken, firsts = self.widest if self._in_rows else self.switch_cells, 0, []

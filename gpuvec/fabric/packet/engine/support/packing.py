@@ -36,7 +36,7 @@ class ChunkWord(Word[Chunk]):
 class Echo(NamedTuple):
     """What a chunk's acknowledgement brings back, if a policy listens."""
 
-    sent: Any  # the boundary
+    left_ns: Any
     tag: Any
 
 

@@ -20,6 +20,7 @@ class Sums(NamedTuple):
     work_ps: Any
     dropped: Any
     accepted: Any
+    trimmed: Any
 
 
 class PortChanges(NamedTuple):
@@ -31,21 +32,23 @@ class PortChanges(NamedTuple):
 
     @classmethod
     def of(cls, shape: Shape, ports: Ports) -> "PortChanges":
-        nothing = _pack_sums(shape, Sums(*jnp.zeros((3, len(ports.dropped)), jnp.int32)))
+        nothing = _pack_sums(shape, Sums(*jnp.zeros((4, len(ports.dropped)), jnp.int32)))
         queue = pin(_pair(shape, ports.free_ps, ports.next_slot))
         return cls(queue, ports.backlog_peak_ps, nothing)
 
     def into(self, shape: Shape, ports: Ports) -> Ports:
         free_ps, next_slot = _unpair(shape, self.queue)
         sums = Sums(*self.sums) if self.sums[1:] else _sums_word(shape).unpack(self.sums[0])
-        totals = {k: getattr(ports, k) + x.astype(jnp.int64) for k, x in sums._asdict().items()}
+        kept = {k: x for k, x in sums._asdict().items() if getattr(ports, k) is not None}
+        totals = {k: getattr(ports, k) + x.astype(jnp.int64) for k, x in kept.items()}
         return ports._replace(
             free_ps=free_ps, next_slot=next_slot, backlog_peak_ps=self.peak_ps, **totals
         )
 
 
 def _sums_word(shape: Shape) -> Word[Sums]:
-    return Word(Sums(shape.horizon_ps + 1, shape.layout.widest + 1, shape.layout.widest + 1))
+    chunks = shape.layout.widest + 1
+    return Word(Sums(shape.horizon_ps + 1, chunks, chunks, chunks if shape.trims else 1))
 
 
 def _pack_sums(shape: Shape, sums: Sums) -> tuple[Array, ...]:

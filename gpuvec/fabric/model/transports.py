@@ -1,0 +1,35 @@
+"""Which queue and which recovery a scenario has, and the combinations that cannot work."""
+
+from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.defaults import unless_given
+from gpuvec.fabric.policies.base import Control
+from gpuvec.inputs.errors import InputError
+
+
+def with_transport(given: keys.Fabric, control: Control, source: str) -> keys.Fabric:
+    """With the control's usual queue and recovery, where the scenario names none."""
+    if control.usual_queue not in keys.QUEUES or control.usual_recovery not in keys.RECOVERIES:
+        raise InputError(
+            f"{control.name}: usual_queue is one of {', '.join(keys.QUEUES)}, and usual_recovery "
+            f"one of {', '.join(keys.RECOVERIES)}; write those"
+        )
+    spec = unless_given(given, "topology.queue", control.usual_queue)
+    spec = unless_given(spec, "transport.recovery", control.usual_recovery)
+
+    def named(path: str, value: str | None, own: str | None) -> str:
+        return f"{path} '{value}'" + f" (the default under {control.name})" * (own is None)
+
+    queue = named("topology.queue", spec.topology.queue, given.topology.queue)
+    recovery = named("transport.recovery", spec.transport.recovery, given.transport.recovery)
+    if spec.topology.queue == "trim" and spec.transport.recovery == "go_back_n":
+        raise InputError(
+            f"{source}: {queue} cannot work with {recovery}: a trimmed header asks for its one "
+            "chunk again; set the recovery to selective, or the queue to pfc or drop"
+        )
+    for index, fault in enumerate(spec.faults):
+        if fault.paused and spec.topology.queue != "pfc":
+            raise InputError(
+                f"{source}: faults.{index}.paused cannot work with {queue}, whose links heed no "
+                "pause frames; set the queue to pfc, or use a loss of 1"
+            )
+    return spec
