@@ -1,8 +1,6 @@
-"""Exported scenarios in csg-htsim, beside gpuvec under spray (docs/htsim.md).
+"""Exported scenarios in htsim, beside gpuvec (docs/htsim.md). Each built program adds its cases."""
 
-Usage: python analysis/htsim_export.py HTSIM_NDP, the path of a built htsim_ndp.
-"""
-
+import argparse
 import json
 import re
 import shlex
@@ -10,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ import gpuvec
 
 GPUVEC = (sys.executable, "-m", "gpuvec")
 HOSTS, SEEDS = 32, range(1, 5)
+COLUMNS = ("Workload", "Flows", "gpuvec, µs", "htsim, µs", "Difference")
 TOPOLOGIES = {
     "two tiers": {"leaves": 4, "spines": 8, "hosts_per_leaf": 8},
     "three tiers": {"pods": 4, "leaves": 2, "spines": 4, "hosts_per_leaf": 4},
@@ -30,55 +30,96 @@ WORKLOADS = {
     "ring all-reduce": {"type": "ring_all_reduce", "size": "8MiB", "hosts": STRIDED},
     "all-to-all": {"type": "all_to_all", "size": (HOSTS - 1) * 256 * 1024},
 }
+INCAST = {"type": "incast", "size": "512KiB"}
+# With the default memory, no port would fill far enough to pause.
+PFC = {
+    "topology": TOPOLOGIES["two tiers"] | {"queue": "pfc", "shared_buffer": "2MiB"},
+    "transport": {"window": "2MiB"},
+}
+NSCC = {"topology": TOPOLOGIES["two tiers"], "transport": {"control": "nscc"}}
 
 
-def last_finishes_us(htsim: Path, scenario: Path, seed: int, flows: int) -> list[float]:
-    """With the printed command, and with its packets dealt evenly over the paths instead."""
-
-    def output(*command: str | Path) -> str:
-        return subprocess.check_output(command, cwd=scenario.parent, text=True)
-
-    def last_finish(options: str) -> float:
-        log = output(htsim, *shlex.split(options)[1:])
-        finishes = dict(re.findall(r"flow_id (\d+) finished at (\S+)", log))
-        if len(finishes) != flows:
-            sys.exit(f"htsim finished {len(finishes)} of {flows} flows with {options}")
-        return max(map(float, finishes.values()))
-
-    printed = output(*GPUVEC, "export", scenario, "--out", "out", "--seed", str(seed))
-    return [last_finish(printed), last_finish(printed.replace("-strat rand", "-strat perm"))]
+def last_finish_us(htsim: Path, command: str, folder: str, flows: int) -> float:
+    log = subprocess.check_output([htsim, *shlex.split(command)[1:]], cwd=folder, text=True)
+    finishes = dict(re.findall(r"(Flow .*) finished at (\S+)", log))
+    if len(finishes) != flows:
+        sys.exit(f"htsim finished {len(finishes)} of {flows} flows with {command}")
+    return max(map(float, finishes.values()))
 
 
 def spread(us: list[float]) -> str:
     return f"{np.mean(us):.0f} ({min(us):.0f} to {max(us):.0f})"
 
 
-def main(htsim: Path) -> None:
-    print("| Network | Workload | Tasks | gpuvec, µs | htsim, µs | Difference | With `perm`, µs |")
-    print("| --- | --- | --- | --- | --- | --- | --- |")
+def compare(htsim: Path, content: dict[str, Any], *changes: tuple[str, str]) -> list[str]:
+    """A row's cells from its flows on. Each change to the printed command adds one."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "case.json")
+        path.write_text(json.dumps(content | {"time_limit": "10ms"}))
+        flows = len(gpuvec.detail(path))
+        ours = gpuvec.run(path, SEEDS)["completion_us"].tolist()
+        runs = []
+        for seed in SEEDS:
+            export = [*GPUVEC, "export", str(path), "--out", "out", "--seed", str(seed)]
+            printed = subprocess.check_output(export, cwd=folder, text=True)
+            commands = [printed, *(printed.replace(*change) for change in changes)]
+            runs.append([last_finish_us(htsim, each, folder, flows) for each in commands])
+    theirs, *changed = np.transpose(runs).tolist()
+    difference = f"{np.mean(ours) / np.mean(theirs) - 1:+.1%}"
+    return [f"{flows:,}", spread(ours), spread(theirs), difference, *map(spread, changed)]
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def ndp_table(htsim: Path) -> None:
+    heading("Network", *COLUMNS, "With `perm`, µs")
     for network, topology in TOPOLOGIES.items():
         for name, workload in WORKLOADS.items():
             content = {
                 "topology": topology | {"buffer": "128KiB"},
                 "transport": {"window": "128KiB"},
+                "routing": {"policy": "spray"},
                 "workloads": [workload],
-                "time_limit": "10ms",
             }
-            with TemporaryDirectory() as folder:
-                path = Path(folder, "case.json")
-                path.write_text(json.dumps(content | {"routing": {"policy": "spray"}}))
-                flows = len(gpuvec.detail(path))
-                ours = gpuvec.run(path, SEEDS)["completion_us"].tolist()
-                runs = [last_finishes_us(htsim, path, seed, flows) for seed in SEEDS]
-            theirs, even = np.transpose(runs).tolist()
-            print(
-                f"| {network} | {name} | {flows:,} | {spread(ours)} | {spread(theirs)} "
-                f"| {np.mean(ours) / np.mean(theirs) - 1:+.1%} | {spread(even)} |",
-                flush=True,
-            )
+            row(network, name, *compare(htsim, content, ("-strat rand", "-strat perm")))
+
+
+def transport_table(uec: Path | None, roce: Path | None) -> None:
+    routers = ("spray", "reps", "ecmp", "least_queue")
+    cases = [(uec, "NSCC", NSCC, router) for router in routers] + [(roce, "PFC", PFC, "ecmp")]
+    heading("Transport", "Router", *COLUMNS)
+    for htsim, transport, sections, router in cases:
+        if htsim is None:
+            continue
+        for name, workload in {"permutation": WORKLOADS["permutation"], "incast": INCAST}.items():
+            content = {**sections, "routing": {"policy": router}, "workloads": [workload]}
+            row(transport, f"`{router}`", name, *compare(htsim, content))
+
+
+def main() -> None:
+    def program(path: str) -> Path:
+        return Path(path).resolve()
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ndp", nargs="?", type=program, help="the path of csg-htsim's htsim_ndp")
+    parser.add_argument("--uec", type=program, help="the path of uet-htsim's htsim_uec")
+    parser.add_argument("--roce", type=program, help="the path of csg-htsim's htsim_roce")
+    given = parser.parse_args()
+    if not (given.ndp or given.uec or given.roce):
+        parser.error("give the path of at least one program")
+    if given.ndp:
+        ndp_table(given.ndp)
+    if given.uec or given.roce:
+        transport_table(given.uec, given.roce)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    main(Path(sys.argv[1]).resolve())
+    main()

@@ -8,6 +8,7 @@ import typer
 
 from gpuvec.cli.options import Settings, scenario_loader
 from gpuvec.fabric.formats.export import export_files
+from gpuvec.fabric.formats.htsim_commands import program_for
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.studies.runs import seed_range
@@ -24,12 +25,16 @@ def export(
     seed: Annotated[int | None, typer.Option(help="By default, the scenario's.")] = None,
     settings: Settings = None,
     start_unit: Annotated[
-        str,
-        typer.Option(metavar="ps|us", help="Of start times: ps for csg-htsim, us for uet-htsim."),
-    ] = "ps",
+        str | None,
+        typer.Option(
+            metavar="ps|us",
+            help="Of start times: ps for csg-htsim, us for uet-htsim. By default, the command's.",
+        ),
+    ] = None,
 ) -> None:
     """Write a fabric's topology and flows as htsim's files, and print a command that runs them."""
-    if (unit := start_unit.lower()) not in ("ps", "us"):
+    unit = None if start_unit is None else start_unit.lower()
+    if unit not in (None, "ps", "us"):
         raise InputError(
             f"--start-unit {quote(start_unit)}: use ps for csg-htsim, or us for uet-htsim"
         )
@@ -40,5 +45,6 @@ def export(
         )
     [chosen] = seed_range(loaded, 1, seed)
     command = export_files(loaded, chosen, out, unit)
-    print(f"{loaded.name}: seed {chosen} is in {out}. To run it in csg-htsim:", file=sys.stderr)
+    htsim = program_for(loaded).repository
+    print(f"{loaded.name}: seed {chosen} is in {out}. To run it in {htsim}:", file=sys.stderr)
     print(command)

@@ -1,7 +1,6 @@
 """Writes one seed of a scenario as htsim's files, and warns of all that does not carry over."""
 
 import json
-import shlex
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -10,6 +9,7 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from gpuvec.fabric.formats.htsim_commands import Program, program_for
 from gpuvec.fabric.model.clos import Tier
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.keys import NODES, RATES
@@ -20,12 +20,7 @@ from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.files import check_output_file, write_whole
 from gpuvec.inputs.units import counted, show_time
 
-_HEADER = 64
-_MOST_CHUNK = 2**16 - 1 - _HEADER
-_LARGEST_INT = 2**31 - 1
-_SPRAY_HASHES = 256  # htsim keeps several tables of this length for every flow
 _GIGA = 10**9
-_HTSIM_PORTS = (96, 64, 64)  # by tier
 _BLOCK = 2**16  # flows turned into text at a time
 _DIFFERENCES = {
     "gap": "a .cm file has no delay after a trigger, so compute gaps of up to {gap} are left out "
@@ -34,21 +29,24 @@ _DIFFERENCES = {
     "before {flows}",
     "start": "a flow has a trigger or a start time but not both, so the start of up to {start} is "
     "left out of {flows}",
+    "no start": "{program} starts every flow without a trigger at 0, so the start of up to {start} "
+    "is left out of {flows}",
+    "rounded": "{program} rounds the start of {flows} down to a whole microsecond",
     "hash": "a connection keeps its hash here, but htsim hashes each flow anew, so {flows} may "
-    "collide otherwise; spray compares like with like",
-    "receiver": "htsim_ndp never fires a recv_done_trigger, so what waits for {flows} will not "
+    "collide otherwise{like_with_like}",
+    "receiver": "{program} never fires a recv_done_trigger, so what waits for {flows} will not "
     "start",
-    "overrun": "csg-htsim aborts when a trigger that has fired gets another signal, as will that "
-    "of {flows}",
-    "size": "csg-htsim will refuse the size of {flows}; keep it below 2GiB",
-    "padding": "htsim_ndp fills up the last packet of {flows}, which adds over 1% to the bytes; "
+    "overrun": "{repository} aborts when a trigger that has fired gets another signal, as will "
+    "that of {flows}",
+    "size": "{repository} will refuse the size of {flows}; keep it below 2GiB",
+    "padding": "{program} fills up the last packet of {flows}, which adds over 1% to the bytes; "
     "use sizes that are multiples of transport.chunk",
     "background": "htsim knows no background; leave out {flows} (ids {first} to {last}) when you "
     "compare its last finish with completion_us",
 }
 
 
-def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -> str:
+def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str | None = None) -> str:
     """Write NAME.topo and NAME.cm, and return the command that runs them."""
     document = scenario.document
     if scenario.off_network:
@@ -61,11 +59,17 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -
     topo, cm = (folder / f"{scenario.name}{suffix}" for suffix in (".topo", ".cm"))
     for path in (topo, cm):
         check_output_file(path, path.suffix, document.inputs)
-    scenario, command = scenario.for_seed(seed), _htsim_command(scenario, seed, topo, cm)
-    network, matrix = _topo_text(scenario), Matrix(scenario, seed)
-    caveats = [*_topo_caveats(scenario), *_command_caveats(scenario), *matrix.caveats()]
-    if start_unit != "ps" and np.any(matrix.start_ns[matrix.trigger == 0]):
-        caveats.append("--start-unit: the command is csg-htsim's, which reads a start as ps")
+    scenario = scenario.for_seed(seed)
+    program = program_for(scenario)
+    command, start_unit = program.command(seed, topo, cm), start_unit or program.start_unit
+    network, matrix = _topo_text(program), Matrix(scenario, seed)
+    caveats = [*_topo_caveats(program), *program.caveats(), *matrix.caveats(program)]
+    misread = start_unit != program.start_unit and program.start_step_ns
+    if misread and np.any(matrix.start_ns[matrix.trigger == 0]):
+        caveats.append(
+            f"--start-unit: the command is {program.repository}'s, "
+            f"which reads a start as {program.start_unit}"
+        )
 
     # As JSON, a user's text cannot end the comment's line. csg-htsim allows comments only on top.
     notes = [f"From gpuvec: {json.dumps(scenario.name)}, seed {seed}"]
@@ -81,67 +85,6 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str) -
     return command
 
 
-def _htsim_command(scenario: Scenario, seed: int, topo: Path, cm: Path) -> str:
-    network, transport = scenario.network, scenario.transport
-    options = {
-        "-nodes": network.graph.hosts,
-        "-topo": topo,
-        "-tm": cm,
-        "-linkspeed": f"{Decimal(network.host_rate) / 10**6:f}",
-        "-mtu": transport.chunk,
-        "-cwnd": transport.window // transport.chunk,
-        "-q": 0,  # with any other, it takes the file's queue sizes for duplicates and stops
-        **_strategy(scenario),
-        "-seed": seed & _LARGEST_INT,
-        "-end": min(-(-scenario.time_limit_ns // 1000), _LARGEST_INT),
-    }
-    return shlex.join(["htsim_ndp", *(str(word) for pair in options.items() for word in pair)])
-
-
-def _strategy(scenario: Scenario) -> dict[str, object]:
-    """htsim's options for the router, which is refused if htsim has nothing like it."""
-    router, own = scenario.router, scenario.document.policies
-    if not own and router.draws_per == "connection":
-        return {"-strat": "ecmp_host", "-paths": router.routes_at_once}
-    if not own and router.draws_per == "chunk":
-        # rand's packets go from queue to queue, and so never meet a switch's latency.
-        delayed = scenario.network.switch_delay_ns.any()
-        return {"-strat": "ecmp_host", "-paths": _SPRAY_HASHES} if delayed else {"-strat": "rand"}
-    if not own and router.telemetry and router.routes_at_once == 1:
-        return {"-strat": "ecmp_ar", "-ar_granularity": "flow"}
-    policy = scenario.control if own.keys() == {"control"} else router
-    raise InputError(
-        f"{scenario.document.source}: htsim has nothing like the {policy.role} '{policy.name}'; "
-        f"export the scenario under another {policy.role}"
-    )
-
-
-def _command_caveats(scenario: Scenario) -> Iterator[str]:
-    """Each key that neither the files nor the command can carry, and what htsim does instead."""
-    transport, router, control = scenario.transport, scenario.router, scenario.control
-    if scenario.faults:
-        yield "faults: these are left out, and htsim will run a healthy network"
-    if len(set(scenario.weights)) > 1:
-        yield "routing.weights: these are left out, and htsim will use all spines alike"
-    if router.telemetry:
-        yield (
-            "routing.policy: htsim's switches choose a flowlet's port by their own queues; "
-            f"the keys of {router.name} routing are left out"
-        )
-    if not control.fixed_window:
-        own_keys = f"transport.{control.subsection}" if control.subsection else "its keys"
-        yield (
-            f"transport.control: '{control.name}' and {own_keys} are left out; "
-            "htsim_ndp's receivers pace their senders"
-        )
-    if transport.retry_delay is not None:
-        yield "transport.retry_delay: this is left out; htsim_ndp resends a trimmed packet"
-    if transport.header != _HEADER:
-        yield f"transport.header: htsim_ndp adds {_HEADER} B, and not {transport.header} B"
-    if transport.chunk > _MOST_CHUNK:
-        yield f"transport.chunk: it overflows csg-htsim's packet size; use {_MOST_CHUNK} B at most"
-
-
 def _oversubscription(tier: Tier, above: Tier) -> Fraction:
     return Fraction(tier.ports_down * tier.rates[0], tier.ports_up * above.rates[0])
 
@@ -150,7 +93,8 @@ def _gbps(rate: int) -> str:
     return f"{Decimal(rate) / _GIGA:f}"
 
 
-def _topo_text(scenario: Scenario) -> str:
+def _topo_text(program: Program) -> str:
+    scenario = program.scenario
     tiers, source = scenario.built_from, scenario.document.source
     if len(set(tiers[1].rates)) > 1:
         raise InputError(
@@ -166,29 +110,32 @@ def _topo_text(scenario: Scenario) -> str:
             f"Downlink_Latency_ns {tier.link_delay_ns}",
             f"Switch_Latency_ns {tier.switch_delay_ns}",
             f"Radix_Down {tier.ports_down}",
-            f"Queue_Down {tier.buffer_down}",
         ]
+        if program.buffers_in_file:
+            lines.append(f"Queue_Down {tier.buffer_down}")
         if tier.ports_up:
-            lines += [f"Radix_Up {tier.ports_up}", f"Queue_Up {tier.buffer_up}"]
+            lines.append(f"Radix_Up {tier.ports_up}")
+            if program.buffers_in_file:
+                lines.append(f"Queue_Up {tier.buffer_up}")
             if (ratio := _oversubscription(tier, tiers[number + 1])).denominator == 1:
                 lines.append(f"Oversubscribed {ratio}")
     return "\n".join(lines) + "\n"
 
 
-def _topo_caveats(scenario: Scenario) -> Iterator[str]:
-    """Each key that the file states truly but csg-htsim cannot follow, and why."""
-    tiers = scenario.built_from
+def _topo_caveats(program: Program) -> Iterator[str]:
+    """Each key that the file states truly but the program cannot follow, and why."""
+    tiers, htsim = program.scenario.built_from, program.repository
     for number, tier in enumerate(tiers):
         kind, ports = NODES[number + 1], tier.ports_down + tier.ports_up
         if (rate := tier.rates[0]) % _GIGA:
-            misread = f"csg-htsim reads {_gbps(rate)} Gbps as {rate // _GIGA}"
+            misread = f"{htsim} reads {_gbps(rate)} Gbps as {rate // _GIGA}"
             yield f"topology.{RATES[number]}: {misread}; use whole Gbps"
-        if ports > (most := _HTSIM_PORTS[number]):
-            yield f"topology: csg-htsim will refuse a {kind} of {ports} ports; use {most} at most"
+        if ports > (most := program.most_ports(number)):
+            yield f"topology: {htsim} will refuse a {kind} of {ports} ports; use {most} at most"
         if not tier.ports_up:
             continue
         ratio = _oversubscription(tier, tiers[number + 1])
-        shown = f"csg-htsim will refuse a {kind} whose bandwidth down and up is {float(ratio):g}:1"
+        shown = f"{htsim} will refuse a {kind} whose bandwidth down and up is {float(ratio):g}:1"
         if ratio.denominator > 1:
             yield f"topology: {shown}; make that a whole number to 1"
         elif number == 0 and ratio != tier.ports_down // tier.ports_up:
@@ -197,7 +144,7 @@ def _topo_caveats(scenario: Scenario) -> Iterator[str]:
                 f"{tier.ports_down}:{tier.ports_up}; "
                 "give uplinks the hosts' bandwidth, and change the number of spines instead"
             )
-    if scenario.network.buffers.max() >= 2**31:
+    if program.buffers_in_file and program.scenario.network.buffers.max() >= 2**31:
         yield "topology.buffer: csg-htsim will refuse a queue of 2GiB or more; use a smaller one"
 
 
@@ -262,22 +209,30 @@ class Matrix:
             once = "oneshot" if signals == 1 else f"barrier count {signals}"
             file.write(f"trigger id {number} {'multishot' if multishot else once}\n")
 
-    def caveats(self) -> Iterator[str]:
+    def caveats(self, program: Program) -> Iterator[str]:
         """Yields each workload that will behave otherwise in htsim, and how."""
         flows = self._scenario.tasks
-        for name, hit in self._differences().items():
+        words = {
+            "program": program.name,
+            "repository": program.repository,
+            "like_with_like": "; spray compares like with like" * program.sprays,
+        }
+        for name, hit in self._differences(program).items():
             rows = np.flatnonzero(hit)
             for workload in np.unique(flows.workload[rows]):
                 own = rows[flows.workload[rows] == workload]
-                yield f"workloads.{workload}: " + _DIFFERENCES[name].format(**_facts(flows, own))
+                starts = self.start_ns if name == "no start" else flows.start_ns
+                facts = words | _facts(flows, own, starts)
+                yield f"workloads.{workload}: " + _DIFFERENCES[name].format(**facts)
 
-    def _differences(self) -> dict[str, Any]:
+    def _differences(self, program: Program) -> dict[str, Any]:
         """Returns a mask of the flows that each of `_DIFFERENCES` holds for."""
         scenario, flows, triggered = self._scenario, self._scenario.tasks, self.trigger > 0
         graph, chunk = scenario.network.graph, scenario.transport.chunk
         begins = np.full(len(scenario.workloads), np.iinfo(np.int64).max)
         np.minimum.at(begins, flows.workload[~triggered], self.start_ns[~triggered])
-        hashed = scenario.router.draws_per != "chunk" and graph.routes > 1
+        router, step_ns = scenario.router, program.start_step_ns
+        hashed = (router.draws_per == "connection" or router.telemetry) and graph.routes > 1
         shared = np.bincount(flows.hash_key)[flows.hash_key] > 1
         padded = -(-flows.size // chunk) * chunk
         useful, sent = (np.bincount(flows.workload, size) for size in (flows.size, padded))
@@ -285,11 +240,15 @@ class Matrix:
             "gap": triggered & (flows.gap_ns > 0),
             "jitter": triggered & (flows.jitter_ns > 0),
             "start": triggered & (flows.start_ns > begins[flows.workload]),
+            "no start": ~triggered & (self.start_ns > 0) & (step_ns is None),
+            "rounded": ~triggered & (self.start_ns % (step_ns or 1) > 0),
             "hash": hashed & shared & (graph.turning_tier(flows.src, flows.dst) > 1),
             "receiver": self.recv_done > 0,
             "overrun": self.overrun[self.trigger],
             "size": flows.size >= 2**31,
-            "padding": (sent > 1.01 * useful)[flows.workload] & (padded > flows.size),
+            "padding": program.pads
+            & (sent > 1.01 * useful)[flows.workload]
+            & (padded > flows.size),
             "background": scenario.background,
         }
 
@@ -301,12 +260,12 @@ def _start(ns: int, unit: str) -> str:
     return f"start {ns // 1000}.{ns % 1000:03}".rstrip("0").rstrip(".")
 
 
-def _facts(flows: Tasks, rows: Ints) -> dict[str, object]:
+def _facts(flows: Tasks, rows: Ints, start_ns: Ints) -> dict[str, object]:
     return {
         "flows": counted(len(rows), "flow"),
         "first": rows[0] + 1,
         "last": rows[-1] + 1,
         "gap": show_time(int(flows.gap_ns[rows].max())),
         "jitter": show_time(int(flows.jitter_ns[rows].max())),
-        "start": show_time(int(flows.start_ns[rows].max())),
+        "start": show_time(int(start_ns[rows].max())),
     }
