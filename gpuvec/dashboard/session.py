@@ -161,7 +161,7 @@ class Session:
 
     def about(self) -> Json:
         scenario, columns = self._scenario, self._simulator.COLUMNS
-        flow_level = isinstance(scenario, fabric.Scenario) and not scenario.packets
+        absent = set.intersection(*map(_absent_metrics, scenario.variants))
         chosen = routed(scenario, self._router).variants
         return {
             "kind": scenario.kind,
@@ -174,7 +174,7 @@ class Session:
             "metrics": [
                 {"name": name, "label": metric.label, "better": metric.better}
                 for name, metric in columns.headline(columns.of(scenario)).items()
-                if not (flow_level and name in OF_PACKETS)
+                if name not in absent
             ],
             "sameness": scenario.sameness,
             "most_seeds": MOST_SEEDS,
@@ -266,6 +266,20 @@ def routed(scenario: Scenario, names: str | None) -> Scenario:
         return scenario
     routers = (router for word in names.split(",") for router in built_in("router", word))
     return with_policies(scenario, {"router": routers})
+
+
+def _absent_metrics(scenario: Scenario) -> set[str]:
+    """Those that it has no way to raise above 0, or does not model."""
+    if not isinstance(scenario, fabric.Scenario):
+        return set()
+    if not scenario.packets:
+        return set(OF_PACKETS)
+    has = {
+        "trims": scenario.queue == "trim",
+        "timeouts": scenario.transport.recovery == "go_back_n",
+    }
+    has |= dict.fromkeys(["pauses", "paused_us"], scenario.queue == "pfc")
+    return {name for name, present in has.items() if not present}
 
 
 def _going(task: Task | None) -> bool:

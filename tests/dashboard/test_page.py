@@ -16,6 +16,7 @@ from gpuvec.inputs.errors import InputError
 
 HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
 RING = {"type": "ring_all_reduce", "size": "1536KiB", "hosts": [0, 2, 4, 1, 3, 5]}
+INCAST = {"type": "incast", "senders": [1, 2, 3, 4, 5], "receiver": 0, "size": "1MiB"}
 # Where a link is in the drawing, by the page's own layout.
 PLACE = """async (canvas, [topology, link]) => {
   const { layOut } = await import("./static/fabric/layout.js");
@@ -133,6 +134,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
         expect(page.locator("#status")).to_contain_text("Done")
         expect(page.locator(".tiers").first).to_contain_text("16 cores, 16 spines, 16 leaves")
         expect(page.locator("#results")).not_to_contain_text("ECN")
+        assert not re.search("trim|timeout|paused|pauses", page.inner_text("body"), re.I)
 
         # A column is a spine, and a row one of its uplinks.
         grid, tip = page.locator(".matrix").nth(1), page.locator("#tip")
@@ -147,6 +149,90 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
             assert ("fault: down" in tip.inner_text()) == down
             drawn.append(pixels(page.locator(".weathermap").first))
         assert drawn[0] == drawn[2] != drawn[1]
+        page.close()
+
+
+def test_a_deadlock(page):
+    keys = {
+        "topology": {"queue": "pfc", "shared_buffer": "1MiB"},
+        "transport": {"window": "512KiB"},
+    }
+    storm = {"host": 0, "paused": True, "at": "20us"}
+    with serving(small(INCAST, faults=[storm], time_limit="50ms", **keys)) as client:
+        client.post("/api/run?router=ecmp")
+        page.goto(str(client.base_url))
+        expect(page.locator("#status")).to_contain_text("Done")
+        trace, network = client.get("/api/trace").json(), page.locator(".weathermap")
+        expect(page.locator("h3 small")).to_contain_text(
+            f"deadlocked · 0 drops · {trace['metrics']['pauses']} pauses"
+        )
+        names = [f"{row['src']} → {row['dst']}" for row in trace["deadlock"]]
+        assert sorted(page.locator(".deadlock button").all_inner_texts()) == sorted(names) != []
+        expect(page.locator(".deadlock button").first).to_have_text("leaf0 → host0")
+        for words in "(of 1 MiB shared)", "paused by a fault", "deadlocked":
+            expect(page.locator(".card.legend")).to_contain_text(words)
+        expect(page.locator(".ports th")).to_contain_text(["drops", "pauses", "paused"])
+        assert not re.search("trim|slow or lossy|NaN|undefined", page.inner_text("body"), re.I)
+
+        page.locator(".deadlock").get_by_role("button", name="leaf0 → host0").click()
+        expect(page.locator("#link-faults")).to_have_text("Faults: paused from 20 µs")
+        expect(page.locator(".chart", has_text="Time paused")).to_contain_text("100%")
+        # A host's own link has no queue, so only its pauses can colour it.
+        network.hover(position=network.evaluate(PLACE, [trace["topology"], 5]))
+        expect(page.locator("#tip")).to_contain_text("host5 → leaf2\ndeadlocked")
+        expect(page.locator("#tip")).to_contain_text("paused 100% of the time, 0 new pauses")
+        by_queue = pixels(network)
+        page.locator("#colouring").select_option(label="Time paused")
+        assert pixels(network) != by_queue
+        page.close()
+
+
+@pytest.mark.parametrize(
+    ("queue", "counts", "key", "tip", "chart"),
+    [
+        ("trim", {"trims": 7}, "trims", "7 trims", "Trims so far"),
+        ("pfc", {"pauses": 7, "paused_us": 250}, "paused", "paused 25% of", "Pauses so far"),
+    ],
+)
+def test_a_link_that_trims_or_is_paused_is_marked(
+    page, monkeypatch, queue, counts, key, tip, chart
+):
+    """On made-up frames, in which nothing else happens."""
+    topology = {"leaves": 12, "spines": 8, "hosts_per_leaf": 1, "queue": queue}
+    scenario = small(RING, topology=topology)
+    graph = scenario.network.graph
+    links = [0] * graph.link_count
+    uplink = graph.path(0, 1, 0)[1]
+
+    def record(scenario, seed, watch):
+        columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops", *counts
+        idle = dict.fromkeys(columns, links) | {"route_changes": 0}
+        frames = [{"start_us": 1000 * ms, "end_us": 1000 * (ms + 1), **idle} for ms in range(10)]
+        frames[5] |= {
+            name: [*links[:uplink], n, *links[uplink + 1 :]] for name, n in counts.items()
+        }
+        metrics = {"status": "ok", "completion_us": 10_000, "drops": 0, "route_changes": 0}
+        metrics |= {"queue_max_bytes": 0, "delivered_bytes": 1, "retried_bytes": 0}
+        tables = {"flows": [], "route_changes": [], "thinned": {}}
+        return {"frames": frames, "metrics": metrics | counts, **tables}
+
+    monkeypatch.setattr(session, "record_trace", record)
+    with serving(scenario) as client:
+        page.goto(str(client.base_url))
+        expect(page.locator("#status")).to_contain_text("Done")
+        routers = page.locator("#router option").all_inner_texts()
+        assert routers[:2] == ["ecmp", "adaptive"] and {"reps", "least_queue"} < set(routers)
+        expect(page.locator(".card.legend")).to_contain_text(key)
+        expect(page.locator("h3 small").first).to_contain_text(f"7 {next(iter(counts))}")
+        expect(page.locator(".ports button").first).to_have_text("leaf0 → spine0")
+        drawn, pictures = [], [page.locator(each).first for each in (".weathermap", ".matrix")]
+        for place in "150", "990", "550":
+            page.locator("#scrub").fill(place)
+            drawn.append([pixels(picture) for picture in pictures])
+        assert all(before == after != during for before, after, during in zip(*drawn, strict=True))
+        pictures[1].hover(position={"x": 33, "y": 22})
+        expect(page.locator("#tip")).to_contain_text(tip)
+        expect(page.locator(".chart", has_text=chart).locator(".key")).to_have_text(["7"] * 4)
         page.close()
 
 

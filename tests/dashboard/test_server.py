@@ -77,6 +77,7 @@ def test_the_faults_are_those_that_the_seed_draws():
         links = client.get("/api/topology").json()["links"]
         (down, slow), (_, other) = (client.get(f"/api/faults?seed={s}").json() for s in (7, 8))
     spine = [link["id"] for link in links if "spine1" in (link["src"], link["dst"])]
+    assert down.pop("paused") is False
     assert down == {"links": spine, "start_us": 2, "end_us": 9, "loss": 1, "speed": 1}
     assert (slow["end_us"], slow["loss"], slow["speed"]) == (None, 0, 0.25)
     drawn = scenario.network.graph.up[scenario.for_seed(7).faults[1].cables]

@@ -14,7 +14,7 @@ from gpuvec.fabric.flow.engine.driver import Driver
 from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.fabric.flow.engine.step import carried, init, next_event, totals
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.results.trace_layout import link_faults, longest_tasks, occurrences
+from gpuvec.fabric.results.trace_layout import OF_QUEUES, link_faults, longest_tasks, occurrences
 from gpuvec.results.recording import Frames, Json, Recording, Watch, records
 from gpuvec.runtime.batch import BlockParams, Readout, one_seed_advancer
 from gpuvec.runtime.blocks import Overflow
@@ -73,8 +73,9 @@ def _run(driver: Driver, watch: Watch, shape: Shape) -> Recording:
     results = driver.results(batch, Wanted(detail=True))
     tables, counts = longest_tasks(results.detail)
     tables |= {"route_changes": [], "faults": link_faults(scenario, scenario.seed, tick)}
+    tables["deadlock"] = []
     faults = sum(occurrences(scenario, fault, tick) for fault in scenario.faults)
-    counts |= {"route_changes": 0, "faults": faults}
+    counts |= {"route_changes": 0, "faults": faults, "deadlock": 0}
     return Recording(
         records(results.rows)[0], _frames(scenario, frames, tick, True), tables, counts
     )
@@ -89,7 +90,9 @@ def _frames(scenario: Scenario, frames: Frames, tick: int, ended: bool) -> list[
     edges = frames.edges(tick, ended)
     ticks, times = np.diff(edges)[:, None], (edges * scenario.network.tick_ns / 1000).tolist()
     shares = np.round(frames.sums["busy_ticks"][: len(ticks)] / ticks, 4).tolist()
-    unknown = dict.fromkeys(["queue_max_bytes", "queue_mean_bytes", "drops", "route_changes"])
+    unknown = dict.fromkeys(
+        ["queue_max_bytes", "queue_mean_bytes", "drops", "route_changes", *OF_QUEUES]
+    )
     return [
         {"start_us": times[i], "end_us": times[i + 1], "utilization": own} | unknown
         for i, own in enumerate(shares)

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuvec.fabric.model.faults import ALL_LOST, NEVER, Fault
-from gpuvec.fabric.model.network import FULL_SPEED
+from gpuvec.fabric.model.network import FULL_SPEED, Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.results import recording
 from gpuvec.results.recording import Json, Series, Span, records
 from gpuvec.runtime.deferred import pd
 
-_COUNTERS = ("queue_max_bytes", "utilization", "drops")
+OF_QUEUES = ("trims", "pauses", "paused_us")  # in frames, and null unless the queues have them
+_COUNTERS = ("queue_max_bytes", "utilization", "drops", *OF_QUEUES)
 _OF_FLOWS = [
     "flow",
     "src",
@@ -45,6 +46,9 @@ def topology(scenario: Scenario) -> Json:
         elif servers.rate:
             node["server"], place = divmod(host, servers.size)
             node["rail"] = place if servers.rails else None
+    buffers = network.buffers
+    if scenario.queue == "pfc":
+        buffers = np.where(buffers > 0, scenario.spec.topology.shared_buffer, 0)
     links = [
         {
             "id": link,
@@ -52,11 +56,11 @@ def topology(scenario: Scenario) -> Json:
             "dst": names[graph.links.dst[link]],
             "bandwidth_gbps": float(f"{8000 * speeds[link]:.5g}"),
             "delay_us": int(network.delay_ns[link]) / 1000,
-            "buffer_bytes": int(network.buffers[link]) * scenario.packets or None,
+            "buffer_bytes": int(buffers[link]) * scenario.packets or None,
         }
         for link in range(graph.link_count)
     ]
-    return {"nodes": nodes, "links": links}
+    return {"nodes": nodes, "links": links, "queue": scenario.queue if scenario.packets else None}
 
 
 def longest_tasks(detail: pd.DataFrame) -> tuple[dict[str, list[Json]], dict[str, int]]:
@@ -97,6 +101,7 @@ def link_faults(scenario: Scenario, seed: int, end: int = NEVER) -> list[Json]:
                 "end_us": boundary_us(until_ns),
                 "loss": own.loss / ALL_LOST,
                 "speed": own.speed / FULL_SPEED,
+                "paused": own.paused,
             }
             for at_ns, until_ns in spans.tolist()
         ]
@@ -106,6 +111,20 @@ def link_faults(scenario: Scenario, seed: int, end: int = NEVER) -> list[Json]:
 def occurrences(scenario: Scenario, fault: Fault, end: int) -> int:
     """How often a fault begins before the boundary `end`. Its first time always counts."""
     return max(int(np.sum(scenario.ticks(fault.spans_ns()[0]) < end)), 1)
+
+
+def deadlock(scenario: Scenario, stalled: Ints, paused_since: Ints) -> list[Json]:
+    """A row for each link that a deadlock holds. `paused_since` has boundaries, by link."""
+    graph, names = scenario.network.graph, scenario.network.graph.node_names()
+    return [
+        {
+            "link": link,
+            "src": names[graph.links.src[link]],
+            "dst": names[graph.links.dst[link]],
+            "since_us": int(paused_since[link]) * scenario.network.tick_ns / 1000,
+        }
+        for link in np.flatnonzero(stalled * scenario.can_deadlock).tolist()
+    ]
 
 
 def timeline(trace: Json) -> Iterator[Span | Series]:
@@ -134,7 +153,20 @@ def timeline(trace: Json) -> Iterator[Span | Series]:
     for change in trace["route_changes"]:
         paths = {key: via(change[key]) for key in ("old_path", "new_path")}
         yield Span(f"host{change['src']}", "route change", change["time_us"], None, change | paths)
+    yield from _pauses(trace, end_us)
     for link in links:
-        for name in (name for name in _COUNTERS if frames[0][name] is not None):
+        for name in (name for name in _COUNTERS if frames[0].get(name) is not None):
             points = [(frame["start_us"], frame[name][link["id"]]) for frame in frames]
             yield Series(link["src"], f"to {link['dst']}: {name}", [*points, (end_us, 0)])
+
+
+def _pauses(trace: Json, end_us: float) -> Iterator[Span]:
+    """Those of faults and of a deadlock, on the nodes that their links leave."""
+    for fault in trace.get("faults", ()):
+        if fault.get("paused") and fault["start_us"] < end_us:
+            times = fault["start_us"], min(fault["end_us"] or end_us, end_us)
+            for link in (trace["topology"]["links"][each] for each in fault["links"]):
+                name = f"to {link['dst']}: paused by a fault"
+                yield Span(link["src"], name, *times, {"link": link["id"]})
+    for row in trace.get("deadlock", ()):
+        yield Span(row["src"], f"to {row['dst']}: deadlock", row["since_us"], end_us, row)

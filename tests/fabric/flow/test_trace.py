@@ -53,6 +53,8 @@ def traced(scenario, seed=3):
 def test_a_trace_has_the_row_and_the_bytes_of_a_plain_run(workload, sections):
     trace, _ = traced(at_flow_level(workload, topology=RAILS, **sections))
     unknown = "queue_max_bytes", "queue_mean_bytes", "drops", "route_changes"
+    unknown += "trims", "pauses", "paused_us"
+    assert (trace["topology"]["queue"], trace["deadlock"]) == (None, [])
     assert {frame[name] for frame in trace["frames"] for name in unknown} == {None}
     assert {link["buffer_bytes"] for link in trace["topology"]["links"]} == {None}
 

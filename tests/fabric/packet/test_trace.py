@@ -268,4 +268,4 @@ def test_faults_are_recorded(trace):
     faulty = record_trace(scenario(faults=[slow]), SEED)
     (fault,), links = faulty["faults"], faulty["topology"]["links"]
     assert {links[link]["src"] for link in fault.pop("links")} == {"leaf0", "spine1"}
-    assert fault == {"start_us": 10, "end_us": None, "loss": 0, "speed": 0.25}
+    assert fault == {"start_us": 10, "end_us": None, "loss": 0, "speed": 0.25, "paused": False}

@@ -3,15 +3,16 @@
 import { html, key, options } from "../dom.js";
 import { Chart } from "../plot.js";
 import { BYTES, RATE, SHARE, TIME, largest, show } from "../units.js";
-import { crossings, faultWords, hasQueues, linkName, passing } from "./links.js";
+import { countsOf, crossings, faultWords, hasQueues, linkName, passing, pausedShare } from "./links.js";
 
 const [MOST_PAIRS, MOST_FAULTS] = [6, 3];
 
 export class History {
   #crossings = [];
 
-  constructor(links, clock, choose) {
-    Object.assign(this, { links, clock, queues: hasQueues(links) });
+  constructor(topology, clock, choose) {
+    const { links } = topology;
+    Object.assign(this, { links, clock, queues: hasQueues(links), counts: countsOf(topology), pfc: topology.queue === "pfc" });
     const about = { id: "link", "aria-label": "Link", onchange: () => choose(links[this.menu.value]) };
     this.menu = html("select", about, options(links.map((link) => [link.id, linkName(link)])));
     this.facts = html("small");
@@ -22,20 +23,27 @@ export class History {
     this.element = html("section", { class: "card" }, head, this.plots, this.faults, this.flows);
   }
 
-  show(variants, id) {
+  // `full` is the top of the queue's scale, where that is not the link's buffer.
+  show(variants, id, full) {
     const link = this.links[id];
-    const buffer = link.buffer_bytes ? `${show(link.buffer_bytes, BYTES)} buffer` : "no buffer";
+    const buffer = link.buffer_bytes ? `${show(link.buffer_bytes, BYTES)} ${this.pfc ? "shared" : "buffer"}` : "no buffer";
     this.menu.value = id;
     this.facts.textContent = [show(link.bandwidth_gbps, RATE), show(link.delay_us / 1e6, TIME), ...(this.queues ? [buffer] : [])].join(" · ");
     const faults = variants[0].faults.filter(({ links }) => links.includes(id));
     this.faults.textContent = listFaults(faults, largest(variants.map(({ frames }) => frames.at(-1)?.end ?? 0)));
-    const chart = (title, column, settings) =>
-      new Chart(this.clock, title, variants, (frame) => frame[column][id], { shaded: passing(faults), ...settings });
+    const plot = (title, value, settings) => new Chart(this.clock, title, variants, value, { shaded: passing(faults), ...settings });
+    const chart = (title, column, settings) => plot(title, (frame) => frame[column][id], settings);
     const lanes = variants.length;
+    const pauses = () => [
+      plot("Time paused", (frame) => pausedShare(frame, id), { units: SHARE, lanes, height: 62, full: 1 }),
+      chart("Pauses so far", "pauses", { cumulative: true, height: 38 }),
+    ];
     this.charts = this.queues
       ? [
           chart("Utilisation", "utilization", { units: SHARE, lanes, height: 62, full: 1 }),
-          chart("Peak queue", "queue_max_bytes", { units: BYTES, lanes, height: 62, full: link.buffer_bytes }),
+          chart("Peak queue", "queue_max_bytes", { units: BYTES, lanes, height: 62, full: full ?? link.buffer_bytes }),
+          ...(this.pfc ? pauses() : []),
+          ...(this.counts.includes("trims") ? [chart("Trims so far, chunks", "trims", { cumulative: true })] : []),
           chart("Drops so far, chunks", "drops", { cumulative: true, axis: true }),
         ]
       : [chart("Utilisation", "utilization", { units: SHARE, lanes, height: 124, axis: true })];

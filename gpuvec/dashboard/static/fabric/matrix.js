@@ -3,9 +3,11 @@
 import { pickable } from "../dom.js";
 import { ALARM, Canvas, INK, QUIET, heat, label, line, rectangle } from "../drawing.js";
 import { isDown } from "./links.js";
+import { MARKS } from "./marks.js";
 
 const [LEFT, TOP, BOTTOM] = [28, 16, 14];
 const MOST_ABREAST = 32; // columns, for the two directions to stand side by side
+const LEAST_MARKED = 6; // pixels of a cell
 
 // For each tier whose nodes have several parents: its links up, and those down. A node's links are a column.
 // In pods it reaches only some of the tier above, so a row is its first uplink, its second, and so on.
@@ -65,6 +67,7 @@ export class Matrix extends Canvas {
   #paint(context) {
     const { shares, loads, dropping, faults, chosen } = this.picture;
     const drops = new Set(dropping);
+    const marks = new Map(["trimming", "paused", "deadlocked"].flatMap((name) => this.picture[name].map((id) => [id, MARKS[name]])));
     for (const cell of this.mesh.cells) {
       const [left, top, width, height] = this.#box(cell);
       const [share, gap] = [shares[cell.id] ?? 0, Math.min(width, height) > 4];
@@ -73,6 +76,9 @@ export class Matrix extends Canvas {
         continue;
       }
       rectangle(context, left, top, width - gap, height - gap, share || loads[cell.id] ? heat(share) : "#eef1f4");
+      const [mark, room] = [marks.get(cell.id), Math.min(width, height) - 1];
+      if (mark && room < LEAST_MARKED) rectangle(context, left, top, width - gap, height - gap, mark.colour);
+      else if (mark && !drops.has(cell.id)) mark.paint(context, left + width / 2 - 0.5, top + height / 2 - 0.5, Math.min(room / 3, 3));
       if (gap && drops.has(cell.id)) label(context, "×", left + width / 2 - 0.5, top + height / 2, share > 0.55 ? "white" : INK);
     }
     for (const cell of this.mesh.cells.filter(({ id }) => id === chosen)) {

@@ -3,45 +3,56 @@
 import { html, key, plainButton, row } from "../dom.js";
 import { heat, rectangle } from "../drawing.js";
 import { Plot, frameIndex } from "../plot.js";
-import { BYTES, SHARE, TIME, plural, show } from "../units.js";
-import { faultWords, faultsBetween, hasQueues, linkName, wholeRun, worstFirst } from "./links.js";
+import { BYTES, SHARE, TIME, largest, plural, show } from "../units.js";
+import { countsOf, faultWords, faultsBetween, hasQueues, linkName, pausedShare, wholeRun, worstFirst } from "./links.js";
 import { Matrix, meshes } from "./matrix.js";
 import { Weathermap, crowded } from "./weathermap.js";
 
-const WORST = 5;
+const [WORST, MOST_NAMED, FEW_FRAMES] = [5, 12, 4];
+// The worst ports' columns, by the count that each needs.
+const COLUMNS = {
+  drops: ["drops", (whole, id) => show(whole.drops[id])],
+  trims: ["trims", (whole, id) => show(whole.trims[id])],
+  pauses: ["pauses", (whole, id) => show(whole.pauses[id])],
+  paused_us: ["paused", (whole, id) => show(pausedShare(whole, id), SHARE, 2)],
+};
 
 export class Panel {
   #plots = [];
   #rows = new Map();
   #faults = new Map();
+  #deadlocked = [];
 
   // `settings` is the view's: {chosen, share, whole, recent}.
   constructor(topology, clock, variant, settings, choose) {
     Object.assign(this, { links: topology.links, queues: hasQueues(topology.links), clock, settings, choose });
+    Object.assign(this, { topology, counts: countsOf(topology) });
     const describe = ({ id }) => this.#describe(id);
     const grids = crowded(topology) ? meshes(topology).map((mesh) => new Matrix(mesh, choose, describe)) : [];
     this.pictures = [new Weathermap(topology, choose, describe), ...grids];
     this.summary = html("small");
+    this.deadlock = html("p", { class: "deadlock", hidden: "" });
     this.table = html("table", { class: "ports" });
     const title = html("h3", {}, key(variant.colour, variant.label), this.summary);
     const [weathermap, ...rest] = this.pictures.map(({ element }) => element);
     const tiers = crowded(topology) ? html("div", { class: "tiers quiet" }, tierNames(topology)) : null;
-    this.element = html("section", { class: "card" }, title, weathermap, tiers, rest, this.table);
+    this.element = html("section", { class: "card" }, title, weathermap, tiers, rest, this.deadlock, this.table);
   }
 
   show(variant) {
     this.variant = variant;
-    this.whole = wholeRun(variant.frames, this.links);
+    this.whole = wholeRun(variant.frames, this.topology);
     this.worst = worstFirst(this.links, this.whole).slice(0, variant.frames.length ? WORST : 0);
     const metrics = variant.trace?.metrics;
-    this.summary.textContent = metrics ? summarise(metrics) : "";
+    this.summary.textContent = metrics ? summarise(metrics, this.counts) : "";
+    this.#nameDeadlock(variant.trace?.deadlock ?? []);
     this.#plots = this.worst.map((link) => this.#history(link));
     this.#rows = new Map(this.worst.map((link, i) => {
       const name = plainButton(linkName(link), () => this.choose(link));
-      const numbers = [show(this.whole.utilization[link.id], SHARE, 2), ...(this.queues ? [show(this.whole.drops[link.id])] : [])];
+      const numbers = [show(this.whole.utilization[link.id], SHARE, 2), ...this.counts.map((name) => COLUMNS[name][1](this.whole, link.id))];
       return [link.id, row("td", name, this.#plots[i].element, numbers)];
     }));
-    const head = row("th", "Worst ports", "over time", "busy", this.queues ? ["drops"] : []);
+    const head = row("th", "Worst ports", "over time", "busy", this.counts.map((name) => COLUMNS[name][0]));
     this.table.replaceChildren(...(this.worst.length ? [head] : []), ...this.#rows.values());
   }
 
@@ -55,11 +66,16 @@ export class Panel {
     const ended = variant.trace && `ended at ${show(variant.frames.at(-1).end, TIME)}`;
     const span = settings.whole ? [0, variant.frames.at(-1)?.end ?? 0] : [clock.time, clock.time];
     this.#faults = faultsBetween(frame ? variant.faults : [], ...span);
+    this.#deadlocked = (variant.trace?.deadlock ?? []).filter(({ since_us: us }) => frame && us / 1e6 <= to).map(({ link }) => link);
+    const having = (name, frames) => (this.counts.includes(name) ? links.map(({ id }) => id).filter((id) => frames.some((each) => each[name][id])) : []);
     const picture = {
       faults: this.#faults,
       shares: frame ? links.map((link) => settings.share(frame, link)) : [],
       loads: frame?.utilization ?? [],
-      dropping: this.queues ? links.map(({ id }) => id).filter((id) => recent.some(({ drops }) => drops[id])) : [],
+      dropping: having("drops", recent),
+      trimming: having("trims", recent),
+      paused: having("paused_us", recent),
+      deadlocked: this.#deadlocked,
       left: only("old_path", "new_path"),
       joined: only("new_path", "old_path"),
       chosen: settings.chosen,
@@ -73,6 +89,19 @@ export class Panel {
   #frame() {
     const { frames } = this.variant;
     return this.settings.whole ? this.whole : frames[frameIndex(frames, this.clock.time)];
+  }
+
+  #nameDeadlock(rows) {
+    // Its cause comes first, though congestion may have paused other links earlier.
+    const causes = new Set(this.variant.faults.flatMap(({ links, paused }) => (paused ? links : [])));
+    const first = rows.toSorted((a, b) => causes.has(b.link) - causes.has(a.link) || a.since_us - b.since_us).slice(0, MOST_NAMED);
+    const names = first.flatMap((each, i) => [i ? ", " : "", plainButton(linkName(each), () => this.choose(this.links[each.link]))]);
+    const more = rows.length > MOST_NAMED ? ` and ${show(rows.length - MOST_NAMED)} more` : "";
+    const since = largest(rows.map(({ since_us: us }) => us / 1e6));
+    const hint = since < FEW_FRAMES * this.variant.frames[0]?.end ? " To watch it spread, lower time_limit." : "";
+    const head = html("strong", {}, `Deadlock: ${plural(rows.length, "link")} paused for good by ${show(since, TIME)}. `);
+    this.deadlock.replaceChildren(...(rows.length ? [head, ...names, `${more}.${hint}`] : []));
+    this.deadlock.hidden = !rows.length;
   }
 
   #history(link) {
@@ -92,7 +121,9 @@ export class Panel {
     const [head, busy] = [[linkName(this.links[id]), ...fault], `${show(frame.utilization[id], SHARE)} busy`];
     if (!this.queues) return [...head, busy].join("\n");
     const queue = `queue: peak ${show(frame.queue_max_bytes[id], BYTES)}, mean ${show(frame.queue_mean_bytes[id], BYTES)}`;
-    return [...head, queue, `${busy}, ${plural(frame.drops[id], "drop")}`].join("\n");
+    const counts = [busy, plural(frame.drops[id], "drop"), ...(frame.trims ? [plural(frame.trims[id], "trim")] : [])].join(", ");
+    const paused = frame.pauses ? [`paused ${show(pausedShare(frame, id), SHARE)} of the time, ${plural(frame.pauses[id], "new pause")}`] : [];
+    return [...head, ...(this.#deadlocked.includes(id) ? ["deadlocked"] : []), queue, counts, ...paused].join("\n");
   }
 }
 
@@ -104,7 +135,7 @@ function tierNames({ nodes }) {
   return `From the top: ${counts.join(", ")}${servers}`;
 }
 
-function summarise(metrics) {
+function summarise(metrics, counted) {
   const { completion_us: us, drops, route_changes: changes, status } = metrics;
   // Only a training job has an MFU.
   const steps = Object.entries(metrics).flatMap(([name, mfu]) => {
@@ -112,7 +143,10 @@ function summarise(metrics) {
     return job ? [`a step of ${job} takes ${show(metrics[`job_${job}_step_us`] / 1e6, TIME, 4)}, at ${show(mfu, SHARE)} MFU`] : [];
   });
   const time = steps.length || us === null ? steps : [`completes in ${show(us / 1e6, TIME)}`];
-  const cut = status === "ok" ? [] : ["unfinished"];
-  const counts = drops === null ? [] : [plural(drops, "drop"), plural(changes, "route change")];
+  const cut = status === "ok" ? [] : [status === "deadlock" ? "deadlocked" : "unfinished"];
+  const trims = counted.includes("trims") ? [plural(metrics.trims, "trim")] : [];
+  const pauses = counted.includes("pauses") ? [`${plural(metrics.pauses, "pause")}, links paused for ${show(metrics.paused_us / 1e6, TIME)} in all`] : [];
+  const timeouts = metrics.timeouts ? [plural(metrics.timeouts, "timeout")] : [];
+  const counts = drops === null ? [] : [plural(drops, "drop"), ...trims, ...pauses, ...timeouts, plural(changes, "route change")];
   return [...time, ...cut, ...counts].join(" · ");
 }

@@ -1,9 +1,10 @@
 // The network as a weathermap: each half of a cable is the link that leaves the node at that end.
 
 import { pickable } from "../dom.js";
-import { ALARM, ALARM_SHADE, Canvas, INK, QUIET, cross, heat, label, line, rectangle, symbolKey } from "../drawing.js";
+import { ALARM, ALARM_SHADE, Canvas, INK, QUIET, heat, label, line, rectangle, symbolKey } from "../drawing.js";
 import { distance, layOut } from "./layout.js";
-import { isDown, passing } from "./links.js";
+import { countsOf, isDown, isImpaired, passing } from "./links.js";
+import { MARKS } from "./marks.js";
 
 const [ROUTE, CHOSEN] = ["#0a84ff", "#bfe6ff"];
 const [CROWD, THRONG] = [200, 2000]; // links
@@ -11,8 +12,8 @@ const REACH = 8; // of the pointer, in pixels
 
 export const crowded = ({ links }) => links.length > CROWD;
 
-// In its picture, `shares` (colour) and `loads` (width) are by link, from 0 to 1. `dropping`, `left` and `joined`
-// list links, and `faults` maps them to what holds them.
+// In its picture, `shares` (colour) and `loads` (width) are by link, from 0 to 1. `left`, `joined` and each of
+// `MARKS` list links, and `faults` maps them to what holds them.
 export class Weathermap extends Canvas {
   #layout = null;
 
@@ -38,7 +39,7 @@ export class Weathermap extends Canvas {
   #paint(context, width, height) {
     if (this.#layout?.width !== width) this.#layout = { width, ...layOut(this.topology, width, height) };
     const { rows, halves } = this.#layout;
-    const { shares, loads, dropping, left, joined, faults, chosen, banner } = this.picture;
+    const { shares, loads, left, joined, faults, chosen, banner } = this.picture;
     const scale = halves.length > CROWD ? 0.62 : 1;
     const diamond = halves.length > THRONG ? 0.5 : scale ** 0.5;
     const share = (half) => shares[half.id] ?? 0;
@@ -60,10 +61,12 @@ export class Weathermap extends Canvas {
       arrow(context, half, girth(half), heat(share(half)), !idle && (scale === 1 || share(half) > 0.25));
     }
     context.globalAlpha = 1;
-    for (const [id, fault] of faults) faultMark(context, halves[id], isDown(fault), scale);
+    for (const [id, fault] of faults) faultMark(context, halves[id], fault, scale);
     const alive = new Set(working.map(({ src }) => src));
     rows.forEach((row) => drawNodes(context, row, alive));
-    dropping.forEach(mark((...place) => dropMark(...place, 3.5 * scale), 0.3));
+    for (const [name, { paint, along }] of Object.entries(MARKS)) {
+      this.picture[name].forEach(mark((...place) => paint(...place, 3.5 * scale), along));
+    }
     left.forEach(mark(routeMark("white", diamond), 0.6));
     joined.forEach(mark(routeMark(ROUTE, diamond), 0.6));
     if (banner) {
@@ -112,9 +115,9 @@ function drawNodes(context, row, alive) {
   }
 }
 
-// A lesser fault has only a ring, since it may hold every link, and those still carry traffic.
-function faultMark(context, { x, y, dx, dy }, down, scale = 1) {
-  if (down) {
+// A lesser fault has only a ring, or a box if it pauses, since it may hold every link, and those still carry traffic.
+function faultMark(context, { x, y, dx, dy }, fault, scale = 1) {
+  if (isDown(fault)) {
     context.setLineDash([4, 3]);
     line(context, x, y, x + dx, y + dy, ALARM, 1.6 * scale);
     context.setLineDash([]);
@@ -122,11 +125,12 @@ function faultMark(context, { x, y, dx, dy }, down, scale = 1) {
   }
   Object.assign(context, { strokeStyle: ALARM, lineWidth: 1.3 * scale });
   context.beginPath();
-  context.arc(x + dx, y + dy, 3.5 * scale, 0, 2 * Math.PI);
+  if (isImpaired(fault)) context.arc(x + dx, y + dy, 3.5 * scale, 0, 2 * Math.PI);
+  if (fault.paused) context.rect(x + dx - 4.5 * scale, y + dy - 4.5 * scale, 9 * scale, 9 * scale);
   context.stroke();
 }
 
-const dropMark = (context, x, y, size = 3.5) => cross(context, x, y, "black", size);
+export const markKey = (name) => symbolKey((context) => MARKS[name].paint(context, 18, 7, 3.5), MARKS[name].key);
 
 const routeMark = (fill, scale = 1) => (context, x, y) => {
   context.beginPath();
@@ -139,20 +143,25 @@ const routeMark = (fill, scale = 1) => (context, x, y) => {
 
 export function faultKeys(faults) {
   const shade = (context) => line(context, 6, 7, 26, 7, ALARM_SHADE, 12);
-  const mark = (down) => (context) => faultMark(context, { x: 4, y: 7, dx: down ? 22 : 14, dy: 0 }, down);
+  const mark = (fault) => (context) => faultMark(context, { x: 4, y: 7, dx: isDown(fault) ? 22 : 14, dy: 0 }, fault);
+  const lesser = faults.filter((fault) => !isDown(fault));
   return [
-    ...(faults.some(isDown) ? [symbolKey(mark(true), "down")] : []),
-    ...(faults.every(isDown) ? [] : [symbolKey(mark(false), "slow or lossy")]),
+    ...(faults.some(isDown) ? [symbolKey(mark({ loss: 1 }), "down")] : []),
+    ...(lesser.some(isImpaired) ? [symbolKey(mark({ speed: 0 }), "slow or lossy")] : []),
+    ...(lesser.some(({ paused }) => paused) ? [symbolKey(mark({ paused: true }), "paused by a fault")] : []),
     ...(passing(faults).length ? [symbolKey(shade, "during a fault")] : []),
   ];
 }
 
-export function weathermapKeys(queues) {
+export function weathermapKeys(topology) {
+  const counts = countsOf(topology);
   const keys = [
     symbolKey((context) => arrow(context, { x: 2, y: 7, dx: 22, dy: 0 }, 3, heat(0.5)), "one way; wider is busier"),
     symbolKey((context) => line(context, 6, 7, 26, 7, CHOSEN, 10), "chosen"),
-    symbolKey((context) => dropMark(context, 18, 7), "drops"),
+    markKey("dropping"),
+    ...(counts.includes("trims") ? [markKey("trimming")] : []),
+    ...(counts.includes("pauses") ? [markKey("paused")] : []),
     symbolKey((context) => ["white", ROUTE].forEach((fill, i) => routeMark(fill)(context, 6 + 13 * i, 7)), "route left, taken"),
   ];
-  return queues ? keys : keys.slice(0, 2);
+  return counts.length ? keys : keys.slice(0, 2);
 }
