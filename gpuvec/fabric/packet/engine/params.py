@@ -226,7 +226,7 @@ def _pfc(scenario: Scenario) -> PfcParams:
         headroom=memory.headroom,
         pool=memory.pool,
         alpha=np.asarray(round(keys.alpha * 2**16)),
-        resume=np.asarray(keys.resume),
+        resume=np.asarray(max(keys.resume, 1)),  # or a port at its threshold would never settle
         frame_ticks=pause_ticks(scenario.network).astype(np.int32),
         full_cost=scenario.network.byte_cost,
     )

@@ -1,4 +1,5 @@
-"""An event-driven implementation of docs/fabric-model.md, to check the tick engine against.
+"""An event-driven implementation of the packet level, to check the tick engine against.
 
-It shares the scenario, the draws and the digest with the engine, and none of its mechanics.
+It follows docs/fabric-model.md and docs/transport-model.md. It shares the scenario, the draws and
+the digest with the engine, and none of its mechanics.
 """

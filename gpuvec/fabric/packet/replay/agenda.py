@@ -8,9 +8,10 @@ from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.runtime.draws import draw
 
-# The phases of one nanosecond, in the order in which they happen. All but ARRIVE fall on tick
+# The phases of one nanosecond, in the order in which they happen. Those before ARRIVE fall on tick
 # boundaries. They are not an enum because the kernel compares them several times per event.
-FAULT, DETECT, FINISH, FEEDBACK, TIME_LIMIT, START, UPDATE, ENTER, CROSS, SEND, ARRIVE = range(11)
+FAULT, FRAME, DETECT, FINISH, FEEDBACK, CONNECTION, HEADERS, TIME_LIMIT = range(8)
+GO_BACK, START, UPDATE, ENTER, CROSS, PACE, SEND, ARRIVE, BEGIN, MEMORY = range(8, 18)
 
 
 class Agenda:
@@ -19,12 +20,18 @@ class Agenda:
     phase                    subject
     FAULT                    the boundary at which faults begin or end
     DETECT                   the same, which is now a detection delay ago
+    FRAME                    the link that a pause or a resume reaches
     FINISH                   a computation, or a flow within a server
     FEEDBACK, START, UPDATE  flow
+    CONNECTION               the hash key of flows that have had feedback
+    HEADERS                  the link to a host, for trims that senders learn of
+    GO_BACK, PACE            a flow that may have to go back, or may send again
     ENTER                    a flow that has its turn, or begins to cross a scale-up switch
     CROSS                    none: all that cross move together
     SEND                     host
     ARRIVE                   link; only here is there a tie, which is the port's TIE draw
+    BEGIN                    a link whose first waiting chunk may leave
+    MEMORY                   a switch, in a tick's last nanosecond
     """
 
     def __init__(self, tick_ns: int) -> None:
@@ -33,6 +40,12 @@ class Agenda:
 
     def at_boundary(self, tick: int, phase: int, subject: int = 0) -> None:
         heappush(self.heap, (tick * self._tick_ns, phase, 0, subject))
+
+    def after_tick(self, tick: int, phase: int, subject: int) -> None:
+        self.at((tick + 1) * self._tick_ns - 1, phase, subject)
+
+    def at(self, time_ns: int, phase: int, subject: int) -> None:
+        heappush(self.heap, (time_ns, phase, 0, subject))
 
     def arrival(self, time_ns: int, tie: int, link: int) -> None:
         heappush(self.heap, (time_ns, ARRIVE, tie, link))

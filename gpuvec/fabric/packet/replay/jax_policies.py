@@ -69,6 +69,9 @@ class JaxControl(_Wrapper, PlainControl):
     def window(self, flow: Flow, state: Any) -> int:
         return int(np.asarray(self._call("window", flow, None, state)))
 
+    def pace(self, flow: Flow, state: Any) -> int:
+        return int(np.asarray(self._call("pace", flow, None, state)))
+
 
 def _tabulate(flow: Flow) -> _Tables:
     routes, telemetry = flow.routes, flow.routes.finder.telemetry

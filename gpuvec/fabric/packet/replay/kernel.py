@@ -9,21 +9,25 @@ result depends on that.
 from collections.abc import Iterator
 from functools import cached_property
 from heapq import heappop
+from typing import Any
 
 import numpy as np
 
 from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.replay import agenda
-from gpuvec.fabric.packet.replay.links import Chunk, Link, LinkQueues, Outages
+from gpuvec.fabric.packet.replay.links import Chunk, Link, LinkQueues
+from gpuvec.fabric.packet.replay.outages import Outages
+from gpuvec.fabric.packet.replay.pfc import PfcQueues
 from gpuvec.fabric.packet.replay.routes import RouteFinder
 from gpuvec.fabric.packet.replay.senders import Senders
 from gpuvec.fabric.packet.replay.servers import ServerTasks
+from gpuvec.fabric.packet.replay.uplinks import Uplinks
 from gpuvec.fabric.results.outcome import Event, Kind, Outcome
 from gpuvec.runtime.digest import event_hash
 
 # Plain integers: enum members are slower to look up and to hash into the digest.
-_FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER, _MARK, *_ = map(int, Kind)
+_FINISH, _START, _ROUTE, _SEND, _FORWARD, _DROP, _DELIVER, _MARK, _TRIM, *_ = map(int, Kind)
 _NEVER = -1
 _TIMES = ("start_ns", "received_ns", "end_ns")  # these and the next are an outcome's, by flow
 _COUNTS = ("delivered_bytes", "retried_bytes", "route_changes")
@@ -40,10 +44,13 @@ class Replay:
         self._table, self._graph = scenario.tasks, scenario.network.graph
         self._tick_ns = scenario.network.tick_ns
         self._agenda = agenda.Agenda(self._tick_ns)
-        self._queues = LinkQueues(scenario, seed, self._agenda)
+        self._pfc = PfcQueues(scenario, seed, self._agenda) if scenario.queue == "pfc" else None
+        self._queues = self._pfc or LinkQueues(scenario, seed, self._agenda)
         self._links = self._queues.links
         self._outages = Outages(scenario, self._links, self._agenda)
         self._finder = RouteFinder(scenario, self._links)
+        steered = scenario.router.in_switches
+        self._uplinks = Uplinks(scenario, self._queues, self._finder) if steered else None
         self._starts = agenda.Starts(scenario, seed, self._agenda)
         self._senders = Senders(scenario, seed, self._links, self._finder, self._agenda)
         self._servers = ServerTasks(scenario, self._senders, self._agenda)
@@ -55,6 +62,7 @@ class Replay:
         self._pending: list[Event] = []  # logged, and not yet given out
         self._unhashed: list[int] = []  # the fields of events, end to end
         self._marks, self._logged, self._digest = 0, 0, np.zeros(2, np.uint32)
+        self._timeouts = 0
         self._end_ns: int | None = None
         self._events = self._run()
 
@@ -72,11 +80,9 @@ class Replay:
             **self._counts,
             "accepted": [link.accepted for link in self._links],
             "dropped": [link.dropped for link in self._links],
-            **{
-                name: [0] * len(self._links)
-                for name in ("trimmed", "pauses", "paused_ticks", "stalled")
-            },
-            "timeouts": 0,
+            "trimmed": [link.trimmed for link in self._links],
+            **self._pausing(self._end_ns // self._tick_ns),
+            "timeouts": self._timeouts,
             "busy_ps": [link.busy_ps(self._end_ns * PS_PER_NS) for link in self._links],
             "backlog_sum_ns": [link.backlog_sum_ns for link in self._links],
             "backlog_peak_ps": [link.backlog_peak_ps for link in self._links],
@@ -97,6 +103,16 @@ class Replay:
     @cached_property
     def _link_names(self) -> list[str]:
         return [*self._graph.link_names(), ""]
+
+    def _pausing(self, tick: int) -> dict[str, list[Any]]:
+        if not (pfc := self._pfc):
+            return {name: [0] * len(self._links) for name in ("pauses", "paused_ticks", "stalled")}
+        sending = {flow.src for flow in self._senders.flows.values() if flow.unsent}
+        return {
+            "pauses": [port.pauses for port in pfc.memory.ports],
+            "paused_ticks": [link.ticks_paused(tick) for link in pfc.outputs],
+            "stalled": pfc.stalled(self._senders.under_way(tick), sending),
+        }
 
     def _run(self) -> Iterator[Event]:
         heap, links, tick_ns = self._agenda.heap, self._links, self._tick_ns
@@ -125,11 +141,25 @@ class Replay:
                 self._servers.enter(subject, now // tick_ns)
             elif phase == agenda.FINISH:
                 self._finish_in_server(subject)
+            elif phase == agenda.BEGIN:
+                self._begin(links[subject], now)
+            elif phase == agenda.MEMORY:
+                self._look_at_memory(subject, now)
+            elif phase == agenda.CONNECTION:
+                self._senders.update_connection(subject, now // tick_ns)
+            elif phase == agenda.PACE:
+                self._senders.pace_allows(subject, now // tick_ns)
+            elif phase == agenda.GO_BACK:
+                self._go_back(subject, now)
+            elif phase == agenda.HEADERS:
+                self._queues.carry_headers(links[subject], now // tick_ns)
+            elif phase == agenda.FRAME:
+                self._pause_or_resume(subject, now // tick_ns, frame=True)
             elif phase == agenda.FAULT:
-                self._outages.apply(subject)
+                for link in self._outages.apply(subject):
+                    self._pause_or_resume(link, subject, frame=False)
             elif phase == agenda.DETECT:
-                self._finder.learn(self._outages.flipped.pop(subject))
-                self._senders.review(now // tick_ns)
+                self._detect(subject, now // tick_ns)
             else:  # TIME_LIMIT
                 break
         yield from sorted(self._pending)
@@ -138,11 +168,24 @@ class Replay:
 
     def _learn(self, number: int, now: int) -> None:
         flow = self._senders.flows[number]
-        acks, marks, lost_bytes = self._senders.learn(flow, now // self._tick_ns)
+        marks, lost_bytes = self._senders.learn(flow, now // self._tick_ns)
         self._marks += marks
         self._counts["retried_bytes"][number] += lost_bytes
-        if flow.finished:
-            self._finish(number, acks[-1].arrived_ns)
+        if flow.end_ns is not None:
+            self._finish(number, flow.end_ns)
+
+    def _go_back(self, number: int, now: int) -> None:
+        if went := self._senders.go_back(number, now // self._tick_ns):
+            timeout, chunks, payload = went
+            self._timeouts += timeout
+            self._counts["retried_bytes"][number] += payload
+            self._log(now, int(Kind.TIMEOUT if timeout else Kind.REWIND), number, value=chunks)
+
+    def _detect(self, boundary: int, tick: int) -> None:
+        self._finder.learn(self._outages.flipped.pop(boundary))
+        self._senders.review(tick)
+        if self._uplinks:
+            self._uplinks.forget()
 
     def _finish_in_server(self, number: int) -> None:
         received_ns = self._servers.received_ns.pop(number)
@@ -187,12 +230,47 @@ class Replay:
             self._deliver(chunk, came_by, now)
             return
         link = next(chunk.ahead)
+        if self._uplinks and link.far_node > came_by.far_node:
+            flow = self._senders.flows[chunk.flow]
+            link = self._uplinks.steer(chunk, came_by.far_node, flow.src, flow.dst, now)
         if self._finder.telemetry:
-            self._finder.telemetry.before_arrival(link, now)
-        if (kind := self._queues.offer(link, chunk, now)) == _DROP:
+            self._finder.telemetry.before_change(link, now)
+        if self._pfc:
+            if not self._pfc.admit(came_by, link, chunk, now):
+                self._drop(chunk, link, now)
+        elif (kind := self._queues.offer(link, chunk, now)) == _DROP:
             self._drop(chunk, link, now)
+        elif kind == _TRIM:
+            self._trim(chunk, link, now)
         else:
             self._log(now, kind, chunk.flow, link.number, chunk.arrival_ns - now)
+
+    def _begin(self, link: Link, now: int) -> None:
+        assert self._pfc is not None
+        if self._finder.telemetry:
+            self._finder.telemetry.before_change(link, now)
+        if begun := self._pfc.begin(link.number, now):
+            chunk, kind = begun[0], _MARK if begun[1] else _FORWARD
+            self._log(now, kind, chunk.flow, link.number, chunk.arrival_ns - now)
+
+    def _look_at_memory(self, switch: int, now: int) -> None:
+        assert self._pfc is not None
+        for port in self._pfc.memory.look(switch, now // self._tick_ns):
+            self._log(now, int(Kind.PAUSE if port.asking else Kind.RESUME), -1, port.link, port.use)
+
+    def _pause_or_resume(self, link: int, tick: int, frame: bool) -> None:
+        assert self._pfc is not None
+        if frame:
+            self._pfc.receive_frame(link)
+        self._pfc.review(link, tick)
+        if link < self._graph.hosts:
+            self._senders.resume(link, tick)
+
+    def _trim(self, chunk: Chunk, link: Link, now: int) -> None:
+        rest = [link, *chunk.ahead]
+        tick = self._senders.trimmed(chunk, now + sum(one.delay_ns for one in rest))
+        self._queues.expect_header(rest[-1], tick)
+        self._log(now, _TRIM, chunk.flow, link.number, chunk.payload)
 
     def _drop(self, chunk: Chunk, link: Link, now: int) -> None:
         self._senders.dropped(chunk, now)
@@ -200,14 +278,17 @@ class Replay:
 
     def _deliver(self, chunk: Chunk, came_by: Link, now: int) -> None:
         flow, delivered = self._senders.flows[chunk.flow], self._counts["delivered_bytes"]
-        self._senders.delivered(chunk, now)
+        if not self._senders.delivered(chunk, now):
+            self._log(now, int(Kind.DISCARD), flow.number, came_by.number, chunk.payload)
+            return
         self._log(now, _DELIVER, flow.number, came_by.number, chunk.payload)
         delivered[flow.number] += chunk.payload
         if delivered[flow.number] == flow.size:
             self._receive(flow.number, now)
 
     def _log(self, time_ns: int, kind: int, flow: int, link: int = -1, value: int = 0) -> None:
-        self._pending.append(Event(time_ns, kind, flow, link, value))
+        # Event's own constructor is in Python, and would double the cost of this line.
+        self._pending.append(tuple.__new__(Event, (time_ns, kind, flow, link, value)))
         self._unhashed += time_ns, kind, flow, link + 1, value
         if len(self._unhashed) > 50_000:
             self._hash()

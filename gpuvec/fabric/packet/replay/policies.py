@@ -46,7 +46,7 @@ class Ack(NamedTuple):
     marked: bool
     sent_ns: int
     arrived_ns: int
-    left_ns: int = 0
+    left_ns: int
 
 
 class PlainPolicy:
@@ -85,6 +85,9 @@ class PlainControl(PlainPolicy):
 
     def window(self, flow: Flow, state: Any) -> int:
         raise NotImplementedError
+
+    def pace(self, flow: Flow, state: Any) -> int:
+        return flow.line_rate
 
 
 def in_plain_python(policy: Policy) -> Any:

@@ -30,20 +30,24 @@ class _Reading(NamedTuple):
     work_ps: int
     arrived: int
     dropped: int
+    waiting_ps: int
 
-    def backlog_ps(self, time_ps: int) -> int:
+    def unsent_ps(self, time_ps: int) -> int:
         return max(self.free_ps - time_ps, 0)
 
 
 def _read(link: Link, sample: int) -> _Reading:
-    return _Reading(sample, link.free_ps, link.work_ps, link.accepted + link.dropped, link.dropped)
+    lost = link.dropped + link.trimmed
+    return _Reading(
+        sample, link.free_ps, link.work_ps, link.accepted + lost, lost, link.waiting_ps()
+    )
 
 
 class Telemetry:
     """Samples are worked out on demand, so idle links and idle stretches cost nothing.
 
-    Only an arrival changes a link's counters. It is enough to keep what they were before the first
-    arrival after each sample, for as long as a router may still look at that sample.
+    Only a chunk changes a link's counters. It is enough to keep what they were before the first
+    change after each sample, for as long as a router may still look at that sample.
     """
 
     def __init__(self, scenario: Scenario, links: list[Link]) -> None:
@@ -58,7 +62,7 @@ class Telemetry:
         self._least_idle_ps = min(self._idle_ps.values())
         self._history: dict[int, deque[_Reading]] = {link.number: deque() for link in links}
 
-    def before_arrival(self, link: Link, now_ns: int) -> None:
+    def before_change(self, link: Link, now_ns: int) -> None:
         history = self._history.get(link.number)
         sample = now_ns // self._interval_ns
         if history is not None and (not history or history[-1].sample < sample):
@@ -73,8 +77,9 @@ class Telemetry:
         previous = max(sample - 1, 0)
         new, old = self._reading(link, sample), self._reading(link, previous)
         interval_ps = self._interval_ns * PS_PER_NS
-        backlog = new.backlog_ps(sample * interval_ps)
-        busy = (new.work_ps - backlog) - (old.work_ps - old.backlog_ps(previous * interval_ps))
+        unsent = new.unsent_ps(sample * interval_ps)
+        busy = (new.work_ps - unsent) - (old.work_ps - old.unsent_ps(previous * interval_ps))
+        backlog = unsent + new.waiting_ps
         arrived = new.arrived - old.arrived
         latency = ONE * (backlog + self._idle_ps[link.number]) // self._least_idle_ps
         terms = {

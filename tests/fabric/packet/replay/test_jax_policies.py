@@ -28,7 +28,7 @@ def troubled():
         {"type": "ring_all_reduce", "size": "160KiB", "hosts": [0, 4, 1, 2]},
         {"type": "incast", "senders": [1, 3, 5, 6], "receiver": 0, "size": "100KiB"},
         topology={"pods": 2, "leaves": 2, "spines": 3, "cores": 6, "buffer": "16KiB"},
-        transport={"window": "32KiB"},
+        transport={"window": "32KiB", "ecn": {"low": "3KiB", "high": "12KiB"}},
         routing={"weights": [1, 2, 1], "detection_delay": "3us", "telemetry_interval": "2us"},
         faults=[
             {"core": 2, "at": "5us", "until": "90us"},
@@ -50,7 +50,7 @@ def test_a_built_in_policy_called_through_jax_equals_its_twin_in_plain_python(na
     assert on_replay(under(troubled(), own))[0] == events
     assert (outcome.end_ns > 0).all() and outcome.dropped.any()
     assert outcome.route_changes.any() == (name == "adaptive")
-    assert (outcome.marks > 0) == (name == "ecn")
+    assert (outcome.marks > 0) == twin.marks
 
 
 @pytest.mark.parametrize(("first", "expected"), [(0, [4, 3, 3]), (2, [3, 3, 4])])
@@ -98,6 +98,19 @@ def test_a_window_can_open_with_time_alone():
     scenario = small(flows((0, 2, 4 * CHUNK)), topology={"uplink_delay": "50us"})
     events = on_replay(under(scenario, Ramp(every=5)))[0]
     assert Counter(times(events, Kind.SEND)) == Counter([0, 5 * US, 10 * US, 15 * US])
+
+
+def test_a_users_control_is_not_asked_while_its_window_cannot_matter():
+    """Or else this would take ten million calls."""
+    faults = [{"host": 0, "paused": True, "until": "9s"}, {"host": 5, "paused": True}]
+    scenario = small(
+        flows((0, 2, 4 * CHUNK), (4, 5, 9 * CHUNK)),
+        topology={"queue": "pfc"},
+        transport={"window": 4 * CHUNK},
+        faults=faults,
+    )
+    outcome = on_replay(under(scenario, Ramp()))[1]
+    assert outcome.end_ns[0] > 9 * 10**9 and outcome.stalled.sum() == 1
 
 
 @pytest.mark.parametrize(

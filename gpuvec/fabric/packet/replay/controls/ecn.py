@@ -10,7 +10,7 @@ _ONE = 65536  # of `cwnd`, `alpha` and the gain
 @dataclass(slots=True)
 class Dctcp:
     cwnd: int
-    alpha: int = _ONE
+    alpha: int
     acked: int = 0
     marked: int = 0
     observing: int = 0
@@ -19,7 +19,7 @@ class Dctcp:
 
 class Twin(PlainControl):
     def init(self, flow: Flow) -> Dctcp:
-        return Dctcp(flow.max_window * _ONE)
+        return Dctcp(flow.max_window * _ONE, round(self.policy.first_alpha * _ONE))
 
     def update(self, flow: Flow, state: Dctcp, acks: int, marks: int, drops: int) -> Dctcp:
         state.acked += acks

@@ -6,4 +6,5 @@ from gpuvec.fabric.policies.routers.spray import SPRAY
 
 class Twin(PlainRouter):
     def route(self, flow: Flow, state: None) -> int:
-        return flow.routes.pick(flow.draw(SPRAY, flow.number, flow.sent))
+        index = flow.sent % self.policy.entropies if self.policy.entropies else flow.sent
+        return flow.routes.pick(flow.draw(SPRAY, flow.number, index))
