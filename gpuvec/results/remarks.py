@@ -29,10 +29,17 @@ class Concern(StrEnum):
     REJECTED = "rejected"
     COARSE = "coarse"  # the flow level leaves out something that packets would show
     OUT_OF_MEMORY = "out_of_memory"  # a training job would not fit on its GPUs
+    LOSSY = "lossy"  # a network that is meant to be lossless has too little headroom
+    BEST_CASE = "best_case"  # a default is kinder than real hardware
     CUT_SHORT = "cut_short"
 
 
-_HARMLESS = Concern.FORECAST, Concern.CAPPED, Concern.COARSE  # to a recommendation
+_HARMLESS = (
+    Concern.FORECAST,
+    Concern.CAPPED,
+    Concern.COARSE,
+    Concern.BEST_CASE,
+)  # to a recommendation
 LEAVES_WORK_OUT = frozenset({Concern.OVERLOADED, Concern.CENSORED, Concern.REJECTED})
 
 

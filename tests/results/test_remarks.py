@@ -13,7 +13,7 @@ from sweeping import QUEUE, write_queue
 import gpuvec
 from gpuvec.cli import terminal
 from gpuvec.fabric import simulator as fabric
-from gpuvec.fabric.results.remarks import forecast
+from gpuvec.fabric.results.forecast import forecast
 from gpuvec.inputs.document import bundled
 from gpuvec.results.remarks import Concern, Remark, remarks_on, sentences
 from gpuvec.studies.runs import plan_runs

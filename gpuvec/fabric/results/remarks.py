@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.bundles import Form
-from gpuvec.fabric.model.columns import NONE, runs
-from gpuvec.fabric.model.faults import slowest_speeds
-from gpuvec.fabric.model.ideal import Pipe, line_rate
-from gpuvec.fabric.model.keys import GROUPS
+from gpuvec.fabric.model.columns import runs
+from gpuvec.fabric.model.ideal import Pipe
 from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.tasks import dry_run
-from gpuvec.fabric.policies import CONTROLS, ROUTERS
-from gpuvec.fabric.policies.base import Router
-from gpuvec.inputs.policy import Policy, ancestor
+from gpuvec.fabric.results import transport_remarks, unused
+from gpuvec.fabric.results.forecast import forecast
 from gpuvec.inputs.units import RATE, SIZE, counted, show_duration, show_size, show_time
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
@@ -31,24 +25,20 @@ _A_QUEUE = 4  # chunks
 _NEARLY_FULL = 0.8
 _UNEVEN = 0.75  # the fewest GPUs of a collective in a server, over the most
 _EVENED_OUT = 2048  # chunks
-_USUAL = keys.Fabric.model_construct(workloads=[])
-_TELEMETRY = ("telemetry_interval", "telemetry_delay", "processing_delay", "score")
 _FLOWLETS = {"routing.flowlet", "routing.hysteresis", "routing.move_probability"}
-# Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
-_A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
-_MOST_FOLLOWED = 200_000  # flows whose waiting for one another is followed, one by one
 
 
 def foresee(scenario: Scenario) -> list[Remark]:
-    of_its_level = (_length, _window) if scenario.packets else (_window, _only_for_packets)
-    rules = *of_its_level, _memory, _uneven, _unused, _thresholds, _faults
+    of_its_level = (_length, _window) if scenario.packets else (_window, unused.only_for_packets)
+    ignored = unused.of_other_policies, unused.of_other_transports
+    rules = *of_its_level, _memory, _uneven, *ignored, *transport_remarks.BEFORE, _faults
     return [remark for rule in rules for remark in rule(scenario)]
 
 
 def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]:
     if scenario is None:
         return []
-    rules = _late_faults, _no_route_changed, _evenly_sprayed
+    rules = _late_faults, _no_route_changed, _evenly_sprayed, *transport_remarks.AFTER
     return [remark for rule in rules for remark in rule(rows, scenario)]
 
 
@@ -71,14 +61,6 @@ def _length(scenario: Scenario) -> Iterator[Remark]:
             f"take a CPU core {show_duration(ahead.cpu_seconds)} or more; smaller flows shorten "
             "it, and with fidelity set to flow their size costs nothing",
         )
-
-
-def _only_for_packets(scenario: Scenario) -> Iterator[Remark]:
-    for section, key in (("topology", "buffer"), ("transport", "retry_delay")):
-        if key in scenario.document.content.get(section, ()):
-            path = f"{section}.{key}"
-            why = "which has no queues and loses nothing; set fidelity to packet, or drop the key"
-            yield Remark(Concern.UNUSED, f"{path} can never act at the flow level, {why}", (path,))
 
 
 def _memory(scenario: Scenario) -> Iterator[Remark]:
@@ -146,82 +128,12 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
     if (share := min(path.share(chunks) for path in paths)) < _CAPPED:
         enough = max(path.chunks for path in paths) * transport.chunk
         shallow = scenario.packets and network.buffers[network.graph.hosts :].min() < enough
+        shallow &= scenario.queue != "pfc"
         yield Remark(
             Concern.CAPPED,
             f"the transport.window of {show_size(transport.window)} caps a flow at "
             f"{100 * share:.2g}% of the line rate on this {RATE.write(network.host_rate)} network; "
             f"{SIZE.write(enough)} would do" + ", with a topology.buffer as large" * int(shallow),
-        )
-
-
-def _keys_of(policy: type[Policy]) -> list[str]:
-    """The paths of the scenario's keys that act only through such a policy."""
-    section = "routing" if issubclass(policy, Router) else "transport"
-    prefix = f"{section}.{policy.subsection}".rstrip(".")
-    telemetry = _TELEMETRY if issubclass(policy, Router) and policy.telemetry else ()
-    own = [f"{prefix}.{key}" for key in ancestor(policy).model_fields]
-    return [*(f"routing.{key}" for key in telemetry), *own]
-
-
-def _unused(scenario: Scenario) -> Iterator[Remark]:
-    in_force = _keys_of(type(scenario.router)) + _keys_of(type(scenario.control))
-    # Without marks, one remark below stands for all of transport.ecn.
-    others = *ROUTERS.values(), *(c for c in CONTROLS.values() if scenario.marks or not c.marks)
-    for path, owner in {path: policy for policy in others for path in _keys_of(policy)}.items():
-        if path not in in_force and _is_given(scenario, path):
-            why = f"the {owner.role} is not {owner.name}; choose it, or drop the key"
-            yield Remark(Concern.UNUSED, f"{path} can never act, as {why}", (path,))
-    if not scenario.faults and _was_set(scenario, path := "routing.detection_delay"):
-        why = "there is no fault; add one, or drop the key"
-        yield Remark(Concern.UNUSED, f"{path} can never act, as {why}", (path,))
-    if "gpu" in scenario.document.content and not any(job.training for job in scenario.workloads):
-        why = "there is no training workload; add one, or drop the key"
-        yield Remark(Concern.UNUSED, f"gpu can never act, as {why}", ("gpu",))
-    if not scenario.marks and _is_given(scenario, path := "transport.ecn"):
-        why = "a fixed window; set transport.control to ecn"
-        if "control" in scenario.document.policies:
-            why = f"{scenario.control.name}; give that class `marks = True`, or drop the key"
-        yield Remark(Concern.UNUSED, f"{path} can never act under {why}", (path,))
-
-
-def _is_given(scenario: Scenario, path: str) -> bool:
-    value, usual = map(attrgetter(path), (scenario.spec, _USUAL))
-    return (value != usual and path not in scenario.moved_defaults) or _was_set(scenario, path)
-
-
-def _was_set(scenario: Scenario, key: str) -> bool:
-    """By an override or a grid, and so on purpose even if to its default."""
-    return any(f"{path}.".startswith(f"{key}.") for path, _ in scenario.document.settings)
-
-
-def _thresholds(scenario: Scenario) -> Iterator[Remark]:
-    transport, buffer = scenario.transport, int(scenario.network.buffers.max())
-    if not scenario.marks:
-        return
-    low, high = transport.ecn.low or 0, transport.ecn.high or 0
-    remedy = "lower the thresholds, or raise topology.buffer"
-    wire_bytes, windows = transport.chunk + transport.header, scenario.tasks.connection.max() + 1
-    most = int(windows) * (transport.window // transport.chunk) * wire_bytes
-    if low and low >= buffer - wire_bytes:
-        yield Remark(
-            Concern.IDLE,
-            f"ECN can never act: the buffer of {show_size(buffer)} drops chunks before a queue "
-            f"passes the transport.ecn.low threshold of {show_size(low)}; {remedy}",
-            ("transport.ecn", "topology.buffer"),
-        )
-    elif low and not scenario.traffic and low >= most:
-        yield Remark(
-            Concern.IDLE,
-            f"ECN can never act: all windows together hold {show_size(most)}, so no queue passes "
-            f"the transport.ecn.low of {show_size(low)}; lower it, or raise transport.window",
-            ("transport.ecn",),
-        )
-    elif high > buffer:
-        yield Remark(
-            Concern.IDLE,
-            f"the transport.ecn.high threshold of {show_size(high)} can never act: the buffer of "
-            f"{show_size(buffer)} is less, and takes its place; {remedy}",
-            ("transport.ecn.high", "topology.buffer"),
         )
 
 
@@ -241,7 +153,7 @@ def _faults(scenario: Scenario) -> Iterator[Remark]:
             )
         elif (scenario.ticks(until_ns) == scenario.ticks(at_ns)).all():
             why = f"it ends within the tick of {show_time(scenario.network.tick_ns)}; lengthen it"
-        elif fault.drawn == 0 or (not fault.loss and fault.speed == FULL_SPEED):
+        elif fault.drawn == 0 or not (fault.loss or fault.paused or fault.speed < FULL_SPEED):
             why = "it neither slows a link nor loses a chunk; check its share, speed and loss"
         elif until_ns[-1] + scenario.routing.detection_delay < first:
             why = f"it ends before the first flow starts, at {show_time(first)}; move it"
@@ -290,7 +202,7 @@ def _evenly_sprayed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
 
 
 def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
-    about = tuple(_keys_of(type(scenario.router)))
+    about = tuple(unused.keys_of(type(scenario.router)))
     own = "router" in scenario.document.policies  # which may move by other rules
     if own or not _FLOWLETS.issubset(about) or rows["route_changes"].any():
         return
@@ -331,78 +243,3 @@ def _why_no_route_can_change(scenario: Scenario) -> str | None:
             "lower routing.flowlet, or spray"
         )
     return None
-
-
-class Forecast(NamedTuple):
-    least_ns: float  # no run can finish sooner
-    cause: str  # what needs that long
-    chunk_hops: float  # within the time limit, without retries
-    busy_ticks: float  # likewise
-    cpu_seconds: float  # for one seed. Only its order of magnitude means anything
-
-
-def forecast(scenario: Scenario) -> Forecast:
-    """What a run will take at the least, worked out from its flows before it begins."""
-    network, flows, transport = scenario.network, scenario.tasks, scenario.transport
-    graph, tiers = network.graph, network.turning_tier(flows.src, flows.dst)
-    size = flows.size * (tiers > 0)  # what stays in a server is left out
-    chunks = -(-size // transport.chunk)
-    bit_ns = (size + chunks * float(transport.header)) * 8e9  # its time at one bit a second
-
-    # A chunk waits for the acknowledgement of the one a window before it, until a boundary.
-    round_trip = 2 * network.turning_delay_ns[tiers]
-    windows = (chunks - 1) // (transport.window // transport.chunk)
-    turn = scenario.ticks(round_trip + 1) * float(network.tick_ns)
-    alone = np.maximum(bit_ns / _fastest(scenario, tiers), windows * turn) + round_trip
-    alone += flows.work_ns
-
-    # The flows of a connection never overlap.
-    bounds: dict[str, NDArray[Any]] = {
-        "the flows of connection {}": np.bincount(flows.connection, alone * (tiers > 0))
-    }
-    for end, way in ((network.servers.nic(flows.src, flows.dst), "from"), (flows.dst, "to")):
-        for tier, group in enumerate(GROUPS[: graph.tiers]):
-            load = np.bincount(graph.groups[tier][end], bit_ns * (tiers > tier))
-            bounds[f"the flows {way} {group} {{}}"] = load / network.rates_up(tier).sum(dtype=float)
-    busy_ns = max(1, *(float(bound.max()) for bound in bounds.values()))
-    starts = _earliest_starts(scenario, alone - round_trip / 2)
-    bounds = {
-        "flow {}" + ", with what it waits for" * (starts is not flows.start_ns): starts + alone,
-        **bounds,
-    }
-    cause = max(bounds, key=lambda name: bounds[name].max())
-    least_ns, which = float(bounds[cause].max()), int(bounds[cause].argmax())
-    if "connection" in cause:
-        first = int(np.argmax(flows.connection == which))
-        cause = f"the flows from host {flows.src[first]} to host {flows.dst[first]}"
-    share = min(scenario.time_limit_ns / busy_ns, 1)
-    hops, ticks = share * 2 * float(chunks.astype(float) @ tiers), share * busy_ns / network.tick_ns
-    # A tick visits each slot, which is a chunk's worth of a link, whether it is busy or not.
-    slots = int(np.ceil(network.rates / 8e9 * network.tick_ns / transport.chunk).max())
-    seconds = hops * _A_HOP + ticks * (_A_TICK + slots * graph.link_count * _A_SLOT)
-    return Forecast(least_ns, cause.format(which), hops, ticks, seconds)
-
-
-def _fastest(scenario: Scenario, tiers: Ints) -> NDArray[np.float64]:
-    """[flow] The most bits a second that each could send."""
-    network, flows, graph = scenario.network, scenario.tasks, scenario.network.graph
-    pinned = scenario.router.draws_per == "connection" and not scenario.document.policies
-    routes = scenario.router.routes_at_once if pinned else None
-    by_tier = [line_rate(network, tier + 1, routes) for tier in range(graph.tiers)]
-    rates = np.array(by_tier, float)[tiers - 1]
-    lasting = tuple(f for f in scenario.faults if not f.at_ns and f.until_ns is f.drawn is None)
-    if lasting:
-        speeds = slowest_speeds(lasting, graph)[: graph.hosts] / FULL_SPEED
-        nic = network.servers.nic(flows.src, flows.dst)
-        rates = rates.clip(max=network.host_rate * np.minimum(speeds[nic], speeds[flows.dst]))
-    return rates
-
-
-def _earliest_starts(scenario: Scenario, least_ns: NDArray[np.float64]) -> Ints:
-    """[flow] From the least time until each is received."""
-    flows = scenario.tasks
-    in_turn = flows.start_ns.max() + flows.gap_ns.sum(dtype=float) + 2 * least_ns.sum()
-    too_costly = len(flows) > _MOST_FOLLOWED
-    if in_turn < scenario.time_limit_ns or too_costly or (flows.wait == NONE).all():
-        return flows.start_ns
-    return dry_run(flows, np.minimum(least_ns, 2.0**60).astype(np.int64))

@@ -109,7 +109,11 @@ def _metric(analysis: Analysis) -> Iterator[str | Picture]:
 def _other_metrics(findings: Findings) -> Iterator[str | Picture]:
     runs, chief = findings.runs, findings.featured[0]
     rest = [name for name, own in findings.analyses.items() if own not in findings.featured]
-    others = [findings.analyses[name] for name in runs.columns.headline(rest)]
+    others = [
+        findings.analyses[name]
+        for name, metric in runs.columns.headline(rest).items()
+        if not (metric.incidental and (runs.rows[name] == 0).all())
+    ]
     if not others:
         return
     yield render.heading("Other metrics")

@@ -8,7 +8,8 @@ from gpuvec.fabric.parse import parse
 from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.fabric.policies.routers.adaptive import Adaptive
 from gpuvec.fabric.policies.routers.ecmp import Ecmp
-from gpuvec.fabric.results.remarks import forecast, foresee, review
+from gpuvec.fabric.results.forecast import forecast
+from gpuvec.fabric.results.remarks import foresee, review
 from gpuvec.fabric.results.trace_layout import timeline, topology
 from gpuvec.inputs.policy import with_policy
 
