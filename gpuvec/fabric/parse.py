@@ -9,7 +9,7 @@ from gpuvec.fabric.model.fidelity import check_flow_level, with_fidelity
 from gpuvec.fabric.model.network import Network
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.tasks import Tasks
-from gpuvec.fabric.model.transports import with_transport
+from gpuvec.fabric.model.transports import defaults_of, with_transport
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.workloads.catalogue import compile_workloads
 from gpuvec.fabric.workloads.pattern import Machine
@@ -46,8 +46,9 @@ def parse(document: Document) -> Scenario:
     if not packets:
         check_flow_level(spec, router, control, document.source)
     spec = with_transport(spec, control, document.source)
-    usual = control.defaults(scale := scale_of(spec, network))
+    usual = defaults_of(control, scale := scale_of(spec, network))
     spec, moved = fit_defaults(spec, network, made, router, usual.keys)
+    unsized = network.buffers[network.graph.hosts :] == clos.UNSIZED
     tiers = clos.sized(tiers, spec.topology.buffer)
     return Scenario(
         name=document.name,
@@ -63,6 +64,7 @@ def parse(document: Document) -> Scenario:
         control=policy_in_force(document, CONTROLS[spec.transport.control], spec.transport),
         moved_defaults=moved,
         marking_ns=usual.marking_ns,
+        buffers_follow_speed="topology.buffer" in usual.keys and bool(unsized.all()),
         longest_rtt_ns=scale.longest_rtt_ns,
         tasks=flows,
         workloads=workloads,

@@ -52,6 +52,8 @@ class Engine:
     summary: _OfSeed
     progress: Callable[[Any, Any, Any], jax.Array]  # state -> a float, which is cut to 0 to 1
     suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `step` does
+    # (new state, old state) -> the new one, with any of the old arrays that need no clearing
+    reusing: Callable[[Any, Any], Any] = lambda new, _: new
 
 
 def check_seed(seed: Any) -> None:
@@ -261,7 +263,10 @@ def programs(
         return jax.tree.map(lambda old, new: old.at[positions].set(new, mode="drop"), own, rows)
 
     def refill(params: BlockParams, states: Any, seeds: jax.Array, fresh: jax.Array) -> Any:
-        return jax.tree.map(partial(jax.vmap(jnp.where), fresh), start(params, seeds), states)
+        def chosen(new: jax.Array, old: jax.Array) -> jax.Array:
+            return old if new is old else jax.vmap(jnp.where)(fresh, new, old)
+
+        return jax.tree.map(chosen, engine.reusing(start(params, seeds), states), states)
 
     on_gpu = mesh.devices.flat[0].platform == "gpu"
     options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None

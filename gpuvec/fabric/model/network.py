@@ -1,7 +1,9 @@
 """A network as tables: which link leads where, what it can carry, and how long it takes."""
 
 import math
+from collections.abc import Callable
 from hashlib import blake2b
+from operator import floordiv
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -132,9 +134,9 @@ class Graph:
         return [f"{nodes[src]}>{nodes[dst]}" for src, dst in np.transpose(self.links[:2]).tolist()]
 
 
-def byte_cost(rate: Any) -> Any:
+def byte_cost(rate: Any, divide: Callable[[Any, Any], Any] = floordiv) -> Any:
     """The time of one byte at `rate` bits per second, in 1/65,536 of a picosecond."""
-    return ((8 * 10**12 << _COST_BITS) + rate // 2) // rate
+    return divide((8 * 10**12 << _COST_BITS) + (rate >> 1), rate)
 
 
 def transfer_ps(size: Any, cost: Any) -> Any:
@@ -218,11 +220,6 @@ class Network:
     def bytes_per_ps(self) -> NDArray[np.float64]:
         """[link]"""
         return 2.0**_COST_BITS / self.byte_cost
-
-    def capacity_ps(self, cost: Ints) -> Ints:
-        """[..., link] The time that a full buffer takes to drain at that cost; 0 for a host."""
-        drain: Ints = drain_ps(self.buffers, cost)
-        return np.maximum(drain, SHORTEST_WIRE_PS) * (self.buffers > 0)
 
     @property
     def port_capacity(self) -> int:

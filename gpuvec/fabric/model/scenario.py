@@ -13,7 +13,7 @@ from gpuvec.energy.draw import Draw
 from gpuvec.fabric.model.clos import Tiers
 from gpuvec.fabric.model.faults import ALL_LOST, Epochs, Fault, epochs_of
 from gpuvec.fabric.model.keys import DELAYS, RATES, Fabric, Routing, Transport
-from gpuvec.fabric.model.network import FULL_SPEED, Ints, Network
+from gpuvec.fabric.model.network import FULL_SPEED, SHORTEST_WIRE_PS, Ints, Network, drain_ps
 from gpuvec.fabric.model.pfc import Memory, divide_memory
 from gpuvec.fabric.model.purposes import JITTER
 from gpuvec.fabric.model.tasks import Tasks, Traffic, Workload
@@ -42,6 +42,7 @@ class Scenario(simulator.Scenario):
     control: Control
     moved_defaults: frozenset[str]  # the paths of those that had to follow the network
     marking_ns: tuple[int, int] | None  # the control's own defaults for ECN's thresholds
+    buffers_follow_speed: bool  # as the control's own default for them does
     longest_rtt_ns: int
     tasks: Tasks  # of its own seed, where seeds differ
     workloads: tuple[Workload, ...]
@@ -174,6 +175,20 @@ class Scenario(simulator.Scenario):
         low = low if ecn.low is None else np.full_like(room, ecn.low)
         high = np.maximum(high, low) if ecn.high is None else np.full_like(room, ecn.high)
         return np.minimum(low, high), high
+
+    @property
+    def thresholds_follow_speed(self) -> bool:
+        """Whether they are the control's own, which are stated for a link's rate."""
+        ecn = self.transport.ecn
+        return self.marking_ns is not None and ecn.low is None and ecn.high is None
+
+    def capacity_ps(self, speed: Any = FULL_SPEED) -> Ints:
+        """[..., link] The time that a full buffer takes to drain at that speed; 0 for a host."""
+        buffers, cost = self.network.buffers, self.network.byte_cost * FULL_SPEED // speed
+        if self.buffers_follow_speed:
+            least = np.minimum(buffers, self.transport.chunk + self.transport.header)
+            buffers = np.maximum(buffers * speed // FULL_SPEED, least)
+        return np.asarray(np.maximum(drain_ps(buffers, cost), SHORTEST_WIRE_PS) * (buffers > 0))
 
     @property
     def marking_stretch(self) -> int:

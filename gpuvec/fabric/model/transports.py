@@ -1,9 +1,29 @@
-"""Which queue and which recovery a scenario has, and the combinations that cannot work."""
+"""The queue, recovery and defaults that a control brings, and the combinations that cannot work."""
+
+from operator import attrgetter
 
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.defaults import unless_given
-from gpuvec.fabric.policies.base import Control
+from gpuvec.fabric.policies.base import Control, Defaults, Scale
 from gpuvec.inputs.errors import InputError
+
+_SECTIONS = keys.Fabric.model_construct(workloads=[])
+
+
+def defaults_of(control: Control, scale: Scale) -> Defaults:
+    """Refuses what a user's own control should not give."""
+    try:
+        usual = control.defaults(scale)
+        for path, value in usual.keys.items():
+            attrgetter(path)(_SECTIONS)
+            if not isinstance(value, int | float) or value < 0:
+                raise ValueError(f"{path} is not a number of 0 or more")
+    except Exception as error:
+        raise InputError(
+            f"{control.name}.defaults: {type(error).__name__}: {error}; return Defaults with the "
+            "paths of a scenario's keys, and values in bytes, nanoseconds and bits a second"
+        ) from error
+    return usual
 
 
 def with_transport(given: keys.Fabric, control: Control, source: str) -> keys.Fabric:

@@ -27,6 +27,17 @@ def fixed(number: float, bits: int) -> Array:
     return jnp.round(number * 2**bits).astype(jnp.int64)
 
 
+def divide(number: ArrayLike, by: ArrayLike) -> Array:
+    """`number // by`, for a quotient from 0 to 2**50. Exact, and several times quicker.
+
+    No processor divides 64-bit integers in vectors. A quotient of floats is at most 1 out.
+    """
+    number, by = (jnp.asarray(x, jnp.int64) for x in (number, by))
+    guess = (number.astype(jnp.float64) / by.astype(jnp.float64)).astype(jnp.int64)
+    left = number - guess * by
+    return jnp.where(left < 0, guess - 1, jnp.where(left < by, guess, guess + 1))
+
+
 @dataclass(frozen=True)
 class Flow:
     """A flow as its sender knows it at a tick boundary."""

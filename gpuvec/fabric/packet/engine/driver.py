@@ -15,6 +15,7 @@ from gpuvec.fabric.packet.engine.shape import Shape, fit_shape, with_all_rings
 from gpuvec.fabric.packet.engine.state import State, Trouble
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done, outcome_of, progress, summarize, trouble
+from gpuvec.fabric.packet.engine.support import rings
 from gpuvec.fabric.packet.engine.support.layout import Slots
 from gpuvec.fabric.policies.base import TAGS
 from gpuvec.fabric.results import metrics
@@ -45,6 +46,7 @@ class Driver(runner.Driver):
         totals=outcome_of,
         summary=summarize,
         progress=progress,
+        reusing=rings.reusing,
     )
 
     def __init__(self, scenario: Scenario) -> None:

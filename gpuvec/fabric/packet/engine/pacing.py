@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.fabric.model.network import byte_cost, transfer_ps
 from gpuvec.fabric.packet.engine import policies
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State
-from gpuvec.runtime.arrays import add_at, max_at, pin, take
+from gpuvec.fabric.policies.base import divide
+from gpuvec.runtime.arrays import add_at, max_at, stored, take
 
 
 class Pace(NamedTuple):
@@ -22,20 +23,26 @@ class Pace(NamedTuple):
     chunks: Array  # that may begin in this tick
 
 
+@stored
+def _cost(rate: Array) -> Array:
+    return jnp.asarray(byte_cost(rate, divide))
+
+
 def _time_ps(params: Params, payload: Array, cost: Array) -> Array:
     size = jnp.asarray(payload + params.header, jnp.int64)
     return jnp.maximum(transfer_ps(size, cost), 1)
 
 
+@stored
 def paces(shape: Shape, params: Params, state: State) -> Pace | None:
     if state.paces is None:
         return None
     key = state.lanes.look_up(params.flows.hash_key).astype(jnp.int32)
     ahead = take(state.paces, key) - state.tick * shape.tick_ps
-    cost = pin(byte_cost(policies.rates(shape, params, state)))
+    cost = _cost(policies.rates(shape, params, state))
     gap = _time_ps(params, jnp.asarray(params.chunk), cost)
     room = jnp.clip(shape.tick_ps - ahead, 0, shape.tick_ps)
-    return Pace(key, pin(jnp.maximum(-ahead, 0)), cost, pin(lax.div(room + gap - 1, gap)))
+    return Pace(key, jnp.maximum(-ahead, 0), cost, divide(room + gap - 1, gap))
 
 
 def charge(shape: Shape, params: Params, state: State, pace: Pace | None, sent: Array) -> State:

@@ -195,11 +195,13 @@ def _links(scenario: Scenario, shape: Shape, holding: NDArray[np.bool_]) -> Link
     if shape.epochs:
         loss, speed = damage(scenario.faults, network.graph, holding)
         cost = cost * FULL_SPEED // speed
-    capacity = network.capacity_ps(cost)
+    pace = FULL_SPEED if speed is None else speed
+    capacity = scenario.capacity_ps(pace)
     if shape.marks:
+        share = pace if scenario.thresholds_follow_speed else FULL_SPEED
         low, high = (
             np.broadcast_to(x, cost.shape) if shape.pfc else np.minimum(drain_ps(x, cost), capacity)
-            for x in scenario.ecn_thresholds()
+            for x in (x * share // FULL_SPEED for x in scenario.ecn_thresholds())
         )
         marking = Marking(low, high - low)
     # No backlog outgrows the calendar, so a capacity beyond it can be cut to fit the clock.
@@ -341,7 +343,7 @@ def _sampling(scenario: Scenario) -> Sampling:
         interval=scenario.ticks(routing.telemetry_interval),
         lag=scenario.ticks(routing.telemetry_delay + routing.processing_delay),
         weights=np.round(np.array(weights) * ONE),
-        capacity_ps=network.capacity_ps(network.byte_cost)[links],
+        capacity_ps=scenario.capacity_ps()[links],
         idle_ps=idle,
         least_idle_ps=idle.min(),
     )

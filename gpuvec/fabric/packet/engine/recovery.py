@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from gpuvec.fabric.model.faults import NEVER
 from gpuvec.fabric.packet.engine import links
@@ -11,9 +11,9 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Events, GoBack, Lanes, Notices, State, Trouble
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.packing import Chunk
-from gpuvec.fabric.packet.engine.support.turns import Turns
+from gpuvec.fabric.packet.engine.support.turns import Turns, in_turn
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, max_at, pin, set_at, take
+from gpuvec.runtime.arrays import add_at, max_at, set_at, stored, take
 
 
 def blank_go_back(shape: Shape) -> GoBack:
@@ -44,32 +44,19 @@ def numbers(lanes: Lanes, turns: Turns) -> Array | None:
 def check_order(
     shape: Shape, state: State, chunks: Chunk, present: Array, ack_ns: Array
 ) -> tuple[State, Array]:
-    """Targets accept only the chunk that they expect. Arrays are [slot, host].
-
-    Each step of the scan settles every host's next arrival, and tells the rest of its flow's.
-    """
+    """Targets accept only the chunk that they expect. Arrays are [slot, host]."""
     own, number = state.lanes.go_back, state.at_hosts.numbers
     assert own is not None and number is not None and state.recovery_events is not None
-    offset = jnp.where(present, chunks.offset_ns, shape.tick_ns)
-    rank = pin(jnp.where(present, (offset[:, None] < offset).sum(axis=0, dtype=jnp.int32), -1))
-    expected = take(own.expected, chunks.lane)
+    expected, lane = take(own.expected, chunks.lane), chunks.lane
     first, naked = expected >> 1, (expected & 1).astype(jnp.int32)
-    early, lane = pin(number - first.astype(jnp.int32)), pin(chunks.lane)
 
-    def arrive(carried: tuple[Array, Array], turn: Array) -> tuple[tuple[Array, Array], None]:
-        """Both are `expected` less twice `first`: before each chunk, and after it."""
-        before, after = carried
+    def arrive(before: Array, early: Array) -> Array:
+        """From `expected` to the next, both less twice `first`."""
         gap = early - (before >> 1)
-        new = jnp.where(gap == 0, (before | 1) + 1, before | (gap > 0).astype(jnp.int32))
-        its_lane, result = (
-            jnp.where(rank == turn, x, 0).sum(axis=0, dtype=x.dtype) for x in (lane, new)
-        )
-        before = jnp.where((rank > turn) & (lane == its_lane), result, before)
-        return (before, jnp.where(rank == turn, new, after)), None
+        return jnp.where(gap == 0, (before | 1) + 1, before | (gap > 0).astype(jnp.int32))
 
-    turns = jnp.arange(len(rank), dtype=jnp.int32)
-    (before, after), _ = lax.scan(arrive, (naked, naked), turns, unroll=shape.unroll)
-    accepted, moved = pin(after >> 1 > before >> 1), after > before
+    before, after = in_turn(shape, chunks, present, arrive, naked, number - first.astype(jnp.int32))
+    accepted, moved = after >> 1 > before >> 1, after > before
     entries = calendar.progress_entries(shape, lane, ack_ns, ~accepted)
     expected = max_at(own.expected, lane, 2 * first + after.astype(jnp.int64), moved)
     return calendar.book(shape, state, moved, entries)._replace(
@@ -157,12 +144,17 @@ def expiry(params: Params, lanes: Lanes) -> Array:
     return jnp.where(own.outstanding > 0, jnp.where(own.nak, 0, timeout), NEVER)
 
 
+@stored
+def _expired(params: Params, state: State) -> Array:
+    return (expiry(params, state.lanes) <= state.tick) & state.running(params)
+
+
 def go_back(shape: Shape, params: Params, state: State) -> tuple[State, Events | None]:
     """After a NAK or a timeout, all that is not acknowledged is unsent again."""
     if (own := (lanes := state.lanes).go_back) is None:
         return state, None
     assert state.recovery_events is not None and state.timeouts is not None
-    goes = pin((expiry(params, lanes) <= state.tick) & state.running(params))
+    goes = _expired(params, state)
     chunks = jnp.where(goes, own.outstanding, 0)
     short = goes & (lanes.unsent_short == 0) & (lanes.look_up(params.flows.short) > 0)
     lanes = _retry(params, lanes, chunks - short.astype(jnp.int64), short.astype(jnp.int64))

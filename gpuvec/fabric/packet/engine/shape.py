@@ -294,17 +294,20 @@ def _longest_wait_ns(scenario: Scenario, streams: Streams, lanes: int) -> int:
     network, flows, transport = scenario.network, scenario.tasks, scenario.transport
     per_lane, seed = _most_in_flight(scenario, streams), streams.host // network.graph.hosts
     in_flight = min(int(np.bincount(seed, per_lane * 1.0 * streams.widths(lanes)).max()), 2**62)
-    cost = network.byte_cost * FULL_SPEED // slowest_speeds(scenario.faults, network.graph)
+    slowest = slowest_speeds(scenario.faults, network.graph)
+    cost = network.byte_cost * FULL_SPEED // slowest
+    capacity = np.maximum(scenario.capacity_ps(slowest), scenario.capacity_ps())
     wire = wire_ps(transport.chunk + transport.header, cost)
-    backlog = network.capacity_ps(cost) * (scenario.queue != "pfc")  # which has queues of its own
+    backlog = capacity * (scenario.queue != "pfc")  # which has queues of its own
     if not scenario.goes_back:  # or else a chunk's copies can be in flight beside it
         backlog = np.minimum(backlog, np.minimum(in_flight, 2**62 // wire) * wire)
     tick_ps = network.tick_ns * PS_PER_NS
     if scenario.queue == "trim":  # headers can take half of a link
-        backlog = np.minimum(network.capacity_ps(cost), 2 * backlog + tick_ps) + tick_ps
+        backlog = np.minimum(capacity, 2 * backlog + tick_ps) + tick_ps
     ahead_ns = np.maximum(backlog, wire) // PS_PER_NS + 1 + network.delay_ns
     path_ns = int(network.path_delay_ns(flows.src, flows.dst).max())
-    return max(int(ahead_ns.max()), 2 * path_ns, int(notice_ns(scenario, path_ns)))
+    notices_ns = int(notice_ns(scenario, path_ns)) * scenario.lossy
+    return max(int(ahead_ns.max()), (1 + (scenario.queue == "trim")) * path_ns, notices_ns)
 
 
 def _slots(scenario: Scenario, short_chunks: Ints) -> Ints:

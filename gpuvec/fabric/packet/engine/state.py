@@ -130,7 +130,7 @@ class Cells(NamedTuple):
 class Queues(NamedTuple):
     """[link] The switches under PFC. As a port, a link stands for the one that comes back."""
 
-    ring: Cells  # flat: the entries of each switch's link, and a spare one
+    ring: Cells  # see support/rings.py
     head: Array
     length: Array  # chunks that wait for it
     waiting: Array  # their bytes
@@ -141,7 +141,6 @@ class Queues(NamedTuple):
     paused: Array  # by a frame
     pauses: Array  # as a port
     paused_ticks: Array
-    fresh: Any = None  # this tick's arrivals, as bytes above their count; none between ticks
 
 
 class Order(NamedTuple):

@@ -14,6 +14,7 @@ from gpuvec.fabric.packet.engine import (
     hosts,
     idling,
     links,
+    pauses,
     pfc,
     policies,
     recovery,
@@ -33,7 +34,7 @@ from gpuvec.fabric.packet.engine.state import (
     State,
     blank_record,
 )
-from gpuvec.fabric.packet.engine.support import calendar, forms
+from gpuvec.fabric.packet.engine.support import calendar, forms, rings
 from gpuvec.runtime.arrays import bits, quotient, total
 from gpuvec.runtime.batch import check_seed
 
@@ -72,7 +73,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
             backlog_sum_ns=by_link(),
             backlog_peak_ps=by_link(jnp.int64 if shape.pfc else shape.clock),
         ),
-        queues=pfc.empty(shape) if shape.pfc else None,
+        queues=rings.empty(shape) if shape.pfc else None,
         calendar=calendar.empty(shape),
         bookings=(),
         row=jnp.int32(0),
@@ -128,7 +129,7 @@ def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, No
         ports=ports._replace(free_ps=backlog, backlog_sum_ns=ports.backlog_sum_ns + sampled),
     )
     due = calendar.read_row(shape, state, ran, state.running(params))
-    state = pfc.heed_frames(links.enter_epoch(params, state), due.frames)
+    state = pauses.heed_frames(links.enter_epoch(params, state), due.frames)
     arrivals = steering.steer(shape, params, state, due.at_switches)
     state = switches.line_up(shape, state, arrivals)._replace(at_hosts=due.at_hosts)
     return hosts.take_feedback(shape, params, state, due), None
@@ -145,9 +146,8 @@ _STAGES: tuple[Stage, ...] = (
     flows.clear_flows,
     hosts.receive,
     switches.forward,
-    pfc.admit,
-    pfc.transmit,
-    pfc.ask_for_pauses,
+    pfc.forward,
+    pauses.ask_for_pauses,
     next_boundary,
     flows.finish_flows,
     flows.load_flows,

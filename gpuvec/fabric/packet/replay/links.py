@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 
+from gpuvec.fabric.model.keys import MAX_BYTES
 from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, SHORTEST_WIRE_PS, transfer_ps
 from gpuvec.fabric.model.purposes import FLOW_STRIDE, LOSS, MARK, TIE
 from gpuvec.fabric.model.scenario import Scenario
@@ -38,13 +39,16 @@ class Link:
     buffer: int  # 0 for a host's
     far_node: int
     far_port: int
-    thresholds: tuple[int, int] | None  # for marking, in bytes
+    full_thresholds: tuple[int, int] | None  # for marking, in bytes
+    least_buffer: int  # to which it shrinks with the speed
+    thresholds_shrink: bool
     loss: int = 0
     stormed: bool = False  # a fault holds it paused
     paused: bool = False  # by that, or by a pause frame
-    speed: int = field(init=False)  # this and the next three are set together
+    speed: int = field(init=False)  # this and the next four are set together
     cost: int = field(init=False)
     capacity_ps: int = field(init=False)
+    thresholds: tuple[int, int] | None = None
     thresholds_ps: tuple[int, int] | None = None
     queue: deque[Chunk] = field(default_factory=deque)  # waiting, in transmission or propagating
     free_ps: int = 0  # when the last accepted chunk will have left
@@ -62,8 +66,12 @@ class Link:
     def set_speed(self, speed: int) -> None:
         self.speed = speed
         self.cost = self.full_cost * FULL_SPEED // speed
-        self.capacity_ps = max(transfer_ps(self.buffer, self.cost), SHORTEST_WIRE_PS)
-        if self.thresholds:
+        buffer = max(self.buffer * speed // FULL_SPEED, self.least_buffer)
+        self.capacity_ps = max(transfer_ps(buffer, self.cost), SHORTEST_WIRE_PS)
+        if self.full_thresholds:
+            share = speed if self.thresholds_shrink else FULL_SPEED
+            low, high = (n * share // FULL_SPEED for n in self.full_thresholds)
+            self.thresholds = low, high
             low, high = (min(transfer_ps(n, self.cost), self.capacity_ps) for n in self.thresholds)
             self.thresholds_ps = low, high
 
@@ -129,9 +137,17 @@ class LinkQueues:
         far_ports = graph.links.back - graph.first_link[graph.links.dst]
         columns = network.byte_cost, network.delay_ns, network.buffers, graph.links.dst, far_ports
         rows = zip(*(c.tolist() for c in (*columns, *scenario.ecn_thresholds())), strict=True)
-        marks = scenario.marks
+        marks, shrink = scenario.marks, scenario.thresholds_follow_speed
+        least = (
+            scenario.transport.chunk + self._header if scenario.buffers_follow_speed else MAX_BYTES
+        )
         self.links = [
-            self.link_type(n, cost, delay, buffer, node, port, (low, high) if marks else None)
+            self.link_type(
+                *(n, cost, delay, buffer, node, port),
+                full_thresholds=(low, high) if marks else None,
+                least_buffer=min(buffer, least),
+                thresholds_shrink=shrink,
+            )
             for n, (cost, delay, buffer, node, port, low, high) in enumerate(rows)
         ]
 

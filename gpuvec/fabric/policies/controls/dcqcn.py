@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from gpuvec.fabric.policies.base import Control, Defaults, Feedback, Flow, Scale, fixed
+from gpuvec.fabric.policies.base import Control, Defaults, Feedback, Flow, Scale, divide, fixed
 from gpuvec.inputs.schema import Number, Whole, rate, time
 from gpuvec.runtime.deferred import jnp
 
@@ -69,7 +69,9 @@ class Dcqcn(Control):
         first_ns = jnp.where(first := state.first_ns < 0, now, state.first_ns)
 
         def periods(since: Any, interval: int) -> Any:
-            return (now - first_ns) // interval - (since - first_ns) // interval
+            return divide(now - first_ns, interval) - divide(
+                jnp.maximum(since - first_ns, 0), interval
+            )
 
         passed = jnp.where(first, 0, periods(state.last_ns, self.alpha_interval))
         alpha = jnp.where(passed > 0, self._averaged(state.alpha, passed - 1), state.alpha)
@@ -104,7 +106,7 @@ class Dcqcn(Control):
         """Each step halves the gap to the target. After the first few, the target rises too."""
         enough = self.recovery_steps + 64 + flow.line_rate // self.hyper_increase
         elapsed = flow.tick * flow.tick_ns - state.cut_ns
-        steps = jnp.minimum(elapsed // self.increase_interval, enough)
+        steps = jnp.minimum(divide(elapsed, self.increase_interval), enough)
         additive = jnp.maximum(steps - self.recovery_steps, 0)
         hyper = jnp.maximum(additive - 1, 0)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
-from gpuvec.fabric.policies.base import Ack, Control, Defaults, Feedback, Flow, Scale, fixed
+from gpuvec.fabric.policies.base import Ack, Control, Defaults, Feedback, Flow, Scale, divide, fixed
 from gpuvec.inputs.schema import Number, Share
 from gpuvec.runtime.deferred import jnp
 
@@ -75,7 +75,7 @@ class Nscc(Control):
         return fixed(self.target_rtts, _BITS) * flow.longest_rtt_ns >> _BITS
 
     def _most(self, flow: Flow, base: Any) -> Any:
-        most = fixed(self.max_bdps, _BITS) * _bdp(flow, base) // (flow.chunk + flow.header)
+        most = divide(fixed(self.max_bdps, _BITS) * _bdp(flow, base), flow.chunk + flow.header)
         return jnp.clip(most, _ONE, flow.max_window << _BITS)
 
     def on_ack(self, flow: Flow, state: Sender, ack: Ack) -> Sender:
@@ -118,13 +118,16 @@ class Nscc(Control):
 
         delay = jnp.maximum(average >> _DELAY_BITS, 1)
         cuts = state.congested & (delay > target) & (now - state.cut_at > state.base)
-        share = jnp.minimum(fixed(self.decrease, _BITS) * (delay - target) // delay, _ONE >> 1)
+        excess = fixed(self.decrease, _BITS) * jnp.maximum(delay - target, 0)
+        share = jnp.minimum(divide(excess, delay), _ONE >> 1)
         cwnd = jnp.clip(cwnd - jnp.where(cuts, cwnd * share >> _BITS, 0), _ONE, most)
 
         steady = ~ignored & (acks > 0) & (now - state.adjusted_at > flow.longest_rtt_ns)
         unapplied = jnp.where(ignored, 0, state.unapplied + acks)
         applies = steady | (unapplied > _BATCH)
-        cwnd += jnp.where(applies, state.earned // _REFERENCE_NS * _scaled(flow, 1) // cwnd, 0)
+        scale = _scaled(flow, 1)
+        earned = jnp.minimum(divide(state.earned, _REFERENCE_NS), 2**62 // jnp.maximum(scale, 1))
+        cwnd += jnp.where(applies, divide(earned * scale, cwnd), 0)
         cwnd += jnp.where(steady, _scaled(flow, self.steady_increase), 0)
 
         ends, lost = ~ignored & (now > state.period_ends), state.lost | (drops > 0)
@@ -150,7 +153,7 @@ class Nscc(Control):
 
 def _bdp(flow: Flow, rtt_ns: Any) -> Any:
     """In bytes."""
-    return rtt_ns * (flow.line_rate // 10**6) // 8000
+    return divide(rtt_ns * (flow.line_rate // 10**6), 8000)
 
 
 def _scaled(flow: Flow, increase: float) -> Any:

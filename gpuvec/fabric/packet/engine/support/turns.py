@@ -1,9 +1,12 @@
-"""The order in which a host's lanes take turns to send, worked out for a whole tick at once."""
+"""The order in which a host sends and receives, worked out for a whole tick at once."""
+
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from gpuvec.fabric.packet.engine.shape import Shape
+from gpuvec.fabric.packet.engine.support.packing import Chunk
 from gpuvec.runtime.arrays import pin, quotient, remainder, take
 
 # A turn is one sortable number: the round, the flow's place in a round, and its lane.
@@ -59,3 +62,30 @@ class Turns:
         sent = pin(jnp.minimum(self._quota, quotient(last[:, None] - self._first + _ROUND, _ROUND)))
         places_on = remainder(quotient(last, _FIELD), _FIELD).astype(jnp.int32) + 1
         return sent, (self._last_served + jnp.where(last < 0, 0, places_on)) & (_FIELD - 1)
+
+
+def in_turn(
+    shape: Shape,
+    chunks: Chunk,
+    present: Array,
+    rule: Callable[[Array, Array], Array],
+    start: Array,
+    own: Array,
+) -> tuple[Array, Array]:
+    """[slot, host] A lane's value before and after each chunk, by `rule(before, own)`.
+
+    Each step settles every host's next arrival, and hands the result to the rest of its lane's.
+    """
+    offset = jnp.where(present, chunks.offset_ns, shape.tick_ns)
+    rank = pin(jnp.where(present, (offset[:, None] < offset).sum(axis=0, dtype=jnp.int32), -1))
+    own, lane = pin(own), pin(chunks.lane)
+
+    def arrive(carried: tuple[Array, Array], turn: Array) -> tuple[tuple[Array, Array], None]:
+        (before, after), now = carried, rank == turn
+        new = rule(before, own)
+        its_lane, result = (jnp.where(now, x, 0).sum(axis=0, dtype=x.dtype) for x in (lane, new))
+        before = jnp.where((rank > turn) & (lane == its_lane), result, before)
+        return (before, jnp.where(now, new, after)), None
+
+    turns = jnp.arange(len(rank), dtype=jnp.int32)
+    return lax.scan(arrive, (start, start), turns, unroll=shape.unroll)[0]

@@ -105,7 +105,9 @@ class Twin(PlainControl):
         state.unapplied += acks
         steady = acks > 0 and now - state.adjusted_at > flow.longest_rtt_ns
         if steady or state.unapplied > 8:
-            state.cwnd += state.earned // _REFERENCE_NS * _scaled(flow, 1) // state.cwnd
+            scale = _scaled(flow, 1)
+            earned = min(state.earned // _REFERENCE_NS, 2**62 // max(scale, 1))
+            state.cwnd += earned * scale // state.cwnd
             state.earned = state.unapplied = 0
         if steady:
             state.cwnd += _scaled(flow, self.policy.steady_increase)
