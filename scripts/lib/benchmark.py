@@ -10,6 +10,7 @@ import benchmark_jobs
 import benchmark_pool
 import benchmark_scale
 import benchmark_sweep
+import benchmark_transports
 
 from gpuvec.pool.policies import QUEUES
 
@@ -17,6 +18,7 @@ LOG = Path(__file__).resolve().parents[3] / "shared" / "data" / "pool" / "itp" /
 PARTS = {
     "fabric": benchmark_fabric,
     "scale": benchmark_scale,
+    "transports": benchmark_transports,
     "flow": benchmark_flow,
     "pool": benchmark_pool,
     "jobs": benchmark_jobs,
@@ -37,6 +39,9 @@ def main() -> None:
     fabric.add_argument(
         "--yardstick", type=Path, help="yardstick.cpp, or the program built from it"
     )
+    transports = parser.add_argument_group("transports")
+    transports.add_argument("--uec", type=Path, help="uet-htsim's htsim_uec program")
+    transports.add_argument("--roce", type=Path, help="csg-htsim's htsim_roce program")
     parser.add_argument_group("pool").add_argument(
         "--log",
         type=Path,
@@ -53,7 +58,7 @@ def main() -> None:
         "--cases", nargs="+", default=benchmark_host.CASES, help="of the table, or scenarios"
     )
     args = parser.parse_args()
-    for path in (args.htsim, args.yardstick, args.log):
+    for path in (args.htsim, args.uec, args.roce, args.yardstick, args.log):
         if path and not path.is_file():
             parser.error(f"{path} is not a file")
     if args.repeats < 1:
