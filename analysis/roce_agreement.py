@@ -6,6 +6,7 @@ Usage: python analysis/roce_agreement.py THIRD, the path of its built program `t
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -135,4 +136,5 @@ def main(third: Path) -> None:
 if __name__ == "__main__":
     if len(sys.argv) != 2:
         sys.exit(__doc__)
+    warnings.simplefilter("ignore", gpuvec.InputWarning)  # one case is meant never to mark
     main(Path(sys.argv[1]).resolve())

@@ -7,16 +7,17 @@ from routers import change, heading, mean, row
 import gpuvec
 from gpuvec.runtime.devices import start_backend
 
-SEEDS, HOSTS = 32, 32
+SEEDS, HOSTS = 16, 32
 STRIDED = sorted(range(HOSTS), key=lambda host: host % 8)  # so that every hop crosses the spines
 COLLECTIVES = {
     "Ring all-reduce": {"type": "ring_all_reduce", "size": "16MiB", "hosts": STRIDED},
-    "All-to-all": {"type": "all_to_all", "size": "31MiB"},
+    "All-to-all": {"type": "all_to_all", "size": "16MiB"},
 }
 ROCE, UEC = {"control": "dcqcn", "retry_delay": "1ms"}, {"control": "nscc"}
+ANY_ORDER = {"recovery": "selective", "retry_delay": "75us"}  # about NSCC's own timeout here
 TRANSPORTS = {
     "RoCE, `ecmp`": (ROCE, "ecmp"),
-    "RoCE, `least_queue`, any order": (ROCE | {"recovery": "selective"}, "least_queue"),
+    "RoCE, `least_queue`, any order": (ROCE | ANY_ORDER, "least_queue"),
     "Ultra Ethernet, `spray`": (UEC, "spray"),
     "Ultra Ethernet, `reps`": (UEC, "reps"),
 }
@@ -32,15 +33,15 @@ THRESHOLDS = {
     "transport.ecn.pmax": "0.01..1",
 }
 MIXED = {
-    "topology": {"spines": 4},
+    "topology": {"spines": 2, "hosts_per_leaf": 4},
     "transport": {"control": "dcqcn"},
     "workloads": [
-        {"type": "all_to_all", "name": "bulk", "size": "31MiB"},
+        {"type": "all_to_all", "name": "bulk", "size": "16MiB"},
         {
             "type": "all_gather",
             "name": "small",
             "size": "64KiB",
-            "hosts": [0, 8, 16, 24],
+            "hosts": [0, 4, 8, 12],
             "start": "1ms",
         },
     ],

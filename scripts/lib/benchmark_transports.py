@@ -12,9 +12,9 @@ import time
 import warnings
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmark_fabric import FLOW_BYTES, Leaves, write_inputs
+from benchmark_fabric import Leaves, write_inputs
 from timing import HEADINGS, Timing, apart, show, time_runs
 
 import gpuvec
@@ -24,51 +24,67 @@ CASES = {
     "uec": {"transport.control": "nscc", "routing.policy": "reps"},
     "roce": {"transport.control": "dcqcn", "routing.policy": "ecmp"},
 }
-SIZES = ((Leaves(4, 8), 256), (Leaves(8, 16), 256), (Leaves(32, 32), 16))  # and their seeds
 
 
-def _load(folder: str, case: str, leaves: Leaves) -> Any:
-    path = write_inputs(Path(folder), FLOW_BYTES, leaves)
-    return gpuvec.load(path, CASES[case] | {"time_limit": "5ms"})
+class Size(NamedTuple):
+    leaves: Leaves
+    mib: int  # of each flow
+    seeds: int
 
 
-def measure(case: str, leaves: Leaves, seeds: int, repeats: int) -> tuple[Timing, float]:
+SIZES = (
+    Size(Leaves(4, 8), 32, 256),
+    Size(Leaves(4, 8), 2, 256),
+    Size(Leaves(8, 16), 2, 256),
+    Size(Leaves(32, 32), 2, 16),
+)
+
+
+def _load(folder: str, case: str, size: Size) -> Any:
+    path = write_inputs(Path(folder), size.mib * 2**20, size.leaves)
+    return gpuvec.load(path, CASES[case] | {"time_limit": f"{2 * size.mib}ms"})
+
+
+def measure(case: str, size: Size, repeats: int) -> tuple[Timing, float]:
     """Also gives the chunk-hops a second."""
     with tempfile.TemporaryDirectory() as folder:
-        timing, rows = time_runs(_load(folder, case, leaves), seeds, repeats)
+        timing, rows = time_runs(_load(folder, case, size), size.seeds, repeats)
     if (rows["status"] != "ok").any():
         raise RuntimeError("a seed did not finish")
     return timing, float(rows["chunk_hops"].sum()) / timing.seconds
 
 
-def peer_seconds(program: Path, case: str, leaves: Leaves, seed: int) -> float:
+def peer_seconds(program: Path, case: str, size: Size, seed: int) -> float:
     """Of one process, for one seed."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         (out := Path(folder, "out")).mkdir()
-        options = shlex.split(export_files(_load(folder, case, leaves), seed, out, None))[1:]
+        options = shlex.split(export_files(_load(folder, case, size), seed, out))[1:]
         began = time.perf_counter()
         log = subprocess.check_output([program.resolve(), *options], cwd=folder, text=True)
         seconds = time.perf_counter() - began
-    if len(re.findall("finished at", log)) != leaves.hosts:
-        raise RuntimeError(f"{program} did not finish {leaves.hosts} flows")
+    if len(re.findall("finished at", log)) != size.leaves.hosts:
+        raise RuntimeError(f"{program} did not finish {size.leaves.hosts} flows")
     return seconds
 
 
 def main(args: argparse.Namespace) -> None:
     rows = []
     for case in CASES:
-        for leaves, seeds in SIZES:
-            print(f"measuring {case} on {leaves.hosts} hosts", file=sys.stderr)
-            timing, hops = apart(measure, case, leaves, seeds, args.repeats)
+        for size in SIZES:
+            hosts = size.leaves.hosts
+            print(f"measuring {case} on {hosts} hosts", file=sys.stderr)
+            timing, hops = apart(measure, case, size, args.repeats)
             peer = None
             if program := getattr(args, case):
                 runs = range(1, 1 + args.repeats)
-                peer = statistics.median(peer_seconds(program, case, leaves, seed) for seed in runs)
+                peer = statistics.median(peer_seconds(program, case, size, seed) for seed in runs)
             ratio = f"{timing.seeds_per_s * peer:.3g} ({peer:.3g})" if peer else ""
-            rows.append([case, f"{leaves.hosts:,}", *timing.cells, f"{hops / 1e6:.1f}", ratio])
+            rows.append(
+                [case, f"{hosts:,}", str(size.mib), *timing.cells, f"{hops / 1e6:.1f}", ratio]
+            )
             if args.json:
-                line = {"case": case, "hosts": leaves.hosts, **asdict(timing)}
+                line = {"case": case, "hosts": hosts, "mib": size.mib, **asdict(timing)}
                 print(json.dumps(line | {"chunk_hops_per_s": hops, "peer_s": peer}), flush=True)
     if not args.json:
-        headings = ["case", "hosts", *HEADINGS, "M chunk-hops/s", "x htsim (its s a seed)"]
+        headings = ["case", "hosts", "MiB", *HEADINGS, "M chunk-hops/s", "x htsim (its s a seed)"]
         show(timing.device, headings, rows)

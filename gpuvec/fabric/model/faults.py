@@ -90,7 +90,11 @@ def damage(faults: tuple[Fault, ...], graph: Graph, holds: NDArray[np.bool_]) ->
 
 def storms(faults: tuple[Fault, ...], graph: Graph, holds: NDArray[np.bool_]) -> NDArray[np.bool_]:
     """[state, link] Whether a fault pauses it, after any axis of seeds."""
-    return damage(tuple(f._replace(loss=int(f.paused)) for f in faults), graph, holds)[0] > 0
+    seeds = seed_axis(faults)
+    paused = np.zeros((len(holds), math.prod(seeds) * graph.link_count), bool)
+    for fault, states in zip(faults, holds.T, strict=True):
+        paused[np.ix_(states, fault.links(graph, seeds))] |= fault.paused
+    return np.moveaxis(paused.reshape(len(holds), *seeds, -1), 0, -2)
 
 
 def seed_axis(faults: tuple[Fault, ...]) -> tuple[int, ...]:

@@ -235,3 +235,6 @@ class Fabric(TopLevel):
     workloads: Annotated[list[dict[str, Any]], entries(1, MAX_WORKLOADS)]
     energy: DrawKeys | None = None
     faults: Annotated[list[FaultKeys], entries(most=MAX_FAULTS)] = Field(default_factory=list)
+
+
+USUAL = Fabric.model_construct(workloads=[])  # with every key at its default

@@ -11,8 +11,6 @@ from numpy.typing import NDArray
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.network import Ints, Network
 
-_USUAL = keys.Topology()
-
 
 class Memory(NamedTuple):
     """In bytes. A host has none."""
@@ -50,7 +48,8 @@ def _needed(spec: keys.Fabric, network: Network) -> Ints:
 
 def usual_memory(spec: keys.Fabric, network: Network) -> int:
     """It grows with the hosts' rate, and headroom takes half of it at the most."""
-    by_rate = _USUAL.shared_buffer * network.host_rate // _USUAL.bandwidth
+    usual = keys.USUAL.topology
+    by_rate = usual.shared_buffer * network.host_rate // usual.bandwidth
     needed = _needed(spec, network)
     headroom = np.maximum(needed, spec.topology.pfc.headroom or 0)
     return min(max(by_rate, 2 * int(by_switch(network, headroom).max())), keys.MAX_BYTES)

@@ -71,12 +71,14 @@ class Scenario(simulator.Scenario):
 
     @property
     def cut_short(self) -> str:
-        if self.can_deadlock:
+        lasting = [fault for fault in self.faults if fault.until_ns is None]
+        if any(fault.paused and fault.at_ns < self.time_limit_ns for fault in lasting):
             return (
-                "ended in a deadlock, or at the time limit; give 'until' to the fault that pauses"
+                "left flows unfinished, and a fault pauses links for good, which is a deadlock for "
+                "all behind them; give it an 'until'"
             )
-        lasting = any(fault.until_ns is None and fault.loss == ALL_LOST for fault in self.faults)
-        remedy = "check whether a fault cuts them off, or " * lasting + "raise time_limit"
+        cuts = any(fault.loss == ALL_LOST for fault in lasting)
+        remedy = "check whether a fault cuts them off, or " * cuts + "raise time_limit"
         return f"reached the time limit with flows unfinished; {remedy}"
 
     @property
@@ -117,11 +119,13 @@ class Scenario(simulator.Scenario):
     @property
     def can_deadlock(self) -> bool:
         """Whether faults pause links at the time limit, and none of those will end."""
-        limit, ends = self.ticks(self.time_limit_ns), []
-        for fault in (fault for fault in self.faults if fault.paused):
+        limit = self.ticks(self.time_limit_ns)
+
+        def holds(fault: Fault) -> bool:
             at, until = map(self.ticks, fault.spans_ns())
-            ends += [fault.until_ns] * bool(((at <= limit) & (limit < until)).any())
-        return set(ends) == {None}
+            return bool(((at <= limit) & (limit < until)).any())
+
+        return {fault.until_ns for fault in self.faults if fault.paused and holds(fault)} == {None}
 
     @property
     def drawn(self) -> bool:

@@ -7,15 +7,13 @@ from gpuvec.fabric.model.defaults import unless_given
 from gpuvec.fabric.policies.base import Control, Defaults, Scale
 from gpuvec.inputs.errors import InputError
 
-_SECTIONS = keys.Fabric.model_construct(workloads=[])
-
 
 def defaults_of(control: Control, scale: Scale) -> Defaults:
     """Refuses what a user's own control should not give."""
     try:
         usual = control.defaults(scale)
         for path, value in usual.keys.items():
-            attrgetter(path)(_SECTIONS)
+            attrgetter(path)(keys.USUAL)
             if not isinstance(value, int | float) or value < 0:
                 raise ValueError(f"{path} is not a number of 0 or more")
     except Exception as error:

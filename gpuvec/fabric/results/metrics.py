@@ -295,10 +295,14 @@ def _deadlocked(scenario: Scenario, summary: Summary) -> Any:
 def unfinished(scenario: Scenario, seeds: Seeds, summary: Summary) -> str | None:
     """Names the links of the first deadlock, or else the flows that the first such seed left."""
     for place in np.flatnonzero(_deadlocked(scenario, summary))[:1]:
-        every, count = scenario.network.graph.link_names(), summary.stalled[place]
+        graph, count = scenario.network.graph, summary.stalled[place]
+        every = graph.link_names()
         names = ", ".join(every[link] for link in summary.first_stalled[place, :count])
         more = f" and {count - NAMED:,} more; --links has all" if count > NAMED else ""
-        return f"Seed {seeds[place]} is deadlocked on {names}{more}"
+        faults = (own for own in scenario.faults_of(int(seeds[place])) if own.paused)
+        held = np.unique(np.concatenate([own.links(graph) for own in faults if not own.until_ns]))
+        causes = ", ".join(every[link] for link in held[:NAMED]) + " and more" * (len(held) > NAMED)
+        return f"Seed {seeds[place]} is deadlocked behind {causes}. Stalled are {names}{more}"
     for place in np.flatnonzero(summary.unfinished)[:1]:
         flows, left = scenario.for_seed(seeds[place]).tasks, summary.unfinished[place]
         first = summary.first_unfinished[place, :left]

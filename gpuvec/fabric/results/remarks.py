@@ -21,7 +21,6 @@ from gpuvec.runtime.deferred import pd
 
 _CAPPED = 0.97  # of the line rate
 _LONG_SECONDS = 30
-_A_QUEUE = 4  # chunks
 _NEARLY_FULL = 0.8
 _UNEVEN = 0.75  # the fewest GPUs of a collective in a server, over the most
 _EVENED_OUT = 2048  # chunks
@@ -129,11 +128,19 @@ def _window(scenario: Scenario) -> Iterator[Remark]:
         enough = max(path.chunks for path in paths) * transport.chunk
         shallow = scenario.packets and network.buffers[network.graph.hosts :].min() < enough
         shallow &= scenario.queue != "pfc"
+        cause = f"the transport.window of {show_size(transport.window)}"
+        remedy = f"{SIZE.write(enough)} would do" + ", with a topology.buffer as large" * int(
+            shallow
+        )
+        bdps = "transport.nscc.max_bdps"
+        if bdps in unused.keys_of(type(scenario.control)) and not unused.is_written(
+            scenario, "transport.window"
+        ):
+            cause, remedy = bdps, "its default of 1.5 would do"
         yield Remark(
             Concern.CAPPED,
-            f"the transport.window of {show_size(transport.window)} caps a flow at "
-            f"{100 * share:.2g}% of the line rate on this {RATE.write(network.host_rate)} network; "
-            f"{SIZE.write(enough)} would do" + ", with a topology.buffer as large" * int(shallow),
+            f"{cause} caps a flow at {100 * share:.2g}% of the line rate on this "
+            f"{RATE.write(network.host_rate)} network; {remedy}",
         )
 
 
@@ -206,7 +213,7 @@ def _no_route_changed(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark
     own = "router" in scenario.document.policies  # which may move by other rules
     if own or not _FLOWLETS.issubset(about) or rows["route_changes"].any():
         return
-    queued = rows["queue_max_bytes"].max() > _A_QUEUE * scenario.transport.chunk
+    queued = rows["queue_max_bytes"].max() > transport_remarks.A_QUEUE * scenario.transport.chunk
     why = _why_no_route_can_change(scenario)
     if why is None and queued:
         why = (

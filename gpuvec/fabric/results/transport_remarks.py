@@ -6,32 +6,41 @@ from collections.abc import Iterator
 
 from gpuvec.fabric.model.pfc import by_switch
 from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.results.forecast import forecast
 from gpuvec.fabric.results.unused import is_written, keys_of
 from gpuvec.inputs.units import SIZE, show_size
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
 
-_A_QUEUE = 4  # chunks
+A_QUEUE = 4  # chunks
 _FULL = 0.8  # a link's utilisation
 _MUCH = 0.1  # of the bytes
 
 
 def _headroom(scenario: Scenario) -> Iterator[Remark]:
-    if scenario.queue != "pfc" or not (memory := scenario.memory).lacking.any():
+    if scenario.queue != "pfc":
         return
-    port, given = (
-        int((memory.needed - memory.headroom).argmax()),
-        scenario.spec.topology.pfc.headroom,
-    )
-    remedy = f"raise topology.pfc.headroom to {_enough(memory.needed.max())}, or drop that key"
-    if given is None or given >= memory.needed[port]:
-        total = by_switch(scenario.network, memory.needed).max()
-        remedy = f"raise topology.shared_buffer above {_enough(total)}"
-    yield Remark(
-        Concern.LOSSY,
-        f"PFC can drop chunks: a port has {show_size(memory.headroom[port])} of headroom, and "
-        f"{show_size(memory.needed[port])} can arrive before its pause takes effect; {remedy}",
-    )
+    memory, topology = scenario.memory, scenario.spec.topology
+    given, total = topology.pfc.headroom, by_switch(scenario.network, memory.needed).max()
+    if memory.lacking.any():
+        port, remedies = (memory.needed - memory.headroom).argmax(), []
+        if given is not None and given < memory.needed.max():
+            remedies.append("drop topology.pfc.headroom, whose default is enough")
+        if total > topology.shared_buffer or not remedies:
+            remedies.append(f"raise topology.shared_buffer above {_enough(total)}")
+        yield Remark(
+            Concern.LOSSY,
+            f"PFC can drop chunks: a port has {show_size(memory.headroom[port])} of headroom, and "
+            f"{show_size(memory.needed[port])} can arrive before its pause takes effect; "
+            + ", and ".join(remedies),
+        )
+    elif given and given * scenario.network.graph.most_ports >= topology.shared_buffer:
+        yield Remark(
+            Concern.CAPPED,
+            f"a topology.pfc.headroom of {show_size(given)} for each port takes all of a switch's "
+            f"{show_size(topology.shared_buffer)}, so any queue pauses its link; "
+            f"{_enough(memory.needed.max())} would do",
+        )
 
 
 def _enough(size: int) -> str:
@@ -84,7 +93,7 @@ def _never_marked(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
     longest, low = rows["queue_max_bytes"].max(), scenario.ecn_thresholds()[0].max()
     if rows["pauses"].any():
         why = "PFC paused links first; lower transport.ecn.low, or raise topology.shared_buffer"
-    elif is_written(scenario, "transport.window") and longest > _A_QUEUE * scenario.transport.chunk:
+    elif is_written(scenario, "transport.window") and longest > A_QUEUE * scenario.transport.chunk:
         why = "transport.window held them back, which a RoCE NIC does not have; drop that key"
     else:
         return
@@ -97,12 +106,16 @@ def _never_marked(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
 
 
 def _first_mark_halves(rows: pd.DataFrame, scenario: Scenario) -> Iterator[Remark]:
-    control = scenario.control
+    control, flows = scenario.control, scenario.tasks
     if "transport.ecn.first_alpha" not in keys_of(type(control)) or not scenario.reorders:
         return
     halves = dict(control)["first_alpha"] > 0.5 and rows["ecn_marks"].any()
     idles = rows["utilization_max"].mean() < _FULL and not rows["retried_bytes"].any()
-    if halves and idles:
+    if not (halves and idles) or scenario.router.routes_at_once == 1:
+        return
+    crosses = scenario.network.turning_tier(flows.src, flows.dst) > 1
+    has_windows = (flows.size[crosses] > 2 * scenario.transport.window).any()
+    if has_windows and 1000 * _FULL * rows["completion_us"].mean() > forecast(scenario).least_ns:
         yield Remark(
             Concern.CAPPED,
             "DCTCP halves a flow's window at its first mark, even for a passing queue on one "

@@ -14,7 +14,6 @@ from gpuvec.inputs.policy import Policy, ancestor
 from gpuvec.inputs.units import show_size
 from gpuvec.results.remarks import Concern, Remark
 
-_USUAL = keys.Fabric.model_construct(workloads=[])
 _OF_PFC = ("topology.shared_buffer", "topology.pfc")
 _TELEMETRY = ("telemetry_interval", "telemetry_delay", "processing_delay", "score")
 
@@ -66,7 +65,7 @@ def of_other_transports(scenario: Scenario) -> Iterator[Remark]:
 
 
 def _ignored(scenario: Scenario) -> Iterator[tuple[str, str]]:
-    transport, queue = scenario.transport, scenario.queue
+    transport, queue, line_rate = scenario.transport, scenario.queue, scenario.network.host_rate
     control: Any = scenario.control
     if queue != "pfc":
         for path in _OF_PFC:
@@ -76,10 +75,12 @@ def _ignored(scenario: Scenario) -> Iterator[tuple[str, str]]:
     if not (scenario.lossy or scenario.goes_back):
         yield "transport.retry_delay", "no chunk can be lost; add a fault, or drop the key"
     if "transport.nscc.max_bdps" in keys_of(type(control)):
-        bdp = scenario.longest_rtt_ns * scenario.network.host_rate / 8e9
+        bdp = scenario.longest_rtt_ns * line_rate / 8e9
         if transport.window - transport.chunk > (most := control.max_bdps * bdp):
             why = f"{control.name} keeps to {show_size(most)}; raise transport.nscc.max_bdps"
             yield "transport.window", why
+    if "transport.dcqcn.min_rate" in keys_of(type(control)) and control.min_rate >= line_rate:
+        yield "transport.control", "transport.dcqcn.min_rate is not below the hosts' rate; lower it"
     if scenario.router.in_switches and len(set(scenario.weights) - {0}) > 1:
         yield "routing.weights", "switches only avoid a spine of weight 0; drop the key"
 
@@ -93,7 +94,7 @@ def is_written(scenario: Scenario, path: str) -> bool:
 
 
 def _is_given(scenario: Scenario, path: str) -> bool:
-    value, usual = map(attrgetter(path), (scenario.spec, _USUAL))
+    value, usual = map(attrgetter(path), (scenario.spec, keys.USUAL))
     return (value != usual and path not in scenario.moved_defaults) or _was_set(scenario, path)
 
 

@@ -73,6 +73,11 @@ def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
         named = [f"{n:,} of {label}" for n, label in zip(counts, labels, strict=True) if n]
         return f" ({some(named)})" * several
 
+    if deadlocks := int((runs.rows["status"] == "deadlock").sum()):
+        yield (
+            f"{deadlocks:,} of {counted(len(runs.rows), 'run')} ended in a deadlock, which no "
+            "time_limit ends. Give 'until' to the fault that pauses links; `gpuvec run` names them."
+        )
     if any(unfinished := [int(own.unfinished.sum()) for own in runs.variants]):
         yield (
             f"{sum(unfinished):,} of {counted(len(runs.rows), 'run')} reached the time limit with "

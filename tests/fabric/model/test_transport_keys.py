@@ -122,6 +122,7 @@ def test_a_combination_that_cannot_work_is_refused_by_name(sections, message):
         ({}, {"pfc": {"alpha": 1}}, "topology.pfc"),
         (DCQCN | {"retry_delay": "4.3s"}, {}, "transport.retry_delay"),
         (NSCC | {"window": "1MiB"}, {}, "transport.window"),
+        (DCQCN | {"dcqcn": {"min_rate": "200Gbps"}}, {}, "transport.control"),
     ],
 )
 def test_a_key_that_is_ignored_gets_a_remark(transport, topology, path):
@@ -132,7 +133,7 @@ def test_a_key_that_is_ignored_gets_a_remark(transport, topology, path):
 @pytest.mark.parametrize(
     ("topology", "remedy"),
     [
-        ({"pfc": {"headroom": "8KiB"}}, "raise topology.pfc.headroom to 45KiB"),
+        ({"pfc": {"headroom": "8KiB"}}, "drop topology.pfc.headroom"),
         ({"shared_buffer": "32KiB"}, "raise topology.shared_buffer above 179KiB"),
     ],
 )
@@ -142,6 +143,24 @@ def test_too_little_headroom_gets_a_remark_and_does_drop(topology, remedy):
     [remark] = foresee(scenario)
     assert remark.kind is Concern.LOSSY and remedy in remark.text
     assert rows(scenario, [1])["drops"].all()
+
+
+def test_a_cap_is_blamed_on_the_key_that_sets_it():
+    [remark] = foresee(small(FLOW, transport=NSCC | {"nscc": {"max_bdps": 0.5}}))
+    assert remark.text.startswith("transport.nscc.max_bdps caps a flow at")
+    topology = {"shared_buffer": "4MiB", "pfc": {"headroom": "1MiB"}}
+    [remark] = foresee(small(FLOW, transport=DCQCN, topology=topology))
+    assert "takes all of a switch's 4MiB" in remark.text and "45KiB would do" in remark.text
+
+
+@pytest.mark.parametrize(
+    ("senders", "size"), [([1, 2], "1MiB"), ([8, 9], "1MiB"), ([8, 9], "128KiB")]
+)
+def test_dctcp_is_not_blamed_for_an_incast(senders, size):
+    incast = {"type": "incast", "receiver": 0, "senders": senders, "size": size, "start": "1ms"}
+    sections = {"topology": {"buffer": "1MiB"}, "transport": {"control": "ecn"}}
+    scenario = build(incast, routing={"policy": "spray"}, **sections)
+    assert not review(rows(scenario, [1]), scenario)
 
 
 PAIRS = flows(*((host, 8 + host, "512KiB") for host in range(8)))

@@ -115,8 +115,14 @@ def test_a_pause_that_never_ends_is_a_deadlock_that_names_its_links(command):
     storm = '--set faults=[{"host":0,"paused":true,"at":"100us"}] --set time_limit=1h'
     done = command(f"run pfc-victim --seeds 2 --json {storm}")
     assert done.status == 3 and done.out.count('"status": "deadlock"') == 2
-    assert "deadlocked on host1>leaf0, " in done.err
-    assert "leaf0>host0" in done.err and "leaf1>spine0" in done.err
+    assert "deadlocked behind host0>leaf0" in done.err and "Stalled are host1>leaf0, " in done.err
+    assert "leaf1>spine0" in done.err
+
+
+def test_a_report_calls_a_deadlock_one(command, tmp_path):
+    storm = '--set faults=[{"host":0,"paused":true,"at":"100us"}] --set time_limit=1h'
+    assert command(f"sweep pfc-victim --seeds 2 --out stormy {storm}").status == 3
+    assert "2 of 2 runs ended in a deadlock" in command("report stormy").err
 
 
 def test_a_pause_that_will_end_is_no_deadlock():
