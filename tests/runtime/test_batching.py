@@ -25,7 +25,7 @@ from helpers import (
 
 import gpuvec
 from gpuvec.fabric.packet.engine import driver
-from gpuvec.fabric.packet.engine.support import forms
+from gpuvec.fabric.packet.engine.support import forms, ranking
 from gpuvec.runtime import batch, devices
 from gpuvec.runtime.batch import GPU_OPTIONS
 
@@ -96,11 +96,30 @@ def test_a_ticks_work_does_not_grow_with_waiting_flows():
 def test_the_forms_for_large_fabrics_give_the_same(backend, monkeypatch):
     """XLA's sort and 64-bit words, as for a CPU and as for a GPU."""
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
-    monkeypatch.setattr(forms, "_MOST_PAIRWISE", 16)
+    monkeypatch.setattr(forms, "MOST_PAIRWISE", 16)
     scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
     shape = replace(covering([scenario]), lanes=6000, backend=backend)
     assert shape.chunk_word.dtype == np.int64
     assert checked(scenario, [1], shape).dropped.any()
+
+
+@pytest.mark.parametrize("queue", ["pfc", "drop"])
+def test_wide_switches_sort_under_every_transport(queue, monkeypatch):
+    for module in (forms, ranking):
+        monkeypatch.setattr(module, "MOST_PAIRWISE", 4)
+    scenario = small(
+        {"type": "all_to_all", "size": "300KB"},
+        topology={
+            "queue": queue,
+            "buffer": 4160,
+            "shared_buffer": "400KB",
+            "uplink_bandwidth": "40Gbps",
+        },
+        transport={"recovery": "go_back_n"},
+        routing={"policy": "least_queue"},
+    )
+    outcome = checked(scenario, [1])
+    assert outcome.retried_bytes.any() and outcome.pauses.any() == (queue == "pfc")
 
 
 def test_xla_knows_the_options_for_a_gpu():
@@ -152,9 +171,7 @@ def test_blocks_shrink_to_the_memory_that_is_free(monkeypatch):
 
 
 def test_a_run_too_large_for_memory_is_refused_with_an_estimate():
-    scenario = build(
-        flows((0, 1, 1)), topology=SMALL | {"leaves": 1000}, transport={"retry_delay": "1s"}
-    )
+    scenario = build(flows((0, 2, 1)), topology=SMALL | {"leaves": 1000, "delay": "100ms"})
     with pytest.raises(gpuvec.InputError, match=r"would need about [\d.]+[GT]iB of memory"):
         gpuvec.run(scenario)
 

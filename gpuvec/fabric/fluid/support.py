@@ -77,8 +77,8 @@ def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
         ("fidelity", spec.fidelity, ["packet"]),
         ("routing.policy", scenario.router.name, _ROUTERS),
         ("transport.control", scenario.control.name, _CONTROLS),
-        ("topology.queue", spec.topology.queue, ["drop"]),
-        ("transport.recovery", spec.transport.recovery, ["selective"]),
+        ("topology.queue", scenario.queue, ["drop"]),
+        ("transport.recovery", spec.transport.recovery or "selective", ["selective"]),
     ]
     for index, workload in enumerate(scenario.workloads):
         choices.append((f"workloads.{index}.type", workload.spec.type, _WORKLOADS))

@@ -91,7 +91,8 @@ def test_a_tier_that_no_flow_crosses_moves_no_default():
 )
 def test_the_bundled_scenarios_keep_their_results(name):
     scenario = gpuvec.load(name)
-    assert scenario.unchanged_since == 1 or scenario.spec.topology.preset  # which came later
+    came_later = scenario.spec.topology.preset or scenario.queue != "drop"
+    assert scenario.unchanged_since == 1 or came_later
 
 
 def test_news_is_no_faster_than_its_links():

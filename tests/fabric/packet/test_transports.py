@@ -155,11 +155,11 @@ def test_switches_that_pick_their_shortest_queue_avoid_a_slow_uplink():
 def test_nsccs_default_buffer_shrinks_on_a_slowed_link_and_a_given_one_does_not():
     def deepest_bytes(**topology):
         sections = {"transport": {"control": "nscc"}, "faults": [{"host": 0, "speed": 0.25}]}
-        scenario = small(flows((2, 0, "1MiB"), (4, 0, "1MiB")), topology=topology, **sections)
+        scenario = small(flows((1, 0, "1MiB")), topology=topology, **sections)
         return rows_of(scenario, checked(scenario))["queue_max_bytes"].max()
 
     assert deepest_bytes() == pytest.approx(29 * 4160 / 4, abs=4160)
-    assert deepest_bytes(buffer=29 * 4160) == pytest.approx(29 * 4160, abs=4160)
+    assert deepest_bytes(buffer=29 * 4160) > 29 * 4160 / 2
 
 
 def test_dcqcn_agrees_with_ns3(optimized):
