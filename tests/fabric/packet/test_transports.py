@@ -1,5 +1,6 @@
 """The transports against theory, against what they are for, and against other simulators."""
 
+import jax
 import numpy as np
 import pytest
 import roce_agreement
@@ -19,6 +20,7 @@ from helpers import (
 )
 
 import gpuvec
+from gpuvec import fabric
 
 DCQCN = {"control": "dcqcn"}
 GO_BACK = {"recovery": "go_back_n"}
@@ -160,6 +162,19 @@ def test_nsccs_default_buffer_shrinks_on_a_slowed_link_and_a_given_one_does_not(
 
     assert deepest_bytes() == pytest.approx(29 * 4160 / 4, abs=4160)
     assert deepest_bytes(buffer=29 * 4160) > 29 * 4160 / 2
+
+
+def test_a_callers_own_loop_has_room_under_pfc():
+    scenario = small(incast("200KB", 5), topology={"queue": "pfc", "shared_buffer": "256KiB"})
+    shape, params = fabric.prepare(scenario)
+    with jax.enable_x64(True):
+        state = jax.lax.while_loop(
+            lambda state: ~fabric.done(shape, params, state),
+            lambda state: fabric.step(shape, params, state)[0],
+            fabric.init(shape, params, 1),
+        )
+    result = fabric.row(scenario, shape, params, state)
+    assert result["pauses"] > 0 and result["digest"] == row(scenario)["digest"]
 
 
 def test_dcqcn_agrees_with_ns3(optimized):

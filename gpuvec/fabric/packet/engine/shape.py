@@ -245,7 +245,7 @@ def with_all_rings(shape: Shape, scenario: Scenario) -> Shape:
     chunks = min(-(-int(flows.size.max()) // transport.chunk), transport.window // transport.chunk)
     late = int(scenario.memory.needed.max()) * shape.graph.most_ports
     held = (scenario.spec.topology.shared_buffer + late) // (transport.chunk + transport.header)
-    ring, notices = (1 << n.bit_length() for n in (held + shape.all_lanes, chunks))
+    ring, notices = (_ring_for(n) for n in (held + shape.all_lanes, chunks))
     return replace(shape, ring=ring * shape.pfc, notices=notices * (shape.notices > 0))
 
 
@@ -282,8 +282,11 @@ def _likely_ring(scenario: Scenario, streams: Streams, lanes: int) -> int:
     senders = np.bincount(pairs % graph.hosts).max()
     chunks = int(_most_in_flight(scenario, streams).max()) * max(int(senders), 4 * lanes)
     held = scenario.spec.topology.shared_buffer // (transport.chunk + transport.header)
-    likely = min(chunks, held, _LIKELY_ENTRIES // graph.link_count)
-    return 1 << max(likely - 1, 63).bit_length()
+    return _ring_for(min(chunks, held, _LIKELY_ENTRIES // graph.link_count))
+
+
+def _ring_for(entries: int) -> int:
+    return 1 << max(entries - 1, 63).bit_length()
 
 
 def _longest_wait_ns(scenario: Scenario, streams: Streams, lanes: int) -> int:
