@@ -131,8 +131,8 @@ def read_faults(
             raise InputError(f"{where}.speed: that is below 10Mbps; raise it, or use a loss of 1")
         loss = spec.loss if spec.loss is not None else float(spec.speed is None and not spec.paused)
         drawn = None if spec.share is None else max(round(spec.share * len(cables)), spec.share > 0)
-        fault = Fault(cables, spec.at, spec.until, round(loss * ALL_LOST), speed, drawn)
-        fault = fault._replace(paused=spec.paused)
+        lost = round(loss * ALL_LOST)
+        fault = Fault(cables, spec.at, spec.until, lost, speed, drawn, paused=spec.paused)
         if spec.period:
             count = min(max(-(-(limit_ns - spec.at) // spec.period), 1), spec.count or NEVER)
             recurrences += count - 1

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, mo
 from gpuvec.energy.draw import DrawKeys
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.inputs.errors import quote
-from gpuvec.inputs.policy import with_parameters
+from gpuvec.inputs.policy import Size, with_parameters
 from gpuvec.inputs.schema import (
     FileName,
     Number,
@@ -50,7 +50,6 @@ Span = Annotated[int, time("1ns", "1s")]
 Wait = Annotated[int, time("0", "1s")]
 Instant = Annotated[int, time("0", "1h")]
 Bytes = Annotated[int, size("1B", "1TiB")]
-Level = Annotated[int, size("0", "1TiB")]
 Ports = Annotated[Whole, Field(ge=1, le=MAX_PORTS)]
 Host = Annotated[Whole, Field(ge=0)]
 Weight = Annotated[Number, Field(ge=0, le=1000)]
@@ -83,9 +82,9 @@ class Gpu(Section):
 
 
 class Pfc(Section):
-    headroom: Level | None = None
+    headroom: Size | None = None
     alpha: Annotated[Number, Field(ge=0.0001, le=64)] = 1 / 8
-    resume: Level = 3 * 1024
+    resume: Size = 3 * 1024
 
 
 class Topology(Section):
@@ -127,8 +126,8 @@ class Topology(Section):
 
 @with_parameters(CONTROLS.values(), "ecn")
 class EcnKeys(Section):
-    low: Level | None = None
-    high: Level | None = None
+    low: Size | None = None
+    high: Size | None = None
     pmax: Annotated[Number, Field(ge=0.001, le=1)] = 1.0
 
     @model_validator(mode="after")

@@ -73,14 +73,13 @@ class Driver(runner.Driver):
             )
         if shape.chunk_word.bits >= 64:
             raise InputError(f"{name}: too many flows at once for this many ports; use fewer")
+        smaller = "lower topology.shared_buffer; or " if shape.pfc else ""
         require_memory(
             shape.seed_bytes,
             min(device_memory(device), MOST_SEED_BYTES),
             f"{name}: one seed",
-            "lower topology.shared_buffer; or "
-            * shape.pfc
-            + f"use fewer links (it has {shape.graph.link_count:,}) or flows at once on a host "
-            f"({shape.lanes:,}); or, as it looks {show_time(horizon)} ahead, {sooner}",
+            f"{smaller}use fewer links (it has {shape.graph.link_count:,}) or flows at once on a "
+            f"host ({shape.lanes:,}); or, as it looks {show_time(horizon)} ahead, {sooner}",
         )
         return shape
 

@@ -250,9 +250,8 @@ def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
         servers = network.servers
         nic, entered = servers.nic(flows.src, flows.dst), servers.entered(flows.src, flows.dst)
         size, delay = size * (path > 0), network.server_delay_ticks * (entered != flows.src)
-        path = np.maximum(
-            path, 1
-        )  # so a task that has no chunks finishes 1 ns after it is received
+        # So a task that has no chunks finishes 1 ns after it is received.
+        path = np.maximum(path, 1)
         hold = np.where(flows.work_ns > 0, scenario.ticks(flows.work_ns) - 1, delay)
         extra = {"from_gpu": _padded(flows.src, shape), "to_gpu": _padded(entered, shape)}
         extra["hold"] = _padded(hold, shape, np.int64)
