@@ -23,6 +23,8 @@ from gpuvec.inputs.errors import InputError, quote, suggest
 
 FORMAT_VERSION = 1
 SEED_LIMIT = 2**32
+_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-|\N{EN DASH}|\.\.)\s*([0-9]{1,9})\s*")
+_MOST_HOSTS = 2**21
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,34 @@ def _file_name(value: object) -> str:
     return str(value)
 
 
+def _spelt_out(value: object) -> object:
+    """Hosts, with each range such as "0-63" replaced by its numbers."""
+    if not isinstance(value, str | list):
+        return value
+    hosts: list[object] = []
+    for entry in value.split(",") if isinstance(value, str) else value:
+        if isinstance(entry, str) and (match := _RANGE.fullmatch(entry)):
+            first, last = map(int, match.groups())
+            if last < first:
+                raise ValueError(f"{quote(entry)} does not rise; put the lower end first")
+            if len(hosts) + last - first >= _MOST_HOSTS:
+                raise ValueError(
+                    f"{quote(entry)} is past the {_MOST_HOSTS:,} hosts of any scenario"
+                )
+            hosts += range(first, last + 1)
+        elif isinstance(value, str) and not entry.strip().isdecimal():
+            raise ValueError(f'{quote(value)} should be a list, in [brackets], or like "0-63"')
+        else:
+            hosts.append(entry)
+    return hosts
+
+
 def entries(least: int = 0, most: int | None = None) -> Any:
     """For a list. Checking stops at its first fault, as only that one is reported."""
     return Field(min_length=least or None, max_length=most, fail_fast=True)
 
 
+host_ranges = BeforeValidator(_spelt_out)
 FileName = Annotated[str, BeforeValidator(_file_name)]
 Whole = Annotated[int, BeforeValidator(_whole)]
 Number = Annotated[float, BeforeValidator(_not_boolean), Field(allow_inf_nan=False)]

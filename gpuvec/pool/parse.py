@@ -6,36 +6,40 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpuvec.energy.draw import read_draw
+import numpy as np
+
+from gpuvec.energy.draw import Draw, read_draw
 from gpuvec.inputs.document import Document
-from gpuvec.inputs.errors import InputError, warn
+from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.policy import policy_in_force
 from gpuvec.inputs.schema import validate
 from gpuvec.inputs.units import show_time
+from gpuvec.pool.formats.hosts import listed_hosts
 from gpuvec.pool.formats.ini.campus import read_ini
 from gpuvec.pool.formats.logs.read import read_log
 from gpuvec.pool.model import keys
 from gpuvec.pool.model.limits import check_limits
+from gpuvec.pool.model.log import JobLog, Resample
 from gpuvec.pool.model.scenario import (
-    LOAD_ONE,
-    SECOND,
-    TICK_NS,
-    UNCAPPED,
     BackgroundFlow,
     Bus,
+    Checkpoint,
     Client,
     Faults,
     Host,
-    JobLog,
-    Resample,
+    Preemption,
     Scenario,
 )
+from gpuvec.pool.model.units import LOAD_ONE, SECOND, SPEED_ONE, TICK_NS, UNCAPPED, ticks
+from gpuvec.pool.model.unserved import report_unserved
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
-from gpuvec.pool.policies.base import NEVER
+from gpuvec.pool.policies.base import NEVER, QueueOrder
 
 DEFAULT_LIMIT = 90 * SECOND  # for a run that no last job would end
 DEFAULT_VLAN = 10
 MISSED_BEACONS = 3  # the default host timeout
+MAX_OUTAGES = 1_000_000  # of single hosts, in `faults` and again in `maintenance`
+WEEK = 7
 _IDLE_SHARE = 0.02  # of a log's time, before its first job, that is worth a warning
 
 Group = TypeVar("Group", bound=keys.NodeGroup)
@@ -43,6 +47,7 @@ Group = TypeVar("Group", bound=keys.NodeGroup)
 
 def parse(document: Document) -> Scenario:
     check_limits(scenario := _Parser(document).scenario())
+    report_unserved(scenario)
     return scenario
 
 
@@ -68,10 +73,6 @@ def load_ini(path: Path, config: str | None, overrides: Mapping[str, Any]) -> Sc
             f"({', '.join(points[0].varied)}); change the list in the file instead"
         )
     return replace(variants[0], points=tuple(variants))
-
-
-def _ticks(ns: int) -> int:
-    return -(-ns // TICK_NS)
 
 
 class _Parser:
@@ -122,13 +123,15 @@ class _Parser:
         self.require(
             spec.hosts or spec.background, "hosts", "the pool is empty; add hosts, and clients"
         )
-        hosts, clients, log = self.hosts(), self.clients(), self.log()
-        limit = None if spec.time_limit is None else _ticks(spec.time_limit)
+        (hosts, types, draws), clients, log = self.hosts(), self.clients(), self.log()
+        queue = policy_in_force(self.document, QUEUES[scheduler.queue], scheduler)
+        saving = scheduler.checkpoint
+        limit = None if spec.time_limit is None else ticks(spec.time_limit)
         if limit is None and not log and (not clients or UNCAPPED in (c.max_jobs for c in clients)):
             limit = DEFAULT_LIMIT
         if limit is not None:
             self.require(
-                _ticks(spec.warmup) < limit,
+                ticks(spec.warmup) < limit,
                 "warmup",
                 f"not before the time_limit of {show_time(limit * TICK_NS)}; lower it",
             )
@@ -139,19 +142,33 @@ class _Parser:
             document=self.document,
             spec=spec,
             time_limit=limit,
-            warmup=_ticks(spec.warmup),
+            warmup=ticks(spec.warmup),
             buses=self.buses(),
-            router_delay=_ticks(self.lan.router_delay) if self.lan else 0,
+            router_delay=ticks(self.lan.router_delay) if self.lan else 0,
             scheduler_segment=self.segment(None),
             placement=policy_in_force(self.document, PLACEMENTS[scheduler.placement], scheduler),
-            queue=policy_in_force(self.document, QUEUES[scheduler.queue], scheduler),
+            queue=queue,
             hosts=hosts,
-            faults=self.faults(len(hosts)),
+            faults=self.outages("faults", len(hosts)),
             clients=clients,
             log=log,
             flows=self.flows(),
-            draw=read_draw(spec.energy, self.document),
+            draws=draws,
+            types=types,
+            drains=self.outages("maintenance", len(hosts)),
+            sharing=scheduler.sharing,
+            kill_at_limit=scheduler.kill_at_limit,
+            preemption=self.preemption(queue),
+            checkpoint=Checkpoint(*map(ticks, dict(saving).values())) if saving else None,
+            half_life=ticks(scheduler.half_life),
         )
+
+    def preemption(self, queue: QueueOrder) -> Preemption | None:
+        given = self.spec.scheduler.preemption
+        if not (queue.preempts == "always" or (queue.preempts == "on request" and given)):
+            return None
+        given = given or keys.PreemptionKeys()
+        return Preemption(ticks(given.resume), given.mode == "suspend")
 
     def buses(self) -> tuple[Bus, ...]:
         if (lan := self.lan) is None:
@@ -164,46 +181,82 @@ class _Parser:
         self.require(distinct, "network.buses", "a VLAN is listed twice; list each once")
         return tuple(buses.values())
 
-    def hosts(self) -> tuple[Host[int], ...]:
-        return tuple(
-            Host(
-                self.segment(group.vlan),
-                group.gpus,
-                _ticks(group.beacon_interval),
-                self.timeout(group) if self.lan else 0,
-                _ticks(group.mtbf or 0),
-                _ticks(group.mttr or 0),
-            )
-            for group in self.each("hosts", self.spec.hosts)
-        )
+    def hosts(self) -> tuple[tuple[Host[int], ...], tuple[str, ...], tuple[Draw, ...]]:
+        """With their distinct types and draws. Those of a group of no hosts are among them."""
+        groups = listed_hosts(self.spec.hosts, self.document)
+        self.each("hosts", groups)
+        types: dict[str, str] = {}  # as first spelt, by their lower case
+        for group in groups:
+            types.setdefault((group.type or "").casefold(), group.type or "")
+        where = f"{self.document.source}: hosts"
+        check_limit(len(types), keys.MAX_TYPES, where, "GPU types", "use fewer")
+        defaults, hosts = self.gpu_types(types), list[Host[int]]()
+        draws: list[Draw | None] = [] if groups else [read_draw(self.spec.energy, self.document)]
+        for group in groups:
+            usual = defaults.get(name := (group.type or "").casefold())
+            energy = group.energy or (usual and usual.energy) or self.spec.energy
+            if (draw := read_draw(energy, self.document)) not in draws:
+                draws.append(draw)
+            hosts += group.count * [
+                Host(
+                    self.segment(group.vlan),
+                    group.gpus,
+                    ticks(group.beacon_interval),
+                    self.timeout(group) if self.lan else 0,
+                    ticks(group.mtbf or 0),
+                    ticks(group.mttr or 0),
+                    list(types).index(name),
+                    round((group.speed or (usual.speed if usual else 1)) * SPEED_ONE),
+                    draws.index(draw),
+                )
+            ]
+        problem = "only some hosts have one; give it to all, or give the others' at the top level"
+        self.require(all(draws) or not any(draws), "energy", problem)
+        return tuple(hosts), tuple(types.values()), tuple(filter(None, draws))
 
-    def faults(self, hosts: int) -> tuple[Faults, ...]:
+    def gpu_types(self, types: Mapping[str, str]) -> dict[str, keys.TypeKeys]:
+        found: dict[str, keys.TypeKeys] = {}
+        for index, own in enumerate(self.spec.gpu_types):
+            key, name = f"gpu_types.{index}.name", own.name.casefold()
+            self.require(name not in found, key, f"{quote(own.name)} is listed twice; list it once")
+            named = [each for each in types.values() if each]
+            hint = suggest(own.name, named) if named else "give the hosts a 'type'"
+            self.require(name in types, key, f"no host has the type {quote(own.name)}; {hint}")
+            found[name] = own
+        return found
+
+    def outages(self, key: str, hosts: int) -> tuple[Faults, ...]:
+        """Those of `faults` or of `maintenance`, by host."""
         by_host: list[list[tuple[int, int]]] = [[] for _ in range(hosts)]
-        for index, fault in enumerate(self.spec.faults):
-            problem = f"there are {hosts} hosts, numbered from 0; use a lower number"
-            self.require(fault.host < hosts, f"faults.{index}.host", problem)
-            until = NEVER if fault.until is None else _ticks(fault.until)
-            by_host[fault.host].append((_ticks(fault.at), until))
+        listed: list[keys.HostFault] = getattr(self.spec, key)
+        total, where = sum(len(own.hosts or [0]) for own in listed), self.document.source
+        check_limit(total, MAX_OUTAGES, f"{where}: {key}", "outages of a host", "list fewer")
+        problem = f"there are {hosts} hosts, numbered from 0; use a lower number"
+        for index, own in enumerate(listed):
+            named = own.hosts or [own.host or 0]
+            self.require(max(named) < hosts, f"{key}.{index}.host{'s' * bool(own.hosts)}", problem)
+            for host in named:
+                by_host[host].append((ticks(own.at), ticks(own.until) if own.until else NEVER))
         return tuple(map(tuple, by_host))
 
     def timeout(self, group: keys.HostGroup) -> int:
-        interval, given = _ticks(group.beacon_interval), self.spec.scheduler.host_timeout
+        interval, given = ticks(group.beacon_interval), self.spec.scheduler.host_timeout
         self.require(
-            given is None or _ticks(given) > interval,
+            given is None or ticks(given) > interval,
             "scheduler.host_timeout",
             f"a host with a beacon every {show_time(group.beacon_interval)} would keep expiring; "
             "make it longer than every beacon_interval",
         )
-        return MISSED_BEACONS * interval if given is None else _ticks(given)
+        return MISSED_BEACONS * interval if given is None else ticks(given)
 
     def clients(self) -> tuple[Client[int], ...]:
         return tuple(
             Client(
                 self.segment(group.vlan),
-                _ticks(group.interarrival),
-                _ticks(group.duration),
+                ticks(group.interarrival),
+                ticks(group.duration),
                 group.gpus,
-                _ticks(group.start),
+                ticks(group.start),
                 UNCAPPED if group.max_jobs is None else group.max_jobs,
             )
             for group in self.each("clients", [] if self.spec.jobs else self.spec.clients)
@@ -212,10 +265,13 @@ class _Parser:
     def log(self) -> JobLog | None:
         if (spec := self.spec.jobs) is None:
             return None
-        how = spec.model_dump(exclude={"vlan", "resample"}, exclude_unset=True)
+        how = spec.model_dump(exclude={"vlan", "resample", "default_limit"}, exclude_unset=True)
         log = self.document.once("log", how, lambda: read_log(spec, self.document.folder))
         log = replace(log, segment=self.segment(spec.vlan))
-        first, warmup = int(log.submit.min()), _ticks(self.spec.warmup)
+        if spec.default_limit and log.stated is not None:
+            limit = np.where(log.stated, log.limit, ticks(spec.default_limit))
+            log = replace(log, limit=limit, stated=None)
+        first, warmup = log.first, ticks(self.spec.warmup)
         if 0 < warmup < (1 - _IDLE_SHARE) * (first - SECOND):
             self.warn(
                 "warmup",
@@ -232,14 +288,23 @@ class _Parser:
                     f"lowers utilisation and queue length; set warmup={first // SECOND}s",
                 )
             return log
-        if log.days == 1:
-            self.warn("jobs.resample", "the log spans one day, so every seed gets the same jobs")
+        by_week = spec.resample.by == "week"
+        problem = f"the log spans {log.days} days, which is under a week; resample it by day"
+        self.require(log.days >= WEEK or not by_week, "jobs.resample.by", problem)
+        if log.days == (WEEK if by_week else 1):
+            problem = f"the log spans one {spec.resample.by}, so every seed gets the same jobs"
+            self.warn("jobs.resample", problem)
+        elif by_week and log.days < 2 * WEEK:
+            problem = (
+                "the log has one whole week, so seeds will differ too little; use a longer one"
+            )
+            self.warn("jobs.resample", problem)
         load = round(spec.resample.load * LOAD_ONE)
         days = spec.resample.days or log.days
         draws = max((days * load + LOAD_ONE // 2) // LOAD_ONE, 1)
         if abs((span := draws * LOAD_ONE / load) / days - 1) > 0.1:
             self.warn("jobs.resample", f"whole days at this load fill {span:.3g} days, not {days}")
-        return replace(log, resample=Resample(draws, load))
+        return replace(log, resample=Resample(draws, load, by_week))
 
     def flows(self) -> tuple[BackgroundFlow[int], ...]:
         groups = self.each("background", self.spec.background)

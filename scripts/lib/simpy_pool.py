@@ -13,7 +13,8 @@ from typing import NamedTuple
 import simpy
 from simpy.events import ProcessGenerator
 
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Purpose, Scenario
+from gpuvec.pool.model.scenario import Purpose, Scenario
+from gpuvec.pool.model.units import SECOND, TICK_NS
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.draws import draw, exponential
 

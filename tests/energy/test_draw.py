@@ -6,7 +6,7 @@ from helpers import flows, on_replay, rows_of, small
 from pools import pool, with_log
 
 import gpuvec
-from gpuvec.pool.model.scenario import SECOND
+from gpuvec.pool.model.units import SECOND
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results import metrics
 
@@ -55,7 +55,7 @@ def test_a_model_and_a_kernels_counts_give_the_watts(tmp_path):
     gpuvec.energy.fit(tmp_path / "table.csv").save(tmp_path / "model.json")
     (tmp_path / "counts.csv").write_text("name,seconds,flops\nslow,2,1e12\nfast,0.5,1e13\n")
     energy = {"model": "model.json", "counts": "counts.csv", "kernel": "fast"}
-    assert pool(tmp_path, hosts=[{}], energy=energy).draw == pytest.approx((60, 100))
+    assert pool(tmp_path, hosts=[{}], energy=energy).draws == (pytest.approx((60, 100)),)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from places import ROOT
 from gpuvec.inputs.document import Document
 from gpuvec.pool.engine import driver
 from gpuvec.pool.engine.shape import fit_shape
-from gpuvec.pool.model.scenario import JobLog
+from gpuvec.pool.model.log import JobLog
 from gpuvec.pool.parse import parse
 from gpuvec.pool.policies import PLACEMENTS
 from gpuvec.pool.policies.base import Placement

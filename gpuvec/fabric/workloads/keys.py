@@ -7,42 +7,31 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.fabric.model.keys import Bytes, Host, Instant, Wait
 from gpuvec.inputs.errors import quote
-from gpuvec.inputs.schema import FileName, Number, Section, Share, Whole, entries, size, time, word
+from gpuvec.inputs.schema import (
+    FileName,
+    Number,
+    Section,
+    Share,
+    Whole,
+    entries,
+    host_ranges,
+    size,
+    time,
+    word,
+)
 
 Count = Annotated[Whole, Field(ge=1)]
 Size = Annotated[Whole, Field(ge=1, le=2**24)]  # of a model or a job
 BytesOrZero = Annotated[int, size("0", "1TiB")]
 Sync = Annotated[str, word("barrier", "neighbour")]
-_RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-|\N{EN DASH}|\.\.)\s*([0-9]{1,9})\s*")
-_MOST_HOSTS = 2**21
-
-
-def _spelt_out(value: object) -> object:
-    """Hosts, with each range such as "0-63" replaced by its numbers."""
-    if not isinstance(value, str | list):
-        return value
-    hosts: list[object] = []
-    for entry in value.split(",") if isinstance(value, str) else value:
-        if isinstance(entry, str) and (match := _RANGE.fullmatch(entry)):
-            first, last = map(int, match.groups())
-            if last < first:
-                raise ValueError(f"{quote(entry)} does not rise; put the lower end first")
-            if len(hosts) + last - first >= _MOST_HOSTS:
-                raise ValueError(f"{quote(entry)} is past the {_MOST_HOSTS:,} hosts of any fabric")
-            hosts += range(first, last + 1)
-        elif isinstance(value, str) and not entry.strip().isdecimal():
-            raise ValueError(f'{quote(value)} should be a list, in [brackets], or like "0-63"')
-        else:
-            hosts.append(entry)
-    return hosts
 
 
 def _british(value: object) -> object:
     return "neighbour" if str(value).strip().lower() == "neighbor" else value
 
 
-Hosts = Annotated[list[Host], entries(2), BeforeValidator(_spelt_out)]
-SomeHosts = Annotated[list[Host], entries(1), BeforeValidator(_spelt_out)]
+Hosts = Annotated[list[Host], entries(2), host_ranges]
+SomeHosts = Annotated[list[Host], entries(1), host_ranges]
 
 
 def _name(value: object) -> str:

@@ -15,7 +15,8 @@ from gpuvec.pool.engine.shape import Shape, fit_shape, roomy_shape
 from gpuvec.pool.engine.state import State
 from gpuvec.pool.engine.step import init, step
 from gpuvec.pool.model.limits import job_count
-from gpuvec.pool.model.scenario import Ints, Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.units import Ints
 from gpuvec.pool.policies.calls import refuse_mistakes
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import Event, Outcome

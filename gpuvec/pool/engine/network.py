@@ -10,7 +10,7 @@ from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.state import Events, Frame, NetworkState, Staged, State
 from gpuvec.pool.engine.support import either, first, pick, put, stop, whole
-from gpuvec.pool.model.scenario import TICK_NS
+from gpuvec.pool.model.units import TICK_NS
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.arrays import quotient, stored, take
 

@@ -21,7 +21,8 @@ from gpuvec.pool.engine.support import (
     update,
     whole,
 )
-from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Purpose
+from gpuvec.pool.model.scenario import Purpose
+from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Kind
 from gpuvec.runtime.arrays import add_at, take

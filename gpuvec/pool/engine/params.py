@@ -13,16 +13,9 @@ from gpuvec.inputs.policy import split
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.model.background import BackgroundTables, Breakpoints, Epochs, background_tables
 from gpuvec.pool.model.limits import expected_end, host_events, job_count
-from gpuvec.pool.model.scenario import (
-    DAY_TICKS,
-    LOAD_ONE,
-    Client,
-    Faults,
-    Host,
-    Ints,
-    JobLog,
-    Scenario,
-)
+from gpuvec.pool.model.log import JobLog
+from gpuvec.pool.model.scenario import Client, Faults, Host, Scenario
+from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, Ints
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Kind, wire_times
 
@@ -126,7 +119,7 @@ def _changes(faults: Faults) -> list[int]:
 def _log_rows(log: JobLog, start: int, shape: Shape) -> LogRows:
     order = np.argsort(log.submit, kind="stable")
     day, offset = np.zeros_like(order), log.submit[order]
-    days, (draws, load) = 1, log.resample or (1, LOAD_ONE)
+    days, (draws, load, _) = 1, log.resample or (1, LOAD_ONE, False)
     if log.resample:
         days, (day, offset) = log.days, np.divmod(offset - offset[0], DAY_TICKS)
     columns = order, offset, log.duration[order], log.gpus[order], log.limit

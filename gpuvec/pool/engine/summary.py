@@ -14,7 +14,8 @@ from gpuvec.pool.engine.state import Area, State
 from gpuvec.pool.engine.step import Phase, last_tick, next_turn
 from gpuvec.pool.engine.support import numbers, or_never, shift, whole
 from gpuvec.pool.model.background import bus_totals
-from gpuvec.pool.model.scenario import MAX_TIME, TICK_NS, Ints, Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.units import MAX_TIME, TICK_NS, Ints
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outcome, Tally, Times
 from gpuvec.runtime.arrays import real

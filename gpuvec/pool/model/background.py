@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Ints, Scenario
+from gpuvec.pool.model.scenario import BackgroundFlow, Scenario
+from gpuvec.pool.model.units import TICK_NS, Ints
 
 _LONG_AGO = -7 * 10**18  # below any idle time, since a bus is given at most 200 years of work
 

@@ -1,10 +1,11 @@
 """The keys of a pool scenario. Sizes become bytes, times nanoseconds, rates bits per second."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.energy.draw import DrawKeys
+from gpuvec.inputs.errors import quote
 from gpuvec.inputs.policy import with_parameters
 from gpuvec.inputs.schema import (
     FileName,
@@ -14,6 +15,7 @@ from gpuvec.inputs.schema import (
     Whole,
     ends_after_it_begins,
     entries,
+    host_ranges,
     rate,
     size,
     time,
@@ -29,6 +31,9 @@ MAX_JOB_GPUS = 2**30
 MAX_JOBS = 10_000_000
 MAX_DAYS = 7300
 MAX_FAULTS = 100_000
+MAX_USERS = 100_000  # and as many accounts
+MAX_TYPES = 60
+MAX_PRIORITY = 2**32
 VLANS = 4096
 
 Rate = Annotated[int, rate("1kbps", "10Tbps")]
@@ -37,6 +42,33 @@ Instant = Annotated[int, time("0", f"{MAX_DAYS}d")]
 Mean = Annotated[int, time("1us", f"{MAX_DAYS}d")]
 Vlan = Annotated[Whole, Field(ge=0, le=VLANS - 1)]
 TimeUnit = Annotated[str, word("ns", "us", "ms", "s", "min", "h", "d")]
+Cost = Annotated[int, time("0", "30d")]
+Speed = Annotated[Number, Field(ge=0.01, le=100)]
+Priority = Annotated[Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
+Cap = Annotated[Whole, Field(ge=1, le=MAX_JOB_GPUS)]
+HostNumbers = Annotated[list[Annotated[Whole, Field(ge=0)]], entries(1), host_ranges]
+
+
+def _name(value: object) -> str:
+    """A number is taken as its digits, since logs often number their users."""
+    if isinstance(value, bool) or not isinstance(value, str | int) or not str(value).strip():
+        raise ValueError(f"{quote(value)} should be a name, in double quotes")
+    return str(value).strip()
+
+
+def _switch(value: object) -> object:
+    return ({} if value else None) if isinstance(value, bool) else value
+
+
+def _alternatives(value: object) -> object:
+    return value.replace(",", "|").split("|") if isinstance(value, str) else value
+
+
+def _one_or_more(value: object) -> object:
+    return [value] if isinstance(value, dict) else value
+
+
+Name = Annotated[str, BeforeValidator(_name)]
 
 
 class BusKeys(Section):
@@ -52,12 +84,56 @@ class NetworkKeys(Section):
     buses: Annotated[list[BusKeys], entries(most=VLANS)] = Field(default_factory=list)
 
 
+class PreemptionKeys(Section):
+    resume: Cost = 0
+    mode: Annotated[str, word("suspend", "requeue")] = "suspend"
+
+
+class CheckpointKeys(Section):
+    interval: Mean = 3600 * 10**9
+    cost: Cost = 0
+    restore: Cost = 0
+
+
+def _interval(value: object) -> object:
+    return {"interval": value} if isinstance(value, str) else _switch(value)
+
+
 @with_parameters([*QUEUES.values(), *PLACEMENTS.values()])
 class SchedulerKeys(Section):
     vlan: Vlan | None = None
     placement: Annotated[str, word(*PLACEMENTS)] = "least_loaded"
     queue: Annotated[str, word(*QUEUES)] = "fifo"
     host_timeout: Annotated[int, time("1us", "30d")] | None = None
+    sharing: bool = False
+    kill_at_limit: bool = False
+    preemption: Annotated[PreemptionKeys | None, BeforeValidator(_switch)] = None
+    checkpoint: Annotated[CheckpointKeys | None, BeforeValidator(_interval)] = None
+    max_gpus_per_user: Cap | None = None
+    max_jobs_per_user: Cap | None = None
+    half_life: Mean = 7 * 86_400 * 10**9
+
+
+class AccountKeys(Section):
+    name: Name
+    parent: Name | None = None
+    shares: Annotated[Whole, Field(ge=0, le=10**9)] = 1
+
+
+class UserKeys(Section):
+    name: Name
+    account: Name | None = None
+    shares: Annotated[Whole, Field(ge=0, le=10**9)] = 1
+    max_gpus: Cap | None = None
+    max_jobs: Cap | None = None
+
+
+class TypeKeys(Section):
+    """What hosts of a type have, unless they say otherwise."""
+
+    name: Name
+    speed: Speed = 1.0
+    energy: DrawKeys | None = None
 
 
 class NodeGroup(Section):
@@ -72,6 +148,10 @@ class HostGroup(NodeGroup):
     beacon_interval: Annotated[int, time("1us", "1d")] = 10**9
     mtbf: Mean | None = None
     mttr: Mean | None = None
+    type: Name | None = None
+    speed: Speed | None = None
+    energy: DrawKeys | None = None
+    file: FileName | None = None  # a list of nodes, which gives `count`, `gpus` and `type`
 
     @model_validator(mode="after")
     def _fails_and_returns(self) -> Self:
@@ -86,6 +166,29 @@ class ClientGroup(NodeGroup):
     gpus: Annotated[Whole, Field(ge=1, le=MAX_JOB_GPUS)] = 1
     start: Instant = 0
     max_jobs: Annotated[Whole, Field(ge=0, le=MAX_JOBS)] | None = None
+    user: Name | None = None
+    priority: Priority = 0
+    gpu_type: Annotated[list[Name], entries(most=MAX_TYPES), BeforeValidator(_alternatives)] = (
+        Field(default_factory=list)
+    )
+    nodes: Annotated[Whole, Field(ge=1, le=MAX_NODES)] | None = None
+    fraction: Annotated[Number, Field(ge=0.001, le=1)] = 1.0
+    limit: Mean | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _part_of_a_gpu(cls, content: Any) -> Any:
+        gpus = content.get("gpus") if isinstance(content, dict) else None
+        is_part = isinstance(gpus, float) and 0 < gpus < 1
+        return {"fraction": gpus} | content | {"gpus": 1} if is_part else content
+
+    @model_validator(mode="after")
+    def _can_be_split(self) -> Self:
+        if self.fraction < 1 < self.gpus:
+            raise ValueError("'fraction' is of one GPU; remove it, or set 'gpus' to 1")
+        if (self.nodes or 1) > self.gpus:
+            raise ValueError("there are more 'nodes' than 'gpus', which counts those of all nodes")
+        return self
 
 
 class FlowGroup(NodeGroup):
@@ -108,20 +211,26 @@ class FlowGroup(NodeGroup):
 
 
 class HostFault(Section):
-    host: Annotated[Whole, Field(ge=0)]
+    """A time in which some hosts are down, or are drained."""
+
+    host: Annotated[Whole, Field(ge=0)] | None = None
+    hosts: HostNumbers | None = None
     at: Instant = 0
     until: Instant | None = None
 
     _in_order = model_validator(mode="after")(ends_after_it_begins)
 
+    @model_validator(mode="after")
+    def _names_its_hosts(self) -> Self:
+        if (self.host is None) == (self.hosts is None):
+            raise ValueError("give either a 'host', or 'hosts' such as \"0-7\"")
+        return self
+
 
 class ResampleKeys(Section):
     days: Annotated[Whole, Field(ge=1, le=MAX_DAYS)] | None = None
     load: Annotated[Number, Field(ge=0.01, le=10)] = 1.0
-
-
-def _switch(value: object) -> object:
-    return ({} if value else None) if isinstance(value, bool) else value
+    by: Annotated[str, word("day", "week")] = "day"
 
 
 class ColumnKeys(Section):
@@ -135,6 +244,11 @@ class ColumnKeys(Section):
     end: str | None = None
     id: str | None = None
     state: str | None = None
+    user: str | None = None
+    priority: str | None = None
+    gpu_type: str | None = None
+    nodes: str | None = None
+    eligible: str | None = None
 
 
 class TimeUnits(Section):
@@ -143,10 +257,15 @@ class TimeUnits(Section):
     limit: TimeUnit | None = None
     start: TimeUnit | None = None
     end: TimeUnit | None = None
+    eligible: TimeUnit | None = None
 
 
 def _for_all_fields(value: object) -> object:
     return dict.fromkeys(TimeUnits.model_fields, value) if isinstance(value, str) else value
+
+
+def _by(value: object) -> object:
+    return {"by": value} if isinstance(value, str) else _switch(value)
 
 
 class LogKeys(Section):
@@ -157,7 +276,8 @@ class LogKeys(Section):
     date_order: Annotated[str, word("dmy", "mdy", "ymd")] | None = None
     decimal: Annotated[str, word("point", "comma")] | None = None
     vlan: Vlan | None = None
-    resample: Annotated[ResampleKeys | None, BeforeValidator(_switch)] = None
+    resample: Annotated[ResampleKeys | None, BeforeValidator(_by)] = None
+    default_limit: Mean | None = None
 
 
 class Pool(TopLevel):
@@ -165,7 +285,13 @@ class Pool(TopLevel):
     warmup: Instant = 0
     network: NetworkKeys | None = None
     scheduler: SchedulerKeys = SchedulerKeys()
-    hosts: Annotated[list[HostGroup], entries(most=MAX_NODES)] = Field(default_factory=list)
+    hosts: Annotated[list[HostGroup], entries(most=MAX_NODES), BeforeValidator(_one_or_more)] = (
+        Field(default_factory=list)
+    )
+    gpu_types: Annotated[list[TypeKeys], entries(most=MAX_TYPES)] = Field(default_factory=list)
+    users: Annotated[list[UserKeys], entries(most=MAX_USERS)] = Field(default_factory=list)
+    accounts: Annotated[list[AccountKeys], entries(most=MAX_USERS)] = Field(default_factory=list)
+    maintenance: Annotated[list[HostFault], entries(most=MAX_FAULTS)] = Field(default_factory=list)
     clients: Annotated[list[ClientGroup], entries(most=MAX_NODES)] = Field(default_factory=list)
     jobs: LogKeys | None = None
     background: Annotated[list[FlowGroup], entries(most=MAX_NODES)] = Field(default_factory=list)

@@ -9,7 +9,8 @@ import numpy as np
 from gpuvec.inputs.errors import check_limit, warn
 from gpuvec.pool.model.background import in_columns, table_size
 from gpuvec.pool.model.keys import MAX_GPUS, MAX_JOBS
-from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, TICK_NS, Client, Scenario
+from gpuvec.pool.model.scenario import Client, Scenario
+from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, TICK_NS
 
 MAX_HOST_EVENTS = 20_000_000  # each of beacons and random failures, in one seed
 MAX_FLOW_KINDS = 1000
@@ -34,10 +35,14 @@ def job_count(scenario: Scenario) -> JobCount:
         return JobCount(mean, int(min(mean + 6 * sqrt(mean) + 4, most)))
     if log.resample is None:
         return JobCount(len(log), len(log))
-    daily, draws = np.bincount((log.submit - log.submit.min()) // DAY_TICKS), log.resample.draws
+    daily, draws = (
+        np.bincount((log.submit[log.counted] - log.first) // DAY_TICKS),
+        log.resample.draws,
+    )
+    carried, together = len(log) - int(daily.sum()), 7 if log.resample.by_week else 1
     mean = draws * float(daily.mean())
-    likely = mean + 5 * sqrt(draws) * float(daily.std()) + int(daily.max())
-    return JobCount(mean, min(int(likely), draws * int(daily.max())))
+    likely = mean + 5 * sqrt(draws * together) * float(daily.std()) + int(daily.max())
+    return JobCount(carried + mean, carried + min(int(likely), draws * int(daily.max())))
 
 
 def jobs_at_once(scenario: Scenario) -> float:

@@ -5,6 +5,7 @@ Times are ticks of 1 us, except where a name ends in `_ns`.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,18 +13,23 @@ from numpy.typing import NDArray
 
 from gpuvec.energy.draw import Draw
 from gpuvec.inputs.units import show_time
-from gpuvec.pool.model.keys import MAX_DAYS, Pool
+from gpuvec.pool.model.keys import Pool
+from gpuvec.pool.model.log import JobLog
+from gpuvec.pool.model.requests import (
+    MOST_PARTS,
+    Asked,
+    Needs,
+    Requests,
+    asked_by_clients,
+    asked_by_log,
+    distinct_needs,
+    resolve,
+)
+from gpuvec.pool.model.units import MAX_TIME, SECOND, SHARE_ONE, SPEED_ONE, TICK_NS, UNCAPPED, Ints
+from gpuvec.pool.model.users import Users, make_users
 from gpuvec.pool.policies.base import NEVER, Placement, QueueOrder
 from gpuvec.runtime import simulator
 
-TICK_NS = 1000
-SECOND = 10**6
-DAY_TICKS = 86_400 * SECOND
-MAX_TIME = MAX_DAYS * DAY_TICKS
-LOAD_ONE = 1000
-UNCAPPED = 2**58  # as a most number of jobs or bursts
-
-Ints = NDArray[np.int64]
 N = TypeVar("N")  # an int for one node, or an array for all of them
 Faults = tuple[tuple[int, int], ...]  # a host's, as given: (at, until or NEVER). They may overlap
 
@@ -50,6 +56,9 @@ class Host(NamedTuple, Generic[N]):
     timeout: N  # 0 with no network
     mtbf: N  # 0 for no random failures
     mttr: N
+    type: N  # its place in `Scenario.types`
+    speed: N  # in units of 1 / SPEED_ONE
+    draw: N  # its place in `Scenario.draws`
 
 
 class Client(NamedTuple, Generic[N]):
@@ -71,30 +80,15 @@ class BackgroundFlow(NamedTuple, Generic[N]):
     max_bursts: N
 
 
-class Resample(NamedTuple):
-    draws: int  # how many of the log's days a seed lays end to end
-    load: int  # in units of 1 / LOAD_ONE
+class Preemption(NamedTuple):
+    resume: int  # at the beginning of the next run
+    suspends: bool  # whether the job keeps all its work, and not just that of its checkpoints
 
 
-@dataclass(frozen=True, eq=False)
-class JobLog:
-    """Jobs in the file's order. No time is above MAX_TIME."""
-
-    submit: Ints
-    duration: Ints
-    limit: Ints
-    gpus: Ints
-    ids: tuple[str, ...] | None
-    skipped: dict[str, int]  # rows left out, by reason
-    segment: int = 0  # of its one client
-    resample: Resample | None = None
-
-    def __len__(self) -> int:
-        return len(self.submit)
-
-    @property
-    def days(self) -> int:
-        return int(np.ptp(self.submit)) // DAY_TICKS + 1
+class Checkpoint(NamedTuple):
+    interval: int
+    cost: int
+    restore: int
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -113,7 +107,14 @@ class Scenario(simulator.Scenario):
     clients: tuple[Client[int], ...]  # none with a log
     log: JobLog | None
     flows: tuple[BackgroundFlow[int], ...]
-    draw: Draw | None
+    draws: tuple[Draw, ...]  # the distinct ones of the hosts, or none
+    types: tuple[str, ...]  # of the hosts, with "" for none
+    drains: tuple[Faults, ...]  # by host: its maintenance
+    sharing: bool
+    kill_at_limit: bool
+    preemption: Preemption | None  # None unless the queue order preempts
+    checkpoint: Checkpoint | None
+    half_life: int
 
     def __repr__(self) -> str:
         return f"<pool {self.name!r}: {len(self.hosts)} hosts, {self.gpus} GPUs>"
@@ -124,6 +125,16 @@ class Scenario(simulator.Scenario):
 
     @property
     def unchanged_since(self) -> int:
+        needs = self.needs
+        looks_ahead = self.queue.looks_ahead or self.placement.looks_ahead
+        if (
+            (self.log and self.log.revised)
+            or (needs.spans & (needs.gpus <= self.largest_host)).any()
+            or ((needs.nodes == 1) & (needs.gpus > self.largest_host)).any()
+            or (needs.nodes > 1).any()
+            or (looks_ahead and self.failing)
+        ):
+            return 3
         return 2 if self.resampled_from else 1  # version 1 began the drawn days at 0
 
     @property
@@ -143,19 +154,76 @@ class Scenario(simulator.Scenario):
             f"{show_time(self.patience * TICK_NS)}; set a time_limit to choose how long to wait"
         )
 
-    @property
+    @cached_property
+    def host_columns(self) -> Host[Ints]:
+        return Host(*np.array(self.hosts, np.int64).reshape(-1, len(Host._fields)).T)
+
+    @cached_property
     def gpus(self) -> int:
-        return sum(host.gpus for host in self.hosts)
+        return int(self.host_columns.gpus.sum())
+
+    @cached_property
+    def largest_host(self) -> int:
+        return int(self.host_columns.gpus.max(initial=0))
 
     @property
-    def largest_host(self) -> int:
-        return max((host.gpus for host in self.hosts), default=0)
+    def capacity(self) -> float:
+        """Its GPUs, as so many of speed 1."""
+        return int(self.host_columns.gpus @ self.host_columns.speed) / SPEED_ONE
+
+    @property
+    def failing(self) -> bool:
+        return any(self.faults) or any(host.mtbf for host in self.hosts)
+
+    @property
+    def resumes(self) -> bool:
+        """Whether a job can keep work from one run to the next."""
+        return bool(self.preemption or self.checkpoint)
+
+    @cached_property
+    def asked(self) -> Asked:
+        return asked_by_log(self.log) if self.log else asked_by_clients(self.spec.clients)
+
+    @cached_property
+    def requests(self) -> Requests:
+        return resolve(self.asked, self.types, len(self.hosts), self.sharing)
+
+    @cached_property
+    def needs(self) -> Needs:
+        hosts = self.host_columns
+        return distinct_needs(self.requests, hosts.gpus, hosts.type, hosts.speed)
+
+    @cached_property
+    def users(self) -> Users:
+        return make_users(self.spec, self.asked.users.names, self.document.source)
+
+    @property
+    def unit(self) -> int:
+        """What one GPU counts as, in the amounts of jobs and of events."""
+        return SHARE_ONE if self.sharing else 1
+
+    @cached_property
+    def amounts(self) -> Ints:
+        """[origin] The GPUs that a job uses, times `unit`."""
+        gpus, share = self.requests.gpus, self.requests.share
+        return np.where(share > 0, share, np.minimum(gpus * self.unit, MOST_PARTS))
+
+    @cached_property
+    def accepted(self) -> NDArray[np.bool_]:
+        """[origin] Whether its jobs join the queue."""
+        within = self.requests.gpus <= self.users.max_gpus[self.requests.user]
+        return np.asarray(self.needs.feasible[self.needs.of_origin] & within)
 
     @property
     def job_sizes(self) -> list[int]:
-        """The GPUs of the jobs that the pool would accept, each number once and in rising order."""
-        sizes = np.unique(self.log.gpus if self.log else [c.gpus for c in self.clients])
-        return list(map(int, sizes[sizes <= self.gpus]))
+        """The GPUs of each distinct need that the pool could place, in rising order."""
+        return list(map(int, self.needs.gpus[self.needs.feasible]))
+
+    @cached_property
+    def priorities(self) -> tuple[int, int]:
+        """The jobs' own priorities that give factors of 0 and of 1."""
+        lowest = int(self.requests.priority.min(initial=0))
+        return lowest, int(self.requests.priority.max(initial=lowest + 1))
 
     @property
     def client_segments(self) -> list[int]:
@@ -172,7 +240,8 @@ class Scenario(simulator.Scenario):
         """When the drawn days begin: a warm-up covers as long a span of them as of the log."""
         if self.log is None or self.log.resample is None:
             return 0
-        return min(self.warmup, int(self.log.submit.min()))
+        after_those_carried = not self.log.counted.all()
+        return max(min(self.warmup, self.log.first), after_those_carried)
 
     @property
     def latest_end(self) -> int:
@@ -181,8 +250,14 @@ class Scenario(simulator.Scenario):
     @property
     def patience(self) -> int:
         """How long a run with no time limit waits for a job to end."""
-        changes = [time for own in self.faults for fault in own for time in fault if time < NEVER]
-        jobs = [5 * client.duration for client in self.clients]
-        jobs += [int(self.log.duration.max())] if self.log else []
+        spans = (span for own in (*self.faults, *self.drains) for span in own)
+        changes = [time for span in spans for time in span if time < NEVER]
+        work = max([5 * client.duration for client in self.clients], default=0)
+        work = int(self.log.duration.max()) if self.log else work
+        longest = work * SPEED_ONE // min((host.speed for host in self.hosts), default=SPEED_ONE)
+        if self.checkpoint:
+            longest += longest // self.checkpoint.interval * self.checkpoint.cost
+            longest += self.checkpoint.restore
+        jobs = [longest + (self.preemption.resume if self.preemption else 0)]
         waits = jobs, [host.mttr for host in self.hosts], [host.timeout for host in self.hosts]
         return max(changes, default=0) + 20 * (SECOND + sum(max(w, default=0) for w in waits))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from gpuvec.inputs.policy import Policy
 from gpuvec.runtime.deferred import jnp
@@ -19,7 +19,13 @@ if TYPE_CHECKING:
     from jax.typing import ArrayLike
 
 NEVER = 2**58  # later than any time. A key lies strictly between -NEVER and NEVER
+FACTOR_BITS = 28  # the binary places of a factor of priority
 _POLICY = 107  # the purpose of policies' draws
+
+
+def factor(part: Any, whole: Any) -> Any:
+    """part / whole, which is from 0 to 1, with FACTOR_BITS places. For integers or int64 arrays."""
+    return part * (2**62 // whole) + 2 ** (61 - FACTOR_BITS) >> 62 - FACTOR_BITS
 
 
 class Job(NamedTuple):
@@ -114,6 +120,7 @@ class QueueOrder(SchedulerPolicy):
     role = "queue"
     groups: ClassVar[int] = 1  # how many `group` sorts the jobs into
     by_size: ClassVar[bool] = False  # whether each size of job is a group, in place of those
+    preempts: ClassVar[Literal["never", "on request", "always"]] = "never"
 
     def key(self, job: Job) -> Any:
         """An integer that the job keeps while it waits."""

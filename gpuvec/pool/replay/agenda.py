@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from gpuvec.pool.model.scenario import Ints
+from gpuvec.pool.model.units import Ints
 from gpuvec.pool.results.outcome import PERCENTILE, WIDE_LIMB, Event, Kind, Tally, Times
 from gpuvec.runtime.digest import event_hash
 from gpuvec.runtime.draws import wrap

@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from gpuvec.pool.model.scenario import TICK_NS, Ints, Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.units import TICK_NS, Ints
 from gpuvec.pool.replay.network import Lan
 from gpuvec.pool.replay.nodes import ClientNodes, HostNodes
 from gpuvec.pool.replay.scheduler import SchedulerNode

@@ -6,7 +6,8 @@ from heapq import merge
 from itertools import count, islice
 from typing import NamedTuple
 
-from gpuvec.pool.model.scenario import TICK_NS, BackgroundFlow, Bus, Scenario
+from gpuvec.pool.model.scenario import BackgroundFlow, Bus, Scenario
+from gpuvec.pool.model.units import TICK_NS
 from gpuvec.pool.replay.agenda import Agenda, Phase
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 

@@ -8,7 +8,9 @@ from heapq import merge
 from itertools import count, groupby
 from operator import attrgetter
 
-from gpuvec.pool.model.scenario import DAY_TICKS, LOAD_ONE, Faults, Host, JobLog, Purpose, Scenario
+from gpuvec.pool.model.log import JobLog
+from gpuvec.pool.model.scenario import Faults, Host, Purpose, Scenario
+from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE
 from gpuvec.pool.replay.agenda import JobRecord, Phase
 from gpuvec.pool.replay.books import Lease
 from gpuvec.pool.replay.network import Frame, Lan

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.pool.model.limits import host_events, job_count
-from gpuvec.pool.model.scenario import SECOND, Ints, Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.units import SECOND, Ints
 from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outcome, Times
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 from gpuvec.runtime.deferred import pd
@@ -54,7 +55,7 @@ _HOUR = 3600 * SECOND
 
 
 def _metrics_of(scenario: Scenario) -> Mapping[str, Metric]:
-    return {k: v for k, v in METRICS.items() if scenario.draw or not k.endswith("_joules")}
+    return {k: v for k, v in METRICS.items() if scenario.draws or not k.endswith("_joules")}
 
 
 def _table_rows(scenario: Scenario) -> dict[str, float]:
@@ -113,9 +114,9 @@ def _mean_and_p95(times: Times) -> tuple[Floats, Floats]:
 
 
 def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
-    if scenario.draw is None:
+    if not scenario.draws:
         return {}
-    (idle, busy), seconds = scenario.draw, measured_ticks(scenario, outcome) / SECOND
+    (idle, busy), seconds = scenario.draws[0], measured_ticks(scenario, outcome) / SECOND
     in_use = mean_level(scenario, outcome, outcome.gpu_time)
     joules = seconds * (idle * scenario.gpus + (busy - idle) * in_use)
     return {"energy_joules": joules, "energy_per_job_joules": ratio(joules, jobs)}
@@ -183,8 +184,8 @@ def detail(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
         "restarts": jobs.restarts,
         "log_job" if log else "client": jobs.origin,
     }
-    if scenario.draw:
-        columns["energy_joules"] = scenario.draw.busy_watts * jobs.gpus * (end - start) / SECOND
+    if scenario.draws:
+        columns["energy_joules"] = scenario.draws[0].busy_watts * jobs.gpus * (end - start) / SECOND
     if log and log.ids:
         columns["id"] = [log.ids[origin] for origin in jobs.origin.tolist()]
     return pd.DataFrame({**columns, **scenario.keys})

@@ -5,7 +5,8 @@ from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from gpuvec.pool.model.scenario import Ints, N, Scenario
+from gpuvec.pool.model.scenario import N, Scenario
+from gpuvec.pool.model.units import Ints
 
 LIMB = 20  # a sum of ticks can pass 2**63, so it is kept as divmod(sum, 2**LIMB)
 WIDE_LIMB = 52  # likewise for a sum over jobs, which can pass 2**100

@@ -10,7 +10,8 @@ import numpy as np
 
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.limits import expected_jobs
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, UNCAPPED, Faults, Host, Scenario
+from gpuvec.pool.model.scenario import Faults, Host, Scenario
+from gpuvec.pool.model.units import SECOND, TICK_NS, UNCAPPED
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
 

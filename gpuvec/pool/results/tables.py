@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from gpuvec.pool.model.background import bus_totals, in_columns, packets_by
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Ints, Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.units import SECOND, TICK_NS, Ints
 from gpuvec.pool.results.metrics import completed, mean_level, measured_ticks, ratio, rejected
 from gpuvec.pool.results.outcome import (
     FRAME_BYTES,

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpuvec.pool.model.background import bus_totals
-from gpuvec.pool.model.scenario import SECOND, TICK_NS, Ints, Scenario
+from gpuvec.pool.model.scenario import Scenario
+from gpuvec.pool.model.units import SECOND, TICK_NS, Ints
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.outcome import (
     FRAME_BYTES,

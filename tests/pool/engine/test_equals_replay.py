@@ -10,7 +10,7 @@ from pools import ROOT, batches, checked, covering, pool, random_pool, with_log
 
 import gpuvec
 from gpuvec.pool.engine.policies import suits_one_kernel
-from gpuvec.pool.model.scenario import SECOND
+from gpuvec.pool.model.units import SECOND
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import Kind
 

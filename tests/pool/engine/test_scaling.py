@@ -14,7 +14,8 @@ from pools import batches, checked, covering, pool, with_log
 from gpuvec.pool.engine import driver
 from gpuvec.pool.engine.params import make_params
 from gpuvec.pool.engine.shape import FAN, fit_shape
-from gpuvec.pool.model.scenario import LOAD_ONE, SECOND, Resample
+from gpuvec.pool.model.log import Resample
+from gpuvec.pool.model.units import LOAD_ONE, SECOND
 from gpuvec.pool.results import metrics
 from gpuvec.runtime import batch, blocks, runner
 from gpuvec.runtime.simulator import Wanted

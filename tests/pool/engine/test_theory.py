@@ -6,7 +6,8 @@ import pytest
 from pool_agreement import SERVERS, TIRESIAS, erlang_c_wait, queueing_pool, tiresias_pool
 from pools import DATA, checked, covering, needs_data, pool, table, with_log
 
-from gpuvec.pool.model.scenario import DAY_TICKS, SECOND, Resample
+from gpuvec.pool.model.log import Resample
+from gpuvec.pool.model.units import DAY_TICKS, SECOND
 from gpuvec.pool.results import metrics
 from gpuvec.results.intervals import estimate
 

@@ -5,6 +5,7 @@ import re
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -57,7 +58,8 @@ def test_defaults_are_the_bundled_campus(read: Read, text: str, name: str) -> No
     config, repeat, [point] = read(text)
     assert (config, repeat, point.varied) == ("General", 1, {})
     apart = dict.fromkeys(["name", "description", "document", "spec"])
-    assert vars(scenario(point)) | apart == vars(parse(read_document(name, {}))) | apart
+    bundled = parse(read_document(name, {}))
+    assert vars(replace(scenario(point), **apart)) == vars(replace(bundled, **apart))
 
 
 def test_a_fault_is_blamed_on_the_file_or_on_the_override(tmp_path: Path) -> None:

@@ -29,7 +29,7 @@ def test_only_a_run_with_no_last_job_gets_a_default_limit(tmp_path):
     assert pool(hosts=HOSTS, clients=[{"max_jobs": 3}, {}]).time_limit == 90 * 10**6
     assert pool(hosts=HOSTS, clients=[{"max_jobs": 3}]).time_limit is None
     logged = pool(tmp_path, hosts=HOSTS, jobs={"file": "log.csv", "resample": {"load": 2}})
-    assert logged.time_limit is None and logged.log.resample == (6, 2000)
+    assert logged.time_limit is None and logged.log.resample == (6, 2000, False)
 
 
 @pytest.mark.parametrize(

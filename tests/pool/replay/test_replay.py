@@ -13,7 +13,9 @@ import pytest
 import simpy_pool
 
 from gpuvec.inputs.document import Document, read_document
-from gpuvec.pool.model.scenario import DAY_TICKS, SECOND, JobLog, Purpose, Resample
+from gpuvec.pool.model.log import JobLog, Resample
+from gpuvec.pool.model.scenario import Purpose
+from gpuvec.pool.model.units import DAY_TICKS, SECOND
 from gpuvec.pool.parse import parse
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import LIMB, Kind

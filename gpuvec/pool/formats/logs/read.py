@@ -25,7 +25,8 @@ from gpuvec.pool.formats.logs.columns import GRES, SACCT_COMMAND, find_columns, 
 from gpuvec.pool.formats.logs.slurm import NEVER_STARTED, STILL_RUNNING
 from gpuvec.pool.formats.logs.times import TimeReader
 from gpuvec.pool.model.keys import MAX_JOB_GPUS, MAX_JOBS, LogKeys
-from gpuvec.pool.model.scenario import MAX_TIME, Ints, JobLog
+from gpuvec.pool.model.log import JobLog
+from gpuvec.pool.model.units import MAX_TIME, Ints
 
 FILE_LIMIT = 2**30
 _NEEDS = (

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuvec.inputs.cells.sheet import BLANKS, Header, Mask, Rows, Sheet, squeeze
 from gpuvec.pool.formats.logs.columns import SACCT_COMMAND
-from gpuvec.pool.model.scenario import Ints
+from gpuvec.pool.model.units import Ints
 
 NEVER_STARTED = "never started"
 STILL_RUNNING = "still running"

@@ -17,7 +17,7 @@ from gpuvec.inputs.cells.values import (
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.pool.formats.logs.columns import split_unit
 from gpuvec.pool.model.keys import LogKeys
-from gpuvec.pool.model.scenario import MAX_TIME, Ints
+from gpuvec.pool.model.units import MAX_TIME, Ints
 
 _NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
 _NUMBER = "a number"

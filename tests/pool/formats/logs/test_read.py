@@ -17,7 +17,7 @@ from gpuvec.pool.formats.logs import read as reader
 from gpuvec.pool.formats.logs.read import read_log
 from gpuvec.pool.formats.logs.slurm import count_gpus
 from gpuvec.pool.model.keys import LogKeys
-from gpuvec.pool.model.scenario import MAX_TIME
+from gpuvec.pool.model.units import MAX_TIME
 
 DATA = SHARED / "data" / "pool"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/pool is not here")
