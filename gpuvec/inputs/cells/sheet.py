@@ -8,8 +8,8 @@ import csv
 import re
 from array import array
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Set
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from contextlib import contextmanager, suppress
 from itertools import islice
 from operator import itemgetter
 from pathlib import Path
@@ -32,6 +32,7 @@ BLANKS = frozenset(
 )
 MISSING = -1
 _LONGEST_HEADER = 200_000  # characters
+_BLOCK = 16_384  # cells, among which equal ones share their text
 
 Mask = NDArray[np.bool_]
 Rows = Iterable[tuple[int, list[str]]]  # the first line and the cells of each
@@ -209,20 +210,29 @@ def _split_rows(path: Path, lines: Iterable[str], first: int, separator: str, qu
         ) from None
 
 
+def _packed(cells: list[str]) -> NDArray[np.object_]:
+    """Logs repeat their cells a great deal, and a text costs far more than a pointer to one."""
+    cells, seen = list(map(str.strip, cells)), dict[str, str]()
+    return np.fromiter(map(seen.setdefault, cells, cells), object, len(cells))
+
+
 class Sheet:
     """A table's cells as text, by field, and which of its rows are still kept."""
 
     def __init__(self, path: Path, columns: Columns, rows: Rows) -> None:
         pick = itemgetter(*(index for index, _ in columns.values()))
-        lines, cells = array("q"), list[str]()
+        lines, cells, blocks = array("q"), list[str](), []
         for line, row in rows:
             lines.append(line)
             cells.extend(pick(row))
+            if len(cells) >= _BLOCK:
+                blocks.append(_packed(cells))
+                cells.clear()
         self.path, self.lines = path, np.array(lines, np.int64)
         self.names = {key: name for key, (_, name) in columns.items()}
         self.kept: Mask = np.ones(len(self.lines), bool)
         self.skipped: dict[str, Mask] = {}  # by reason
-        grid = np.fromiter(map(str.strip, cells), object, len(cells)).reshape(-1, len(columns))
+        grid = np.concatenate([*blocks, _packed(cells)]).reshape(-1, len(columns))
         self._cells = dict(zip(columns, grid.T, strict=True))
 
     def __contains__(self, key: str) -> bool:
@@ -246,6 +256,14 @@ class Sheet:
                 row = int(np.flatnonzero(rows)[cells.index(cell)])
                 raise self.fault(key, row, str(error)) from None
         return list(map(known.__getitem__, cells))
+
+    def labels(
+        self, key: str, read: Callable[[str], Value], rows: Mask | None = None
+    ) -> tuple[NDArray[np.int64], list[Value]]:
+        """Like `convert`, as each cell's place in a list of the distinct values, and that list."""
+        places: dict[Value, int] = {}
+        codes = self.convert(key, lambda cell: places.setdefault(read(cell), len(places)), rows)
+        return np.array(codes, np.int64), list(places)
 
     def integers(
         self, key: str, read: Callable[[str], int], rows: Mask | None = None
@@ -271,6 +289,28 @@ class Sheet:
         if (rows := rows & self.kept).any():
             self.skipped[reason] = rows | self.skipped.get(reason, False)
             self.kept &= ~rows
+
+    def restore(self, rows: Mask) -> None:
+        """Keep these rows after all."""
+        left = {reason: own & ~rows for reason, own in self.skipped.items()}
+        self.skipped = {reason: own for reason, own in left.items() if own.any()}
+        self.kept |= rows
+
+    def relabel(self, reason: str, rows: Mask) -> None:
+        """Give skipped rows another reason."""
+        rows = rows & np.logical_not(self.skipped.get(reason, False))
+        self.restore(rows)
+        self.skip(reason, rows)
+
+    @contextmanager
+    def considering(self, rows: Mask) -> Iterator[None]:
+        """For a while, just these rows are kept."""
+        before = self.kept, self.skipped
+        self.kept, self.skipped = rows.copy(), {}
+        try:
+            yield
+        finally:
+            self.kept, self.skipped = before
 
     def refuse(self, key: str, rows: Mask, problem: str) -> None:
         """Raise an InputError for the first of `rows` that is kept, if any is."""

@@ -35,7 +35,7 @@ _SPACES = " '\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK
 _EPOCH = datetime(1970, 1, 1)
 _UTC_EPOCH = _EPOCH.replace(tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
-_ZONED, LOCAL = "a date with a UTC offset", "a date with no time zone"
+ZONED, LOCAL = "a date with a UTC offset", "a date with no time zone"
 _ORDERS = {
     "dmy": ("%d %m %Y", "%d %m %y"),
     "mdy": ("%m %d %Y", "%m %d %y"),
@@ -197,7 +197,7 @@ class Dates:
             except ValueError:
                 pass
             else:
-                epoch, clock = (_UTC_EPOCH, _ZONED) if date.tzinfo else (_EPOCH, LOCAL)
+                epoch, clock = (_UTC_EPOCH, ZONED) if date.tzinfo else (_EPOCH, LOCAL)
                 return (date - epoch) // _MICROSECOND, clock
         return self._spelled(text.lower()) if len(text) <= 80 else None
 
@@ -215,7 +215,7 @@ class Dates:
         minutes = hours * 60 + int(minute)
         clock = f"a date in {zone.upper()}" if zone else LOCAL
         if sign or zone in ("z", "utc", "gmt"):
-            clock = _ZONED
+            clock = ZONED
             minutes -= int(f"{sign}1") * (int(ahead or 0) * 60 + int(extra or 0))
         seconds = minutes * 60 + int(second or 0)
         return day + seconds * SECOND + int(fraction[:6].ljust(6, "0")), clock

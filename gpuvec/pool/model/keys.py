@@ -1,6 +1,6 @@
 """The keys of a pool scenario. Sizes become bytes, times nanoseconds, rates bits per second."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -268,6 +268,15 @@ def _by(value: object) -> object:
     return {"by": value} if isinstance(value, str) else _switch(value)
 
 
+def _moment(value: object) -> object:
+    """Its meaning depends on the log's clock, so it stays text. True is the default, to detect."""
+    if isinstance(value, bool):
+        return None if value else False
+    if value is not None and not (isinstance(value, str | int | float) and str(value).strip()):
+        raise ValueError(f'{quote(value)} should be a time like "2024-03-01", or false')
+    return None if value is None else str(value).strip()
+
+
 class LogKeys(Section):
     file: FileName
     format: Annotated[str, word("csv", "sacct", "swf")] | None = None
@@ -275,6 +284,10 @@ class LogKeys(Section):
     time_unit: Annotated[TimeUnits, BeforeValidator(_for_all_fields)] = TimeUnits()
     date_order: Annotated[str, word("dmy", "mdy", "ymd")] | None = None
     decimal: Annotated[str, word("point", "comma")] | None = None
+    priorities: dict[Name, Priority] = Field(default_factory=dict)
+    shards_per_gpu: Annotated[Whole, Field(ge=1, le=7000)] | None = None
+    begin: Annotated[str | Literal[False] | None, BeforeValidator(_moment)] = None
+    keep_running: bool = False
     vlan: Vlan | None = None
     resample: Annotated[ResampleKeys | None, BeforeValidator(_by)] = None
     default_limit: Mean | None = None

@@ -19,6 +19,7 @@ MAX_FLOWS = 128  # on each VLAN
 FLOW_COUNT = "numBackgroundFlowsPerVlan"
 DEFAULT = "default"  # as a value: the parameter keeps its default, whatever later lines say
 MAX_REPEAT = 1_000_000
+_COUNTER = re.compile(r"\$\{\s*(repetition|runnumber)\s*\}")
 
 # These concern only OMNeT++'s user interface, its own files or its checks.
 _IGNORED = """
@@ -189,8 +190,10 @@ def read_ini(path: Path, config: str | None) -> IniConfig:
     given, about = options.get("repeat"), options.get("description")
     repeat = _whole(given, 1, MAX_REPEAT, "write one number") if given else 1
     campus.base["description"] = unquote(about.value) if about else ""
-    if "seed-set" in options:
-        campus.base["seed"] = _first_seed(options["seed-set"], repeat, len(distinct))
+    if (seeds := options.get("seed-set")) and "${" in _COUNTER.sub("", seeds.value):
+        campus.base["seed"], repeat = _listed_seeds(seeds, iterations, used, repeat)
+    elif seeds:
+        campus.base["seed"] = _first_seed(seeds, repeat, len(distinct))
 
     points, read = [], cache(_read)  # many modules and points share a value
     for texts in distinct:
@@ -304,9 +307,26 @@ def _whole(entry: IniEntry, low: int, high: int, remedy: str) -> int:
     return int(_read(entry, entry.value, partial(values.whole, low=low, high=high)))
 
 
+def _listed_seeds(
+    entry: IniEntry, iterations: values.Iterations, others: set[IniEntry], repeat: int
+) -> tuple[int, int]:
+    """The first of them, and their number."""
+    if not iterations.alone(entry, others):
+        raise entry.error("every point runs on the same seeds; give them a list of their own")
+    read = partial(values.whole, low=0, high=SEED_LIMIT - 1)
+    seeds = sorted({_read(entry, texts[entry], read) for texts in iterations.expand([entry])})
+    if seeds[-1] - seeds[0] >= len(seeds):
+        raise entry.error(
+            f"{quote(entry.value)} has gaps, and seeds are consecutive; write a range like "
+            f"${{1..{len(seeds)}}}, or the first seed with a repeat of {len(seeds)}"
+        )
+    if repeat > 1:
+        entry.warn("each seed runs once, since a repetition of it would be the same; remove repeat")
+    return seeds[0], len(seeds)
+
+
 def _first_seed(entry: IniEntry, repeat: int, points: int) -> int:
-    counter = re.fullmatch(r"\$\{\s*(repetition|runnumber)\s*\}", entry.value)
-    if counter:
+    if counter := _COUNTER.fullmatch(entry.value):
         if counter[1] == "runnumber" and points > 1:
             entry.warn("all points run on the same seeds, as with ${repetition}; write that")
         return 0

@@ -126,7 +126,7 @@ class _Braces:
     def values(self) -> list[str]:
         values: list[str] = []
         with blaming(self.entry.location):
-            for item in _PARALLEL.sub("", self.body).split(","):
+            for item in _split_list(_PARALLEL.sub("", self.body)):
                 values += _item(item.strip(), MAX_POINTS - len(values))
         return values
 
@@ -165,6 +165,11 @@ class Iterations:
             now = {each: each.values[at.get(leader, 0)] for each, leader in leaders.items()}
             points.append({e: _fill(e, [now[each] for each in used]) for e, used in uses.items()})
         return points
+
+    def alone(self, entry: IniEntry, others: Iterable[IniEntry]) -> bool:
+        """Whether the entry's lists change independently of those of the others."""
+        theirs = {self._leader(each) for other in others for each in self._uses(other)}
+        return theirs.isdisjoint(map(self._leader, self._uses(entry)))
 
     def _uses(self, entry: IniEntry) -> list[_Braces]:
         own = self.braces[entry]
@@ -214,6 +219,17 @@ def _fill(entry: IniEntry, values: list[str]) -> str:
     return text
 
 
+def _split_list(body: str) -> list[str]:
+    """A comma in parentheses or in a string belongs to its item."""
+    items, start, depth = [], 0, 0
+    for mark in re.finditer(r'"[^"]*+"|[(),]', body):
+        depth += (mark[0] == "(") - (mark[0] == ")")
+        if mark[0] == "," and depth <= 0:
+            items.append(body[start : mark.start()])
+            start = mark.end()
+    return [*items, body[start:]]
+
+
 def _item(text: str, room: int) -> list[str]:
     """The values that one item of a list stands for."""
     too_many = f"the list has over {MAX_POINTS:,} values, which is the limit; shorten it"
@@ -221,7 +237,7 @@ def _item(text: str, room: int) -> list[str]:
         raise ValueError("the list has an empty place; write it like ${1, 2, 4}")
     if room < 1:
         raise ValueError(too_many)
-    if ".." not in text:
+    if ".." not in text or "(" in text:
         return [text]
     match = _RANGE.fullmatch(text)
     if match is None or len(units := set(match.groups()[1::2]) - {None}) > 1:

@@ -2,14 +2,18 @@
 
 import re
 from functools import lru_cache
+from typing import NamedTuple
 
 from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.cells.values import UNIT_WORDS
 from gpuvec.inputs.errors import quote, suggest
-from gpuvec.pool.model.keys import ColumnKeys, TimeUnits
+from gpuvec.pool.model.keys import ColumnKeys, LogKeys, TimeUnits
 
 GRES = ("alloctres", "allocgres", "reqtres", "reqgres")
-SACCT_COMMAND = "sacct -P -X -o JobID,Submit,Start,End,Elapsed,Timelimit,State,AllocTRES"
+SACCT_COMMAND = (
+    "SLURM_TIME_FORMAT=%s sacct -P -X -D -a -S now-30days -o JobID,User,QOS,Priority,"
+    "Submit,Eligible,Start,End,Elapsed,Timelimit,State,NNodes,AllocTRES"
+)
 _WHEN = "(time|date|datetime|timestamp|ts|at|on)?"
 _COUNT = "(n|no|nb|num|number|count|total|req|requested|required|alloc|allocated)"
 # Patterns of names without case, punctuation or unit. A field's first pattern that fits any
@@ -40,12 +44,40 @@ _COMMON = {
 }
 _SACCT = _COMMON | {"duration": ["elapsed", "elapsedraw"], "id": ["jobid", "jobidraw"]}
 _SACCT |= {name: [name] for name in GRES}
+# Jobs can do without these, so they do not help to find the header, and doubt is no error.
+_OPTIONAL = {
+    "limit": [
+        "(req|requested|max)wall(clock)?(time|limit)?|timerequest"
+        "|wall(clock)?(time)?(req|request|requested|limit|max)"
+    ],
+    "user": ["user", "username", "userid|iduser", "uid", "owner|submitter"],
+    "priority": ["(job)?prio(rity)?"],
+    "gpu_type": [
+        "(req|requested)?(gpu|accelerator)(type|spec|typespec|model|product)s?",
+        "gpuname",
+    ],
+    "nodes": [
+        "nnodes",
+        "(alloc|allocated)nodes|nodes(alloc|allocated|used)",
+        f"{_COUNT}(of)?nodes?|nodes?(num|count|cnt|req|requested|required)",
+        "nodes",
+    ],
+    "eligible": [f"eligible{_WHEN}|timeeligible"],
+    "milli": ["gpumilli"],
+}
+_CLASSES = "qos(name|class)?|priorityclass(name)?"  # where the names in `priorities` may be
 _RAW_UNITS = {"elapsedraw": "s", "timelimitraw": "min"}
 # Alibaba's traces give GPUs for each instance of a job, and the instances in another column.
 _INSTANCES = {"plangpu": "instnum", "gpurequest": "workernum"}
 _NOTES = {"utc", "gmt", "local", "unix", "epoch", "in"}
 _CLOCKS = {"hhmm": "h", "hmm": "h", "mmss": "min", "hhmmss": None, "hmmss": None}
 _BRACKETS = re.compile(r"[(\[]([^()\[\]]*)[)\]]")
+
+
+class Layout(NamedTuple):
+    columns: dict[str, int]  # each field's index in a row
+    guessed: set[str]  # the optional fields that were found by their names alone
+    doubts: dict[str, str]  # for the user, by the field that is not used for them
 
 
 def _words(text: str) -> list[str]:
@@ -115,25 +147,37 @@ def _mapped(key: str, name: str, header: list[str]) -> int:
     return found[0]
 
 
-def find_columns(header: list[str], mapping: ColumnKeys, sacct: bool) -> dict[str, int]:
-    """The index of each field's column. Its ValueError says what is lacking or ambiguous."""
-    given = mapping.model_dump(exclude_unset=True)
+def _rivals(key: str, fits: list[int], header: list[str]) -> str:
+    return (
+        f"{' and '.join(quote(header[index]) for index in fits[:4])} could each be the "
+        f'{key} column; choose one, as in "columns": {{"{key}": "{header[fits[0]]}"}}'
+    )
+
+
+def find_columns(header: list[str], spec: LogKeys, sacct: bool) -> Layout:
+    """Its ValueError says what is lacking or ambiguous."""
+    given = spec.columns.model_dump(exclude_unset=True)
     found = {key: _mapped(key, name, header) for key, name in given.items() if name is not None}
+    layout = Layout(found, set(), {})
     if "duration" not in given and "end" in found:
         given["duration"] = None
     if "gpus" in given:
         given |= dict.fromkeys(GRES[1:])
-    free = ["" if index in found.values() else name for index, name in enumerate(header)]
+    # A list of resources can give types as well as GPUs.
+    taken = {
+        at for key, at in found.items() if key != "gpu_type" or squeeze(header[at]) not in GRES
+    }
+    free = ["" if index in taken else name for index, name in enumerate(header)]
     for key, patterns in (_SACCT if sacct else _COMMON).items():
         # One column may be both a job's submission and its start.
         fits = _candidates(key, patterns, header if key in ("submit", "start") else free)
         if key in given or not fits:
             continue
-        if len(fits) > 1 and not (key in ("start", "end") and "duration" in found):
-            raise ValueError(
-                f"{' and '.join(quote(header[index]) for index in fits[:4])} could each be the "
-                f'{key} column; choose one, as in "columns": {{"{key}": "{header[fits[0]]}"}}'
-            )
+        if len(fits) > 1:
+            if not (key in ("start", "end") and "duration" in found):
+                raise ValueError(_rivals(key, fits, header))
+            if key == "start":
+                layout.doubts[key] = f"{_rivals(key, fits, header)}. Recorded waits are left out"
         found[key] = fits[0]
     names = list(map(squeeze, header))
     if "gpus" in found and (partner := _INSTANCES.get(names[found["gpus"]])) in names:
@@ -145,7 +189,26 @@ def find_columns(header: list[str], mapping: ColumnKeys, sacct: bool) -> dict[st
             f"{quote(name)} could be the time used or the time requested; "
             "name it in columns.duration or in columns.limit"
         )
-    return found
+    _add_optional(layout, header, spec, sacct)
+    return layout
+
+
+def _add_optional(layout: Layout, header: list[str], spec: LogKeys, sacct: bool) -> None:
+    found, wanted = layout.columns, dict(_OPTIONAL)
+    free = ["" if index in found.values() else name for index, name in enumerate(header)]
+    if spec.priorities:  # Slurm's own Priority is never a name
+        wanted["priority"] = [_CLASSES] if sacct else [*wanted["priority"], _CLASSES]
+    if "gpus" in found and _candidates("nodes", wanted["nodes"], [header[found["gpus"]]]):
+        del wanted["nodes"]  # they stand for GPUs
+    for key, patterns in wanted.items():
+        if key in found or key in spec.columns.model_fields_set:
+            continue
+        if len(fits := _candidates(key, patterns, free)) == 1:
+            found[key] = fits[0]
+            if not (key == "priority" and spec.priorities):
+                layout.guessed.add(key)
+        elif fits and key in ColumnKeys.model_fields:
+            layout.doubts[key] = f"{_rivals(key, fits, header)}. They are left out"
 
 
 def _check_complete(columns: dict[str, int], header: list[str], sacct: bool) -> None:
@@ -161,7 +224,7 @@ def _check_complete(columns: dict[str, int], header: list[str], sacct: bool) -> 
     for key, (what, present) in needs.items():
         if not present:
             listed = ", ".join(quote(name) for name in header[:30] if name)
-            export = f", or export the log with '{SACCT_COMMAND}'" if sacct else ""
+            export = f", or export the log with: {SACCT_COMMAND}" if sacct else ""
             raise ValueError(
                 f"found no column for {what} among {listed}; name it in columns.{key}{export}"
             )

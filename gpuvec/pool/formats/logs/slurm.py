@@ -1,21 +1,16 @@
-"""What is particular to `sacct`: steps, free text, and GPUs among a job's resources."""
+"""What is particular to `sacct`: steps, free text, and rows that are no run of their own."""
 
 import re
 from collections.abc import Collection
 
 import numpy as np
 
-from gpuvec.inputs.cells.sheet import BLANKS, Header, Mask, Rows, Sheet, squeeze
+from gpuvec.inputs.cells.sheet import Header, Mask, Rows, Sheet, squeeze
 from gpuvec.pool.formats.logs.columns import SACCT_COMMAND
+from gpuvec.pool.formats.logs.skipped import LISTED_TWICE, NEVER_STARTED, STILL_RUNNING, skipped_as
 from gpuvec.pool.model.units import Ints
 
-NEVER_STARTED = "never started"
-STILL_RUNNING = "still running"
-
 _FREE_TEXT = re.compile(r"jobname|\w*comment|constraints|submitline|workdir|extra|std(in|out|err)")
-# Old versions print the plugin's number, 7696487, in place of 'gpu'.
-_GPU = re.compile(r"(?:per_(\w+):)?(?:gres[/:])?(?:gpu|7696487)(?=$|[:=(])([^(]*)(?:\(.*)?")
-_RESOURCE = re.compile(r"[\w/:.+-]+(=[\w.]+)?(\(.*)?|[\d-]+\)?")
 _STEP = "job step"
 _COMMA_STEP = re.compile(r"\d+,\d+").fullmatch  # as a spreadsheet with decimal commas saves one
 
@@ -27,35 +22,12 @@ def join_free_text(header: Header, rows: Rows, used: Collection[int]) -> Rows:
     harmless = free and not any(free[0] <= index <= free[-1] for index in used)
     for line, row in rows:
         if len(row) > width and harmless:
-            del row[free[0] : free[0] + len(row) - width]
+            # Nothing from the first text to the last can be told apart.
+            row[free[0] : free[-1] + 1 + len(row) - width] = [""] * (free[-1] + 1 - free[0])
         elif len(row) > width:
-            remedy = f"a name or comment may hold '|', so leave those out: '{SACCT_COMMAND}'"
+            remedy = f"a name or comment may hold '|', so leave those out: {SACCT_COMMAND}"
             raise header.misfit(line, row, width, remedy)
         yield line, row
-
-
-def count_gpus(resources: str) -> int:
-    """The GPUs in a TRES list (`cpu=8,gres/gpu=4,gres/gpu:a100=4`) or a GRES list (`gpu:4`)."""
-    if resources.lower() in BLANKS:
-        return 0
-    untyped = typed = 0
-    for entry in filter(None, map(str.strip, resources.lower().split(","))):
-        if not _RESOURCE.fullmatch(entry) or resources.isdecimal():
-            raise ValueError("is not a list of resources; write it like cpu=8,gres/gpu=4")
-        if not (match := _GPU.fullmatch(entry)):
-            continue
-        if match[1] not in (None, "job"):
-            raise ValueError(f"counts GPUs per {match[1]}; export AllocTRES too")
-        parts = re.split("[:=]", match[2])[1:]
-        counted = bool(parts) and parts[-1].isdecimal() and len(parts[-1]) <= 30
-        if not counted and "=" in entry:
-            raise ValueError("has no whole number of GPUs; write it like gres/gpu=4")
-        count = int(parts.pop()) if counted else 1
-        if parts:
-            typed += count
-        else:
-            untyped += count
-    return max(untyped, typed)  # the untyped entry is the total of the typed ones
 
 
 def skip_unfinished(sheet: Sheet) -> None:
@@ -101,4 +73,22 @@ def skip_repeats(sheet: Sheet, submit: Ints, duration: Ints) -> None:
     first: dict[tuple[str, int, int], int] = {}
     repeats = np.zeros(len(sheet.kept), bool)
     repeats[rows] = [first.setdefault(job, index) != index for index, job in enumerate(jobs)]
-    sheet.skip("listed twice", repeats)
+    sheet.skip(LISTED_TWICE, repeats)
+
+
+def skip_revoked(sheet: Sheet) -> None:
+    """In a federation, -D also lists a job on the clusters where it did not run."""
+    sheet.skip(NEVER_STARTED, sheet.where("state", "revoked".__eq__))
+
+
+def relabel_superseded(sheet: Sheet, submit: Ints) -> None:
+    """A job that one export shows as running may be in another too, perhaps as finished."""
+    running = skipped_as(sheet, STILL_RUNNING)
+    same_time = sheet.kept & np.isin(submit, submit[running])
+    seen = set(zip(sheet.cells("id", same_time), submit[same_time].tolist(), strict=True))
+    repeats = np.zeros_like(running)
+    rows = zip(np.flatnonzero(running).tolist(), sheet.cells("id", running), strict=True)
+    for row, name in reversed(list(rows)):
+        repeats[row] = (job := (name, int(submit[row]))) in seen
+        seen.add(job)
+    sheet.relabel(LISTED_TWICE, repeats)

@@ -1,6 +1,8 @@
 """A table's columns of times, in microseconds."""
 
 import re
+from datetime import datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from gpuvec.inputs.cells.values import (
     LOCAL,
     MICROSECONDS,
     SECOND,
+    ZONED,
     Dates,
     Numbers,
     iso_column,
@@ -19,9 +22,11 @@ from gpuvec.pool.formats.logs.columns import split_unit
 from gpuvec.pool.model.keys import LogKeys
 from gpuvec.pool.model.units import MAX_TIME, Ints
 
+NEGATIVE = -2  # stands for any length below 0 but the -1 of one that is unknown
 _NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
 _NUMBER = "a number"
 _SAMPLE = 200
+_EPOCH = datetime(1970, 1, 1)
 _YEAR_2106 = 2**32 * SECOND
 _SPREADSHEET_DAYS = (40_000 * SECOND, 50_000 * SECOND)  # 2009 to 2036, if read as seconds
 _ROUNDED = re.compile(r"\d(?:[.,]\d{0,6})?e\+?\d+").fullmatch
@@ -49,7 +54,9 @@ class TimeReader:
         self._year_first = spec.date_order == "ymd"
         self._sacct = spec.format == "sacct"
         self._units: dict[str, str | None] = {}
-        for_all = all(given for _, given in spec.time_unit)
+        self._clocks: dict[str, dict[str, str]] = {}  # by field: its clock, and a cell on it
+        self._distrusted: set[str] = set()
+        for_all = all(given for key, given in spec.time_unit if key != "eligible")
         for key, given in spec.time_unit:
             stated = split_unit(sheet.names[key])[1] if key in sheet else None
             if stated in MICROSECONDS and given not in (None, stated) and not for_all:
@@ -94,8 +101,70 @@ class TimeReader:
 
     def moments(self, *keys: str, rows: Mask | None = None) -> list[Ints]:
         """Columns on one clock. Dates, like Unix times, come out above MAX_TIME."""
-        first: dict[str, str] = {}  # a clock, and the first cell on it
-        return [self._moments(key, first, rows) for key in keys]
+        first = dict(self._clocks.get(keys[0], {}))  # a clock, and the first cell on it
+        columns = [self._moments(key, first, rows) for key in keys]
+        self._clocks |= dict.fromkeys(keys, first)
+        return columns
+
+    def beside_submit(self, key: str) -> Ints:
+        """A column of moments that must be on the clock of the submit times."""
+        (times,) = self.moments(key, rows=self._sheet.kept & ~self._sheet.blank(key))
+        self.check_clock(key)
+        return times
+
+    def check_clock(self, key: str) -> None:
+        own, usual = self._clocks.get(key, {}), self._clocks.get("submit", {})
+        if not (own and usual):
+            return
+        where = f"{self._sheet.path}: column {quote(self._sheet.names[key])}"
+        (clock, cell), (other, example) = next(iter(own.items())), next(iter(usual.items()))
+        if clock != other:
+            raise InputError(
+                f"{where} has {quote(cell)}, which is {clock}, but the submit time "
+                f"{quote(example)} is {other}; write them alike"
+            )
+        if clock == _NUMBER and not self._units[key] and self.scale("submit") != SECOND:
+            unit = str(self._units["submit"])
+            raise InputError(
+                f"{where} has no unit, and submit times are in {unit}; "
+                f"give it one, as in {_unit_remedy(key, unit)}"
+            )
+
+    def distrust(self, *keys: str) -> None:
+        """Notes that these columns cannot be compared with the submit times."""
+        self._distrusted.update(keys)
+
+    def trusts(self, key: str) -> bool:
+        return key not in self._distrusted
+
+    def scale(self, key: str) -> int:
+        """The microseconds in the unit of a field's plain numbers, and at least 1."""
+        return max(int(MICROSECONDS.get(self._units[key] or "s", SECOND)), 1)
+
+    def on_submit_clock(self, text: str, example: int) -> int:
+        """A moment that the user typed. `example` is one of the submit times."""
+        clock = next(iter(self._clocks["submit"]))
+        if clock == _NUMBER and (length := self._length("submit", text)) is not None:
+            return length
+        time, own = self._dates.moment(text) or (0, None)
+        if own == clock:
+            return time + MAX_TIME
+        unix = clock == _NUMBER and example > MAX_TIME
+        if own == ZONED and unix:
+            return time
+        zone = ", or as a date with its UTC offset, like 2024-03-01T00:00+01:00" * unix
+        raise ValueError(f"is not on the log's clock; write it like {self.show(example)}{zone}")
+
+    def show(self, moment: int) -> str:
+        """A moment on the clock of the submit times, as `on_submit_clock` reads it."""
+        clock = next(iter(self._clocks["submit"]))
+        if clock == _NUMBER:
+            unit = MICROSECONDS.get(self._units["submit"] or "s", SECOND)
+            return f"{round(Decimal(moment) / unit, 9 if moment < 10**18 else 0).normalize():f}"
+        latest = (datetime.max - _EPOCH) // timedelta(microseconds=1)
+        date = _EPOCH + timedelta(microseconds=min(moment - MAX_TIME, latest))
+        zone = {LOCAL: "", ZONED: "Z"}.get(clock, f" {clock.split()[-1]}")
+        return date.isoformat() + zone
 
     def _moments(self, key: str, first: dict[str, str], rows: Mask | None) -> Ints:
         sheet, unit = self._sheet, self._units[key]
@@ -171,18 +240,20 @@ class TimeReader:
 
     def _plain(self, key: str, cells: list[str]) -> Ints | None:
         """The quick way, for plain numbers small enough that floats keep every microsecond."""
-        scale, numbers = MICROSECONDS.get(self._units[key] or "s"), self._numbers.plain(cells)
+        scale, numbers = MICROSECONDS.get(self._units.get(key) or "s"), self._numbers.plain(cells)
         if scale is None or numbers is None or numbers.max() >= 2**51 / float(scale):
             return None
         return np.rint(numbers * float(scale)).astype(np.int64)
 
     def _length(self, key: str, cell: str) -> int | None:
-        unit = self._units[key]
+        unit = self._units.get(key)
         number = self._numbers.number(cell)
         if number is None:
             return self._numbers.span(cell, "min" if self._sacct else unit)
         if number == -1:
             return MISSING
+        if number < 0 and key in ("duration", "wait"):
+            return NEGATIVE
         if number < 0:
             raise ValueError("is negative; correct it, or write -1 if it is unknown")
         if (scale := MICROSECONDS.get(unit or "s")) is None:

@@ -13,9 +13,9 @@ from places import SHARED
 from pydantic import ValidationError
 
 from gpuvec.inputs.errors import InputError, InputWarning
-from gpuvec.pool.formats.logs import read as reader
+from gpuvec.pool.formats.logs import table as reader
+from gpuvec.pool.formats.logs.demands import demand_in
 from gpuvec.pool.formats.logs.read import read_log
-from gpuvec.pool.formats.logs.slurm import count_gpus
 from gpuvec.pool.model.keys import LogKeys
 from gpuvec.pool.model.units import MAX_TIME
 
@@ -227,11 +227,14 @@ def test_one_warning_counts_each_kind_of_skipped_row(tmp_path):
     rows = ["1,2,3,1", "1,2,3,0", "", "1,,,1", "1,2,,1", "1,3,2,1", ",2,3,1", "1,2,3,"]
     (tmp_path / "a.csv").write_text("\n".join(["submit,start,end,gpus", *rows]))
     with pytest.warns(InputWarning) as caught:
-        log = read_log(LogKeys(file=Path("a.csv")), tmp_path)
+        log = read_log(LogKeys(file=Path("a.csv"), time_unit="h"), tmp_path)
     assert [str(warning.message) for warning in caught] == [
         f"{tmp_path / 'a.csv'}: skipped 6 of 7 rows: never started: 1 (line 5); "
-        "still running: 1 (line 6); ends before it starts: 1 (line 7); "
-        "no GPUs: 2 (first on line 3); no submit time: 1 (line 8)"
+        "still running: 1 (line 6, 1 GPU-hours); ends before it starts: 1 (line 7); "
+        "no GPUs: 2 (first on line 3); no submit time: 1 (line 8, 1 GPU-hours). "
+        "They held 66.7% of the log's GPU-hours; to keep those still running until the log ends, "
+        'add "keep_running": true; fill in the submit times, or let starts stand for them in '
+        "columns.submit"
     ]
     assert (len(log), sum(log.skipped.values())) == (1, 6)
 
@@ -257,7 +260,7 @@ def test_zero_among_unix_times_is_never(read):
         ("submit,start,end,run_time,gpus\n0,0,600,10,1", {}, '"duration": "min"'),
         ("date,submit,duration,gpus\n2024-03-01,10:00:00,1,1", {}, "date in another column"),
         (HEAD + "0,1,1\n\n0,soon,1", {}, "line 4: 'soon' in column 'duration' is not a length"),
-        (HEAD + "0,-5,1", {}, "negative"),
+        (HEAD + "-5,1,1", {}, "negative"),
         (HEAD + "0,1,A100", {}, "not a number of GPUs"),
         (HEAD + "0,1:30,1", {}, "hours:minutes or minutes:seconds"),
         (HEAD + "0,1.234,1", {}, '"decimal"'),
@@ -318,7 +321,7 @@ def test_sacct(read, text):
 
 def test_sacct_exports_that_overlap(read):
     log = read(SACCT + SACCT)
-    assert (jobs(log), log.skipped["listed twice"]) == (SACCT_JOBS, 4)
+    assert (jobs(log), log.skipped["listed twice"]) == (SACCT_JOBS, 5)
 
 
 def test_sacct_saved_as_csv_with_a_column_of_gpus(read):
@@ -348,20 +351,20 @@ def test_a_bar_in_a_name_never_shifts_columns(read, end):
         ("gres/gpu:a100=4,gres/gpu=4", 4),
         ("gres/gpu:a100=2,gres/gpu:1g.5gb=1", 3),
         ("gres/gpumem=80G,gres/gpuutil=97,gres/gpu=1", 1),
-        ("gres/gpumem=0,gres/mps=100", 0),
+        ("gres/gpumem=0,gres/mps=100", 1),
         ("gpu:tesla:2(IDX:0,2),mic:1", 2),
         ("gpu", 1),
         ("7696487:2", 2),
     ],
 )
 def test_gpus_among_resources(resources, count):
-    assert count_gpus(resources) == count
+    assert demand_in(resources).gpus == count
 
 
 @pytest.mark.parametrize("resources", ["gres/gpu=many", "PER_NODE:gpu:2", "4", "cpu=1 gres/gpu=1"])
 def test_resources_that_are_not_understood(resources):
     with pytest.raises(ValueError, match=r"write it like|export AllocTRES"):
-        count_gpus(resources)
+        demand_in(resources)
 
 
 @pytest.mark.parametrize("name", ["log.SWF", "log.txt"])
