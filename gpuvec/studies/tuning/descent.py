@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import InputError, warn
+from gpuvec.inputs.settings import Setting
 from gpuvec.results.intervals import estimate
 from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, Remark, Remarks, remarks_on, sentences
 from gpuvec.runtime.simulator import Floats, Progress, Seeds
@@ -89,11 +91,22 @@ def _descend(
     if clash:
         caveats.append(f"tuning stopped short of values that are refused: {clash}")
     caveats.extend(
-        f"the {problem.gradient} gradient of {path} was 0 at every step, so it is left as it was"
-        for path, own in space.by_path(felt).items()
-        if not own.any()
+        f"the {problem.gradient} gradient of {setting.path} was 0 at every step, so it is "
+        + _left(setting, tuned.params[setting.path])
+        for setting in space.settings
+        if not felt[space.places[setting.path]].any()
     )
     return tuned, caveats
+
+
+def _left(setting: Setting, start: object) -> str:
+    """Where a path stays that never moved. Its start need not be the scenario's value."""
+    if setting.value is None:
+        return f"left at {typed_value(start)}, the middle of its range"
+    if (own := setting.write(setting.value)) == start:
+        return "left as it was"
+    nearest = f"the nearest in its range to the scenario's {typed_value(own)}"
+    return f"left at {typed_value(start)}, {nearest}"
 
 
 def _edge(evaluator: Evaluator, sound: Floats, flawed: Floats, seeds: Seeds) -> Floats:
@@ -101,7 +114,8 @@ def _edge(evaluator: Evaluator, sound: Floats, flawed: Floats, seeds: Seeds) -> 
     problem, space = evaluator.problem, evaluator.problem.space
     for _halving in range(_HALVINGS):
         half = space.from_share((space.to_share(sound) + space.to_share(flawed)) / 2)
-        middle, scenario, _ = problem.reach(sound, space.snapped(half, _DIGITS))
+        wish = np.where(sound == flawed, sound, space.snapped(half, _DIGITS))
+        middle, scenario, _ = problem.reach(sound, wish)
         if problem.flaws(scenario, *evaluator.rows([scenario], [seeds])):
             flawed = middle
         else:

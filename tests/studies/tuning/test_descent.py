@@ -76,6 +76,21 @@ def test_tuning_stops_where_values_clash_and_leaves_an_idle_path_alone(tmp_path)
     assert "vlan has no effect" in str(warned[0].message) and tuned.params["scheduler.vlan"] == 10
 
 
+@pytest.mark.parametrize(
+    "span, value, words",
+    [
+        ("1..99", 10, "left as it was"),
+        ("20..99", 20, "left at 20, the nearest in its range to the scenario's 10"),
+    ],
+)
+def test_a_path_that_never_moves_is_said_to_be_where_it_is(tmp_path, span, value, words):
+    path = write_queue(tmp_path, time_limit="100s", warmup="10s", scheduler={"vlan": 10})
+    with pytest.warns(UserWarning):
+        ranges = {"scheduler.vlan": span}
+        tuned = gpuvec.tune(path, ranges, "jobs_submitted", steps=2, seeds=4, fresh_seeds=4)
+    assert tuned.params["scheduler.vlan"] == value and tuned.caveats[-1].endswith(words)
+
+
 def test_a_tail_is_tuned_and_reported_as_the_mean_of_the_worst_seeds(queue):
     ranges = {"clients.0.interarrival": "0.8s..2s"}
     keys = {"steps": 12, "seeds": 8, "fresh_seeds": 32, "tail": 0.25}
