@@ -26,7 +26,8 @@ from gpuvec.inputs.errors import InputError, InputWarning
 from gpuvec.runtime.deferred import on_first_use
 from gpuvec.runtime.simulator import Scenario, Verdict
 from gpuvec.studies.report.make import Report
-from gpuvec.studies.sizing import Sized, Trial
+from gpuvec.studies.sizing.find import Sized
+from gpuvec.studies.sizing.search import Trial
 from gpuvec.studies.tuning.plan import Tuned
 
 if TYPE_CHECKING:

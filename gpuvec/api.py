@@ -15,7 +15,7 @@ from gpuvec.runtime.simulator import Results, Scenario, Verdict
 from gpuvec.studies.report.make import Report, make_report
 from gpuvec.studies.runs import joined, plan_runs, replay_seed
 from gpuvec.studies.simulators import read_scenario
-from gpuvec.studies.sizing import Sized, find_size
+from gpuvec.studies.sizing.find import Sized, find_size
 from gpuvec.studies.sweeps.experiment import load_base, plan_experiment, read_shard
 from gpuvec.studies.trace import record_trace, trace_files
 from gpuvec.studies.tuning.plan import FRESH_SEEDS, STEPS, Tuned, plan_tuning
@@ -178,19 +178,23 @@ def size(
     *,
     seeds: int | None = None,
     seed: int | None = None,
+    miss: float | None = None,
     **policies: Unpack[Policies],
 ) -> Sized:
     """Find the smallest value of one parameter that meets a target with 95% confidence.
 
     `vary` maps its path to a range, "LOW..HIGH" or a pair. `until` is like "wait_p95_s<1h".
+    It is for the mean over seeds, unless `miss` gives the share of runs that may miss it.
     """
     check_types(vary=vary, until=until)
-    check_options(seed=seed)
+    check_options(seed=seed, miss=miss)
     check_seed_count(seeds)
     if len(ranges := list(vary.items())) != 1:
         raise InputError("vary: size takes one path and its range; for more, make a sweep")
     scenario = _loaded(scenario, policies)
-    sized = find_size(scenario, *ranges[0], until, seeds, seed)
+    sized = find_size(
+        scenario, *ranges[0], until, seeds, seed, None if miss is None else float(miss)
+    )
     warn(*sized.caveats)
     return sized
 

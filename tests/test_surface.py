@@ -31,7 +31,7 @@ NAMES = {
         **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
         **dict.fromkeys(["Objective", "Report", "Sized", "Trial", "Tuned"]),
         "report": "source, *, out=None, metrics=(), baseline=()",
-        "size": f"scenario, vary, until, *, seeds=None, seed=None, {_ROLES}",
+        "size": f"scenario, vary, until, *, seeds=None, seed=None, miss=None, {_ROLES}",
         "setup": "cores=None",
         "trace": f"scenario, seed=None, *, out=None, perfetto=None, {_ROLES}",
         **dict.fromkeys(["energy", "fabric", "policies", "pool"]),
@@ -78,8 +78,9 @@ RESULTS = {
     gpuvec.energy.Model: "gpu idle_watts picojoules save",
     gpuvec.Objective: "initial scenario",
     gpuvec.Report: "text verdicts replay summary paths problems whole",
-    gpuvec.Sized: "path metric value mean interval seeds verdict trials caveats",
-    gpuvec.Trial: "value mean interval meets flaw",
+    gpuvec.Sized: "path metric value mean interval seeds verdict trials caveats missed "
+    "missed_bound log log_needs",
+    gpuvec.Trial: "value mean interval meets flaw missed missed_bound",
     gpuvec.Verdict: "row difference equal",
     gpuvec.Tuned: "params metric before after before_interval after_interval change_interval "
     "better seeds simulations unfinished caveats history scenario",
@@ -100,7 +101,7 @@ COMMANDS = {
     "replay": f"{_UNDER} --seed --events --digest",
     "sweep": f"{_UNDER} --seed --seeds --out --grid --shard --cluster",
     "report": "SOURCE --out --metric --baseline",
-    "size": f"{_UNDER} --seed --seeds --vary --until --json",
+    "size": f"{_UNDER} --seed --seeds --vary --until --miss --json",
     "tune": f"{_UNDER} --param --minimize --maximize --gradient --tail --steps --seeds "
     "--fresh-seeds --out --plot --json",
     "dashboard": f"{_SCENARIO} --seed --addr",

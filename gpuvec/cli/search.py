@@ -15,9 +15,10 @@ from gpuvec.inputs.errors import InputError, warn
 from gpuvec.results.intervals import Estimate
 from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Scenario
-from gpuvec.studies import sizing
-from gpuvec.studies.report.words import Scale
-from gpuvec.studies.sizing import Sized, find_size
+from gpuvec.studies.report.words import Scale, share
+from gpuvec.studies.sizing import target
+from gpuvec.studies.sizing.find import Sized, find_size
+from gpuvec.studies.sizing.search import Trial
 from gpuvec.studies.tuning.plan import FRESH_SEEDS, SEEDS, STEPS, Tuned, TuningPlan, plan_tuning
 from gpuvec.studies.tuning.problem import Problem
 
@@ -32,23 +33,31 @@ def size(
         list[str], typer.Option(metavar='"METRIC<VALUE"', help='As in "wait_p95_s<1h".')
     ],
     seeds: Annotated[
-        int | None, typer.Option(help=f"How many seeds for each value. By default {sizing.SEEDS}.")
+        int | None, typer.Option(help=f"How many seeds for each value. By default {target.SEEDS}.")
     ] = None,
     seed: Seed = None,
+    miss: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="The share of runs that may miss the target, as in 5%. By default only their "
+            "mean must meet it.",
+        ),
+    ] = None,
     as_json: JsonLine = False,
 ) -> None:
     """Find the smallest value of a parameter that meets a target with 95% confidence."""
     if len(vary) > 1 or len(until) > 1:
         raise InputError("size takes one --vary and one --until; for more, make a sweep")
     [(path, text)] = by_path("--vary", vary, "PATH=LOW..HIGH, as in hosts.0.count=1..64").items()
-    began = time.perf_counter()
+    allowed, began = None if miss is None else read_share("--miss", miss), time.perf_counter()
     with progress("Searching") as show:
-        sized = find_size(scenario, path, text, until[0], seeds, seed, show, start_backend)
+        sized = find_size(scenario, path, text, until[0], seeds, seed, allowed, show, start_backend)
     span = show_seeds(sized.seeds[0], sized.seeds[-1])
     title = f"{scenario.name}: {span} on {sized.device}, in {time.perf_counter() - began:.1f} s"
     if as_json:
         print(title, *sized.verdict, sep="\n", file=sys.stderr)
-        print_json(_as_json(sized))
+        print_json(_as_json(sized, allowed))
     else:
         print(title, end="\n\n")
         _print_trials(sized)
@@ -56,42 +65,59 @@ def size(
     warn(*sized.caveats)
 
 
-def _as_json(sized: Sized) -> dict[str, Any]:
-    tried = [
-        {
+def _as_json(sized: Sized, miss: float | None) -> dict[str, Any]:
+    def entry(trial: Trial) -> dict[str, Any]:
+        return {
             "value": trial.value,
             sized.metric: trial.mean,
             "interval": trial.interval,
+            "missed": trial.missed,
+            "missed_bound": trial.missed_bound,
             "meets": trial.meets,
             "flaw": trial.flaw,
         }
-        for trial in sized.trials
-    ]
+
+    tried = list(map(entry, sized.trials))
     place = next((place for place, trial in enumerate(tried) if trial["meets"]), None)
     there = {} if place is None else tried[place]
+    of_the_answer = "value", sized.metric, "interval", "missed", "missed_bound"
     return {
         "path": sized.path,
-        **{key: there.get(key) for key in ("value", sized.metric, "interval")},
+        **{key: there.get(key) for key in of_the_answer},
         "metric": sized.metric,
         "seeds": len(sized.seeds),
+        "miss": miss,
         "below": tried[place - 1] if place else None,
         "above": tried[place + 1] if place is not None and tried[place + 1 :] else None,
         "tried": tried,
+        "log": entry(sized.log) if sized.log else None,
+        "log_needs": entry(sized.log_needs) if sized.log_needs else None,
     }
 
 
 def _print_trials(sized: Sized) -> None:
-    scale, rows = Scale.of(sized.metric, sized.limit), []
-    for trial in sized.trials:
+    scale = Scale.of(sized.metric, sized.limit)
+
+    def row(trial: Trial, note: str = "") -> list[str]:
         if trial.meets:
-            answer = "yes" + "  <- the smallest" * (trial.value == sized.value)
+            answer = "yes" + note
         elif trial.flaw:
             answer = f"no: {trial.flaw.partition(';')[0]}"
         else:
             answer = "not with confidence" if trial.could_meet else "no"
-        mean = show_mean(scale, Estimate(trial.mean, trial.margin))
-        rows.append([str(trial.value), mean, answer])
-    print_table([*numeric(sized.path, scale.heading(sized.metric)), "meets the target"], rows)
+        missed = "" if trial.missed_bound is None else share(trial.missed)
+        return [
+            str(trial.value),
+            show_mean(scale, Estimate(trial.mean, trial.margin)),
+            missed,
+            answer,
+        ]
+
+    rows = [row(own, "  <- the smallest" * (own.value == sized.value)) for own in sized.trials]
+    if logged := {own.value: own for own in (sized.log, sized.log_needs) if own}:
+        rows += [[""] * 4, ["the log as it was", "", "", ""], *map(row, logged.values())]
+    numbers = numeric(sized.path, scale.heading(sized.metric), "seeds that miss")
+    print_table([*numbers, "meets the target"], rows)
 
 
 @takes_scenario

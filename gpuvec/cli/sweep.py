@@ -131,7 +131,7 @@ def report(
     ] = None,
 ) -> None:
     """Compare variants with intervals and figures, in Markdown, HTML and CSV."""
-    made = make_report(source, out, metrics or [], baseline or [])
+    made = make_report(source, out, metrics or [], baseline or [], start_backend)
     print(made.text, "", *(f"Wrote {path}" for path in made.paths), sep="\n")
     warn(*made.problems)
     if not made.whole:

@@ -65,7 +65,7 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "gpus": (_is_a(int | Iterable), "an index or a UUID, or a list of them"),
     **dict.fromkeys(["config", "metric", "minimize", "maximize", "gradient", "until"], _TEXT),
     **dict.fromkeys(["seed", "steps", "fresh_seeds", "cores"], _WHOLE),
-    **dict.fromkeys(["tail", "spread", "interval"], _NUMBER),
+    **dict.fromkeys(["tail", "miss", "spread", "interval"], _NUMBER),
     **dict.fromkeys(["out", "plot", "perfetto", "events", "source", "path", "table"], _PATH),
     "model": (_is_path, "a path, or a Model"),
 }

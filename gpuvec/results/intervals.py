@@ -1,4 +1,4 @@
-"""Means and quantiles over seeds, with their 95% confidence intervals.
+"""Means, quantiles and shares over seeds, with their 95% confidence intervals.
 
 SciPy is imported on use, so that bad input need not wait for it. Its `stats` has the same
 intervals, but takes most of a second to import.
@@ -75,6 +75,23 @@ def quantile(values: ArrayLike, share: float) -> Quantile:
 def seeds_to_bound(share: float) -> int:
     """The fewest that give a quantile both of its bounds."""
     return math.ceil(math.log(0.025) / math.log(max(share, 1 - share)))
+
+
+def share_bounds(count: int, seeds: int) -> tuple[float, float]:
+    """Clopper and Pearson's exact bounds on the chance of what `count` of the seeds did.
+
+    Each is one-sided, and holds alone with 95% confidence.
+    """
+    from scipy.special import betaincinv
+
+    low = betaincinv(count, seeds - count + 1, 0.05) if count else 0
+    high = betaincinv(count + 1, seeds - count, 0.95) if count < seeds else 1
+    return float(low), float(high)
+
+
+def seeds_to_bound_share(share: float) -> int:
+    """The fewest that put the upper bound at or below `share`, if none of them counts."""
+    return math.ceil(math.log(0.05) / math.log1p(-share))
 
 
 @lru_cache(maxsize=1024)

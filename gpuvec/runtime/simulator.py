@@ -17,6 +17,14 @@ Seeds = NDArray[np.uint32]
 Floats = NDArray[np.float64]
 
 
+class AsLogged(NamedTuple):
+    """How a scenario whose seeds resample a log would run that log as it was."""
+
+    settings: Mapping[str, Any]  # by dotted path
+    unlike: str  # a sentence on how the log differs from what the seeds are meant to be, or ""
+    advice: str  # one for when the seeds are kinder than the log, or ""
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Scenario:
     """A checked scenario, from `gpuvec.load`. Only its first four attributes are public.
@@ -58,6 +66,11 @@ class Scenario:
     @property
     def sameness(self) -> str | None:
         """What to do, if more seeds would show nothing new."""
+        return None
+
+    @property
+    def as_logged(self) -> AsLogged | None:
+        """None unless its seeds resample a log."""
         return None
 
     @property

@@ -13,6 +13,8 @@ from gpuvec.results.intervals import (
     paired_change,
     quantile,
     seeds_to_bound,
+    seeds_to_bound_share,
+    share_bounds,
 )
 
 GROUPS = 2000  # so a coverage has a standard error of 0.005
@@ -104,3 +106,16 @@ def test_the_paired_interval_covers_the_true_change_95_times_in_100():
     changes = [paired_change(*pair) for pair in zip(before, after, strict=True)]
     covered = np.mean([abs(change.mean + 0.5) <= change.margin for change in changes])
     assert covered == pytest.approx(0.95, abs=0.015)
+
+
+@pytest.mark.parametrize("count, seeds", [(0, 59), (1, 64), (16, 64), (5, 5)])
+def test_the_bounds_on_a_share_are_scipys(count, seeds):
+    low = stats.binomtest(count, seeds, alternative="greater").proportion_ci().low
+    high = stats.binomtest(count, seeds, alternative="less").proportion_ci().high
+    assert share_bounds(count, seeds) == pytest.approx((low, high))
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1, 0.05, 0.01, 0.001])
+def test_the_fewest_seeds_that_can_bound_a_share(share):
+    seeds = seeds_to_bound_share(share)
+    assert share_bounds(0, seeds)[1] <= share < share_bounds(0, seeds - 1)[1]

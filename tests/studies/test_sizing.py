@@ -3,16 +3,20 @@
 import json
 from math import exp, factorial, log, nan
 
+import pandas as pd
 import pytest
+from scipy.stats import binomtest
 from sweeping import compilations, write_logged, write_queue
 
 import gpuvec
 from gpuvec.cli.terminal import show_mean
 from gpuvec.pool.simulator import COLUMNS
 from gpuvec.results.intervals import Estimate
-from gpuvec.studies import sizing
 from gpuvec.studies.report.words import Scale
-from gpuvec.studies.sizing import Target, Trial, find_size, read_target
+from gpuvec.studies.sizing.find import find_size
+from gpuvec.studies.sizing.search import Search, Trial
+from gpuvec.studies.sizing.target import Target, read_target
+from gpuvec.studies.sizing.verdict import Wording
 from gpuvec.studies.variants import find_parameter
 
 LOAD, DURATION = 6, 6.0
@@ -70,8 +74,31 @@ def test_the_value_that_more_seeds_might_show_is_one_whose_mean_meets_the_target
     trials = [
         Trial(n, n, mean, margin, meets=meets, could_meet=True) for n, mean, margin, meets in found
     ]
-    words = sizing._verdict("count", "drops<1", trials, 3, Target("drops", "<", 1), None, 4)
+    words = Wording("count", "drops<1", Target("drops", "<", 1), 4).answer(trials, None)
     assert "More seeds might show that 32 is enough." in words
+
+
+def test_the_seeds_that_miss_are_counted_and_can_be_limited(command, tmp_path):
+    path = write_queue(tmp_path, time_limit="40s")
+    line = "size queue.json --seeds 32 --vary hosts.0.count=2..5 --until wait_mean_s<0.08 --json"
+    said = command(line), command(f"{line} --miss 20%")
+    usual, strict = (json.loads(done.out) for done in said)
+    assert strict["value"] > usual["value"] and (usual["miss"], strict["miss"]) == (None, 0.2)
+    for trial in usual, strict:
+        waits = gpuvec.run(gpuvec.load(path, {"hosts.0.count": trial["value"]}), 32).wait_mean_s
+        misses = int((waits >= 0.08).sum())
+        bound = binomtest(misses, 32, alternative="less").proportion_ci().high
+        assert (trial["missed"], trial["missed_bound"]) == pytest.approx((misses / 32, bound))
+        assert (bound <= 0.2) == (trial is strict)
+    assert usual["log"] is usual["log_needs"] is None
+    assert "on average, with 95% confidence in the mean" in said[0].err
+    assert f"{round(32 * usual['missed'])} of the 32 seeds" in said[0].err
+    assert "in all but 20% of runs" in said[1].err
+
+
+def test_a_seed_with_no_value_or_cut_short_misses():
+    rows = pd.DataFrame({"drops": [0, 5, nan, 0], "status": ["ok", "ok", "ok", "time_limit"]})
+    assert Target("drops", "<", 1).misses(rows) == Target("drops", ">", 1).misses(rows) == 3
 
 
 @pytest.mark.parametrize("mean, margin, text", [(86, nan, "86"), (86, 2, "86.00 ± 2.00")])
@@ -119,14 +146,16 @@ def test_the_smallest_buffer_with_no_drops_is_the_deepest_queue(command):
     deepest = gpuvec.run(roomy, 4).queue_max_bytes.max()
     below, value = (float(x["value"].removesuffix("KiB")) * 1024 for x in (found["below"], found))
     assert below < deepest <= value <= 1.01 * below
-    assert f"{1 - exp(log(0.05) / 4):.1%} of runs" in done.err
+    assert found["missed"] == 0 and found["below"]["missed"] > 0
+    assert found["missed_bound"] == pytest.approx(1 - exp(log(0.05) / 4))
+    assert "none of the 4 seeds misses there, which leaves room for 52.8% of runs" in done.err
 
 
 def test_only_counts_that_the_scenario_can_have_are_tried(monkeypatch):
     def run(search, numbers):
         return [Trial(number, number, 1 / number, 0) for number in numbers]
 
-    monkeypatch.setattr(sizing._Search, "_try", run)
+    monkeypatch.setattr(Search, "_try", run)
     scenario = gpuvec.load("incast", {"topology.pods": 2, "topology.spines": 4})
     trials = find_size(scenario, "topology.cores", (4, 128), f"drops<{1 / 41}", 2).trials
     assert all(trial.number % 4 == 0 for trial in trials)
@@ -146,7 +175,7 @@ def test_only_counts_that_the_scenario_can_have_are_tried(monkeypatch):
     ],
 )
 def test_a_target_is_read_in_its_columns_unit(text, expected):
-    assert read_target(text, COLUMNS.fixed, "queue") == expected
+    assert read_target(text, COLUMNS.fixed, "queue") == Target(*expected)
 
 
 @pytest.mark.parametrize(
@@ -170,6 +199,13 @@ def test_a_target_is_read_in_its_columns_unit(text, expected):
         ("hosts.0.count=1..4", "restarts<0", "write <=0"),
         ("hosts.0.count=1..4", "restarts=3", "use < or >"),
         ("hosts.0.count=1..4", "restarts<1 --seeds 1", "an interval needs 2"),
+        ("hosts.0.count=1..4", "restarts<1 --miss 5% --seeds 58", "use --seeds 59 or more"),
+        ("hosts.0.count=1..4", "restarts<1 --miss 0.01", "use --seeds 299 or more"),
+        ("hosts.0.count=1..4", "restarts<1 --miss 1e-320", "allow a larger share"),
+        ("hosts.0.count=1..4", "restarts<1 --miss 0%", "no number of seeds"),
+        ("hosts.0.count=1..4", "restarts<1 --miss 5", "like 5% or 0.05"),
+        ("hosts.0.count=1..4", "restarts<1 --miss nan", "like 5% or 0.05"),
+        ("hosts.0.count=1..4", "restarts<1 --miss few", "write a share"),
         ("hosts.0.count=1..4", "restarts<1 --until restarts<2", "one --until"),
     ],
 )

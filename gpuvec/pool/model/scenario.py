@@ -261,3 +261,19 @@ class Scenario(simulator.Scenario):
         jobs = [longest + (self.preemption.resume if self.preemption else 0)]
         waits = jobs, [host.mttr for host in self.hosts], [host.timeout for host in self.hosts]
         return max(changes, default=0) + 20 * (SECOND + sum(max(w, default=0) for w in waits))
+
+    @property
+    def as_logged(self) -> simulator.AsLogged | None:
+        if not (self.log and self.spec.jobs and (keys := self.spec.jobs.resample)):
+            return None
+        days, drawn = self.log.days, keys.days or self.log.days
+        # The whole log runs, and like the drawn days it has no empty time before its first job.
+        start = f"{max(self.warmup, self.log.first)}us"
+        settings = {"jobs.resample": None, "time_limit": None, "warmup": start}
+        others = [f"{keys.load:g} times its load"] * (keys.load != 1)
+        others += [f"{drawn} days for its {days}"] * (drawn != days)
+        unlike = f"The log is not like for like: the seeds have {' and '.join(others)}."
+        path = "jobs.resample" + ".by" * bool(keys.model_fields_set - {"by"})  # keeps the others
+        advice = f"Days that are drawn singly lose a busy week; try --set {path}=week."
+        helps = keys.by == "day" and days >= 14 and keys.load >= 1
+        return simulator.AsLogged(settings, unlike * bool(others), advice * helps)

@@ -8,10 +8,12 @@ from operator import attrgetter
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import counted
-from gpuvec.results.columns import HIGHER, NEITHER, find_metric
+from gpuvec.results.columns import HIGHER, NEITHER
 from gpuvec.results.remarks import sentences
+from gpuvec.studies.recorded import RECORDED, find_simulated
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import Analysis, Reading, SeedValues
+from gpuvec.studies.report.waits import Beside
 from gpuvec.studies.report.words import as_text, percent, some
 
 _ONE_BY_ONE = 3
@@ -28,17 +30,19 @@ _TALLIED = {
 @dataclass(frozen=True)
 class Findings:
     runs: Runs
-    analyses: dict[str, Analysis]  # of every metric that has a value, or was asked for
+    analyses: dict[str, Analysis]  # of every simulated metric that has a value, or was asked for
     featured: list[Analysis]  # the chief one first
+    waits: list[Beside]  # those that the log recorded too
     problems: list[str]
     whole: bool  # whether every run is there, and finished
 
 
 def examine(runs: Runs, metrics: Sequence[str], baseline: Sequence[str]) -> Findings:
     rows, columns = runs.rows, runs.columns.described(runs.rows)
-    valued = [name for name in columns if rows[name].notna().any()]
+    filled = [name for name in columns if rows[name].notna().any()]
+    valued = [name for name in filled if not name.startswith(RECORDED)]
     unfinished = bool((rows["status"] != "ok").any())
-    asked = [find_metric(name, {**runs.columns.fixed, **columns}, runs.name) for name in metrics]
+    asked = [find_simulated(name, {**runs.columns.fixed, **columns}, runs.name) for name in metrics]
     for name in asked:
         if name not in (columns if unfinished else valued):
             raise InputError(
@@ -63,7 +67,8 @@ def examine(runs: Runs, metrics: Sequence[str], baseline: Sequence[str]) -> Find
     if base and not baseline:
         stand_in = runs.variants[base].label
         problems.append(f"The first variant has no rows, so the baseline is {stand_in}.")
-    return Findings(runs, analyses, featured, problems, runs.complete and not unfinished)
+    waits = [Beside.of(own) for name, own in analyses.items() if RECORDED + name in filled]
+    return Findings(runs, analyses, featured, waits, problems, runs.complete and not unfinished)
 
 
 def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:

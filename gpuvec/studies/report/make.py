@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import StringIO
@@ -16,7 +16,9 @@ from gpuvec.studies.report.json_lines import read_lines
 from gpuvec.studies.report.runs import read_sweep
 from gpuvec.studies.sweeps.manifest import NAME as MANIFEST
 
-_FIGURE = re.compile(r"report-[a-z0-9_]+-(distribution|difference|curve\d|heatmap)\.png")
+_FIGURE = re.compile(
+    r"report-[a-z0-9_]+-(distribution|difference|curve\d|heatmap|recorded|jobs)\.png"
+)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,11 @@ class Report:
 
 
 def make_report(
-    source: Path, out: Path | None = None, metrics: Sequence[str] = (), baseline: Sequence[str] = ()
+    source: Path,
+    out: Path | None = None,
+    metrics: Sequence[str] = (),
+    baseline: Sequence[str] = (),
+    start_devices: Callable[[], object] = lambda: None,
 ) -> Report:
     """Report on a sweep's folder, or on the saved output of `gpuvec run --json`."""
     folder = _choose_folder(source, out)
@@ -42,12 +48,14 @@ def make_report(
     from gpuvec.studies.report.findings import examine, verdict
 
     findings = examine(runs, metrics, baseline)
-    from gpuvec.studies.report import outline, render, statistics
+    from gpuvec.studies.report import outline, render, statistics, waits
 
-    parts = list(outline.outline(findings))
+    jobs = waits.job_waits(findings.waits, start_devices) if findings.waits else None
+    parts = list(outline.outline(findings, jobs))
     markdown = "\n\n".join(map(str, parts)) + "\n"
     pictures = {own.file: own.png for own in parts if isinstance(own, render.Picture)}
-    summary = statistics.summary(runs, list(findings.analyses.values()))
+    recorded = {own.simulated.column: own.recorded for own in findings.waits}
+    summary = statistics.summary(runs, list(findings.analyses.values()), recorded)
     save_table(summary, table := StringIO())
     texts = {
         "report.html": render.html(runs.name, markdown, pictures).encode(),
@@ -61,6 +69,7 @@ def make_report(
     paragraphs = [
         f"{runs.name}: {outline.extent(runs)}",
         *map("\n".join, verdicts.values()),
+        *(["\n".join(waits.agreement(findings.waits))] if findings.waits else []),
         f"{worst} To replay it:\n  {replay}\n{note}".rstrip(),
     ]
     text, paths = "\n\n".join(paragraphs), [folder / name for name in texts]

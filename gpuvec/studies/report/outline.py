@@ -14,7 +14,8 @@ from gpuvec.studies.report.findings import Findings, verdict
 from gpuvec.studies.report.render import Cell, Picture
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, SeedValues
-from gpuvec.studies.report.words import NOTHING, as_text, percent
+from gpuvec.studies.report.waits import Beside, JobWaits, agreement
+from gpuvec.studies.report.words import NOTHING, Scale, as_text, percent, share
 
 _DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better.", NEITHER: ""}
 _WATCH = "To watch a run, give its scenario, --seed, --router and --set to gpuvec dashboard."
@@ -32,7 +33,7 @@ _ABREAST, _OTHER_METRICS = 4, 6
 _STYLES = {Reading.BETTER: "strong", Reading.WORSE: "strong"}
 
 
-def outline(findings: Findings) -> Iterator[str | Picture]:
+def outline(findings: Findings, jobs: JobWaits | None) -> Iterator[str | Picture]:
     runs, featured = findings.runs, findings.featured
     yield render.heading(runs.name, 1)
     yield render.aside(extent(runs))
@@ -40,6 +41,8 @@ def outline(findings: Findings) -> Iterator[str | Picture]:
         yield render.warning(findings.problems)
     yield render.heading("Verdict")
     yield render.bullets(sentence for analysis in featured for sentence in verdict(analysis))
+    if findings.waits:
+        yield from _recorded(findings.waits, featured[0], jobs)
     for analysis in featured:
         yield from _metric(analysis)
     sentence, command, note = worst_run(featured[0])
@@ -86,9 +89,7 @@ def _metric(analysis: Analysis) -> Iterator[str | Picture]:
     quantiles = [own for sample in analysis.shown() for own in sample.quantiles.values()]
     notes = ["Each quantile is across seeds, with its 95% interval in brackets."]
     if any(math.isinf(own.high - own.low) for own in quantiles if not math.isnan(own.value)):
-        needs = ", ".join(
-            f"{seeds_to_bound(share)} for {name}" for name, share in QUANTILES.items()
-        )
+        needs = ", ".join(f"{seeds_to_bound(part)} for {name}" for name, part in QUANTILES.items())
         notes.append(f"? is a bound that the finished runs are too few to give: it takes {needs}.")
     if any(math.isnan(own.value) for own in quantiles):
         notes.append(f"{NOTHING} is a quantile that depends on runs with no value.")
@@ -104,6 +105,28 @@ def _metric(analysis: Analysis) -> Iterator[str | Picture]:
         yield render.heading(f"Against the baseline, {analysis.baseline.variant.label}", 3)
         yield _comparison_table(analysis)
         yield from figures.differences(analysis)
+
+
+def _recorded(
+    waits: Sequence[Beside], chief: Analysis, jobs: JobWaits | None
+) -> Iterator[str | Picture]:
+    yield render.heading("Recorded and simulated waits")
+    yield render.bullets(agreement(waits))
+    cells: dict[SeedValues, list[Cell]] = {sample: [] for sample in chief.shown()}
+    for (sample, row), own in product(cells.items(), waits):
+        simulated, recorded = own.at(point := sample.variant.point)
+        row.append(_number(NOTHING if math.isnan(recorded) else own.scale.number(recorded)))
+        change = own.change(point)
+        note = "" if math.isnan(change.mean) else percent(change)
+        row.append(_mean(own.simulated, simulated, note, own.scale))
+    names = [own.scale.heading(own.simulated.metric.label) for own in waits]
+    headings = [f"{name}, {side}" for name in names for side in ("recorded", "simulated")]
+    yield _by_variant(chief, headings, cells)
+    undone = " † leaves out unfinished work." * any(own.simulated.flattered for own in waits)
+    yield render.aside(f"In brackets is the change from what the log recorded.{undone}")
+    yield figures.recorded(waits, chief)
+    if jobs:
+        yield figures.waits_of_jobs(jobs, waits[0].simulated)
 
 
 def _other_metrics(findings: Findings) -> Iterator[str | Picture]:
@@ -146,7 +169,7 @@ def _comparison_table(analysis: Analysis) -> str:
     rows = {}
     for sample in analysis.shown():
         if own := analysis.comparisons.get(sample):
-            shares = [_share(part, own.pairs) for part in own.record or ()] or [NOTHING] * 3
+            shares = [share(part / own.pairs) for part in own.record or ()] or [NOTHING] * 3
             numbers = [analysis.scale.mean(own.difference, "+"), percent(own.relative), *shares]
             reading = own.reading.value if len(sample.values) else "no rows"
             words = Cell(reading + " †" * own.flattered, style=_STYLES.get(own.reading, ""))
@@ -218,19 +241,15 @@ def _number(text: str, note: str = "") -> Cell:
     return Cell(text, note, "number")
 
 
-def _share(part: int, whole: int) -> str:
-    """Write a percentage, which is never rounded to none or to all."""
-    share = part / whole
-    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
-
-
-def _mean(analysis: Analysis, sample: SeedValues, note: str = "") -> Cell:
+def _mean(
+    analysis: Analysis, sample: SeedValues, note: str = "", scale: Scale | None = None
+) -> Cell:
     if not len(sample.values):
         return _number("no rows")
     if gaps := sample.missing.sum():
         why = "unfinished" if sample.variant.unfinished[sample.missing].all() else "without a value"
         return _number("no mean", f"{gaps:,} {why}")
-    return _number(analysis.scale.mean(sample.mean) + " †" * sample.flattered, note)
+    return _number((scale or analysis.scale).mean(sample.mean) + " †" * sample.flattered, note)
 
 
 def _change(analysis: Analysis, sample: SeedValues) -> str:

@@ -1,7 +1,7 @@
 """Each variant's distribution over its seeds, its comparison with the baseline, and summary.csv."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -149,14 +149,23 @@ _COLUMNS = [
 _WHOLE = ("paired_seeds", "won", "tied", "lost", "worst_seed")
 
 
-def summary(runs: Runs, analyses: Sequence[Analysis]) -> pd.DataFrame:
-    """A row for every variant and metric, unrounded and in the metric's own unit."""
+def summary(
+    runs: Runs, analyses: Sequence[Analysis], recorded: Mapping[str, Floats]
+) -> pd.DataFrame:
+    """A row for every variant and metric, unrounded and in the metric's own unit.
+
+    What a log `recorded`, by metric and point, stands beside that metric and is never compared.
+    """
     keys, rows = [], list[dict[str, Any]]()
     for point, values in enumerate(runs.points):
         own = {f"key_{k}" if k in _COLUMNS else k: _cell(value) for k, value in values.items()}
         keys += [{"scenario": runs.name} | own] * len(analyses)
-        rows += (_row(analysis, analysis.samples[point]) for analysis in analyses)
-    table = pd.DataFrame(rows, columns=_COLUMNS).replace([np.inf, -np.inf], np.nan)
+        for analysis in analyses:
+            rows.append(_row(analysis, analysis.samples[point]))
+            if analysis.column in recorded:
+                rows[-1]["recorded"] = recorded[analysis.column][point]
+    columns = _COLUMNS + ["recorded"] * bool(recorded)
+    table = pd.DataFrame(rows, columns=columns).replace([np.inf, -np.inf], np.nan)
     return pd.DataFrame(keys, dtype=object).join(table.astype(dict.fromkeys(_WHOLE, "Int64")))
 
 

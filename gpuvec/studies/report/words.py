@@ -37,6 +37,11 @@ def percent(change: Estimate, margin: bool = True) -> str:
     return f"{100 * change.mean:+z,.{decimals}f}%{tail}"
 
 
+def share(part: float) -> str:
+    """Write a percentage, which is never rounded to none or to all."""
+    return "<1%" if 0 < part < 0.01 else ">99%" if 0.99 < part < 1 else f"{part:.0%}"
+
+
 class Scale(NamedTuple):
     """The unit in which one metric is shown throughout."""
 

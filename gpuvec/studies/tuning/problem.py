@@ -18,9 +18,10 @@ from gpuvec.inputs.errors import InputError, check_limit, quote, suggest, warn
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.settings import Setting, read_range
 from gpuvec.inputs.units import show_size
-from gpuvec.results.columns import HIGHER, Metric, find_metric
+from gpuvec.results.columns import HIGHER, Metric
 from gpuvec.results.remarks import Concern, Remark, flaws, remarks_on
 from gpuvec.runtime.simulator import Floats, Scenario
+from gpuvec.studies.recorded import find_simulated
 from gpuvec.studies.simulators import SIMULATORS, Simulator
 from gpuvec.studies.variants import changed, find_parameter, one_variant
 
@@ -258,7 +259,7 @@ def pose(
     """Check what is to be tuned. Unless `worse` says which way is worse, the metric does."""
     scenario = one_variant(scenario, "tuning")
     simulator = SIMULATORS[scenario.kind]
-    metric = find_metric(metric, simulator.COLUMNS.of(scenario), scenario.name)
+    metric = find_simulated(metric, simulator.COLUMNS.of(scenario), scenario.name)
     if (method := str(gradient).strip().lower()) not in GRADIENTS:
         raise InputError(f"unknown gradient {quote(gradient)}; {suggest(method, GRADIENTS)}")
     check_count("seeds", seeds, 1, MOST_SEEDS)

@@ -1,0 +1,1 @@
+"""The smallest value of one parameter that meets a target."""
