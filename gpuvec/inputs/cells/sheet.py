@@ -32,6 +32,7 @@ BLANKS = frozenset(
 )
 MISSING = -1
 _LONGEST_HEADER = 200_000  # characters
+_FEW = 32  # distinct cells at the top of a column, where testing each just once is quicker
 _BLOCK = 16_384  # cells, among which equal ones share their text
 
 Mask = NDArray[np.bool_]
@@ -278,8 +279,12 @@ class Sheet:
     def where(self, key: str, test: Callable[[str], object]) -> Mask:
         """The kept rows whose cell, in lower case, passes `test`."""
         passed = np.zeros(len(self.lines), bool)
-        if key in self:
-            passed[self.kept] = np.fromiter(map(test, map(str.lower, self.cells(key))), bool)
+        if not (cells := self.cells(key)):
+            return passed
+        if len(set(cells[: _FEW * _FEW])) > _FEW:
+            passed[self.kept] = np.fromiter(map(test, map(str.lower, cells)), bool)
+        elif passing := {cell for cell in set(cells) if test(cell.lower())}:
+            passed[self.kept] = np.fromiter(map(passing.__contains__, cells), bool)
         return passed
 
     def blank(self, key: str) -> Mask:

@@ -78,7 +78,7 @@ def _types_in(cell: str) -> Demand:
     """The types that a cell names, and the largest part of a GPU that any of them is."""
     if _LISTS_RESOURCES(cell):
         return Demand(1, SHARE_ONE, demand_in(cell).types)
-    words = (word.strip(" '\"[]{}") for word in re.split(r"[|,;]| or | / ", cell))
+    words = (word.strip(" '\"[]{}") for word in re.split(r"[|,;]| or | / ", " ".join(cell.split())))
     names = ["" if word.lower() in _ANY_TYPE else word for word in words if word] or [""]
     return Demand(1, max(gres.split_profile(name)[1] for name in names), _accepted(names))
 

@@ -41,7 +41,7 @@ def read_finished(table: LogTable, demands: DemandReader) -> Runs:
     """Skips every row that is not a finished GPU job. A cell of the others must be readable."""
     sheet, sacct = table.sheet, table.spec.format == "sacct"
     if sacct:
-        slurm.skip_unfinished(sheet)
+        slurm.skip_unfinished(sheet, has_timelimit="limit" not in table.layout.guessed)
     sheet.skip(NEVER_STARTED, sheet.where("state", _WAITING.__contains__))
     sheet.skip(STILL_RUNNING, sheet.where("state", _RUNNING.__contains__))
     start, end, duration = _durations(table)

@@ -30,11 +30,12 @@ def join_free_text(header: Header, rows: Rows, used: Collection[int]) -> Rows:
         yield line, row
 
 
-def skip_unfinished(sheet: Sheet) -> None:
+def skip_unfinished(sheet: Sheet, has_timelimit: bool) -> None:
     sheet.skip(
         _STEP, sheet.where("id", lambda cell: "." in cell or ("," in cell and _COMMA_STEP(cell)))
     )
-    sheet.skip(_STEP, _rounded_steps(sheet))
+    if has_timelimit and "" in sheet.cells("limit"):
+        sheet.skip(_STEP, _rounded_steps(sheet))
     sheet.skip(NEVER_STARTED, sheet.blank("start"))
     sheet.skip(NEVER_STARTED, sheet.where("id", lambda cell: "[" in cell))  # an array's remainder
     if "state" not in sheet:
@@ -44,11 +45,10 @@ def skip_unfinished(sheet: Sheet) -> None:
 def _rounded_steps(sheet: Sheet) -> Mask:
     """A spreadsheet saves step 12.0 as 12. Unlike the job above it, a step has no time limit."""
     steps = np.zeros(len(sheet.kept), bool)
-    if "limit" in sheet:
-        ids = np.array(sheet.cells("id"), object)
-        unlimited = np.array([not cell for cell in sheet.cells("limit")], bool)
-        repeats = (ids[1:] == ids[:-1]) & unlimited[1:] & ~unlimited[:-1]
-        steps[np.flatnonzero(sheet.kept)[1:]] = repeats
+    ids = np.array(sheet.cells("id"), object)
+    unlimited = np.array([not cell for cell in sheet.cells("limit")], bool)
+    repeats = (ids[1:] == ids[:-1]) & unlimited[1:] & ~unlimited[:-1]
+    steps[np.flatnonzero(sheet.kept)[1:]] = repeats
     return steps
 
 

@@ -91,7 +91,7 @@ def _beginning(table: LogTable, runs: Runs, submit: Ints, first_end: int) -> tup
     if isinstance(given, str):
         with blaming(f"{sheet.path}: 'begin' is {quote(given)}, which"):
             begin = table.times.on_submit_clock(given, first)
-        if not first - MAX_TIME < begin <= last or (dated and begin <= MAX_TIME):
+        if not max(first - MAX_TIME, MAX_TIME * dated) <= begin <= last:
             raise InputError(
                 f"{sheet.path}: 'begin' is {quote(given)}, but the jobs were submitted from "
                 f"{table.times.show(first)} to {table.times.show(last)}; give a time among those"

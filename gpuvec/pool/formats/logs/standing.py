@@ -49,6 +49,10 @@ def read_priorities(table: LogTable) -> Ints | None:
             )
         return int(number)
 
+    # Slurm's own priorities seldom repeat, so reading each by itself would be slow.
+    plain = None if given else table.numbers.plain(sheet.cells("priority"))
+    if plain is not None and plain.max() <= MAX_PRIORITY and not (plain % 1).any():
+        return plain.astype(np.int64)
     numbers = table.optional("priority", lambda: sheet.convert("priority", read))
     if numbers and given and named.keys().isdisjoint(map(str.casefold, sheet.cells("priority"))):
         warn(

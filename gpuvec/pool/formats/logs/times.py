@@ -24,6 +24,7 @@ from gpuvec.pool.model.units import MAX_TIME, Ints
 
 NEGATIVE = -2  # stands for any length below 0 but the -1 of one that is unknown
 _NO_LIMIT = BLANKS | {"unlimited", "partition_limit", "infinite", "infinity", "inf"}
+_GAPS = {"", "Unknown", "None"}
 _NUMBER = "a number"
 _SAMPLE = 200
 _EPOCH = datetime(1970, 1, 1)
@@ -108,7 +109,7 @@ class TimeReader:
 
     def beside_submit(self, key: str) -> Ints:
         """A column of moments that must be on the clock of the submit times."""
-        (times,) = self.moments(key, rows=self._sheet.kept & ~self._sheet.blank(key))
+        (times,) = self.moments(key)
         self.check_clock(key)
         return times
 
@@ -196,6 +197,10 @@ class TimeReader:
                 raise ValueError(f"is {clock}, but {quote(example)} is {other}; write them alike")
             return time if clock == _NUMBER else time + MAX_TIME
 
+        if gaps := _GAPS.intersection(cells):  # without which a column may be read at once
+            rows = rows.copy()
+            rows[rows] = [cell not in gaps for cell in cells]
+            cells = sheet.cells(key, rows)
         if (
             not compact
             and first.keys() <= {_NUMBER}
@@ -208,6 +213,9 @@ class TimeReader:
             times = _spread(dates + MAX_TIME, rows)
         else:
             times = sheet.integers(key, read, rows)
+            if _NUMBER in first and (times > MAX_TIME).any():
+                lost = "has lost digits, as in a spreadsheet; export the column with all of them"
+                sheet.refuse(key, sheet.where(key, _ROUNDED), lost)
         if _NUMBER in first:
             self._check_numbers(key, times)
         return times
@@ -215,14 +223,8 @@ class TimeReader:
     def _check_numbers(self, key: str, times: Ints) -> None:
         """Refuse numbers that seem to be something other than seconds."""
         sheet = self._sheet
-        if (times > MAX_TIME).any():
-            sheet.refuse(
-                key,
-                sheet.where(key, _ROUNDED),
-                "has lost digits, as in a spreadsheet; export the column with all of them",
-            )
-            if times[times > 0].min() > MAX_TIME:
-                times[times == 0] = MISSING  # among Unix times, 0 means never
+        if (times > MAX_TIME).any() and times[times > 0].min() > MAX_TIME:
+            times[times == 0] = MISSING  # among Unix times, 0 means never
         if self._units[key] is None:
             sheet.refuse(
                 key,

@@ -111,6 +111,8 @@ def _listing(line: int, row: dict[str, str], name: int | None, cells: list[str])
         names = [] if name is None else expand_names(cell := cells[name])
     except ValueError as error:
         raise ValueError(f"{quote(cell)} {error}") from None
+    if cell.endswith("*"):
+        raise ValueError(f"{quote(cell)} is a partition, and no node; use: {SINFO_COMMAND}")
     count = row.get("NODES", str(len(names)))
     if not re.fullmatch("[0-9]{1,9}", count):
         raise ValueError(f"{quote(count)} is not a number of nodes; use: {SINFO_COMMAND}")
