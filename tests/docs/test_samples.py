@@ -138,6 +138,7 @@ def test_a_scenario_loads(sample, tmp_path):
         "clos.topo": SAMPLES["clos.topo"].text,
         "perm.cm": "Nodes 8\nConnections 1\n0->4 start 0 size 4096\n",
         "jobs.csv": f"submit_time,duration,{gpus}\n2024-03-01 09:30,60,4\n2024-03-09 10:00,90,1\n",
+        "nodes.csv": SAMPLES["nodes.csv"].text,
         "h100/model.json": SAMPLES["model.json"].text,
         "step.csv": "name,seconds,adds,loads\ngemm,0.5,1500000,12000\n",
         "scenario.json": json.dumps(whole_scenario(sample)),

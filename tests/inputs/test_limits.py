@@ -25,6 +25,7 @@ FILE_LIMITS = {
     "1MiB": ["clos.topo", "model.json"],
     "4MiB": ["sizes.csv"],
     "1GiB": ["jobs.csv"],
+    "16MiB": ["nodes.csv"],
     "256KiB": ["omnetpp.ini"],
     "2GiB": ["rows.jsonl"],
 }

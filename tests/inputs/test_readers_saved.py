@@ -11,7 +11,7 @@ from reader_samples import SAMPLES
 import gpuvec
 from gpuvec import InputError
 
-TABLES = ["sizes.csv", "jobs.csv", "spans.csv", "table.csv", "smi.csv"]
+TABLES = ["sizes.csv", "jobs.csv", "spans.csv", "pods.csv", "nodes.csv", "table.csv", "smi.csv"]
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,
@@ -52,7 +52,9 @@ def test_any_spreadsheet_gives_the_same(same, name):
     assert [how for how, change in AS_TABLES.items() if not same(name, change)] == []
 
 
-@pytest.mark.parametrize("name", ["flows.cm", "clos.topo", "sacct.txt", "raw.csv", "details.csv"])
+@pytest.mark.parametrize(
+    "name", ["flows.cm", "clos.topo", "sacct.txt", "sinfo.txt", "raw.csv", "details.csv"]
+)
 def test_letter_case_is_free(same, name):
     assert same(name, lambda text: text.lower() if name.endswith(".csv") else text.upper())
 

@@ -5,6 +5,7 @@ import io
 import json
 import warnings
 from collections.abc import Callable
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from gpuvec.fabric.formats.cm_file import read_cm
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.workloads.cdf import read_cdf
 from gpuvec.pool.formats.logs.read import read_log
+from gpuvec.pool.formats.nodes.read import read_nodes
 from gpuvec.pool.model.keys import LogKeys
 from gpuvec.pool.parse import load_ini
 from gpuvec.studies.report.json_lines import read_lines
@@ -126,6 +128,27 @@ JobID|Submit|Start|Elapsed|Timelimit|State|AllocTRES
 102_7|2024-03-13T14:05:10|2024-03-13T14:05:10|00:10:30|UNLIMITED|FAILED|gres/gpu:a100=1
 103|2024-03-14T23:59:59|Unknown|00:00:00|05:00|PENDING|
 """
+_PODS = """\
+name,user,num_gpu,gpu_milli,gpu_spec,priority,nodes,submit,eligible,start,end,wallclock_req
+p0,ann,1,250,T4,5,1,,,,7200,
+p1,007,8,1000,V100 or A10,-2,2,100,160,200.5,5000,7200
+p2,ann,1,1000,a100_3g.20gb,0,1,900,900,900,1500,600
+p3,bo,2,1000,,1200,1,1000,1000,1000,,3600
+"""
+_NODES = """\
+name,cpus,gpus,model
+n1,64,8,A100
+n2,64,8,A100
+login,16,0,
+n3,32,2,T4
+"""
+_SINFO = """\
+NODELIST NODES GRES
+gpu[01-04,07] 5 gpu:a100:4(S:0-1),shard:a100:16
+gpu07,mig1 2 gpu:a100:4(S:0,1)
+cpu[1-90] 90 (null)
+mix1 1 gpu:t4:2,gpu:a30_1g.6gb:8
+"""
 _SWF = """\
 ; Version: 2.2
 1 0 0 6.5 2 -1 -1 4 67 -1 1 -1 -1 -1 -1 -1 -1 -1
@@ -195,8 +218,8 @@ def _lists(arrays: dict[str, Any]) -> dict[str, list[Any]]:
 
 def _pool(scenario: gpuvec.Scenario) -> Any:
     """Its fields, since a scenario equals only itself."""
-    left_out = ("name", "document")
-    return [{k: v for k, v in vars(own).items() if k not in left_out} for own in scenario.variants]
+    names = [field.name for field in fields(scenario) if field.name not in ("name", "document")]
+    return [{name: getattr(own, name) for name in names} for own in scenario.variants]
 
 
 def _scenario(path: Path) -> Any:
@@ -211,7 +234,18 @@ def _scenario(path: Path) -> Any:
 
 def _jobs(path: Path) -> Any:
     log = read_log(LogKeys(file=path.name), path.parent)
-    return _lists({key: getattr(log, key) for key in ("submit", "duration", "limit", "gpus")})
+    arrays = {key: own for key, own in vars(log).items() if hasattr(own, "tolist")}
+    del arrays["lines"]
+    labels = {
+        key: [repr(own.names[code]).lower() for code in own.codes]
+        for key, own in (("users", log.users), ("types", log.types))
+        if own
+    }
+    return _lists(arrays) | labels
+
+
+def _nodes(path: Path) -> Any:
+    return [(count, gpus, model.lower()) for count, gpus, model in read_nodes(path)]
 
 
 def _table(path: Path) -> Any:
@@ -258,6 +292,9 @@ SAMPLES = {
     "spans.csv": Sample(_SPANS, _jobs),
     "sacct.txt": Sample(_SACCT, _jobs),
     "jobs.swf": Sample(_SWF, _jobs),
+    "pods.csv": Sample(_PODS, _jobs),
+    "nodes.csv": Sample(_NODES, _nodes),
+    "sinfo.txt": Sample(_SINFO, _nodes),
     "omnetpp.ini": Sample(_INI, lambda path: _pool(load_ini(path, "Busy", {}))),
     "table.csv": Sample(_TABLE, _table),
     "raw.csv": Sample(_ncu(details=False), _table),

@@ -400,3 +400,9 @@ def test_a_damaged_file_gives_a_study_or_a_message(read: Read) -> None:
                 assert "x.ini" in str(error)
                 outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("seeds", ["${3..10}", "${S=3, 4, 5..10}"])
+def test_a_list_of_seeds(read: Read, seeds: str) -> None:
+    _, repeat, points = read(f"seed-set = {seeds}\n**.gpuSlots = ${{1, 2}}")
+    assert (repeat, [point.content["seed"] for point in points]) == (8, [3, 3])

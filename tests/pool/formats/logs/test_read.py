@@ -4,7 +4,6 @@ import random
 import re
 import subprocess
 import sys
-import warnings
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -54,17 +53,6 @@ SWF = "; Version: 2.2\n\n" + "".join(
         (4, 9, 5, -1, -1, 60, 1),
     ]
 )
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, name="log.txt", **options):
-        (tmp_path / name).write_bytes(text.encode())
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", InputWarning)
-            return read_log(LogKeys(file=name, **options), tmp_path)
-
-    return read
 
 
 def jobs(log):
