@@ -1,8 +1,9 @@
-"""The pool against Erlang C and against the Tiresias simulator (docs/validation.md)."""
+"""The pool against Erlang C, Daly's formula, Tiresias and Batsim (docs/validation.md)."""
 
 import argparse
-from math import factorial
+from math import exp, expm1, factorial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -15,7 +16,10 @@ TIRESIAS = {  # its file: the log, the hosts, the GPUs of each, and the queue
     "itp06_16x8_fjf_count": ("cluster06", 1, 128, "fifo_skip"),
     "itp06_16x8_fifo_yarn": ("cluster06", 16, 8, "fifo"),
     "itp10_2x8_fifo_yarn": ("cluster10", 2, 8, "fifo"),
+    "itp06_16x8_shortest_count": ("cluster06", 1, 128, "srtf"),
+    "itp10_1x16_dlas": ("cluster10", 1, 16, "las"),
 }
+WORK_S, MTBF_S, COST_S, RESTORE_S = 200 * 3600, 6 * 3600, 300, 600
 
 
 def erlang_c_wait(servers: int, load: float) -> float:
@@ -38,6 +42,45 @@ def queueing_pool(load: float) -> gpuvec.Scenario:
     return gpuvec.load("two-vlan", keys)
 
 
+def daly_lost_hours(interval_s: float) -> float:
+    """Daly's expected time to solution (2006), less the work itself."""
+    for_each = MTBF_S * exp(RESTORE_S / MTBF_S) * expm1((interval_s + COST_S) / MTBF_S)
+    return (for_each * WORK_S / interval_s - WORK_S) / 3600
+
+
+def failing_pool(folder: Path, interval_s: int) -> gpuvec.Scenario:
+    """One job on one GPU."""
+    (log := folder / "one_job.csv").write_text(f"submit,duration,gpus\n0,{WORK_S},1\n")
+    times = {"interval": interval_s, "cost": COST_S, "restore": RESTORE_S}
+    return gpuvec.load(
+        {
+            "kind": "pool",
+            "scheduler": {"checkpoint": {key: f"{seconds}s" for key, seconds in times.items()}},
+            "hosts": [{"mtbf": f"{MTBF_S}s", "mttr": "1min"}],
+            "jobs": {"file": log},
+        }
+    )
+
+
+def tuned_interval_s(folder: Path) -> float:
+    path = "scheduler.checkpoint.interval"
+    tuned = gpuvec.tune(failing_pool(folder, 600), {path: "5min..10h"}, "lost_gpu_hours")
+    return float(tuned.scenario.setting(path).value or 0)
+
+
+def batsim_pool(folder: Path) -> gpuvec.Scenario:
+    """Batsim's own results as the log, so that its starts are the recorded ones."""
+    columns = {"gpus": "requested_number_of_resources", "start": "starting_time"}
+    return gpuvec.load(
+        {
+            "kind": "pool",
+            "scheduler": {"queue": "backfill", "placement": "first_fit"},
+            "hosts": [{"count": 32}],
+            "jobs": {"file": folder / "batsim-easy" / "easy_out_jobs.csv", "columns": columns},
+        }
+    )
+
+
 def tiresias_pool(folder: Path, name: str) -> gpuvec.Scenario:
     log, hosts, gpus, queue = TIRESIAS[name]
     keys = {
@@ -55,7 +98,7 @@ def tiresias_pool(folder: Path, name: str) -> gpuvec.Scenario:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="with itp/*.csv and tiresias/*.csv")
+    parser.add_argument("folder", type=Path, help="with itp/, tiresias/ and batsim-easy/")
     folder = parser.parse_args().folder
 
     print("| Load | Erlang C wait, s | gpuvec, s | Queue length | Arrival rate x wait |")
@@ -68,14 +111,32 @@ def main() -> None:
         queue = rows["queue_length_mean"].mean()
         print(f"| {load} | {theory:.4f} | {wait:.4f} ± {margin:.4f} | {queue:.4f} | {little:.4f} |")
 
-    print("\n| Log | Hosts x GPUs | Queue | Jobs | Equal start and end | Mean JCT, s |")
+    print("\n| Log | Hosts x GPUs | Queue | Jobs | Equal ends | Mean JCT, s |")
     print("| --- | --- | --- | --- | --- | --- |")
     for name, (log, hosts, gpus, queue) in TIRESIAS.items():
         ours = gpuvec.detail(tiresias_pool(folder, name)).set_index("job")
         theirs = pd.read_csv(folder / "tiresias" / f"{name}.csv", index_col="job_id").sort_index()
-        equal = (ours["start_s"] == theirs["start_time"]) & (ours["end_s"] == theirs["end_time"])
+        equal = ours["end_s"] == theirs["end_time"]
         counts = f"{len(theirs):,} | {equal.sum():,} | {ours['jct_s'].mean():,.4f}"
         print(f"| `{log}` | {hosts} x {gpus} | `{queue}` | {counts} |")
+
+    jobs = gpuvec.detail(batsim_pool(folder))
+    apart = (jobs["wait_s"] - jobs["recorded_wait_s"]).abs().max(skipna=False)
+    print(f"\nBatsim: {len(jobs)} jobs, whose starts differ by {apart:.2g} s at most")
+
+    with TemporaryDirectory() as scratch:
+        print("\n| Interval, min | Daly, lost GPU-h | gpuvec |\n| --- | --- | --- |")
+        for minutes in (10, 30, 60, 120, 240):
+            rows = gpuvec.run(failing_pool(Path(scratch), 60 * minutes), 4 * SEEDS)
+            lost, margin = estimate(rows["lost_gpu_hours"])
+            print(
+                f"| {minutes} | {daly_lost_hours(60 * minutes):.1f} | {lost:.1f} ± {margin:.1f} |"
+            )
+        best, found = min(range(300, 36_000), key=daly_lost_hours), tuned_interval_s(Path(scratch))
+        for name, seconds in ("Daly's best interval", best), ("The tuned one", found):
+            print(
+                f"{name} is {seconds / 60:.1f} min, and loses {daly_lost_hours(seconds):.2f} GPU-h"
+            )
 
 
 if __name__ == "__main__":

@@ -16,4 +16,4 @@ if TYPE_CHECKING:
     from gpuvec.pool.replay.kernel import Replay as Replay
 
 __getattr__ = on_first_use(__name__)
-VERSION = 2
+VERSION = 3

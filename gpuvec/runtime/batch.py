@@ -28,6 +28,10 @@ _HOST_SHARE = 4  # GPUs' blocks get a quarter of the host's memory, and results 
 _ONE_CORE: dict[str, Any] = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"
 }
+# Within one kernel, LLVM vectorises a plain reduction, but not XLA's tree of partial ones.
+_ONE_KERNEL: dict[str, Any] = {
+    name: f"{passes},tree_reduction_rewriter" for name, passes in _ONE_CORE.items()
+}
 _CPU_OPTIONS = _ONE_CORE | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 # The closer analysis finds that more of a state can be updated in place, and each copy is a launch.
 GPU_OPTIONS = {"xla_gpu_copy_insertion_use_region_analysis": True}
@@ -51,7 +55,10 @@ class Engine:
     totals: _OfSeed
     summary: _OfSeed
     progress: Callable[[Any, Any, Any], jax.Array]  # state -> a float, which is cut to 0 to 1
-    suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `step` does
+    # state -> that of a lone seed on a CPU many steps later, by a way that skips idle stages
+    sprint: _OfSeed = lambda _shape, _params, state: state
+    suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `sprint` does
+    prefers_alone: Callable[[Any], bool] = lambda _: False  # shape -> whether it beats a batch
     # (new state, old state) -> the new one, with any of the old arrays that need no clearing
     reusing: Callable[[Any, Any], Any] = lambda new, _: new
 
@@ -72,11 +79,17 @@ class Blocks:
 
 
 def plan_blocks(
-    devices: Sequence[Any], seeds: int, cells: int, seed_bytes: int, host_bytes: int = 0
+    devices: Sequence[Any],
+    seeds: int,
+    cells: int,
+    seed_bytes: int,
+    host_bytes: int = 0,
+    alone: bool = False,
 ) -> Blocks:
     """For seeds that each touch `cells` array elements a tick, and of which at least one fits.
 
-    A seed takes `seed_bytes` on its device, and `host_bytes` on its way there and back.
+    A seed takes `seed_bytes` on its device, and `host_bytes` on its way there and back. With
+    `alone`, a CPU's blocks have one seed each.
     """
     on_cpu = devices[0].platform == "cpu"
     room = max(device_memory(devices[0]) // (seed_bytes + on_cpu * host_bytes), 1)
@@ -85,7 +98,7 @@ def plan_blocks(
     if not on_cpu:
         best = max(best, min(_GPU_SEEDS, seeds // (count * _LEAST_BLOCKS)))
         room = min(room, max(host_memory() // (_HOST_SHARE * count * max(host_bytes, 1)), 1))
-    most = min(best, room // count if on_cpu else room)
+    most = 1 if alone and on_cpu else min(best, room // count if on_cpu else room)
     # A power of two, so that runs with similar numbers of seeds share a compilation.
     block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)
     tuned = on_cpu and block * cells * 20 > _CPU_CELLS
@@ -168,21 +181,15 @@ def _for_one(function: _OfSeed, shape: Hashable, params: BlockParams, items: Any
     return jax.tree.map(lambda x: x[None], function(shape, params.of_seed(own), item))
 
 
-def advance(
-    engine: Engine,
-    shape: Hashable,
-    params: BlockParams,
-    states: Any,
-    over: Callable[..., Any] = _for_each,
-) -> Any:
+def advance(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
     """One device's block, some ticks later, and which of its seeds are done."""
-    step = partial(over, lambda *arguments: engine.step(*arguments)[0], shape, params)
+    step = partial(_for_each, lambda *arguments: engine.step(*arguments)[0], shape, params)
     states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
-    return states, over(engine.done, shape, params, states)
+    return states, _for_each(engine.done, shape, params, states)
 
 
 def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
-    """Likewise for a block of one seed on a CPU, as one kernel. Compile it with `_ONE_CORE`.
+    """Likewise for a block of one seed on a CPU, as one kernel. Compile it with `_ONE_KERNEL`.
 
     XLA launches each fused operation by itself, and for a single seed the launches take most of the
     time. It makes one kernel only of loops that touch under a kilobyte, by giving their call an
@@ -198,7 +205,8 @@ def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: 
     def kernel(*passed: Any) -> Any:
         reads_all = sum(x.ravel()[0].astype(jnp.int32) for x in jax.tree.leaves(passed[0]))
         params, states = jax.tree.map(restored, arguments, passed)
-        return *advance(engine, shape, params, states, _for_one), reads_all
+        states = _for_one(engine.sprint, shape, params, states)
+        return states, _for_one(engine.done, shape, params, states), reads_all
 
     states, done, reads_all = kernel(*jax.tree.map(lambda x: x if x.size else None, arguments))
     # The attributes go to the operation that made the value, which the barrier keeps in use.
@@ -273,7 +281,7 @@ def programs(
     params = BlockParams(SHARED, BLOCKED)
     scan: Callable[..., Any] = advance
     if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
-        options, scan = _ONE_CORE, advance_alone
+        options, scan = _ONE_KERNEL, advance_alone
 
     def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
         mapped = _on_each_device(function, mesh, specs)

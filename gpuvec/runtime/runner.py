@@ -247,7 +247,9 @@ class Runner:
         # buffers for transfer. Totals are a small part of `seed_bytes`, copied a few times.
         host_bytes = _COPIES * shape.summary_bytes + 3 * own_bytes + outcomes * shape.seed_bytes
         seed_bytes = shape.seed_bytes + 2 * own_bytes
-        return plan_blocks(jax.local_devices(), seeds, shape.cells, seed_bytes, host_bytes)
+        engine = self.drivers[self._members[shape.family][0]].engine
+        alone = engine.prefers_alone(shape) and engine.suits_one_kernel(shape)
+        return plan_blocks(jax.local_devices(), seeds, shape.cells, seed_bytes, host_bytes, alone)
 
 
 def _pooled(readouts: Iterator[_Placed]) -> Iterator[_Placed]:

@@ -96,7 +96,7 @@ def as_for_an_h100(scenario: Any) -> Iterator[None]:
     make_point = simulator.driver
     engine = stand_in(make_point(scenario))
 
-    def plan(devices: Any, *sizes: int) -> Blocks:
+    def plan(devices: Any, *sizes: Any) -> Blocks:
         return replace(batch.plan_blocks([H100], *sizes), devices=(devices[0],))
 
     with (

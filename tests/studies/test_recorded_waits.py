@@ -10,17 +10,12 @@ from matplotlib.figure import Figure
 from sweeping import write_queue
 
 import gpuvec
-from gpuvec.pool.results.metrics import METRICS
-from gpuvec.results.columns import Metric
 
 NAMES = "recorded_wait_mean_s", "recorded_wait_p95_s"
-IN_THE_ROWS = NAMES[0] in METRICS
 
 
 @pytest.fixture(autouse=True)
 def figures(monkeypatch):
-    for name in NAMES:
-        monkeypatch.setitem(METRICS, name, METRICS.get(name, Metric(name)))
     kept = []
     monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: kept.append(figure))
     return kept
@@ -89,7 +84,6 @@ def test_nothing_improves_what_was_recorded(report, command, tmp_path):
         assert done.status == 2 and "no parameter improves; use wait_mean_s" in done.err
 
 
-@pytest.mark.skipif(not IN_THE_ROWS, reason="a pool's rows have no recorded waits")
 def test_a_sweep_also_has_the_waits_of_single_jobs(tmp_path, figures):
     """On one GPU the jobs wait for 0, 9 and 12 s."""
     (tmp_path / "log.csv").write_text("submit,start,duration,gpus\n0,0,10,1\n1,11,4,1\n2,22,1,1\n")

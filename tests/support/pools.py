@@ -16,7 +16,7 @@ from places import ROOT
 from gpuvec.inputs.document import Document
 from gpuvec.pool.engine import driver
 from gpuvec.pool.engine.shape import fit_shape
-from gpuvec.pool.model.log import JobLog
+from gpuvec.pool.model.log import JobLog, Labels
 from gpuvec.pool.parse import parse
 from gpuvec.pool.policies import PLACEMENTS
 from gpuvec.pool.policies.base import Placement
@@ -196,3 +196,78 @@ def random_pool(random, queue, network, log, failing=True):
         jobs.append((random.integers(25) * 6 * scale, duration, gpus, asked))
     segment = int(random.integers(max(len(scenario.buses), 1)))
     return with_log(scenario, jobs, segment=segment, time_limit=None if open_ended else limit)
+
+
+def random_cluster(random, queue, network, log, preemption=True):
+    """A random pool with, by chance, each feature of a real cluster."""
+
+    def one_of(*choices):
+        return choices[random.integers(len(choices))]
+
+    def us(most, least=1):
+        return f"{random.integers(least, most * scale + 1)}us"
+
+    def some(make):
+        return [make() for _ in range(len(base.log))]
+
+    base = random_pool(random, queue, network, log, failing=one_of(True, False))
+    scale, content = (10 if base.hosts[0].beacon_interval > 16 else 1), base.document.content
+    content = content | {"hosts": content["hosts"] + [content["hosts"][0] | {"gpus": one_of(2, 4)}]}
+    draws = [{"idle": f"{watts}W", "busy": "300W"} for watts in (10, 20)]
+    hosts = [
+        group | {"type": one_of("A", "B"), "speed": one_of(1, 1, 0.7, 2), "energy": one_of(*draws)}
+        for group in content["hosts"]
+    ]
+    types, count = sorted({group["type"] for group in hosts}), sum(g["count"] for g in hosts)
+    users, priorities = ("ann", "bo", "cy"), (0, 0, 1, 5, -2)
+    clients = [
+        group
+        | {"user": one_of(*users), "priority": one_of(*priorities), "limit": one_of(None, us(30))}
+        | {"gpu_type": one_of([], types[:1], types[-1:])}
+        | one_of({}, {"nodes": min(one_of(1, 2, 3), group["gpus"])}, {"gpus": one_of(0.3, 0.5)})
+        for group in content["clients"] * 2
+    ]
+
+    def window():
+        at, first = random.integers(150 * scale), random.integers(count)
+        until = one_of(None, *[f"{at + random.integers(1, 50 * scale)}us"] * 5)
+        return {"hosts": f"{first}-{min(first + 1, count - 1)}", "at": f"{at}us", "until": until}
+
+    scheduler = content["scheduler"] | {
+        "sharing": one_of(True, True, False),
+        "kill_at_limit": one_of(True, False),
+        "checkpoint": one_of(None, {"interval": us(6), "cost": us(2, 0), "restore": us(2, 0)}),
+        "preemption": preemption and {"resume": us(2, 0), "mode": one_of("suspend", "requeue")},
+        "max_jobs_per_user": one_of(None, None, 2),
+        "half_life": us(60),
+        "max_age": us(40),
+        **{f"{name}_weight": one_of(0, 10, 1000) for name in ("age", "size", "priority")},
+        "thresholds": [f"{3 * scale}us", f"{8 * scale}us"],
+    }
+    content |= {
+        "hosts": hosts,
+        "clients": clients,
+        "scheduler": scheduler,
+        "maintenance": [window() for _ in range(random.integers(3))],
+        "users": [
+            {"name": "ann", "account": "lab", "shares": one_of(0, 1, 3)},
+            {"name": "bo", "account": "team", "max_gpus": one_of(None, None, 4)},
+        ],
+        "accounts": [{"name": "lab", "shares": 2}, {"name": "team", "parent": "lab"}],
+    }
+    with warnings.catch_warnings(action="ignore"):
+        scenario = pool(**content)
+    if not log:
+        return scenario
+    gpus, kinds = base.log.gpus, ((), ("A",), ("b",), ("A", "B"), ("C",))
+    shares = np.array(some(lambda: one_of(7000, 1000, 2100, 3500, 4000)))
+    columns = {
+        "stated": np.array(some(lambda: one_of(True, True, False))),
+        "parts": np.where(gpus == 1, shares, gpus * 7000),
+        "nodes": np.array(some(lambda: one_of(0, 0, 0, 1, 2, 3))),
+        "priority": np.array(some(lambda: one_of(*priorities))),
+        "users": Labels(np.array(some(lambda: random.integers(3))), users),
+        "types": Labels(np.array(some(lambda: one_of(0, 0, 0, 0, 0, 1, 2, 3, 3, 4))), kinds),
+        "carried": (base.log.submit == 0) & (np.arange(len(gpus)) % 2 == 1),
+    }
+    return replace(scenario, clients=(), log=replace(base.log, **columns))

@@ -1,7 +1,7 @@
 """A pool scenario as the runner and a caller's own loop see it, and runs that keep their events."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from gpuvec.pool.engine import summary
+from gpuvec.pool.engine.one_kernel import suits_one_kernel
 from gpuvec.pool.engine.params import Params, make_params
-from gpuvec.pool.engine.policies import suits_one_kernel
 from gpuvec.pool.engine.shape import Shape, fit_shape, roomy_shape
 from gpuvec.pool.engine.state import State
-from gpuvec.pool.engine.step import init, step
+from gpuvec.pool.engine.step import init, sprint, step
 from gpuvec.pool.model.limits import job_count
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import Ints
@@ -46,6 +46,8 @@ class Driver(runner.Recorder):
         summary=summary.summary,
         progress=summary.progress,
         suits_one_kernel=suits_one_kernel,
+        prefers_alone=lambda shape: shape.prefers_alone,
+        sprint=sprint,
     )
 
     def fit(self, shared: Shape | None) -> Shape:
@@ -53,6 +55,8 @@ class Driver(runner.Recorder):
         return own if shared is None else covering([own, shared])
 
     def on_device(self, shape: Shape, device: Any) -> Shape:
+        if shape.scans and device.platform == "cpu":  # which stops at the table's last row in use
+            shape = replace(shape, likely_waiting=shape.jobs)
         require_memory(
             shape.seed_bytes,
             device_memory(device),

@@ -5,11 +5,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.pool.engine.containers import background_at, empty_lines, outbox_of, peek, pop, push
+from gpuvec.pool.engine.buses import background_at, empty_lines, outbox_of, peek, pop, push
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape, Short
-from gpuvec.pool.engine.state import Events, Frame, NetworkState, Staged, State
-from gpuvec.pool.engine.support import either, first, pick, put, stop, whole
+from gpuvec.pool.engine.state import Frame, NetworkState, State
+from gpuvec.pool.engine.support import either, emit, first, pick, put, stop, whole
 from gpuvec.pool.model.units import TICK_NS
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.arrays import quotient, stored, take
@@ -54,8 +54,8 @@ def _arrival(params: Params, segment: Array, sent_ns: Array) -> Array:
 
 def _carry(
     shape: Shape, params: Params, state: State, where: Array, segment: Array, frame: Frame
-) -> tuple[State, Events, Array]:
-    """Put `frame` on a bus, and line it up if anything there acts on it. Also gives its size."""
+) -> tuple[State, Array, Array]:
+    """Put `frame` on a bus, lined up if anything there acts on it. Gives its arrival and size."""
     network = state.lan
     now, size = state.tick, take(np.array([FRAME_BYTES.get(kind, 0) for kind in Kind]), frame.kind)
     begin, work = free_at(shape, params, network, segment, now)
@@ -70,24 +70,24 @@ def _carry(
         bytes=put(network.bytes, segment, take(network.bytes, segment) + size, where),
     )
     state = stop(state._replace(network=network), Short.FRAMES, full)
-    return state, Events(where, now, frame.kind, frame.subject, segment, arrival - now), size
+    return emit(state, where, frame.kind, frame.subject, segment, arrival - now), arrival, size
 
 
-def send(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+def send(shape: Shape, params: Params, state: State, acts: Array) -> State:
     """The frame in the outbox goes on its sender's bus."""
     frame, segment = outbox_of(state.lan)
-    state, sent, _ = _carry(shape, params, state, acts, segment, frame)
+    state, arrival, _ = _carry(shape, params, state, acts, segment, frame)
     network = state.lan
     broadcast = (frame.kind == int(Kind.JOB_DONE)) & (params.segments > 1)
     onward = acts & (broadcast | (frame.target != segment))
-    due = state.tick + sent.value + params.router_delay
+    due = arrival + params.router_delay
     routing, full = push(network.routing, segment, due, frame, onward)
     outbox = frame._replace(kind=jnp.where(acts, 0, frame.kind))
     state = state._replace(network=network._replace(routing=routing, outbox=outbox))
-    return stop(state, Short.FRAMES, full), [sent]
+    return stop(state, Short.FRAMES, full)
 
 
-def forward(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+def forward(shape: Shape, params: Params, state: State, acts: Array) -> State:
     """The router puts one frame on one bus. A broadcast stays first in line until all have it."""
     network = state.lan
     source = first(network.routing.due == state.tick)
@@ -101,5 +101,5 @@ def forward(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
         flooded=jnp.where(acts, jnp.where(more, copies + 1, 0), copies),
         routed=network.routed + whole(acts),
     )
-    state, sent, size = _carry(shape, params, state._replace(network=network), acts, target, frame)
-    return state, [sent, Events(acts, state.tick, Kind.FORWARD, source, target, size)]
+    state, _, size = _carry(shape, params, state._replace(network=network), acts, target, frame)
+    return emit(state, acts, Kind.FORWARD, source, target, size)

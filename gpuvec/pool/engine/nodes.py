@@ -1,31 +1,31 @@
-"""What the clients and the hosts do: submit and run jobs, send beacons, fail and return."""
+"""What the clients and the hosts do: submit jobs, take grants, send beacons, fail and return."""
 
 import jax.numpy as jnp
 from jax import Array
 
-from gpuvec.pool.engine import ledger, network, policies, scheduler
+from gpuvec.pool.engine import ledger, network, runs, scheduler, work
 from gpuvec.pool.engine.params import LogRows, Params
+from gpuvec.pool.engine.racks import retimed
 from gpuvec.pool.engine.shape import Shape, Short
-from gpuvec.pool.engine.state import ENDED, REVOKED, RUNNING, Events, Frame, Staged, State
+from gpuvec.pool.engine.shortcuts import Window
+from gpuvec.pool.engine.state import Frame, State
 from gpuvec.pool.engine.support import (
     draw,
+    emit,
     exponential,
     first,
-    first_by,
     numbers,
     or_never,
     pick,
     row,
-    shift,
     stop,
     update,
     whole,
 )
 from gpuvec.pool.model.scenario import Purpose
 from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE
-from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, take
+from gpuvec.runtime.arrays import take
 
 
 def plan_clients(shape: Shape, params: Params, state: State) -> State:
@@ -41,15 +41,17 @@ def plan_clients(shape: Shape, params: Params, state: State) -> State:
 def _lay_out(shape: Shape, log: LogRows, state: State) -> State:
     """Fill the table of jobs from the days that this seed draws."""
     day = jnp.arange(shape.drawn_days, dtype=jnp.int64)
-    source = draw(state, Purpose.DAY, day, 0) * log.days >> 32
+    source = _drawn_days(log, state, day)
     first_row, next_row = take(log.first_row, source), take(log.first_row, source + 1)
-    ends = jnp.where(day < log.drawn_days, next_row - first_row, 0).cumsum()
+    ends = jnp.where(day < log.drawn_days, next_row - first_row, 0).cumsum() + log.carried
     job, total = numbers(state.jobs.submit), ends[-1]
     day = jnp.where(job < total, whole(jnp.searchsorted(ends, job, side="right")), 0)
-    at = jnp.where(job < total, job + take(next_row - ends, day), 0)
+    at = jnp.where(
+        job < total, job + jnp.where(job < log.carried, 0, take(next_row - ends, day)), 0
+    )
     submit = log.start + (day * DAY_TICKS + take(log.offset, at)) * LOAD_ONE // log.load
     jobs = state.jobs._replace(
-        submit=or_never(job < total, submit),
+        submit=or_never(job < total, jnp.where(job < log.carried, 0, submit)),
         **{name: take(getattr(log, name), at) for name in ("origin", "gpus", "duration")},
     )
     due = or_never((numbers(state.clients.due) == 0) & (total > 0), jobs.submit[0])
@@ -57,7 +59,16 @@ def _lay_out(shape: Shape, log: LogRows, state: State) -> State:
     return stop(state, Short.JOBS, total > shape.jobs)
 
 
-def submit(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+def _drawn_days(log: LogRows, state: State, day: Array) -> Array:
+    """Which of the log's days each of this seed's is."""
+    (week, weekday), weeks = jnp.divmod(day, 7), (log.days + 6) // 7
+    of_any = 7 * (draw(state, Purpose.DAY, week, 0) * weeks >> 32) + weekday
+    of_whole = 7 * (draw(state, Purpose.DAY, week, 1) * (weeks - 1) >> 32) + weekday
+    by_day = draw(state, Purpose.DAY, day, 0) * log.days >> 32
+    return jnp.where(log.by_week, jnp.where(of_any < log.days, of_any, of_whole), by_day)
+
+
+def submit(shape: Shape, params: Params, state: State, acts: Array) -> State:
     """One job is submitted, and its client plans the next."""
     clients, jobs, now = state.clients, state.jobs, state.tick
     state = stop(state, Short.JOBS, acts & (clients.submitted == shape.jobs))
@@ -65,27 +76,24 @@ def submit(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     client = first(clients.due == now)
     spec, sent = row(params.clients, client), take(clients.sent, client) + 1
     if params.log is None:
-        gpus = whole(spec.gpus)
         duration = exponential(draw(state, Purpose.DURATION, client, sent - 1), spec.duration)
         duration = jnp.maximum(duration, 1)
         gap = exponential(draw(state, Purpose.ARRIVAL, client, sent), spec.interarrival)
         due = or_never(sent < spec.max_jobs, now + gap)
-        jobs = update(jobs, job, acts, origin=client, gpus=gpus, submit=now, duration=duration)
+        jobs = update(jobs, job, acts, origin=client, gpus=spec.gpus, submit=now, duration=duration)
     else:
-        gpus = take(jobs.gpus, job)
         due = or_never(sent < clients.total, take(jobs.submit, jnp.minimum(sent, shape.jobs - 1)))
     clients = update(clients, client, acts, due=due, sent=sent)._replace(
         submitted=clients.submitted + whole(acts),
         last_progress=jnp.where(acts, now, clients.last_progress),
     )
     state = state._replace(clients=clients, jobs=jobs)
-    log: list[Events] = []
+    amount = work.amount_of(shape, params, state, job) if shape.sharing or params.log else spec.gpus
+    state = emit(state, acts, Kind.SUBMIT, job, client, amount)
     if shape.segments:
         fields = {"target": params.scheduler_segment, "subject": job}
-        state = network.post(state, acts, spec.segment, Kind.JOB_REQUEST, **fields)
-    else:
-        state, log = scheduler.hear_request(shape, params, state, acts, job)
-    return state, [Events(acts, now, Kind.SUBMIT, job, client, gpus), *log]
+        return network.post(state, acts, spec.segment, Kind.JOB_REQUEST, **fields)
+    return scheduler.hear_request(shape, params, state, acts, job)
 
 
 def plan_hosts(shape: Shape, params: Params, state: State) -> State:
@@ -114,17 +122,17 @@ def _random_span(params: Params, state: State, host: Array, changes: Array) -> A
     return jnp.maximum(exponential(uniform, jnp.where(failed, spec.mttr, spec.mtbf)), 1)
 
 
-def beacon(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+def beacon(shape: Shape, params: Params, state: State, acts: Array) -> State:
     host = first(state.hosts.beacon_due == state.tick)
     spec, own = row(params.hosts, host), row(state.hosts, host)
     due, gap = state.tick + own.beacon_gap, spec.beacon_interval
     state = state._replace(hosts=update(state.hosts, host, acts, beacon_due=due, beacon_gap=gap))
     stamp = own.failures if shape.failing else 0
     fields = {"target": params.scheduler_segment, "subject": host, "stamp": stamp}
-    return network.post(state, acts, spec.segment, Kind.BEACON, **fields), []
+    return network.post(state, acts, spec.segment, Kind.BEACON, **fields)
 
 
-def change(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+def change(shape: Shape, params: Params, state: State, acts: Array) -> State:
     """A fault of one host begins or ends."""
     hosts, now = state.hosts, state.tick
     host = first((hosts.scheduled_due == now) | (hosts.random_due == now))
@@ -143,11 +151,10 @@ def change(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
     )
     down, was_down = (scheduled | random) & 1 > 0, (own.scheduled | own.random) & 1 > 0
     changed = pick(acts, down != was_down, False)
-    log = [Events(changed, now, jnp.where(down, whole(int(Kind.DOWN)), int(Kind.UP)), host)]
+    state = emit(state, changed, jnp.where(down, whole(int(Kind.DOWN)), int(Kind.UP)), host)
     if not shape.segments:
-        state = ledger.revoke(state._replace(hosts=hosts), changed & down, host)
-        state, seen = scheduler.see(state, changed, host, ~down)
-        return state, log + seen
+        state = ledger.revoke(shape, retimed(state._replace(hosts=hosts)), changed & down, host)
+        return scheduler.see(state, changed, host, ~down)
     hosts = update(
         hosts,
         host,
@@ -156,10 +163,10 @@ def change(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
         beacon_due=or_never(~down, now),
         beacon_gap=_first_gap(params, state, host),
     )
-    return ledger.kill(state._replace(hosts=hosts), changed & down, host), log
+    return ledger.kill(shape, retimed(state._replace(hosts=hosts)), changed & down, host)
 
 
-def hear_grant(shape: Shape, params: Params, state: State, where: Array, frame: Frame) -> Staged:
+def hear_grant(shape: Shape, params: Params, state: State, where: Array, frame: Frame) -> State:
     """A job starts with the last grant of its lease, if that lease and its hosts are sound."""
     lease, job, host = frame.lease, frame.subject, jnp.minimum(frame.node, shape.hosts - 1)
     if shape.revoking:
@@ -170,46 +177,9 @@ def hear_grant(shape: Shape, params: Params, state: State, where: Array, frame: 
         table = update(state.leases, lease, where, grants=grants, sender=host)
         state, where = state._replace(leases=table), where & (grants == 0)
     if shape.failing:
-        booked = ledger.shares(shape, params, state, lease)[0]
+        booked = ledger.holding(shape, params, state, lease, Window(numbers(state.view.owner)))[0]
         where &= ((booked == 0) | (state.hosts.failures == state.view.failures)).all()
     source = take(params.hosts.segment, host)
     fields = {"target": params.scheduler_segment, "subject": job, "heeded": 0}
     state = network.post(state, where, source, Kind.JOB_START, **fields)
-    return ledger.start(shape, params, state, where, lease)
-
-
-def close(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
-    """One job ends, or one lease that has been marked is dealt with."""
-    table, now = state.leases, state.tick
-    lease = first_by(table.job, table.closes == now)
-    job, status = ledger.job_of(state, lease), take(table.status, lease)
-    ran = acts & (status & RUNNING > 0) if shape.revoking else acts
-    ended = acts & (status == RUNNING) if shape.revoking else acts
-    kind = jnp.where(ended, whole(int(Kind.END)), int(Kind.KILL))
-    log = [ledger.on_each_host(shape, params, state, ran, kind, lease)]
-    progress = jnp.where(ended, now, state.clients.last_progress)
-    state = state._replace(
-        leases=update(table, lease, acts, closes=NEVER, status=jnp.where(ended, ENDED, 0)),
-        jobs=update(state.jobs, job, ended, end=now),
-        clients=state.clients._replace(last_progress=progress),
-        in_use=shift(params, state.in_use, now, -take(state.jobs.gpus, job), ran),
-    )
-    client, revoked = ledger.client_of(params, state, job), acts & (status & REVOKED > 0)
-    if shape.segments:
-        sender = take(table.sender if shape.spanning else table.host, lease)
-        target = take(params.clients.segment, client)
-        fields = {"target": target, "subject": job, "lease": lease, "node": client}
-        source = take(params.hosts.segment, sender)
-        state = network.post(state, ended, source, Kind.JOB_DONE, **fields)
-        if shape.revoking:
-            state = ledger.release(shape, params, state, revoked, lease)
-    else:
-        state = ledger.release(shape, params, ledger.settle(state, ended, job), acts, lease)
-        log.append(Events(ended, now, Kind.COMPLETE, job, client))
-    if shape.revoking:
-        restarts = add_at(state.jobs.restarts, job, whole(1), revoked)
-        state = state._replace(jobs=state.jobs._replace(restarts=restarts))
-        place, count = take(table.place, lease), take(restarts, job)
-        state = policies.enqueue(shape, params, state, revoked, job, place, count)
-        log.append(Events(revoked, now, Kind.QUEUE, job, value=count))
-    return state, log
+    return runs.start(shape, params, state, where, lease)

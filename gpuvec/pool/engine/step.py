@@ -6,33 +6,59 @@ order that lets one step carry a frame from its sender, through the router, to i
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
-from gpuvec.pool.engine import containers, ledger, network, nodes, policies, scheduler
+from gpuvec.pool.engine import (
+    buses,
+    ledger,
+    network,
+    nodes,
+    outlook,
+    queueing,
+    runs,
+    scheduler,
+    usage,
+)
 from gpuvec.pool.engine.params import Params
+from gpuvec.pool.engine.racks import begin_sprint, next_change, next_close
 from gpuvec.pool.engine.shape import Shape
+from gpuvec.pool.engine.shortcuts import when
 from gpuvec.pool.engine.state import (
+    ABSENT,
+    FREE,
     Area,
     ClientState,
     Events,
     HostState,
     HostView,
     LeaseTable,
+    Progress,
     SchedulerState,
-    Staged,
     State,
 )
-from gpuvec.pool.engine.support import earliest, first, least, or_never, pick, whole
+from gpuvec.pool.engine.support import (
+    digested,
+    earliest,
+    emit,
+    first,
+    least,
+    numbers,
+    or_never,
+    pick,
+    whole,
+)
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Jobs, Kind
-from gpuvec.runtime.arrays import bits
+from gpuvec.runtime.arrays import take
 from gpuvec.runtime.batch import check_seed
-from gpuvec.runtime.digest import event_hash
+
+SPRINT = 8192  # turns between two pauses of a lone seed, which is some milliseconds
 
 
 class Phase(IntEnum):
@@ -42,44 +68,94 @@ class Phase(IntEnum):
     GRANT = 1
     CLOSE = 2
     CHANGE = 3
-    SUBMIT = 4
-    BEACON = 5
-    FORWARD = 6
-    ARRIVE = 7
-    EXPIRE = 8
-    PASS = 9
-    DONE = 10
+    DRAIN = 4
+    SUBMIT = 5
+    BEACON = 6
+    FORWARD = 7
+    ARRIVE = 8
+    EXPIRE = 9
+    PASS = 10
+    DONE = 11
 
 
-def _table(columns: Any, rows: int, **values: int) -> Any:
-    """A named tuple of arrays, which are 0 unless given a value."""
-    return columns(*(jnp.full(rows, values.get(name, 0), jnp.int64) for name in columns._fields))
+def _table(columns: Any, rows: int, *unused: str, **values: int) -> Any:
+    """A named tuple of arrays, which are 0 unless given a value, and None if they are unused."""
+    return columns(
+        *(
+            None if name in unused else jnp.full(rows, values.get(name, 0), jnp.int64)
+            for name in columns._fields
+        )
+    )
+
+
+def _unless(**needed: object) -> list[str]:
+    return [name for name, is_needed in needed.items() if not is_needed]
+
+
+def _empty_view(shape: Shape, params: Params) -> HostView:
+    tables = "gpu_due", "holder", "parts", "shared_due"
+    unused = _unless(drained_until=shape.drains, roomiest=shape.sharing)
+    view: HostView = _table(HostView, shape.hosts, *tables, *unused, expiry=NEVER, owner=-1)
+    due = outlook.no_gpus_due(shape, params)
+    return view._replace(
+        known=jnp.full(shape.hosts, not shape.segments),
+        unbooked=jnp.asarray(params.hosts.gpus, jnp.int32),
+        gpu_due=due if shape.looks_ahead else None,
+        holder=jnp.where(due == 0, jnp.int32(FREE), ABSENT) if shape.holds else None,
+        parts=jnp.full_like(due, -1) if shape.sharing else None,
+        shared_due=jnp.zeros_like(due) if shape.sharing and shape.looks_ahead else None,
+    )
 
 
 def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     """The state of `seed` before anything has happened."""
     check_seed(seed)
     zero, by_client = whole(0), jnp.zeros(shape.clients, jnp.int64)
-    known = jnp.full(shape.hosts, not shape.segments)
-    view = _table(HostView, shape.hosts, expiry=NEVER, owner=-1)
+    by_draw, spans_network = jnp.zeros(shape.draws, jnp.int64), shape.spanning and shape.segments
+    of_jobs = _unless(
+        preemptions=shape.preempts, lost=shape.loses_work, wait=shape.resumes, timed_out=shape.kills
+    )
+    of_leases = _unless(
+        place=shape.revoking or shape.preempts,
+        width=shape.spanning,
+        due=shape.looks_ahead,
+        grants=spans_network,
+        sender=spans_network,
+        speed=shape.speeds,
+        ends=shape.demotes,
+        slot=shape.sharing,
+        started=shape.loses_work,
+        **dict.fromkeys(("delay", "computing", "length"), shape.resumes or shape.kills),
+        **dict.fromkeys(("left", "service"), shape.preempts),
+    )
+    leases = _table(LeaseTable, shape.leases, *of_leases, job=-1, closes=NEVER)
     state = State(
         seed=jnp.asarray(seed, jnp.uint32),
         tick=zero,
         short=zero,
-        jobs=_table(Jobs, shape.jobs, start=-1, host=-1, end=-1, settled=-1),
+        jobs=_table(Jobs, shape.jobs, *of_jobs, start=-1, host=-1, end=-1, settled=-1, wait=-1),
+        progress=_table(Progress, shape.jobs) if shape.resumes else None,
         clients=ClientState(by_client, by_client, zero, zero, zero, zero, zero),
         hosts=_table(HostState, shape.hosts),
-        view=view._replace(known=known, gpu_due=containers.no_gpus_due(shape, params)),
-        leases=_table(LeaseTable, shape.leases, job=-1, closes=NEVER),
-        queue=containers.empty_queue(shape),
-        scheduler=SchedulerState(changed=jnp.bool_(False), granting=zero - 1, grantee=zero),
+        view=_empty_view(shape, params),
+        leases=leases._replace(spare=numbers(leases.job)),
+        queue=queueing.empty_queue(shape),
+        scheduler=SchedulerState(
+            changed=jnp.bool_(False),
+            leased=zero,
+            granting=zero - 1,
+            grantee=zero,
+            claimant=zero - 1 if shape.preempts else None,
+            drains=zero if shape.drains else None,
+        ),
         network=network.init_network(shape) if shape.segments else None,
-        in_use=Area(zero, zero, zero),
+        usage=usage.no_usage(shape) if shape.users else None,
+        in_use=Area(by_draw, by_draw, by_draw),
         waiting=Area(zero, zero, zero),
         events=zero,
         digest=(jnp.uint32(0), jnp.uint32(0)),
     )
-    state = policies.begin(shape, params, state)
+    state = queueing.begin(shape, params, state)
     return nodes.plan_clients(shape, params, nodes.plan_hosts(shape, params, state))
 
 
@@ -95,13 +171,15 @@ def next_turn(shape: Shape, params: Params, state: State) -> list[Array]:
     """When the next thing happens, and its phase. A stage acts only when it is its turn."""
     hosts, scheduler, lan = state.hosts, state.scheduler, state.network
     times = {
-        Phase.CLOSE: least(state.leases.closes),
+        Phase.CLOSE: next_close(state),
         Phase.SUBMIT: least(state.clients.due),
         Phase.PASS: or_never(scheduler.changed & (state.queue.length > 0), state.tick),
         Phase.DONE: last_tick(params, state),
     }
     if shape.failing:
-        times[Phase.CHANGE] = least(jnp.minimum(hosts.scheduled_due, hosts.random_due))
+        times[Phase.CHANGE] = next_change(state)
+    if shape.drains:
+        times[Phase.DRAIN] = take(params.drains.time, scheduler.drains)
     if lan is not None:
         times |= {
             Phase.SEND: or_never(lan.outbox.kind > 0, state.tick),
@@ -114,61 +192,75 @@ def next_turn(shape: Shape, params: Params, state: State) -> list[Array]:
     return earliest(times, unless=state.short > 0, then=(state.tick, Phase.DONE))
 
 
-def arrive(shape: Shape, params: Params, state: State, acts: Array) -> Staged:
+def arrive(shape: Shape, params: Params, state: State, acts: Array) -> State:
     """A frame reaches the nodes of a segment, and those that it concerns act on it."""
     lan = state.lan
     segment = first(lan.arriving.due == state.tick)
-    frame = containers.peek(lan.arriving, segment)
-    arriving = containers.pop(lan.arriving, segment, acts)
-    state, kind = state._replace(network=lan._replace(arriving=arriving)), pick(acts, frame.kind)
+    heard = buses.peek(lan.arriving, segment)
+    arriving = buses.pop(lan.arriving, segment, acts)
+    state, kind = state._replace(network=lan._replace(arriving=arriving)), pick(acts, heard.kind)
 
-    state, beacon = scheduler.hear_beacon(shape, params, state, kind == int(Kind.BEACON), frame)
     # A beacon's subject is a host, which need not be within the table of jobs.
-    job = pick(frame.subject < shape.jobs, frame.subject)
-    frame = frame._replace(subject=job)
-    requested, done = kind == int(Kind.JOB_REQUEST), kind == int(Kind.JOB_DONE)
-    state, request = scheduler.hear_request(shape, params, state, requested, job)
-    state, grant = nodes.hear_grant(shape, params, state, kind == int(Kind.LEASE_GRANT), frame)
-    overheard = done & (segment == params.scheduler_segment)
-    state = ledger.release(shape, params, state, overheard, frame.lease)
+    job = pick(heard.subject < shape.jobs, heard.subject)
+    frame, done = heard._replace(subject=job), kind == int(Kind.JOB_DONE)
+    hearers: list[tuple[Array, Callable[..., State], Any]] = [
+        (kind == int(Kind.BEACON), scheduler.hear_beacon, heard),
+        (kind == int(Kind.JOB_REQUEST), scheduler.hear_request, job),
+        (kind == int(Kind.LEASE_GRANT), nodes.hear_grant, frame),
+        (done & (segment == params.scheduler_segment), ledger.release, frame.lease),
+    ]
+    for concerned, hear, what in hearers:
+        state = when(state, concerned, partial(hear, shape, params), what)
     completed = done & (segment == frame.target)
-    completion = Events(completed, state.tick, Kind.COMPLETE, job, frame.node)
-    return ledger.settle(state, completed, job), [*beacon, *request, *grant, completion]
+    return emit(ledger.settle(state, completed, job), completed, Kind.COMPLETE, job, frame.node)
 
 
-# Stages that write a column of jobs come before those that read it, or XLA would copy the column.
-_STAGES: dict[Phase, Callable[[Shape, Params, State, Array], Staged]] = {
-    Phase.SUBMIT: nodes.submit,
-    Phase.CLOSE: nodes.close,
-    Phase.CHANGE: nodes.change,
-    Phase.GRANT: scheduler.grant,
-    Phase.BEACON: nodes.beacon,
-    Phase.SEND: network.send,
-    Phase.FORWARD: network.forward,
-    Phase.ARRIVE: arrive,
-    Phase.EXPIRE: scheduler.expire,
-    Phase.PASS: scheduler.make_pass,
-}
-_INSTANT = (Phase.CLOSE, Phase.SUBMIT, Phase.PASS)  # those that need no network
+Stage = Callable[[Shape, Params, State, Array], State]
+
+
+def _stages(shape: Shape) -> dict[Phase, Stage]:
+    """Those that write a column of jobs come before those that read it, or XLA would copy it."""
+    every: list[tuple[Phase, Stage, object]] = [
+        (Phase.SUBMIT, nodes.submit, True),
+        (Phase.CLOSE, runs.close, True),
+        (Phase.CHANGE, nodes.change, shape.failing),
+        (Phase.DRAIN, scheduler.drain, shape.drains),
+        (Phase.GRANT, scheduler.grant, shape.segments),
+        (Phase.BEACON, nodes.beacon, shape.segments),
+        (Phase.SEND, network.send, shape.segments),
+        (Phase.FORWARD, network.forward, shape.segments),
+        (Phase.ARRIVE, arrive, shape.segments),
+        (Phase.EXPIRE, scheduler.expire, shape.segments),
+        (Phase.PASS, scheduler.make_pass, True),
+    ]
+    return {phase: stage for phase, stage, is_needed in every if is_needed}
 
 
 def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Events, ...]]:
     """The state after the next few things have happened, and their events."""
-    log: list[Events] = []
-    for phase, stage in _STAGES.items():
-        if not (shape.failing if phase is Phase.CHANGE else shape.segments or phase in _INSTANT):
-            continue
+    for phase, stage in _stages(shape).items():
         with jax.named_scope(stage.__name__):
             now, turn = next_turn(shape, params, state)
             acts = turn == int(phase)
-            state = state._replace(tick=pick(acts, now, state.tick))
-            state, events = stage(shape, params, state, acts)
-        log += events
+            state = stage(shape, params, state._replace(tick=pick(acts, now, state.tick)), acts)
     with jax.named_scope("digest"):
-        (high, low), count = state.digest, state.events
-        for happened, *fields in log:
-            more_high, more_low = event_hash(*map(bits, fields))
-            high += jnp.where(happened, more_high, 0).sum(dtype=jnp.uint32)
-            low += jnp.where(happened, more_low, 0).sum(dtype=jnp.uint32)
-            count += whole(happened).sum()
-    return state._replace(digest=(high, low), events=count), tuple(log)
+        return digested(state, state.log)._replace(log=()), state.log
+
+
+def sprint(shape: Shape, params: Params, state: State) -> State:
+    """A lone seed on a CPU, many events later. Only the stage whose turn it is does any work."""
+
+    def goes_on(carried: tuple[Array, Array, Array, State]) -> Array:
+        return (carried[0] < SPRINT) & (carried[2] != int(Phase.DONE))
+
+    def take_turn(carried: tuple[Array, Array, Array, State]) -> tuple[Array, Array, Array, State]:
+        taken, now, turn, state = carried
+        state = state._replace(tick=now)
+        for phase, stage in _stages(shape).items():
+            with jax.named_scope(stage.__name__):
+                state = when(state, turn == int(phase), partial(stage, shape, params))
+        now, turn = next_turn(shape, params, state)
+        return taken + 1, now, turn, state
+
+    now, turn = next_turn(shape, params, state := begin_sprint(shape, state))
+    return lax.while_loop(goes_on, take_turn, (whole(0), now, turn, state))[3]._replace(racks=None)

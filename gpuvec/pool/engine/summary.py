@@ -12,7 +12,7 @@ from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import Area, State
 from gpuvec.pool.engine.step import Phase, last_tick, next_turn
-from gpuvec.pool.engine.support import numbers, or_never, shift, whole
+from gpuvec.pool.engine.support import numbers, or_never, row, shift, whole
 from gpuvec.pool.model.background import bus_totals
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import MAX_TIME, TICK_NS, Ints
@@ -31,7 +31,13 @@ def done(shape: Shape, params: Params, state: State) -> Array:
 
 
 def totals(shape: Shape, params: Params, state: State) -> tuple[Jobs[Array], Array]:
-    return state.jobs, state.clients.submitted
+    return _all_columns(state.jobs), state.clients.submitted
+
+
+def _all_columns(jobs: Jobs[Any]) -> Jobs[Array]:
+    if jobs.wait is None:
+        jobs = jobs._replace(wait=jnp.where(jobs.start >= 0, jobs.start - jobs.submit, -1))
+    return Jobs(*(jnp.zeros_like(jobs.submit) if column is None else column for column in jobs))
 
 
 def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
@@ -40,7 +46,7 @@ def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
 
     def integral(area: Area) -> Array:
         closed = shift(params, area, end, -area.level, jnp.bool_(True))
-        return jnp.stack([(-closed.low >> LIMB) - closed.high, -closed.low & 2**LIMB - 1])
+        return jnp.stack([(-closed.low >> LIMB) - closed.high, -closed.low & 2**LIMB - 1], -1)
 
     routed, size = whole(0), jnp.zeros(0, jnp.int64)
     backlog = size
@@ -49,7 +55,7 @@ def summary(shape: Shape, params: Params, state: State) -> tuple[Any, ...]:
         free = free_at(shape, params, network, numbers(size), jnp.full_like(size, end))
         backlog = free[0] - end * TICK_NS
     return (
-        _tally(params, state, end),
+        _tally(shape, params, state, end),
         end,
         whole((clients.settled < clients.submitted) | (clients.due.min() < NEVER)),
         integral(state.in_use),
@@ -67,6 +73,7 @@ def to_outcome(scenario: Scenario, summary: Any, totals: Any = None) -> Outcome:
     jobs = _padded(*totals) if totals else Jobs(*np.empty((len(Jobs._fields), 0, 0), np.int64))
     outcome, segments = Outcome(jobs, *summary), len(scenario.buses)
     return outcome._replace(
+        gpu_time=outcome.gpu_time[:, : max(len(scenario.draws), 1)],
         bus_bytes=outcome.bus_bytes[:, :segments] + bus_totals(scenario, outcome.end).bytes,
         backlog_ns=outcome.backlog_ns[:, :segments],
     )
@@ -80,19 +87,21 @@ def _padded(columns: Jobs[Ints], submitted: Ints) -> Jobs[Ints]:
     return jobs
 
 
-def _tally(params: Params, state: State, end: Array) -> Tally:
+def _tally(shape: Shape, params: Params, state: State, end: Array) -> Tally:
     """Reduce the table of jobs to what a row needs, for a run whose last tick is `end`."""
-    jobs = state.jobs
+    jobs, requests = _all_columns(state.jobs), row(params.origins, state.jobs.origin)
     counted = (numbers(jobs.submit) < state.clients.submitted) & (jobs.submit >= params.warmup)
+    counted &= requests.counted if params.log else True
+    amounts = requests.amount if shape.sharing else jobs.gpus
     unfinished, started = counted & (jobs.settled < 0), counted & (jobs.start >= 0)
     completed = counted & ~unfinished & (jobs.end >= 0)
     rejected, waiting = counted & ~unfinished & ~completed, unfinished & ~started
 
     def work(which: Array) -> Array:
-        return _wide_sum(jnp.where(which, jobs.gpus, 0), jobs.duration)
+        return _wide_sum(jnp.where(which, amounts, 0), jobs.duration)
 
-    spans = or_never(jnp.stack([completed, started]), jnp.stack([jobs.settled, jobs.start]))
-    both = jax.vmap(_times)(jnp.where(spans < NEVER, spans - jobs.submit, NEVER))
+    spans = jnp.stack([jobs.settled - jobs.submit, jobs.wait])
+    both = jax.vmap(_times)(or_never(jnp.stack([completed, started]), spans))
     first, last = or_never(counted, jobs.submit).min(), jnp.where(counted, jobs.submit, 0).max()
     return Tally(
         jct=Times(*(field[0] for field in both)),
@@ -106,6 +115,9 @@ def _tally(params: Params, state: State, end: Array) -> Tally:
         unfinished_work=work(unfinished),
         restarts=jnp.where(counted, jobs.restarts, 0).sum(),
         submit_span=jnp.maximum(last - first, 0),
+        preemptions=jnp.where(counted, jobs.preemptions, 0).sum(),
+        timed_out=jnp.where(counted, jobs.timed_out, 0).sum(),
+        lost_work=_wide_sum(jnp.where(counted, amounts, 0), jobs.lost),
     )
 
 
@@ -114,7 +126,7 @@ def _count(which: Array) -> Array:
 
 
 def _wide_sum(factors: Array, ticks: Array) -> Array:
-    """The sum of their products, as two limbs. No factor is above 2**30."""
+    """The sum of their products, as two limbs. No factor is above 2**36."""
     low = factors * (ticks & _MASK)
     high = factors * (ticks >> _HALF) + (low >> _HALF)
     bottom = (low & _MASK).sum()

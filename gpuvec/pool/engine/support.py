@@ -1,10 +1,10 @@
 """Small operations that the stages share, in the forms that XLA runs quickly.
 
 On a CPU, XLA computes a value anew for each of its readers unless it is pinned. This module,
-`containers` and `policies` do the pinning and the packing, so that the rules need not.
+the data structures and `views` do the pinning and the packing, so that the rules need not.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import reduce
 from typing import Any, TypeVar
 
@@ -15,16 +15,18 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from gpuvec.pool.engine.params import Params
-from gpuvec.pool.engine.state import Area, State
+from gpuvec.pool.engine.state import Area, Events, State
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import LIMB
 from gpuvec.runtime import draws
 from gpuvec.runtime.arrays import bits, pin, set_at, take
+from gpuvec.runtime.digest import event_hash
 
 Tree = TypeVar("Tree")
 
 _SHORT = 32  # up to this length, rewriting an array is quicker than a scatter
 _PHASE_BITS = 4
+_PAIRWISE = 64  # up to this many values, trying all at once is quicker than a search
 
 
 def whole(x: ArrayLike) -> Array:
@@ -66,6 +68,45 @@ def earliest(times: Mapping[Any, Array], unless: Array, then: tuple[Array, int])
     return [key >> _PHASE_BITS, key & 2**_PHASE_BITS - 1]
 
 
+def least_that(holds: Callable[[Array], Array], values: Array) -> Array:
+    """The least of the values at which something holds that then holds at all greater ones.
+
+    Gives NEVER if there is none, and passes over values that are NEVER.
+    """
+    if len(values) <= _PAIRWISE:
+        return least(or_never(jax.vmap(holds)(values), values))
+
+    def by_halving() -> Array:
+        def narrow(ends: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            low, high, found = ends
+            middle = (low + high) >> 1
+            there, below = holds(middle), values <= middle
+            at = jnp.where(below, values, -NEVER).max()
+            return (
+                jnp.where(there, low, or_never(~below, values).min()),
+                jnp.where(there, at - 1, high),
+                jnp.where(there, at, found),
+            )
+
+        start = values.min(), jnp.where(values < NEVER, values, -NEVER).max(), whole(NEVER)
+        return lax.while_loop(lambda ends: ends[0] <= ends[1], narrow, start)[2]
+
+    def by_sorting() -> Array:
+        """A loop of unknown length would take a GPU back to the host."""
+        rising, failed = jnp.append(jnp.sort(values), NEVER), whole(0)
+        for bit in reversed(range(len(values).bit_length())):
+            further = jnp.minimum(failed + 2**bit, len(values))
+            failed = jnp.where(holds(take(rising, further - 1)), failed, further)
+        return take(rising, failed)
+
+    return lax.platform_dependent(cpu=by_halving, default=by_sorting)  # type: ignore[no-any-return]
+
+
+def after(read: Array, where: Array) -> Array:
+    """`where`, for a write that has to wait for that read. XLA would otherwise copy the table."""
+    return where & (read != -NEVER)
+
+
 def put(array: Array, index: Array, value: ArrayLike, where: Array) -> Array:
     """`array` with one entry changed, if `where` holds."""
     value = jnp.asarray(value).astype(array.dtype)
@@ -75,8 +116,12 @@ def put(array: Array, index: Array, value: ArrayLike, where: Array) -> Array:
 
 
 def update(table: Tree, index: Array, where: Array, **values: ArrayLike) -> Tree:
-    """Like `put`, for some columns of a named tuple."""
-    columns = {name: put(getattr(table, name), index, x, where) for name, x in values.items()}
+    """Like `put`, for some columns of a named tuple. Those that are None stay so."""
+    columns = {
+        name: put(getattr(table, name), index, x, where)
+        for name, x in values.items()
+        if getattr(table, name) is not None
+    }
     return table._replace(**columns)  # type: ignore[attr-defined, no-any-return]
 
 
@@ -107,6 +152,23 @@ def shift(params: Params, area: Area, now: Array, change: Array, where: Array) -
     time, change = jnp.maximum(now, params.warmup), jnp.where(where, change, 0)
     high, low = change * (time >> LIMB), change * (time & 2**LIMB - 1)
     return Area(area.level + change, area.high + high, area.low + low)
+
+
+def digested(state: State, log: Iterable[Events]) -> State:
+    """With these events in its count and its digest."""
+    (high, low), count = state.digest, state.events
+    for happened, *fields in log:
+        more_high, more_low = event_hash(*map(bits, fields))
+        high += jnp.where(happened, more_high, 0).sum(dtype=jnp.uint32)
+        low += jnp.where(happened, more_low, 0).sum(dtype=jnp.uint32)
+        count += whole(happened).sum()
+    return state._replace(digest=(high, low), events=count)
+
+
+def emit(state: State, where: Array, kind: Any, subject: Array, *more: Any) -> State:
+    """An event happens now, if `where` holds. A sprint keeps only its hash."""
+    events = Events(where, state.tick, kind, subject, *more)
+    return digested(state, [events]) if state.racks else state._replace(log=(*state.log, events))
 
 
 def stop(state: State, reason: int | Array, where: Array) -> State:

@@ -15,28 +15,31 @@ from gpuvec.pool.policies.base import NEVER, Cluster, Job, Placement, Queue, Que
 from gpuvec.runtime.policies import as_array, as_state, call, wrong_result
 
 _PLACE = "the place of a waiting job or -1, alone or in a pair with the free GPUs of each host"
+_KEY = "an integer within ±(2**58 - 1)"
 _HOST = "the number of a host with room for the job, as `cluster.best` does"
 
 
 class Mistake(IntFlag):
     """The value that was impossible. The engine keeps the lower bits for its full arrays."""
 
-    KEY = 16
-    GROUP = 32
-    PLACE = 64
-    FREE = 128
-    HOST = 256
+    KEY = 32
+    GROUP = 64
+    PLACE = 128
+    FREE = 256
+    HOST = 512
+    RANK = 1024
 
 
 def refuse_mistakes(order: QueueOrder, placement: Placement, bits: int) -> None:
     """Raise the error for the first mistake among these bits, if there is one."""
     groups = f"an integer from 0 to {order.groups - 1}, unless `groups` is raised"
     for mistake, policy, method, got, wanted in (
-        (Mistake.KEY, order, "key", "a key out of range", "an integer within ±(2**58 - 1)"),
+        (Mistake.KEY, order, "key", "a key out of range", _KEY),
         (Mistake.GROUP, order, "group", "a group that does not exist", groups),
         (Mistake.PLACE, order, "choose", "a place at which no job waits", _PLACE),
         (Mistake.FREE, order, "choose", "GPUs that are not free", "from 0 to `cluster.free`"),
         (Mistake.HOST, placement, "choose", "a host that is full or does not exist", _HOST),
+        (Mistake.RANK, order, "preemption_rank", "a rank out of range", _KEY),
     ):
         if bits & mistake:
             raise wrong_result(policy, method, got, wanted)
@@ -61,31 +64,53 @@ def next_state(
     return as_state(policy, "update", call(policy, "update", job, cluster, state, *more), state)
 
 
-def key_and_group(order: QueueOrder, job: Job, sizes: Array) -> tuple[Array, Array, Array]:
-    """What a job keeps while it waits, and the mistakes."""
+def rank(order: QueueOrder, job: Job, now_us: Array) -> Array:
+    return jnp.clip(_integer(order, "preemption_rank", job, now_us), 1 - NEVER, NEVER - 1)
+
+
+def demoted_in(order: QueueOrder, job: Job) -> Array:
+    """At least 1, so that the clock moves on."""
+    return jnp.clip(_integer(order, "demoted_in", job), 1, NEVER)
+
+
+def waits_as(order: QueueOrder, job: Job, now_us: Array) -> tuple[Array, Array, Array, Array]:
+    """What a job keeps while it waits: its key, group and rank. And then the mistakes.
+
+    With `by_size`, the caller knows the group.
+    """
     if not (isinstance(order.groups, int) and order.groups >= 1):
         raise InputError(f"{order.name}.groups: set it to a whole number, 1 or more")
-    key = _integer(order, "key", job)
-    mistakes = _bit(Mistake.KEY, (key <= -NEVER) | (key >= NEVER))
-    if order.by_size:
-        return key, (sizes[:-1] < job.gpus).sum(dtype=jnp.int64), mistakes
-    group = _integer(order, "group", job)
-    return key, group, mistakes | _bit(Mistake.GROUP, (group < 0) | (group >= order.groups))
+    own = group = jnp.int64(0)
+    if order.preempts != "never":
+        own = _integer(order, "preemption_rank", job, now_us)
+    key = own if order.preempts == "always" else _integer(order, "key", job)
+    mistakes = _bit(Mistake.RANK, (own <= -NEVER) | (own >= NEVER))
+    mistakes = jnp.where(
+        mistakes > 0, mistakes, _bit(Mistake.KEY, (key <= -NEVER) | (key >= NEVER))
+    )
+    if not order.by_size:
+        group = _integer(order, "group", job)
+        mistakes |= _bit(Mistake.GROUP, (group < 0) | (group >= order.groups))
+    return key, group, own, mistakes
 
 
 def next_place(
     order: QueueOrder, queue: Queue, cluster: Cluster, state: Any
-) -> tuple[Array, Array, Array]:
-    """The place of the next job, the GPUs [host] that it may have, and the mistakes."""
-    choice = call(order, "choose", queue, cluster, state)
-    paired = isinstance(choice, tuple) and len(choice) == 2
-    place, free = choice if paired else (choice, cluster.free)
+) -> tuple[Array, Array, Array, Array]:
+    """The place of the next job, the GPUs [host] that it may have, whether it may join each host's
+    shared ones, and the mistakes.
+    """
+    choice, hosts = call(order, "choose", queue, cluster, state), cluster.free.shape
+    given: Any = choice if isinstance(choice, tuple) and len(choice) in (2, 3) else (choice,)
+    unrestricted = None, cluster.free, jnp.ones(hosts, bool)
+    place, free, joinable = given + unrestricted[len(given) :]
     place = as_array(order, "choose", place, _PLACE).astype(jnp.int64)
-    free = as_array(order, "choose", free, _PLACE, shape=cluster.free.shape).astype(jnp.int64)
+    joinable = as_array(order, "choose", joinable, _PLACE, "b", hosts)
     mistakes = _bit(Mistake.PLACE, (place != -1) & (queue.job(place).gpus == 0))
-    if paired:
+    if given[1:]:
+        free = as_array(order, "choose", free, _PLACE, shape=hosts).astype(jnp.int64)
         mistakes |= _bit(Mistake.FREE, ((free < 0) | (free > cluster.free)).any())
-    return place, free, mistakes
+    return place, free, joinable, mistakes
 
 
 def next_host(

@@ -1,129 +1,197 @@
-"""The scheduler's books of GPUs and leases, and the base classes of the policies that read them."""
+"""The scheduler's books: its leases, the GPUs that they leave free, and what each user holds."""
 
-from bisect import bisect_left, insort
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count, groupby
+from operator import itemgetter
 
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.replay.agenda import JobRecord
+from gpuvec.pool.model.units import SHARE_ONE
+from gpuvec.pool.policies.base import NEVER, Need
+from gpuvec.pool.replay.agenda import Agenda
+from gpuvec.pool.replay.fair_share import FairShare
+from gpuvec.pool.replay.jobs import JobRecord
+from gpuvec.pool.replay.outages import Outages
+from gpuvec.pool.replay.room import ByHost, Room
 
-Free = dict[int, int]  # GPUs, by known host
+
+@dataclass(eq=False)
+class SharedGpu:
+    host: int
+    slot: int
+    left: int = SHARE_ONE  # parts
+    due: int = 0
+
+    @property
+    def booked(self) -> ByHost:
+        return {self.host: 1}
 
 
 @dataclass(eq=False)
 class Lease:
     job: JobRecord
-    used: dict[int, int]  # GPUs, by host
-    booked: dict[int, int]  # likewise. A job that spans books whole hosts
-    failures: dict[int, int]  # by host, as its latest beacon showed them at the grant
+    used: ByHost  # as events count GPUs
+    booked: ByHost  # none if it is on a shared GPU, which is booked for all its leases
+    shared: SharedGpu | None
     due: int
+    failures: dict[int, int] = field(default_factory=dict)  # by host, as beacons had shown them
     grants: int = 0  # that have reached its hosts
+    running: bool = False
     revoked: bool = False
 
 
-Choice = tuple[JobRecord, Free]  # a job, and the GPUs that it may have
+Booking = Lease | SharedGpu
 
 
 class Books:
-    def __init__(self, scenario: Scenario) -> None:
-        self.now = 0  # the tick of the latest pass
-        self.free: Free = {}
-        self.leases: dict[int, set[Lease]] = {}  # by host, known or not
-        self.sizes = [host.gpus for host in scenario.hosts]
-        self.largest_host = scenario.largest_host
+    def __init__(self, scenario: Scenario, seed: int, agenda: Agenda) -> None:
+        self.scenario, self._seed, self._agenda = scenario, seed, agenda
+        self.room = Room(scenario.hosts, {})
+        self.leases: set[Lease] = set()
+        self.on_host: list[set[Lease]] = [set() for _ in scenario.hosts]
+        self.shared: set[SharedGpu] = set()
+        self.capped = scenario.users.capped
+        self._user_gpus, self._user_jobs = Counter[int](), Counter[int]()
+        fairly = scenario.queue.shares_fairly or scenario.placement.shares_fairly
+        self.fair_share = FairShare(scenario) if fairly else None
 
-    def add_host(self, host: int) -> None:
-        leases = self.leases.setdefault(host, set())
-        self.free[host] = self.sizes[host] - sum(lease.booked[host] for lease in leases)
+    @property
+    def now(self) -> int:
+        return self._agenda.now
 
-    def book(self, lease: Lease) -> None:
-        for host, gpus in lease.booked.items():
-            self.leases[host].add(lease)
-            self.free[host] -= gpus
+    def set_open(self, host: int, is_open: bool) -> None:
+        if is_open and host not in self.room.free:
+            self.room.open(host, self.unbooked(host))
+        elif not is_open and host in self.room.free:
+            self.room.close(host)
+
+    def unbooked(self, host: int) -> int:
+        bookings = {lease.shared or lease for lease in self.on_host[host]}
+        return self.scenario.hosts[host].gpus - sum(own.booked[host] for own in bookings)
+
+    def bookings(self) -> list[Booking]:
+        return [*(lease for lease in self.leases if not lease.shared), *self.shared]
+
+    def preemptible(self) -> list[Lease]:
+        """The leases that a job of a lesser rank may preempt."""
+        now = self.now
+        return [x for x in self.leases if x.running and x.job.start < now and not x.shared]
+
+    def within_caps(self, job: JobRecord) -> bool:
+        users, unit, user = self.scenario.users, self.scenario.unit, job.user
+        has_gpus = self._user_gpus[user] + job.amount <= int(users.max_gpus[user]) * unit
+        return has_gpus and self._user_jobs[user] < int(users.max_jobs[user])
+
+    def lease(self, job: JobRecord, booked: ByHost) -> Lease:
+        """Book these GPUs, of which the job may not need all on the last host."""
+        self.room.take(booked)
+        *others, last = booked
+        if job.need.share:
+            taken = {lease.shared.slot for lease in self.on_host[last] if lease.shared}
+            self.shared.add(gpu := SharedGpu(last, next(s for s in count() if s not in taken)))
+            return self.join(job, gpu)
+        used = {host: booked[host] * self.scenario.unit for host in others}
+        used[last] = job.amount - sum(used.values())
+        return self._enter(Lease(job, used, booked, None, self.now + job.limit))
+
+    def join(self, job: JobRecord, gpu: SharedGpu) -> Lease:
+        lease = Lease(job, {gpu.host: job.amount}, {}, gpu, self.now + job.limit)
+        gpu.left, gpu.due = gpu.left - job.amount, max(gpu.due, lease.due)
+        return self._enter(lease)
 
     def release(self, lease: Lease) -> None:
-        for host in lease.booked:
-            self.leases[host].remove(lease)
-        _give_back(lease, self.free)
+        self.leases.remove(lease)
+        for host in lease.used:
+            self.on_host[host].remove(lease)
+        self._charge(lease.job, -1)
+        self.room.give(lease.booked)
+        if gpu := lease.shared:
+            gpu.left += lease.job.amount
+            if gpu.left == SHARE_ONE:
+                self.shared.remove(gpu)
+                self.room.give(gpu.booked)
 
-    def outlook(self) -> Iterator[tuple[int, Free]]:
-        """Each time at which leases are due, and what would be free if all were released then."""
-        later = dict(self.free)
-        by_due = sorted(set().union(*self.leases.values()), key=lambda lease: lease.due)
-        for due, leases in groupby(by_due, lambda lease: lease.due):
-            for lease in leases:
-                _give_back(lease, later)
-            yield due, later
+    def returns(self) -> dict[int, int]:
+        """When each host that is not open will be back, if it ever will."""
+        closed = range(len(self.on_host)) - self.room.free.keys()
+        times = {host: self._outages[host].back(self.now) for host in closed}
+        return {host: time for host, time in times.items() if time < NEVER}
 
-    @staticmethod
-    def with_room(gpus: int, free: Free) -> Free:
-        return {host: count for host, count in free.items() if count >= gpus}
+    def outlook(self) -> Iterator[tuple[int, Room]]:
+        """Each time at which GPUs are due or hosts are back, and what the hosts would have then."""
+        later, returns = self.room.copy(), self.returns()
+        away = {host: self.unbooked(host) for host in returns}  # what they would come back with
+        changes: list[tuple[int, Booking | int]] = [(own.due, own) for own in self.bookings()]
+        changes += [(time, host) for host, time in returns.items()]
+        for time, group in groupby(sorted(changes, key=itemgetter(0)), itemgetter(0)):
+            for _, change in group:
+                if isinstance(change, int):
+                    later.open(change, away.pop(change))
+                    continue
+                later.give(change.booked)
+                for host in change.booked:
+                    if host in away:
+                        away[host] += change.booked[host]
+            yield time, later
 
-    def fits(self, gpus: int, free: Free | None = None) -> bool:
-        free = self.free if free is None else free
-        if gpus <= self.largest_host:
-            return gpus <= max(free.values(), default=0)
-        return gpus <= sum(count for host, count in free.items() if count == self.sizes[host])
+    @cached_property
+    def _outages(self) -> list[Outages]:
+        return [Outages.of(self.scenario, host, self._seed) for host in range(len(self.on_host))]
 
-    def bookings(self, gpus: int, free: Free, first: int) -> dict[int, int]:
-        """What a job that fits books, in order: on that host, or on wholly free ones from there."""
-        if gpus <= self.largest_host:
-            return {first: gpus}
-        booked = {}
-        for host in sorted(free, key=lambda host: (host < first, host)):
-            if gpus > 0 and free[host] == self.sizes[host]:
-                booked[host] = free[host]
-                gpus -= free[host]
-        return booked
+    def _enter(self, lease: Lease) -> Lease:
+        self.leases.add(lease)
+        for host in lease.used:
+            self.on_host[host].add(lease)
+        self._charge(lease.job, 1)
+        return lease
 
-
-def _give_back(lease: Lease, free: Free) -> None:
-    for host, gpus in lease.booked.items():
-        if host in free:
-            free[host] += gpus
-
-
-class QueueTwin:
-    """A queue order in plain Python. `policy` has its parameters."""
-
-    def __init__(self, policy: Any, books: Books) -> None:
-        self.policy, self.books = policy, books
-        self.waiting: list[JobRecord] = []  # by rank, and then by place
-
-    def rank(self, job: JobRecord) -> int:
-        return 0
-
-    def choose(self) -> Choice | None:
-        """The next job of a queue that is not empty. The pass ends if it does not fit."""
-        return self.waiting[0], self.books.free
-
-    def add(self, job: JobRecord) -> None:
-        insort(self.waiting, job, key=self._order)
-
-    def remove(self, job: JobRecord) -> None:
-        """The job is about to be granted a lease."""
-        del self.waiting[bisect_left(self.waiting, self._order(job), key=self._order)]
-
-    def _order(self, job: JobRecord) -> tuple[int, int]:
-        return self.rank(job), job.place
+    def _charge(self, job: JobRecord, sign: int) -> None:
+        self._user_gpus[job.user] += sign * job.amount
+        self._user_jobs[job.user] += sign
+        if self.fair_share:
+            self.fair_share.hold(job.user, sign * job.amount, self.now)
 
 
-class PlacementTwin:
-    """A placement in plain Python. `policy` has its parameters."""
+class Offer:
+    """What a job may have: some free GPUs, and the shared GPUs of all open hosts but the barred.
 
-    def __init__(self, policy: Any, books: Books) -> None:
-        self.policy, self.books = policy, books
-        self.cursor = 0  # the host from which a job that spans takes its hosts
+    It holds until the books change.
+    """
 
-    def choose(self, with_room: Free) -> int:
-        """One of these hosts, for a job that does not span."""
-        raise NotImplementedError
+    def __init__(
+        self, books: Books, room: Room | None = None, barred: Collection[int] = ()
+    ) -> None:
+        self._books, self.room, self._barred = books, room or books.room, barred
+        self._fits: dict[Need, bool] = {}  # a long queue has few distinct needs
 
-    def first_host(self, job: JobRecord, free: Free) -> int:
-        spans = job.gpus > self.books.largest_host
-        return self.cursor if spans else self.choose(self.books.with_room(job.gpus, free))
+    def fits(self, need: Need) -> bool:
+        if need not in self._fits:
+            self._fits[need] = self.room.fits(need) or self._can_join(need)
+        return self._fits[need]
 
-    def update(self, job: JobRecord, free: Free, last_host: int) -> None:
-        """The job is about to be granted a lease."""
+    def gpu_to_join(self, need: Need) -> SharedGpu | None:
+        if not self._can_join(need):
+            return None
+        usable = (gpus for kind, gpus in self._joinable.items() if need.types >> kind & 1)
+        with_room = (gpu for gpus in usable for gpu in gpus if gpu.left >= need.share)
+        return min(with_room, key=lambda gpu: (gpu.left, gpu.host, gpu.slot))
+
+    def _can_join(self, need: Need) -> bool:
+        return bool(need.share) and any(
+            need.types >> kind & 1 and left >= need.share for kind, left in self._roomiest.items()
+        )
+
+    @cached_property
+    def _joinable(self) -> dict[int, list[SharedGpu]]:
+        """By type."""
+        books, by_type = self._books, dict[int, list[SharedGpu]]()
+        for gpu in books.shared:
+            if gpu.host in books.room.free and gpu.host not in self._barred:
+                by_type.setdefault(books.scenario.hosts[gpu.host].type, []).append(gpu)
+        return by_type
+
+    @cached_property
+    def _roomiest(self) -> dict[int, int]:
+        return {kind: max(gpu.left for gpu in gpus) for kind, gpus in self._joinable.items()}

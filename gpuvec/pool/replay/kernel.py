@@ -11,8 +11,9 @@ import numpy as np
 
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import TICK_NS, Ints
+from gpuvec.pool.replay.clients import ClientNodes
+from gpuvec.pool.replay.hosts import HostNodes
 from gpuvec.pool.replay.network import Lan
-from gpuvec.pool.replay.nodes import ClientNodes, HostNodes
 from gpuvec.pool.replay.scheduler import SchedulerNode
 from gpuvec.pool.results.outcome import LIMB, Event, Jobs, Kind, Outcome
 
@@ -49,7 +50,7 @@ class Replay:
             tally=agenda.tally(),
             end=_array(end),
             jobs_left=_array(agenda.settled < len(agenda.jobs) or bool(self._clients.upcoming)),
-            gpu_time=_array(divmod(agenda.gpu_time, 2**LIMB)),
+            gpu_time=np.array([divmod(own, 2**LIMB) for own in agenda.gpu_time], np.int64),
             queue_time=_array(divmod(agenda.queue_time, 2**LIMB)),
             routed_frames=_array(self._lan.routed_frames),
             bus_bytes=_array(bus.bytes for bus in buses),

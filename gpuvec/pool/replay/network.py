@@ -67,7 +67,7 @@ class Lan:
             for segment, spec in enumerate(scenario.buses)
         ]
         self.routed_frames = 0
-        self.agenda, self._router_delay = Agenda(scenario.warmup), scenario.router_delay
+        self.agenda, self._router_delay = Agenda(scenario), scenario.router_delay
 
     def send(self, frame: Frame, receiver: Receiver = lambda _: None) -> None:
         if not self.buses:

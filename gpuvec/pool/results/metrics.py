@@ -22,7 +22,7 @@ from gpuvec.runtime.simulator import Floats, Seeds
 
 # What `gpuvec.metrics` gives.
 TABLES: tuple[str, ...] = (
-    *("clients", "hosts", "scheduler", "buses", "router", "background"),
+    *("clients", "users", "gpu_types", "hosts", "scheduler", "buses", "router", "background"),
     *("statistics", "histograms", "series"),
 )
 METRICS: Mapping[str, Metric] = {
@@ -30,19 +30,24 @@ METRICS: Mapping[str, Metric] = {
     "jct_p95_s": Metric("JCT, p95", partial=True),
     "wait_mean_s": Metric("Wait, mean", partial=True),
     "wait_p95_s": Metric("Wait, p95", partial=True),
+    "recorded_wait_mean_s": Metric("Wait in the log, mean", NEITHER),
+    "recorded_wait_p95_s": Metric("Wait in the log, p95", NEITHER),
     "gpu_utilization": Metric("GPU utilisation", NEITHER),
     "queue_length_mean": Metric("Queue length, mean", partial=True),
     "jobs_submitted": Metric("Jobs submitted", NEITHER, whole=True),
     "jobs_completed": Metric("Jobs completed", HIGHER, whole=True),
     "jobs_unfinished": Metric("Jobs unfinished", whole=True),
     "jobs_rejected": Metric("Jobs rejected", whole=True),
+    "jobs_timed_out": Metric("Jobs killed at their limit", whole=True, incidental=True),
     "jobs_waiting": Metric("Jobs still waiting", whole=True),
     "waited_mean_s": Metric("Wait of those so far, mean", partial=True),
     "submitted_gpu_hours": Metric("Work submitted", NEITHER),
     "rejected_gpu_hours": Metric("Work rejected"),
     "unfinished_gpu_hours": Metric("Work unfinished"),
+    "lost_gpu_hours": Metric("Work lost", partial=True, incidental=True),
     "offered_load": Metric("Offered load", NEITHER),
     "restarts": Metric("Restarts", whole=True),
+    "preemptions": Metric("Preemptions", whole=True, incidental=True),
     "routed_frames": Metric("Routed frames", NEITHER, whole=True),
     "bus_bytes": Metric("Bus traffic", NEITHER, whole=True),
     "energy_joules": Metric("Energy", partial=True),
@@ -63,6 +68,7 @@ def _table_rows(scenario: Scenario) -> dict[str, float]:
     modules = len(scenario.buses) + len(scenario.flows) + len(scenario.clients)
     rows = dict.fromkeys(TABLES, 100 * modules / (len(TABLES) - 1))
     jobs, (beacons, failures) = job_count(scenario).mean, host_events(scenario)
+    rows |= {"users": len(scenario.users.names), "gpu_types": len(scenario.types)}
     return rows | {"series": 8 * jobs + beacons + 4 * failures, "detail": jobs}
 
 
@@ -70,7 +76,9 @@ COLUMNS = Columns(
     fixed=METRICS,
     chief=(
         *("jct_mean_s", "jct_p95_s", "jobs_unfinished", "jobs_completed", "jobs_rejected"),
-        *("restarts", "wait_mean_s", "wait_p95_s", "gpu_utilization", "offered_load"),
+        *("jobs_timed_out", "restarts", "preemptions", "lost_gpu_hours"),
+        *("wait_mean_s", "recorded_wait_mean_s", "wait_p95_s", "recorded_wait_p95_s"),
+        *("gpu_utilization", "offered_load"),
         *("queue_length_mean", "routed_frames", "bus_bytes"),
         *("energy_joules", "energy_per_job_joules"),
     ),
@@ -91,7 +99,7 @@ def measured_ticks(scenario: Scenario, outcome: Outcome) -> Ints:
 
 
 def _joined(limbs: Ints, bits: int = WIDE_LIMB) -> Floats:
-    return limbs[:, 0] * float(2**bits) + limbs[:, 1]
+    return limbs[..., 0] * float(2**bits) + limbs[..., 1]
 
 
 def mean_level(scenario: Scenario, outcome: Outcome, limbs: Ints, most: int = 1) -> Floats:
@@ -116,10 +124,22 @@ def _mean_and_p95(times: Times) -> tuple[Floats, Floats]:
 def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
     if not scenario.draws:
         return {}
-    (idle, busy), seconds = scenario.draws[0], measured_ticks(scenario, outcome) / SECOND
-    in_use = mean_level(scenario, outcome, outcome.gpu_time)
-    joules = seconds * (idle * scenario.gpus + (busy - idle) * in_use)
+    hosts, watts = scenario.host_columns, np.zeros(len(outcome.end))
+    for draw, (idle, busy) in enumerate(scenario.draws):
+        in_use = mean_level(scenario, outcome, outcome.gpu_time[:, draw], scenario.unit)
+        watts += idle * int(hosts.gpus[hosts.draw == draw].sum()) + (busy - idle) * in_use
+    joules = measured_ticks(scenario, outcome) / SECOND * watts
     return {"energy_joules": joules, "energy_per_job_joules": ratio(joules, jobs)}
+
+
+def _recorded_waits(scenario: Scenario) -> dict[str, float]:
+    """Those of the log as it was, whatever a seed draws from it."""
+    mean = p95 = np.nan
+    if (log := scenario.log) and log.recorded_wait is not None:
+        known = log.counted & (log.recorded_wait >= 0) & (log.submit >= scenario.warmup)
+        if len(waits := log.recorded_wait[known & (log.submit <= scenario.latest_end)] / SECOND):
+            mean, p95 = float(waits.mean()), float(np.percentile(waits, PERCENTILE))
+    return {"recorded_wait_mean_s": mean, "recorded_wait_p95_s": p95}
 
 
 def rows(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
@@ -130,6 +150,8 @@ def rows(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
     jct, wait = _mean_and_p95(tally.jct), _mean_and_p95(tally.wait)
     # The time in which work came. A run that drains at its end is longer than that.
     offered = measured_ticks(scenario, outcome) if scenario.endless else tally.submit_span
+    hour, gpu_time = _HOUR * scenario.unit, outcome.gpu_time.sum(axis=1)
+    capacity = scenario.capacity * scenario.unit
     return pd.DataFrame(
         {
             "scenario": scenario.name,
@@ -140,19 +162,25 @@ def rows(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
             "jct_p95_s": jct[1],
             "wait_mean_s": wait[0],
             "wait_p95_s": wait[1],
-            "gpu_utilization": mean_level(scenario, outcome, outcome.gpu_time, scenario.gpus),
+            **_recorded_waits(scenario),
+            "gpu_utilization": mean_level(
+                scenario, outcome, gpu_time, scenario.gpus * scenario.unit
+            ),
             "queue_length_mean": mean_level(scenario, outcome, outcome.queue_time),
             "jobs_submitted": tally.jct.count + tally.unfinished + tally.rejected,
             "jobs_completed": tally.jct.count,
             "jobs_unfinished": tally.unfinished,
             "jobs_rejected": tally.rejected,
+            "jobs_timed_out": tally.timed_out,
             "jobs_waiting": tally.waiting,
             "waited_mean_s": ratio(_joined(tally.waited), tally.waiting) / SECOND,
-            "submitted_gpu_hours": _joined(tally.accepted_work + tally.rejected_work) / _HOUR,
-            "rejected_gpu_hours": _joined(tally.rejected_work) / _HOUR,
-            "unfinished_gpu_hours": _joined(tally.unfinished_work) / _HOUR,
-            "offered_load": ratio(_joined(tally.accepted_work), offered * float(scenario.gpus)),
+            "submitted_gpu_hours": _joined(tally.accepted_work + tally.rejected_work) / hour,
+            "rejected_gpu_hours": _joined(tally.rejected_work) / hour,
+            "unfinished_gpu_hours": _joined(tally.unfinished_work) / hour,
+            "lost_gpu_hours": _joined(tally.lost_work) / hour,
+            "offered_load": ratio(_joined(tally.accepted_work), offered * capacity),
             "restarts": tally.restarts,
+            "preemptions": tally.preemptions,
             "routed_frames": outcome.routed_frames if scenario.buses else np.nan,
             "bus_bytes": outcome.bus_bytes.sum(axis=1) if scenario.buses else np.nan,
             **_energy(scenario, outcome, tally.jct.count),
@@ -169,26 +197,59 @@ def detail(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
     jobs = Jobs(*(column[seed, job] for column in jobs))
     submit, start, end = (np.where(t >= 0, t, np.nan) for t in (jobs.submit, jobs.start, jobs.end))
     done = completed(jobs)
-    states = [done, rejected(jobs), jobs.submit > outcome.end[seed]]
+    states = {
+        "timed_out": done & (jobs.timed_out > 0),
+        "completed": done,
+        "rejected": rejected(jobs),
+        "unsubmitted": jobs.submit > outcome.end[seed],
+    }
+    gpus = scenario.amounts[jobs.origin] / scenario.unit if scenario.sharing else jobs.gpus
     columns: dict[str, Any] = {
         "seed": seeds.astype(np.int64)[seed],
         "job": job,
         "submit_s": submit / SECOND,
         "start_s": start / SECOND,
         "end_s": end / SECOND,
-        "gpus": jobs.gpus,
-        "status": np.select(states, ["completed", "rejected", "unsubmitted"], "unfinished"),
-        "wait_s": (start - submit) / SECOND,
+        "gpus": gpus,
+        "status": np.select(list(states.values()), list(states), "unfinished"),
+        "wait_s": _seconds(jobs.wait),
         "jct_s": np.where(done, jobs.settled - submit, np.nan) / SECOND,
         "host": pd.arrays.IntegerArray(jobs.host, jobs.host < 0),
         "restarts": jobs.restarts,
         "log_job" if log else "client": jobs.origin,
+        **_described(scenario, jobs, gpus),
     }
     if scenario.draws:
-        columns["energy_joules"] = scenario.draws[0].busy_watts * jobs.gpus * (end - start) / SECOND
+        watts = np.array(scenario.draws)[scenario.host_columns.draw[jobs.host], 1]
+        columns["energy_joules"] = watts * gpus * (end - start) / SECOND
     if log and log.ids:
         columns["id"] = [log.ids[origin] for origin in jobs.origin.tolist()]
     return pd.DataFrame({**columns, **scenario.keys})
+
+
+def _seconds(ticks: Ints) -> Floats:
+    return np.where(ticks >= 0, ticks, np.nan) / SECOND
+
+
+def _described(scenario: Scenario, jobs: Jobs[Ints], gpus: Any) -> dict[str, Any]:
+    """The columns of the features that a scenario uses."""
+    log, requests, columns = scenario.log, scenario.requests, dict[str, Any]()
+    if log.users if log else any(group.user for group in scenario.spec.clients):
+        columns["user"] = np.array(scenario.users.names, object)[requests.user[jobs.origin]]
+    if requests.priority.any():
+        columns["priority"] = requests.priority[jobs.origin]
+    if any(scenario.types):
+        own = np.array(scenario.types, object)[scenario.host_columns.type[jobs.host]]
+        columns["gpu_type"] = np.where(jobs.host >= 0, own, None)  # type: ignore[call-overload]
+    if scenario.preemption:
+        columns["preemptions"] = jobs.preemptions
+    if scenario.resumes or scenario.kill_at_limit or scenario.failing:
+        columns["lost_gpu_hours"] = gpus * (jobs.lost / _HOUR)
+    if log and log.recorded_wait is not None:
+        columns["recorded_wait_s"] = _seconds(log.recorded_wait[jobs.origin])
+    if log and not log.counted.all():
+        columns["carried"] = ~log.counted[jobs.origin]
+    return columns
 
 
 def _in_input_order(scenario: Scenario, jobs: Jobs[Ints]) -> Jobs[Ints]:
@@ -197,8 +258,9 @@ def _in_input_order(scenario: Scenario, jobs: Jobs[Ints]) -> Jobs[Ints]:
         return jobs
     size = len(jobs.origin), len(log)
     ordered = Jobs(*np.full((len(Jobs._fields), *size), -1))
-    ordered.origin[:], ordered.restarts[:] = np.arange(size[1]), 0
-    ordered.gpus[:], ordered.submit[:] = log.gpus, log.submit
+    ordered.restarts[:] = ordered.preemptions[:] = ordered.lost[:] = 0
+    ordered.origin[:], ordered.submit[:] = np.arange(size[1]), log.submit
+    ordered.gpus[:] = scenario.requests.gpus
     seed, job = np.nonzero(jobs.origin >= 0)
     for target, column in zip(ordered, jobs, strict=True):
         target[seed, jobs.origin[seed, job]] = column[seed, job]

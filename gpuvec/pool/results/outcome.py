@@ -32,6 +32,10 @@ class Kind(IntEnum):
     QUEUE = 15
     LEASE = 16
     START = 17
+    PREEMPT = 18
+    DRAIN = 19
+    UNDRAIN = 20
+    SHARE = 21
 
 
 FRAME_BYTES = {
@@ -41,9 +45,10 @@ FRAME_BYTES = {
     Kind.JOB_START: 72,
     Kind.JOB_DONE: 72,
 }
-# What each kind of event does to a level. An event's `value` says how many GPUs.
+# What each kind of event does to a level. An event's `value` says how many GPUs, times the
+# scenario's `unit`.
 QUEUE_STEPS = {Kind.QUEUE: 1, Kind.LEASE: -1}
-GPU_STEPS = {Kind.START: 1, Kind.END: -1, Kind.KILL: -1}
+GPU_STEPS = {Kind.START: 1, Kind.END: -1, Kind.KILL: -1, Kind.PREEMPT: -1}
 
 
 def wire_times(scenario: Scenario) -> Ints:
@@ -70,14 +75,18 @@ class Jobs(NamedTuple, Generic[N]):
     """[job] Those that were submitted. Times are ticks, and -1 where the run ended first."""
 
     origin: N  # its client or, from a log, its index in the log's input order
-    gpus: N
+    gpus: N  # whole ones, as in `Requests`
     submit: N
     start: N  # of its latest run
     host: N  # the lowest of that run, or -1
     end: N
     settled: N  # when it was completed or, if it has no end, rejected
     restarts: N  # how many of its leases were revoked
-    duration: N  # of a whole run
+    duration: N  # its work
+    preemptions: N
+    lost: N  # the ticks that its finished runs lost
+    wait: N  # or -1 if it never started
+    timed_out: N  # 1 if it ended at its limit, else 0
 
 
 class Times(NamedTuple):
@@ -89,7 +98,10 @@ class Times(NamedTuple):
 
 
 class Tally(NamedTuple):
-    """All that a row needs of the jobs, which are those submitted from `warmup` on."""
+    """All that a row needs of the jobs, which are those submitted from `warmup` on and not carried.
+
+    GPUs are counted as in `Scenario.amounts`.
+    """
 
     jct: Times  # of those that were completed
     wait: Times  # of those that started
@@ -102,6 +114,9 @@ class Tally(NamedTuple):
     unfinished_work: Any  # [2]
     restarts: Any  # []
     submit_span: Any  # [] from the first submission to the last
+    preemptions: Any  # []
+    timed_out: Any  # [] jobs
+    lost_work: Any  # [2] GPUs x lost ticks, as wide limbs
 
 
 class Outcome(NamedTuple):
@@ -111,7 +126,9 @@ class Outcome(NamedTuple):
     tally: Tally
     end: Ints  # [] the last tick
     jobs_left: Ints  # [] 1 if a job was then unfinished or still to be submitted, else 0
-    gpu_time: Ints  # [2] GPUs in use x ticks, from `warmup` to `end`, as two limbs
+    # [draw, 2] GPUs in use x `unit` x ticks, from `warmup` to `end`, as two limbs: on the hosts of
+    # each of `Scenario.draws`, or on all hosts if there are none.
+    gpu_time: Ints
     queue_time: Ints  # [2] jobs in the queue x ticks, likewise
     routed_frames: Ints  # [] `forward` events
     bus_bytes: Ints  # [segment] put on the bus, background too. With no network, no segments

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from functools import cache, partial
+from itertools import product
 
 import numpy as np
 
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.limits import expected_jobs
-from gpuvec.pool.model.scenario import Faults, Host, Scenario
-from gpuvec.pool.model.units import SECOND, TICK_NS, UNCAPPED
+from gpuvec.pool.model.scenario import Client, Faults, Host, Scenario
+from gpuvec.pool.model.units import SECOND, SPEED_ONE, TICK_NS, UNCAPPED
+from gpuvec.pool.results.setting_remarks import on_settings
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
 
@@ -25,12 +28,17 @@ _ENOUGH_DURATIONS = 50  # in a run, which then loses 2%
 _OVERLOAD_REMEDY = "add GPUs, or offer less"
 _LATER_COLUMNS = (
     *("offered_load", "submitted_gpu_hours", "rejected_gpu_hours"),
-    *("jobs_waiting", "waited_mean_s"),
+    *("jobs_waiting", "waited_mean_s", "jobs_timed_out"),
 )
 
 
 def foresee(scenario: Scenario) -> list[Remark]:
-    return [*_idle(scenario), *_clients_overload(scenario), *_long_jobs(scenario)]
+    return [
+        *_idle(scenario),
+        *_clients_overload(scenario),
+        *_long_jobs(scenario),
+        *on_settings(scenario),
+    ]
 
 
 def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]:
@@ -44,6 +52,7 @@ def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]
         *overload,
         *_unfinished(rows),
         *_waiting(rows),
+        *_timed_out(rows),
         *_rejected(rows, scenario),
         *_late(rows, scenario),
     ]
@@ -54,6 +63,7 @@ def _idle(scenario: Scenario) -> Iterator[Remark]:
         return
     beginnings = {
         ("a host's fault", "hosts"): [at for own in scenario.faults for at, _ in own],
+        ("a host's maintenance", "maintenance"): [at for own in scenario.drains for at, _ in own],
         ("a client", "clients"): [client.start for client in scenario.clients],
         ("a background flow", "background"): [flow.start_ns // TICK_NS for flow in scenario.flows],
     }
@@ -69,37 +79,44 @@ def _idle(scenario: Scenario) -> Iterator[Remark]:
 
 def _clients_overload(scenario: Scenario) -> Iterator[Remark]:
     """From the clients' means, which no seed's draws can hide."""
-    clients = Counter(
-        client
-        for client in scenario.clients
-        if client.gpus <= scenario.gpus and expected_jobs(client, scenario)
-    )
-    if not clients:
+    if scenario.log:
         return
-    ends = {c: min(c.start + c.max_jobs * c.interarrival, scenario.latest_end) for c in clients}
-    first, last = min(client.start for client in clients), max(ends.values())
-    sustained = last - first > _SUSTAINED * max(client.duration for client in clients)
-    at_once: dict[int, float] = defaultdict(float)  # jobs that would be running, by their GPUs
-    for client, alike in clients.items():
-        span = (ends[client] - client.start) / (last - first)
-        share = sustained * span if client.max_jobs < UNCAPPED else 1
-        at_once[client.gpus] += alike * share * client.duration / client.interarrival
-    working: dict[int, float] = defaultdict(float)  # hosts that are up, by their GPUs
-    for (host, faults), alike in Counter(zip(scenario.hosts, scenario.faults, strict=True)).items():
-        working[host.gpus] += alike * _uptime(host, faults, first, last)
+    coming = np.array([bool(expected_jobs(client, scenario)) for client in scenario.clients], bool)
+    if not len(own := np.flatnonzero(coming & scenario.accepted)):
+        return
+    clients = Client(*np.array(scenario.clients, float)[own].T)
+    ends = np.minimum(clients.start + clients.max_jobs * clients.interarrival, scenario.latest_end)
+    first, last = clients.start.min(), ends.max()
+    sustained = last - first > _SUSTAINED * clients.duration.max()
+    share = np.where(
+        clients.max_jobs < UNCAPPED, sustained * (ends - clients.start) / (last - first), 1
+    )
+    limit = scenario.requests.limit[own] * scenario.kill_at_limit
+    shortened = np.where(limit > 0, -np.expm1(-limit / clients.duration), 1)
+    at_once = share * shortened * clients.duration / clients.interarrival  # jobs at speed 1
+    outages = zip(scenario.hosts, scenario.faults, scenario.drains, strict=True)
+    uptime = cache(partial(_uptime, first=first, last=last))
+    hosts = scenario.host_columns
+    working = hosts.speed / SPEED_ONE * [uptime(host, a + b) for host, a, b in outages]
+    gpus, types = scenario.amounts[own] / scenario.unit, scenario.requests.types[own]
+    on_one = ~scenario.needs.spans[scenario.needs.of_origin[own]] & (gpus >= 1)
 
-    # A job that fits a host is not split, so the GPUs that are left over cannot serve it.
-    for size in sorted({1, *(gpus for gpus in at_once if gpus <= scenario.largest_host)}):
-        largest = scenario.largest_host if size > 1 else scenario.gpus
-        offered = size * sum(n * (gpus // size) for gpus, n in at_once.items() if gpus <= largest)
-        usable = size * sum(n * (gpus // size) for gpus, n in working.items())
+    # A job that takes one host is not split, so the GPUs that are left over cannot serve it.
+    every_type = 2 ** len(scenario.types) - 1
+    for size, accepted in product(sorted({1, *gpus[on_one]}), sorted({every_type, *types})[::-1]):
+        whole = gpus if size == 1 else on_one * (gpus // size) * size
+        offered = (at_once * whole) @ (types & ~accepted == 0)
+        usable = working @ ((accepted >> hosts.type & 1) * (hosts.gpus // size) * size)
         if offered and round(offered, 9) >= round(usable, 9):
-            which = f" that jobs of {size} GPUs can use" if size > 1 else " that are up"
+            which = f" that jobs of {size:.0f} GPUs can use" if size > 1 else " that are up"
+            if accepted != every_type:
+                named = (name for bit, name in enumerate(scenario.types) if accepted >> bit & 1)
+                which = f" of type {' or '.join(named)}{which * (size > 1)}"
             yield Remark(
                 Concern.OVERLOADED,
                 f"the pool is overloaded: {offered:,.4g} GPUs of work are offered to {usable:,.4g}"
-                f"{which * (usable < scenario.gpus)}, so its waits grow for as long as jobs keep "
-                f"coming; {_OVERLOAD_REMEDY}",
+                f"{which * bool(usable < scenario.capacity)}, so its waits grow for as long as "
+                f"jobs keep coming; {_OVERLOAD_REMEDY}",
                 ("offered_load",),
             )
             return
@@ -191,6 +208,15 @@ def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
         )
 
 
+def _timed_out(rows: pd.DataFrame) -> Iterator[Remark]:
+    if rows["jobs_timed_out"].sum() > _MANY_JOBS * rows["jobs_submitted"].sum():
+        yield Remark(
+            Concern.CENSORED,
+            f"{_share(rows, 'jobs_timed_out', 'jobs_submitted')} of the jobs were killed at their "
+            "limits, and the times count them as completed; raise their limits, or use faster GPUs",
+        )
+
+
 def _late(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
     if scenario is None:
         return
@@ -214,9 +240,15 @@ def _rejected(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]
         yield Remark(
             Concern.REJECTED,
             f"{_share(rows, *jobs)} of the jobs were rejected{work}, and the times leave them "
-            "out; they ask for more GPUs than the pool has",
+            f"out; they ask for {_lacking(scenario)}",
             (jobs[0], hours[0]),
         )
+
+
+def _lacking(scenario: Scenario | None) -> str:
+    if scenario and (scenario.requests.gpus[~scenario.accepted] <= scenario.gpus).any():
+        return "more than the hosts of their types, their node counts or their users' caps allow"
+    return "more GPUs than the pool has"
 
 
 def _expected_work(scenario: Scenario) -> tuple[float, float]:

@@ -60,10 +60,22 @@ class Recorded:
         return events.assign(change=events["sign"] * events["value"])
 
     @cached_property
+    def gpu_ticks(self) -> Any:
+        """[run, host] GPUs in use x ticks, from the warm-up on."""
+        changes, busy = self.gpu_changes, np.zeros((self.runs, len(self.scenario.hosts)))
+        left = self.outcome.end[changes["run"]] - changes["time_us"].clip(
+            lower=self.scenario.warmup
+        )
+        amounts = (changes["change"] * left.clip(lower=0).astype(float)).to_numpy()
+        np.add.at(busy, (changes["run"].to_numpy(), changes["place"].to_numpy()), amounts)
+        return busy / self.scenario.unit
+
+    @cached_property
     def jobs(self) -> pd.DataFrame:
-        """Those submitted from the warm-up on."""
-        jobs = self.outcome.jobs
-        at = np.nonzero(jobs.submit >= self.scenario.warmup)
+        """Those that count: submitted from the warm-up on, and not carried."""
+        jobs, log = self.outcome.jobs, self.scenario.log
+        counted = log.counted[jobs.origin] if log else True
+        at = np.nonzero((jobs.submit >= self.scenario.warmup) & counted)
         table = pd.DataFrame({name: column[at] for name, column in jobs._asdict().items()})
         done = completed(jobs)[at]
         return table.assign(
@@ -72,7 +84,7 @@ class Recorded:
             completed=done,
             rejected=rejected(jobs)[at],
             jct_s=(table["settled"] - table["submit"]).where(done) / SECOND,
-            wait_s=(table["start"] - table["submit"]).where(table["start"] >= 0) / SECOND,
+            wait_s=table["wait"].where(table["start"] >= 0) / SECOND,
         )
 
     def level(self, changes: pd.DataFrame, by: Any, change: Any, first: Ints) -> pd.DataFrame:
@@ -140,16 +152,66 @@ def clients(recorded: Recorded) -> pd.DataFrame:
     return table.join(pd.DataFrame(times), on=["run", "client"])
 
 
+def _by_group(recorded: Recorded, key: str, names: Sequence[str], group: Ints) -> pd.DataFrame:
+    """A row for each run and name, of the jobs in that group. A job in group -1 is in none."""
+    scenario, jobs = recorded.scenario, recorded.jobs
+    hours = scenario.amounts[jobs["origin"]] / (scenario.unit * 3600 * SECOND)
+    jobs = jobs.assign(
+        group=group,
+        unfinished=jobs["settled"] < 0,
+        work=hours * jobs["duration"],
+        lost=hours * jobs["lost"],
+    )
+    each = jobs.groupby(["run", "group"])
+    index = pd.MultiIndex.from_product([range(recorded.runs), range(len(names))])
+    sums = {
+        "jobs_submitted": each.size(),
+        **{f"jobs_{how}": each[how].sum() for how in ("completed", "unfinished", "rejected")},
+        "preemptions": each["preemptions"].sum(),
+        "submitted_gpu_hours": each["work"].sum(),
+        "lost_gpu_hours": each["lost"].sum(),
+    }
+    spans = {"jct": each["jct_s"], "wait": each["wait_s"]}
+    if scenario.log and scenario.log.recorded_wait is not None:
+        waits = pd.Series(scenario.log.recorded_wait[jobs["origin"]] / SECOND, jobs.index)
+        spans["recorded_wait"] = waits.where(waits >= 0).groupby([jobs["run"], jobs["group"]])
+    columns = {name: column.reindex(index, fill_value=0) for name, column in sums.items()}
+    for name, own in spans.items():
+        columns[f"{name}_mean_s"] = own.mean().reindex(index)
+        columns[f"{name}_p95_s"] = own.quantile(0.95).reindex(index)
+    first = {"run": index.codes[0], key: [name or None for name in names] * recorded.runs}
+    return pd.DataFrame(first | {name: column.to_numpy() for name, column in columns.items()})
+
+
+def users(recorded: Recorded) -> pd.DataFrame:
+    scenario = recorded.scenario
+    own = scenario.requests.user[recorded.jobs["origin"]]
+    table = _by_group(recorded, "user", scenario.users.names, own)
+    table.insert(2, "share", np.tile(scenario.users.share, recorded.runs))
+    return table
+
+
+def gpu_types(recorded: Recorded) -> pd.DataFrame:
+    """A job counts under the type of its latest run or, if it had none, the one type it accepts."""
+    scenario, jobs = recorded.scenario, recorded.jobs
+    hosts, bits = scenario.host_columns, scenario.requests.types[jobs["origin"]]
+    asked = np.where((bits > 0) & (bits & bits - 1 == 0), np.frexp(bits)[1] - 1, -1)
+    own = np.where(jobs["host"] >= 0, np.append(hosts.type, -1)[jobs["host"]], asked)
+    table = _by_group(recorded, "gpu_type", scenario.types, own)
+    of_type = hosts.type[:, None] == np.arange(len(scenario.types))
+    gpus, ticks = hosts.gpus @ of_type, measured_ticks(scenario, recorded.outcome)[:, None]
+    table.insert(2, "gpus", np.tile(gpus, recorded.runs))
+    table.insert(3, "gpu_utilization", ratio(recorded.gpu_ticks @ of_type, ticks * gpus).ravel())
+    return table
+
+
 def hosts(recorded: Recorded) -> pd.DataFrame:
-    scenario, outcome, changes = recorded.scenario, recorded.outcome, recorded.gpu_changes
-    segments = np.array([host.segment for host in scenario.hosts], np.int64)
-    gpus = np.array([host.gpus for host in scenario.hosts], np.int64)
+    scenario, outcome = recorded.scenario, recorded.outcome
+    segments, gpus = scenario.host_columns.segment, scenario.host_columns.gpus
 
     def count(events: pd.DataFrame, by: str, amount: Any = 1) -> Any:
         return recorded.total(events, events[by], len(gpus), amount)
 
-    left = outcome.end[changes["run"]] - changes["time_us"].clip(lower=scenario.warmup)
-    busy = count(changes, "place", changes["change"] * left.clip(lower=0))
     beacons = recorded.of(Kind.BEACON)
     sent = count(beacons, "subject", beacons["place"] == segments[beacons["subject"]])
     return _table(
@@ -157,7 +219,9 @@ def hosts(recorded: Recorded) -> pd.DataFrame:
         "host",
         segments,
         gpus=gpus,
-        gpu_utilization=ratio(busy, measured_ticks(scenario, outcome)[:, None] * gpus),
+        gpu_utilization=ratio(
+            recorded.gpu_ticks, measured_ticks(scenario, outcome)[:, None] * gpus
+        ),
         beacons=sent if scenario.buses else np.nan,
         jobs_started=count(recorded.of(Kind.START), "place"),
         jobs_completed=count(recorded.of(Kind.END), "place"),
@@ -167,7 +231,8 @@ def hosts(recorded: Recorded) -> pd.DataFrame:
 
 
 def scheduler(recorded: Recorded) -> pd.DataFrame:
-    scenario, outcome, joined = recorded.scenario, recorded.outcome, recorded.of(Kind.QUEUE)
+    scenario, outcome = recorded.scenario, recorded.outcome
+    joined = recorded.of(Kind.QUEUE)
     return _table(
         recorded,
         None,
@@ -175,7 +240,7 @@ def scheduler(recorded: Recorded) -> pd.DataFrame:
         queue_length_mean=mean_level(scenario, outcome, outcome.queue_time)[:, None],
         queue_length_max=recorded.queue_length.groupby("run")[["value"]].max(),
         grants=recorded.total(recorded.of(Kind.LEASE), 0, 1),
-        requeues=recorded.total(joined, 0, 1, joined["value"] > 0),
+        requeues=recorded.total(joined, 0, 1, joined.duplicated(["run", "subject"])),
         hosts_known=recorded.hosts_known.groupby("run")[["value"]].last(),
     )
 
@@ -232,7 +297,11 @@ def _levels(recorded: Recorded) -> Iterator[pd.DataFrame]:
     gpus, changes = np.array([h.gpus for h in recorded.scenario.hosts], int), recorded.gpu_changes
     used = recorded.level(changes, changes["place"], changes["change"], np.zeros_like(gpus))
     for module, name, level in (
-        ("host[{}]", "gpu_utilization", used.assign(value=used["value"] / gpus[used["index"]])),
+        (
+            "host[{}]",
+            "gpu_utilization",
+            used.assign(value=used["value"] / (gpus[used["index"]] * recorded.scenario.unit)),
+        ),
         ("scheduler", "queue_length", recorded.queue_length),
         ("scheduler", "hosts_known", recorded.hosts_known),
     ):
@@ -290,7 +359,7 @@ def tabulate(
 ) -> dict[str, pd.DataFrame]:
     """Each table by its name. An event's row begins with its seed's place among these."""
     recorded, tables = Recorded(scenario, outcome, events), {}
-    modules = clients, hosts, scheduler, buses, router, background
+    modules = clients, users, gpu_types, hosts, scheduler, buses, router, background
     for make in *modules, statistics, histograms, series:
         table = make(recorded)
         table.insert(0, "seed", seeds.astype(np.int64)[table.pop("run").to_numpy(int)])

@@ -23,7 +23,7 @@ from gpuvec.runtime.simulator import Seeds
 
 _STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
 
-_OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed"}
+_OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed", Kind.PREEMPT: "preempted"}
 
 
 class _Levels:
@@ -49,7 +49,7 @@ class _Levels:
             step = np.array([steps.get(each, 0) for each in Kind])[kind]
             own, by_host = step != 0, name == "gpus"
             cells = at[own], place[own] if by_host else 0
-            change = (step * value if by_host else step)[own].astype(float)
+            change = (step * value / self._scenario.unit if by_host else step)[own].astype(float)
             np.add.at(sums[name], cells, change)
             np.add.at(sums[f"{name}_moment"], cells, change * time[own])
             if name == "queue" and len(events):
@@ -91,7 +91,8 @@ class _Levels:
 class _Spans:
     """Pairs each start of a job on a host with its end, and each failure with its return."""
 
-    def __init__(self) -> None:
+    def __init__(self, unit: int) -> None:
+        self._unit = unit
         self._runs, self._outages = Sample(), Sample()
         self._running: dict[tuple[int, int], list[Json]] = {}
         self._down: dict[int, Json] = {}
@@ -105,7 +106,8 @@ class _Spans:
         for time, kind, subject, place, value in own.tolist():
             span = {"start_s": time / SECOND, "end_s": None}
             if kind == Kind.START:
-                run = {"job": subject, "host": place, "gpus": value, **span, "outcome": "running"}
+                gpus = value / self._unit if value % self._unit else value // self._unit
+                run = {"job": subject, "host": place, "gpus": gpus, **span, "outcome": "running"}
                 self._running.setdefault((subject, place), []).append(run)
                 self._runs.add(run, key=subject)
             elif kind == Kind.DOWN:
@@ -142,7 +144,11 @@ class Tracer:
     """Folds a seed's events into its trace as they come, since beacons alone can be millions."""
 
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario, self._levels, self._spans = scenario, _Levels(scenario), _Spans()
+        self._scenario, self._levels, self._spans = (
+            scenario,
+            _Levels(scenario),
+            _Spans(scenario.unit),
+        )
         self._held: list[Ints] = []
         self._now = 0
 
@@ -185,7 +191,8 @@ def topology(scenario: Scenario) -> Json:
             cables.append((name, buses[segment]))
 
     for number, host in enumerate(scenario.hosts):
-        attach(f"host{number}", "host", host.segment, gpus=host.gpus)
+        typed = {"type": scenario.types[host.type]} if scenario.types[host.type] else {}
+        attach(f"host{number}", "host", host.segment, gpus=host.gpus, **typed)
     for number, segment in enumerate(scenario.client_segments):
         attach(f"client{number}", "client", segment)
     attach("scheduler", "scheduler", scenario.scheduler_segment)

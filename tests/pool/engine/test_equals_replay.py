@@ -4,18 +4,21 @@ import json
 import warnings
 from collections import Counter
 
+import jax
 import numpy as np
 import pytest
-from pools import ROOT, batches, checked, covering, pool, random_pool, with_log
+from pools import ROOT, batches, checked, covering, pool, random_cluster, random_pool, with_log
 
 import gpuvec
-from gpuvec.pool.engine.policies import suits_one_kernel
+from gpuvec.pool.engine import driver
+from gpuvec.pool.engine.one_kernel import suits_one_kernel
 from gpuvec.pool.model.units import SECOND
 from gpuvec.pool.replay.kernel import Replay
-from gpuvec.pool.results.outcome import Kind
+from gpuvec.pool.results.outcome import GPU_STEPS, Kind
 
 GOLDEN = json.loads((ROOT / "tests" / "golden_pool.json").read_text())
 BUNDLED = {case["scenario"]: case["digests"] for case in GOLDEN if not case["overrides"]}
+CLUSTERS = 30
 
 
 def roomy():
@@ -38,10 +41,10 @@ def test_the_digests_with_failures_are_kept(case):
 
 def hosts_are_never_oversubscribed(scenario, events):
     used = Counter()
-    for event in events:  # sorted, so a tick's ends and kills come before its starts
-        if event.kind in (Kind.START, Kind.END, Kind.KILL):
-            used[event.place] += event.value if event.kind == Kind.START else -event.value
-            assert used[event.place] <= scenario.hosts[event.place].gpus
+    for event in sorted(events, key=lambda event: (event.time_us, event.kind == Kind.START)):
+        if event.kind in GPU_STEPS:
+            used[event.place] += GPU_STEPS[event.kind] * event.value
+            assert used[event.place] <= scenario.hosts[event.place].gpus * scenario.unit
 
 
 @pytest.mark.parametrize(
@@ -66,14 +69,78 @@ def test_random_pools_with_failures_agree(queue, network, log):
     assert min(seen[kind] for kind in (Kind.END, Kind.KILL, Kind.LOST, Kind.REJECT)) > 20
 
 
+@pytest.mark.parametrize(
+    ("queue", "network", "log", "preemption", "block"),
+    [
+        ("priority", False, True, True, 1),
+        ("priority", True, False, False, 4),
+        ("srtf", True, True, True, 1),
+        ("las", False, False, True, 1),
+        ("srtf", False, True, True, 4),
+        ("backfill", False, True, False, 1),
+        ("fifo_skip", False, False, False, 1),
+    ],
+)
+def test_random_clusters_agree(queue, network, log, preemption, block):
+    """With types, speeds, node counts, shares, users, caps, checkpoints and maintenance."""
+    random, seen = np.random.default_rng([len(queue), block]), Counter()
+    scenarios = [random_cluster(random, queue, network, log, preemption) for _ in range(CLUSTERS)]
+    if queue in ("srtf", "backfill"):  # without caps, the queue is a tree
+        scenarios = [each for each in scenarios if not each.users.capped]
+    shape = covering(scenarios, frames=1024 * network, most_leases=128, likely_leases=128)
+    assert suits_one_kernel(shape)
+    for scenario in scenarios:
+        _, events = checked(scenario, [1, 2], shape, block)
+        hosts_are_never_oversubscribed(scenario, events[1])
+        seen.update(event.kind for event in events[1])
+    expected = Kind.END, Kind.SHARE, Kind.DRAIN, Kind.KILL, *[Kind.PREEMPT] * preemption
+    assert min(seen[kind] for kind in expected) > 5
+
+
 def test_backfill_on_many_hosts_agrees():
-    """Past 64 hosts the shadow time is found by sorting, and tables are changed by scatters."""
+    """Past 64 hosts the shadow time is found by a search, and tables are changed by scatters."""
     clients = [{"interarrival": f"{gpus / 12}s", "gpus": gpus} for gpus in (1, 3, 24, 60)]
     hosts = [{"count": 40, "gpus": 2}, {"count": 30, "gpus": 4}]
     scenario = pool(time_limit="40s", scheduler={"queue": "backfill"}, hosts=hosts, clients=clients)
-    _, events = checked(scenario, block=1)  # which one kernel could not do
+    checked(scenario)
+    _, events = checked(scenario, block=1)
     order = [event.subject for event in events[1] if event.kind == Kind.LEASE]
     assert order != sorted(order)
+
+
+@pytest.mark.parametrize("placement", ["least_loaded", "round_robin", "best_fit"])
+def test_a_lone_seed_finds_hosts_by_rack_as_the_replay_does(placement):
+    """101 hosts, so that the last rack is short."""
+    asks = {"gpus": 1}, {"gpus": 3}, {"gpus": 14}, {"gpus": 7, "nodes": 3}, {"gpus": 4, "nodes": 1}
+    scenario = pool(
+        time_limit="30s",
+        scheduler={"queue": "fifo_skip", "placement": placement},
+        hosts=[{"count": 60, "gpus": 2, "mtbf": "1min", "mttr": "1s"}, {"count": 41, "gpus": 4}],
+        clients=[ask | {"interarrival": "350ms"} for ask in asks],
+        maintenance=[{"hosts": "30-70", "at": "8s", "until": "15s"}],
+    )
+    assert covering([scenario]).racks_hosts
+    rows, _ = checked(scenario, block=1)
+    assert (rows.restarts > 10).all() and (rows.wait_p95_s > 0).all()
+
+
+def test_the_forms_for_a_gpu_agree(monkeypatch):
+    """They have no loop of unknown length: a sort finds victims, and the queue's table grows."""
+    choose = jax.lax.platform_dependent
+
+    def as_for_a_gpu(*arguments, **forms):
+        ours = forms["default"].__name__ == "by_sorting" or forms["cpu"].__name__ == "in_chunks"
+        return forms["default"]() if ours else choose(*arguments, **forms)
+
+    monkeypatch.setattr(jax.lax, "platform_dependent", as_for_a_gpu)
+    monkeypatch.setattr(driver.Driver, "on_device", lambda _, shape, device: shape)
+    clients = [{"interarrival": f"{n / 9}s", "gpus": n, "priority": n} for n in (1, 3, 12)]
+    scheduler = {"queue": "priority", "preemption": True}
+    hosts = [{"count": 65, "gpus": 1}]
+    scenario = pool(time_limit="12s", scheduler=scheduler, hosts=hosts, clients=clients)
+    [*_, last] = batches(scenario, [1, 2], covering([scenario], likely_waiting=32), block=2)
+    rows, _ = checked(scenario, [1, 2], last.shape, block=2)
+    assert last.shape.likely_waiting > 32 and (rows.preemptions > 10).all()
 
 
 def test_background_in_closed_form_is_packet_by_packet_queueing():

@@ -11,7 +11,7 @@ from helpers import simulate
 from jax.sharding import Mesh
 from pools import batches, checked, covering, pool, with_log
 
-from gpuvec.pool.engine import driver
+from gpuvec.pool.engine import driver, step
 from gpuvec.pool.engine.params import make_params
 from gpuvec.pool.engine.shape import FAN, fit_shape
 from gpuvec.pool.model.log import Resample
@@ -25,7 +25,7 @@ INSTRUCTION = re.compile(r"^\s*(?:ROOT )?%(\S+) = (.*?) ([a-z-]+)\(([^)]*)", re.
 # These pass a table on, or change a few entries. What a loop or a fusion holds is listed too.
 CHEAP = {
     *("parameter", "tuple", "get-tuple-element", "bitcast", "opt-barrier", "while", "call"),
-    *("fusion", "scatter", "dynamic-update-slice"),
+    *("conditional", "fusion", "scatter", "dynamic-update-slice"),
 }
 PICKING = {"gather", "slice", "dynamic-slice"}  # which cost as much as they give
 
@@ -68,14 +68,18 @@ def test_a_copy_and_a_scan_are_noticed():
         ("sjf", "network", 1, 1),
         ("backfill", "faults log", 1, 1),
         ("backfill", "network faults", 1, 2),
+        ("las", "faults log cluster", 1, 1),
+        ("priority", "cluster", 1, 1),
+        ("srtf", "faults", 1, 2),
     ],
 )
 def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, devices, block):
     faults = {"mtbf": "1d", "mttr": "1h"} if "faults" in features else {}
+    more = {"sharing": True, "kill_at_limit": True, "checkpoint": True, "preemption": True}
     scenario = pool(
         time_limit=f"{JOBS // 2}s",
         network={} if "network" in features else None,
-        scheduler={"queue": queue},
+        scheduler={"queue": queue, **(more if "cluster" in features else {})},
         hosts=[{"count": 6, "gpus": 8, **faults}],
         clients=[{"interarrival": "1s", "gpus": gpus} for gpus in (1, 12)],
     )
@@ -83,7 +87,8 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
         job, resample = np.arange(JOBS), Resample(12, LOAD_ONE) if "resampled" in features else None
         jobs = np.c_[job * SECOND, job % 7 + 1, job % 12 + 1, job % 9 + 1]
         scenario = with_log(scenario, jobs, resample)
-    shape, mesh = fit_shape(scenario), Mesh(np.array(jax.devices()[:devices]), ("block",))
+    shape = driver.Driver(scenario).on_device(fit_shape(scenario), jax.devices()[0])
+    mesh = Mesh(np.array(jax.devices()[:devices]), ("block",))
     programs = batch.programs(driver.Driver.engine, shape, mesh, block > 2, block == 1)
     with jax.enable_x64(True):
         params = batch.BlockParams(make_params(scenario, shape))
@@ -172,6 +177,7 @@ RUNS = {
 @pytest.mark.parametrize("name", RUNS)
 def test_progress_within_a_seed_follows_its_steps(name, monkeypatch):
     monkeypatch.setattr(blocks, "_PROGRESS_SECONDS", -1)
+    monkeypatch.setattr(step, "SPRINT", 48)
     scenario, shares = RUNS[name](), []
     sizes = {"jobs": 3584, "log_rows": 3584 * bool(scenario.log)}
     run = runner.Runner([driver.Driver(scenario)], covering([scenario], **sizes)).run

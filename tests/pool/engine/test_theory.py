@@ -3,7 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pool_agreement import SERVERS, TIRESIAS, erlang_c_wait, queueing_pool, tiresias_pool
+from pool_agreement import (
+    SERVERS,
+    TIRESIAS,
+    batsim_pool,
+    daly_lost_hours,
+    erlang_c_wait,
+    failing_pool,
+    queueing_pool,
+    tiresias_pool,
+    tuned_interval_s,
+)
 from pools import DATA, checked, covering, needs_data, pool, table, with_log
 
 from gpuvec.pool.model.log import Resample
@@ -42,9 +52,35 @@ def for_logs(scenario, **sizes):
 @pytest.mark.parametrize("name", TIRESIAS)
 def test_every_start_and_end_is_tiresiass(name):
     scenario = tiresias_pool(DATA, name)
-    ours = table(metrics.detail, scenario, shape=for_logs(scenario))
+    ours = table(
+        metrics.detail, scenario, shape=for_logs(scenario), block=1 if scenario.preemption else 4
+    )
     theirs = pd.read_csv(DATA / "tiresias" / f"{name}.csv").sort_values("job_id")
-    np.testing.assert_array_equal(ours[["job", "start_s", "end_s"]], theirs.iloc[:, :3])
+    np.testing.assert_array_equal(ours.end_s, theirs.end_time)
+    whole = ours.get("preemptions", 0 * ours.job).to_numpy() == 0  # Tiresias gives first starts
+    np.testing.assert_array_equal(ours.start_s[whole], theirs.start_time[whole])
+    assert whole.all() == (scenario.preemption is None)
+
+
+@needs_data
+def test_every_start_is_that_of_batsims_easy():
+    ours = table(metrics.detail, batsim_pool(DATA), block=1)
+    theirs = pd.read_csv(DATA / "batsim-easy" / "easy_out_jobs.csv")
+    assert len(ours) == 801
+    np.testing.assert_allclose(ours.start_s, theirs.starting_time, atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize("minutes", [10, 60, 240])
+def test_checkpoints_lose_what_dalys_formula_says(minutes, tmp_path):
+    rows = table(metrics.rows, failing_pool(tmp_path, 60 * minutes), range(256), block=256)
+    lost, margin = estimate(rows.lost_gpu_hours)
+    assert abs(lost / daly_lost_hours(60 * minutes) - 1) < 0.05 > margin / lost
+    assert set(rows.status) == {"ok"}
+
+
+def test_tuning_finds_dalys_best_interval(tmp_path):
+    least = min(map(daly_lost_hours, range(300, 36_000, 10)))
+    assert daly_lost_hours(tuned_interval_s(tmp_path)) < 1.02 * least < daly_lost_hours(600) / 2
 
 
 def logged(hosts, *jobs, resample=None, time_limit=None, warmup="0", **scheduler):

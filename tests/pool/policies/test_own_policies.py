@@ -2,6 +2,7 @@
 
 import pkgutil
 import re
+import warnings
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,8 @@ from pools import batches, checked, covering, pool, random_pool, with_log
 
 import gpuvec
 from gpuvec import InputError
-from gpuvec.pool.engine.policies import suits_one_kernel
+from gpuvec.policies import Srtf
+from gpuvec.pool.engine.one_kernel import suits_one_kernel
 from gpuvec.pool.engine.shape import fit_shape
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
 from gpuvec.pool.policies.base import NEVER, Placement, QueueOrder
@@ -247,3 +249,25 @@ def test_a_wrong_type_or_shape_is_refused_by_both(base, method, body, message):
     for run in traced, replayed:
         with pytest.raises(InputError, match=re.escape(message)):
             run(scenario)
+
+
+class SmallestFirst(Srtf):
+    """Preempts larger jobs, and of equals goes by the user's fair share."""
+
+    reorders = shares_fairly = True
+
+    def preemption_rank(self, job, now_us):
+        return job.gpus
+
+    def choose(self, queue, cluster, state):
+        factors = cluster.fair_share()
+        return super().choose(queue.ordered(lambda job: (-factors[job.user],)), cluster, state)
+
+
+def test_an_order_of_your_own_can_preempt_and_reorder():
+    clients = [{"interarrival": "2s", "gpus": gpus} for gpus in (1, 2, 2, 6)]
+    keys = {"hosts": [{"count": 3, "gpus": 4}], "clients": clients, "time_limit": "40s"}
+    scenario = pool(scheduler={"half_life": "10s"}, **keys)
+    with warnings.catch_warnings(action="ignore"):
+        verdict = gpuvec.replay(scenario, queue=SmallestFirst())
+    assert verdict.equal and verdict.row["preemptions"] > 0

@@ -5,15 +5,11 @@ At the default 100 Mb/s a beacon holds a bus for 5.12 us, a JobRequest for 7.68,
 on an idle bus. The router adds 50.
 """
 
-from dataclasses import replace
-from pathlib import Path
-
-import numpy as np
 import pytest
 import simpy_pool
 
-from gpuvec.inputs.document import Document, read_document
-from gpuvec.pool.model.log import JobLog, Resample
+from gpuvec.inputs.document import read_document
+from gpuvec.pool.model.log import Resample
 from gpuvec.pool.model.scenario import Purpose
 from gpuvec.pool.model.units import DAY_TICKS, SECOND
 from gpuvec.pool.parse import parse
@@ -24,18 +20,6 @@ from gpuvec.runtime.draws import draw
 SEED = 1
 
 
-def run(jobs, segment=0, resample=None, **content):
-    """Jobs are (submit, duration, GPUs), with the duration as their limit."""
-    scenario = parse(Document("test", "test", Path(), content))
-    submit, duration, gpus = np.array(jobs, np.int64).T
-    log = JobLog(submit, duration, duration, gpus, None, {}, segment, resample)
-    limit = scenario.time_limit if "time_limit" in content else None
-    replay = Replay(replace(scenario, log=log, time_limit=limit), SEED)
-    events = list(replay.events())
-    assert events == sorted(events)
-    return events, replay.outcome()
-
-
 def of(events, *kinds):
     return [event for event in events if event.kind in kinds]
 
@@ -44,7 +28,7 @@ def whole(limbs):
     return int(limbs[0]) * 2**LIMB + int(limbs[1])
 
 
-def test_a_job_crosses_the_router():
+def test_a_job_crosses_the_router(run):
     events, outcome = run(
         [(1000, 500, 1)], segment=1, scheduler={"vlan": 10}, hosts=[{"vlan": 20, "gpus": 2}]
     )
@@ -73,13 +57,14 @@ def test_a_job_crosses_the_router():
         (1634, Kind.JOB_DONE, 0, 1, 7),
         (1641, Kind.COMPLETE, 0, 0, 0),
     ]
-    assert [column[0] for column in outcome.jobs] == [0, 1, 1000, 1134, 0, 1634, 1641, 0, 500]
+    row = [column[0] for column in outcome.jobs]
+    assert row == [0, 1, 1000, 1134, 0, 1634, 1641, 0, 500, 0, 0, 134, 0]
     assert (outcome.end, outcome.events, outcome.routed_frames) == (1641, 23, 5)
     assert outcome.bus_bytes.tolist() == [64 + 96 + 2 * 80 + 72, 64 + 96 + 2 * 80 + 2 * 72]
-    assert whole(outcome.gpu_time) == 500
+    assert whole(outcome.gpu_time[0]) == 500
 
 
-def test_a_frame_waits_for_a_burst_of_the_same_nanosecond():
+def test_a_frame_waits_for_a_burst_of_the_same_nanosecond(run):
     burst = {"start": "1ms", "burst_size": 3, "packet_interval": "0us", "max_bursts": 1}
     events, outcome = run([(1000, 500, 1)], hosts=[{}], background=[burst], time_limit="1100us")
     assert of(events, Kind.JOB_REQUEST) == [(1000, Kind.JOB_REQUEST, 0, 0, 3 * 120 + 9)]
@@ -96,13 +81,13 @@ def test_a_frame_waits_for_a_burst_of_the_same_nanosecond():
         ("best_fit", [0, 0, 2, 2, 1]),
     ],
 )
-def test_placement(placement, hosts):
+def test_placement(run, placement, hosts):
     pool = [{"gpus": 2}, {"gpus": 4}, {"gpus": 2}]
     _, outcome = run([(0, 10, 1)] * 5, hosts=pool, scheduler={"placement": placement})
     assert outcome.jobs.host.tolist() == hosts
 
 
-def test_a_large_job_wraps_around_and_books_whole_hosts():
+def test_a_large_job_wraps_around_and_books_whole_hosts(run):
     jobs = [(0, 5, 1), (0, 20, 1), (10, 5, 6), (10, 5, 4), (10, 5, 13)]
     events, outcome = run(jobs, hosts=[{"count": 3, "gpus": 4}])
     assert of(events, Kind.START)[2:4] == [(10, Kind.START, 2, 0, 2), (10, Kind.START, 2, 2, 4)]
@@ -120,13 +105,13 @@ def test_a_large_job_wraps_around_and_books_whole_hosts():
         ("backfill", [0, 100, 2, 150, 4]),
     ],
 )
-def test_queues(queue, starts):
+def test_queues(run, queue, starts):
     jobs = [(0, 100, 2), (1, 50, 3), (2, 200, 1), (3, 300, 1), (4, 20, 1)]
     _, outcome = run(jobs, hosts=[{"gpus": 4}], scheduler={"queue": queue})
     assert outcome.jobs.start.tolist() == starts
 
 
-def test_a_killed_job_returns_to_its_place():
+def test_a_killed_job_returns_to_its_place(run):
     faults = [{"host": 0, "at": "30us", "until": "40us"}]
     faults += [{"host": 0, "at": "40us", "until": "50us"}]
     events, outcome = run([(0, 100, 1), (10, 5, 1)], hosts=[{}], faults=faults, warmup="20us")
@@ -141,11 +126,11 @@ def test_a_killed_job_returns_to_its_place():
         (50, Kind.START, 0, 0, 1),
     ]
     assert outcome.jobs.end.tolist() == [150, 155]
-    assert whole(outcome.gpu_time) == 10 + 100 + 5
+    assert whole(outcome.gpu_time[0]) == 10 + 100 + 5
     assert whole(outcome.queue_time) == 20 + 130
 
 
-def test_a_beacon_reveals_a_failure_shorter_than_the_timeout():
+def test_a_beacon_reveals_a_failure_shorter_than_the_timeout(run):
     fault = {"host": 0, "at": "1010us", "until": "1200us"}  # while the grant is on the bus
     events, outcome = run([(1000, 500, 1)], network={}, hosts=[{}], faults=[fault])
     assert [event.time_us for event in of(events, Kind.LEASE)] == [1009, 1207]
@@ -153,7 +138,7 @@ def test_a_beacon_reveals_a_failure_shorter_than_the_timeout():
     assert outcome.jobs.restarts.tolist() == [1]
 
 
-def test_congestion_expires_a_sound_host():
+def test_congestion_expires_a_sound_host(run):
     # From 1 ms on, 4.8 s of packets hold back every beacon after the first, which arrived at 7.
     burst = {"start": "1ms", "burst_size": 40_000, "packet_interval": "0us", "burst_interval": "1d"}
     events, outcome = run([(100, 10 * SECOND, 1)], hosts=[{}], background=[burst])
@@ -167,14 +152,14 @@ def test_congestion_expires_a_sound_host():
     assert outcome.jobs.end - outcome.jobs.start == 10 * SECOND
 
 
-def test_a_run_gives_up_only_after_its_last_submission():
+def test_a_run_gives_up_only_after_its_last_submission(run):
     jobs = [(0, 10, 1), (100 * SECOND, 10, 1)]
     _, outcome = run(jobs, hosts=[{}], faults=[{"host": 0, "at": "5us"}])
     assert outcome.end == 100 * SECOND + 5 + 20 * (SECOND + 10)
     assert outcome.jobs.settled.tolist() == [-1, -1]
 
 
-def test_resampled_days_are_laid_end_to_end_and_compressed():
+def test_resampled_days_are_laid_end_to_end_and_compressed(run):
     jobs = [(DAY_TICKS + 107, 1, 1), (7, 1, 1)]
     _, outcome = run(jobs, resample=Resample(draws=6, load=2000), hosts=[{}])
     days = [draw(SEED, Purpose.DAY, day, 0) >> 31 for day in range(6)]

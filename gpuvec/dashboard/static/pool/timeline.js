@@ -111,8 +111,20 @@ export function blocksOf(trace, { hosts, firsts }) {
   const jobs = new Map(trace.jobs.map((job) => [job.job, job]));
   const freeAt = hosts.map((host) => new Float64Array(host.gpus));
   const blocks = [];
+  const shares = hosts.map(() => []); // those under way: {slot, gpus, end}
   for (const run of trace.runs) {
     const [start, end] = [run.start_s, run.end_s ?? trace.frames.at(-1).end];
+    if (run.gpus < 1) {
+      const others = (shares[run.host] = shares[run.host].filter((share) => share.end > start));
+      const taken = (slot) => others.reduce((sum, share) => sum + (share.slot === slot) * share.gpus, 0);
+      const joined = others.find(({ slot }) => taken(slot) + run.gpus < 1 + 1e-9);
+      const slot = joined?.slot ?? slotsFor(freeAt[run.host], 1, start)[0] ?? 0;
+      const gpu = firsts[run.host] + slot + Math.min(taken(slot), 1 - run.gpus);
+      blocks.push({ run, job: jobs.get(run.job), start, end, gpu, gpus: run.gpus });
+      freeAt[run.host][slot] = Math.max(freeAt[run.host][slot], end);
+      others.push({ slot, gpus: run.gpus, end });
+      continue;
+    }
     let block = null;
     for (const slot of slotsFor(freeAt[run.host], run.gpus, start)) {
       const gpu = firsts[run.host] + slot;

@@ -10,4 +10,4 @@ class BestFit(Placement):
     padded = True
 
     def choose(self, job: Job, cluster: Cluster, state: Any) -> Any:
-        return cluster.best(job, cluster.free)
+        return cluster.by_free(job, 1)

@@ -10,4 +10,4 @@ class FirstFit(Placement):
     padded = True
 
     def choose(self, job: Job, cluster: Cluster, state: Any) -> Any:
-        return cluster.best(job)
+        return cluster.by_free(job, 0)

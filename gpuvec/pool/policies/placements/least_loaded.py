@@ -10,4 +10,4 @@ class LeastLoaded(RoundRobin):
     name = "least_loaded"
 
     def choose(self, job: Job, cluster: Cluster, cursor: Any) -> Any:
-        return cluster.best(job, -cluster.free, start=cursor)
+        return cluster.by_free(job, -1, start=cursor)

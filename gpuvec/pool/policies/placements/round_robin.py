@@ -13,7 +13,7 @@ class RoundRobin(Placement):
         return 0
 
     def choose(self, job: Job, cluster: Cluster, cursor: Any) -> Any:
-        return cluster.best(job, start=cursor)
+        return cluster.by_free(job, 0, start=cursor)
 
     def span_from(self, job: Job, cluster: Cluster, cursor: Any) -> Any:
         return cursor

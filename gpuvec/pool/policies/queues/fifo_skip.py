@@ -2,19 +2,13 @@
 
 from typing import Any
 
-from gpuvec.pool.policies.base import Cluster, Job, Queue, QueueOrder
+from gpuvec.pool.policies.base import NEVER, Cluster, Queue, QueueOrder
+from gpuvec.runtime.deferred import jnp
 
 
 class FifoSkip(QueueOrder):
     name = "fifo_skip"
-    padded = True
-    groups = 2  # those of `Cluster.room`
-
-    def key(self, job: Job) -> Any:
-        return job.gpus
-
-    def group(self, job: Job) -> Any:
-        return job.spans
+    padded = by_size = True
 
     def choose(self, queue: Queue, cluster: Cluster, state: Any) -> Any:
-        return queue.find(cluster.room())
+        return queue.find(jnp.where(cluster.can_place(queue.needs), NEVER, -NEVER))

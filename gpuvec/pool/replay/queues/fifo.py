@@ -1,6 +1,6 @@
 """The first job, or none."""
 
-from gpuvec.pool.replay.books import QueueTwin
+from gpuvec.pool.replay.twins import QueueTwin
 
 
 class Twin(QueueTwin):

@@ -1,11 +1,10 @@
 """The first job that fits."""
 
-from functools import cache
-
-from gpuvec.pool.replay.books import Choice, QueueTwin
+from gpuvec.pool.replay.books import Offer
+from gpuvec.pool.replay.twins import Choice, QueueTwin
 
 
 class Twin(QueueTwin):
     def choose(self) -> Choice | None:
-        fits = cache(self.books.fits)  # a long queue has few sizes of job
-        return next(((job, self.books.free) for job in self.waiting if fits(job.gpus)), None)
+        offer = Offer(self.books)
+        return next(((job, offer) for job in self.seen() if offer.fits(job.need)), None)

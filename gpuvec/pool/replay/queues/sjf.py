@@ -1,9 +1,9 @@
 """The job with the shortest limit, or none."""
 
-from gpuvec.pool.replay.agenda import JobRecord
-from gpuvec.pool.replay.books import QueueTwin
+from gpuvec.pool.replay.jobs import JobRecord
+from gpuvec.pool.replay.twins import QueueTwin
 
 
 class Twin(QueueTwin):
-    def rank(self, job: JobRecord) -> int:
+    def key(self, job: JobRecord) -> int:
         return job.limit
