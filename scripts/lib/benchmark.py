@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import benchmark_clusters
 import benchmark_fabric
 import benchmark_flow
 import benchmark_host
@@ -22,6 +23,7 @@ PARTS = {
     "flow": benchmark_flow,
     "pool": benchmark_pool,
     "jobs": benchmark_jobs,
+    "clusters": benchmark_clusters,
     "sweep": benchmark_sweep,
     "host": benchmark_host,
 }
@@ -48,7 +50,7 @@ def main() -> None:
         default=LOG if LOG.is_file() else None,
         help="a job log for 128 GPUs; by default ITP's cluster06.csv, if ../shared/data has it",
     )
-    jobs = parser.add_argument_group("jobs")
+    jobs = parser.add_argument_group("jobs and clusters")
     jobs.add_argument("--queues", nargs="+", choices=QUEUES, default=QUEUES)
     jobs.add_argument("--jobs", type=int, default=1_000_000, help="in the longest log")
     parser.add_argument_group("sweep").add_argument(

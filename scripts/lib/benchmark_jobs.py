@@ -22,7 +22,7 @@ import gpuvec
 JOBS, SEEDS = 2000, (1, 2, 64)
 HOSTS, HOST_GPUS, GAP_S = 16, 8, 216  # 400 jobs a day
 SHARES = {1: 0.5, 2: 0.2, 4: 0.15, 8: 0.1, 16: 0.05}  # of the jobs, by their GPUs
-LOADS = {"clients": 0.7, "overloaded log": 1.5, "resampled, faults": 0.9}
+LOADS = {"clients": 0.7, "log": 0.9, "overloaded log": 1.5, "resampled, faults": 0.9}
 
 
 def _write_log(path: Path, jobs: int, duration_s: float) -> None:
@@ -46,7 +46,7 @@ def write_pool(folder: Path, queue: str, source: str, jobs: int, network: bool =
             {"gpus": gpus, "interarrival": f"{GAP_S / share:.0f}s", "duration": f"{duration_s}s"}
             for gpus, share in SHARES.items()
         ]
-    elif source == "overloaded log":
+    elif source.endswith("log"):
         _write_log(folder / "log.csv", jobs, duration_s)
         pool["jobs"] = {"file": "log.csv"}
     else:
@@ -84,7 +84,9 @@ def _timed(scenario: Any, seeds: int) -> tuple[float, float]:
 def end_to_end(queue: str, network: bool, jobs: int) -> dict[str, Any]:
     """One `gpuvec run` of a log, with its start, its reading and its compilation."""
     with tempfile.TemporaryDirectory() as folder:
-        path = write_pool(Path(folder), queue, "overloaded log", jobs, network)
+        # A pass of `priority` goes through the queue, so an endless overload would take hours.
+        source = "log" if queue == "priority" else "overloaded log"
+        path = write_pool(Path(folder), queue, source, jobs, network)
         command = [sys.executable, "-m", "gpuvec", "run", str(path), "--seeds", "1", "--json"]
         uncached = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
         began = time.perf_counter()
@@ -115,7 +117,7 @@ def main(args: argparse.Namespace) -> None:
         lines = measured(apart(growth, queue, source, args.repeats))
         cells = (f"{b:.2f} s, {b / a:.1f} x" for a, b in (line["seconds"] for line in lines))
         growths.append([queue, source, *cells])
-    for queue, network in [*product(args.queues, [False]), (args.queues[-1], True)]:
+    for queue, network in [*product(args.queues, [False]), ("backfill", True)]:
         print(f"measuring a log of {args.jobs:,} jobs under {queue}", file=sys.stderr)
         [line] = measured([apart(end_to_end, queue, network, args.jobs)])
         figures = f"{line['seconds']:.0f}", f"{line['peak_host_bytes'] / 1e6:,.0f}"
