@@ -55,9 +55,9 @@ class Engine:
     totals: _OfSeed
     summary: _OfSeed
     progress: Callable[[Any, Any, Any], jax.Array]  # state -> a float, which is cut to 0 to 1
-    # state -> that of a lone seed on a CPU many steps later, by a way that skips idle stages
-    sprint: _OfSeed = lambda _shape, _params, state: state
-    suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether `sprint` does
+    # state -> that of a lone seed on a CPU much later, if there is a quicker way than `step`
+    sprint: _OfSeed | None = None
+    suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether its steps do
     prefers_alone: Callable[[Any], bool] = lambda _: False  # shape -> whether it beats a batch
     # (new state, old state) -> the new one, with any of the old arrays that need no clearing
     reusing: Callable[[Any, Any], Any] = lambda new, _: new
@@ -181,11 +181,17 @@ def _for_one(function: _OfSeed, shape: Hashable, params: BlockParams, items: Any
     return jax.tree.map(lambda x: x[None], function(shape, params.of_seed(own), item))
 
 
-def advance(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
+def advance(
+    engine: Engine,
+    shape: Hashable,
+    params: BlockParams,
+    states: Any,
+    over: Callable[..., Any] = _for_each,
+) -> Any:
     """One device's block, some ticks later, and which of its seeds are done."""
-    step = partial(_for_each, lambda *arguments: engine.step(*arguments)[0], shape, params)
+    step = partial(over, lambda *arguments: engine.step(*arguments)[0], shape, params)
     states, _ = jax.lax.scan(lambda states, _: (step(states), None), states, length=TICKS)
-    return states, _for_each(engine.done, shape, params, states)
+    return states, over(engine.done, shape, params, states)
 
 
 def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
@@ -205,6 +211,8 @@ def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: 
     def kernel(*passed: Any) -> Any:
         reads_all = sum(x.ravel()[0].astype(jnp.int32) for x in jax.tree.leaves(passed[0]))
         params, states = jax.tree.map(restored, arguments, passed)
+        if engine.sprint is None:
+            return *advance(engine, shape, params, states, _for_one), reads_all
         states = _for_one(engine.sprint, shape, params, states)
         return states, _for_one(engine.done, shape, params, states), reads_all
 
