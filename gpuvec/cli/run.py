@@ -203,7 +203,12 @@ def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterat
         if metric.incidental and (rows[column] == 0).all():
             continue
         means = [estimate(variant[column]) for variant in variants]
-        scale = Scale.of(column, max((m.mean for m in means if m.mean >= 0), default=0))
+        # A figure from the log stands beside the simulated one, so the two share a unit.
+        pair = rows.columns.intersection(
+            [own := column.removeprefix("recorded_"), f"recorded_{own}"]
+        )
+        both = [variant[name].mean() for variant in variants for name in pair]
+        scale = Scale.of(column, max((mean for mean in both if mean >= 0), default=0))
         yield [
             scale.heading(metric.label),
             *(show_mean(scale, *pair) for pair in zip(means, missing, strict=True)),

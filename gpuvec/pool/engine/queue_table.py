@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from gpuvec.pool.engine.shape import CHUNK, Shape
 from gpuvec.pool.engine.state import QueueState, Table, Waiting
-from gpuvec.pool.engine.support import either, numbers, or_never, put, row, update, whole
+from gpuvec.pool.engine.support import after, either, numbers, or_never, put, row, update, whole
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.runtime.arrays import pin, take
 
@@ -20,26 +20,28 @@ Among = Callable[[Waiting], Array]  # which of some rows a search sees
 
 
 def empty(shape: Shape) -> Table:
-    none = jnp.zeros(shape.table_rows, jnp.int64)
-    return Table(Waiting(*[none] * len(Waiting._fields)), jnp.full(shape.jobs, -1, jnp.int64))
+    rows = Waiting(*[jnp.zeros(shape.table_rows, jnp.int64)] * len(Waiting._fields))
+    return Table(rows, jnp.full(shape.jobs, -1, jnp.int64), jnp.zeros(shape.groups, jnp.int64))
 
 
 def insert(queue: QueueState, new: Waiting, where: Array) -> Table:
     """Before the queue's length is raised."""
-    table: Table = queue.waiting
-    at = jnp.minimum(queue.length, len(table.rows.place) - 1)
+    rows, row_of, counts = queue.waiting
+    at = jnp.minimum(queue.length, len(rows.place) - 1)
+    counts += whole(where & (numbers(counts) == new.group))
     return Table(
-        update(table.rows, at, where, **new._asdict()), put(table.row, new.place, at, where)
+        update(rows, at, where, **new._asdict()), put(row_of, new.place, at, where), counts
     )
 
 
 def remove(queue: QueueState, place: Array, where: Array) -> Table:
     """Before the queue's length is lowered. The last row fills the gap."""
-    table: Table = queue.waiting
-    gap = jnp.maximum(take(table.row, place), 0)
-    last = row(table.rows, jnp.clip(queue.length - 1, 0, len(table.rows.place) - 1))
-    moved = put(table.row, last.place, gap, where)
-    return Table(update(table.rows, gap, where, **last._asdict()), put(moved, place, -1, where))
+    rows, row_of, counts = queue.waiting
+    gap = jnp.maximum(take(row_of, place), 0)
+    last = row(rows, jnp.clip(queue.length - 1, 0, len(rows.place) - 1))
+    counts -= whole(where & (numbers(counts) == (group := take(rows.group, gap))))
+    row_of = put(put(row_of, last.place, gap, where), place, -1, where)
+    return Table(update(rows, gap, after(group, where), **last._asdict()), row_of, counts)
 
 
 def _fold(queue: QueueState, merge: Callable[[Any, Waiting, Array], Any], start: Any) -> Any:

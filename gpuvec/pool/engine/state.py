@@ -114,6 +114,7 @@ class Waiting(NamedTuple):
 class Table(NamedTuple):
     rows: Waiting  # the first `QueueState.length` are in use
     row: Array  # [place] or -1 unless that job is waiting
+    counts: Array  # [group]
 
 
 class QueueState(NamedTuple):

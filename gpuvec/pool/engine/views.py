@@ -150,7 +150,11 @@ def queue(shape: Shape, params: Params, state: State) -> Queue:
 
             return queue_table.find(own, among, of_rows)
 
-        return replace(view(queue_table.least_keys(shape, own, allowed), find), ordered=scanned)
+        return replace(
+            view(queue_table.least_keys(shape, own, allowed), find),
+            ordered=scanned,
+            counts=own.waiting.counts,
+        )
 
     def view(least_keys: Array, find: Callable[[ArrayLike], Array]) -> Queue:
         needs = Need(*map(jnp.asarray, params.needs))

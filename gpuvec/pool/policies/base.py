@@ -267,6 +267,12 @@ class Queue:
     # function gives in a tuple, and then the lowest place.
     ordered: Callable[[Callable[[Job], tuple[Any, ...]]], Queue] = _NO_ORDER
 
+    counts: Any = None  # [group] of waiting jobs, where that is quicker to know than `least_keys`
+
+    def occupied(self) -> Array:
+        """[group] False only where no job waits."""
+        return self.least_keys < NEVER if self.counts is None else jnp.asarray(self.counts > 0)
+
     def first(self) -> Array:
         return self.find(NEVER)
 

@@ -21,7 +21,7 @@ class Backfill(QueueOrder):
             return first, cluster.free, cluster.free >= 0
 
         def any_other() -> Any:
-            fits = cluster.can_place(queue.needs) & (queue.least_keys < NEVER)
+            fits = cluster.can_place(queue.needs) & queue.occupied()
             return cluster.branch(
                 fits.any(), lambda: _passing(head, fits, queue, cluster), no_other
             )

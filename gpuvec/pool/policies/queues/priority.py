@@ -10,6 +10,7 @@ from gpuvec.pool.policies.queues.backfill import Backfill
 from gpuvec.runtime.deferred import jnp
 
 Weight = Annotated[Whole, Field(ge=0, le=10**9)]
+_LONG = 64  # jobs
 
 
 class Priority(Backfill):
@@ -25,6 +26,20 @@ class Priority(Backfill):
     favor_small: bool = False
 
     def choose(self, queue: Queue, cluster: Cluster, state: Any) -> Any:
+        def by_priority() -> Any:
+            return self._by_priority(queue, cluster, state)
+
+        def any_fits() -> Any:
+            return (cluster.can_place(queue.needs) & queue.occupied()).any()
+
+        if cluster.free_for is not None:
+            return by_priority()
+        # A long queue is not worth going through while none of its jobs fits.
+        worth_it = cluster.branch(queue.length > _LONG, any_fits, lambda: queue.length > 0)
+        none = jnp.full_like(queue.length, -1), cluster.free, cluster.free >= 0
+        return cluster.branch(worth_it, by_priority, lambda: none)
+
+    def _by_priority(self, queue: Queue, cluster: Cluster, state: Any) -> Any:
         fair_share = cluster.fair_share()
 
         def order(job: Job) -> tuple[Any, ...]:
