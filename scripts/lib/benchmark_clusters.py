@@ -16,7 +16,7 @@ from timing import HEADINGS, Timing, apart, show, time_runs
 
 import gpuvec
 
-JOBS, SEEDS, HOSTS, LOADS = 200_000, 8, (20, 2000), (0.8, 0.98)
+JOBS, SEEDS, HOSTS, LOADS = 200_000, 2, (20, 2000), (0.8, 0.98)
 PREEMPTIVE_SEEDS = 256
 
 

@@ -8,7 +8,7 @@ from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.racks import set_closes
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import PREEMPTED, RUNNING, State
-from gpuvec.pool.engine.support import first, least_that, or_never, update, whole
+from gpuvec.pool.engine.support import count_rows, first, least_that, or_never, update
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.runtime.arrays import pin, take
 
@@ -23,7 +23,7 @@ def preempt(shape: Shape, params: Params, state: State, where: Array, place: Arr
         by_gpu = views.by_gpu(state, turns, -NEVER, NEVER)
         candidates = pin(or_never(where & (turns > -NEVER), turns))
         return least_that(
-            lambda turn: cluster.can_place(job, whole(by_gpu <= turn).sum(1)), candidates
+            lambda turn: cluster.can_place(job, count_rows(by_gpu <= turn)), candidates
         )
 
     # First the victim's rank, and then its place among those of that rank.

@@ -26,6 +26,7 @@ Tree = TypeVar("Tree")
 
 _SHORT = 32  # up to this length, rewriting an array is quicker than a scatter
 _PHASE_BITS = 4
+_IN_TURN = 3
 _PAIRWISE = 64  # up to this many values, trying all at once is quicker than a search
 
 
@@ -48,6 +49,13 @@ def pick(holds: Array, value: ArrayLike, otherwise: ArrayLike = 0) -> Array:
 
 def least(array: Array) -> Array:
     return pin(array.min())
+
+
+def count_rows(mask: Array) -> Array:
+    """[..., column] How many are set in each column of the last two axes."""
+    if mask.shape[-2] > 16:
+        return pin(whole(mask).sum(-2))
+    return pin(reduce(jnp.add, jnp.unstack(whole(mask), axis=-2)))  # which a CPU vectorises
 
 
 def first(mask: Array) -> Array:
@@ -77,19 +85,24 @@ def least_that(holds: Callable[[Array], Array], values: Array) -> Array:
         return least(or_never(jax.vmap(holds)(values), values))
 
     def by_halving() -> Array:
-        def narrow(ends: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            low, high, found = ends
-            middle = (low + high) >> 1
-            there, below = holds(middle), values <= middle
-            at = jnp.where(below, values, -NEVER).max()
-            return (
-                jnp.where(there, low, or_never(~below, values).min()),
-                jnp.where(there, at - 1, high),
-                jnp.where(there, at, found),
-            )
+        """One of the first few is most often the answer, so those are tried in turn."""
 
-        start = values.min(), jnp.where(values < NEVER, values, -NEVER).max(), whole(NEVER)
-        return lax.while_loop(lambda ends: ends[0] <= ends[1], narrow, start)[2]
+        def narrow(ends: tuple[Array, ...]) -> tuple[Array, ...]:
+            low, high, found, tries = ends
+            middle = jnp.where(tries < _IN_TURN, low, (low + high) >> 1)
+
+            def lower() -> tuple[Array, ...]:
+                at = jnp.where(values <= middle, values, -NEVER).max()
+                return low, at - 1, at
+
+            def higher() -> tuple[Array, ...]:
+                return or_never(values > middle, values).min(), high, found
+
+            return *lax.cond(holds(middle), lower, higher), tries + 1
+
+        high = jnp.where(values < NEVER, values, -NEVER).max()
+        start = values.min(), high, whole(NEVER), whole(0)
+        return lax.while_loop(lambda ends: ends[0] <= ends[1], narrow, start)[2]  # type: ignore[arg-type]
 
     def by_sorting() -> Array:
         """A loop of unknown length would take a GPU back to the host."""

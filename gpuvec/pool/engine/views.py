@@ -15,10 +15,10 @@ from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.shortcuts import branch, reread, running_sum
 from gpuvec.pool.engine.state import FREE, RUNNING, LeaseTable, State, Table, Waiting
-from gpuvec.pool.engine.support import either, or_never, pick, row, whole
+from gpuvec.pool.engine.support import count_rows, either, or_never, pick, row, whole
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import NEVER, Cluster, Job, Need, Queue, lacking
-from gpuvec.runtime.arrays import pin, take
+from gpuvec.runtime.arrays import take
 
 
 def waiting_job(shape: Shape, params: Params, state: State, number: Array) -> Job:
@@ -69,11 +69,11 @@ def lease_ranks(shape: Shape, params: Params, state: State) -> Array:
 
 
 def by_gpu(state: State, by_lease: Array, free: int, otherwise: int) -> Array:
-    """[host, gpu] The value of each one's lease. A host that is not open has `otherwise`."""
-    holder = whole(state.view.holder)
+    """[gpu, host] The value of each one's lease. A host that is not open has `otherwise`."""
+    holder = whole(state.view.holder).T  # so that a sum over a host's GPUs adds whole rows
     rest = jnp.where(holder == FREE, whole(free), otherwise)
     values = jnp.where(holder >= 0, take(by_lease, jnp.maximum(holder, 0)), rest)
-    return pick(state.view.is_open[:, None], values, otherwise)
+    return pick(state.view.is_open, values, otherwise)
 
 
 def _for_each(function: Callable[[Job], Any], jobs: Job) -> Any:
@@ -93,7 +93,7 @@ def cluster(shape: Shape, params: Params, state: State) -> Cluster:
 
     def free_for(rank: Array) -> Array:
         ranks = by_gpu(state, lease_ranks(shape, params, state), NEVER, -NEVER)
-        return pin(whole(ranks > whole(rank)[..., None, None]).sum(-1))
+        return count_rows(ranks > whole(rank)[..., None, None])
 
     seen = Cluster(
         gpus=sizes,
