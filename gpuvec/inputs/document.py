@@ -19,6 +19,12 @@ _TOO_DEEP = f"nested too deeply; use at most {MAX_NESTING} levels of lists and o
 _NESTED = (dict, list, tuple)
 _REMEMBERED = 16
 _FILE_KEYS = ("file", "model", "counts")
+# Sections that may be written as true, false, or the text of their chief key.
+_CHIEF_KEYS = {
+    "scheduler.checkpoint": "interval",
+    "scheduler.preemption": "mode",
+    "jobs.resample": "by",
+}
 _FABRIC = '{"topology": {"file": "x.topo"}, "workloads": [{"type": "flows", "file": "x.cm"}]}'
 _POOL = '{"kind": "pool", "hosts": [{"count": 16, "gpus": 8}], "jobs": {"file": "log.csv"}}'
 _NAMED_IN = {".cm": _FABRIC, ".topo": _FABRIC, ".csv": _POOL, ".swf": _POOL}
@@ -219,6 +225,15 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return content
 
 
+def in_full(path: str, section: object) -> Any:
+    """The section at that path as an object or null, if it is written in short."""
+    if path not in _CHIEF_KEYS or isinstance(section, dict | list | None):
+        return section
+    if isinstance(section, bool):
+        return {} if section else None
+    return {_CHIEF_KEYS[path]: section}
+
+
 def _assigned(content: dict[str, Any], path: str, value: Any) -> tuple[dict[str, Any], Any]:
     """The new content, and the value that it replaces."""
     parts, root = path.split("."), dict(content)
@@ -242,6 +257,7 @@ def _assigned(content: dict[str, Any], path: str, value: Any) -> tuple[dict[str,
         if depth == len(parts) - 1:
             node[key] = value
         else:
+            old = in_full(".".join(parts[: depth + 1]), old)
             node[key] = {} if old is None and isinstance(node, dict) else copy(old)
             node = node[key]
     return root, old

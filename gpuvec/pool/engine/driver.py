@@ -185,7 +185,7 @@ class LoggedRun:
         """What the seeds left behind, once the run is over."""
         with jax.enable_x64(True):
             reduced = _for_seeds(summary.summary, self._shape, self._params, self.states)
-        totals = summary.totals(self._shape, self._params, self.states)
+            totals = _for_seeds(summary.totals, self._shape, self._params, self.states)
         return summary.to_outcome(self._scenario, *self._on_host(reduced, totals))
 
     def _on_host(self, *trees: Any) -> Any:

@@ -11,7 +11,7 @@ from gpuvec.pool.engine.racks import closing, set_closes
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.shortcuts import Window, when
 from gpuvec.pool.engine.state import ENDED, PREEMPTED, REVOKED, RUNNING, State
-from gpuvec.pool.engine.support import emit, numbers, pick, row, shift, update, whole
+from gpuvec.pool.engine.support import emit, increase, numbers, pick, row, shift, update, whole
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Kind
@@ -128,11 +128,10 @@ def _stop(shape: Shape, params: Params, state: State, acts: Array, lease: Array)
         state = emit(state, ended, Kind.COMPLETE, job, client)
 
     def requeue(state: State, where: Array) -> State:
-        restarts = pin(take(state.jobs.restarts, job) + whole(~preempted))
-        state = state._replace(jobs=update(state.jobs, job, where, restarts=restarts))
+        state = state._replace(jobs=increase(state.jobs, job, where, restarts=~preempted))
         seen = views.waiting_job(shape, params, state, job)
         state = queueing.enqueue(shape, params, state, where, seen, take(state.leases.place, lease))
-        return emit(state, where, Kind.QUEUE, job, 0, restarts)
+        return emit(state, where, Kind.QUEUE, job, 0, seen.restarts)
 
     return when(state, returns, requeue) if interrupts else state
 
@@ -140,27 +139,20 @@ def _stop(shape: Shape, params: Params, state: State, acts: Array, lease: Array)
 def _account(shape: Shape, params: Params, state: State, where: Array, lease: Array) -> State:
     """Work out what a run that stops now has kept and lost."""
     job, own = work.job_of(state, lease), row(state.leases, lease)
-    ticks, ended, preempted = (
-        state.tick - own.started,
-        own.status == RUNNING,
-        own.status & PREEMPTED > 0,
-    )
-    run, before, counts = work.run_of(own), row(state.jobs, job), {}
-    kept = jnp.where(ended, ticks, 0)
+    run, ticks = work.run_of(own), state.tick - own.started
+    ended, preempted = own.status == RUNNING, own.status & PREEMPTED > 0
+    kept, jobs = jnp.where(ended, ticks, 0), state.jobs
     if shape.resumes or shape.kills:
         done, written = work.computed(shape, params, run, ticks)
         kept = jnp.where(preempted & params.suspends, done, written)
         kept = pick(ticks == run.length, run.computing, kept)
-        counts["timed_out"] = ended & (ticks < run.length)
-    if shape.preempts:
-        counts["preemptions"] = before.preemptions + whole(preempted)
-    jobs = update(state.jobs, job, where, lost=before.lost + ticks - kept, **counts)
+        jobs = update(jobs, job, where, timed_out=ended & (ticks < run.length))
+    state = state._replace(
+        jobs=increase(jobs, job, where, lost=ticks - kept, preemptions=preempted)
+    )
     if state.progress is None:
-        return state._replace(jobs=jobs)
-    so_far = row(state.progress, job)
-    progress = {
-        "kept": so_far.kept + work.as_work(run, kept),
-        "service": so_far.service + jnp.where(params.resumes, ticks, 0),
-        "delay": jnp.where(preempted, params.resume, params.checkpoint.restore),
-    }
-    return state._replace(jobs=jobs, progress=update(state.progress, job, where, **progress))
+        return state
+    service = jnp.where(params.resumes, ticks, 0)
+    progress = increase(state.progress, job, where, kept=work.as_work(run, kept), service=service)
+    delay = jnp.where(preempted, params.resume, params.checkpoint.restore)
+    return state._replace(progress=update(progress, job, where, delay=delay))

@@ -19,7 +19,7 @@ from gpuvec.pool.engine.state import Area, Events, State
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import LIMB
 from gpuvec.runtime import draws
-from gpuvec.runtime.arrays import bits, pin, set_at, take
+from gpuvec.runtime.arrays import add_at, bits, pin, set_at, take
 from gpuvec.runtime.digest import event_hash
 
 Tree = TypeVar("Tree")
@@ -134,6 +134,16 @@ def update(table: Tree, index: Array, where: Array, **values: ArrayLike) -> Tree
         name: put(getattr(table, name), index, x, where)
         for name, x in values.items()
         if getattr(table, name) is not None
+    }
+    return table._replace(**columns)  # type: ignore[attr-defined, no-any-return]
+
+
+def increase(table: Tree, index: Array, where: Array, **amounts: Array) -> Tree:
+    """Like `update`, but adds. A GPU would copy a column that is read and then set."""
+    columns = {
+        name: add_at(column, index, whole(amount), where)
+        for name, amount in amounts.items()
+        if (column := getattr(table, name)) is not None
     }
     return table._replace(**columns)  # type: ignore[attr-defined, no-any-return]
 

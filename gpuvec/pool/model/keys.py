@@ -1,10 +1,13 @@
 """The keys of a pool scenario. Sizes become bytes, times nanoseconds, rates bits per second."""
 
+import re
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from gpuvec.energy.draw import DrawKeys
+from gpuvec.inputs.document import in_full
 from gpuvec.inputs.errors import quote
 from gpuvec.inputs.policy import with_parameters
 from gpuvec.inputs.schema import (
@@ -46,7 +49,6 @@ Cost = Annotated[int, time("0", "30d")]
 Speed = Annotated[Number, Field(ge=0.01, le=100)]
 Priority = Annotated[Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 Cap = Annotated[Whole, Field(ge=1, le=MAX_JOB_GPUS)]
-HostNumbers = Annotated[list[Annotated[Whole, Field(ge=0)]], entries(1), host_ranges]
 
 
 def _name(value: object) -> str:
@@ -56,19 +58,24 @@ def _name(value: object) -> str:
     return str(value).strip()
 
 
-def _switch(value: object) -> object:
-    return ({} if value else None) if isinstance(value, bool) else value
-
-
 def _alternatives(value: object) -> object:
-    return value.replace(",", "|").split("|") if isinstance(value, str) else value
+    if value is None or str(value).strip().lower() == "any":
+        return []
+    return re.split("[|,;]", str(value)) if isinstance(value, str | int) else value
+
+
+def _short(path: str) -> BeforeValidator:
+    return BeforeValidator(partial(in_full, path))
 
 
 def _one_or_more(value: object) -> object:
-    return [value] if isinstance(value, dict) else value
+    return [value] if isinstance(value, dict | int) else value
 
 
 Name = Annotated[str, BeforeValidator(_name)]
+HostNumbers = Annotated[
+    list[Annotated[Whole, Field(ge=0)]], entries(1), host_ranges, BeforeValidator(_one_or_more)
+]
 
 
 class BusKeys(Section):
@@ -95,10 +102,6 @@ class CheckpointKeys(Section):
     restore: Cost = 0
 
 
-def _interval(value: object) -> object:
-    return {"interval": value} if isinstance(value, str) else _switch(value)
-
-
 @with_parameters([*QUEUES.values(), *PLACEMENTS.values()])
 class SchedulerKeys(Section):
     vlan: Vlan | None = None
@@ -107,8 +110,8 @@ class SchedulerKeys(Section):
     host_timeout: Annotated[int, time("1us", "30d")] | None = None
     sharing: bool = False
     kill_at_limit: bool = False
-    preemption: Annotated[PreemptionKeys | None, BeforeValidator(_switch)] = None
-    checkpoint: Annotated[CheckpointKeys | None, BeforeValidator(_interval)] = None
+    preemption: Annotated[PreemptionKeys | None, _short("scheduler.preemption")] = None
+    checkpoint: Annotated[CheckpointKeys | None, _short("scheduler.checkpoint")] = None
     max_gpus_per_user: Cap | None = None
     max_jobs_per_user: Cap | None = None
     half_life: Mean = 7 * 86_400 * 10**9
@@ -220,6 +223,13 @@ class HostFault(Section):
 
     _in_order = model_validator(mode="after")(ends_after_it_begins)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _one_host(cls, content: Any) -> Any:
+        if isinstance(content, dict) and re.search(r"\d\s*[-,]", str(content.get("host"))):
+            raise ValueError("'host' is one host; for several, write 'hosts'")
+        return content
+
     @model_validator(mode="after")
     def _names_its_hosts(self) -> Self:
         if (self.host is None) == (self.hosts is None):
@@ -264,10 +274,6 @@ def _for_all_fields(value: object) -> object:
     return dict.fromkeys(TimeUnits.model_fields, value) if isinstance(value, str) else value
 
 
-def _by(value: object) -> object:
-    return {"by": value} if isinstance(value, str) else _switch(value)
-
-
 def _moment(value: object) -> object:
     """Its meaning depends on the log's clock, so it stays text. True is the default, to detect."""
     if isinstance(value, bool):
@@ -289,7 +295,7 @@ class LogKeys(Section):
     begin: Annotated[str | Literal[False] | None, BeforeValidator(_moment)] = None
     keep_running: bool = False
     vlan: Vlan | None = None
-    resample: Annotated[ResampleKeys | None, BeforeValidator(_by)] = None
+    resample: Annotated[ResampleKeys | None, _short("jobs.resample")] = None
     default_limit: Mean | None = None
 
 

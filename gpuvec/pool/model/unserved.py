@@ -10,12 +10,15 @@ from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import SHARE_ONE
 
 _MOST_NAMED = 4  # types that no host has
+_MOST_LEVELS = 32  # of priority that people set
 
 
 def report_unserved(scenario: Scenario) -> None:
     """Warns, but refuses a client's type that no host has, which can only be a slip."""
+    _ = scenario.users  # whose errors come before any warning
     source = scenario.document.source
-    warn(*(f"{source}: {text}" for text in _unknown_users(scenario)))
+    slips = *_unknown_users(scenario), *_idle_types(scenario), *_computed_priorities(scenario)
+    warn(*(f"{source}: {text}" for text in slips))
     warn(*_unused(scenario), *_unknown_types(scenario), *_unplaceable(scenario))
 
 
@@ -96,6 +99,30 @@ def _unplaceable(scenario: Scenario) -> Iterator[str]:
         yield (
             f"{_those(scenario, which)} will be rejected, as the hosts cannot give "
             f"{own.gpus[first]:,} GPUs{of_type}{on_nodes}; add hosts that can{ignore}"
+        )
+
+
+def _idle_types(scenario: Scenario) -> Iterator[str]:
+    """A log of Slurm's holds each job to the type that it ran on, which no newer host has."""
+    if not len(bits := scenario.requests.types):
+        return
+    accepted = int(np.bitwise_or.reduce(bits))
+    remedy = "set jobs.columns.gpu_type=null" if scenario.log else "add it to a client's gpu_type"
+    for bit in np.unique(scenario.host_columns.type).tolist():
+        if accepted and not accepted >> bit & 1:
+            name = f"type {quote(scenario.types[bit])}" if scenario.types[bit] else "no type"
+            yield f"hosts: no job accepts those of {name}, so they stay idle; to use them, {remedy}"
+
+
+def _computed_priorities(scenario: Scenario) -> Iterator[str]:
+    if not (scenario.log and scenario.queue.name == "priority"):
+        return
+    weighs = bool(scenario.preemption) or dict(scenario.queue).get("priority_weight")
+    if weighs and (levels := len(np.unique(scenario.requests.priority))) > _MOST_LEVELS:
+        yield (
+            f"jobs: the log has {levels:,} different priorities, like those that Slurm computes "
+            "from age and fair share, which would count twice and let jobs of one QOS preempt each "
+            "other; map QOS names in jobs.priorities, or set jobs.columns.priority=null"
         )
 
 

@@ -220,7 +220,7 @@ def detail(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
         **_described(scenario, jobs, gpus),
     }
     if scenario.draws:
-        watts = np.array(scenario.draws)[scenario.host_columns.draw[jobs.host], 1]
+        watts = np.array(scenario.draws)[np.append(scenario.host_columns.draw, 0)[jobs.host], 1]
         columns["energy_joules"] = watts * gpus * (end - start) / SECOND
     if log and log.ids:
         columns["id"] = [log.ids[origin] for origin in jobs.origin.tolist()]
@@ -239,8 +239,8 @@ def _described(scenario: Scenario, jobs: Jobs[Ints], gpus: Any) -> dict[str, Any
     if requests.priority.any():
         columns["priority"] = requests.priority[jobs.origin]
     if any(scenario.types):
-        own = np.array(scenario.types, object)[scenario.host_columns.type[jobs.host]]
-        columns["gpu_type"] = np.where(jobs.host >= 0, own, None)  # type: ignore[call-overload]
+        own = np.append(scenario.host_columns.type, -1)[jobs.host]
+        columns["gpu_type"] = np.array([*scenario.types, None], object)[own]
     if scenario.preemption:
         columns["preemptions"] = jobs.preemptions
     if scenario.resumes or scenario.kill_at_limit or scenario.failing:

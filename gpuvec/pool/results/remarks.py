@@ -28,7 +28,7 @@ _ENOUGH_DURATIONS = 50  # in a run, which then loses 2%
 _OVERLOAD_REMEDY = "add GPUs, or offer less"
 _LATER_COLUMNS = (
     *("offered_load", "submitted_gpu_hours", "rejected_gpu_hours"),
-    *("jobs_waiting", "waited_mean_s", "jobs_timed_out"),
+    *("jobs_waiting", "waited_mean_s"),
 )
 
 
@@ -52,7 +52,6 @@ def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]
         *overload,
         *_unfinished(rows),
         *_waiting(rows),
-        *_timed_out(rows),
         *_rejected(rows, scenario),
         *_late(rows, scenario),
     ]
@@ -205,15 +204,6 @@ def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
             f"waits are understated: {_share(rows, 'jobs_waiting', 'jobs_submitted')} of the jobs "
             f"were still queued at the end, after {show_time(1e9 * waited_s / waiting)} on "
             "average, and the waits leave them out; raise time_limit, or add GPUs",
-        )
-
-
-def _timed_out(rows: pd.DataFrame) -> Iterator[Remark]:
-    if rows["jobs_timed_out"].sum() > _MANY_JOBS * rows["jobs_submitted"].sum():
-        yield Remark(
-            Concern.CENSORED,
-            f"{_share(rows, 'jobs_timed_out', 'jobs_submitted')} of the jobs were killed at their "
-            "limits, and the times count them as completed; raise their limits, or use faster GPUs",
         )
 
 

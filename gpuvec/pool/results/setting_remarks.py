@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuvec.inputs.units import show_time
+from gpuvec.pool.model.limits import expected_jobs
 from gpuvec.pool.model.log import JobLog
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import LOAD_ONE, SECOND, SPEED_ONE
@@ -18,15 +19,18 @@ from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.simulator import Floats
 
 _GRACE = 120 * SECOND  # Slurm itself kills a job up to a minute or two after its limit
-_MUCH_WORK = 0.05  # of the GPU-hours
+_SOME_WORK, _MUCH_WORK = 0.01, 0.05  # of the GPU-hours
 _ROW_NS, _LONG_NS = 10, 60e9  # to go through one waiting job in all of a job's passes; and a run
 
 
 def on_settings(scenario: Scenario) -> Iterator[Remark]:
     yield from _unused(scenario)
+    yield from _unused_priorities(scenario)
+    yield from _cut_off(scenario)
     if log := scenario.log:
         yield from _true_durations(scenario)
         yield from _overruns(scenario, log)
+        yield from _carried(scenario, log)
         yield from _skipped(scenario, log)
         yield from _long_queue(scenario, log)
 
@@ -52,6 +56,53 @@ def _unused(scenario: Scenario) -> Iterator[Remark]:
         remedy = "set jobs.default_limit" if scenario.log else "give the clients a 'limit'"
         text = f"scheduler.kill_at_limit has no effect, as no job states a limit; {remedy}"
         yield Remark(Concern.IDLE, text, ("scheduler.kill_at_limit",))
+
+
+def _unused_priorities(scenario: Scenario) -> Iterator[Remark]:
+    """Those that the scenario itself gives. A log may well have more than a question needs."""
+    spec = scenario.spec
+    if isinstance(scenario.queue, Priority) or not scenario.queue.is_built_in:
+        return
+    given = {
+        "the clients' priorities": len({group.priority for group in spec.clients}) > 1,
+        "jobs.priorities": spec.jobs and spec.jobs.priorities,
+        "shares and accounts": spec.accounts or any(user.shares != 1 for user in spec.users),
+    }
+    for what in filter(given.get, given):
+        text = f"{what} have no effect under {scenario.queue.name}; set scheduler.queue=priority"
+        yield Remark(Concern.UNUSED, text)
+
+
+def _cut_off(scenario: Scenario) -> Iterator[Remark]:
+    """A job that really reached its limit loses next to nothing here, as it ran no longer."""
+    if not scenario.kill_at_limit:
+        return
+    limit, needs = scenario.requests.limit, scenario.needs
+    allowed = np.where(limit > 0, limit * (needs.slowest[needs.of_origin] / SPEED_ONE), np.inf)
+    if log := scenario.log:
+        work, cut = _work(scenario, log), np.maximum(1 - allowed / log.duration, 0)
+    else:
+        means = np.array([client.duration for client in scenario.clients], float)
+        jobs = [expected_jobs(client, scenario) for client in scenario.clients]
+        work, cut = scenario.amounts * means * jobs, np.exp(-allowed / means)
+    if (lost := (work * scenario.accepted) @ cut) > _MUCH_WORK * work.sum():
+        yield Remark(
+            Concern.CENSORED,
+            f"kill_at_limit cuts off up to {lost / work.sum():.0%} of the work, and the times "
+            "count those jobs as completed; raise their limits, or use faster GPUs",
+        )
+
+
+def _carried(scenario: Scenario, log: JobLog) -> Iterator[Remark]:
+    """No column counts them, so the remark on rejected jobs cannot."""
+    work, dropped = _work(scenario, log), ~log.counted & ~scenario.accepted
+    if (share := work[dropped].sum() / work.sum()) > _SOME_WORK:
+        yield Remark(
+            Concern.REJECTED,
+            f"jobs that were there when the log began, with {share:.0%} of its GPU-hours, cannot "
+            f"run in this pool and are left out; the largest asks for {log.gpus[dropped].max():,} "
+            "GPUs",
+        )
 
 
 def _true_durations(scenario: Scenario) -> Iterator[Remark]:

@@ -106,6 +106,7 @@ def test_a_trace_has_shares_and_preempted_runs(cluster):
         ([{"gpus": 2}], {"preemption": True}, "scheduler.preemption has no effect"),
         ([{"gpus": 2}], {"age_weight": 5}, "belongs to the queue 'priority'"),
         ([{"gpus": 2}], {"kill_at_limit": True}, "no job states a limit"),
+        ([{"type": "slow"}, {"type": "newer"}], {}, "no job accepts those of type 'newer'"),
     ],
 )
 def test_what_a_pool_cannot_give_or_does_not_use_is_named(hosts, scheduler, expected, tmp_path):
@@ -118,10 +119,60 @@ def test_a_job_that_overruns_is_noted_or_killed(tmp_path):
         logged, tmp_path, text, hosts=hosts
     )
     keys = {"hosts": hosts, "scheduler": {"kill_at_limit": True, "queue": "backfill"}}
-    assert not said(logged, tmp_path, text, **keys)
-    with pytest.warns(gpuvec.InputWarning, match="50% of the jobs were killed at their limits"):
+    assert not said(logged, tmp_path, text.replace("1000", "101"), **keys)
+    with pytest.warns(gpuvec.InputWarning, match="cuts off up to 89% of the work"):
         jobs = gpuvec.detail(logged(tmp_path, text, **keys))
     assert jobs.status.tolist() == ["timed_out", "completed"] and jobs.end_s.tolist() == [100, 110]
+
+
+def test_slower_gpus_cannot_look_sufficient_by_having_long_jobs_killed(tmp_path):
+    text = "submit,duration,limit,gpus\n0,9000,10000,1\n" + "1,10,100,1\n" * 50
+    keys = {"scheduler": {"kill_at_limit": True}}
+    assert not said(logged, tmp_path, text, hosts=[{}], **keys)
+    assert "cuts off up to 42%" in said(logged, tmp_path, text, hosts=[{"speed": 0.5}], **keys)
+
+
+def test_a_carried_job_that_cannot_run_is_not_dropped_in_silence(tmp_path):
+    text = "submit,start,duration,gpus\n0,0,2000,8\n1000,1000,1000,2\n"
+    keys = {"jobs": {"file": "log.csv", "begin": "1000s"}}
+    assert "80% of its GPU-hours, cannot run" in said(
+        logged, tmp_path, text, hosts=[{"gpus": 4}], **keys
+    )
+    assert "cannot run" not in said(logged, tmp_path, text, hosts=[{"gpus": 8}], **keys)
+
+
+def test_priorities_that_slurm_computed_or_that_do_nothing_are_named(tmp_path):
+    text = "submit,duration,limit,gpus,priority\n" + "".join(f"0,1,1,1,{n}\n" for n in range(40))
+    keys = {"hosts": [{}], "scheduler": {"queue": "priority"}}
+    assert "40 different priorities" in said(logged, tmp_path, text, **keys)
+    assert not said(logged, tmp_path, text, hosts=[{}])
+    clients = [{"priority": 5}, {}]
+    assert "priorities have no effect under fifo" in said(
+        pool, hosts=[{"gpus": 8}], clients=clients
+    )
+
+
+def test_long_waits_are_the_same_in_every_kind_of_result(tmp_path):
+    """Past 2**31 us."""
+    scenario = logged(tmp_path, "submit,duration,gpus\n0,10000,1\n1,10000,1\n2,100,1\n", hosts=[{}])
+    assert [job["wait_s"] for job in gpuvec.trace(scenario)["jobs"]] == [0, 9999, 19_998]
+    tables = gpuvec.metrics(scenario)
+    assert {tables[name].wait_mean_s[0] for name in ("clients", "users", "gpu_types")} == {9999}
+
+
+def test_a_pool_with_no_hosts_has_its_detail():
+    hosts = [{"count": 0, "type": "A100", "energy": {"idle": "1W", "busy": "2W"}}]
+    with warnings.catch_warnings(action="ignore"):
+        jobs = gpuvec.detail(pool(hosts=hosts, clients=[{}]))
+    assert set(jobs.status) == {"rejected"} and jobs.gpu_type.isna().all()
+
+
+def test_a_key_can_be_set_within_a_section_that_is_written_in_short():
+    scheduler = {"queue": "las", "checkpoint": "30min", "preemption": True, "thresholds": "1h"}
+    content = {"kind": "pool", "hosts": [{}], "clients": [{"gpu_type": "any"}]}
+    costs = {"scheduler.checkpoint.cost": "1s", "scheduler.preemption.resume": "2s"}
+    scenario = gpuvec.load(content | {"scheduler": scheduler}, costs)
+    assert (scenario.checkpoint, scenario.preemption) == ((1800e6, 1e6, 0), (2e6, True))
 
 
 def test_an_overload_of_one_type_is_foreseen_though_the_pool_has_room():
@@ -145,6 +196,7 @@ def test_an_overload_of_one_type_is_foreseen_though_the_pool_has_room():
             "accounts: their parents form a cycle",
         ),
         ({"maintenance": [{"hosts": "1-2"}]}, "maintenance.0.hosts: there are 2 hosts"),
+        ({"maintenance": [{"host": "0-1"}]}, "for several, write 'hosts'"),
         ({"maintenance": [{"at": "1s"}]}, "give either a 'host', or 'hosts'"),
         ({"scheduler": {"thresholds": ["2h", "1h"]}}, "scheduler.thresholds: they do not rise"),
         ({"hosts": [{}, {"energy": {"idle": "1W", "busy": "2W"}}]}, "only some hosts have one"),

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from gpuvec.inputs.schema import entries, time
 from gpuvec.pool.policies.base import NEVER, Job
@@ -20,7 +20,10 @@ def _rising(thresholds: list[int]) -> list[int]:
 
 
 Thresholds = Annotated[
-    list[Annotated[int, time("1us", "7300d")]], entries(1, 32), AfterValidator(_rising)
+    list[Annotated[int, time("1us", "7300d")]],
+    entries(1, 32),
+    AfterValidator(_rising),
+    BeforeValidator(lambda value: value.split(",") if isinstance(value, str) else value),
 ]
 
 
