@@ -146,5 +146,8 @@ def test_inputs_have_no_jax():
 def test_only_an_engines_helpers_pin_arrays():
     users = [path for path in (ROOT / "gpuvec").rglob("*.py") if b" pin(" in path.read_bytes()]
     rules = [path for path in users if "support" not in path.parts]
-    assert {path.stem for path in rules} <= {"arrays", "support", "containers", "policies"}
+    structures = {"buses", "queue_tree", "queue_table", "outlook", "racks", "usage"}
+    for_policies = {"views", "queueing", "placing"}
+    helpers = {"arrays", "support", "shortcuts"}
+    assert {path.stem for path in rules} <= helpers | structures | for_policies
     assert len(users) > len(rules)

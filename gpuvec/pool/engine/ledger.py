@@ -19,7 +19,7 @@ from gpuvec.pool.engine.support import after, numbers, pick, put, stop, update, 
 from gpuvec.pool.engine.work import job_of, limit_of, request_of
 from gpuvec.pool.model.units import SHARE_ONE
 from gpuvec.pool.policies.base import NEVER
-from gpuvec.runtime.arrays import pin, take
+from gpuvec.runtime.arrays import take
 
 
 class Booking(NamedTuple):
@@ -143,11 +143,8 @@ def release(shape: Shape, params: Params, state: State, where: Array, lease: Arr
     if shape.sharing:
         share = whole(request_of(params, state, job).share)
         cell = take(state.leases.host, lease) * shape.host_gpus + take(state.leases.slot, lease)
-        left, shares = pin(take(state.view.parts, cell) + share), where & (share > 0)
-        holder, frees = (
-            jnp.where(shares, SHARED, lease),
-            pin(where & (~shares | (left == SHARE_ONE))),
-        )
+        left, shares = take(state.view.parts, cell) + share, where & (share > 0)
+        holder, frees = (jnp.where(shares, SHARED, lease), where & (~shares | (left == SHARE_ONE)))
         if shape.looks_ahead:
             due = pick(shares, take(state.view.shared_due, cell), due)
         left = jnp.where(left == SHARE_ONE, -1, left)

@@ -1,6 +1,5 @@
 """Which lease a job preempts next."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from gpuvec.pool.engine import views
@@ -8,9 +7,9 @@ from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.racks import set_closes
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import PREEMPTED, RUNNING, State
-from gpuvec.pool.engine.support import count_rows, first, least_that, or_never, update
+from gpuvec.pool.engine.support import count_rows, first, least_that, or_never, pick, update
 from gpuvec.pool.policies.base import NEVER
-from gpuvec.runtime.arrays import pin, take
+from gpuvec.runtime.arrays import take
 
 
 def preempt(shape: Shape, params: Params, state: State, where: Array, place: Array) -> State:
@@ -21,15 +20,15 @@ def preempt(shape: Shape, params: Params, state: State, where: Array, place: Arr
     def enough(turns: Array) -> Array:
         """The first turn by which the job fits, if each lease is released in its own."""
         by_gpu = views.by_gpu(state, turns, -NEVER, NEVER)
-        candidates = pin(or_never(where & (turns > -NEVER), turns))
+        candidates = pick(where & (turns > -NEVER), turns, NEVER)
         return least_that(
             lambda turn: cluster.can_place(job, count_rows(by_gpu <= turn)), candidates
         )
 
     # First the victim's rank, and then its place among those of that rank.
     ranks = views.lease_ranks(shape, params, state)
-    rank = -enough(pin(or_never(ranks > take(state.queue.rank, place), -ranks)))
-    turns = pin(jnp.where(ranks > rank, -NEVER, or_never(ranks == rank, -state.leases.place)))
+    rank = -enough(pick(ranks > take(state.queue.rank, place), -ranks, NEVER))
+    turns = pick(ranks > rank, -NEVER, or_never(ranks == rank, -state.leases.place))
     victim = first(turns == enough(turns))
     state = state._replace(leases=update(state.leases, victim, where, status=RUNNING | PREEMPTED))
     return set_closes(state, victim, where, state.tick, sooner=True)

@@ -15,7 +15,7 @@ from gpuvec.pool.engine.support import emit, increase, numbers, pick, row, shift
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.pool.results.outcome import Kind
-from gpuvec.runtime.arrays import pin, take
+from gpuvec.runtime.arrays import take
 
 
 def _on_its_hosts(
@@ -79,7 +79,7 @@ def close(shape: Shape, params: Params, state: State, acts: Array) -> State:
     if not shape.demotes:
         return _stop(shape, params, state, acts, lease)
     ends = take(state.leases.ends, lease)
-    goes_on = pin((take(state.leases.status, lease) == RUNNING) & (state.tick < ends))
+    goes_on = (take(state.leases.status, lease) == RUNNING) & (state.tick < ends)
 
     def demote(state: State, where: Array) -> State:
         progress = jnp.where(where, state.tick, state.clients.last_progress)

@@ -11,7 +11,7 @@ from gpuvec.pool.engine.support import emit, first, numbers, pick, update, whole
 from gpuvec.pool.engine.work import job_of
 from gpuvec.pool.model.units import SHARE_ONE
 from gpuvec.pool.results.outcome import Kind
-from gpuvec.runtime.arrays import pin, take
+from gpuvec.runtime.arrays import take
 
 
 def take_share(
@@ -34,12 +34,12 @@ def take_share(
     if not shape.looks_ahead:
         return set_parts(shape, state, where, lease, left)
     before = pick(joins, take(view.shared_due, cell))
-    due = pin(jnp.maximum(before, take(state.leases.due, lease)))
+    due = jnp.maximum(before, take(state.leases.due, lease))
 
     def postpone(state: State, where: Array, window: Window) -> State:
         view, here = window.of(state.view), where & (window.hosts == host)
         moved, own = whole(here & joins), here[:, None] & (numbers(slots) == slot)
-        gpu_due = book_gpus(pin(release_gpus(view.gpu_due, moved, before)), moved, due)
+        gpu_due = book_gpus(release_gpus(view.gpu_due, moved, before), moved, due)
         return window.written(
             state, gpu_due=gpu_due, shared_due=jnp.where(own, due, view.shared_due)
         )

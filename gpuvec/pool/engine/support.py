@@ -1,7 +1,7 @@
 """Small operations that the stages share, in the forms that XLA runs quickly.
 
 On a CPU, XLA computes a value anew for each of its readers unless it is pinned. This module,
-the data structures and `views` do the pinning and the packing, so that the rules need not.
+the data structures and the code that asks policies do the pinning, so that the rules need not.
 """
 
 from collections.abc import Callable, Iterable, Mapping
