@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import lru_cache
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -83,7 +83,7 @@ def compute_on(cluster: Any, experiment: Experiment, pending: Pending, progress:
     from distributed import Client, KilledWorker
 
     done = pending.total - pending.left
-    with nullcontext(cluster) if isinstance(cluster, Client) else _connect(cluster) as client:
+    with nullcontext(cluster) if isinstance(cluster, Client) else _connected(cluster) as client:
         try:
             for rows, device in _hand_out(client, experiment, pending):
                 yield rows, device
@@ -100,6 +100,17 @@ def compute_on(cluster: Any, experiment: Experiment, pending: Pending, progress:
                 f"the cluster failed ({type(error).__name__}: {error}); check that the scheduler "
                 "is running, and that it and the workers have the same gpuvec as this machine"
             ) from error
+
+
+@contextmanager
+def _connected(cluster: Any) -> Iterator[Any]:
+    client = _connect(cluster)
+    try:
+        yield client
+    finally:
+        # With its scheduler gone, Dask's own closing can fail, which would hide the real error.
+        with suppress(RuntimeError, OSError):
+            client.close()
 
 
 def _connect(cluster: Any) -> Any:
