@@ -30,7 +30,7 @@ from gpuvec.pool.model.scenario import (
     Preemption,
     Scenario,
 )
-from gpuvec.pool.model.units import LOAD_ONE, SECOND, SPEED_ONE, TICK_NS, UNCAPPED, ticks
+from gpuvec.pool.model.units import LOAD_ONE, SECOND, SPEED_ONE, TICK_NS, UNCAPPED, WEEK_DAYS, ticks
 from gpuvec.pool.model.unserved import report_unserved
 from gpuvec.pool.policies import PLACEMENTS, QUEUES
 from gpuvec.pool.policies.base import NEVER, QueueOrder
@@ -39,7 +39,6 @@ DEFAULT_LIMIT = 90 * SECOND  # for a run that no last job would end
 DEFAULT_VLAN = 10
 MISSED_BEACONS = 3  # the default host timeout
 MAX_OUTAGES = 1_000_000  # of single hosts, in `faults` and again in `maintenance`
-WEEK = 7
 _IDLE_SHARE = 0.02  # of a log's time, before its first job, that is worth a warning
 
 Group = TypeVar("Group", bound=keys.NodeGroup)
@@ -104,11 +103,14 @@ class _Parser:
     def segment(self, vlan: int | None) -> int:
         return self.segments.get(self.home if vlan is None else vlan, 0)
 
-    def each(self, key: str, groups: Sequence[Group]) -> list[Group]:
-        """A group once for each of its members."""
+    def check_count(self, key: str, groups: Sequence[keys.NodeGroup]) -> None:
         total = sum(group.count for group in groups)
         problem = f"{total:,} of them, and the limit is {keys.MAX_NODES:,}; lower a count"
         self.require(total <= keys.MAX_NODES, key, problem)
+
+    def each(self, key: str, groups: Sequence[Group]) -> list[Group]:
+        """A group once for each of its members."""
+        self.check_count(key, groups)
         return [group for group in groups for _ in range(group.count)]
 
     def scenario(self) -> Scenario:
@@ -184,7 +186,7 @@ class _Parser:
     def hosts(self) -> tuple[tuple[Host[int], ...], tuple[str, ...], tuple[Draw, ...]]:
         """With their distinct types and draws. Those of a group of no hosts are among them."""
         groups = listed_hosts(self.spec.hosts, self.document)
-        self.each("hosts", groups)
+        self.check_count("hosts", groups)
         types: dict[str, str] = {}  # as first spelt, by their lower case
         for group in groups:
             types.setdefault((group.type or "").casefold(), group.type or "")
@@ -290,11 +292,11 @@ class _Parser:
             return log
         by_week = spec.resample.by == "week"
         problem = f"the log spans {log.days} days, which is under a week; resample it by day"
-        self.require(log.days >= WEEK or not by_week, "jobs.resample.by", problem)
-        if log.days == (WEEK if by_week else 1):
+        self.require(log.days >= WEEK_DAYS or not by_week, "jobs.resample.by", problem)
+        if log.days == (WEEK_DAYS if by_week else 1):
             problem = f"the log spans one {spec.resample.by}, so every seed gets the same jobs"
             self.warn("jobs.resample", problem)
-        elif by_week and log.days < 2 * WEEK:
+        elif by_week and log.days < 2 * WEEK_DAYS:
             problem = (
                 "the log has one whole week, so seeds will differ too little; use a longer one"
             )

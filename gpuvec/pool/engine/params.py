@@ -150,7 +150,7 @@ def make_params(scenario: Scenario, shape: Shape) -> Params:
         resume=np.int64(preemption.resume),
         checkpoint=Checkpoint(*map(np.int64, scenario.checkpoint or (NEVER, 0, 0))),  # type: ignore[arg-type]
         drains=_drains(scenario, shape),
-        hosts=Host(*_columns(scenario.hosts, len(Host._fields), shape.hosts)),
+        hosts=Host(*(_padded(column, shape.hosts) for column in scenario.host_columns)),
         changes=_padded(changes[: shape.changes], shape.changes, NEVER),
         first_change=_padded(first_change, shape.hosts),
         clients=Client(*_columns(clients, len(Client._fields), shape.clients)),
@@ -186,7 +186,7 @@ def _origins(scenario: Scenario, shape: Shape) -> Origins:
         priority=column(own.priority, np.int64),
         limit=column(own.limit, np.int64),
         amount=column(scenario.amounts, np.int64),
-        slowest=column(needs.slowest[needs.of_origin], fill=1),
+        slowest=column(scenario.slowest, fill=1),
         group=column((needs.feasible.cumsum() - 1)[needs.of_origin]),
         accepted=column(scenario.accepted, bool),
         counted=column(scenario.log.counted if scenario.log else (), bool, fill=1),

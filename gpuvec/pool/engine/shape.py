@@ -197,10 +197,11 @@ class Shape:
 
 def fit_shape(scenario: Scenario) -> Shape:
     """Large enough for nearly any seed."""
-    hosts, log, sizes = scenario.hosts, scenario.log, scenario.job_sizes or [1]
+    hosts, log, needs = scenario.hosts, scenario.log, scenario.needs
+    sizes = needs.gpus[needs.feasible].tolist() or [1]
     jobs = round_up(max(job_count(scenario).likely, FAN))
     at_once = int(np.unique(log.submit, return_counts=True)[1].max()) if log else 0
-    needs, failing, users = scenario.needs, scenario.failing, scenario.users
+    failing, users = scenario.failing, scenario.users
     shares = needs.share[needs.share > 0]
     spanning, counts_nodes = bool(needs.spans.any()), bool(needs.nodes.any())
     queue, placement, resample = scenario.queue, scenario.placement, log.resample if log else None

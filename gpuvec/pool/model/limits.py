@@ -10,7 +10,7 @@ from gpuvec.inputs.errors import check_limit, warn
 from gpuvec.pool.model.background import in_columns, table_size
 from gpuvec.pool.model.keys import MAX_GPUS, MAX_JOBS
 from gpuvec.pool.model.scenario import Client, Scenario
-from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, TICK_NS
+from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, TICK_NS, WEEK_DAYS
 
 MAX_HOST_EVENTS = 20_000_000  # each of beacons and random failures, in one seed
 MAX_FLOW_KINDS = 1000
@@ -39,7 +39,7 @@ def job_count(scenario: Scenario) -> JobCount:
         np.bincount((log.submit[log.counted] - log.first) // DAY_TICKS),
         log.resample.draws,
     )
-    carried, together = len(log) - int(daily.sum()), 7 if log.resample.by_week else 1
+    carried, together = len(log) - int(daily.sum()), WEEK_DAYS if log.resample.by_week else 1
     mean = draws * float(daily.mean())
     likely = mean + 5 * sqrt(draws * together) * float(daily.std()) + int(daily.max())
     return JobCount(carried + mean, carried + min(int(likely), draws * int(daily.max())))

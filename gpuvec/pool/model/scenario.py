@@ -25,7 +25,16 @@ from gpuvec.pool.model.requests import (
     distinct_needs,
     resolve,
 )
-from gpuvec.pool.model.units import MAX_TIME, SECOND, SHARE_ONE, SPEED_ONE, TICK_NS, UNCAPPED, Ints
+from gpuvec.pool.model.units import (
+    MAX_TIME,
+    SECOND,
+    SHARE_ONE,
+    SPEED_ONE,
+    TICK_NS,
+    UNCAPPED,
+    WEEK_DAYS,
+    Ints,
+)
 from gpuvec.pool.model.users import Users, make_users
 from gpuvec.pool.policies.base import NEVER, Placement, QueueOrder
 from gpuvec.runtime import simulator
@@ -193,6 +202,11 @@ class Scenario(simulator.Scenario):
         hosts = self.host_columns
         return distinct_needs(self.requests, hosts.gpus, hosts.type, hosts.speed)
 
+    @property
+    def slowest(self) -> Ints:
+        """[origin] The least speed of the hosts that its jobs accept."""
+        return self.needs.slowest[self.needs.of_origin]
+
     @cached_property
     def users(self) -> Users:
         return make_users(self.spec, self.asked.users.names, self.document.source)
@@ -213,11 +227,6 @@ class Scenario(simulator.Scenario):
         """[origin] Whether its jobs join the queue."""
         within = self.requests.gpus <= self.users.max_gpus[self.requests.user]
         return np.asarray(self.needs.feasible[self.needs.of_origin] & within)
-
-    @property
-    def job_sizes(self) -> list[int]:
-        """The GPUs of each distinct need that the pool could place, in rising order."""
-        return list(map(int, self.needs.gpus[self.needs.feasible]))
 
     @cached_property
     def priorities(self) -> tuple[int, int]:
@@ -275,5 +284,5 @@ class Scenario(simulator.Scenario):
         unlike = f"The log is not like for like: the seeds have {' and '.join(others)}."
         path = "jobs.resample" + ".by" * bool(keys.model_fields_set - {"by"})  # keeps the others
         advice = f"Days that are drawn singly lose a busy week; try --set {path}=week."
-        helps = keys.by == "day" and days >= 14 and keys.load >= 1
+        helps = keys.by == "day" and days >= 2 * WEEK_DAYS and keys.load >= 1
         return simulator.AsLogged(settings, unlike * bool(others), advice * helps)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuvec.pool.model.limits import host_events, job_count
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.model.units import SECOND, Ints
+from gpuvec.pool.model.units import HOUR, SECOND, Ints
 from gpuvec.pool.results.outcome import LIMB, PERCENTILE, WIDE_LIMB, Jobs, Outcome, Times
 from gpuvec.results.columns import HIGHER, NEITHER, Columns, Metric
 from gpuvec.runtime.deferred import pd
@@ -55,8 +55,6 @@ METRICS: Mapping[str, Metric] = {
     "run_s": Metric("Length of the run", partial=True),
     "events": Metric("Events", NEITHER, whole=True),
 }
-
-_HOUR = 3600 * SECOND
 
 
 def _metrics_of(scenario: Scenario) -> Mapping[str, Metric]:
@@ -150,7 +148,7 @@ def rows(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
     jct, wait = _mean_and_p95(tally.jct), _mean_and_p95(tally.wait)
     # The time in which work came. A run that drains at its end is longer than that.
     offered = measured_ticks(scenario, outcome) if scenario.endless else tally.submit_span
-    hour, gpu_time = _HOUR * scenario.unit, outcome.gpu_time.sum(axis=1)
+    hour, gpu_time = HOUR * scenario.unit, outcome.gpu_time.sum(axis=1)
     capacity = scenario.capacity * scenario.unit
     return pd.DataFrame(
         {
@@ -244,7 +242,7 @@ def _described(scenario: Scenario, jobs: Jobs[Ints], gpus: Any) -> dict[str, Any
     if scenario.preemption:
         columns["preemptions"] = jobs.preemptions
     if scenario.resumes or scenario.kill_at_limit or scenario.failing:
-        columns["lost_gpu_hours"] = gpus * (jobs.lost / _HOUR)
+        columns["lost_gpu_hours"] = gpus * (jobs.lost / HOUR)
     if log and log.recorded_wait is not None:
         columns["recorded_wait_s"] = _seconds(log.recorded_wait[jobs.origin])
     if log and not log.counted.all():

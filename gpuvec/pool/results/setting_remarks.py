@@ -8,7 +8,7 @@ from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.limits import expected_jobs
 from gpuvec.pool.model.log import JobLog
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.model.units import LOAD_ONE, SECOND, SPEED_ONE
+from gpuvec.pool.model.units import HOUR, LOAD_ONE, SECOND, SPEED_ONE
 from gpuvec.pool.policies import QUEUES
 from gpuvec.pool.policies.queues.backfill import Backfill
 from gpuvec.pool.policies.queues.las import Las
@@ -77,8 +77,8 @@ def _cut_off(scenario: Scenario) -> Iterator[Remark]:
     """A job that really reached its limit loses next to nothing here, as it ran no longer."""
     if not scenario.kill_at_limit:
         return
-    limit, needs = scenario.requests.limit, scenario.needs
-    allowed = np.where(limit > 0, limit * (needs.slowest[needs.of_origin] / SPEED_ONE), np.inf)
+    limit = scenario.requests.limit
+    allowed = np.where(limit > 0, limit * (scenario.slowest / SPEED_ONE), np.inf)
     if log := scenario.log:
         work, cut = _work(scenario, log), np.maximum(1 - allowed / log.duration, 0)
     else:
@@ -118,10 +118,11 @@ def _true_durations(scenario: Scenario) -> Iterator[Remark]:
 
 
 def _overruns(scenario: Scenario, log: JobLog) -> Iterator[Remark]:
-    limit, needs = scenario.requests.limit, scenario.needs
-    longest = log.duration * (SPEED_ONE / needs.slowest[needs.of_origin])
+    if scenario.kill_at_limit:
+        return
+    limit, longest = scenario.requests.limit, log.duration * (SPEED_ONE / scenario.slowest)
     over = scenario.accepted & (limit > 0) & (longest > limit + np.minimum(_GRACE, limit // 10))
-    if over.any() and not scenario.kill_at_limit:
+    if over.any():
         yield Remark(
             Concern.BEST_CASE,
             f"{over.sum():,} of {len(over):,} jobs may run past their time limits, up to "
@@ -132,7 +133,7 @@ def _overruns(scenario: Scenario, log: JobLog) -> Iterator[Remark]:
 
 def _skipped(scenario: Scenario, log: JobLog) -> Iterator[Remark]:
     """The reader warns of them too, but a remark also reaches reports and searches."""
-    skipped, kept = log.skipped_gpu_hours, _work(scenario, log).sum() / (3600 * SECOND)
+    skipped, kept = log.skipped_gpu_hours, _work(scenario, log).sum() / HOUR
     if skipped > _MUCH_WORK * (skipped + kept):
         yield Remark(
             Concern.BEST_CASE,
@@ -144,9 +145,9 @@ def _skipped(scenario: Scenario, log: JobLog) -> Iterator[Remark]:
 
 def _long_queue(scenario: Scenario, log: JobLog) -> Iterator[Remark]:
     """From the backlog of a pool that wastes no GPU."""
-    work = _work(scenario, log) * scenario.accepted
-    if not (scenario.queue.reorders or scenario.users.capped) or not work.any():
+    if not (scenario.queue.reorders or scenario.users.capped) or not scenario.accepted.any():
         return
+    work = _work(scenario, log) * scenario.accepted
     order = np.argsort(log.submit)
     load, repeats = (
         (log.resample.load / LOAD_ONE, log.resample.draws / log.days) if log.resample else (1, 1)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpuvec.pool.model.background import bus_totals, in_columns, packets_by
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.model.units import SECOND, TICK_NS, Ints
+from gpuvec.pool.model.units import HOUR, SECOND, TICK_NS, Ints
 from gpuvec.pool.results.metrics import completed, mean_level, measured_ticks, ratio, rejected
 from gpuvec.pool.results.outcome import (
     FRAME_BYTES,
@@ -155,7 +155,7 @@ def clients(recorded: Recorded) -> pd.DataFrame:
 def _by_group(recorded: Recorded, key: str, names: Sequence[str], group: Ints) -> pd.DataFrame:
     """A row for each run and name, of the jobs in that group. A job in group -1 is in none."""
     scenario, jobs = recorded.scenario, recorded.jobs
-    hours = scenario.amounts[jobs["origin"]] / (scenario.unit * 3600 * SECOND)
+    hours = scenario.amounts[jobs["origin"]] / (scenario.unit * HOUR)
     jobs = jobs.assign(
         group=group,
         unfinished=jobs["settled"] < 0,

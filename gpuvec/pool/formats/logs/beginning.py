@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gpuvec.pool.model.units import DAY_TICKS, SECOND, Ints
+from gpuvec.pool.model.units import DAY_TICKS, HOUR, SECOND, Ints
 
-_LEAST_LEAD = 3600 * SECOND  # from the first submission to a cut
+_LEAST_LEAD = HOUR  # from the first submission to a cut
 _LEAD_SHARE = 0.2  # of a short log's span, in place of a day
 _LEAST_JOBS = 10  # that come after the first end
 _RATE_RATIO = 4

@@ -13,7 +13,7 @@ from gpuvec.pool.formats.logs.standing import read_priorities, read_users
 from gpuvec.pool.formats.logs.table import LogTable, read_table
 from gpuvec.pool.model.keys import LogKeys
 from gpuvec.pool.model.log import JobLog
-from gpuvec.pool.model.units import MAX_TIME, SECOND, Ints
+from gpuvec.pool.model.units import HOUR, MAX_TIME, Ints
 
 
 def read_log(spec: LogKeys, folder: Path) -> JobLog:
@@ -49,7 +49,7 @@ def read_log(spec: LogKeys, folder: Path) -> JobLog:
         recorded_wait=None if submit_is_start or (wait == MISSING).all() else wait,
         carried=carried if carried.any() else None,
         lines=sheet.lines[kept],
-        skipped_gpu_hours=report_skipped(sheet, timeline.held / (3600 * SECOND) * reader.gpus),
+        skipped_gpu_hours=report_skipped(sheet, timeline.held / HOUR * reader.gpus),
         revised=bool(new_limits or not _as_written(runs, finished, kept, submit)),
     )
 
