@@ -1,12 +1,12 @@
 """Checks a fabric's document, once, and makes its scenario."""
 
-from gpuvec.energy.draw import read_draw
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.model import clos, keys, presets
 from gpuvec.fabric.model.defaults import fit_defaults, scale_of
 from gpuvec.fabric.model.faults import read_faults
 from gpuvec.fabric.model.fidelity import check_flow_level, with_fidelity
 from gpuvec.fabric.model.network import Network
+from gpuvec.fabric.model.power import powered
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.tasks import Tasks
 from gpuvec.fabric.model.transports import defaults_of, with_transport
@@ -22,7 +22,7 @@ from gpuvec.inputs.units import show_time
 
 def parse(document: Document) -> Scenario:
     spec, where = validate(keys.Fabric, document.content, document), f"{document.source}: topology"
-    spec = with_fidelity(presets.filled(spec, where))
+    spec, draw = powered(with_fidelity(presets.filled(spec, where)), document)
     from_file = read_topo(document.file(spec.topology.file)) if spec.topology.file else None
     tiers = clos.read_tiers(spec.topology, from_file, where)
     servers, gpus = clos.read_servers(spec.topology, tiers, where)
@@ -70,7 +70,7 @@ def parse(document: Document) -> Scenario:
         workloads=workloads,
         traffic=traffic,
         faults=read_faults(spec.faults, network, spec.time_limit, document.source),
-        draw=read_draw(spec.energy, document),
+        draw=draw,
     )
 
 
