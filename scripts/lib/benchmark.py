@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import benchmark_clusters
+import benchmark_devices
 import benchmark_fabric
 import benchmark_flow
 import benchmark_host
@@ -26,6 +27,7 @@ PARTS = {
     "clusters": benchmark_clusters,
     "sweep": benchmark_sweep,
     "host": benchmark_host,
+    "devices": benchmark_devices,
 }
 
 
