@@ -1,6 +1,7 @@
 """A fitted model, and its file."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +11,10 @@ from gpuvec.energy.counts import TERMS
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import read_text, write_whole
+from gpuvec.inputs.files import data_folder, read_text, write_whole
 from gpuvec.inputs.schema import Number, Section, Whole, validate
 
-KIND, FORMAT_VERSION = "energy_model", 1
+KIND, FORMAT_VERSION = "energy_model", 2
 IDLE = "idle"  # what the term for time is called, beside the counted ones
 PICO = 1e-12
 _FILE_LIMIT = 2**20
@@ -40,6 +41,11 @@ class Model(Section):
     counters: dict[str, dict[str, Number]] = Field(default_factory=dict)
     training_kernels: Whole | None = None
     training_mape_percent: Amount | None = None
+    held_out_mape_percent: Amount | None = None  # on measurements that the fit never saw
+    held_out: str | None = None  # which those were, in words
+    power_limit_watts: Amount | None = None
+    fitted_on: str | None = None  # in words
+    credit: str | None = None
 
     def save(self, path: str | Path) -> None:
         check_types(path=path)
@@ -48,10 +54,23 @@ class Model(Section):
             print(json.dumps(content, indent=2), file=file)
 
 
+def shipped_models() -> list[str]:
+    """The names of the models that come with gpuvec."""
+    return sorted(path.stem for path in (data_folder("energy") / "models").glob("*.json"))
+
+
+def model_file(name_or_path: str | Path) -> Path:
+    """A shipped model's name gives its file, unless a file of that very name is at hand."""
+    name = os.fspath(name_or_path).lower()
+    if name in shipped_models() and not Path(name_or_path).is_file():
+        return data_folder("energy") / "models" / f"{name}.json"
+    return Path(name_or_path)
+
+
 def load_model(path: str | Path) -> Model:
-    """Read what `Model.save` or `gpuvec energy fit` wrote."""
+    """Read a shipped model by its name, or what `Model.save` or `gpuvec energy fit` wrote."""
     check_types(path=path)
-    path, remedy = Path(path), "`gpuvec energy fit` writes one"
+    path, remedy = model_file(path), "`gpuvec energy fit` writes one"
     text = read_text(path, _FILE_LIMIT)
     try:
         content = json.loads(text)
@@ -60,10 +79,10 @@ def load_model(path: str | Path) -> Model:
     if not isinstance(content, dict) or content.pop("kind", None) != KIND:
         raise InputError(f"{path}: not an energy model; {remedy}")
     # Before the keys are checked: a later format may well have new ones.
-    if str(version := content.pop("version", None)) != str(FORMAT_VERSION):
+    if str(version := content.pop("version", None)) not in ("1", str(FORMAT_VERSION)):
         raise InputError(
             f"{path}: its format version is {quote(version)}, and this gpuvec reads "
-            f"{FORMAT_VERSION}; upgrade gpuvec, or fit the model again"
+            f"1 to {FORMAT_VERSION}; upgrade gpuvec, or fit the model again"
         )
     model = validate(Model, content, Document(path.stem, str(path), path.parent, content, "file"))
     if IDLE in model.picojoules:
