@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from gpuvec.inputs.errors import InputError, blaming, check_limit, quote, suggest, warn
-from gpuvec.inputs.files import data_folder, read_text
+from gpuvec.inputs.files import data_folder, rank_files, read_text
 
 FILE_LIMIT = 64 * 2**20
 MAX_VALUES = 5_000_000
@@ -18,7 +18,7 @@ MAX_NESTING = 32
 _TOO_DEEP = f"nested too deeply; use at most {MAX_NESTING} levels of lists and objects"
 _NESTED = (dict, list, tuple)
 _REMEMBERED = 16
-_FILE_KEYS = ("file", "model", "counts")
+_FILE_KEYS = ("file", "model", "counts", "groups")
 # Sections that may be written as true, false, or the text of their chief key.
 _CHIEF_KEYS = {
     "scheduler.checkpoint": "interval",
@@ -27,7 +27,9 @@ _CHIEF_KEYS = {
 }
 _FABRIC = '{"topology": {"file": "x.topo"}, "workloads": [{"type": "flows", "file": "x.cm"}]}'
 _POOL = '{"kind": "pool", "hosts": [{"count": 16, "gpus": 8}], "jobs": {"file": "log.csv"}}'
+_TRACE = '{"workloads": [{"type": "trace", "file": "x.goal"}]}'
 _NAMED_IN = {".cm": _FABRIC, ".topo": _FABRIC, ".csv": _POOL, ".swf": _POOL}
+_NAMED_IN |= {".goal": _TRACE, ".et": _TRACE.replace("x.goal", "PREFIX")}
 FROM_DICT = "<dict>"  # the source of a scenario that has no file
 
 Part = TypeVar("Part")
@@ -62,8 +64,18 @@ class Document:
 
     @property
     def files(self) -> dict[str, Path]:
-        """The path of each file that its content names, by that name."""
-        return {name: self.file(name) for name in _file_names(self.content)}
+        """The path of each file that its content names, by that name.
+
+        A trace's folder or prefix stands for the files of its ranks.
+        """
+        files = {}
+        for name in _file_names(self.content):
+            path = self.file(name)
+            for rank in (ranks := rank_files(path)):
+                folder = Path(name) if rank.parent == path else Path(name).parent
+                files[(folder / rank.name).as_posix()] = rank
+            files |= {} if ranks else {name: path}
+        return files
 
     @property
     def inputs(self) -> list[Path]:

@@ -24,6 +24,8 @@ _NOT_TEXT = {
     ".ncu-rep": "it is a report; export it with `ncu --import REPORT --csv --page raw > x.csv`",
 }
 _MOST_WORDS = 1000  # that a line is split into; no format has so many
+# One rank's file of a Chakra trace. Those that begin with a dot are what macOS adds to a copy.
+RANK_FILE = re.compile(r"(?!\.)(?P<prefix>.*?)[._-]?(?P<rank>[0-9]{1,9})\.et(\.gz)?", re.IGNORECASE)
 
 
 def data_folder(name: str) -> Path:
@@ -31,6 +33,22 @@ def data_folder(name: str) -> Path:
     package = Path(__file__).resolve().parents[1]
     shipped = package / "_data" / name
     return shipped if shipped.is_dir() else package.parent / name
+
+
+def rank_files(path: Path) -> list[Path]:
+    """The ranks' files in a folder, or else those whose prefix the path is. A file has none."""
+
+    def listed(folder: Path) -> dict[Path, str]:
+        matches = {file: RANK_FILE.fullmatch(file.name) for file in sorted(folder.iterdir())}
+        return {file: match["prefix"] for file, match in matches.items() if match}
+
+    with suppress(OSError, ValueError):
+        if path.is_dir() and (inside := listed(path)):
+            return list(inside)
+        if not path.is_file():
+            prefix = path.name.rstrip("._-")
+            return [file for file, own in listed(path.parent).items() if own == prefix]
+    return []
 
 
 def read_text(path: Path, limit: int) -> str:

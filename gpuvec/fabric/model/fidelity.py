@@ -8,13 +8,15 @@ from gpuvec.fabric.policies import ROUTERS
 from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.inputs.errors import InputError
 
+_JOBS = ("training", "trace")
+
 
 def with_fidelity(spec: keys.Fabric) -> keys.Fabric:
-    """With its `fidelity`, and a default time limit with room for training steps and timeouts."""
-    trains = any(str(own.get("type")).strip().lower() == "training" for own in spec.workloads)
-    fidelity = spec.fidelity or ("flow" if trains else "packet")
+    """With its `fidelity`, and a default time limit with room for whole jobs and timeouts."""
+    jobs = any(str(own.get("type")).strip().lower() in _JOBS for own in spec.workloads)
+    fidelity = spec.fidelity or ("flow" if jobs else "packet")
     limit, waits_long = spec.time_limit, (spec.transport.retry_delay or 0) > 10**9
-    if "time_limit" not in spec.model_fields_set and (trains or fidelity == "flow" or waits_long):
+    if "time_limit" not in spec.model_fields_set and (jobs or fidelity == "flow" or waits_long):
         limit = max(limit, min(keys.MAX_TIME_NS, longest_run_ns(spec.faults)))
     return spec.model_copy(update={"fidelity": fidelity, "time_limit": limit})
 

@@ -97,6 +97,16 @@ class Tasks:
 
 
 @dataclass(frozen=True)
+class TracedJob:
+    """What is left to know of a trace once its tasks are in the table."""
+
+    compute_ns: int  # on its busiest GPU
+    alone_ns: int  # how long it would take if transfers took no time
+    uses_gpu: bool  # whether the scenario's `gpu` gave a computation its time
+    notes: tuple[str, ...]  # on what is not simulated as it is written
+
+
+@dataclass(frozen=True)
 class Workload:
     """What is left to know about a workload once its flows are in the table.
 
@@ -109,10 +119,11 @@ class Workload:
     phased: bool = False  # whether the flows that wait for counter k all end before k + 1 is met
     drawn: bool = False  # whether seeds differ in its flows, other than by their hosts
     experts: int = 0  # whose popularity a seed draws, counted anew in each round
-    steps: int = 0  # how often a sequence is repeated, and otherwise 0
+    steps: int = 0  # how often a sequence is repeated; 1 for a trace, and otherwise 0
     bus_bytes: float = 0.0  # what nccl-tests divides by the time, for all its collectives
     tail_ns: int = 0  # the computation after its last flow
     training: TrainingJob | None = None
+    trace: TracedJob | None = None
 
 
 class Traffic(Protocol):

@@ -30,7 +30,7 @@ _FLOWLETS = {"routing.flowlet", "routing.hysteresis", "routing.move_probability"
 def foresee(scenario: Scenario) -> list[Remark]:
     of_its_level = (_length, _window) if scenario.packets else (_window, unused.only_for_packets)
     ignored = unused.of_other_policies, unused.of_other_transports
-    rules = *of_its_level, _memory, _uneven, *ignored, *transport_remarks.BEFORE, _faults
+    rules = *of_its_level, _memory, _traces, _uneven, *ignored, *transport_remarks.BEFORE, _faults
     return [remark for rule in rules for remark in rule(scenario)]
 
 
@@ -73,6 +73,12 @@ def _memory(scenario: Scenario) -> Iterator[Remark]:
                 "raise tensor, pipeline or zero, lower micro_batch, or recompute more",
                 (f"job_{workload.spec.name}_memory_bytes",),
             )
+
+
+def _traces(scenario: Scenario) -> Iterator[Remark]:
+    for workload in scenario.workloads:
+        for note in workload.trace.notes if workload.trace else ():
+            yield Remark(Concern.BEST_CASE, note)
 
 
 def _uneven(scenario: Scenario) -> Iterator[Remark]:

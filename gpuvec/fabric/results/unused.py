@@ -48,8 +48,11 @@ def of_other_policies(scenario: Scenario) -> Iterator[Remark]:
     if not scenario.faults and _was_set(scenario, path := "routing.detection_delay"):
         why = "there is no fault; add one, or drop the key"
         yield Remark(Concern.UNUSED, f"{path} can never act, as {why}", (path,))
-    if "gpu" in scenario.document.content and not any(job.training for job in scenario.workloads):
+    timed = (job.training or (job.trace and job.trace.uses_gpu) for job in scenario.workloads)
+    if "gpu" in scenario.document.content and not any(timed):
         why = "there is no training workload; add one, or drop the key"
+        if any(job.trace for job in scenario.workloads):
+            why = "the trace's computations take their recorded times; drop the key"
         yield Remark(Concern.UNUSED, f"gpu can never act, as {why}", ("gpu",))
     if not scenario.marks and _is_given(scenario, path := "transport.ecn"):
         why = "a fixed window; set transport.control to ecn"

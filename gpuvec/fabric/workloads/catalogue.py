@@ -18,6 +18,7 @@ from gpuvec.fabric.workloads.listed import Listed, flow_list, incast
 from gpuvec.fabric.workloads.pattern import Draws, Machine, Pattern, Site
 from gpuvec.fabric.workloads.poisson import Poisson
 from gpuvec.fabric.workloads.sequence import Compute, Sequence
+from gpuvec.fabric.workloads.trace.job import Traced
 from gpuvec.fabric.workloads.training.job import Training
 from gpuvec.fabric.workloads.unrolling import unrolled
 from gpuvec.inputs.cells.sheet import squeeze
@@ -72,6 +73,7 @@ _TYPES: dict[str, tuple[type[keys.StepKeys], Callable[[Any, Site], Pattern]]] = 
     "sequence": (keys.SequenceKeys, _sequence),
     "compute": (keys.ComputeKeys, Compute),
     "training": (keys.TrainingKeys, Training),
+    "trace": (keys.TraceKeys, Traced),
 }
 
 
@@ -96,6 +98,8 @@ def read_workload(entry: object, site: Site, depth: int = 0) -> Any:
             raise site.error("type", "the next step waits for this one; use 'flows'")
         if name == "training":
             raise site.error("type", "this is a whole job; move it out, and give it 'steps'")
+        if name == "trace":
+            raise site.error("type", "this is a whole job; move it out of the steps")
         for key, problem in _NOT_IN_STEPS.items():
             if key in entry:
                 raise site.error(key, problem)
@@ -183,6 +187,7 @@ def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> Workload
                 f"'compute' steps in a row have a '{key}' of {show_time(longest)} between them; "
                 f"use at most {show_time(most)}",
             )
+    repeats = 1 if pattern.trace else getattr(spec, "repeat", 0)
     return Workload(
         spec=spec,
         background=spec.type == "background" or getattr(spec, "background", False),
@@ -190,8 +195,9 @@ def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> Workload
         phased=pattern.bursts and not isinstance(pattern, Listed),
         drawn=pattern.drawn,
         experts=pattern.experts,
-        steps=spec.steps if isinstance(spec, keys.TrainingKeys) else getattr(spec, "repeat", 0),
+        steps=spec.steps if isinstance(spec, keys.TrainingKeys) else repeats,
         training=pattern.training,
+        trace=pattern.trace,
         bus_bytes=pattern.bus_bytes,
         tail_ns=int(pattern.pauses[-1, 0]),
     )
@@ -230,14 +236,20 @@ def _check_placement(specs: list[keys.WorkloadKeys], left: int, site: Site) -> N
 
 def _check_gpus(jobs: list[tuple[keys.WorkloadKeys, Pattern]], site: Site) -> None:
     """Two jobs' computations on one GPU would not wait for each other."""
-    training = {i: job for i, (_, job) in enumerate(jobs) if isinstance(job, Training)}
+    computing = {
+        index: job
+        for index, (_, job) in enumerate(jobs)
+        if isinstance(job, Training) or (isinstance(job, Traced) and job.computes)
+    }
     taken = np.zeros(site.hosts, bool)
-    for index, job in training.items():
+    other = "training job" + " or trace" * any(job.trace for job in computing.values())
+    for index, job in computing.items():
         placed = job.hosts[: 0 if jobs[index][0].random_hosts else None]
-        if taken[placed].any() or (len(placed) == site.hosts and len(training) > 1):
+        shared = len(placed) == site.hosts or jobs[index][0].share_hosts
+        if taken[placed].any() or (shared and len(computing) > 1):
             raise site.error(
                 f"{index}.hosts",
-                "another training job is on some of these GPUs; give each job its own 'gpus', "
+                f"another {other} is on some of these GPUs; give each job its own 'gpus', "
                 "'hosts' or 'random_hosts'",
             )
         taken[placed] = True

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,18 @@ _SEGMENT_NS = 3850
 
 def share(size: int, parts: int, part: Ints) -> Ints:
     return size // parts + (part < size % parts)
+
+
+def channel_rate(hosts: Ints, site: Site, count: int, trees: int = 1) -> float:
+    """The bits a second that each of so many channels has on its slowest leg."""
+    rates = [site.servers.rate / count] * (len(set(hosts // site.servers.size)) < len(hosts))
+    rates += [site.host_rate / trees**2] * (not site.servers.together(hosts, hosts[0]).all())
+    return min(rates)
+
+
+def segment_count(size: Any, rate: Any) -> Any:
+    """In how many steps a leg sends its bytes, by default. Takes numbers or arrays."""
+    return np.ceil(size * 8e9 / rate / _SEGMENT_NS).astype(np.int64)
 
 
 class Collective(Pattern):
@@ -61,9 +74,8 @@ class Bundled(Pattern):
         hosts = site.ranks(spec.hosts)
         count = trees * channels.channel_count(hosts, site.servers)
         self._make, self._size = partial(make, hosts, site.servers), math.ceil(size / count)
-        rates = [site.servers.rate / count] * (len(set(hosts // site.servers.size)) < len(hosts))
-        rates += [site.host_rate / trees**2] * (not site.servers.together(hosts, hosts[0]).all())
-        self._steps = steps or math.ceil(self._size * 8e9 / min(rates) / _SEGMENT_NS)
+        rate = channel_rate(hosts, site, count, trees)
+        self._steps = steps or int(segment_count(self._size, rate))
         self.ranks, self.length = frozenset(hosts.tolist()), spec.rounds
         legs = count * len(hosts) * trees
         self.flows = (
@@ -85,13 +97,13 @@ class Bundled(Pattern):
         return Phases(bundles.src, bundles.dst, zeros, size, phase, zeros, bundle, steps, bundles)
 
 
-def _in_lockstep(spec: keys.CollectiveKeys, site: Site) -> bool:
+def in_lockstep(spec: keys.CollectiveKeys | keys.TraceKeys, site: Site) -> bool:
     return spec.sync == "barrier" if spec.sync else not site.servers.rate
 
 
 def ring(spec: keys.CollectiveKeys, site: Site, laps: range) -> Pattern:
     """A reduce-scatter is the first lap of an all-reduce, and an all-gather the second."""
-    lockstep = _in_lockstep(spec, site)
+    lockstep = in_lockstep(spec, site)
     if lockstep and site.packets and not site.servers.rate:
         return Ring(spec, site, laps)
     n = len(site.ranks(spec.hosts))
@@ -101,7 +113,7 @@ def ring(spec: keys.CollectiveKeys, site: Site, laps: range) -> Pattern:
 
 
 def tree(spec: keys.SegmentedKeys, site: Site) -> Pattern:
-    if _in_lockstep(spec, site):
+    if in_lockstep(spec, site):
         return DoubleTree(spec, site)
     n = len(site.ranks(spec.hosts))
     pipe = Bundled(spec, site, channels.trees, spec.size, _segments(spec), trees=2)

@@ -168,10 +168,28 @@ class ModelKeys(Section):
     dense_ffn: Size | None = None
 
 
-class TrainingKeys(WorkloadKeys):
-    model: ModelKeys
+class JobKeys(WorkloadKeys):
     hosts: SomeHosts | None = None
     gpus: Size | None = None
+
+    @model_validator(mode="after")
+    def _one_set_of_gpus(self) -> Self:
+        if self.gpus and (self.hosts or self.random_hosts):
+            raise ValueError(
+                "give one of 'gpus', 'hosts' and 'random_hosts', and remove the others"
+            )
+        return self
+
+
+class TraceKeys(JobKeys):
+    file: FileName
+    groups: FileName | None = None
+    replicate: bool = False
+    sync: Annotated[Sync, BeforeValidator(_british)] | None = None
+
+
+class TrainingKeys(JobKeys):
+    model: ModelKeys
     sequence: Size = 4096
     batch: Size | None = None
     micro_batch: Size = 1
@@ -189,10 +207,6 @@ class TrainingKeys(WorkloadKeys):
 
     @model_validator(mode="after")
     def _own_gpus(self) -> Self:
-        if self.gpus and (self.hosts or self.random_hosts):
-            raise ValueError(
-                "give one of 'gpus', 'hosts' and 'random_hosts', and remove the others"
-            )
         if self.share_hosts:
             raise ValueError("a training job has its GPUs to itself; remove 'share_hosts'")
         return self

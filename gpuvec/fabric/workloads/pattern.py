@@ -13,9 +13,9 @@ from gpuvec.fabric.model.columns import NONE, pick
 from gpuvec.fabric.model.keys import Gpu
 from gpuvec.fabric.model.network import Ints, Servers
 from gpuvec.fabric.model.purposes import WORKLOADS
-from gpuvec.fabric.model.tasks import MAX_TASKS, Tasks, make_tasks
+from gpuvec.fabric.model.tasks import MAX_TASKS, Tasks, TracedJob, make_tasks
 from gpuvec.fabric.model.training import TrainingJob
-from gpuvec.fabric.workloads.keys import TrainingKeys
+from gpuvec.fabric.workloads.keys import JobKeys
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.units import show_size
@@ -122,6 +122,7 @@ class Pattern(ABC):
     drawn: bool = False  # whether seeds differ in it
     bursts: bool = True  # whether a phase's flows may well be in flight all at once
     training: TrainingJob | None = None
+    trace: TracedJob | None = None
     remedy: str = "use fewer hosts or rounds"  # for too many flows
 
     @abstractmethod
@@ -187,8 +188,8 @@ class Site(Machine):
             raise self.error("hosts", "this workload needs two hosts; use a larger topology")
         return ranks
 
-    def gpus(self, spec: TrainingKeys) -> Ints:
-        """The hosts of a training job. One that only counts them takes the first that are free."""
+    def gpus(self, spec: JobKeys) -> Ints:
+        """The hosts of a job. One that only counts them takes the first that are free."""
         hosts = spec.hosts
         if spec.gpus:
             hosts = np.setdiff1d(self.everyone, list(self.listed))[: spec.gpus].tolist()
