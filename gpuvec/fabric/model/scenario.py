@@ -152,7 +152,7 @@ class Scenario(simulator.Scenario):
     @cached_property
     def off_network(self) -> bool:
         """Whether any task can be a computation, or cross a scale-up switch."""
-        return bool(self.network.servers.rate) or any(job.training for job in self.workloads)
+        return bool(self.network.servers.rate or self.tasks.work_ns.any())
 
     def for_seed(self, seed: int) -> "Scenario":
         flows = self.traffic.flows(int(seed)) if self.traffic else self.tasks
