@@ -28,6 +28,7 @@ from gpuvec.studies.trace import record_trace, trace_files
 from gpuvec.studies.variants import one_of_each
 
 _DIGEST = re.compile("[0-9a-fA-F]{16}")
+_PART = re.compile("(compute|waiting|host|facility)_joules$")
 _LONGEST_HEADING = 24
 _ABREAST = 2  # variants beside the first, in one table
 
@@ -204,10 +205,10 @@ def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterat
             continue
         means = [estimate(variant[column]) for variant in variants]
         # A figure from the log stands beside the simulated one, so the two share a unit.
-        pair = rows.columns.intersection(
-            [own := column.removeprefix("recorded_"), f"recorded_{own}"]
-        )
-        both = [variant[name].mean() for variant in variants for name in pair]
+        # So do the parts of an energy and their sum.
+        own, whole = column.removeprefix("recorded_"), _PART.sub("energy_joules", column)
+        alike = rows.columns.intersection([own, f"recorded_{own}", whole])
+        both = [variant[name].mean() for variant in variants for name in alike]
         scale = Scale.of(column, max((mean for mean in both if mean >= 0), default=0))
         yield [
             scale.heading(metric.label),

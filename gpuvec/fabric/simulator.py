@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING
 
+from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.parse import parse as parse
+from gpuvec.fabric.results import energy, remarks
 from gpuvec.fabric.results.metrics import COLUMNS as COLUMNS
-from gpuvec.fabric.results.remarks import foresee as foresee
 from gpuvec.fabric.results.remarks import review as review
 from gpuvec.fabric.results.trace_layout import timeline as timeline
 from gpuvec.fabric.results.trace_layout import topology as topology
+from gpuvec.results.remarks import Remark
 from gpuvec.runtime.deferred import on_first_use
 
 if TYPE_CHECKING:
@@ -17,3 +19,7 @@ if TYPE_CHECKING:
 
 __getattr__ = on_first_use(__name__)
 VERSION = 3
+
+
+def foresee(scenario: Scenario) -> list[Remark]:
+    return [*remarks.foresee(scenario), *energy.foresee(scenario)]

@@ -92,6 +92,8 @@ class _Parser:
             self.lan = keys.NetworkKeys()
         vlans = {self.home, *named, *(bus.vlan for bus in self.lan.buses)} if self.lan else set()
         self.segments = {vlan: segment for segment, vlan in enumerate(sorted(vlans))}
+        # A file of nodes makes many groups of one, which all keep its section.
+        self.owners = {id(group.energy): index for index, group in enumerate(spec.hosts)}
 
     def require(self, holds: object, key: str, problem: str) -> None:
         if not holds:
@@ -193,12 +195,12 @@ class _Parser:
         where = f"{self.document.source}: hosts"
         check_limit(len(types), keys.MAX_TYPES, where, "GPU types", "use fewer")
         defaults, hosts = self.gpu_types(types), list[Host[int]]()
-        draws: list[Draw | None] = [] if groups else [read_draw(self.spec.energy, self.document)]
+        draws: list[Draw | None] = [] if groups else [self.draw(None, None)]
         for group in groups:
             usual = defaults.get(name := (group.type or "").casefold())
-            energy = group.energy or (usual and usual.energy) or self.spec.energy
-            if (draw := read_draw(energy, self.document)) not in draws:
+            if (draw := self.draw(group, usual)) not in draws:
                 draws.append(draw)
+            speed = self.capped(group.speed or (usual.speed if usual else 1), draw)
             hosts += group.count * [
                 Host(
                     self.segment(group.vlan),
@@ -208,13 +210,29 @@ class _Parser:
                     ticks(group.mtbf or 0),
                     ticks(group.mttr or 0),
                     list(types).index(name),
-                    round((group.speed or (usual.speed if usual else 1)) * SPEED_ONE),
+                    round(speed * SPEED_ONE),
                     draws.index(draw),
                 )
             ]
         problem = "only some hosts have one; give it to all, or give the others' at the top level"
         self.require(all(draws) or not any(draws), "energy", problem)
         return tuple(hosts), tuple(types.values()), tuple(filter(None, draws))
+
+    def draw(self, group: keys.HostGroup | None, usual: keys.TypeKeys | None) -> Draw | None:
+        """From the `energy` of a group of hosts, of their type, and of the pool."""
+        sections = {}
+        if group and group.energy:
+            index = self.owners[id(group.energy)]
+            sections[f"hosts.{index}.energy"] = group.energy
+        if usual and usual.energy:
+            sections[f"gpu_types.{self.spec.gpu_types.index(usual)}.energy"] = usual.energy
+        return read_draw({**sections, "energy": self.spec.energy}, self.document)
+
+    def capped(self, speed: float, draw: Draw | None) -> float:
+        speed /= draw.throttled(draw.busy_watts).slowdown if draw else 1
+        problem = f"its power_cap leaves a host a speed below {keys.LEAST_SPEED}; raise the cap"
+        self.require(speed >= keys.LEAST_SPEED, "energy", problem)
+        return speed
 
     def gpu_types(self, types: Mapping[str, str]) -> dict[str, keys.TypeKeys]:
         found: dict[str, keys.TypeKeys] = {}

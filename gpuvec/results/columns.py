@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gpuvec.inputs.errors import InputError, quote, suggest
 
 LOWER, NEITHER, HIGHER = -1, 0, 1
+JOULES_PER_KWH = 3.6e6
 
 _UNITS = {
     "_us": {"us": 1.0, "ms": 1e3, "s": 1e6},
@@ -14,7 +15,9 @@ _UNITS = {
     "_gbytes_per_s": {"GB/s": 1.0},
     "_per_s": {"": 1.0},
     "_gpu_hours": {"GPU-h": 1.0},
-    "_joules": {"mJ": 1e-3, "J": 1.0, "kJ": 1e3, "kWh": 3.6e6},
+    "_joules": {"mJ": 1e-3, "J": 1.0, "kJ": 1e3, "kWh": JOULES_PER_KWH},
+    "_kwh": {"kWh": 1.0, "MWh": 1e3},
+    "_watts": {"W": 1.0, "kW": 1e3, "MW": 1e6},
     "_s": {"us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0},
 }
 _ONLY_READ = ("min", "d")

@@ -21,7 +21,7 @@ _MOST_OF_A_KIND = 3  # variants that are named
 
 class Concern(StrEnum):
     FORECAST = "forecast"  # of how the run will go, which its rows then show
-    CAPPED = "capped"  # a setting keeps flows below the rate of their links
+    CAPPED = "capped"  # a setting keeps flows below their links' rate, or a card's limit is passed
     UNUSED = "unused"  # a setting belongs to a policy that is not chosen
     IDLE = "idle"  # a setting can never act, or never did
     OVERLOADED = "overloaded"
@@ -31,6 +31,9 @@ class Concern(StrEnum):
     OUT_OF_MEMORY = "out_of_memory"  # a training job would not fit on its GPUs
     LOSSY = "lossy"  # a network that is meant to be lossless has too little headroom
     BEST_CASE = "best_case"  # a default is kinder than real hardware
+    EXTRAPOLATED = "extrapolated"  # joules come from measurements of other work, or other cards
+    OTHER_CARD = "other_card"  # the energy model is not of the GPU that is simulated
+    UNMEASURED = "unmeasured"  # a power cap is below all that its curve was fitted to
     CUT_SHORT = "cut_short"
 
 
@@ -39,6 +42,8 @@ _HARMLESS = (
     Concern.CAPPED,
     Concern.COARSE,
     Concern.BEST_CASE,
+    Concern.EXTRAPOLATED,
+    Concern.OTHER_CARD,
 )  # to a recommendation
 LEAVES_WORK_OUT = frozenset({Concern.OVERLOADED, Concern.CENSORED, Concern.REJECTED})
 
@@ -75,7 +80,7 @@ def flaws(
     """Those that forbid recommending a variant's values of `paths` for what they do to `column`."""
 
     def forbids(remark: Remark) -> bool:
-        if remark.kind in (Concern.IDLE, Concern.UNUSED):
+        if remark.kind in (Concern.IDLE, Concern.UNUSED, Concern.UNMEASURED):
             return any(f"{path}.".startswith(f"{key}.") for path in paths for key in remark.about)
         if remark.kind is Concern.CENSORED:
             return metric.partial

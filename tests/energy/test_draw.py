@@ -1,16 +1,24 @@
 """Energy in the simulators' rows."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from helpers import flows, on_replay, rows_of, small
 from pools import pool, with_log
 
 import gpuvec
+from gpuvec.energy.draw import TERMS
 from gpuvec.pool.model.units import SECOND
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results import metrics
 
 WATTS = {"idle": "50W", "busy": "0.4kW"}
+
+
+def drawn(folder, **energy):
+    return pool(folder, hosts=[{}], energy=energy).draws[0]
 
 
 def batched(outcome):
@@ -49,13 +57,42 @@ def test_a_fabrics_gpus_wait_for_their_own_workloads_and_not_for_the_background(
     assert rows_of(cut, batched(on_replay(cut)[1])).waiting_joules.isna().all()
 
 
+@pytest.mark.filterwarnings("ignore:.*the fit saw")
 def test_a_model_and_a_kernels_counts_give_the_watts(tmp_path):
     rows = [f"k{n},1,{60 + 2 * n},{n}e12" for n in range(1, 9)]
     (tmp_path / "table.csv").write_text("\n".join(["name,seconds,watts,flops", *rows]))
     gpuvec.energy.fit(tmp_path / "table.csv").save(tmp_path / "model.json")
     (tmp_path / "counts.csv").write_text("name,seconds,flops\nslow,2,1e12\nfast,0.5,1e13\n")
     energy = {"model": "model.json", "counts": "counts.csv", "kernel": "fast"}
-    assert pool(tmp_path, hosts=[{}], energy=energy).draws == (pytest.approx((60, 100)),)
+    assert drawn(tmp_path, **energy)[:2] == pytest.approx((60, 100))
+
+    # With no counts, it is saturated: its most FLOPs a second draw 76 W.
+    with pytest.raises(gpuvec.InputError, match=r"energy\.model: .*'counts', .*'power_limit'"):
+        drawn(tmp_path, model="model.json")
+    assert drawn(tmp_path, model="model.json", power_limit="90W").busy_watts == pytest.approx(76)
+    assert drawn(tmp_path, model="model.json", power_limit="70W").busy_watts == 70
+
+
+@pytest.mark.parametrize("name", ["h100", "a100"])
+def test_a_card_is_its_shipped_model_at_the_highest_rates_that_it_saw(name, tmp_path):
+    model, draw = gpuvec.energy.load_model(name), drawn(tmp_path, card=name.upper())
+    peaks = sum(model.peak_per_second[term] * pj for term, pj in model.picojoules.items()) / 1e12
+    busy = min(model.idle_watts + peaks, model.power_limit_watts)
+    assert draw[:2] == pytest.approx((model.idle_watts, busy))
+    assert drawn(tmp_path, model=name) == draw
+    assert drawn(tmp_path, card=name, idle="30W")[:2] == (30, draw.busy_watts)
+    assert drawn(tmp_path, card=name, busy="200W")[:2] == (draw.idle_watts, 200)
+    doubled = drawn(tmp_path, card=name, power_limit=f"{2 * model.power_limit_watts}W")
+    assert doubled[:2] == pytest.approx((model.idle_watts, 2 * busy))
+
+    (tmp_path / "counts.csv").write_text(f"name,seconds,{','.join(TERMS)}\nk,1,1e14,0,0\n")
+    counted = drawn(tmp_path, card=name, counts="counts.csv").busy_watts
+    assert counted == pytest.approx(model.idle_watts + 100 * model.picojoules["tensor_flops"])
+
+
+def test_reading_a_card_needs_no_jax():
+    program = "import gpuvec, sys; gpuvec.load('two-jobs', {'energy.card': 'h100'})"
+    subprocess.run([sys.executable, "-c", f"{program}; sys.exit('jax' in sys.modules)"], check=True)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +102,14 @@ def test_a_model_and_a_kernels_counts_give_the_watts(tmp_path):
         ({"idle": 70, "busy": "1W"}, "energy.idle: 70 is not in W or kW"),
         ({"idle": "70W", "busy": "1W"}, "'busy' is below 'idle'"),
         ({"model": "none.json", "counts": "none.csv"}, "none.json: cannot read it"),
+        ({"card": "h10"}, "energy.card: no model of 'h10' is shipped; did you mean 'h100'"),
+        ({"card": "h100", "model": "m.json"}, "'card' and 'model' say the same"),
+        ({"card": "h100", "kernel": "gemm"}, "energy: give .* a file of 'counts'"),
+        ({"card": "h100", "busy": "5W"}, "energy: a busy GPU would draw 5W"),
+        ({"power_cap": "300W"}, "energy: it does not say what a GPU draws; give .*'card'"),
+        (WATTS | {"power_cap": "50W"}, "energy.power_cap: 50W is not above the 50W of an idle"),
+        (WATTS | {"power_cap": 0.7}, "energy.power_cap: 0.7 is not in W or kW"),
+        (WATTS | {"pue": 0.8}, "energy.pue: 0.8 should be greater than or equal to 1"),
     ],
 )
 def test_bad_input(energy, message):

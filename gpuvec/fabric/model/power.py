@@ -1,10 +1,38 @@
 """What a fabric's `energy` section means for its GPUs."""
 
-from gpuvec.energy.draw import Draw, read_draw
+from gpuvec.energy.draw import Draw, Rated, read_draw
 from gpuvec.fabric.model import keys
+from gpuvec.fabric.model.presets import PRESETS
 from gpuvec.inputs.document import Document
+
+# Each preset's GPU, with the most that NVIDIA lets it draw.
+_RATED = {
+    "dgx-a100": Rated("A100", 400),
+    "dgx-h100": Rated("H100", 700),
+    "gb200-nvl72": Rated("B200", 1200),
+}
+assert tuple(_RATED) == keys.PRESETS
+
+
+class CappedGpu(keys.Gpu):
+    """One under a power cap, which slows each training job by what that job would draw."""
+
+    draw: Draw
+
+
+def rated(spec: keys.Fabric) -> Rated | None:
+    """The GPU that computes: the preset's or else the default, unless it has another's FLOPs."""
+    preset = spec.topology.preset or "dgx-h100"
+    return _RATED[preset] if spec.gpu.flops == keys.Gpu(**PRESETS[preset].gpu).flops else None
 
 
 def powered(spec: keys.Fabric, document: Document) -> tuple[keys.Fabric, Draw | None]:
     """The keys as that section leaves them, and what a GPU draws."""
-    return spec, read_draw(spec.energy, document)
+    if spec.energy is None:
+        return spec, None
+    named = rated(spec) if spec.topology.preset else None
+    draw = read_draw({"energy": spec.energy}, document, named)
+    if draw and draw.cap_watts:
+        gpu = CappedGpu.model_construct(spec.gpu.model_fields_set, **dict(spec.gpu), draw=draw)
+        spec = spec.model_copy(update={"gpu": gpu})
+    return spec, draw

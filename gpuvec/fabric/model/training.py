@@ -27,5 +27,8 @@ class TrainingJob:
     tokens: int  # of one step
     model_flops: float  # of one step, with nothing computed twice
     compute_ns: float  # of one step, as the mean over its GPUs
+    # A GPU's FLOPs, bytes of products of matrices, and other bytes in a second of computing, were
+    # there no power cap.
+    rates: tuple[float, float, float]
     memory_bytes: int  # the most on one GPU
     operations: Operations

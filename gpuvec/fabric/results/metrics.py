@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from gpuvec.energy import metering
 from gpuvec.fabric.model.faults import slowest_speeds
 from gpuvec.fabric.model.keys import LINKS
 from gpuvec.fabric.model.network import FULL_SPEED, PS_PER_NS, Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.tasks import Workload
 from gpuvec.fabric.model.training import KINDS, TrainingJob
+from gpuvec.fabric.results import energy
 from gpuvec.fabric.results.outcome import (
     BY_FLOW,
     NAMED,
@@ -31,6 +33,7 @@ from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.digest import hexdigests
 from gpuvec.runtime.simulator import Floats, Results, Seeds, Wanted
 
+_OF_ENERGY = {"waiting_joules": Metric("Energy of waiting GPUs"), **metering.METRICS}
 METRICS: Mapping[str, Metric] = {
     "completion_us": Metric("Completion"),
     "fct_p50_us": Metric("Flow time, p50"),
@@ -58,7 +61,7 @@ METRICS: Mapping[str, Metric] = {
     "utilization_used": Metric("Utilisation, links in use", NEITHER),
     "chunk_hops": Metric("Chunk-hops", NEITHER, whole=True),
     "unfinished_flows": Metric("Flows unfinished", whole=True),
-    "waiting_joules": Metric("Energy of waiting GPUs"),
+    **_OF_ENERGY,
     "events": Metric("Events", NEITHER, whole=True),
 }
 _OF_A_JOB = {
@@ -76,6 +79,7 @@ _OF_TRAINING = {
     "exposed_us": Metric("Exposed communication"),
     **{f"exposed_{kind}_us": Metric(f"Exposed {kind}-parallel", incidental=True) for kind in KINDS},
     "memory_bytes": Metric("GPU memory", whole=True),
+    **energy.OF_TRAINING,
 }
 _JOB_COLUMN = re.compile(rf"job_(.+)_({'|'.join(_OF_A_JOB | _OF_TRAINING)})")
 OF_PACKETS = (  # and so null at the flow level
@@ -87,11 +91,13 @@ _NS_PER_US = 1000
 _BUS = "bus_bandwidth_gbytes_per_s"
 
 
-def job_columns(workload: Workload) -> dict[str, str]:
+def job_columns(scenario: Scenario, workload: Workload) -> dict[str, str]:
     """Returns the names of a named workload's own columns, by what they measure."""
     has = True, workload.steps > 0, workload.bus_bytes > 0
     present = [what for what, it_has in zip(_OF_A_JOB, has, strict=True) if it_has]
-    present = [*_OF_TRAINING, "completion_us"] if workload.training else present
+    if workload.training:
+        known = [what for what in _OF_TRAINING if scenario.draw or what not in energy.OF_TRAINING]
+        present = [*known, "completion_us"]
     return {what: f"job_{workload.spec.name}_{what}" for what in present if workload.spec.name}
 
 
@@ -110,8 +116,8 @@ def _of_training(columns: Iterable[str]) -> list[str]:
 
 
 def _metrics_of(scenario: Scenario) -> Mapping[str, Metric]:
-    jobs = [name for workload in scenario.workloads for name in job_columns(workload).values()]
-    names = [name for name in METRICS if scenario.draw or not name.endswith("_joules")]
+    jobs = [name for own in scenario.workloads for name in job_columns(scenario, own).values()]
+    names = [name for name in METRICS if scenario.draw or name not in _OF_ENERGY]
     return {name: metric for name in (*names, *jobs) if (metric := describe(name))}
 
 
@@ -123,7 +129,7 @@ COLUMNS = Columns(
         *("pauses", "paused_us", "ecn_marks", "route_changes"),
         *("queue_mean_bytes", "queue_max_bytes", "utilization_mean", "utilization_used"),
         *("utilization_hosts", "utilization_uplinks", "utilization_cores", "utilization_max"),
-        "waiting_joules",
+        *("waiting_joules", *metering.CHIEF),
     ),
     no_mean="unfinished",
     of=_metrics_of,
@@ -176,7 +182,6 @@ def rows(scenario: Scenario, seeds: Seeds, summary: Summary) -> pd.DataFrame:
     samples = scenario.ticks(summary.duration_ns) * (graph.link_count - graph.hosts)
     counts = [*np.bincount(graph.link_tiers, minlength=len(LINKS)), summary.links_used]
     counts[0] = 2 * scenario.network.gpus
-    waiting_s = _or_nan(summary.waiting_ns) / 1e9
     busy_ps = *summary.busy_ps.T, summary.busy_ps.sum(axis=1)
     columns = {
         "scenario": scenario.name,
@@ -211,12 +216,12 @@ def rows(scenario: Scenario, seeds: Seeds, summary: Summary) -> pd.DataFrame:
         },
         "chunk_hops": summary.chunk_hops,
         "unfinished_flows": summary.unfinished,
-        **({"waiting_joules": scenario.draw.idle_watts * waiting_s} if scenario.draw else {}),
+        **energy.of_run(scenario, summary),
         "events": summary.events,
         **{
             name: job[what]
             for workload, job in zip(scenario.workloads, jobs, strict=True)
-            for what, name in job_columns(workload).items()
+            for what, name in job_columns(scenario, workload).items()
         },
         "digest": hexdigests(summary.digest),
     }
@@ -329,6 +334,7 @@ def _of_job(scenario: Scenario, index: int, summary: Summary) -> dict[str, Float
     if job := workload.training:
         lengths_us = _or_nan(summary.job_lengths_ns[:, index]) / workload.steps / _NS_PER_US
         columns |= _of_steps(job, columns["step_us"], lengths_us, scenario.spec.gpu.flops)
+        columns |= energy.of_step(scenario, job, columns["step_us"])
     if workload.bus_bytes:
         took_ns = last - summary.job_start_ns[:, index] - summary.job_pauses_ns[:, index]
         columns[_BUS] = workload.bus_bytes / took_ns

@@ -233,19 +233,26 @@ def _last(end_ns: Ints) -> int:
     return int(end_ns.max(initial=-1)) if (end_ns >= 0).all() else -1
 
 
-def _waiting_ns(scenario: Scenario, job_start: Ints, job_end: Ints) -> Any:
-    """A GPU waits from the start of its first workload to the end of its last, unless it trains."""
-    flows, hosts, foreground = scenario.tasks, scenario.network.graph.hosts, ~scenario.background
+def taking_part(scenario: Scenario) -> tuple[Ints, Ints]:
+    """The workload and the host of each end of a flow or a leg that is not background."""
+    flows, foreground = scenario.tasks, ~scenario.background
     job, ends = flows.workload[foreground], [flows.src[foreground], flows.dst[foreground]]
-    if (job_end[job] < 0).any() or flows.work_ns.any():
-        return -1.0
     if bundles := flows.bundles:
         numbers, row = np.unique(flows.bundle, return_index=True)
         place, leg = bundles.legs_of(numbers[numbers >= 0])
         job = np.append(job, flows.workload[row[numbers >= 0]][place])
         ends = [np.append(ends[0], bundles.src[leg]), np.append(ends[1], bundles.dst[leg])]
+    return np.tile(job, 2), np.concatenate(ends)
+
+
+def _waiting_ns(scenario: Scenario, job_start: Ints, job_end: Ints) -> Any:
+    """A GPU waits from the start of its first workload to the end of its last, unless it trains."""
+    if scenario.tasks.work_ns.any():
+        return -1.0
+    (job, host), hosts = taking_part(scenario), scenario.network.graph.hosts
+    if (job_end[job] < 0).any():
+        return -1.0
     first, last = np.full(hosts, np.inf), np.zeros(hosts)
-    for host in ends:
-        np.minimum.at(first, host, job_start[job].astype(float))
-        np.maximum.at(last, host, job_end[job].astype(float))
+    np.minimum.at(first, host, job_start[job].astype(float))
+    np.maximum.at(last, host, job_end[job].astype(float))
     return ordered_sum(np.maximum(last - first, 0), hosts)

@@ -37,6 +37,7 @@ MAX_FAULTS = 100_000
 MAX_USERS = 100_000  # and as many accounts
 MAX_TYPES = 60
 MAX_PRIORITY = 2**32
+LEAST_SPEED = 0.01
 VLANS = 4096
 
 Rate = Annotated[int, rate("1kbps", "10Tbps")]
@@ -46,7 +47,7 @@ Mean = Annotated[int, time("1us", f"{MAX_DAYS}d")]
 Vlan = Annotated[Whole, Field(ge=0, le=VLANS - 1)]
 TimeUnit = Annotated[str, word("ns", "us", "ms", "s", "min", "h", "d")]
 Cost = Annotated[int, time("0", "30d")]
-Speed = Annotated[Number, Field(ge=0.01, le=100)]
+Speed = Annotated[Number, Field(ge=LEAST_SPEED, le=100)]
 Priority = Annotated[Whole, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)]
 Cap = Annotated[Whole, Field(ge=1, le=MAX_JOB_GPUS)]
 

@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuvec.energy import metering
+from gpuvec.energy.draw import Draw
 from gpuvec.pool.model.limits import host_events, job_count
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import HOUR, SECOND, Ints
@@ -25,6 +27,10 @@ TABLES: tuple[str, ...] = (
     *("clients", "users", "gpu_types", "hosts", "scheduler", "buses", "router", "background"),
     *("statistics", "histograms", "series"),
 )
+_OF_ENERGY = {
+    **{name: metric._replace(partial=True) for name, metric in metering.METRICS.items()},
+    "energy_per_job_joules": Metric("Energy per job", partial=True),
+}
 METRICS: Mapping[str, Metric] = {
     "jct_mean_s": Metric("JCT, mean", partial=True),
     "jct_p95_s": Metric("JCT, p95", partial=True),
@@ -50,15 +56,14 @@ METRICS: Mapping[str, Metric] = {
     "preemptions": Metric("Preemptions", whole=True, incidental=True),
     "routed_frames": Metric("Routed frames", NEITHER, whole=True),
     "bus_bytes": Metric("Bus traffic", NEITHER, whole=True),
-    "energy_joules": Metric("Energy", partial=True),
-    "energy_per_job_joules": Metric("Energy per job", partial=True),
+    **_OF_ENERGY,
     "run_s": Metric("Length of the run", partial=True),
     "events": Metric("Events", NEITHER, whole=True),
 }
 
 
 def _metrics_of(scenario: Scenario) -> Mapping[str, Metric]:
-    return {k: v for k, v in METRICS.items() if scenario.draws or not k.endswith("_joules")}
+    return {k: v for k, v in METRICS.items() if scenario.draws or k not in _OF_ENERGY}
 
 
 def _table_rows(scenario: Scenario) -> dict[str, float]:
@@ -78,7 +83,7 @@ COLUMNS = Columns(
         *("wait_mean_s", "recorded_wait_mean_s", "wait_p95_s", "recorded_wait_p95_s"),
         *("gpu_utilization", "offered_load"),
         *("queue_length_mean", "routed_frames", "bus_bytes"),
-        *("energy_joules", "energy_per_job_joules"),
+        *(*metering.CHIEF, "energy_per_job_joules"),
     ),
     no_mean="none in a seed",
     of=_metrics_of,
@@ -122,12 +127,18 @@ def _mean_and_p95(times: Times) -> tuple[Floats, Floats]:
 def _energy(scenario: Scenario, outcome: Outcome, jobs: Ints) -> dict[str, Floats]:
     if not scenario.draws:
         return {}
-    hosts, watts = scenario.host_columns, np.zeros(len(outcome.end))
-    for draw, (idle, busy) in enumerate(scenario.draws):
-        in_use = mean_level(scenario, outcome, outcome.gpu_time[:, draw], scenario.unit)
-        watts += idle * int(hosts.gpus[hosts.draw == draw].sum()) + (busy - idle) * in_use
-    joules = measured_ticks(scenario, outcome) / SECOND * watts
-    return {"energy_joules": joules, "energy_per_job_joules": ratio(joules, jobs)}
+    hosts, seconds, parts = scenario.host_columns, measured_ticks(scenario, outcome) / SECOND, []
+    for index, draw in enumerate(scenario.draws):
+        in_use = mean_level(scenario, outcome, outcome.gpu_time[:, index], scenario.unit)
+        gpus, above_idle = hosts.gpus[hosts.draw == index], _busy_watts(draw) - draw.idle_watts
+        watts = draw.idle_watts * int(gpus.sum()) + above_idle * in_use
+        parts.append(metering.metered(draw, watts, len(gpus)))
+    columns = metering.columns(parts, seconds)
+    return columns | {"energy_per_job_joules": ratio(columns["energy_joules"], jobs)}
+
+
+def _busy_watts(draw: Draw) -> float:
+    return draw.throttled(draw.busy_watts).watts
 
 
 def _recorded_waits(scenario: Scenario) -> dict[str, float]:
@@ -218,7 +229,8 @@ def detail(scenario: Scenario, seeds: Seeds, outcome: Outcome) -> pd.DataFrame:
         **_described(scenario, jobs, gpus),
     }
     if scenario.draws:
-        watts = np.array(scenario.draws)[np.append(scenario.host_columns.draw, 0)[jobs.host], 1]
+        busy = np.array(list(map(_busy_watts, scenario.draws)))
+        watts = busy[np.append(scenario.host_columns.draw, 0)[jobs.host]]
         columns["energy_joules"] = watts * gpus * (end - start) / SECOND
     if log and log.ids:
         columns["id"] = [log.ids[origin] for origin in jobs.origin.tolist()]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuvec.energy.remarks import on_busy, on_caps, on_edition
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.limits import expected_jobs
 from gpuvec.pool.model.log import JobLog
@@ -27,6 +28,7 @@ def on_settings(scenario: Scenario) -> Iterator[Remark]:
     yield from _unused(scenario)
     yield from _unused_priorities(scenario)
     yield from _cut_off(scenario)
+    yield from _energy(scenario)
     if log := scenario.log:
         yield from _true_durations(scenario)
         yield from _overruns(scenario, log)
@@ -71,6 +73,17 @@ def _unused_priorities(scenario: Scenario) -> Iterator[Remark]:
     for what in filter(given.get, given):
         text = f"{what} have no effect under {scenario.queue.name}; set scheduler.queue=priority"
         yield Remark(Concern.UNUSED, text)
+
+
+def _energy(scenario: Scenario) -> Iterator[Remark]:
+    spec, draws = scenario.spec, scenario.draws
+    sections = {"energy": spec.energy}
+    for key in ("hosts", "gpu_types"):
+        sections |= {f"{key}.{at}.energy": own.energy for at, own in enumerate(getattr(spec, key))}
+    caps = tuple(f"{path}.power_cap" for path, keys in sections.items() if keys and keys.power_cap)
+    found = [remark for draw in draws for remark in (*on_busy(draw), *on_edition(draw))]
+    found += on_caps([(draw, draw.busy_watts) for draw in draws], caps)
+    yield from dict.fromkeys(found)
 
 
 def _cut_off(scenario: Scenario) -> Iterator[Remark]:

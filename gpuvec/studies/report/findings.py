@@ -124,7 +124,7 @@ def verdict(analysis: Analysis) -> list[str]:
         return [f"{name}: {mean}.", *["One seed is one random draw, with no interval."] * lone]
     opening = f"{name} for the baseline ({base.variant.label}): {mean}."
     if len(others) <= _ONE_BY_ONE:
-        best = _best(analysis) if any(own.too_large for own in analysis.present) else ()
+        best = _best(analysis) if any(own.unsound for own in analysis.present) else ()
         return [opening, *(_against(analysis, other) for other in others), *best]
     return [opening, *_among_many(analysis, others)]
 
@@ -188,11 +188,13 @@ def _best(analysis: Analysis) -> Iterator[str]:
             word += (
                 ", though it does not fit," if best.too_large else " of those that fit in memory"
             )
+        if not best.unmeasured and any(own.unmeasured for own in analysis.present):
+            word += " with a power cap in the measured range"
         change = ""
         if (own := analysis.comparisons.get(best)) and not math.isnan(own.relative.mean):
             change = f", {percent(own.relative, False)} from the baseline"
         yield f"The {word} is {best.variant.label}: {_mean(analysis, best)}{change}."
         close = (Reading.UNCLEAR, Reading.IDENTICAL, Reading.ONE_SEED)
-        rest = [other for other in rest if best.too_large or not other.too_large]
+        rest = [other for other in rest if best.unsound or not other.unsound]
         if peers := [other.variant.label for other in rest if other.against(best).reading in close]:
             yield f"These seeds cannot tell it from {counted(len(peers), 'other')}: {some(peers)}."

@@ -62,6 +62,12 @@ class SeedValues:
         # Whether its values leave out much unfinished work.
         self.flattered = (doubtful or cut_short) if metric.partial else (mishaps and cut_short)
         self.too_large = any(remark.kind is Concern.OUT_OF_MEMORY for remark in variant.remarks)
+        self.unmeasured = any(remark.kind is Concern.UNMEASURED for remark in variant.remarks)
+
+    @property
+    def unsound(self) -> bool:
+        """Whether it cannot be run, or rests on a power cap below any that was measured."""
+        return self.too_large or self.unmeasured
 
     @property
     def badness(self) -> Floats:
@@ -92,7 +98,7 @@ class SeedValues:
             reading = Reading.IDENTICAL
         elif abs(difference.mean) <= difference.margin:
             reading = Reading.UNCLEAR
-        elif self.metric.better == NEITHER or flattered or self.too_large or baseline.too_large:
+        elif self.metric.better == NEITHER or flattered or self.unsound or baseline.unsound:
             reading = Reading.HIGHER if difference.mean > 0 else Reading.LOWER
         else:
             reading = Reading.WORSE if self.worse * difference.mean > 0 else Reading.BETTER
@@ -119,12 +125,13 @@ class Analysis:
         self.heading = self.scale.heading(metric.label)
 
     def ranked(self) -> list[SeedValues]:
-        """The variants with rows, best first. None leads that left work undone, or does not fit."""
+        """The variants with rows, best first. None leads that a remark rules out."""
 
         def rank(own: SeedValues) -> tuple[bool, bool, float, bool]:
             unknown = math.isnan(own.mean.mean)
             badness = 0 if unknown else own.worse * own.mean.mean
-            return unknown, own.flattered or own.too_large, badness, own is not self.baseline
+            ruled_out = own.flattered or own.unsound
+            return unknown, ruled_out, badness, own is not self.baseline
 
         return sorted(self.present, key=rank)
 

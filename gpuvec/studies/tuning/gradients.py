@@ -111,7 +111,7 @@ def _alike(problem: Problem, one: Scenario, other: Scenario) -> bool:
     """Whether the engine gets the same numbers for both. Energy is worked out after it."""
     drivers = [problem.simulator.driver(scenario) for scenario in (one, other)]
     shape, other_shape = (driver.fit(None) for driver in drivers)
-    if shape != other_shape or problem.metric.endswith("_joules"):
+    if shape != other_shape or problem.metric.endswith(("_joules", "_kwh", "_watts")):
         return False
     leaves = (jax.tree.leaves(driver.params(shape)) for driver in drivers)
     return all(map(np.array_equal, *leaves))

@@ -1,11 +1,13 @@
-"""What a GPU spends on its share of a transformer: seconds, bytes sent, and memory."""
+"""What a GPU spends on its share of a transformer: work, seconds, bytes sent, and memory."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add
 from typing import NamedTuple
 
 from gpuvec.fabric.model.keys import Gpu
+from gpuvec.fabric.model.power import CappedGpu
 from gpuvec.fabric.workloads.keys import TrainingKeys
 from gpuvec.fabric.workloads.training.layout import Layout
 from gpuvec.fabric.workloads.training.transformer import Transformer
@@ -15,6 +17,32 @@ _OPTIMIZER = 12  # bytes of Adam's state for a parameter: itself and two moments
 _UPDATE = 2 * (_OPTIMIZER + VALUE) + VALUE  # bytes read and written to update one
 _SCORE_PASSES, _SCORE_KEPT = 13, 5  # bytes for one of standard attention's scores
 _LOGIT_PASSES, _LOGIT_KEPT = 12, 6  # likewise, for the loss in 32 bits
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a GPU does. Both its time and its energy follow from this."""
+
+    matmul_flops: float = 0
+    flash_flops: float = 0
+    matmul_bytes: float = 0
+    other_bytes: float = 0
+
+    def __add__(self, other: "Work") -> "Work":
+        return Work(*map(add, vars(self).values(), vars(other).values()))
+
+    def __rmul__(self, times: float) -> "Work":
+        return Work(*(times * count for count in vars(self).values()))
+
+
+def _moving(size: float) -> Work:
+    return Work(other_bytes=size)
+
+
+def _matmul(tokens: float, inputs: float, outputs: float) -> Work:
+    """Its operations and its bytes, so that a small or a narrow one is less efficient."""
+    values = inputs * outputs + tokens * (inputs + outputs) * (outputs > 0)
+    return Work(matmul_flops=2 * tokens * inputs * outputs, matmul_bytes=VALUE * values)
 
 
 class Pass(NamedTuple):
@@ -47,74 +75,110 @@ class Costs:
         divided = self.spec.recompute != "full" if given is None else given
         return self.layout.tensor if divided else 1
 
-    def _moving(self, size: float) -> float:
-        return 8 * size / (self.gpu.memory_bandwidth * self.gpu.memory_efficiency)
-
-    def _matmul(self, tokens: float, inputs: float, outputs: float) -> float:
-        """Its operations and then its bytes, so that a small or a narrow one is less efficient."""
-        operations = 2 * tokens * inputs * outputs / (self.gpu.flops * self.gpu.matmul_efficiency)
-        values = inputs * outputs + tokens * (inputs + outputs) * (outputs > 0)
-        return operations + self._moving(VALUE * values)
-
-    def _feed_forward(self, tokens: float, ffn: float) -> float:
+    def _feed_forward(self, tokens: float, ffn: float) -> Work:
         model, width = self.model, ffn / self.layout.tensor
-        activation = self._moving(VALUE * model.matrices * tokens * width)
-        return model.matrices * self._matmul(tokens, model.hidden, width) + activation
+        activation = _moving(VALUE * model.matrices * tokens * width)
+        return model.matrices * _matmul(tokens, model.hidden, width) + activation
 
     @cached_property
-    def _attention(self) -> float:
+    def _attention(self) -> Work:
         """Forward: the scores, their softmax, and its product with the values."""
-        model, layout, gpu = self.model, self.layout, self.gpu
+        model, layout = self.model, self.layout
         pairs = layout.tokens * layout.sequence / layout.tensor
         if self.spec.attention == "flash":  # which skips the half that the causal mask hides
-            return 2 * pairs * model.width / (gpu.flops * gpu.attention_efficiency)
-        operations = 4 * pairs * model.width / (gpu.flops * gpu.matmul_efficiency)
-        return operations + self._moving(_SCORE_PASSES * pairs * model.heads)
+            return Work(flash_flops=2 * pairs * model.width)
+        scores = _moving(_SCORE_PASSES * pairs * model.heads)
+        return Work(matmul_flops=4 * pairs * model.width) + scores
 
     @cached_property
-    def _rest(self) -> float:
+    def _rest(self) -> Work:
         """Forward: all of a layer but that."""
         model, layout, tokens = self.model, self.layout, self.layout.tokens
-        projections = 2 * self._matmul(
+        projections = 2 * _matmul(
             tokens, model.hidden, model.attention / (2 * model.hidden * layout.tensor)
         )
         # Two norms, which read and write, and two additions, which read twice.
-        between = self._moving(10 * VALUE * tokens * model.hidden / self._shared_by)
-        seconds = projections + between + self._feed_forward(tokens, model.ffn)
+        between = _moving(10 * VALUE * tokens * model.hidden / self._shared_by)
+        work = projections + between + self._feed_forward(tokens, model.ffn)
         if model.routed:
             own = model.experts / layout.expert * model.expert_share
-            seconds += own * self._feed_forward(tokens * model.routed / own, model.expert_ffn)
-            seconds += self._moving(4 * self.dispatched)  # sorted by expert, and back
-        return seconds
+            work += own * self._feed_forward(tokens * model.routed / own, model.expert_ffn)
+            work += _moving(4 * self.dispatched)  # sorted by expert, and back
+        return work
 
-    @cached_property
-    def forward(self) -> Pass:
-        return Pass(self._rest + self._attention, self._attention, 1, 1)
+    @property
+    def _attention_back(self) -> Work:
+        """Twice the forward pass, and what is computed again. Flash attention redoes its scores."""
+        recompute, flash = self.spec.recompute, self.spec.attention == "flash"
+        again = recompute == "full" or (recompute == "selective" and not flash)
+        return (2 + flash / 2 + again) * self._attention
 
-    @cached_property
-    def backward(self) -> Pass:
-        """Twice a forward pass, and what is computed again. Flash attention redoes its scores."""
-        full, flash = self.spec.recompute == "full", self.spec.attention == "flash"
-        again = full or (self.spec.recompute == "selective" and not flash)
-        attention = self._attention * (2 + flash / 2 + again)
-        adding_up = self._moving(2 * VALUE * sum(self.weights(1)))  # to the gradients so far
-        return Pass(self._rest * (2 + full) + attention + adding_up, attention, 1 + full, 2 + full)
+    @property
+    def _rest_back(self) -> Work:
+        adding_up = _moving(2 * VALUE * sum(self.weights(1)))  # to the gradients so far
+        return (2 + (self.spec.recompute == "full")) * self._rest + adding_up
 
-    @cached_property
-    def loss_seconds(self) -> float:
-        """Forward: the logits and the loss. Backward takes twice that."""
+    @property
+    def _loss(self) -> Work:
+        """Forward: the logits and the loss. Backward is twice that."""
         tokens, words = self.layout.tokens, self.model.vocabulary / self.layout.tensor
-        logits = self._matmul(tokens, self.model.hidden, words)
-        return logits + self._moving(_LOGIT_PASSES * tokens * words)
+        return _matmul(tokens, self.model.hidden, words) + _moving(_LOGIT_PASSES * tokens * words)
 
-    def sharding_seconds(self, weights: Weights) -> float:
+    def _sharding(self, weights: Weights) -> Work:
         """What ZeRO 3 costs a GPU each time that it gathers these, or scatters their gradients."""
         holders = self.layout.replicas * self.layout.context
         sharded = weights.dense * (holders > 1) + weights.sparse * (holders > self.layout.expert)
-        return self._moving(self.gpu.sharding_passes * VALUE * sharded)
+        return _moving(self.gpu.sharding_passes * VALUE * sharded)
+
+    def _update(self, stage: int) -> Work:
+        return _moving(_UPDATE * self._own(self.of_stage(stage), self.spec.zero >= 1))
+
+    @cached_property
+    def rates(self) -> tuple[float, float, float]:
+        """Over all that the job computes in a step: as `TrainingJob.rates`."""
+        layer = self._rest + self._attention + self._rest_back + self._attention_back
+        micro_batch, updates = self.model.layers * layer + 3 * self._loss, Work()
+        for stage in range(self.layout.pipeline):
+            micro_batch += 3 * (self.spec.zero == 3) * self._sharding(self.of_stage(stage))
+            updates += self._update(stage)
+        step = self.layout.micro_batches * micro_batch + updates
+        each = 1 / self._uncapped_seconds(step) * step
+        return each.matmul_flops + each.flash_flops, each.matmul_bytes, each.other_bytes
+
+    def _uncapped_seconds(self, work: Work) -> float:
+        gpu, moved = self.gpu, work.matmul_bytes + work.other_bytes
+        at_peak = work.matmul_flops / gpu.matmul_efficiency
+        at_peak += work.flash_flops / gpu.attention_efficiency
+        return at_peak / gpu.flops + 8 * moved / (gpu.memory_bandwidth * gpu.memory_efficiency)
+
+    @cached_property
+    def _slowdown(self) -> float:
+        if not isinstance(gpu := self.gpu, CappedGpu):
+            return 1
+        return gpu.draw.throttled(gpu.draw.demand(self.rates)).slowdown
+
+    def _seconds(self, work: Work) -> float:
+        return self._slowdown * self._uncapped_seconds(work)
+
+    @cached_property
+    def forward(self) -> Pass:
+        attention = self._seconds(self._attention)
+        return Pass(self._seconds(self._rest) + attention, attention, 1, 1)
+
+    @cached_property
+    def backward(self) -> Pass:
+        attention, full = self._seconds(self._attention_back), self.spec.recompute == "full"
+        return Pass(self._seconds(self._rest_back) + attention, attention, 1 + full, 2 + full)
+
+    @cached_property
+    def loss_seconds(self) -> float:
+        return self._seconds(self._loss)
+
+    def sharding_seconds(self, weights: Weights) -> float:
+        return self._seconds(self._sharding(weights))
 
     def update_seconds(self, stage: int) -> float:
-        return self._moving(_UPDATE * self._own(self.of_stage(stage), self.spec.zero >= 1))
+        return self._seconds(self._update(stage))
 
     @property
     def activations(self) -> float:

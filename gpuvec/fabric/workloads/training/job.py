@@ -87,6 +87,7 @@ class Training(Pattern):
             tokens=tokens,
             model_flops=tokens * costs.model.token_flops(layout.sequence),
             compute_ns=float(parts[:, 0] @ gpu_share) / costs.spec.steps,
+            rates=costs.rates,
             memory_bytes=round(memory),
             operations=self._operations(parts),
         )
