@@ -135,10 +135,28 @@ def test_a_calibration_gives_the_model_that_it_gave():
 def test_a_model_opens_whole_and_predicts():
     old, model = read(MODEL), gpuvec.energy.load_model(MODEL)
     model.save("again.json")
-    assert_kept(old, read("again.json"))
+    assert read("again.json") == old
     Path("counts.csv").write_text(f"name,seconds,{','.join(TERMS)}\nk,2{',1e9' * len(TERMS)}\n")
     [joules] = gpuvec.energy.predict(model, "counts.csv")["joules"]
     assert joules == pytest.approx(2 * old["idle_watts"] + sum(old["picojoules"].values()) / 1000)
+
+
+def test_a_model_with_clocks_opens_whole_and_predicts_by_its_formula():
+    old = read(path := Path(__file__).parent / "stored" / "model-format-2" / "synthetic-model.json")
+    (model := gpuvec.energy.load_model(path)).save("again.json")
+    assert_kept(old, read("again.json"))
+    Path("counts.csv").write_text(
+        f"name,seconds,sm_mhz,memory_mhz,{','.join(old['picojoules'])}\nk,2,1200,800{',1e11' * 4}\n"
+    )
+    terms = old["clock_terms"]
+    low, top = (1 + terms["rise_per_mhz"] * (mhz - terms["knee_mhz"]) for mhz in (1200, 1500))
+    v, (constant, leaking, switching, memory) = low / top, terms["idle_shares"]
+    joules = (
+        2 * old["idle_watts"] * (constant + leaking * v + switching * v * v * 0.8 + memory * 0.4)
+    )
+    for term, share in terms["core_shares"].items():
+        joules += old["picojoules"][term] / 10 * (share * v * v + 1 - share)
+    assert gpuvec.energy.predict(model, "counts.csv")["joules"][0] == pytest.approx(joules)
 
 
 @pytest.mark.parametrize(

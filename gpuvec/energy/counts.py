@@ -1,7 +1,7 @@
 """What is counted: a model's terms, Nsight Compute's counters for each, and tables of kernels."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import NamedTuple, Self
 
@@ -15,6 +15,8 @@ Floats = NDArray[np.float64]
 
 TRAINING, MIXED, WORKLOAD = "training", "mixed", "workload"  # the last two are never trained on
 INSTRUCTION, TRANSACTION, STALL = "EPI", "EPT", "EPStall"
+CLOCKS = SM_MHZ, MEMORY_MHZ = "sm_mhz", "memory_mhz"
+LARGEST = 1e30  # of any amount, so that no ratio or square of the fit overflows
 
 
 class Term(NamedTuple):
@@ -57,11 +59,24 @@ TERMS = {
     "stall": Term(STALL, "cycle", {"smsp__cycles_active.sum": 1, "smsp__issue_active.sum": -1}),
 }
 COUNTERS = tuple(dict.fromkeys(name for term in TERMS.values() for name in term.counters))
-DURATION = "gpu__time_duration.sum"
+DURATION, SM_CLOCK = "gpu__time_duration.sum", "sm__cycles_elapsed.avg.per_second"
+# What GB202 and the other GB20x chips call a counter.
+RENAMED = {f"dram__sectors_{way}.sum": f"dram__sectors_op_{way}.sum" for way in ("read", "write")}
+# Counters of bytes, each with the counter of 32-byte sectors that it stands for.
+IN_BYTES = {
+    name.replace("sectors", "bytes"): counter
+    for counter in (*RENAMED, "l1tex__t_sectors.sum")
+    for name in (counter, RENAMED.get(counter, counter))
+}
 
 
 def count_terms(counters: Mapping[str, float]) -> dict[str, float]:
     """The terms whose counters are all there. Counters of different passes can cross, hence max."""
+    counters = {
+        **{usual: counters[name] / 32 for name, usual in IN_BYTES.items() if name in counters},
+        **{usual: counters[name] for usual, name in RENAMED.items() if name in counters},
+        **counters,
+    }
     return {
         name: max(sum(weight * counters[c] for c, weight in term.counters.items()), 0.0)
         for name, term in TERMS.items()
@@ -82,17 +97,37 @@ class KernelTable:
     roles: tuple[str, ...] | None = None  # only a calibration has them
     flags: tuple[tuple[str, ...], ...] | None = None  # doubts about each measurement, in words
     idle_watts: float | None = None  # measured with nothing running
+    power_limit_watts: float | None = None
+    clocks: dict[str, Floats] = field(default_factory=dict)  # by the names in CLOCKS; NaN: unknown
+    groups: tuple[str, ...] | None = None  # which cross-validation leaves out together
+    group_column: str | None = None
+    precisions: tuple[str, ...] | None = None
+    lines: NDArray[np.int64] | None = None  # in a plain table
+    not_counts: dict[str, str] = field(default_factory=dict)  # columns, and what they are instead
 
-    def select(self, rows: Mask) -> Self:
+    def select(self, rows: Mask | NDArray[np.int64]) -> Self:
+        places = np.arange(len(self.names))[rows].tolist()
         return replace(
             self,
-            names=tuple(compress(self.names, rows)),
+            names=tuple(self.names[at] for at in places),
             seconds=self.seconds[rows],
             joules=None if self.joules is None else self.joules[rows],
             counts={term: counts[rows] for term, counts in self.counts.items()},
-            roles=self.roles and tuple(compress(self.roles, rows)),
-            flags=self.flags and tuple(compress(self.flags, rows)),
+            roles=self.roles and tuple(self.roles[at] for at in places),
+            flags=self.flags and tuple(self.flags[at] for at in places),
+            clocks={clock: mhz[rows] for clock, mhz in self.clocks.items()},
+            groups=self.groups and tuple(self.groups[at] for at in places),
+            precisions=self.precisions and tuple(self.precisions[at] for at in places),
+            lines=None if self.lines is None else self.lines[rows],
         )
+
+    def label(self, row: int) -> str:
+        """A kernel's name, with what tells it from others of that name."""
+        name, mhz = self.names[row][:200], "/".join(f"{c[row]:.0f}" for c in self.clocks.values())
+        if self.names.count(self.names[row]) == 1:
+            return name
+        place = f"row {row + 1}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{name} ({place}{f', {mhz} MHz' * bool(mhz)})"
 
     def listed(self, rows: Mask) -> str:
         """The names of these kernels, for a message."""
@@ -103,7 +138,8 @@ class KernelTable:
         if self.joules is None or not (self.joules > 0).any():
             raise InputError(
                 f"{self.source}: no measured energy; "
-                "use a calibration folder, or a table with a column 'joules' or 'watts'"
+                "use a calibration folder, or a table with a column 'joules' or 'watts'; "
+                "--column joules=NAME or --column watts=NAME names another"
             )
         if not (known := self.joules > 0).all():
             warn(f"{self.source}: left out {self.listed(~known)}, with no measured energy")

@@ -1,31 +1,52 @@
 """Nsight Compute's `--csv` output: the raw page or the details page, in any units."""
 
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, KernelTable, count_terms
+from gpuvec.energy.counts import (
+    COUNTERS,
+    DURATION,
+    IN_BYTES,
+    LARGEST,
+    RENAMED,
+    SM_CLOCK,
+    SM_MHZ,
+    TERMS,
+    KernelTable,
+    count_terms,
+)
 from gpuvec.inputs.cells.sheet import BLANKS, Header, as_header, split_line
 from gpuvec.inputs.cells.values import Numbers
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import split_lines
 
-LARGEST = 1e30  # so that no ratio or square of the fit overflows
 GPU_NAME = "device__attribute_display_name"
-_NEEDED = frozenset({*COUNTERS, DURATION})
+_NEEDED = frozenset({*COUNTERS, *RENAMED.values(), *IN_BYTES, DURATION, SM_CLOCK})
 _KEPT = _NEEDED | {"kernel name", "device", GPU_NAME}
 # The details page shows sections' metrics under labels, and those of --metrics under their names.
 _LABELS = {"duration": DURATION, "executed instructions": "smsp__inst_executed.sum"}
+_LABELS |= {"sm frequency": SM_CLOCK}
 _NANOSECONDS = {
     prefix + second: scale
     for prefix, scale in (("n", 1.0), ("u", 1e3), ("m", 1e6), ("", 1e9))
     for second in ("s", "second")
 }
 _PREFIXES = {"K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
+_HERTZ = {"hz": 1.0, "khz": 1e3, "mhz": 1e6, "ghz": 1e9}
+_HERTZ |= {f"cycle/{unit}": 1e9 / ns for unit, ns in _NANOSECONDS.items()}
+_BYTES = {
+    prefix.lower() + byte: scale
+    for prefix, scale in {"": 1.0, **_PREFIXES}.items()
+    for byte in ("b", "byte", "bytes")
+}
+_UNITS = {DURATION: ("time", _NANOSECONDS), SM_CLOCK: ("frequency", _HERTZ)}
+_UNITS |= dict.fromkeys(IN_BYTES, ("size", _BYTES))
 _SCALED = re.compile(r"[KMGTP](?:cycle|inst|sector|request|warp|thread)?s?").fullmatch
 _MESSAGE = re.compile(r"(?m)^==(?:PROF|ERROR|WARNING)==.*")
 
@@ -45,8 +66,8 @@ class _Cell(NamedTuple):
 _Record = dict[str, _Cell]  # of one launch, by column or metric
 
 
-def read_amount(text: str, numbers: Numbers, smallest: float = 0) -> float:
-    """A count, a time or an energy. Its ValueError says what is wrong with the cell."""
+def read_amount(text: str, numbers: Numbers, smallest: float = 0, scale: float = 1) -> float:
+    """A count, a time or an energy, times `scale`. Its ValueError says what is wrong."""
     try:
         value = numbers.number(text)
     except ValueError:
@@ -56,9 +77,9 @@ def read_amount(text: str, numbers: Numbers, smallest: float = 0) -> float:
         ) from None
     if value is None:
         raise ValueError("is not a number; correct it, with no unit or other text")
-    if not smallest <= value <= LARGEST:
-        raise ValueError(f"is out of range; use {smallest:g} to {LARGEST:g}")
-    return float(value)
+    if not smallest <= (amount := float(value) * scale) <= LARGEST:
+        raise ValueError(f"is out of range; use {smallest / scale:g} to {LARGEST / scale:g}")
+    return amount
 
 
 def is_export(path: Path, text: str) -> bool:
@@ -74,6 +95,7 @@ def ncu_table(path: Path, text: str) -> KernelTable:
                 f"collect {DURATION} too:\n{ncu_command(list(COUNTERS))}"
             )
     counts = [count_terms(launch.counters) for launch in launches]
+    mhz = np.array([launch.counters.get(SM_CLOCK) or np.nan for launch in launches]) / 1e6
     return KernelTable(
         source=str(path),
         names=tuple(launch.kernel for launch in launches),
@@ -85,12 +107,21 @@ def ncu_table(path: Path, text: str) -> KernelTable:
             if any(term in own for own in counts)
         },
         gpu=" and ".join(dict.fromkeys(launch.gpu for launch in launches if launch.gpu)) or None,
+        clocks={} if np.isnan(mhz).all() else {SM_MHZ: mhz},
+    )
+
+
+def metrics_of_any_chip(counters: Iterable[str]) -> str:
+    """A value for --metrics. Where a counter has two names, a pattern finds the chip's own."""
+    return ",".join(
+        f"regex:^({name}|{RENAMED[name]})$" if name in RENAMED else name
+        for name in dict.fromkeys(counters)
     )
 
 
 def ncu_command(counters: list[str]) -> str:
     """What collects these counters. By default ncu would lock the clocks and flush the caches."""
-    metrics = ",".join(dict.fromkeys([GPU_NAME, DURATION, *counters]))
+    metrics = shlex.quote(metrics_of_any_chip([GPU_NAME, DURATION, SM_CLOCK, *counters]))
     return (
         "ncu --csv --page raw --print-units base --clock-control none --cache-control none "
         f"--log-file counts.csv --metrics {metrics} PROGRAM"
@@ -130,16 +161,22 @@ def _launch(path: Path, record: _Record, numbers: Numbers) -> Launch:
         if name not in _NEEDED or text.lower() in BLANKS:
             continue
         try:
-            if name == DURATION and unit.lower() not in _NANOSECONDS:
-                raise ValueError(f"is in {quote(unit)}, not a unit of time; keep ncu's units")
-            scale = _PREFIXES[unit[0]] if _SCALED(unit) else _NANOSECONDS.get(unit.lower(), 1.0)
             # A metric's instances may follow its total, in brackets.
-            counters[name] = read_amount(text.partition(" (")[0], numbers) * scale
+            counters[name] = read_amount(text.partition(" (")[0], numbers) * _scale(name, unit)
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {quote(text)} for {name} {error}") from None
     gpu = next((record[name].text for name in (GPU_NAME, "device") if name in record), "")
     named = not gpu.isdecimal() and gpu.lower() not in BLANKS
     return Launch(record["kernel name"].text, counters, gpu if named else None)
+
+
+def _scale(name: str, unit: str) -> float:
+    if name not in _UNITS:
+        return _PREFIXES[unit[0]] if _SCALED(unit) else 1.0
+    quantity, scales = _UNITS[name]
+    if unit.lower() not in scales:
+        raise ValueError(f"is in {quote(unit)}, not a unit of {quantity}; keep ncu's units")
+    return scales[unit.lower()]
 
 
 def _header(path: Path, at: int, line: str) -> Header | None:

@@ -67,7 +67,11 @@ _TYPES: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(["seed", "steps", "fresh_seeds", "cores"], _WHOLE),
     **dict.fromkeys(["tail", "miss", "spread", "interval"], _NUMBER),
     **dict.fromkeys(["out", "plot", "perfetto", "events", "source", "path", "table"], _PATH),
-    "model": (_is_path, "a path, or a Model"),
+    "model": (_is_path, "a name, a path, or a Model"),
+    "columns": (_is_by_path, 'a dict by field or term, like {"seconds": "time"}'),
+    "units": (_is_by_path, 'a dict by field or term, like {"seconds": "ms"}'),
+    "counts": (_is_list, "a list of columns' names"),
+    "group": (_is_text, "a column's name"),
 }
 
 

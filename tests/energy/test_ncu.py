@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import shlex
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from places import SHARED
 
 from gpuvec import InputError
 from gpuvec.energy import ncu
-from gpuvec.energy.counts import COUNTERS, DURATION, TERMS, count_terms
+from gpuvec.energy.counts import COUNTERS, DURATION, SM_CLOCK, TERMS, count_terms
 from gpuvec.energy.tables import read_table
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -119,3 +120,32 @@ def test_real_exports_agree_with_each_other(monkeypatch):
     assert scaled.counters == pytest.approx(base.counters, rel=1e-5, abs=0.0051)
     assert (details.kernel, details.counters[DURATION]) == (base.kernel, pytest.approx(628030))
     assert details.counters["smsp__inst_executed.sum"] == base.counters["smsp__inst_executed.sum"]
+
+
+@pytest.mark.parametrize(
+    ("counter", "unit", "value"),
+    [
+        ("dram__sectors_op_read.sum", "sector", "100000"),
+        ("dram__bytes_read.sum", "Mbyte", "3.20"),
+        ("dram__bytes_op_read.sum", "byte", "3200000"),
+    ],
+)
+def test_sectors_are_read_under_gb202s_name_and_from_bytes(saved, counter, unit, value):
+    text = f"ID,Kernel Name,{DURATION},{counter},{SM_CLOCK}\n,,us,{unit},Ghz\n0,k,5,{value},1.05\n"
+    for way in ("read", "write"):
+        table = read_table(saved(text.replace("read", way)))
+        assert table.counts == {f"dram_{way}": pytest.approx([1e5])}
+        assert table.clocks == {"sm_mhz": pytest.approx([1050])}
+
+
+def test_bytes_in_an_unknown_unit_are_refused(saved):
+    with pytest.raises(InputError, match="'MiB', not a unit of size"):
+        read_table(saved(f"ID,Kernel Name,{DURATION},dram__bytes_read.sum\n,,us,MiB\n0,k,5,3\n"))
+
+
+def test_the_printed_command_finds_either_name_of_a_counter():
+    words = shlex.split(ncu.ncu_command(["dram__sectors_write.sum"]))
+    pattern = words[words.index("--metrics") + 1].split(",")[-1].removeprefix("regex:")
+    names = ["dram__sectors_write.sum", "dram__sectors_op_write.sum"]
+    others = ["dram__sectors_read.sum", "dram__sectors_write.sum.per_second"]
+    assert [name for name in names + others if re.search(pattern, name)] == names

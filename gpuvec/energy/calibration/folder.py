@@ -179,4 +179,5 @@ def load_calibration(path: Path) -> KernelTable:
         roles=tuple(m.step.role for m in rows),
         flags=tuple(m.flags for m in rows),
         idle_watts=next((m.watts for m in measured if m.step.role == IDLE), None),
+        power_limit_watts=folder.manifest.power_limit_watts,
     )

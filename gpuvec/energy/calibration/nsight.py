@@ -18,8 +18,8 @@ import psutil
 
 from gpuvec.energy.calibration.card import load_cupy, prepare
 from gpuvec.energy.calibration.folder import Counted, CountedKernel
-from gpuvec.energy.counts import COUNTERS
-from gpuvec.energy.ncu import read_launches
+from gpuvec.energy.counts import COUNTERS, RENAMED
+from gpuvec.energy.ncu import metrics_of_any_chip, read_launches
 from gpuvec.inputs.errors import InputError, MeasurementError
 
 # Its defaults would lock the card's clocks, and empty its caches before each kernel.
@@ -45,7 +45,10 @@ def find_ncu() -> list[str]:
             "conda-forge's nsight-compute"
         )
     boost = [_BOOST, "dynamic"] if _BOOST in _output([ncu, "--help"], 30) else []
-    return [ncu, *_OPTIONS.split(), *boost, *_REPORT.split(), "--metrics", ",".join(COUNTERS)]
+    offered = set(_output([ncu, "--query-metrics"], 30).split())  # by any GPU of the machine
+    renamed = any(name.removesuffix(".sum") in offered for name in RENAMED.values())
+    metrics = metrics_of_any_chip(COUNTERS) if renamed else ",".join(COUNTERS)
+    return [ncu, *_OPTIONS.split(), *boost, *_REPORT.split(), "--metrics", metrics]
 
 
 def count(ncu: list[str], names: list[str], quick: bool, seconds: float) -> Pass:

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import Field
 
 from gpuvec.energy.counts import TERMS
+from gpuvec.energy.model.clocks import ClockTerms
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote
@@ -20,6 +21,7 @@ PICO = 1e-12
 _FILE_LIMIT = 2**20
 
 Amount = Annotated[Number, Field(ge=0, le=1e150)]
+Percent = Annotated[Number, Field(ge=-100, le=1e150)]
 Interval = tuple[Amount, Amount]
 
 
@@ -41,15 +43,29 @@ class Model(Section):
     counters: dict[str, dict[str, Number]] = Field(default_factory=dict)
     training_kernels: Whole | None = None
     training_mape_percent: Amount | None = None
+    # The keys from here on came with version 2.
+    worst_percent: dict[str, Percent] = Field(default_factory=dict)  # errors in training, by kernel
+    outliers: list[str] = Field(default_factory=list)  # kernels that were left out as bad
     held_out_mape_percent: Amount | None = None  # on measurements that the fit never saw
     held_out: str | None = None  # which those were, in words
+    held_out_groups_percent: dict[str, Amount] = Field(default_factory=dict)  # the worst first
+    sm_mhz: Interval | None = None  # the lowest and highest in training
+    memory_mhz: Interval | None = None
+    clock_terms: ClockTerms | None = None
+    precision: str | None = None
+    peak_watts: Amount | None = None  # in training
     power_limit_watts: Amount | None = None
     fitted_on: str | None = None  # in words
     credit: str | None = None
 
     def save(self, path: str | Path) -> None:
         check_types(path=path)
-        content = {"kind": KIND, "version": FORMAT_VERSION, **self.model_dump()}
+        keys = list(Model.model_fields)
+        later = set(keys[keys.index("worst_percent") :])
+        # A model of version 1 stays one, so that the release which made it still reads it.
+        new = later & self.model_dump(exclude_defaults=True).keys()
+        content = {"kind": KIND, "version": FORMAT_VERSION if new else 1}
+        content |= self.model_dump(exclude=later - new)
         with write_whole(Path(path)) as file:
             print(json.dumps(content, indent=2), file=file)
 
@@ -59,18 +75,27 @@ def shipped_models() -> list[str]:
     return sorted(path.stem for path in (data_folder("energy") / "models").glob("*.json"))
 
 
-def model_file(name_or_path: str | Path) -> Path:
+def shipped_file(name: str) -> Path:
+    return data_folder("energy") / "models" / f"{name}.json"
+
+
+def _model_file(name_or_path: str | Path) -> Path:
     """A shipped model's name gives its file, unless a file of that very name is at hand."""
     name = os.fspath(name_or_path).lower()
     if name in shipped_models() and not Path(name_or_path).is_file():
-        return data_folder("energy") / "models" / f"{name}.json"
+        return shipped_file(name)
     return Path(name_or_path)
 
 
 def load_model(path: str | Path) -> Model:
     """Read a shipped model by its name, or what `Model.save` or `gpuvec energy fit` wrote."""
     check_types(path=path)
-    path, remedy = model_file(path), "`gpuvec energy fit` writes one"
+    path, remedy = _model_file(path), "`gpuvec energy fit` writes one"
+    if not path.suffix and not os.path.lexists(path):
+        raise InputError(
+            f"{path}: no such file or shipped model; give a MODEL.json, or one of "
+            f"{', '.join(shipped_models())}"
+        )
     text = read_text(path, _FILE_LIMIT)
     try:
         content = json.loads(text)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuvec.energy.columns import check_layout
 from gpuvec.energy.counts import TRAINING, WORKLOAD, Floats, KernelTable, listing
+from gpuvec.energy.model.clocks import ClockTerms
+from gpuvec.energy.model.doubts import doubts
 from gpuvec.energy.model.model import IDLE, PICO, Model, load_model
 from gpuvec.energy.ncu import ncu_command
 from gpuvec.energy.tables import Source, read_table
@@ -17,8 +21,6 @@ from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.cells.sheet import Mask, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.runtime.deferred import pd
-
-FAR_BEYOND = 10  # times the highest rate of a term in training
 
 
 class Prediction(NamedTuple):
@@ -28,21 +30,31 @@ class Prediction(NamedTuple):
     parts: dict[str, Floats]  # joules by term, idle first
     missing: list[list[str]]  # terms of the model that the kernel has no count of
     unpriced: list[list[str]]  # terms that it uses, and the model has no price for
+    outside: list[list[str]]  # the respects in which it is unlike what the model was fitted on
 
 
-def predict(model: Model | str | Path, table: Source) -> pd.DataFrame:
+def predict(
+    model: Model | str | Path,
+    table: Source,
+    *,
+    columns: Mapping[str, str] | None = None,
+    units: Mapping[str, str | float] | None = None,
+) -> pd.DataFrame:
     """A row for each kernel: its `joules`, and their breakdown as `TERM_joules`."""
-    table = read_table(table)
-    found = _predicted(as_model(model), table)
+    model = as_model(model)
+    table = read_table(table, check_layout(columns, units, terms=model.picojoules))
+    found = _predicted(model, table)
     return pd.DataFrame(
         {
             "name": table.names,
             "seconds": table.seconds,
+            **table.clocks,
             "joules": found.joules,
             "watts": found.joules / table.seconds,
             **{f"{term}_joules": part for term, part in found.parts.items()},
             "missing": found.missing,
             "unpriced": found.unpriced,
+            "outside": found.outside,
         }
     )
 
@@ -51,7 +63,8 @@ def kernel_watts(
     model_path: str | Path, counts_path: str | Path, kernel: str | None
 ) -> tuple[float, float]:
     """Idle watts, and mean watts over the launches of `kernel`, or else of all the kernels."""
-    model, table = load_model(model_path), read_table(counts_path)
+    model = load_model(model_path)
+    table = read_table(counts_path, check_layout(None, None, terms=model.picojoules))
     if kernel is not None:
         table = table.select(_launches_of(kernel, table))
     joules = _predicted(model, table, complete=True).joules
@@ -70,15 +83,12 @@ def _predicted(model: Model, table: KernelTable, complete: bool = False) -> Pred
     given = {squeeze(term): counts for term, counts in table.counts.items()}
     absent = np.full(len(table.names), np.nan)
     counts = {term: given.get(squeeze(term), absent) for term in model.picojoules}
-    parts = {IDLE: model.idle_watts * table.seconds}
-    parts |= {term: counts[term] * price * PICO for term, price in model.picojoules.items()}
+    seconds, *amounts = (model.clock_terms or ClockTerms()).scaled(table, counts)
+    parts = {IDLE: model.idle_watts * seconds}
+    for (term, price), amount in zip(model.picojoules.items(), amounts, strict=True):
+        parts[term] = amount * price * PICO
     joules = np.sum(list(parts.values()), axis=0)
 
-    if model.gpu and table.gpu and _card(model.gpu) != _card(table.gpu):
-        warn(
-            f"the model is of {quote(model.gpu)}, but {table.source} is from {quote(table.gpu)}; "
-            "its energies do not hold for another GPU, so calibrate that one"
-        )
     missing = _any({term: np.isnan(own) for term, own in counts.items()})
     if (gaps := np.isnan(joules)).any():
         message = f"{table.source}: {_lack(model, list(missing), table.listed(gaps))}"
@@ -98,17 +108,13 @@ def _predicted(model: Model, table: KernelTable, complete: bool = False) -> Pred
             f"{table.source}: no count of {listing(unseen, 20)}, which the model has no price "
             "for; the energy of a kernel that uses any of them will be too low"
         )
-    for term, own in counts.items():
-        rates, peak = own / table.seconds, model.peak_per_second.get(term, np.inf)
-        if (beyond := rates > FAR_BEYOND * peak).any():
-            warn(
-                f"{table.source}: {quote(term)} in {table.listed(beyond)} is over {FAR_BEYOND} "
-                "times as frequent as in any training kernel, so its price may not hold; "
-                "check that both count it in the same unit"
-            )
+    outside: dict[str, Mask] = {}
+    for about, rows, message in doubts(model, table, counts, parts):
+        outside[about] = rows | outside.get(about, False)
+        warn(message)
     by_kernel = [
         [[term for term, rows in terms.items() if rows[row]] for row in range(len(joules))]
-        for terms in (missing, unpriced)
+        for terms in (missing, unpriced, outside)
     ]
     return Prediction(joules, parts, *by_kernel)
 
@@ -117,17 +123,13 @@ def _any(rows: dict[str, Mask]) -> dict[str, Mask]:
     return {term: own for term, own in rows.items() if own.any()}
 
 
-def _card(name: str) -> str:
-    """Older drivers leave the maker out of the name."""
-    return squeeze(name).removeprefix("nvidia")
-
-
 def _lack(model: Model, terms: list[str], who: str) -> str:
     """What is missing, and how to get it."""
     if not model.counters:
         return (
             f"no energy for {who}, with no count of {listing(terms, 20)}; the model was fitted "
-            "to a table's own columns, so give a table with a number in each of those"
+            "to a table's own columns, so give a table with a number in each of those, "
+            "or use --column TERM=NAME"
         )
     named = ", ".join(f"{term} ({', '.join(model.counters.get(term, ()))})" for term in terms)
     command = ncu_command([name for counters in model.counters.values() for name in counters])
@@ -160,9 +162,17 @@ class Validation:
     rows: pd.DataFrame = field(repr=False)
 
 
-def validate(model: Model | str | Path, table: Source, *, training: bool = False) -> Validation:
+def validate(
+    model: Model | str | Path,
+    table: Source,
+    *,
+    training: bool = False,
+    columns: Mapping[str, str] | None = None,
+    units: Mapping[str, str | float] | None = None,
+) -> Validation:
     """Check every row of a table, or a calibration's held-out kernels. `training` adds the rest."""
-    model, table = as_model(model), read_table(table)
+    model = as_model(model)
+    table = read_table(table, check_layout(columns, units, terms=model.picojoules))
     if table.roles is not None and not training:
         table = table.select(np.array([role != TRAINING for role in table.roles], bool))
         if not table.names:
@@ -182,6 +192,7 @@ def validate(model: Model | str | Path, table: Source, *, training: bool = False
         "name": table.names,
         "role": roles,
         "seconds": table.seconds,
+        **table.clocks,
         "measured_joules": measured,
         "predicted_joules": found.joules,
         "error_percent": errors,
@@ -189,6 +200,7 @@ def validate(model: Model | str | Path, table: Source, *, training: bool = False
         "flags": [list(flags) for flags in table.flags or ((),) * len(errors)],
         "missing": found.missing,
         "unpriced": found.unpriced,
+        "outside": found.outside,
         "breakdown_joules": pd.DataFrame(found.parts).to_dict("records"),
     }
     return Validation(

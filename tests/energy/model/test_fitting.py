@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 from places import SHARED
-from planted_energy import IDLE, NAMES, PRICES, ROWS, A, B, C, D, planted
+from planted_energy import IDLE, NAMES, PRICES, ROWS, A, B, C, D, as_csv, planted
 
 from gpuvec import InputError, InputWarning
 from gpuvec.energy.model import fit, predict, validate
@@ -116,3 +116,30 @@ def test_microbenchmarks_predict_applications_on_a_titan_x():
     assert len(result.rows) == 35
     assert result.mape_percent <= 8.0
     assert result.baseline_mape_percent == pytest.approx(20.55, abs=0.005)
+
+
+def test_each_group_is_predicted_by_a_fit_to_the_others(tmp_path):
+    table, family = planted(0.02), np.array(["x", "y", "z", "odd"] * 10)
+    table.joules[family == "odd"] *= 1.2
+    model = fit(as_csv(table, tmp_path / "t.csv", family=family))
+    errors = {
+        own: validate(fit(table.select(family != own)), table.select(family == own)).mape_percent
+        for own in set(family)
+    }
+    assert model.held_out_groups_percent == pytest.approx(errors)
+    assert model.held_out_mape_percent == pytest.approx(np.mean(list(errors.values())))
+    assert next(iter(model.held_out_groups_percent)) == "odd"
+    assert fit(table).held_out_mape_percent is None
+
+
+def test_the_worst_residuals_come_first():
+    table = planted(0.05)
+    errors = validate(model := fit(table), table).rows.set_index("name")["error_percent"]
+    worst = errors[errors.abs().nlargest(5).index]
+    assert list(model.worst_percent) == list(worst.index)
+    assert list(model.worst_percent.values()) == pytest.approx(list(worst))
+
+
+def test_rows_of_several_gpus_are_not_pooled_silently(tmp_path):
+    with pytest.warns(InputWarning, match="from 'V100 and A40'"):
+        fit(as_csv(planted(), tmp_path / "t.csv", gpu=["V100", "A40"] * 20))

@@ -17,7 +17,7 @@ def model():
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"version": 2, "voltage": 1}, "version is 2.*upgrade"),
+        ({"version": 3, "voltage": 1}, "version is 3.*upgrade"),
         ({"kind": "fabric"}, "not an energy model"),
         ({"idle_watts": -1}, "idle_watts"),
         ({"picojoules": {A: float("nan")}}, f"picojoules.{A}"),

@@ -75,3 +75,29 @@ model.predict({str(path)!r}, {str(counts)!r})
 assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def one_kernel(watts_by_term):
+    counts = {t: np.array([watts_by_term.get(t, 0) * 1e12 / PRICES[t]]) for t in NAMES}
+    return replace(planted().select(np.arange(1)), seconds=np.ones(1), counts=counts)
+
+
+@pytest.mark.parametrize(
+    ("watts", "known", "about", "said"),
+    [
+        ({A: 200}, {}, A, r"up to 2\.0\d times as frequent"),
+        (dict.fromkeys(NAMES, 95), {"peak_watts": 350}, "watts", "450 W, above the 350 W"),
+        ({A: 90}, {"power_limit_watts": 150}, "power_limit", "160 W, above the card's limit"),
+    ],
+)
+def test_a_kernel_beyond_what_the_fit_saw_is_marked(model, watts, known, about, said):
+    with pytest.warns(InputWarning, match=said):
+        rows = predict(model.model_copy(update=known), one_kernel(watts))
+    assert rows["outside"][0] == [about]
+    assert rows["watts"][0] == pytest.approx(IDLE + sum(watts.values()))
+
+
+def test_a_card_is_known_by_a_shorter_name_but_not_by_its_siblings(model):
+    with pytest.warns(InputWarning, match="model is of"):
+        predict(model.model_copy(update={"gpu": "RTX 3090 Ti"}), replace(planted(), gpu="RTX 3090"))
+    predict(model.model_copy(update={"gpu": "NVIDIA H100 80GB HBM3"}), planted())
