@@ -21,16 +21,16 @@ class CappedGpu(keys.Gpu):
 
 
 def rated(spec: keys.Fabric) -> Rated | None:
-    """The GPU that computes: the preset's or else the default, unless it has another's FLOPs."""
-    preset = spec.topology.preset or "dgx-h100"
-    return _RATED[preset] if spec.gpu.flops == keys.Gpu(**PRESETS[preset].gpu).flops else None
+    """The GPU that computes, if its FLOPs are those of a preset's."""
+    by_flops = {keys.Gpu(**PRESETS[preset].gpu).flops: gpu for preset, gpu in _RATED.items()}
+    return by_flops.get(spec.gpu.flops)
 
 
 def powered(spec: keys.Fabric, document: Document) -> tuple[keys.Fabric, Draw | None]:
     """The keys as that section leaves them, and what a GPU draws."""
     if spec.energy is None:
         return spec, None
-    named = rated(spec) if spec.topology.preset else None
+    named = rated(spec) if spec.topology.preset or "flops" in spec.gpu.model_fields_set else None
     draw = read_draw({"energy": spec.energy}, document, named)
     if draw and draw.cap_watts:
         gpu = CappedGpu.model_construct(spec.gpu.model_fields_set, **dict(spec.gpu), draw=draw)

@@ -79,14 +79,13 @@ def of_run(scenario: Scenario, summary: Summary) -> dict[str, Floats]:
 
 def _given_ns(scenario: Scenario) -> Floats:
     """[host] The computation that is given as times: by `compute` steps, and in traces."""
-    tasks, workloads, hosts = scenario.tasks, scenario.workloads, scenario.network.graph.hosts
-    timed = np.array([not own.training for own in workloads])[tasks.workload] & (tasks.work_ns > 0)
-    given = np.bincount(tasks.src[timed], tasks.work_ns[timed], hosts).astype(float)
-    if (in_steps := np.array([_in_steps_ns(own.spec) for own in workloads], float)).any():
-        workload, host = taking_part(scenario)
-        workload, host = np.divmod(np.unique(workload.astype(np.int64) * hosts + host), hosts)
-        given += np.bincount(host, in_steps[workload], hosts)
-    return given
+    hosts, workloads = scenario.network.graph.hosts, scenario.workloads
+    each = [own.trace.compute_ns if own.trace else _in_steps_ns(own.spec) for own in workloads]
+    if not any(each):
+        return np.zeros(hosts)
+    workload, host = taking_part(scenario)
+    workload, host = np.divmod(np.unique(workload.astype(np.int64) * hosts + host), hosts)
+    return np.bincount(host, np.array(each, float)[workload], hosts).astype(float)
 
 
 def _in_steps_ns(spec: Any) -> int:
@@ -106,7 +105,8 @@ def foresee(scenario: Scenario) -> Iterator[Remark]:
     if jobs and priced:
         yield from _on_training(draw, demands)
     yield from on_edition(draw)
-    yield from _on_card(scenario, draw)
+    if jobs or scenario.spec.topology.preset:
+        yield from _on_card(scenario, draw)
     if draw.cap_watts:
         yield from _on_cap(draw, list(demands.values()), bool(given))
     if draw.host_watts and not scenario.network.servers.rate:

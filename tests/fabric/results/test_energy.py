@@ -166,6 +166,17 @@ def test_compute_steps_are_busy_and_a_cap_leaves_them_alone(fidelity):
     assert run(power_cap="300W").equals(found)
 
 
+def test_a_traces_gpus_are_each_as_busy_as_its_busiest(tmp_path):
+    ranks = "rank 0 {\na: calc 300000\nb: send 9b to 1 tag 0\nb requires a\n}\n"
+    ranks += "rank 1 {\na: recv 9b from 0 tag 0\nb: calc 200000\nb requires a\n}\n"
+    (tmp_path / "two.goal").write_text(f"num_ranks 2\n{ranks}")
+    trace = {"type": "trace", "file": "two.goal"}
+    found = row(build(trace, folder=tmp_path, topology=RAILS, energy=WATTS))
+    assert found["energy_period_s"] == pytest.approx(found["completion_us"] / 1e6)
+    above_idle = found["energy_joules"] - 8 * 100 * found["energy_period_s"]
+    assert above_idle == pytest.approx(2 * 300e-6 * (600 - 100))
+
+
 def test_an_unfinished_run_has_no_energy_and_one_without_the_key_no_such_columns():
     found = row(job(WATTS | SITE, sections={"time_limit": "1ms"}))
     assert found.filter(regex="_(joules|kwh|watts|period_s)$").isna().sum() == 13
