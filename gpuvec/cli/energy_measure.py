@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +13,12 @@ import typer
 from gpuvec.cli.options import JsonLine
 from gpuvec.cli.terminal import handling, numeric, print_json, print_table
 from gpuvec.energy import power
+from gpuvec.energy.power.live import recording
 from gpuvec.energy.power.smi_log import integrate_log
-from gpuvec.inputs.errors import InputError, MeasurementError, quote, warn
-from gpuvec.inputs.files import save_table, write_csv
+from gpuvec.energy.power.trace import TraceWriter
+from gpuvec.inputs.errors import InputError, MeasurementError, blaming, quote, warn
+from gpuvec.inputs.files import is_among
+from gpuvec.inputs.units import NANOSECONDS, parse_time
 
 
 def measure(
@@ -26,7 +30,8 @@ def measure(
         typer.Option("--json", help="Print a JSON line. The command's output goes to stderr."),
     ] = False,
     trace: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Write a row for each GPU and sample.")
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Write a row for each GPU and sample, as it comes."),
     ] = None,
     gpus: Annotated[
         list[str] | None,
@@ -38,16 +43,16 @@ def measure(
     ] = None,
 ) -> None:
     """Run a command, and print the energy that the GPUs used meanwhile."""
+    if trace and is_among(trace, map(Path, command)):
+        raise InputError(f"{trace}: the command names this file too; choose another --trace")
     status = 0
     try:
         # Opened first, so that a bad path does not cost a long run.
-        with write_csv(trace) if trace else nullcontext() as file:
-            with power.measure(gpus or None) as energy:
-                status = _run(command, divert=as_json)
+        with TraceWriter(trace) if trace else nullcontext() as writer:
+            with recording(gpus or None, writer.write if writer else lambda *_: None) as energy:
+                status = _run(command, as_json, writer.start if writer else lambda: None)
             # Like `time`, this leaves standard output to the command.
             _report(energy, as_json, stderr=True, exit_status=status)
-            if file:
-                save_table(energy.trace, file)
     except MeasurementError as error:
         if not status:
             raise
@@ -60,15 +65,35 @@ def measure(
 def integrate(
     log: Annotated[
         Path,
-        typer.Argument(metavar="LOG.csv", help="From nvidia-smi --query-gpu=... --format=csv."),
+        typer.Argument(
+            metavar="LOG",
+            help="From nvidia-smi --format=csv, nvidia-smi dmon, dcgmi dmon or measure --trace.",
+        ),
     ],
     as_json: JsonLine = False,
+    interval: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Between the samples of a log with no times, like 100ms."
+        ),
+    ] = None,
 ) -> None:
-    """Print the energy in a log of nvidia-smi's timestamp and power.draw."""
-    _report(integrate_log(log), as_json, stderr=False)
+    """Print the energy in a log of GPUs' power."""
+    seconds = None
+    if interval is not None:
+        # nvidia-smi's -d is in seconds and dcgmi's in milliseconds, so a bare number will not do.
+        with blaming("--interval"):
+            if interval.replace(".", "", 1).isdecimal():
+                raise ValueError(
+                    f"{quote(interval)} has no unit; write {interval}s or {interval}ms"
+                )
+            seconds = parse_time(interval) / NANOSECONDS["s"]
+            if not 0.001 <= seconds <= 86_400:
+                raise ValueError(f"{quote(interval)} is out of range; give 1ms to 1d")
+    _report(integrate_log(log, seconds), as_json, stderr=False)
 
 
-def _run(command: list[str], divert: bool) -> int:
+def _run(command: list[str], divert: bool, started: Callable[[], None]) -> int:
     """The command's exit status, as a shell gives it."""
     try:
         # Descriptors stay open, for arguments like <(zcat data.gz).
@@ -83,6 +108,7 @@ def _run(command: list[str], divert: bool) -> int:
         handling(signal.SIGINT, signal.SIG_IGN),
         handling(signal.SIGTERM, lambda number, _: child.send_signal(number)),
     ):
+        started()
         status = child.wait()
     return status if status >= 0 else 128 - status
 

@@ -70,6 +70,11 @@ class Card:
             self._advance()
             self._watts = watts
 
+    def jump(self, joules):
+        """Add to the energy counter what the card did not use."""
+        with self._lock:
+            self._joules += joules
+
     def _advance(self):
         now, rate = time.monotonic(), self._watts * self.counter_gain
         if (last_step := now - now % self.step) > self._since:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 from uuid import UUID
@@ -20,6 +20,7 @@ _NO_DRIVER = (
     "in Docker, add `--gpus all`"
 )
 _MIG_REMEDY = "use a GPU that has MIG turned off"
+_PATIENCE = 1.0  # seconds for which a driver that is not ready is asked again
 
 
 class Gpu:
@@ -27,27 +28,45 @@ class Gpu:
 
     def __init__(self, nvml: Any, handle: Any) -> None:
         self._nvml, self._handle = nvml, handle
-        self.uuid: str = nvml.nvmlDeviceGetUUID(handle)
+        self.uuid: str = _when_ready(nvml, nvml.nvmlDeviceGetUUID, handle)
+        self._trouble: Exception | None = None  # an error that may pass
         self.name: str = self._ask("GetName") or "GPU"
-        self.driver: str = nvml.nvmlSystemGetDriverVersion()
-        self.power_limit_watts = _from_milli(self._ask("GetEnforcedPowerLimit"))
+        self.driver: str = _when_ready(nvml, nvml.nvmlSystemGetDriverVersion)
+        self.power_limit_watts = self.read_limit()
         current, _pending = self._ask("GetMigMode") or (None, None)
         self.mig: bool = current == nvml.NVML_DEVICE_MIG_ENABLE
 
+    def read_limit(self) -> float | None:
+        return _from_milli(self._ask("GetEnforcedPowerLimit"))
+
+    def first_reading(self) -> PowerSample:
+        """A sample with power or energy in it, or else the reason why the card gives none."""
+        deadline = time.monotonic() + _PATIENCE
+        while True:
+            self._trouble = None
+            if (sample := self.read()).answered:
+                return sample
+            if self._trouble is None or sample.seconds > deadline:
+                break
+            time.sleep(0.02)
+        if self._trouble is not None:
+            why = f"gives no reading (NVML: {self._trouble}); check it with `nvidia-smi`"
+        elif self.mig:
+            why = f"is in MIG mode, which hides its power; {_MIG_REMEDY}"
+        else:
+            why = (
+                "reports neither power nor energy, as on many virtual and laptop GPUs; "
+                "use one for which `nvidia-smi --query-gpu=power.draw --format=csv` gives watts"
+            )
+        raise MeasurementError(f"{self.name} ({self.uuid}) {why}")
+
     def read(self) -> PowerSample:
+        """Whatever the card reports now, which may be nothing. Raises only if it is gone."""
         nvml, ask = self._nvml, self._ask
         # Before the call, since after it this thread may wait long for the interpreter's lock.
         seconds = time.monotonic()
         joules = _from_milli(ask("GetTotalEnergyConsumption"))
         watts, average = _from_milli(self._instant()), _from_milli(ask("GetPowerUsage"))
-        if joules is None and watts is None and average is None:
-            why = (
-                f"is in MIG mode, which hides its power; {_MIG_REMEDY}"
-                if self.mig
-                else "reports neither power nor energy, as on many virtual and laptop GPUs; "
-                "use one for which `nvidia-smi --query-gpu=power.draw --format=csv` gives watts"
-            )
-            raise MeasurementError(f"{self.name} ({self.uuid}) {why}")
         # Each pair is one call under two names, of which a driver may have only one.
         celsius = ask("GetTemperature GetTemperatureV", nvml.NVML_TEMPERATURE_GPU)
         reasons = ask("GetCurrentClocksEventReasons GetCurrentClocksThrottleReasons")
@@ -79,7 +98,30 @@ class Gpu:
                     raise MeasurementError(
                         f"{self.uuid} stopped answering (NVML: {error}); check it with `nvidia-smi`"
                     ) from None
+                if error.value not in (
+                    nvml.NVML_ERROR_NOT_SUPPORTED,
+                    nvml.NVML_ERROR_FUNCTION_NOT_FOUND,
+                    nvml.NVML_ERROR_NO_PERMISSION,
+                ):
+                    self._trouble = error
         return None
+
+
+class Cards(dict[int, Gpu]):
+    """By the index that nvidia-smi shows. `broken` says which others failed to open, and why."""
+
+    broken: tuple[str, ...] = ()
+
+
+def _when_ready(nvml: Any, call: Callable[..., Any], *arguments: Any) -> Any:
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            return call(*arguments)
+        except nvml.NVMLError as error:
+            if error.value != nvml.NVML_ERROR_NOT_READY or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02)
 
 
 def _from_milli(value: float | None) -> float | None:
@@ -88,8 +130,8 @@ def _from_milli(value: float | None) -> float | None:
 
 
 @contextmanager
-def cards() -> Iterator[dict[int, Gpu]]:
-    """The cards that this process may use, by the index that nvidia-smi shows.
+def cards() -> Iterator[Cards]:
+    """The cards that this process may use.
 
     NVML counts its users, so this can nest, and spares the program's own.
     """
@@ -98,7 +140,7 @@ def cards() -> Iterator[dict[int, Gpu]]:
     except ImportError:
         raise MeasurementError("pynvml is missing; run `pip install nvidia-ml-py`") from None
     try:
-        pynvml.nvmlInit()
+        _when_ready(pynvml, pynvml.nvmlInit)
     except pynvml.NVMLError as error:
         remedy = {
             pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reboot, to load the updated driver",
@@ -112,17 +154,19 @@ def cards() -> Iterator[dict[int, Gpu]]:
             pynvml.nvmlShutdown()
 
 
-def _find_cards(nvml: Any) -> dict[int, Gpu]:
-    found, why = {}, ""
+def _find_cards(nvml: Any) -> Cards:
+    found, why = Cards(), ""
     try:
-        count = nvml.nvmlDeviceGetCount()
+        count = _when_ready(nvml, nvml.nvmlDeviceGetCount)
     except nvml.NVMLError as error:
         count, why = 0, f" ({error})"
     for index in range(count):
         try:
-            found[index] = Gpu(nvml, nvml.nvmlDeviceGetHandleByIndex(index))
-        except (nvml.NVMLError, MeasurementError) as error:  # another job's card, or a dead one
+            found[index] = Gpu(nvml, _when_ready(nvml, nvml.nvmlDeviceGetHandleByIndex, index))
+        except (nvml.NVMLError, MeasurementError) as error:
             why = f" ({error})"
+            if getattr(error, "value", None) != nvml.NVML_ERROR_NO_PERMISSION:  # another job's
+                found.broken += (f"GPU {index} cannot be opened{why}",)
     if not found:
         raise MeasurementError(f"NVML finds no GPU that it can open{why}: {_NO_DRIVER}")
     return found
@@ -159,7 +203,7 @@ def open_gpu(uuid: str) -> Iterator[Gpu]:
     """The card with this `GPU-...` UUID, once it has shown that it reports power."""
     with cards() as found:
         gpu = _by_uuid(found, uuid)
-        gpu.read()
+        gpu.first_reading()
         yield gpu
 
 

@@ -1,9 +1,20 @@
-"""Stand-in cards."""
+"""Stand-in cards, and logs."""
 
 import threading
 
 import pytest
 from fake_nvml import FakeNvml
+
+from gpuvec.energy.power.smi_log import integrate_log
+
+
+@pytest.fixture
+def integrated(tmp_path):
+    def run(text, interval=None):
+        (path := tmp_path / "log.csv").write_bytes(text.encode())
+        return integrate_log(path, interval)
+
+    return run
 
 
 @pytest.fixture

@@ -80,6 +80,19 @@ def test_what_is_missing_is_named(machine, card, code, name, message):
         pass
 
 
+@pytest.mark.parametrize("call", ["GetUUID", COUNTER])
+def test_a_driver_that_is_not_ready_is_asked_again(machine, monkeypatch, call):
+    card = machine(Card(uuid="GPU-1", unsupported=[AVERAGE, INSTANT]))
+    card.errors[call] = pynvml.NVML_ERROR_NOT_READY
+    monkeypatch.setattr(nvml, "_PATIENCE", 0)
+    with pytest.raises(MeasurementError, match=r"(?i)ready|code 27"), open_gpu("GPU-1"):
+        pass
+    monkeypatch.setattr(nvml, "_PATIENCE", 60)
+    monkeypatch.setattr(nvml.time, "sleep", lambda seconds: card.errors.pop(call))
+    with open_gpu("GPU-1") as gpu:
+        assert gpu.read().joules
+
+
 UUIDS = [f"GPU-{start}-1111-2222-3333-444444444444" for start in ("aa000000", "ab000000", "c" * 8)]
 
 

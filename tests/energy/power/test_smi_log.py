@@ -28,15 +28,6 @@ def ramp(row="{}, 0, {:.2f} W\n", start=0, **keys):
     return "".join(row.format(at(start + i / 10, **keys), 100 + 5 * i) for i in range(21))
 
 
-@pytest.fixture
-def integrated(tmp_path):
-    def run(text):
-        (path := tmp_path / "log.csv").write_bytes(text.encode())
-        return integrate_log(path)
-
-    return run
-
-
 LOGS = {
     "units": (HEADER + ramp(), None),
     "nounits": (HEADER + ramp("{}, 0, {:.2f}\n"), None),
@@ -65,6 +56,7 @@ LOGS = {
     "cut and restarted": (HEADER + ramp() + f"{at(2.1)}, 0, 2" + HEADER, "cut short"),
     "remarks": (HEADER + ramp() + "Unable to determine GPU 1\nTotal,,3150\n", "2 lines: not a"),
     "a gap": (HEADER + ramp() + f"{at(62)}, 0, 90.00 W\n", "1 gap of 60.0 s"),
+    "an impossible reading": (HEADER + ramp().replace("150.00", "4294967.30"), "W on line 12"),
     "a silent GPU": (HEADER + ramp("{0}, 0, {1}\n{0}, 1, [N/A]\n"), "GPU 1 has no reading"),
 }
 
@@ -95,6 +87,7 @@ BAD_LOGS = {
     "line 23: .* is earlier": HEADER + ramp() + ramp(start=-3600),
     "as from 2 GPUs": "timestamp, power.draw [W]\n" + TWO_GPUS,
     "line 23: the columns change": HEADER + ramp() + "timestamp, power.draw [W], index\n",
+    "mostly impossible readings": HEADER + ramp("{}, 0, {}000\n"),
     "NUL byte": HEADER + "\0",
 }
 
@@ -109,6 +102,42 @@ def test_a_sparse_log_uses_the_average(integrated):
     rows = "".join(f"{at(5 * i)}, 400, 100\n" for i in range(4))
     energy = integrated("timestamp, power.draw.instant [W], power.draw.average [W]\n" + rows)
     assert energy.joules == 1500 and "5 s apart" in energy.flags[0]
+
+
+@pytest.mark.parametrize(
+    ("limit", "middle", "joules", "flag"),
+    [
+        (700, 950, 1250, None),  # an overshoot
+        (700, 1500, 600, "1 impossible reading of power, above 1,400 W"),
+        ("[N/A]", 1500, 1800, None),
+        (200, 650, 950, "mean of 475 W is above the limit of 200 W"),
+    ],
+)
+@pytest.mark.parametrize("column", ["power.limit [W]", "enforced.power.limit [W]"])
+def test_readings_are_held_against_the_limit(integrated, column, limit, middle, joules, flag):
+    rows = "".join(f"{at(i)}, {limit}, {watts}\n" for i, watts in enumerate([300, middle, 300]))
+    energy = integrated(f"timestamp, {column}, power.draw [W]\n" + rows)
+    assert energy.joules == joules
+    assert [flag in each for each in energy.flags] == [True] * bool(flag)
+
+
+@pytest.mark.parametrize(
+    ("column", "off", "on", "cause"),
+    [
+        ("clocks_event_reasons.sw_power_cap", "Not Active", "Active", "the power cap"),
+        ("clocks_throttle_reasons.hw_slowdown", "Not Active", "Active", "a hardware slowdown"),
+        ("clocks_event_reasons.active", f"0x{1:016x}", f"0x{0x80:016x}", "the power brake"),
+    ],
+)
+def test_throttling_is_flagged(integrated, column, off, on, cause):
+    rows = "".join(f"{at(i)}, 300, {cell}\n" for i, cell in enumerate([off, on, "[N/A]", off]))
+    energy = integrated(f"timestamp, power.draw [W], {column}\n" + rows)
+    assert (energy.joules, energy.flags) == (900, (f"throttled by {cause} in 1 of 3 samples",))
+
+
+def test_a_gpu_whose_rows_stop_is_flagged(integrated):
+    energy = integrated(HEADER + ramp("{0}, 0, {1}\n{0}, 1, {1}\n") + ramp(start=2.1))
+    assert energy.flags == ("GPU 1: its readings end 2.1 s before the file's do",)
 
 
 def test_the_gpus_of_a_log_are_summed(command):
