@@ -1,17 +1,25 @@
 """Checks a fabric's document, once, and makes its scenario."""
 
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpuvec.fabric.formats.ns3_files import is_ns3, read_nodes
 from gpuvec.fabric.formats.topo_file import read_topo
-from gpuvec.fabric.model import clos, keys, presets
+from gpuvec.fabric.model import cabled, clos, keys, presets
+from gpuvec.fabric.model.cabling import Cabling, find_cabling
 from gpuvec.fabric.model.defaults import fit_defaults, scale_of
-from gpuvec.fabric.model.faults import read_faults
+from gpuvec.fabric.model.faults import longest_run_ns, read_faults
 from gpuvec.fabric.model.fidelity import check_flow_level, with_fidelity
 from gpuvec.fabric.model.network import Network
 from gpuvec.fabric.model.power import powered
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.tasks import Tasks
+from gpuvec.fabric.model.tasks import Tasks, Workload
 from gpuvec.fabric.model.transports import defaults_of, with_transport
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.workloads.catalogue import compile_workloads
+from gpuvec.fabric.workloads.keys import FlowListKeys
 from gpuvec.fabric.workloads.pattern import Machine
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, warn
@@ -22,18 +30,21 @@ from gpuvec.inputs.units import show_time
 
 def parse(document: Document) -> Scenario:
     spec, where = validate(keys.Fabric, document.content, document), f"{document.source}: topology"
-    spec, draw = powered(with_fidelity(presets.filled(spec, where)), document)
-    from_file = read_topo(document.file(spec.topology.file)) if spec.topology.file else None
-    tiers = clos.read_tiers(spec.topology, from_file, where)
-    servers, gpus = clos.read_servers(spec.topology, tiers, where)
-    network = clos.build(tiers, servers, gpus)
+    cabling = _read_cabling(spec.topology, document, where)
+    spec = cabled.filled(spec, cabling, where) if cabling else presets.filled(spec, where)
+    spec, draw = powered(with_fidelity(spec), document)
+    tiers, build = _plan_network(spec.topology, cabling, document, where)
+    network = build(tiers)
     _check_fit(spec, network, document.source)
     packets = spec.fidelity == "packet"
-    machine = Machine(gpus, network.host_rate, servers, packets, network.tick_ns, spec.gpu)
+    hosts = int(network.hosts[-1]) + 1
+    machine = Machine(hosts, network.host_rate, network.servers, packets, network.tick_ns, spec.gpu)
     given = spec.workloads, machine
     workloads, made = document.once("traffic", given, lambda: compile_workloads(*given, document))
     flows, traffic = (made, None) if isinstance(made, Tasks) else (made.flows(spec.seed), made)
-    if (latest := int(flows.start_ns.max())) >= spec.time_limit:
+    _check_hosts(flows, network, document.source)
+    spec = _with_time_for(spec, workloads, latest := int(flows.start_ns.max()), document)
+    if latest >= spec.time_limit:
         warn(
             f"{document.source}: a flow starts at {show_time(latest)}, which is not before the "
             f"time_limit of {show_time(spec.time_limit)}; check its unit, or raise the limit"
@@ -46,6 +57,9 @@ def parse(document: Document) -> Scenario:
     if not packets:
         check_flow_level(spec, router, control, document.source)
     spec = with_transport(spec, control, document.source)
+    if cabling:
+        cabled.check_fit(spec, cabling, network, document.source)
+        spec = cabled.with_error_rates(spec, cabling, network)
     usual = defaults_of(control, scale := scale_of(spec, network))
     spec, moved = fit_defaults(spec, network, made, router, usual.keys)
     unsized = network.buffers[network.graph.hosts :] == clos.UNSIZED
@@ -57,7 +71,7 @@ def parse(document: Document) -> Scenario:
         document=document,
         packets=packets,
         time_limit_ns=spec.time_limit,
-        network=clos.build(tiers, servers, gpus),
+        network=build(tiers),
         built_from=tiers,
         spec=spec,
         router=policy_in_force(document, ROUTERS[spec.routing.policy], spec.routing),
@@ -72,6 +86,56 @@ def parse(document: Document) -> Scenario:
         faults=read_faults(spec.faults, network, spec.time_limit, document.source),
         draw=draw,
     )
+
+
+def _read_cabling(topology: keys.Topology, document: Document, where: str) -> Cabling | None:
+    """Of a list of nodes and links, if `topology.file` is one."""
+    cabling = None
+    if topology.file and is_ns3(path := document.file(topology.file)):
+        given = path, topology.bonded
+        cabling = document.once("cabling", given, lambda: find_cabling(read_nodes(path), given[1]))
+    if topology.bonded and not (cabling and cabling.bonded):
+        warn(f"{where}.bonded: it has no effect, since no host has two ports")
+    return cabling
+
+
+def _plan_network(
+    topology: keys.Topology, cabling: Cabling | None, document: Document, where: str
+) -> tuple[clos.Tiers, Callable[[clos.Tiers], Network]]:
+    """Its tiers, and what builds it from them, before and after their buffers are sized."""
+    if cabling:
+        tiers = cabled.read_tiers(topology, cabling, where)
+        servers, gpus = cabled.read_servers(topology, cabling, where)
+        given = frozenset(k for k in topology.model_fields_set if getattr(topology, k) is not None)
+        return tiers, partial(cabled.build, cabling, given, servers=servers, gpus=gpus)
+    from_file = read_topo(document.file(topology.file)) if topology.file else None
+    tiers = clos.read_tiers(topology, from_file, where)
+    servers, gpus = clos.read_servers(topology, tiers, where)
+    return tiers, partial(clos.build, servers=servers, gpus=gpus)
+
+
+def _check_hosts(flows: Tasks, network: Network, source: str) -> None:
+    gaps = np.setdiff1d(np.arange(network.hosts[-1]), network.hosts)
+    ends = [
+        flows.src,
+        flows.dst,
+        *((flows.bundles.src, flows.bundles.dst) if flows.bundles else ()),
+    ]
+    if len(gaps) and len(used := np.intersect1d(gaps, np.concatenate(ends))):
+        raise InputError(
+            f"{source}: workloads: node {used[0]} of topology.file is not a host; name the hosts"
+        )
+
+
+def _with_time_for(
+    spec: keys.Fabric, workloads: tuple[Workload, ...], latest_ns: int, document: Document
+) -> keys.Fabric:
+    """With ns-3's flows, the default time limit counts from the last start."""
+    files = (own.spec.file for own in workloads if isinstance(own.spec, FlowListKeys))
+    if "time_limit" in document.content or not any(is_ns3(document.file(x)) for x in files if x):
+        return spec
+    limit = min(latest_ns + keys.USUAL.time_limit, longest_run_ns(spec.faults))
+    return spec.model_copy(update={"time_limit": max(spec.time_limit, limit)})
 
 
 def _check_fit(spec: keys.Fabric, network: Network, source: str) -> None:

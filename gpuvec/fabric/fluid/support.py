@@ -94,6 +94,8 @@ def _features(scenario: Scenario) -> Iterator[tuple[str, str]]:
                 yield prefix + key, "it has no such feature"
     if scenario.network.graph.tiers > 2:
         yield "three tiers", "it has two"
+    if not scenario.network.graph.even:
+        yield "the mixed rates or delays of topology.file", "its hosts are alike, and its leaves"
 
 
 def _unseen(scenario: Scenario, path: str, paths: Sequence[str]) -> str | None:

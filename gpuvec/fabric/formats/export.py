@@ -1,6 +1,7 @@
 """Writes one seed of a scenario as htsim's files, and warns of all that does not carry over."""
 
 import json
+import math
 from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
@@ -10,6 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from gpuvec.fabric.formats.htsim_commands import Program, program_for
+from gpuvec.fabric.model import clos
 from gpuvec.fabric.model.clos import Tier
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.keys import NODES, RATES
@@ -56,6 +58,7 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str | 
         )
     if scenario.tasks.bundles:
         raise InputError(f"{document.source}: htsim runs single flows; set fidelity to packet")
+    _check_regular(scenario)
     topo, cm = (folder / f"{scenario.name}{suffix}" for suffix in (".topo", ".cm"))
     for path in (topo, cm):
         check_output_file(path, path.suffix, document.inputs)
@@ -83,6 +86,22 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str | 
         matrix.write(cm_file, start_unit)
     warn(*(f"{document.source}: {caveat}" for caveat in caveats))
     return command
+
+
+def _check_regular(scenario: Scenario) -> None:
+    """A list of nodes and links can hold more than a .topo file's few numbers for each tier."""
+    network, tiers, graph = scenario.network, scenario.built_from, scenario.network.graph
+    hosts = math.prod(tier.ports_down for tier in tiers)
+    if hosts == graph.hosts and network.hosts[-1] < network.gpus:
+        regular = clos.build(tiers, network.servers, network.gpus)
+        tables = ((x.graph.upper, x.rates, x.propagation_ns) for x in (regular, network))
+        if all(map(np.array_equal, *tables)):
+            return
+    raise InputError(
+        f"{scenario.document.source}: topology.file: a .topo file cannot hold this network; htsim "
+        "needs hosts that are numbered from 0 leaf by leaf, and all switches and cables of a tier "
+        "alike"
+    )
 
 
 def _oversubscription(tier: Tier, above: Tier) -> Fraction:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.keys import NODES
-from gpuvec.fabric.model.network import Graph, Network, Servers
+from gpuvec.fabric.model.network import Graph, Ints, Network, Servers
 from gpuvec.inputs.errors import Indivisible, InputError, check_limit
 
 MAX_LINKS = 2**22
@@ -33,14 +33,17 @@ Tiers = tuple[Tier, ...]
 def read_tiers(spec: keys.Topology, from_file: Tiers | None, where: str) -> Tiers:
     """Returns uniform tiers, or those of a file as changed by the keys that the scenario gives."""
     given = spec.model_fields_set | (set() if from_file else {"bandwidth", "delay"})
-    tiers = tuple(
-        _with_keys(tier, number, {key: getattr(spec, key) for key in given})
-        for number, tier in enumerate(from_file or _count_ports(spec, where))
-    )
+    tiers = from_file or _count_ports(spec, where)
+    _check_size(tiers, where)
+    return with_keys(spec, tiers, given, where)
+
+
+def with_keys(spec: keys.Topology, tiers: Tiers, given: set[str], where: str) -> Tiers:
+    values = {key: getattr(spec, key) for key in given}
+    tiers = tuple(_with_keys(tier, number, values) for number, tier in enumerate(tiers))
     for key in ("core_bandwidth", "core_delay"):
         if getattr(spec, key) is not None and len(tiers) < 3:
             raise InputError(f"{where}.{key}: there are no cores; remove it, or add 'pods'")
-    _check_size(tiers, where)
     if (rates := len(tiers[1].rates)) not in (1, spines := tiers[0].ports_up):
         raise InputError(
             f"{where}.uplink_bandwidth: {rates} rates for {spines} spines; "
@@ -51,29 +54,34 @@ def read_tiers(spec: keys.Topology, from_file: Tiers | None, where: str) -> Tier
 
 def read_servers(spec: keys.Topology, tiers: Tiers, where: str) -> tuple[Servers, int]:
     """Also returns the number of GPUs."""
-    hosts, server = math.prod(tier.ports_down for tier in tiers), spec.server
+    hosts = math.prod(tier.ports_down for tier in tiers)
     if (gpus := spec.gpus or hosts) > hosts:
         raise InputError(
             f"{where}.gpus: the leaves have ports for only {hosts:,}; use fewer GPUs, or more "
             "leaves, pods or hosts_per_leaf"
         )
-    if server is None:
+    servers = servers_of(spec, gpus, where)
+    if servers.rails and (leaves := tiers[1].ports_down) % servers.size:
+        raise InputError(
+            f"{where}.leaves: with rails, each of a server's {servers.size} GPUs has a leaf of its "
+            f"own, so a pod cannot have {leaves}; use a multiple of {servers.size}"
+        )
+    return servers, gpus
+
+
+def servers_of(spec: keys.Topology, gpus: int, where: str) -> Servers:
+    if (server := spec.server) is None:
         if spec.rails:
             raise InputError(f"{where}.rails: these join servers; add 'server', or a 'preset'")
-        return Servers(), gpus
+        return Servers()
     if spare := gpus % server.gpus:
         nearest = [f"{n:,}" for n in (gpus - spare, gpus - spare + server.gpus) if n]
         raise Indivisible(
             f"{where}.gpus: {gpus:,} GPUs are not whole servers of {server.gpus}; "
             f"use {' or '.join(nearest)}"
         )
-    if spec.rails and (leaves := tiers[1].ports_down) % server.gpus:
-        raise InputError(
-            f"{where}.leaves: with rails, each of a server's {server.gpus} GPUs has a leaf of its "
-            f"own, so a pod cannot have {leaves}; use a multiple of {server.gpus}"
-        )
     rate = round(server.bandwidth * server.efficiency)
-    return Servers(server.gpus, rate, server.delay, spec.rails), gpus
+    return Servers(server.gpus, rate, server.delay, spec.rails)
 
 
 def _count_ports(spec: keys.Topology, where: str) -> Tiers:
@@ -136,12 +144,24 @@ def _wire(ports_down: tuple[int, ...], fanouts: tuple[int, ...], rails: int) -> 
 def build(tiers: Tiers, servers: Servers, gpus: int) -> Network:
     rails = servers.size if servers.rails else 1
     graph = _wire(tuple(tier.ports_down for tier in tiers), _fanouts(tiers), rails)
+    return fill(graph, tiers, *by_cable(graph, tiers), servers, gpus)
+
+
+def by_cable(graph: Graph, tiers: Tiers) -> tuple[Ints, Ints]:
+    """[cable] The rates and the delays that the tiers give."""
     below = graph.node_tiers[graph.lower]  # [cable] the tier whose links down include it
     cables = np.bincount(below)
     rates = np.concatenate(
         [np.tile(tier.rates, n // len(tier.rates)) for tier, n in zip(tiers, cables, strict=True)]
     )
-    delays = np.array([tier.link_delay_ns for tier in tiers])[below]
+    return rates, np.array([tier.link_delay_ns for tier in tiers])[below]
+
+
+def fill(
+    graph: Graph, tiers: Tiers, rates: Ints, delays: Ints, servers: Servers, gpus: int
+) -> Network:
+    """With these rates and delays by cable, and the buffers and switch delays of the tiers."""
+    below = graph.node_tiers[graph.lower]
     buffers_up = np.array([0, *(tier.buffer_up for tier in tiers)])[below]
     buffers_down = np.array([tier.buffer_down for tier in tiers])[below]
     return Network(

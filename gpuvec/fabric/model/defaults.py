@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from operator import attrgetter
 from typing import Any
 
+import numpy as np
+
 from gpuvec.fabric.model import keys
 from gpuvec.fabric.model.clos import UNSIZED
 from gpuvec.fabric.model.ideal import Pipe
@@ -23,8 +25,8 @@ _AT_ONCE = 2**16  # flows, so that a large table is not copied
 
 
 def scale_of(spec: keys.Fabric, network: Network) -> Scale:
-    chunk, header = spec.transport.chunk, spec.transport.header
-    rtt_ns = Pipe(network, chunk + header, network.graph.tiers, 1).round_trip_ps // PS_PER_NS
+    chunk, header, top = spec.transport.chunk, spec.transport.header, network.graph.real_tiers
+    rtt_ns = Pipe(network, chunk + header, top, 1).round_trip_ps // PS_PER_NS
     return Scale(network.host_rate, rtt_ns, chunk, header, str(spec.topology.queue))
 
 
@@ -40,7 +42,9 @@ def fit_defaults(
     # Seed 0 stands for drawn traffic, so that a default is the same whichever seeds are run.
     flows = traffic if isinstance(traffic, Tasks) else traffic.flows(0)
     if flows is not traffic or flows.bundles:
-        turn = int(graph.turning_tier(network.servers.nic(0, network.gpus - 1), network.gpus - 1))
+        first, hosts, servers = network.hosts[0], network.hosts, network.servers
+        far = np.append(hosts[~servers.together(first, hosts)], hosts[-1])
+        turn = int(np.max(graph.turning_tier(servers.nic(first, far), far)))
     else:
         parts = (slice(at, at + _AT_ONCE) for at in range(0, len(flows), _AT_ONCE))
         turn = max(1, *(int(network.turning_tier(flows.src[p], flows.dst[p]).max()) for p in parts))

@@ -7,7 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.network import FULL_SPEED, LEAST_RATE, Graph, Ints, Network
+from gpuvec.fabric.model.network import (
+    EMPTY,
+    FULL_SPEED,
+    LEAST_RATE,
+    Graph,
+    Ints,
+    Network,
+    show_numbers,
+)
 from gpuvec.fabric.model.purposes import FAULT
 from gpuvec.inputs.errors import InputError, check_limit
 from gpuvec.runtime.draws import Bits, draw
@@ -145,17 +153,21 @@ def read_faults(
 
 def _cables(spec: keys.FaultKeys, network: Network, where: str) -> Ints:
     graph = network.graph
-    hit = (graph.lower < network.gpus) | (graph.lower >= graph.hosts)
+    real = (graph.numbers != EMPTY) & (graph.node_tiers > 0)
+    real[network.hosts] = True
+    hit = real[graph.lower] & real[graph.upper]
     if spec.links not in (None, "all"):
         hit &= graph.node_tiers[graph.lower] == keys.LINKS.index(spec.links)
     for tier, kind in enumerate(keys.NODES):
         if (node := getattr(spec, kind)) is None:
             continue
-        nodes = np.flatnonzero(graph.node_tiers == tier)[: None if tier else network.gpus]
-        if node >= len(nodes):
-            known = f"use 0 to {len(nodes) - 1}" if len(nodes) else "this fabric has two tiers"
+        of_kind = real & (graph.node_tiers == tier)
+        if node not in (numbers := np.unique(graph.numbers[of_kind]).tolist()):
+            tiers = "one tier" if graph.real_tiers == 1 else "two tiers"
+            known = f"use {show_numbers(numbers)}" if numbers else f"this fabric has {tiers}"
             raise InputError(f"{where}.{kind}: there is no {kind} {node}; {known}")
-        hit &= (graph.lower == nodes[node]) | (graph.upper == nodes[node])
+        own = of_kind & (graph.numbers == node)
+        hit &= own[graph.lower] | own[graph.upper]
     if not hit.any():
         named = [f"{kind} {n}" for kind in keys.NODES if (n := getattr(spec, kind)) is not None]
         named += [f"'{spec.links}'"] if spec.links else []

@@ -94,6 +94,7 @@ class Topology(Section):
     server: Server | None = None
     rails: bool = False
     file: FileName | None = None
+    bonded: bool = False
     leaves: Ports = 4
     spines: Ports = 8
     hosts_per_leaf: Ports = 8

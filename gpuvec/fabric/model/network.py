@@ -1,7 +1,9 @@
 """A network as tables: which link leads where, what it can carry, and how long it takes."""
 
 import math
+from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from hashlib import blake2b
 from operator import floordiv
 from typing import Any, NamedTuple, TypeAlias
@@ -18,6 +20,7 @@ BYTE = 2**20  # where transfers share a rate, they count bytes in so many parts
 SPEED_BITS = 10
 FULL_SPEED = 1 << SPEED_BITS
 _COST_BITS = 16
+EMPTY = -1  # the number of a node that only fills a place in the tables
 
 
 class Links(NamedTuple):
@@ -40,13 +43,22 @@ class Graph:
     """
 
     def __init__(
-        self, names: tuple[str, ...], counts: tuple[int, ...], lower: Ints, upper: Ints
+        self,
+        names: tuple[str, ...],
+        counts: tuple[int, ...],
+        lower: Ints,
+        upper: Ints,
+        numbers: Ints | None = None,
+        even: bool = True,
     ) -> None:
         self.names = names  # [tier] what a node is called
         self.counts = counts  # [tier] nodes
         self.lower = lower  # [cable] its node in the lower tier. Cables are sorted by their nodes
         self.upper = upper  # [cable]
-        self._identity = names, counts, blake2b(np.stack([lower, upper]).data).digest()
+        # [node] What users call it by: its place in its tier, or its number in a file, or EMPTY.
+        self.numbers = np.concatenate([*map(np.arange, counts)]) if numbers is None else numbers
+        self.even = even  # whether all groups of a tier are sure to have the same rates and delays
+        self._identity = names, counts, even, blake2b(np.stack([lower, upper]).data).digest()
 
         self.hosts = counts[0]  # a host's number is also that of its node, cable and link up
         self.tiers = len(counts) - 1  # of switches
@@ -59,10 +71,10 @@ class Graph:
         nodes = sum(counts)
         order = np.argsort(np.append(lower * nodes + upper, upper * nodes + lower), kind="stable")
         self.link_count = len(order)
-        numbers = np.empty_like(order)
-        numbers[order] = np.arange(self.link_count)
-        self.up: Ints = numbers[: len(lower)]  # [cable] its link to the upper node
-        self.down: Ints = numbers[len(lower) :]  # [cable] its link to the lower node
+        links = np.empty_like(order)
+        links[order] = np.arange(self.link_count)
+        self.up: Ints = links[: len(lower)]  # [cable] its link to the upper node
+        self.down: Ints = links[len(lower) :]  # [cable] its link to the lower node
         ends = self.by_link(lower, upper), self.by_link(upper, lower)
         self.links = Links(*ends, self.by_link(self.down, self.up))
         self.link_tiers = self.by_link(cable_tiers, cable_tiers)  # [link] of its lower node
@@ -125,13 +137,33 @@ class Graph:
         return [*map(int, up), *self.links.back[down[::-1]].tolist()]
 
     def node_names(self) -> list[str]:
-        return [
-            f"{name}{i}" for name, n in zip(self.names, self.counts, strict=True) for i in range(n)
-        ]
+        """Where one switch of a file is several nodes, the later ones are `spine7.1` and so on."""
+        names, seen = [], Counter[str]()
+        for node, (tier, number) in enumerate(
+            np.stack([self.node_tiers, self.numbers], 1).tolist()
+        ):
+            name = f"empty{node}" if number == EMPTY else f"{self.names[tier]}{number}"
+            names.append(f"{name}.{seen[name]}" if name in seen else name)
+            seen[name] += 1
+        return names
+
+    @property
+    def real_tiers(self) -> int:
+        """Of switches. The tables need two, so leaves that have no spine get an EMPTY one."""
+        return self.tiers - int(self.numbers[-1] == EMPTY)
 
     def link_names(self) -> list[str]:
         nodes = self.node_names()
         return [f"{nodes[src]}>{nodes[dst]}" for src, dst in np.transpose(self.links[:2]).tolist()]
+
+
+def show_numbers(numbers: Any) -> str:
+    """Those of some nodes, in rising order, as the first few runs of them."""
+    runs = np.split(numbers, np.flatnonzero(np.diff(numbers) > 1) + 1)
+    if len(runs) == 1:
+        return f"{numbers[0]} to {numbers[-1]}"
+    shown = [f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:4]]
+    return ", ".join(shown) + " and others" * (len(runs) > len(shown))
 
 
 def byte_cost(rate: Any, divide: Callable[[Any, Any], Any] = floordiv) -> Any:
@@ -182,7 +214,7 @@ class Servers(NamedTuple):
 class Network:
     """A graph with the properties of its links, and the servers that its hosts are in.
 
-    All routes between two hosts have the same delay, and all groups of a tier the same rates up.
+    All links up from one group have the same delay, so all routes between two hosts have too.
     """
 
     def __init__(
@@ -196,25 +228,46 @@ class Network:
         gpus: int,
     ) -> None:
         self.graph, self.servers = graph, servers
-        self.gpus = gpus  # the first hosts. Any others are ports of leaves with nothing on them
+        self.gpus = gpus
+        # [gpu] The hosts that there are. Any others are ports of leaves with nothing on them.
+        self.hosts: Ints = np.flatnonzero(graph.numbers[: graph.hosts] != EMPTY)[:gpus]
         self.rates = rates  # [link] bits per second
         self.propagation_ns = propagation_ns  # [link]
         self.switch_delay_ns = switch_delay_ns  # [node] the time through it; 0 for a host
         self.buffers = buffers  # [link] bytes; 0 for a host's link, which has none
 
         self.tick_ns = min(LONGEST_TICK_NS, int(propagation_ns.min()))
-        self.host_rate = int(rates[0])
+        self.host_rate = int(rates[self.hosts].max())  # of the fastest
         self.byte_cost: Ints = byte_cost(rates)  # [link] in 1/65,536 of a picosecond
         # [link] Propagation, and the time through the switch at the far end.
         self.delay_ns: Ints = propagation_ns + switch_delay_ns[graph.links.dst]
-        # [tier] The sum of the link delays of a path that turns there, one way.
-        up = graph.first_ascents[:, 0]
-        both_ways = self.delay_ns[up] + self.delay_ns[graph.links.back[up]]
-        self.turning_delay_ns: Ints = np.cumsum([0, *both_ways])
+        # [tier, host] The sums of the link delays from a host up to that tier, and back down.
+        self.climb_ns, self.descent_ns = (
+            np.pad(self.delay_ns[links].cumsum(axis=0), ((1, 0), (0, 0)))
+            for links in (graph.first_ascents, graph.links.back[graph.first_ascents])
+        )
+        # [tier] No path that turns there has a lesser sum of link delays, one way.
+        self.turning_delay_ns: Ints = self.climb_ns.min(axis=1) + self.descent_ns.min(axis=1)
 
     def rates_up(self, tier: int) -> Ints:
-        """[prefix] The rates of the links up from one group of that tier."""
-        return np.asarray(self.rates[self.graph.ascents[tier][0]])
+        """[prefix] The rates of the links up from a group of that tier: the best of any group."""
+        ascents = self.graph.ascents[tier]
+        return np.asarray(self.rates[ascents[:1] if self.graph.even else ascents].max(axis=0))
+
+    @cached_property
+    def fastest_rates(self) -> Ints:
+        """[tier, host] Of the links up from the group that a host is under."""
+        tiers = zip(self.graph.ascents, self.graph.groups, strict=False)
+        return np.stack([self.rates[ascents].max(axis=1)[groups] for ascents, groups in tiers])
+
+    @cached_property
+    def kinds(self) -> Ints:
+        """[host] Equal for hosts whose links up have the same rates and delays, at every tier."""
+        traits = [*self.climb_ns]
+        for ascents, groups in zip(self.graph.ascents, self.graph.groups, strict=False):
+            rates = np.sort(self.rates[ascents], axis=1)
+            traits.append(np.unique(rates, axis=0, return_inverse=True)[1].ravel()[groups])
+        return np.unique(traits, axis=1, return_inverse=True)[1].ravel()
 
     @property
     def bytes_per_ps(self) -> NDArray[np.float64]:
@@ -237,4 +290,8 @@ class Network:
 
     def path_delay_ns(self, src: Ints, dst: Ints) -> Ints:
         """The sum of the link delays from each `src` to its `dst`, by any route."""
-        return np.asarray(self.turning_delay_ns[self.turning_tier(src, dst)])
+        turns = self.turning_tier(src, dst)
+        if self.graph.even:
+            return np.asarray(self.turning_delay_ns[turns])
+        nic = self.servers.nic(src, dst)
+        return np.asarray(self.climb_ns[turns, nic] + self.descent_ns[turns, dst])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model import keys
-from gpuvec.fabric.model.network import Ints, Network
+from gpuvec.fabric.model.network import EMPTY, Ints, Network
 
 
 class Memory(NamedTuple):
@@ -43,7 +43,9 @@ def _needed(spec: keys.Fabric, network: Network) -> Ints:
     graph, transport = network.graph, spec.transport
     span_ns = (1 + pause_ticks(network)) * network.tick_ns + network.delay_ns[graph.links.back]
     needed = np.ceil(network.rates / 8e9 * span_ns).astype(np.int64)
-    return (needed + 2 * (transport.chunk + transport.header)) * (graph.links.src >= graph.hosts)
+    real = (graph.numbers[np.stack(graph.links[:2])] != EMPTY).all(axis=0)
+    real &= graph.links.src >= graph.hosts
+    return np.asarray((needed + 2 * (transport.chunk + transport.header)) * real)
 
 
 def usual_memory(spec: keys.Fabric, network: Network) -> int:

@@ -60,22 +60,26 @@ def filled(spec: keys.Fabric, where: str) -> keys.Fabric:
     """With the keys that its preset and its oversubscription stand for, unless they are given."""
     topology = spec.topology
     if topology.preset:
-        preset = PRESETS[topology.preset]
-        topology = _from_preset(topology, preset)
-        spec = spec.model_copy(update={"gpu": _over(keys.Gpu(**preset.gpu), spec.gpu)})
+        spec = with_gpu(spec, topology.preset)
+        topology = _from_preset(topology, PRESETS[topology.preset])
     if "oversubscription" in topology.model_fields_set or topology.preset:
         topology = _oversubscribed(topology, spec.topology.model_fields_set, where)
     return spec.model_copy(update={"topology": topology})
 
 
-def _over(defaults: Any, given: Any) -> Any:
+def with_gpu(spec: keys.Fabric, preset: str) -> keys.Fabric:
+    """With the figures of that preset's GPU, unless they are given."""
+    return spec.model_copy(update={"gpu": over(keys.Gpu(**PRESETS[preset].gpu), spec.gpu)})
+
+
+def over(defaults: Any, given: Any) -> Any:
     return defaults.model_copy(update={key: getattr(given, key) for key in given.model_fields_set})
 
 
 def _from_preset(topology: keys.Topology, preset: Preset) -> keys.Topology:
     given, server = topology.model_fields_set, keys.Server(**preset.server)
     if "server" in given:
-        server = topology.server and _over(server, topology.server)  # type: ignore[assignment]
+        server = topology.server and over(server, topology.server)  # type: ignore[assignment]
     rails = topology.rails if "rails" in given else preset.rails and server is not None
     new: dict[str, Any] = {"server": server, "rails": rails}
     if not topology.file:

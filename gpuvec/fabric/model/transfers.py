@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuvec.fabric.model.bundles import AHEAD, Bundles, Form
 from gpuvec.fabric.model.columns import NONE, firsts
-from gpuvec.fabric.model.ideal import Pipe, fastest_costs, line_rate
+from gpuvec.fabric.model.ideal import Ends, Pipe, fastest_costs, fastest_rates
 from gpuvec.fabric.model.network import BYTE, PS_PER_NS, Ints, wire_ps
 from gpuvec.fabric.model.scenario import Scenario, jitter_ticks
 from gpuvec.runtime.simulator import Floats
@@ -68,12 +68,12 @@ def alone_ns(scenario: Scenario) -> Floats:
     tasks, network = scenario.tasks, scenario.network
     arrive, ack, _ = _of_flows(scenario, tasks.src, tasks.dst, tasks.size)
     turns = network.turning_tier(tasks.src, tasks.dst)
-    rates = [_payload(scenario, line_rate(network, t + 1, 1)) for t in range(network.graph.tiers)]
-    rate = np.array([max(network.servers.rate, 1) / 8e9, *rates])[turns]
+    by_turn = np.minimum.accumulate(fastest_rates(network, tasks.src, tasks.dst).min(axis=0))
+    rate = np.choose(turns, [max(network.servers.rate, 1) / 8e9, *_payload(scenario, by_turn)])
     return np.asarray(np.ceil(tasks.size / rate) + arrive + ack)
 
 
-def _payload(scenario: Scenario, rate: int) -> float:
+def _payload(scenario: Scenario, rate: Any) -> Any:
     """Bytes a nanosecond, on a link of so many bits a second."""
     transport = scenario.transport
     return rate / 8e9 * transport.chunk / (transport.chunk + transport.header)
@@ -85,30 +85,38 @@ def _of_flows(scenario: Scenario, src: Ints, dst: Ints, size: Ints) -> tuple[Any
     turns, first = network.turning_tier(src, dst), np.minimum(size, transport.chunk)
     # Each link but the slowest holds the flow up for as long as it takes to pass one chunk on.
     forwarding = slowest = 0
-    for tier, cost in enumerate(fastest_costs(network)):
-        wire: Any = wire_ps(first + transport.header, cost) * (tier < turns)
-        forwarding, slowest = forwarding + 2 * wire, np.maximum(slowest, wire)
-    delay = network.turning_delay_ns[turns]
+    for costs in fastest_costs(network, src, dst):
+        for tier, cost in enumerate(costs):
+            wire: Any = wire_ps(first + transport.header, cost) * (tier < turns)
+            forwarding, slowest = forwarding + wire, np.maximum(slowest, wire)
+    delay = network.path_delay_ns(src, dst)
     in_server = (network.servers.entered(src, dst) != src) * network.server_delay_ticks
     arrive = -((slowest - forwarding) // PS_PER_NS) + delay + in_server * network.tick_ns
-    limit = np.where(size > transport.window, _window_rates(scenario)[turns], np.inf)
+    limit = np.where(size > transport.window, _window_rates(scenario, src, dst, turns), np.inf)
     return arrive.astype(float), np.maximum(delay, 1).astype(float), limit
 
 
-def _window_rates(scenario: Scenario) -> Floats:
-    """[turning tier] A window counts only if the scenario gives one, and it is too small."""
-    network, transport, routes = (
-        scenario.network,
-        scenario.transport,
-        scenario.router.routes_at_once,
-    )
-    rates = np.full(network.graph.tiers + 1, np.inf)
-    if "window" in scenario.document.content.get("transport", ()):
-        for turn in range(1, len(rates)):
-            pipe = Pipe(network, transport.chunk + transport.header, turn, routes)
-            if (share := pipe.share(transport.window // transport.chunk)) < 1:
-                rates[turn] = share * _payload(scenario, line_rate(network, turn, routes))
-    return rates
+def _window_rates(scenario: Scenario, src: Ints, dst: Ints, turns: Ints) -> Floats | float:
+    """[flow] A window counts only if the scenario gives one, and it is too small."""
+    network, transport = scenario.network, scenario.transport
+    if "window" not in scenario.document.content.get("transport", ()):
+        return np.inf
+
+    def rate(turn: int, ends: Ends = None) -> float:
+        if not turn:
+            return np.inf
+        routes = scenario.router.routes_at_once
+        pipe = Pipe(network, transport.chunk + transport.header, turn, routes, ends)
+        share = pipe.share(transport.window // transport.chunk)
+        return share * _payload(scenario, pipe.rate) if share < 1 else np.inf
+
+    if network.graph.even:
+        return np.asarray(np.array([*map(rate, range(network.graph.tiers + 1))])[turns])
+    # Hosts whose links are alike have the same paths, so each kind of path is worked out once.
+    nic = network.servers.nic(src, dst)
+    alike = np.stack([turns, network.kinds[nic], network.kinds[dst]])
+    _, first, path = np.unique(alike, axis=1, return_index=True, return_inverse=True)
+    return np.array([rate(turns[i], (nic[i], dst[i])) for i in first])[path.ravel()]
 
 
 def _of_bundles(
@@ -119,7 +127,8 @@ def _of_bundles(
     begins, piece = firsts(bundles.legs[bundle]), (size / steps)[place]
     ends = bundles.src[leg], bundles.dst[leg]
     arrive, ack, limit = _of_flows(scenario, *ends, np.ceil(piece).astype(np.int64))
-    by_nic = bundles.nic_crowd[leg] / _payload(scenario, network.host_rate)
+    nics = fastest_rates(network, *ends)[:, 0].min(axis=0)
+    by_nic = bundles.nic_crowd[leg] / _payload(scenario, nics)
     by_port = bundles.port_crowd[leg] * 8e9 / max(network.servers.rate, 1)
     sending = piece * np.maximum(np.maximum(by_nic, by_port), 1 / limit)
 

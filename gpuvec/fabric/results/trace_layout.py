@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpuvec.fabric.model.faults import ALL_LOST, NEVER, Fault
-from gpuvec.fabric.model.network import FULL_SPEED, Ints
+from gpuvec.fabric.model.network import EMPTY, FULL_SPEED, Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.results import recording
 from gpuvec.results.recording import Json, Series, Span, records
@@ -36,12 +36,12 @@ def topology(scenario: Scenario) -> Json:
     network, graph = scenario.network, scenario.network.graph
     names, speeds = graph.node_names(), network.bytes_per_ps.tolist()
     nodes = [
-        {"id": name, "kind": graph.names[tier], "tier": tier}
-        for name, tier in zip(names, graph.node_tiers.tolist(), strict=True)
+        {"id": name, "kind": "empty" if number == EMPTY else graph.names[tier], "tier": tier}
+        for name, tier, number in zip(names, graph.node_tiers.tolist(), graph.numbers, strict=True)
     ]
     servers = network.servers
     for host, node in enumerate(nodes[: graph.hosts]):
-        if host >= network.gpus:
+        if host > network.hosts[-1]:
             node["kind"] = "empty"
         elif servers.rate:
             node["server"], place = divmod(host, servers.size)

@@ -1,12 +1,18 @@
 """Flows that the scenario or a file spells out, and incasts."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from gpuvec.fabric.formats.cm_file import read_cm
+from gpuvec.fabric.formats.ns3_files import is_ns3, read_flows
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.tasks import Tasks, make_tasks
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.pattern import Draws, Pattern, Phases, Site
+from gpuvec.inputs.errors import warn
+from gpuvec.inputs.units import TIME
 
 
 class Listed(Pattern):
@@ -41,7 +47,10 @@ def incast(spec: keys.IncastKeys, site: Site) -> Listed:
 
 def flow_list(spec: keys.FlowListKeys, site: Site) -> Listed:
     if spec.flows is None:
-        table = read_cm(site.document.file(str(spec.file)), site.hosts, spec.start_unit)
+        if is_ns3(path := site.document.file(str(spec.file))):
+            table = _from_first_start(path, spec, site)
+        else:
+            table = read_cm(path, site.hosts, spec.start_unit)
         site.claim("file", np.union1d(table.src, table.dst).tolist())
         return Listed(table)
     for index, flow in enumerate(spec.flows):
@@ -55,3 +64,16 @@ def flow_list(spec: keys.FlowListKeys, site: Site) -> Listed:
         start_ns=[flow.start for flow in spec.flows],
     )
     return Listed(table)
+
+
+def _from_first_start(path: Path, spec: keys.FlowListKeys, site: Site) -> Tasks:
+    """ns-3's flows begin at 2 s by custom, which would count in every time and rate of a run."""
+    if spec.start_unit:
+        raise site.error("start_unit", f"the starts in {path.name} are in seconds; remove the key")
+    table = read_flows(path, site.hosts)
+    if (first := int(table.start_ns.min())) and "start" not in spec.model_fields_set:
+        warn(
+            f"{path}: times count from its first flow, which starts at {TIME.write(first)} there; "
+            "give the workload a 'start' to say when that is"
+        )
+    return replace(table, start_ns=table.start_ns - first)

@@ -18,7 +18,7 @@ export function meshes({ nodes, links }) {
   const owner = (node) => (Number.isInteger(node.rail) ? (servers[node.server] ??= { id: `server${node.server}`, kind: "server", tier: 0 }) : node);
   const cells = links.flatMap(({ id, src, dst }) => {
     const [low, high] = [byId.get(src), byId.get(dst)].sort((a, b) => a.tier - b.tier);
-    return low.kind === "empty" ? [] : [{ id, low: owner(low), high, up: low.id === src }];
+    return low.kind === "empty" || high.kind === "empty" ? [] : [{ id, low: owner(low), high, up: low.id === src }];
   });
   const places = (own, end) => new Map([...new Set(own.map((cell) => cell[end]))].map((node, i) => [node, i]));
   return [...Map.groupBy(cells, (cell) => cell.low.tier).values()]

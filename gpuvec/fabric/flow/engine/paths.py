@@ -84,7 +84,8 @@ class Paths:
             for above in graph.ascents[tier:]:
                 faulty |= hit[above].any(axis=0).reshape(len(prefix), -1).any(axis=1)
             share = self._shares if tier == 1 else below[prefix // graph.fanouts[tier]]
-            traits = np.stack([share, self._scenario.network.rates_up(tier), faulty * (1 + prefix)])
+            rates = self._scenario.network.rates[ascents[:1] if graph.even else ascents]
+            traits = np.vstack([share, rates, faulty * (1 + prefix)])
             _, first, kind = np.unique(traits, axis=1, return_index=True, return_inverse=True)
             below = first[kind.ravel()]
             links[ascents] = ascents[:, below]

@@ -150,6 +150,6 @@ def _most_at_once(first: Ints, length: Ints, begin: Ints, end: Ints) -> Ints:
 
 def _generous_duration_ns(scenario: Scenario, flows: Tasks) -> Ints:
     network = scenario.network
-    sending = flows.size * (8e9 / min(network.host_rate, *network.rates_up(1).tolist()))
+    sending = flows.size * (8e9 / int(network.rates[network.graph.link_tiers < 2].min()))
     waits = 4 * network.path_delay_ns(flows.src, flows.dst) + 2 * network.servers.delay_ns
     return np.where(flows.work_ns > 0, flows.work_ns, (2 * sending).astype(np.int64) + waits)

@@ -121,7 +121,7 @@ class Reporting(NamedTuple):
     background: Array  # [job]
     sequence: Array  # [job]
     guessed: Array  # [job] whether its flows may have had to wait for a lane
-    fastest_costs: Array  # [tier]
+    fastest_costs: Array  # [end, tier, flow], or for one flow if the network is even
     bytes_per_ps: Array  # [link]
     bytes_per_ns: Array  # [link] XLA might multiply in another order, and round differently
 
@@ -134,7 +134,7 @@ class Params(NamedTuple):
     chunk: Array  # bytes
     header: Array  # bytes
     window: Array  # chunks
-    line_rate: Array  # bits a second
+    line_rate: Array  # bits a second; [host] unless the network is even
     longest_rtt_ns: Array
     time_limit: Array  # ticks
     marking_stretch: Array | None  # see `Scenario`
@@ -155,6 +155,7 @@ class Params(NamedTuple):
 
 def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
     transport, epochs, bounds = scenario.transport, scenario.epochs, scenario.choice_bounds()
+    network, even = scenario.network, shape.graph.even
     widths = np.diff([0, *bounds, 2**32])
     spare = 0, max(shape.epochs - len(epochs.starts), 0)
     starts = Epochs(
@@ -169,7 +170,7 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         chunk=np.asarray(transport.chunk, np.int32),
         header=np.asarray(transport.header, np.int32),
         window=np.asarray(transport.window // transport.chunk, np.int64),
-        line_rate=np.asarray(scenario.network.host_rate, np.int64),
+        line_rate=np.asarray(network.host_rate if even else network.rates[: network.graph.hosts]),
         longest_rtt_ns=np.asarray(scenario.longest_rtt_ns, np.int64),
         marking_stretch=np.asarray(scenario.marking_stretch) if shape.stretched else None,
         deferred=np.asarray(deferred_ticks(scenario)) if shape.notices else None,
@@ -215,11 +216,10 @@ def _links(scenario: Scenario, shape: Shape, holding: NDArray[np.bool_]) -> Link
 
 def _trim_delays(network: Network) -> Array:
     """[link] The delay from its sender down to a host or, below 0, up to it from one."""
-    graph, (src, dst, back) = network.graph, network.graph.links
-    up = graph.first_ascents[:, 0]
-    climbed, to_descend = (np.cumsum([0, *network.delay_ns[own]]) for own in (up, back[up]))
-    tier = graph.node_tiers[src]
-    return np.where(src < dst, -climbed[tier], to_descend[tier]).astype(np.int32)
+    src, dst, _ = network.graph.links
+    tier = network.graph.node_tiers[src]
+    delays = np.where(src < dst, -network.climb_ns[tier, 0], network.descent_ns[tier, 0])
+    return delays.astype(np.int32)
 
 
 def _pfc(scenario: Scenario) -> PfcParams:
@@ -316,11 +316,15 @@ def _reporting(scenario: Scenario, shape: Shape, streams: Streams) -> Reporting:
         kinds[:, index] = workload.background, workload.steps > 0, not workload.phased
     seeds, hosts = streams.queue.shape[:-1], shape.graph.hosts
     enough = np.bincount(streams.host, streams.enough, math.prod(seeds) * hosts)
+    costs: Any = fastest_costs(scenario.network, scenario.tasks.src, scenario.tasks.dst)
+    if not shape.graph.even:
+        costs = np.moveaxis(_padded(costs, shape, np.int64), (0, 1), (-3, -2))
+        costs = np.broadcast_to(costs, (*seeds, *costs.shape[-3:]))
     return Reporting(
         background=kinds[0],
         sequence=kinds[1],
         guessed=kinds[2] & (enough.reshape(*seeds, hosts) > shape.lanes).any(-1, keepdims=True),
-        fastest_costs=fastest_costs(scenario.network),
+        fastest_costs=costs,
         bytes_per_ps=scenario.network.bytes_per_ps,
         bytes_per_ns=scenario.network.bytes_per_ps * PS_PER_NS,
     )

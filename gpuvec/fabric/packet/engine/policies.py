@@ -64,6 +64,8 @@ def _ask_all(
     }
     if shape.connections:  # or else no policy reads it
         own["sent_bytes"] = lanes.connection.sent_bytes
+    if not graph.even:
+        own["line_rate"] = jnp.asarray(params.line_rate)[:, None]
     if turns is not None:
         own, arguments = jax.tree.map(turns.of_lane, (own, arguments))
         if shape.per_chunk:
@@ -215,4 +217,4 @@ def windows(shape: Shape, params: Params, state: State) -> Array:
 def rates(shape: Shape, params: Params, state: State) -> Array:
     """[host, lane] In bits a second."""
     wanted = _ask_all(shape, params, state, "control.pace", state.lanes.control)
-    return jnp.clip(wanted, LEAST_RATE, params.line_rate)
+    return jnp.clip(wanted, LEAST_RATE, jnp.reshape(params.line_rate, (-1, 1)))

@@ -25,7 +25,8 @@ class Flow:
         self.size = int(table.size[number])
         self.chunk = transport.chunk
         self.header = transport.header
-        self.line_rate, self.longest_rtt_ns = scenario.network.host_rate, scenario.longest_rtt_ns
+        self.line_rate = int(scenario.network.rates[self.src])
+        self.longest_rtt_ns = scenario.longest_rtt_ns
         self.max_window = transport.window // transport.chunk
         # Routes may differ in rate, but not in delay.
         self.path_ns = sum(link.delay_ns for link in finder.path(self.src, self.dst, 0))
