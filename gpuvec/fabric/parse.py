@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from gpuvec.fabric.formats.ns3_files import is_ns3, read_nodes
+from gpuvec.fabric.formats.ns3_files import is_ns3, read_node_list
 from gpuvec.fabric.formats.topo_file import read_topo
 from gpuvec.fabric.model import cabled, clos, keys, presets
 from gpuvec.fabric.model.cabling import Cabling, find_cabling
@@ -93,7 +93,9 @@ def _read_cabling(topology: keys.Topology, document: Document, where: str) -> Ca
     cabling = None
     if topology.file and is_ns3(path := document.file(topology.file)):
         given = path, topology.bonded
-        cabling = document.once("cabling", given, lambda: find_cabling(read_nodes(path), given[1]))
+        cabling = document.once(
+            "cabling", given, lambda: find_cabling(read_node_list(path), given[1])
+        )
     if topology.bonded and not (cabling and cabling.bonded):
         warn(f"{where}.bonded: it has no effect, since no host has two ports")
     return cabling

@@ -48,7 +48,7 @@ def is_ns3(path: Path) -> bool:
         return False
 
 
-def read_nodes(path: Path) -> NodeList:
+def read_node_list(path: Path) -> NodeList:
     lines = _lines(path)
     line, words = next(lines, (1, []))
     with blaming(where := f"{path}, line {line}"):

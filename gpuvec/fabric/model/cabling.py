@@ -13,7 +13,7 @@ from gpuvec.fabric.model.columns import runs
 from gpuvec.fabric.model.keys import MAX_PORTS, NODES
 from gpuvec.fabric.model.network import EMPTY, Graph, Ints, Servers, show_numbers
 from gpuvec.inputs.errors import InputError, check_limit, warn
-from gpuvec.inputs.units import RATE
+from gpuvec.inputs.units import RATE, counted
 
 _ABOVE_CORES = len(NODES)  # the tier of whatever is no nearer to a host than that
 _FAT_TREE = "gpuvec needs a leaf-spine network or a fat tree"
@@ -247,20 +247,21 @@ def _meshes(listed: NodeList, cables: Cables, numbers: Ints, tier: int) -> Ints:
     mesh = _least(lower, upper, size)
     mesh[lower] = _least(mesh[upper], lower, size)[lower]
     members = np.bincount(mesh[np.unique(lower)], minlength=size)
-    lacking = mesh[lower] != mesh[upper]
-    lacking |= np.bincount(upper, minlength=size)[upper] != members[mesh[upper]]
-    if lacking.any():
-        above, below = upper[lacking][0], lower[lacking][0]
-        peers = np.union1d(mesh[below], lower[mesh[lower] == mesh[above]])
-        peer = np.setdiff1d(peers, lower[upper == above])[0]
-        kind = "switch" if tier > 1 else "host"
-        remedy = "add that cable" + ", and a fault if it is down" * (tier > 1)
-        raise listed.error(
-            f"switch {numbers[above]} is joined to {kind} {numbers[below]} but not to {kind} "
-            f"{numbers[peer]}, which shares other switches with it; {_FAT_TREE}, so {remedy}",
-            int(cables.line[lacking][0]),
-        )
-    return mesh
+    if len(stray := np.flatnonzero(mesh[lower] != mesh[upper])):
+        own = cables.only(stray[0])
+        peer = mesh[own.lower]
+    elif len(short := np.flatnonzero(np.bincount(upper)[upper] < members[mesh[upper]])):
+        own = cables.only(np.flatnonzero((upper == upper[short[0]]) & (lower == mesh[upper]))[0])
+        peer = np.setdiff1d(lower[mesh[lower] == own.lower], lower[upper == own.upper])[0]
+    else:
+        return mesh
+    kind = "switch" if tier > 1 else "host"
+    remedy = "add that cable" + ", and a fault if it is down" * (tier > 1)
+    raise listed.error(
+        f"switch {numbers[own.upper]} is joined to {kind} {numbers[own.lower]} but not to {kind} "
+        f"{numbers[peer]}, though those two share another switch; {_FAT_TREE}, so {remedy}",
+        int(own.line),
+    )
 
 
 def _without_idle_cores(cables: Cables, tiers: Ints, pod: Ints) -> tuple[Cables, Ints]:
@@ -314,8 +315,9 @@ def _check_joined(
     fanout = np.bincount(plane[cores])[plane[spines]]
     if len(odd := np.flatnonzero(fanout != fanout[0])):
         raise listed.error(
-            f"switch {spines[odd[0]]} has {fanout[odd[0]]} cables up and switch {spines[0]} has "
-            f"{fanout[0]}; {_FAT_TREE}, so add what is missing, and a fault if it is down"
+            f"switch {spines[odd[0]]} has {counted(int(fanout[odd[0]]), 'cable')} up and switch "
+            f"{spines[0]} has {fanout[0]}; {_FAT_TREE}, so add what is missing, and a fault if "
+            "it is down"
         )
 
 

@@ -7,7 +7,7 @@ from flow_level import row
 from helpers import DATA, build, needs_data
 from node_lists import from_file, node_list
 
-from gpuvec.fabric.formats.ns3_files import is_ns3, read_flows, read_nodes
+from gpuvec.fabric.formats.ns3_files import is_ns3, read_flows, read_node_list
 from gpuvec.inputs.errors import InputError, InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::gpuvec.inputs.errors.InputWarning")
@@ -27,7 +27,7 @@ def saved(tmp_path):
 
 
 def cables(path):
-    return [column.tolist() for column in read_nodes(path).cables[1:]]
+    return [column.tolist() for column in read_node_list(path).cables[1:]]
 
 
 def listed(path):
@@ -65,7 +65,7 @@ def test_htsims_files_are_not_taken_for_these(saved):
 def test_the_switches_may_take_several_lines_or_a_long_one(saved):
     for between in " \n":
         text = f"3002 3000 1\n{between.join(map(str, range(2, 3002)))}\n0 2 1Gbps 1us 0\n"
-        assert read_nodes(saved(text)).switches.tolist() == list(range(2, 3002))
+        assert read_node_list(saved(text)).switches.tolist() == list(range(2, 3002))
 
 
 def test_rows_beyond_the_count_are_left_out_with_a_warning(saved):
@@ -99,7 +99,7 @@ def test_priorities_that_differ_are_pointed_out(saved):
 )
 def test_a_bad_topology_is_refused_at_its_line(saved, old, new, message):
     with pytest.raises(InputError, match=f"x.txt.*{message}"):
-        read_nodes(saved(NODES.replace(old, new)))
+        read_node_list(saved(NODES.replace(old, new)))
 
 
 @pytest.mark.parametrize(

@@ -216,6 +216,10 @@ def changed(network, add=(), remove=(), switches=()):
         (changed(TWO, [(6, 4)]), "line 11: nodes 4 and 6 are joined on line 7 too"),
         (changed(TWO, remove=[(5, 7)]), "switch 7 is joined to switch 4 but not to switch 5"),
         (changed(TWO, remove=[(4, 7)]), "switch 7 is joined to switch 5 but not to switch 4"),
+        (
+            changed(clos([[1, 1, 1]]), remove=[(3, 7), (5, 6)]),
+            "switch 7 is joined to switch 4 but not to switch 3",
+        ),
         (changed(TWO, remove=[(5, 6), (5, 7)]), "no way .* from switch 5 to switch 4"),
         (changed(TWO, remove=[(5, 6), (4, 7)]), "no way .* from switch 4 to switch 5"),
         (
@@ -245,7 +249,7 @@ def changed(network, add=(), remove=(), switches=()):
             "ports on switch 1025, and the limit",
         ),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_what_the_tables_cannot_hold_is_refused_by_name(tmp_path, text, message):
     with pytest.raises(InputError, match=f"nodes.txt.*{message}"):
