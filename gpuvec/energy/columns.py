@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from gpuvec.energy.counts import CLOCKS, LARGEST
 from gpuvec.inputs.arguments import check_options
-from gpuvec.inputs.cells.sheet import Sheet, squeeze
+from gpuvec.inputs.cells.sheet import BLANKS, Sheet, squeeze
 from gpuvec.inputs.cells.values import UNIT_WORDS
 from gpuvec.inputs.errors import InputError, quote, suggest, warn
 from gpuvec.inputs.units import NANOSECONDS
@@ -111,8 +111,7 @@ def sort_columns(where: str, sheet: Sheet, layout: Layout) -> Columns:
     _sort_the_rest(where, sheet, layout, found)
     _guess_fields(sheet, found)
     for own, column in found.fields.items():
-        last = _words(sheet.names[column]).rpartition(" ")[2]
-        found.scales[column] = found.scales.get(column, _UNITS.get(own, {}).get(last, 1.0))
+        found.scales.setdefault(column, _unit_among(own, _words(sheet.names[column]).split()) or 1)
     _leave_out_other_quantities(where, sheet, found)
     if layout.counts is not None:
         found.others.clear()
@@ -162,7 +161,8 @@ def _at_clocks(where: str, sheet: Sheet, pattern: str) -> dict[str, dict[str, fl
     """The columns whose names fit a pattern like `w_{sm_mhz}_{memory_mhz}`, and their clocks."""
     parts = re.split(r"\{(.*?)\}", pattern)
     clocks = parts[1::2]
-    fits = re.compile(r"(\d{2,5})".join(map(re.escape, parts[::2])), re.IGNORECASE).fullmatch
+    between = (r"[\W_]+".join(re.split(r"[\W_]+", part)) for part in parts[::2])
+    fits = re.compile(r"(\d{2,5})".join(between), re.IGNORECASE).fullmatch
     found = {
         column: dict(zip(clocks, map(float, match.groups()), strict=True))
         for column, name in sheet.names.items()
@@ -216,9 +216,9 @@ def _guess_fields(sheet: Sheet, found: Columns) -> None:
             units = _UNITS.get(own, {})
             match = re.fullmatch(f"(?:{pattern})({'|'.join(units)})?", squeeze(name)[:40])
             if match and any(map(NUMERIC, sheet.cells(column))) == bool(units):
-                unit = match[1] or _words(name).rpartition(" ")[2]
-                if unit in units or own in CLOCKS or not units:
-                    like[column] = units.get(unit, 1.0)
+                scale = _unit_among(own, [*_words(name).split(), match[1]])
+                if scale or own in CLOCKS or not units:
+                    like[column] = scale or 1.0
         if len(like) == 1:
             [found.fields[own]] = like
             found.scales |= like
@@ -226,7 +226,8 @@ def _guess_fields(sheet: Sheet, found: Columns) -> None:
     found.others = {name: at for name, at in found.others.items() if at not in fields}
     if "name" not in found.fields:
         for name, column in found.others.items():
-            if any(cells := sheet.cells(column)) and not any(cell[:1].isdigit() for cell in cells):
+            cells = [cell for cell in sheet.cells(column) if cell.lower() not in BLANKS]
+            if 2 * sum(cell[0].isalpha() for cell in cells) > len(cells):
                 found.fields["name"] = found.others.pop(name)
                 break
 
@@ -275,6 +276,13 @@ def _scale(own: str, unit: str | float) -> float:
     usual |= {"watts": "mW, W, kW", **dict.fromkeys(CLOCKS, "Hz, kHz, MHz, GHz")}
     names = f"{usual[own]}, or " if own in usual else ""
     raise InputError(f"{quote(unit)} is no unit of {own}; use {names}a factor like 1e9 or 1/32")
+
+
+def _unit_among(own: str, words: list[str]) -> float | None:
+    """The factor of the last word that is a unit of the field. `min` may be a minimum."""
+    units = _UNITS.get(own, {})
+    named = (word for word in reversed(words) if word not in ("min", "m", "d"))
+    return next((units[word] for word in named if word in units), None)
 
 
 def _is_called(name: str, *names: str) -> bool:

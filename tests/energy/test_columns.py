@@ -66,7 +66,7 @@ def test_a_models_own_terms_are_counts_whatever_they_are_called(saved):
     [
         ("workload,Time (ms),energy_mJ,adds,clocks.sm [MHz]", None, None),
         ("bench,latencyms,ENERGY_MJ,adds,avg_freq", None, None),
-        ("job,gpu_kernel_ms,used_mJ,adds,f", {"time": "GPU kernel ms", "joules": "used_mJ"}, None),
+        ("job,kernel_ms_avg,used_mJ,adds,f", {"time": "Kernel ms avg", "joules": "used_mJ"}, None),
         ("job,t,e,adds,f", {"seconds": "t", "joules": "e"}, {"seconds": "ms", "e": 1e-3}),
         ("name,seconds,joules,adds,core_mhz", None, {"seconds": "1/1000", "joules": "mJ"}),
     ],
@@ -81,7 +81,7 @@ def test_columns_and_units_come_from_names_or_from_the_user(read, header, column
 
 
 def test_columns_of_watts_by_clock_become_rows(read):
-    text = "name,busy,w_900_800,W_1200_800\na,0.5,100,150\nb,0.25,80,110\n"
+    text = "name,busy,w_900_800,W 1200 800\na,0.5,100,150\nb,0.25,80,110\n"
     with pytest.raises(InputError, match=r"watts=w_\{sm_mhz\}"):
         read(text)
     with pytest.warns(InputWarning, match="taken as one second's"):
@@ -127,7 +127,7 @@ def test_a_faulty_mapping_is_refused(read, given, said):
         read(with_column("loads"), **given)
 
 
-@pytest.mark.parametrize("name", ["time", "timestamp"])
+@pytest.mark.parametrize("name", ["time", "timestamp", "time_min"])
 def test_a_time_with_no_unit_is_not_guessed(read, name):
     with pytest.raises(InputError, match=f"--column seconds={name} --unit"):
         read(f"name,{name},watts,adds\na,5,100,3\n")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import nnls
-from scipy.stats import norm, t
+from scipy.special import ndtr, stdtrit
 
 from gpuvec.energy.counts import Floats
 from gpuvec.inputs.cells.sheet import Mask
@@ -115,7 +115,7 @@ def _judge(design: Floats, seen: Mask, designed: bool) -> _Verdict:
     scatter = max(np.linalg.norm(ratio[seen] - 1) / np.sqrt(spare), 1e-3)
     # Below 1 the noise shrinks with the ratio, so that a miss by a factor counts either way.
     doubt = scatter * np.sqrt(np.minimum(ratio, 1) + leverage)
-    contradicted = abs(ratio - 1) > t.isf(norm.sf(_SIGMAS), spare) * doubt
+    contradicted = abs(ratio - 1) > stdtrit(spare, ndtr(_SIGMAS)) * doubt
     contradicted &= _misses(design, weights) > log(GROSS)
     spends = parts > _SHARE * ratio[:, None]
     needed = (spends & (spends[seen].sum(axis=0) < _WITNESSES)).any(axis=1)
