@@ -16,6 +16,7 @@ from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_options
 from gpuvec.inputs.cells.sheet import squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.inputs.units import counted
 
 MOST_TERMS, MOST_KERNELS = 64, 100_000
 RESAMPLES = 1000
@@ -42,6 +43,7 @@ def fit(
     table = _training(read_table(table, check_layout(columns, units, counts, group)))
     known = list(table.counts)
     table, tops = _with_clocks(table)
+    rows = len(table.names)
     table, outliers = _without_outliers(_exercised(table), tops)
     table = _exercised(table)
     joules, names = table.measured_joules(), [IDLE, *table.counts]
@@ -87,7 +89,7 @@ def fit(
         outliers=outliers,
         clock_terms=clock_terms,
         **_conditions(table),
-        **_cross_validation(table, tops),
+        **_cross_validation(table, tops, rows - len(joules)),
     )
 
 
@@ -181,7 +183,7 @@ def _without_outliers(table: KernelTable, tops: ClockTerms | None) -> tuple[Kern
     return table.select(~np.isin(np.arange(len(joules)), list(found.dropped))), names
 
 
-def _cross_validation(table: KernelTable, tops: ClockTerms | None) -> dict[str, Any]:
+def _cross_validation(table: KernelTable, tops: ClockTerms | None, bad: int) -> dict[str, Any]:
     """The keys of a model that give each group's error, under a fit to the other groups."""
     from gpuvec.energy.model.outliers import least_squares
 
@@ -198,9 +200,10 @@ def _cross_validation(table: KernelTable, tops: ClockTerms | None) -> dict[str, 
         errors[~seen] = 100 * abs(design[~seen] @ least_squares(design[seen]) - 1)
     means = np.bincount(places, errors) / np.bincount(places)
     turns = "each" if len(groups) <= MOST_FOLDS else f"one in {MOST_FOLDS}"
+    which = f"{turns} of the {len(groups):,} values of {quote(table.group_column)} in turn"
     return {
         "held_out_mape_percent": float(errors.mean()),
-        "held_out": f"{turns} of the {len(groups):,} values of {quote(table.group_column)} in turn",
+        "held_out": f"{which}, and {counted(bad, 'bad row')} throughout" if bad else which,
         "held_out_groups_percent": {
             groups[at][:200]: float(means[at]) for at in np.argsort(-means)[:MOST_FOLDS]
         },

@@ -86,3 +86,4 @@ def test_a_real_failed_run_is_found():
     with pytest.warns(InputWarning, match="line 62"):
         model = fit(FAILED_RUN)
     assert (model.training_kernels, round(model.training_mape_percent, 1)) == (68, 6.4)
+    assert model.held_out.endswith("1 bad row throughout")
