@@ -43,11 +43,12 @@ LAYERS = {
     ],
     "gpuvec.energy": [
         "__init__",
+        "metering remarks",
         "draw",
-        "model",
+        "caps model",
         "tables",
         "calibration",
-        "suite power ncu",
+        "suite power ncu columns",
         "counts",
     ],
 }

@@ -60,11 +60,11 @@ NAMES = {
     },
     gpuvec.energy: {
         **dict.fromkeys(["Energy", "GpuEnergy", "MeasurementError", "Model", "Validation"]),
-        "fit": "table, *, seed=0",
+        "fit": "table, *, seed=0, columns=None, units=None, counts=None, group=None",
         "load_model": "path",
         "measure": "gpus=None, interval=0.05",
-        "predict": "model, table",
-        "validate": "model, table, *, training=False",
+        "predict": "model, table, *, columns=None, units=None",
+        "validate": "model, table, *, training=False, columns=None, units=None",
     },
 }
 POLICIES = (
@@ -109,11 +109,12 @@ COMMANDS = {
     "udp-demo": "--size --loss --seed",
     "scenarios": "NAME",
     "energy calibrate": "--out --quick",
-    "energy fit": "TABLE --out --seed",
-    "energy validate": "MODEL TABLE --json --training --plots --no-plots",
-    "energy predict": "MODEL COUNTS --json",
+    "energy models": "--json",
+    "energy fit": "TABLE --out --seed --column --unit --counts --group",
+    "energy validate": "MODEL TABLE --json --training --plots --no-plots --column --unit",
+    "energy predict": "MODEL COUNTS --json --column --unit",
     "energy measure": "COMMAND --json --trace --gpu",
-    "energy integrate": "LOG --json",
+    "energy integrate": "LOG --json --interval",
 }
 
 

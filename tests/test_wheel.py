@@ -23,6 +23,8 @@ def test_the_wheel_runs_outside_the_checkout_and_caches_its_compilation(tmp_path
     assert json.loads(out)["digest"] == golden["congested"]["ecmp"][0]
     assert list((tmp_path / "site/gpuvec/_data/scenarios").glob("*/congested.json"))
     assert list((tmp_path / "site/gpuvec/_data/energy/kernels").glob("*.cu"))
+    models = {path.name for path in (tmp_path / "site/gpuvec/_data/energy/models").iterdir()}
+    assert {"h100.json", "a100.json", "LICENSE-EnergAIzer"} <= models
     files = [file for file in ROOT.glob("gpuvec/**/[!.]*.*") if "__pycache__" not in file.parts]
     assert {"index.html", "report.html"} <= {file.name for file in files}
     assert not [file for file in files if not (tmp_path / "site" / file.relative_to(ROOT)).exists()]
