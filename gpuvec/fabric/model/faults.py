@@ -162,11 +162,11 @@ def _cables(spec: keys.FaultKeys, network: Network, where: str) -> Ints:
         if (node := getattr(spec, kind)) is None:
             continue
         of_kind = real & (graph.node_tiers == tier)
-        if node not in (numbers := np.unique(graph.numbers[of_kind]).tolist()):
+        if not (own := of_kind & (graph.numbers == node)).any():
+            numbers = np.unique(graph.numbers[of_kind]).tolist()
             tiers = "one tier" if graph.real_tiers == 1 else "two tiers"
             known = f"use {show_numbers(numbers)}" if numbers else f"this fabric has {tiers}"
             raise InputError(f"{where}.{kind}: there is no {kind} {node}; {known}")
-        own = of_kind & (graph.numbers == node)
         hit &= own[graph.lower] | own[graph.upper]
     if not hit.any():
         named = [f"{kind} {n}" for kind in keys.NODES if (n := getattr(spec, kind)) is not None]

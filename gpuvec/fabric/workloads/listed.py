@@ -12,7 +12,6 @@ from gpuvec.fabric.model.tasks import Tasks, make_tasks
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.pattern import Draws, Pattern, Phases, Site
 from gpuvec.inputs.errors import warn
-from gpuvec.inputs.units import TIME
 
 
 class Listed(Pattern):
@@ -73,7 +72,7 @@ def _from_first_start(path: Path, spec: keys.FlowListKeys, site: Site) -> Tasks:
     table = read_flows(path, site.hosts)
     if (first := int(table.start_ns.min())) and "start" not in spec.model_fields_set:
         warn(
-            f"{path}: times count from its first flow, which starts at {TIME.write(first)} there; "
+            f"{path}: times count from its first flow, which starts at {first / 1e9:.13g} s there; "
             "give the workload a 'start' to say when that is"
         )
     return replace(table, start_ns=table.start_ns - first)

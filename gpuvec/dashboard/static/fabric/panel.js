@@ -42,7 +42,9 @@ export class Panel {
   show(variant) {
     this.variant = variant;
     this.whole = wholeRun(variant.frames, this.topology);
-    this.worst = worstFirst(this.links, this.whole).slice(0, variant.frames.length ? WORST : 0);
+    const empty = new Set(this.topology.nodes.filter(({ kind }) => kind === "empty").map(({ id }) => id));
+    const real = this.links.filter(({ src, dst }) => !empty.has(src) && !empty.has(dst));
+    this.worst = worstFirst(real, this.whole).slice(0, variant.frames.length ? WORST : 0);
     const metrics = variant.trace?.metrics;
     this.summary.textContent = metrics ? summarise(metrics, this.counts) : "";
     this.#nameDeadlock(variant.trace?.deadlock ?? []);
