@@ -53,7 +53,11 @@ def test_any_spreadsheet_gives_the_same(same, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["flows.cm", "clos.topo", "sacct.txt", "sinfo.txt", "raw.csv", "details.csv"]
+    "name",
+    [
+        *("flows.cm", "clos.topo", "ranks.goal", "layers.txt"),
+        *("sacct.txt", "sinfo.txt", "raw.csv", "details.csv"),
+    ],
 )
 def test_letter_case_is_free(same, name):
     assert same(name, lambda text: text.lower() if name.endswith(".csv") else text.upper())

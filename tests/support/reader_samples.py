@@ -107,6 +107,30 @@ Radix_Down 2
 Downlink_Latency_ns 2000
 Switch_Latency_ns 30
 """
+_GOAL = """\
+num_ranks 2
+
+rank 0 {
+a: calc 2500 cpu 1
+b: send 40000b to 1 tag 3
+c: recv 1500b from -1 tag -1
+b requires a
+c irequires b
+}
+
+rank 1 {
+a: recv 40000b from 0 tag 3
+b: send 1500b to 0 tag 4 cpu 0 nic 0
+b requires a
+}
+"""
+_AICB = """\
+HYBRID_TRANSFORMER model_parallel_NPU_group: 2 ep: 2 pp: 1 ga: 1 all_gpus: 8 checkpoints: 0
+3
+gradients -1 1 NONE 0 1 NONE 0 1 REDUCESCATTER 6000000 100
+attention -1 17500 ALLGATHER 50000 8750 REDUCESCATTER 50000 8750 NONE 0 100
+experts -1 2000 ALLTOALL_EP 20000 2000 ALLTOALL_EP 20000 1 ALLREDUCE_DP_EP 4096 100
+"""
 _CDF = "size,cdf\n100,0\n8000,0.6\n250000,0.925\n4000000,1\n"
 _JOBS = """\
 job_id,user,submit_time,duration,num_gpus,time_limit
@@ -232,6 +256,12 @@ def _scenario(path: Path) -> Any:
     return sections, _lists(scenario.tasks.columns()), faults, scenario.draw
 
 
+def _trace(path: Path) -> Any:
+    scenario = path.with_name("trace.json")
+    scenario.write_text(json.dumps({"workloads": [{"type": "trace", "file": path.name}]}))
+    return _lists(gpuvec.load(scenario).tasks.columns())
+
+
 def _jobs(path: Path) -> Any:
     log = read_log(LogKeys(file=path.name), path.parent)
     arrays = {key: own for key, own in vars(log).items() if hasattr(own, "tolist")}
@@ -283,6 +313,8 @@ SAMPLES = {
     "pool.json": Sample(json.dumps(POOL, indent=1), _scenario),
     "flows.cm": Sample(_CM, lambda path: _lists(read_cm(path, 8, "us").columns())),
     "clos.topo": Sample(_TOPO, read_topo),
+    "ranks.goal": Sample(_GOAL, _trace),
+    "layers.txt": Sample(_AICB, _trace),
     "sizes.csv": Sample(_CDF, lambda path: _lists(read_cdf(path, None, None)._asdict())),
     "sizes.txt": Sample(
         _CDF.replace(",", " ").partition("\n")[2],

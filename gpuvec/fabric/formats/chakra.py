@@ -1,7 +1,6 @@
 """Reads Chakra execution traces, as ASTRA-sim's generators and PyTorch's converter write them."""
 
 import math
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,16 +22,15 @@ _COLLECTIVES = {
 _OTHER_COLLECTIVES = {3: "GATHER", 4: "SCATTER"}
 _ATTRIBUTES = frozenset(
     {"is_cpu_op", "tid", "num_ops", "tensor_size", "pg_name", "involved_dim"}
-    | {f"comm_{key}" for key in ("type", "size", "src", "dst", "tag")}
+    | {f"comm_{key}" for key in ("type", "size", "src", "dst", "tag", "group")}
 )
 _FEW = 4  # dependencies, which are not worth thinning
-_RECENT = 256  # nodes whose dependencies are remembered
+_RECENT = 1024  # nodes whose dependencies are remembered
 
 
 class _Node(NamedTuple):
     operation: Operation
-    data: Sequence[int]  # the ids that it waits for
-    control: Sequence[int]
+    waits: list[int]  # for the nodes with these ids
     group: str | None  # of a collective
 
 
@@ -84,11 +82,14 @@ class _Rank:
             members = given.get(name, () if name == WORLD else self._declared.get(name))
             new = Group(trace, name, members, trace.resource((name, members)))
             groups[name] = in_use.setdefault((name, members), new)
-        for key, (operation, _, _, group) in nodes.items():
+        for key, (operation, _, group) in nodes.items():
             numbers[key] = trace.add(operation) if group is None else groups[group].join(operation)
         for key, node in nodes.items():
-            for earlier in self._waits_for(node, numbers):
-                trace.depend(numbers[key], earlier)
+            try:
+                trace.depend(numbers[key], *map(numbers.__getitem__, node.waits))
+            except KeyError as error:
+                problem = f"it waits for node {error}, which is not in the file"
+                raise trace.error(node.operation, f"{problem}; check that it is whole") from None
         if self._pytorch:
             self._follow_launches(nodes, numbers)
 
@@ -98,32 +99,26 @@ class _Rank:
             operation, group = self._operation(message)
             if operation.place in nodes:
                 raise trace.error(operation, "two nodes have this id; give each its own")
-            # PyTorch's are the stack of calls, and not an order.
-            control = () if self._pytorch else message.control[:]
-            nodes[operation.place] = node = _Node(operation, self._thinned(message), control, group)
-            edges += len(node.data) + len(control)
+            waits = self._thinned(message)
+            if not self._pytorch:  # whose control dependencies are the stack of calls, and no order
+                waits += message.control[:]
+            nodes[operation.place] = _Node(operation, waits, group)
+            edges += len(waits)
             if not len(nodes) % 1024:
                 trace.check_room(len(trace.operations) + len(nodes), edges)
         return nodes
 
-    def _thinned(self, message: Any) -> Sequence[int]:
+    def _thinned(self, message: Any) -> list[int]:
         """Its data dependencies. Some converters repeat hundreds that the last of them implies."""
         data: list[int] = message.data[:]
         if len(data) <= _FEW:
             return data
         recent, own = self._recent, set(data)
-        implied = recent.get(max(own & recent.keys(), default=NONE), ())
+        implied = recent.get(max(data), ())
         recent[message.id] = own
         if len(recent) > _RECENT:
             del recent[next(iter(recent))]
         return sorted(own.difference(implied))
-
-    def _waits_for(self, node: _Node, numbers: dict[int, int]) -> Iterator[int]:
-        for key in *node.data, *node.control:
-            if key not in numbers:
-                problem = f"it waits for node {key}, which is not in the file"
-                raise self._trace.error(node.operation, f"{problem}; check that it is not cut off")
-            yield numbers[key]
 
     def _follow_launches(self, nodes: dict[int, _Node], numbers: dict[int, int]) -> None:
         """PyTorch makes NCCL's stream wait for the kernels before it, and its traces omit that."""
@@ -197,7 +192,7 @@ class _Rank:
             name = _OTHER_COLLECTIVES.get(number, f"of comm_type {number}")
             return self._unmodelled(at, f"the collective {name}"), None
         size = 0 if number == _BARRIER else self._whole(at, values, "comm_size")
-        group = values.get("pg_name", "")
+        group = values.get("pg_name", values.get("comm_group", ""))
         if not isinstance(group, str | int):
             raise InputError(f"{self._trace.describe(at)}: {quote(group)} is no pg_name; use text")
         if group == "" and not all(getattr(values.get("involved_dim"), "values", ())):

@@ -193,6 +193,7 @@ def _unzipped(file: Any) -> Any:
 def _messages(name: str, packed: IO[bytes], budget: _Budget) -> Iterator[Any]:
     """Each follows its length. That is read here, so as to refuse a huge one before reading it."""
     from google.protobuf.message import DecodeError
+    from google.protobuf.unknown_fields import UnknownFieldSet
 
     classes, at = message_classes(), 0
     parse, node = classes["Metadata"].FromString, classes["Node"].FromString
@@ -214,8 +215,11 @@ def _messages(name: str, packed: IO[bytes], budget: _Budget) -> Iterator[Any]:
             try:
                 message = parse(data)
             except DecodeError:
-                remedy = "copy the file again, or convert it if it is JSON"
+                remedy = "copy the file again, or convert it to Chakra 0.0.4"
                 raise InputError(f"{name}, byte {at:,}: not a Chakra message; {remedy}") from None
+            if not at and len(UnknownFieldSet(message)):
+                remedy = "convert the trace again, to version 0.0.4 or later"
+                raise InputError(f"{name}: it does not begin with Chakra's metadata; {remedy}")
             yield message
             parse, at = node, at + shift // 7 + size
     if not at:

@@ -79,9 +79,9 @@ class Trace:
         check_limit(operations, MAX_OPERATIONS, self.path, "operations or more", _SHORTER)
         check_limit(dependencies, MAX_DEPENDENCIES, self.path, "dependencies or more", _SHORTER)
 
-    def depend(self, later: int, earlier: int) -> None:
-        self.after.append(later)
-        self.before.append(earlier)
+    def depend(self, later: int, *earlier: int) -> None:
+        self.after.fromlist([later] * len(earlier))
+        self.before.extend(earlier)
 
     def resource(self, name: Hashable) -> int:
         return self._resources.setdefault(name, len(self._resources))

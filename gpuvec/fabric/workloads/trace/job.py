@@ -1,5 +1,8 @@
 """A trace as a workload: its files read, its ranks placed, and its operations made tasks."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -37,10 +40,11 @@ class Traced(Pattern):
 
     def __init__(self, spec: keys.TraceKeys, site: Site) -> None:
         given = site.gpus(spec) if spec.gpus or spec.hosts or spec.random_hosts else None
-        trace = _read(spec, site, None if given is None else len(given))
-        self.hosts = _placed(trace, spec, site, given)
-        compiler = _Compiler(trace, self.hosts, site, in_lockstep(spec, site))
-        self._table, self.flows = compiler.table()
+        with _uncollected():
+            trace = _read(spec, site, None if given is None else len(given))
+            self.hosts = _placed(trace, spec, site, given)
+            compiler = _Compiler(trace, self.hosts, site, in_lockstep(spec, site))
+            self._table, self.flows = compiler.table()
         self.computes = compiler.compute_ns > 0
         self.trace = TracedJob(
             compute_ns=compiler.compute_ns,
@@ -56,12 +60,26 @@ class Traced(Pattern):
         return self._table
 
 
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Python would spend a third of the time in looking for garbage among a trace's objects."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 def _read(spec: keys.TraceKeys, site: Site, gpus: int | None) -> Trace:
     path = site.document.file(spec.file)
     if is_chakra(path):
         groups = read_groups(site.document.file(spec.groups)) if spec.groups else {}
         return read_chakra(path, groups, site.gpu, (gpus or site.hosts) if spec.replicate else None)
     text = read_text(path, TEXT_LIMIT)
+    if text.lstrip()[:1] in ("{", "["):
+        raise InputError(f"{path}: this is JSON; make PREFIX.RANK.et of it, with chakra_converter")
     goal = is_goal(path, text)
     for key in ("groups", "replicate")[: 1 + goal]:  # all ranks run an AICB file in any case
         if getattr(spec, key):
@@ -131,7 +149,7 @@ class _Compiler:
                 team[number] = self._teams.team(own.kind, own.resource, hosts)
                 rate[number], hops[number] = own_rate, hosts.shape[1] / 2
             else:
-                alone = "a collective in a group of one rank sends nothing; use more 'gpus'"
+                alone = "a collective in a group of one rank sends nothing; check the parallelism"
                 if trace.ranks == 1 and not trace.alike:
                     alone = 'with one rank, a collective sends nothing; add "replicate": true'
                 trace.note(own, alone)

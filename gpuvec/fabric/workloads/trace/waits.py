@@ -6,6 +6,8 @@ a counter or two at no cost, so signals that others imply are left out.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuvec.fabric.formats.operations import Kind, Trace
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.workloads.trace.order import Order
@@ -28,16 +30,14 @@ def find_waits(trace: Trace, order: Order, sends: list[bool], tick_ns: int) -> W
     Times are rounded as running sums on each resource, so that many short ones still add up.
     """
     operations, count = trace.operations, len(sends)
-    followers, nothing = [1] * count, Signals()
-    for number in trace.before:
-        followers[number] += 1
+    followers, nothing = (1 + np.bincount(trace.before, minlength=count)).tolist(), Signals()
     thinner, ticks = _Thinner(trace, order), dict[int, int]()
     gives, alone, spent_ns = [nothing] * count, [0] * count, dict[int, int]()
     for number in order.sequence:
         own, earlier = operations[number], list(order.earlier[number])
         if (previous := order.previous[number]) != NONE:
             earlier.append(previous)
-        parts = [gives[x] for x in earlier]
+        parts = list(map(gives.__getitem__, earlier))
         if own.kind is Kind.RECEIVE:
             earlier.append(send := order.partner[number])
             parts.append(Signals([2 * send + 1]) if sends[send] else gives[send])
@@ -45,13 +45,14 @@ def find_waits(trace: Trace, order: Order, sends: list[bool], tick_ns: int) -> W
         if own.kind <= Kind.DELAY and own.amount:
             before = spent_ns.get(own.resource, tick_ns // 2)
             work, spent_ns[own.resource] = divmod(before + own.amount, tick_ns)
-        alone[number] = work + max((alone[x] for x in earlier), default=0)
-        signals = thinner.thinned(signals) if len(signals) > 1 else signals
-        if not (work or sends[number]):
-            shares = len(earlier) + followers[number]
-            if len(signals) * followers[number] <= _HANDED_ON + 4 * shares:
-                gives[number] = signals
-                continue
+        alone[number] = work + (max(map(alone.__getitem__, earlier)) if earlier else 0)
+        hands_on = not (work or sends[number])
+        most = (_HANDED_ON + 4 * len(earlier)) // followers[number] + 4 if hands_on else 1
+        if len(signals) > most:
+            signals = thinner.thinned(signals)
+        if hands_on and len(signals) <= most:
+            gives[number] = signals
+            continue
         if not sends[number]:
             ticks[number] = max(work, 1)
         thinner.record(number, signals)
