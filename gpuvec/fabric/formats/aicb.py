@@ -163,7 +163,7 @@ def _groups(trace: Trace, header: _Header, name: str) -> Ints:
     tensor = trace.ranks if header.policy in _ON_ALL_GPUS else tensor
     experts = "EP" in name
     if trace.ranks % (tensor * stages) or (experts and trace.ranks % (expert * stages)):
-        sizes = f"model_parallel_NPU_group {tensor}" + f", ep {expert}" * experts
+        sizes = f"model_parallel_NPU_group {tensor}" + f", ep {expert}" * (expert > 1)
         raise Indivisible(
             f"{trace.path}, line {header.line}: {trace.ranks:,} GPUs do not divide into groups of "
             f"{sizes} and pp {stages}; set the workload's 'gpus' to a multiple of their product"
