@@ -14,7 +14,7 @@ from gpuvec.cli.options import JsonLine
 from gpuvec.cli.terminal import handling, numeric, print_json, print_table
 from gpuvec.energy import power
 from gpuvec.energy.power.live import recording
-from gpuvec.energy.power.smi_log import integrate_log
+from gpuvec.energy.power.logs import integrate_log
 from gpuvec.energy.power.trace import TraceWriter
 from gpuvec.inputs.errors import InputError, MeasurementError, blaming, quote, warn
 from gpuvec.inputs.files import is_among

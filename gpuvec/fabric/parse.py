@@ -37,12 +37,13 @@ def parse(document: Document) -> Scenario:
     network = build(tiers)
     _check_fit(spec, network, document.source)
     packets = spec.fidelity == "packet"
-    hosts = int(network.hosts[-1]) + 1
-    machine = Machine(hosts, network.host_rate, network.servers, packets, network.tick_ns, spec.gpu)
+    gaps = tuple(np.delete(np.arange(network.hosts[-1] + 1), network.hosts).tolist())
+    machine = Machine(
+        network.gpus, network.host_rate, network.servers, packets, network.tick_ns, spec.gpu, gaps
+    )
     given = spec.workloads, machine
     workloads, made = document.once("traffic", given, lambda: compile_workloads(*given, document))
     flows, traffic = (made, None) if isinstance(made, Tasks) else (made.flows(spec.seed), made)
-    _check_hosts(flows, network, document.source)
     spec = _with_time_for(spec, workloads, latest := int(flows.start_ns.max()), document)
     if latest >= spec.time_limit:
         warn(
@@ -114,19 +115,6 @@ def _plan_network(
     tiers = clos.read_tiers(topology, from_file, where)
     servers, gpus = clos.read_servers(topology, tiers, where)
     return tiers, partial(clos.build, servers=servers, gpus=gpus)
-
-
-def _check_hosts(flows: Tasks, network: Network, source: str) -> None:
-    gaps = np.setdiff1d(np.arange(network.hosts[-1]), network.hosts)
-    ends = [
-        flows.src,
-        flows.dst,
-        *((flows.bundles.src, flows.bundles.dst) if flows.bundles else ()),
-    ]
-    if len(gaps) and len(used := np.intersect1d(gaps, np.concatenate(ends))):
-        raise InputError(
-            f"{source}: workloads: node {used[0]} of topology.file is not a host; name the hosts"
-        )
 
 
 def _with_time_for(

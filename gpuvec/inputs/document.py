@@ -290,11 +290,19 @@ def _warn_of_dropped_keys(source: str, path: str, old: Any, new: Any) -> None:
         )
 
 
+def _is_file(key: object, value: object) -> bool:
+    """A shipped energy model's name is none."""
+    if key not in _FILE_KEYS or not isinstance(value, str | Path):
+        return False
+    shipped = (data_folder("energy") / "models").glob("*.json")
+    return key != "model" or all(str(value).lower() != path.stem for path in shipped)
+
+
 def _file_names(node: Any) -> Iterator[str]:
     for key, value in node.items() if isinstance(node, dict) else enumerate(node):
         if isinstance(value, _NESTED):
             yield from _file_names(value)
-        elif key in _FILE_KEYS and isinstance(value, str | Path):
+        elif _is_file(key, value):
             yield str(value)
 
 
@@ -304,4 +312,4 @@ def with_files(node: Any, rename: Callable[[str], str], key: str = "") -> Any:
         return {name: with_files(value, rename, name) for name, value in node.items()}
     if isinstance(node, list):
         return [with_files(value, rename) for value in node]
-    return rename(str(node)) if key in _FILE_KEYS and isinstance(node, str | Path) else node
+    return rename(str(node)) if _is_file(key, node) else node

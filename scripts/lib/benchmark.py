@@ -12,6 +12,7 @@ import benchmark_jobs
 import benchmark_pool
 import benchmark_scale
 import benchmark_sweep
+import benchmark_traces
 import benchmark_transports
 
 from gpuvec.pool.policies import QUEUES
@@ -22,6 +23,7 @@ PARTS = {
     "scale": benchmark_scale,
     "transports": benchmark_transports,
     "flow": benchmark_flow,
+    "traces": benchmark_traces,
     "pool": benchmark_pool,
     "jobs": benchmark_jobs,
     "clusters": benchmark_clusters,

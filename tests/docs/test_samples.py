@@ -136,6 +136,8 @@ def test_a_scenario_loads(sample, tmp_path):
     gpus = "cards" if "cards" in sample.text else "gpus"
     files = {
         "clos.topo": SAMPLES["clos.topo"].text,
+        "topology.txt": SAMPLES["topology.txt"].text,
+        "flow.txt": "1\n2 1 3 100 4096 0\n",
         "perm.cm": "Nodes 8\nConnections 1\n0->4 start 0 size 4096\n",
         "jobs.csv": f"submit_time,duration,{gpus}\n2024-03-01 09:30,60,4\n2024-03-09 10:00,90,1\n",
         "nodes.csv": SAMPLES["nodes.csv"].text,

@@ -90,6 +90,11 @@ def test_a_card_is_its_shipped_model_at_the_highest_rates_that_it_saw(name, tmp_
     assert counted == pytest.approx(model.idle_watts + 100 * model.picojoules["tensor_flops"])
 
 
+def test_a_shipped_name_is_no_file_to_a_dict_or_a_sweep():
+    scenario = gpuvec.load({"kind": "pool", "hosts": [{}], "energy": {"model": "h100"}})
+    assert scenario.draws[0].card.name == "h100" and not scenario.document.files
+
+
 def test_reading_a_card_needs_no_jax():
     program = "import gpuvec, sys; gpuvec.load('two-jobs', {'energy.card': 'h100'})"
     subprocess.run([sys.executable, "-c", f"{program}; sys.exit('jax' in sys.modules)"], check=True)

@@ -11,7 +11,8 @@ from reader_samples import SAMPLES
 import gpuvec
 from gpuvec import InputError
 
-TABLES = ["sizes.csv", "jobs.csv", "spans.csv", "pods.csv", "nodes.csv", "table.csv", "smi.csv"]
+TABLES = ["sizes.csv", "jobs.csv", "spans.csv", "pods.csv", "nodes.csv", "table.csv"]
+TABLES += ["smi.csv", "power.csv"]
 SAVED = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "bom": lambda text: "\ufeff" + text,

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import gpuvec
 from gpuvec.energy.counts import COUNTERS, DURATION
 from gpuvec.energy.model import load_model
-from gpuvec.energy.power.smi_log import integrate_log
+from gpuvec.energy.power.logs import integrate_log
 from gpuvec.energy.tables import read_table
 from gpuvec.fabric.formats.cm_file import read_cm
+from gpuvec.fabric.formats.ns3_files import read_flows, read_node_list
 from gpuvec.fabric.formats.topo_file import read_topo
+from gpuvec.fabric.model.cabling import find_cabling
 from gpuvec.fabric.workloads.cdf import read_cdf
 from gpuvec.pool.formats.logs.read import read_log
 from gpuvec.pool.formats.nodes.read import read_nodes
@@ -131,6 +133,33 @@ gradients -1 1 NONE 0 1 NONE 0 1 REDUCESCATTER 6000000 100
 attention -1 17500 ALLGATHER 50000 8750 REDUCESCATTER 50000 8750 NONE 0 100
 experts -1 2000 ALLTOALL_EP 20000 2000 ALLTOALL_EP 20000 1 ALLREDUCE_DP_EP 4096 100
 """
+_NS3 = """\
+8 4 8
+0 5 6 7
+1 0 100Gbps 0.001ms 0
+2 0 25Gbps 500ns 0.001
+3 5 100Gbps 1000ns 0
+4 5 12.5Gbps 1us 0
+0 6 400Gbps 1000ns 0
+0 7 400Gbps 1000ns 0
+5 6 400Gbps 2000ns 0
+5 7 200Gbps 2000ns 0
+"""
+_SIMAI = """\
+9 2 2 3 10 A100
+4 5 6 7 8
+0 4 2400Gbps 0.000025ms 0
+0 6 100Gbps 0.0005ms 0
+1 4 2400Gbps 0.000025ms 0
+1 7 100Gbps 0.0005ms 0
+2 5 2400Gbps 0.000025ms 0
+2 6 100Gbps 0.0005ms 0
+3 5 2400Gbps 0.000025ms 0
+3 7 100Gbps 0.0005ms 0
+6 8 400Gbps 0.0005ms 0
+7 8 400Gbps 0.0005ms 0
+"""
+_NS3_FLOWS = "3\n2 1 3 100 200000 2\n3 1 3 100 1500 2.000001250\n4 3 3 100 64 2.5\n"
 _CDF = "size,cdf\n100,0\n8000,0.6\n250000,0.925\n4000000,1\n"
 _JOBS = """\
 job_id,user,submit_time,duration,num_gpus,time_limit
@@ -210,6 +239,19 @@ _SMI = "timestamp, index, power.draw [W]\n" + "".join(
     f"2024/03/13 14:30:0{step / 4:.3f}, {gpu}, {100.25 + 10 * step + gpu} W\n"
     for step in range(5)
     for gpu in range(2)
+)
+_DMON = "#Date Time gpu pwr gtemp pviol\n#YYYYMMDD HH:MM:SS Idx W C %\n" + "".join(
+    f" 20240313 14:30:0{step} {gpu} {100 + 10 * step + gpu} 40 {step}\n"
+    for step in range(4)
+    for gpu in range(2)
+)
+_DCGM = "#Entity POWER TOTEC PMLMT\nID W mJ W\n" + "".join(
+    f"GPU {gpu} 250.125 {7_000_000 + 500_250 * step} 700.000\n"
+    for step in range(4)
+    for gpu in range(2)
+)
+_POWER_TRACE = "gpu,seconds,joules,watts,average_watts,reasons\n" + "".join(
+    f"GPU-{gpu},{step / 4},{62.5 * step},250.25,249.5,4\n" for step in range(6) for gpu in "ab"
 )
 _ROWS = "".join(
     json.dumps(
@@ -294,6 +336,12 @@ def _rows(path: Path) -> Any:
     return runs.points, runs.rows.dropna(axis=1, how="all").to_csv()
 
 
+def _cabling(path: Path) -> Any:
+    cabling = find_cabling(read_node_list(path), bond=True)
+    columns = cabling.graph.numbers, *cabling.cables[1:]
+    return [column.tolist() for column in columns], cabling.servers
+
+
 class Sample(NamedTuple):
     text: str
     reader: Callable[[Path], Any]
@@ -313,6 +361,9 @@ SAMPLES = {
     "pool.json": Sample(json.dumps(POOL, indent=1), _scenario),
     "flows.cm": Sample(_CM, lambda path: _lists(read_cm(path, 8, "us").columns())),
     "clos.topo": Sample(_TOPO, read_topo),
+    "topology.txt": Sample(_NS3, _cabling),
+    "simai.txt": Sample(_SIMAI, _cabling),
+    "flow.txt": Sample(_NS3_FLOWS, lambda path: _lists(read_flows(path, 8).columns())),
     "ranks.goal": Sample(_GOAL, _trace),
     "layers.txt": Sample(_AICB, _trace),
     "sizes.csv": Sample(_CDF, lambda path: _lists(read_cdf(path, None, None)._asdict())),
@@ -333,5 +384,8 @@ SAMPLES = {
     "details.csv": Sample(_ncu(details=True), _table),
     "model.json": Sample(json.dumps(_MODEL, indent=1), load_model),
     "smi.csv": Sample(_SMI, _energy),
+    "dmon.log": Sample(_DMON, _energy),
+    "dcgmi.log": Sample(_DCGM, _energy),
+    "power.csv": Sample(_POWER_TRACE, _energy),
     "rows.jsonl": Sample(_ROWS, _rows),
 }

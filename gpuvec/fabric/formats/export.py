@@ -54,7 +54,7 @@ def export_files(scenario: Scenario, seed: int, folder: Path, start_unit: str | 
     if scenario.off_network:
         raise InputError(
             f"{document.source}: htsim has neither servers nor computations; export a scenario "
-            "with no preset, server or training workload"
+            "with no preset, server, training workload or trace that computes"
         )
     if scenario.tasks.bundles:
         raise InputError(f"{document.source}: htsim runs single flows; set fidelity to packet")

@@ -98,6 +98,7 @@ def job_columns(scenario: Scenario, workload: Workload) -> dict[str, str]:
     if workload.training:
         known = [what for what in _OF_TRAINING if scenario.draw or what not in energy.OF_TRAINING]
         present = [*known, "completion_us"]
+    present += ["compute_us", "exposed_us"] * bool(workload.trace)
     return {what: f"job_{workload.spec.name}_{what}" for what in present if workload.spec.name}
 
 
@@ -335,6 +336,9 @@ def _of_job(scenario: Scenario, index: int, summary: Summary) -> dict[str, Float
         lengths_us = _or_nan(summary.job_lengths_ns[:, index]) / workload.steps / _NS_PER_US
         columns |= _of_steps(job, columns["step_us"], lengths_us, scenario.spec.gpu.flops)
         columns |= energy.of_step(scenario, job, columns["step_us"])
+    if trace := workload.trace:
+        columns["compute_us"] = np.full(len(last), trace.compute_ns / _NS_PER_US)
+        columns["exposed_us"] = (all_steps_ns - trace.alone_ns) / _NS_PER_US
     if workload.bus_bytes:
         took_ns = last - summary.job_start_ns[:, index] - summary.job_pauses_ns[:, index]
         columns[_BUS] = workload.bus_bytes / took_ns

@@ -156,7 +156,8 @@ def _faults(scenario: Scenario) -> Iterator[Remark]:
     # Where seeds differ in their flows, one seed's say nothing about the others'.
     used = None if scenario.traffic else _cables_in_use(scenario)
     first = 0 if scenario.traffic else int(scenario.tasks.start_ns.min())
-    for index, fault in enumerate(scenario.faults):
+    written = len(scenario.document.content.get("faults", ()))  # the rest are a file's error rates
+    for index, fault in enumerate(scenario.faults[:written]):
         name, begins = f"faults.{index}", scenario.ticks(fault.at_ns)
         at_ns, until_ns = fault.spans_ns()
         if begins >= scenario.ticks(scenario.time_limit_ns):

@@ -126,7 +126,7 @@ def compile_workloads(
         document=document,
         path="workloads",
         free_bytes=host_memory(),
-        everyone=np.arange(machine.hosts),
+        everyone=machine.numbers,
     )
     where, once = f"{document.source}: workloads", "write those that recur once, with 'repeat'"
     check_limit(_count_steps(entries), MAX_STEPS, where, "steps", once)
@@ -174,7 +174,7 @@ def _plan(spec: keys.WorkloadKeys, site: Site, optional: bool) -> Pattern:
                 f"there are only {site.hosts} hosts; use fewer, or a larger topology",
             )
         site = replace(
-            site, hosts=hosts, everyone=site.everyone[:hosts], at_random=True, listed=set()
+            site, hosts=hosts, gaps=(), everyone=np.arange(hosts), at_random=True, listed=set()
         )
     return Poisson(spec, site, optional) if isinstance(spec, keys.PoissonKeys) else plan(spec, site)
 
@@ -241,7 +241,7 @@ def _check_gpus(jobs: list[tuple[keys.WorkloadKeys, Pattern]], site: Site) -> No
         for index, (_, job) in enumerate(jobs)
         if isinstance(job, Training) or (isinstance(job, Traced) and job.computes)
     }
-    taken = np.zeros(site.hosts, bool)
+    taken = np.zeros(site.hosts + len(site.gaps), bool)
     other = "training job" + " or trace" * any(job.trace for job in computing.values())
     for index, job in computing.items():
         placed = job.hosts[: 0 if jobs[index][0].random_hosts else None]
@@ -277,7 +277,7 @@ class _Drawn:
             table = _table(spec, pattern, draws.part(index)) if pattern.drawn else self.fixed[index]
             if spec.random_hosts:
                 if spec.share_hosts:
-                    servers = draws.part(index).shuffled(np.arange(self.machine.hosts // size))
+                    servers = draws.part(index).shuffled(self.machine.numbers[::size] // size)
                 else:
                     servers, vacant = np.split(vacant, [-(-spec.random_hosts // size)], axis=1)
                 hosts = servers[..., None] * size + np.arange(size)

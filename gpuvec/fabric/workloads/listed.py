@@ -49,7 +49,7 @@ def flow_list(spec: keys.FlowListKeys, site: Site) -> Listed:
         if is_ns3(path := site.document.file(str(spec.file))):
             table = _from_first_start(path, spec, site)
         else:
-            table = read_cm(path, site.hosts, spec.start_unit)
+            table = read_cm(path, site.hosts + len(site.gaps), spec.start_unit)
         site.claim("file", np.union1d(table.src, table.dst).tolist())
         return Listed(table)
     for index, flow in enumerate(spec.flows):
@@ -69,7 +69,7 @@ def _from_first_start(path: Path, spec: keys.FlowListKeys, site: Site) -> Tasks:
     """ns-3's flows begin at 2 s by custom, which would count in every time and rate of a run."""
     if spec.start_unit:
         raise site.error("start_unit", f"the starts in {path.name} are in seconds; remove the key")
-    table = read_flows(path, site.hosts)
+    table = read_flows(path, site.hosts + len(site.gaps))
     if (first := int(table.start_ns.min())) and "start" not in spec.model_fields_set:
         warn(
             f"{path}: times count from its first flow, which starts at {first / 1e9:.13g} s there; "

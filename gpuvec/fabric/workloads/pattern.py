@@ -11,7 +11,7 @@ import numpy as np
 from gpuvec.fabric.model.bundles import Bundles
 from gpuvec.fabric.model.columns import NONE, pick
 from gpuvec.fabric.model.keys import Gpu
-from gpuvec.fabric.model.network import Ints, Servers
+from gpuvec.fabric.model.network import Ints, Servers, show_numbers
 from gpuvec.fabric.model.purposes import WORKLOADS
 from gpuvec.fabric.model.tasks import MAX_TASKS, Tasks, TracedJob, make_tasks
 from gpuvec.fabric.model.training import TrainingJob
@@ -149,6 +149,12 @@ class Machine:
     packets: bool  # whether they will be run at the packet level
     tick_ns: int
     gpu: Gpu
+    gaps: tuple[int, ...]  # numbers among the hosts' that a topology file gives to other nodes
+
+    @property
+    def numbers(self) -> Ints:
+        """[host]"""
+        return np.delete(np.arange(self.hosts + len(self.gaps)), self.gaps)
 
 
 @dataclass(frozen=True)
@@ -170,12 +176,14 @@ class Site(Machine):
 
     def claim(self, key: str, hosts: list[int]) -> None:
         """Check hosts that the scenario names, and keep random jobs off them."""
-        if max(hosts) >= self.hosts:
+        if max(hosts) > (last := self.hosts + len(self.gaps) - 1):
             more = "more 'random_hosts'" if self.at_random else "a larger topology"
             raise self.error(
-                key,
-                f"host {quote(max(hosts))} is out of range; use 0 to {self.hosts - 1}, or {more}",
+                key, f"host {quote(max(hosts))} is out of range; use 0 to {last}, or {more}"
             )
+        if others := set(hosts).intersection(self.gaps):
+            problem = f"node {min(others)} of topology.file is not a host"
+            raise self.error(key, f"{problem}; use {show_numbers(self.numbers)}")
         if len(set(hosts)) < len(hosts):
             [(host, _)] = Counter(hosts).most_common(1)
             raise self.error(key, f"host {host} is named twice; name each host once")

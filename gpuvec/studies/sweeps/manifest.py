@@ -16,7 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from gpuvec.inputs.document import plain, with_files
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import read_text, write_bytes, write_whole
+from gpuvec.inputs.files import RANK_FILE, read_text, write_bytes, write_whole
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.runtime.version import VERSION
@@ -131,9 +131,14 @@ class Manifest(_Record):
         """A file keeps its name, unless that leads out of the folder or is the scenario's."""
         path = Path(name)
         taken = re.fullmatch(rf"{re.escape(self.name)}(-\d+)?\.json", path.as_posix())
-        if name in (self.copies or ()) and (taken or path.is_absolute() or ".." in path.parts):
-            return f"{hashlib.sha256(bytes(path)).hexdigest()[:12]}/{path.name}"
-        return name
+        if not self.copies or not (taken or path.is_absolute() or ".." in path.parts):
+            return name
+        if name in self.copies:  # a trace's ranks stay together
+            return f"{_short(path.parent if RANK_FILE.fullmatch(path.name) else path)}/{path.name}"
+        folders = {own.parent for own in map(Path, self.copies) if RANK_FILE.fullmatch(own.name)}
+        if path in folders:
+            return _short(path)
+        return f"{_short(path.parent)}/{path.name}" if path.parent in folders else name
 
     def scenario_files(self) -> dict[str, bytes]:
         """The scenario's copy by its name or, of an omnetpp.ini, a copy for each variant."""
@@ -164,6 +169,10 @@ def _differences(old: Any, new: Any, path: str = "") -> Iterator[tuple[str, Any,
             yield from _differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}{key}.")
     else:
         yield path.removesuffix("."), old, new
+
+
+def _short(path: Path) -> str:
+    return hashlib.sha256(bytes(path)).hexdigest()[:12]
 
 
 def file_hash(path: Path) -> str | None:

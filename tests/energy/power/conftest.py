@@ -5,7 +5,7 @@ import threading
 import pytest
 from fake_nvml import FakeNvml
 
-from gpuvec.energy.power.smi_log import integrate_log
+from gpuvec.energy.power.logs import integrate_log
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from places import SHARED
 
-from gpuvec.energy.power.smi_log import integrate_log
+from gpuvec.energy.power.logs import integrate_log
 from gpuvec.inputs.errors import InputError, InputWarning
 
 CASES = SHARED / "cases" / "energy"

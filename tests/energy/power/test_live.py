@@ -20,9 +20,9 @@ from fake_nvml import POWER_CALLS, Card
 from gpuvec.cli.energy import app
 from gpuvec.energy.power import live, measure
 from gpuvec.energy.power.live import PowerSampler
+from gpuvec.energy.power.logs import integrate_log
 from gpuvec.energy.power.nvml import open_gpu
 from gpuvec.energy.power.samples import PowerSample
-from gpuvec.energy.power.smi_log import integrate_log
 from gpuvec.inputs.errors import InputError, MeasurementError
 
 COUNTER, AVERAGE, INSTANT = POWER_CALLS

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gpuvec.energy.power import smi_log, trace
+from gpuvec.energy.power import logs, trace
 from gpuvec.inputs.errors import InputError
 
 HEADER = ",".join(trace.COLUMNS) + "\n"
@@ -70,7 +70,7 @@ def test_a_damaged_trace_is_refused(integrated, monkeypatch, message, text):
 
 def test_only_a_trace_may_pass_the_limit_of_size(integrated, monkeypatch):
     whole = integrated(WHOLE).gpus
-    monkeypatch.setattr(smi_log, "FILE_LIMIT", 1000)
+    monkeypatch.setattr(logs, "FILE_LIMIT", 1000)
     monkeypatch.setattr(trace, "_BLOCK", 50)
     assert integrated(WHOLE).gpus == whole
     with pytest.raises(InputError, match="larger than the limit"):

@@ -12,7 +12,7 @@ from node_lists import clos, from_file, irregular, node_list, simai
 from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.formats.export import export_files
 from gpuvec.fabric.model.network import Servers
-from gpuvec.fabric.results import trace_layout
+from gpuvec.fabric.results import remarks, trace_layout
 from gpuvec.inputs.errors import InputError, InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::gpuvec.inputs.errors.InputWarning")
@@ -169,7 +169,8 @@ def test_error_rates_lose_chunks_on_their_own_cables(tmp_path):
     ):
         from_file(tmp_path, text, ONE, fidelity="flow")
     everywhere = node_list([(*cable, 100, 1000, 0.25) for cable in TWO[0]], TWO[1])
-    faults = from_file(tmp_path, everywhere, ONE).faults
+    faults = (scenario := from_file(tmp_path, everywhere, ONE)).faults
+    assert not any("faults." in remark.text for remark in remarks.foresee(scenario))
     assert [(len(fault.cables), fault.loss) for fault in faults] == [(4, 2**30)] * 2
 
 
@@ -278,6 +279,24 @@ def test_keys_that_do_not_suit_the_file_are_refused(tmp_path, text, sections, me
 def test_a_switch_is_no_host(tmp_path):
     with pytest.raises(InputError, match=r"node 0 of topology.file is not a host"):
         from_file(tmp_path, node_list(*STAR), ONE)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        {"type": "all_to_all", "size": 9},
+        {"type": "incast", "size": 9, "receiver": 4},
+        {"type": "ring_all_reduce", "size": 99, "random_hosts": 4},
+        {"type": "ring_all_reduce", "size": 99, "random_hosts": 4, "share_hosts": True},
+        training(batch=4),
+        {"type": "trace", "file": "x.goal"},
+    ],
+)
+def test_a_workload_that_names_no_hosts_gets_the_files(tmp_path, workload):
+    ranks = (f"rank {r} {{\na: send 9b to {r ^ 1}\nb: recv 9b from {r ^ 1}\n}}\n" for r in range(4))
+    (tmp_path / "x.goal").write_text("num_ranks 4\n" + "".join(ranks))
+    tasks = from_file(tmp_path, node_list(*STAR), workload, fidelity="packet").tasks
+    assert {*tasks.src, *tasks.dst} == {1, 2, 3, 4}
 
 
 def test_only_a_regular_network_is_exported_or_taken_as_a_fluid(tmp_path):

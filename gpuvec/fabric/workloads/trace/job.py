@@ -96,8 +96,8 @@ def _placed(trace: Trace, spec: keys.TraceKeys, site: Site, given: Ints | None) 
             problem = f"{has}, and there are only {counted(site.hosts, 'host')}"
             raise site.error("file", f"{problem}; use a larger topology{fewer}")
         if trace.ranks < site.hosts:
-            site.claim("file", list(range(trace.ranks)))
-        return np.arange(trace.ranks)
+            site.claim("file", site.everyone[: trace.ranks].tolist())
+        return site.everyone[: trace.ranks]
     if len(given) != trace.ranks:
         key = "gpus" if spec.gpus else "hosts" if spec.hosts else "random_hosts"
         missing = f", so rank {trace.ranks} is missing" * (len(given) > trace.ranks)

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import shutil
 
 import flow_level
 import helpers
@@ -38,6 +39,8 @@ from trace_files import (
 import gpuvec
 from gpuvec import InputError
 from gpuvec.fabric.results.remarks import foresee
+from gpuvec.studies.sweeps.experiment import plan_experiment
+from gpuvec.studies.sweeps.manifest import COPIES, manifest_of, write_copies
 
 LEVELS = pytest.mark.parametrize("fidelity", ["flow", "packet"])
 # Each with the share of the built-in one's size that its node states, for 8 ranks.
@@ -233,8 +236,8 @@ def test_defaults_and_columns(tmp_path):
 def test_the_length_with_no_communication(tmp_path):
     first = [compute(0, 30), compute(1, 5), send(2, 1, 2**20, [0])]
     path = chakra(tmp_path, first, [receive(0, 0, 0), compute(1, 20, [0])])
-    job = traced(path).workloads[0].trace
-    assert (job.compute_ns, job.alone_ns) == (35_000, 50_000)
+    result = row(traced(path, name="t", start="9us"))
+    assert (result.job_t_compute_us, result.job_t_step_us - result.job_t_exposed_us) == (35, 50)
 
 
 def test_placement(tmp_path):
@@ -302,6 +305,19 @@ def test_a_scenario_knows_the_files_of_its_trace(name, tmp_path):
     (tmp_path / "mine.json").write_text(json.dumps({"workloads": [workload]}))
     files = gpuvec.load(tmp_path / "mine.json").document.files
     assert files == {x: tmp_path / x for x in ("ranks/job.0.et", "ranks/job.1.et", "groups.json")}
+
+
+@pytest.mark.parametrize("name", ["ranks", "../ranks", "../ranks/job"])
+def test_a_sweep_keeps_a_copy_of_every_rank(name, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (ranks := tmp_path / "mine" / name.removesuffix("/job")).mkdir()
+    chakra(ranks, *[[collective(0, ALL_REDUCE, 2**20)]] * 2)
+    path = tmp_path / "mine" / "mine.json"
+    path.write_text(json.dumps({"workloads": [{"type": "trace", "file": name}]}))
+    manifest = manifest_of(plan_experiment(gpuvec.load(path), 1, 1, {}), 1)
+    write_copies(tmp_path, manifest, path.parent)
+    shutil.rmtree(ranks)
+    assert gpuvec.load(tmp_path / COPIES / "mine.json").tasks.size.tolist() == [2**20]
 
 
 def test_export_writes_messages_and_refuses_computations(command, tmp_path):

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from places import SHARED
 
-from gpuvec.energy.power.smi_log import integrate_log
+from gpuvec.energy.power.logs import integrate_log
 from gpuvec.inputs.errors import InputError
 
 DATA = SHARED / "data" / "energy" / "nvidia-smi"
