@@ -80,11 +80,11 @@ def _begin(folder: CalibrationFolder, fresh: Calibration) -> None:
 def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Watcher) -> None:
     names = [step.name for step in folder.manifest.steps if step.name == step.benchmark]
     waiting, passes = [name for name in names if not folder.counters(name).exists()], 0
-    ncu = nsight.find_ncu() if waiting else []
+    ncu, at_once = nsight.find_ncu() if waiting else [], _COUNTED_AT_ONCE
     while waiting:
         progress("Counting", len(names) - len(waiting), len(names))
         seconds = min(max(deadline - time.monotonic(), pace.patience / 2), 2 * pace.patience)
-        batch, passes = waiting[:_COUNTED_AT_ONCE], passes + 1
+        batch, passes = waiting[:at_once], passes + 1
         counted, culprit, problem = nsight.count(ncu, batch, folder.manifest.quick, seconds)
         for name, counters in counted.items():
             if counters.kernels:
@@ -102,6 +102,9 @@ def _count(folder: CalibrationFolder, pace: Pace, deadline: float, progress: Wat
                 raise MeasurementError(f"Nsight Compute fails: {problem}")
             warn(f"Nsight Compute could not count {culprit}: {problem}")
             waiting.remove(culprit)
+            if not counted and culprit != batch[0]:
+                # The pass was lost whole, perhaps only because so many kernels take too long.
+                at_once = max(at_once // 2, 1)
 
 
 def _run(

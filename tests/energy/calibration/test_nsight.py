@@ -1,11 +1,12 @@
-"""Counting on chips that name their counters differently."""
+"""Counting on chips that name their counters differently, or that are slow to profile."""
 
 import json
 import sys
+from math import inf
 
 import pytest
 
-from gpuvec.energy.calibration import folder, nsight
+from gpuvec.energy.calibration import flow, folder, nsight
 from gpuvec.energy.counts import COUNTERS, RENAMED, TERMS
 
 # As ncu does, it expands a pattern to the chip's metrics, and has no value for an unknown name.
@@ -40,3 +41,20 @@ def test_every_term_is_counted_and_read_back(tmp_path, monkeypatch, names):
     folder.save(counted["stream"], calibration.counters("stream"))
     counts = folder._counted(calibration, "stream")
     assert list(counts) == list(TERMS) and counts["dram_read"] == counts["dram_write"] == 64
+
+
+def test_passes_that_run_out_of_time_grow_shorter_until_they_fit(tmp_path, monkeypatch):
+    def count(ncu, names, quick, seconds):
+        if len(names) > 4:
+            return nsight.Pass({}, names[4], "it had not finished")
+        counted = folder.Counted(kernels=[folder.CountedKernel(kernel="k", counters={})])
+        return nsight.Pass(dict.fromkeys(names, counted), None, "")
+
+    monkeypatch.setattr(nsight, "count", count)
+    monkeypatch.setattr(nsight, "find_ncu", list)
+    steps = [folder.Step(name=f"k{i}", role="training", benchmark=f"k{i}") for i in range(30)]
+    calibration = folder.CalibrationFolder(tmp_path)
+    calibration.manifest = folder.Calibration.model_construct(quick=False, steps=steps)
+    with pytest.warns(UserWarning, match="could not count k[45]:"):
+        flow._count(calibration, flow.FULL, inf, lambda *_: None)
+    assert len(list(tmp_path.glob("counters/*"))) == 28
