@@ -26,12 +26,16 @@ def rated(spec: keys.Fabric) -> Rated | None:
     return by_flops.get(spec.gpu.flops)
 
 
+def names_gpu(spec: keys.Fabric) -> bool:
+    """Whether a preset, a SimAI file or `gpu.flops` says what computes."""
+    return "flops" in spec.gpu.model_fields_set
+
+
 def powered(spec: keys.Fabric, document: Document) -> tuple[keys.Fabric, Draw | None]:
     """The keys as that section leaves them, and what a GPU draws."""
     if spec.energy is None:
         return spec, None
-    named = rated(spec) if spec.topology.preset or "flops" in spec.gpu.model_fields_set else None
-    draw = read_draw({"energy": spec.energy}, document, named)
+    draw = read_draw({"energy": spec.energy}, document, rated(spec) if names_gpu(spec) else None)
     if draw and draw.cap_watts:
         gpu = CappedGpu.model_construct(spec.gpu.model_fields_set, **dict(spec.gpu), draw=draw)
         spec = spec.model_copy(update={"gpu": gpu})

@@ -35,7 +35,7 @@ PRESETS = {
         ports=40,
     ),
     "dgx-h100": Preset(
-        gpu={},  # an H100 is the default
+        gpu={"flops": "989TFLOPS"},  # its other figures are the defaults
         server={"gpus": 8, "bandwidth": "450GB/s", "efficiency": 0.8},
         rails=True,
         nic_rate=400 * 10**9,

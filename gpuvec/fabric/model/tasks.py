@@ -100,10 +100,15 @@ class Tasks:
 class TracedJob:
     """What is left to know of a trace once its tasks are in the table."""
 
-    compute_ns: int  # on its busiest GPU
+    hosts: tuple[int, ...]  # [rank] which a seed moves if they are random
+    busy_ns: tuple[int, ...]  # [rank] how long it computes
     alone_ns: int  # how long it would take if transfers took no time
     uses_gpu: bool  # whether the scenario's `gpu` gave a computation its time
     notes: tuple[str, ...]  # on what is not simulated as it is written
+
+    @property
+    def compute_ns(self) -> int:
+        return max(self.busy_ns)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from gpuvec.energy import metering
 from gpuvec.energy.draw import Draw
 from gpuvec.energy.remarks import MEASURE, on_busy, on_caps, on_edition
-from gpuvec.fabric.model.power import rated
+from gpuvec.fabric.model.power import names_gpu, rated
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.training import TrainingJob
 from gpuvec.fabric.results.outcome import Summary, taking_part
@@ -78,14 +78,19 @@ def of_run(scenario: Scenario, summary: Summary) -> dict[str, Floats]:
 
 
 def _given_ns(scenario: Scenario) -> Floats:
-    """[host] The computation that is given as times: by `compute` steps, and in traces."""
+    """[GPU] The computation that is given as times: by `compute` steps, and in traces."""
     hosts, workloads = scenario.network.graph.hosts, scenario.workloads
-    each = [own.trace.compute_ns if own.trace else _in_steps_ns(own.spec) for own in workloads]
-    if not any(each):
-        return np.zeros(hosts)
-    workload, host = taking_part(scenario)
-    workload, host = np.divmod(np.unique(workload.astype(np.int64) * hosts + host), hosts)
-    return np.bincount(host, np.array(each, float)[workload], hosts).astype(float)
+    given, each = np.zeros(hosts), np.array([_in_steps_ns(own.spec) for own in workloads], float)
+    if each.any():
+        workload, host = taking_part(scenario)
+        workload, host = np.divmod(np.unique(workload.astype(np.int64) * hosts + host), hosts)
+        given += np.bincount(host, each[workload], hosts)
+    for own in workloads:
+        if own.trace and own.spec.random_hosts:  # which no other job computes on
+            given = np.append(given, own.trace.busy_ns)
+        elif own.trace:
+            given[list(own.trace.hosts)] += own.trace.busy_ns
+    return given
 
 
 def _in_steps_ns(spec: Any) -> int:
@@ -105,7 +110,7 @@ def foresee(scenario: Scenario) -> Iterator[Remark]:
     if jobs and priced:
         yield from _on_training(draw, demands)
     yield from on_edition(draw)
-    if jobs or scenario.spec.topology.preset:
+    if jobs or names_gpu(scenario.spec):
         yield from _on_card(scenario, draw)
     if draw.cap_watts:
         yield from _on_cap(draw, list(demands.values()), bool(given))

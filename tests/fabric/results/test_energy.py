@@ -5,7 +5,9 @@ import pandas as pd
 import pytest
 from flow_level import RAILS, row, training
 from helpers import build, flows
+from node_lists import from_file, simai
 from places import SHARED
+from trace_files import aicb, chakra, compute, goal, layer, traced
 
 import gpuvec
 from gpuvec.energy import Model, load_model
@@ -166,15 +168,42 @@ def test_compute_steps_are_busy_and_a_cap_leaves_them_alone(fidelity):
     assert run(power_cap="300W").equals(found)
 
 
-def test_a_traces_gpus_are_each_as_busy_as_its_busiest(tmp_path):
-    ranks = "rank 0 {\na: calc 300000\nb: send 9b to 1 tag 0\nb requires a\n}\n"
-    ranks += "rank 1 {\na: recv 9b from 0 tag 0\nb: calc 200000\nb requires a\n}\n"
-    (tmp_path / "two.goal").write_text(f"num_ranks 2\n{ranks}")
-    trace = {"type": "trace", "file": "two.goal"}
-    found = row(build(trace, folder=tmp_path, topology=RAILS, energy=WATTS))
+def busy_us(path, **keys):
+    """Of all GPUs together, by the joules above idle."""
+    found = row(traced(path, RAILS, sections={"energy": WATTS}, **keys))
     assert found["energy_period_s"] == pytest.approx(found["completion_us"] / 1e6)
     above_idle = found["energy_joules"] - 8 * 100 * found["energy_period_s"]
-    assert above_idle == pytest.approx(2 * 300e-6 * (600 - 100))
+    return pytest.approx(1e6 * above_idle / (600 - 100))
+
+
+@pytest.mark.parametrize("keys", [{}, {"hosts": [5, 2, 7]}, {"random_hosts": 3}])
+def test_each_gpu_of_a_trace_is_busy_for_its_own_computations(tmp_path, keys):
+    first = "a: calc 300000; b: send 9b to 1; b requires a"
+    second = "a: recv 9b from 0; b: calc 200000; b requires a"
+    assert busy_us(goal(tmp_path, first, second, ""), **keys) == 500
+
+
+def test_computations_that_overlap_keep_a_gpu_busy_once(tmp_path):
+    path = goal(tmp_path, "calc 30000; calc 50000 cpu 1; calc 10000", "calc 70000")
+    assert busy_us(path) == 50 + 70
+    assert row(traced(path, name="j"))["job_j_compute_us"] == 70
+
+
+def test_all_ranks_that_are_alike_are_busy_though_they_send_nothing(tmp_path):
+    assert busy_us(chakra(tmp_path, [compute(0, 40)]), replicate=True, gpus=6) == 6 * 40
+    assert busy_us(aicb(tmp_path, "DATA", layer("40000 NONE 0"))) == 8 * 40
+
+
+@pytest.mark.parametrize(("gpu", "watts"), [("H100", 700), ("H800", 700), ("A100", 400)])
+def test_a_simai_file_names_the_card(tmp_path, gpu, watts):
+    def scenario(energy):
+        trace = {"type": "trace", "file": str(goal(tmp_path, "calc 9000", ""))}
+        return from_file(tmp_path, simai(gpu=gpu), trace, energy=energy)
+
+    assert scenario({"idle": "50W", "busy": "200W"}).draw.most_watts == watts
+    for card in "a100", "h100":
+        said = " ".join(remark.text for remark in foresee(scenario({"card": card})))
+        assert ("those of neither" in said) == (card[0] != gpu[0].lower())
 
 
 def test_an_unfinished_run_has_no_energy_and_one_without_the_key_no_such_columns():

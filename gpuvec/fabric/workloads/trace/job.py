@@ -45,9 +45,10 @@ class Traced(Pattern):
             self.hosts = _placed(trace, spec, site, given)
             compiler = _Compiler(trace, self.hosts, site, in_lockstep(spec, site))
             self._table, self.flows = compiler.table()
-        self.computes = compiler.compute_ns > 0
+        self.computes = bool(compiler.busy_ns.any())
         self.trace = TracedJob(
-            compute_ns=compiler.compute_ns,
+            hosts=tuple(self.hosts.tolist()),
+            busy_ns=tuple(compiler.busy_ns.tolist()),
             alone_ns=compiler.waits.alone_ticks * site.tick_ns,
             uses_gpu=trace.uses_gpu,
             notes=(*trace.notes, *compiler.doubts(), *_odd_ranks(trace, given)),
@@ -126,8 +127,17 @@ class _Compiler:
         self._sends = self._messages | (self._team != NONE)
         order = rehearse(trace, took_ns.tolist())
         self.waits = find_waits(trace, order, self._sends.tolist(), site.tick_ns)
-        computing = self._amount * (self._kind == Kind.COMPUTE)
-        self.compute_ns = int(np.bincount(self._src * (computing > 0), computing).max(initial=0))
+        self.busy_ns = self._busy_ns(np.array(order.ends_ns, np.int64))
+
+    def _busy_ns(self, ends_ns: Ints) -> Ints:
+        """[rank] Computations that overlap, on the `cpu`s of a GOAL rank, count once."""
+        own, ranks = self._kind == Kind.COMPUTE, self._trace.ranks
+        rank, ends_ns = np.tile(self._src[own], 2), ends_ns[own]
+        times = np.append(ends_ns - self._amount[own], ends_ns)
+        order = np.lexsort((times, rank))
+        running = np.cumsum(np.where(order < len(ends_ns), 1, -1))[:-1] > 0
+        busy = np.bincount(rank[order[:-1]], np.diff(times[order]) * running, ranks)
+        return (np.full(ranks, busy[0]) if self._trace.alike else busy).astype(np.int64)
 
     def _plan_transfers(self) -> tuple[Ints, Ints]:
         """[operation] The team of a collective, and a guess at the time on an empty network."""
@@ -162,12 +172,13 @@ class _Compiler:
         """PyTorch's traces seldom say that the optimizer waits for the gradients."""
         waits, sends = self.waits, self._sends
         last = {x >> 1 for number in waits.ticks for x in waits.gates[number]}
-        if not self._trace.from_pytorch or not sends.any() or sends[list(last)].any():
+        overlaps = self._trace.from_pytorch and sends.any() and self.busy_ns.any()
+        if not overlaps or sends[list(last)].any():
             return []
         return [
             f"{self._trace.path}: no computation waits for a transfer, so the "
-            f"{show_time(self.compute_ns)} of kernels hide as much communication; look at "
-            "--detail before you judge a network by it"
+            f"{show_time(int(self.busy_ns.max()))} of kernels hide as much communication; look "
+            "at --detail before you judge a network by it"
         ]
 
     def table(self) -> tuple[Tasks, int]:

@@ -36,6 +36,7 @@ class Order(NamedTuple):
     earlier: Adjacent  # by the trace's dependencies
     previous: list[int]  # [operation] the one before it on its resource, or NONE
     partner: list[int]  # [operation] of a receive its send, and the reverse; or NONE
+    ends_ns: list[int]  # [operation] in the rehearsal
 
 
 def rehearse(trace: Trace, took_ns: list[int]) -> Order:
@@ -46,7 +47,7 @@ def rehearse(trace: Trace, took_ns: list[int]) -> Order:
         for ends in [(trace.after, trace.before), (trace.before, trace.after)]
     )
     waiting, post = list(earlier.counts), _Post(trace)
-    order, ended = Order([], earlier, [NONE] * count, post.partner), [False] * count
+    order, ended = Order([], earlier, [NONE] * count, post.partner, [0] * count), [False] * count
     ready = [number for number in range(count) if not waiting[number]]
     running: list[tuple[int, int]] = []
     queues: dict[int, list[int]] = defaultdict(list)
@@ -54,7 +55,7 @@ def rehearse(trace: Trace, took_ns: list[int]) -> Order:
     changed: set[int] = set()
 
     def end(number: int) -> None:
-        ended[number] = True
+        ended[number], order.ends_ns[number] = True, now
         order.sequence.append(number)
         for follower in later[number]:
             waiting[follower] -= 1
