@@ -1,7 +1,9 @@
 """Reads the workloads that AICB writes for SimAI: a row for each layer, which all ranks run."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +54,7 @@ class _Row(NamedTuple):
     inputs: _Pass  # the gradient of
     weights: _Pass  # likewise
     update: int
+    name: str
 
 
 class _Header(NamedTuple):
@@ -59,6 +62,12 @@ class _Header(NamedTuple):
     policy: str
     counts: dict[str, int]
     lists: dict[str, set[int]]  # of rows
+
+    @property
+    def bubble(self) -> Fraction:
+        """The pipeline's, as a share of the layers' time."""
+        stages, chunks, batches = (self.counts.get(key, 1) for key in ("pp", "vpp", "ga"))
+        return Fraction(stages - 1, chunks * batches)
 
 
 def read_aicb(path: Path, text: str, gpus: int | None, available: int) -> Trace:
@@ -141,19 +150,18 @@ def _read_row(path: Path, line: int, words: list[str]) -> _Row:
         passes.append(
             _Pass(_number(path, line, time), kinds, group or usual, _number(path, line, size))
         )
-    return _Row(line, passes[0], passes[1], passes[2], _number(path, line, words[-1]))
+    return _Row(line, passes[0], passes[1], passes[2], _number(path, line, words[-1]), words[0])
 
 
 def _note_pipeline(trace: Trace, header: _Header) -> None:
-    stages, chunks, batches = (header.counts.get(key, 1) for key in ("pp", "vpp", "ga"))
-    if stages > 1:
-        bubble = (stages - 1) / batches
-        least = f"{bubble / chunks:.0%} (interleaved by vpp) to " * (chunks > 1)
+    if bubble := header.bubble:
+        plain = float(bubble * (chunks := header.counts.get("vpp", 1)))
         trace.note(
             Operation(Kind.DELAY, 0, header.line),
-            f"the pipeline is not modelled, so all {stages} stages run the rows at once, with no "
-            f"sends between them and no bubble, which would add about {least}{bubble:.0%}; a "
-            "'training' workload has both",
+            "the pipeline's sends (pp_comm) are not modelled, and its bubble is SimAI's: "
+            f"{float(bubble):.1%} of the layers' time"
+            + f", or with 'vpp: 1' and so no interleaving {plain:.0%}" * (chunks > 1)
+            + "; a 'training' workload simulates both",
         )
 
 
@@ -194,6 +202,26 @@ def _passes(trace: Trace, header: _Header, rows: list[_Row]) -> Iterator[tuple[_
         yield row, row.weights, False
 
 
+def _bubble(trace: Trace, header: _Header, rows: list[_Row]) -> tuple[int, list[_Pass]]:
+    """A stage waits while the others run layers: the time of those, and their collectives.
+
+    The collectives are simulated, so that a slower network lengthens the bubble too.
+    """
+    time, counts = 0, Counter[_Pass]()
+    for row, own, blocks in _passes(trace, header, rows):
+        if row.name != "embedding_layer":  # as in SimAI
+            time += own.time
+            if blocks and own.kinds:
+                time += row.update
+                counts[own._replace(time=0)] += 1
+    trace.check_room(int(header.bubble * counts.total()))
+    collectives = []
+    for own, count in counts.items():
+        whole, part = divmod(header.bubble * count, 1)
+        collectives += [own] * whole + [own._replace(size=int(part * own.size))] * (part > 0)
+    return round(header.bubble * time), collectives
+
+
 def _add_step(trace: Trace, header: _Header, rows: list[_Row]) -> None:
     def follow(earlier: int, operation: Operation) -> int:
         number = trace.add(operation)
@@ -201,15 +229,24 @@ def _add_step(trace: Trace, header: _Header, rows: list[_Row]) -> None:
             trace.depend(number, earlier)
         return number
 
+    def communicate(end: int, own: _Pass, line: int) -> int:
+        if (group := trace.resource(own.group)) not in trace.groups:
+            trace.groups[group] = _groups(trace, header, own.group)
+        for kind in own.kinds:
+            end = follow(end, Operation(kind, own.size, line, resource=group))
+        return end
+
     gpu, last = trace.resource("GPU"), NONE
+    if header.bubble:
+        idle_ns, collectives = _bubble(trace, header, rows)
+        last = follow(last, Operation(Kind.DELAY, idle_ns, header.line))
+        for own in collectives:
+            last = communicate(last, own, header.line)
     for row, own, blocks in _passes(trace, header, rows):
         last = end = follow(last, Operation(Kind.COMPUTE, own.time, row.line, resource=gpu))
         if not own.kinds:
             continue
-        if (group := trace.resource(own.group)) not in trace.groups:
-            trace.groups[group] = _groups(trace, header, own.group)
-        for kind in own.kinds:
-            end = follow(end, Operation(kind, own.size, row.line, resource=group))
+        end = communicate(end, own, row.line)
         updates = trace.resource(("updates", blocks))
         end = follow(end, Operation(Kind.DELAY, row.update, row.line, resource=updates))
         last = end if blocks else last

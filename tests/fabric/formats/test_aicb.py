@@ -56,8 +56,22 @@ def test_the_groups_of_each_kind(tmp_path):
     assert expert == [[k, k + 2] for k in (0, 1, 4, 5, 8, 9, 12, 13)]
     assert data == [[k, k + 2, k + 4, k + 6] for k in (0, 1, 8, 9)]
     assert both == [[k, k + 4] for k in (0, 1, 2, 3, 8, 9, 10, 11)]
-    assert "line 1: the pipeline is not modelled" in notes(path)
-    assert "would add about 25%;" in notes(path)
+    assert "line 1: the pipeline's sends (pp_comm) are not modelled" in notes(path)
+
+
+@pytest.mark.parametrize("rate", ["100Gbps", "10Gbps"])
+def test_a_pipelines_bubble_is_simais_share_of_the_layers_and_their_collectives(tmp_path, rate):
+    def step(pipeline):
+        embedding = layer("900000 NONE 0").replace("layer", "embedding_layer")
+        layers = [layer(f"70000 ALLREDUCE {8 * MIB}", "20000 NONE 0", "6000 NONE 0", 4000)] * 6
+        path = aicb(tmp_path, f"{TRANSFORMER} 2 {pipeline}", embedding, *layers)
+        return row(traced(path, FLAT | {"bandwidth": rate}, name="j")), notes(path)
+
+    (alone, _), (piped, said) = step("pp: 1 vpp: 2 ga: 6"), step("pp: 4 vpp: 2 ga: 6")
+    layers_us = alone["job_j_step_us"] - 900
+    assert piped["job_j_step_us"] == pytest.approx(900 + layers_us * (1 + 3 / 12), rel=0.002)
+    assert piped["job_j_compute_us"] == alone["job_j_compute_us"] == 900 + 6 * 96
+    assert "25.0% of the layers' time, or with 'vpp: 1' and so no interleaving 50%;" in said
 
 
 def test_experts_that_outnumber_the_replicas_and_a_model_on_all_gpus(tmp_path):

@@ -362,4 +362,4 @@ def test_public_traces_take_a_little_more_than_their_work(name, keys, least_us):
 def test_simais_mixture_of_experts_has_few_tasks():
     scenario = traced(DATA / "aicb" / "workload_analytical.txt", DGX | {"gpus": 384}, gpus=384)
     assert len(scenario.tasks) < 10_000
-    assert "would add about 6% (interleaved by vpp) to 46%" in foresee(scenario)[0].text
+    assert "its bubble is SimAI's: 5.7%" in foresee(scenario)[0].text
