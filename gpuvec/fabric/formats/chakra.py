@@ -1,6 +1,7 @@
 """Reads Chakra execution traces, as ASTRA-sim's generators and PyTorch's converter write them."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ _ATTRIBUTES = frozenset(
     {"is_cpu_op", "tid", "num_ops", "tensor_size", "pg_name", "involved_dim"}
     | {f"comm_{key}" for key in ("type", "size", "src", "dst", "tag", "group")}
 )
+_NCCL_KERNELS = (b"ncclKernel", b"ncclDevKernel")
 _FEW = 4  # dependencies, which are not worth thinning
 _RECENT = 1024  # nodes whose dependencies are remembered
 
@@ -45,11 +47,13 @@ def read_chakra(path: Path, groups: dict[str, Members], gpu: Gpu, copies: int | 
     trace = Trace(path, describe, alike=bool(copies))
     trace.ranks = copies or 0
     in_use: dict[tuple[str, Members | None], Group] = {}
-    stated = 0
+    stated, silent = 0, []
     for file in open_ranks(path, first_only=bool(copies)):
         names[0 if copies else file.rank] = file.name
         (rank := _Rank(trace, file, gpu)).add(groups, in_use)
         stated = max(stated, rank.stated)
+        if not rank.communicates:
+            silent.append(file.name)
     trace.ranks, trace.ranks_stated = copies or len(names), bool(copies or stated)
     if not copies and 1 < len(names) < stated:
         problem = f"rank {len(names)} is missing, as the job had {stated:,}"
@@ -59,7 +63,24 @@ def read_chakra(path: Path, groups: dict[str, Members], gpu: Gpu, copies: int | 
     for operation in trace.operations:
         if (peer := max(operation.src, operation.dst)) >= trace.ranks:
             raise trace.error(operation, f'rank {peer} is missing; add its file, or "replicate"')
+    for name in silent if len(silent) < len(names) else ():
+        trace.note_at(name, "unlike other ranks it communicates nothing; check that it is whole")
     return trace
+
+
+def _collectives_in_order(nodes: dict[int, _Node]) -> Iterator[int]:
+    """As in the file, except that each comes after those that it waits for."""
+    seen = set[int]()
+    for first in (key for key, node in nodes.items() if node.group is not None):
+        stack = [(first, False)]
+        while stack:
+            key, expanded = stack.pop()
+            if expanded:
+                yield key
+            elif key in nodes and key not in seen:
+                seen.add(key)
+                stack += [(key, True)] * (nodes[key].group is not None)
+                stack += [(x, False) for x in sorted(nodes[key].waits)[::-1] if x not in seen]
 
 
 class _Rank:
@@ -73,6 +94,8 @@ class _Rank:
         trace.from_pytorch |= self._pytorch
         self._declared: dict[str, Members] = {}
         self.stated = 0  # the size of its largest process group
+        self.communicates = False
+        self._calls: list[Operation] = []  # a CPU's, to a collective, a send or a receive
         self._recent: dict[int, set[int]] = {}
 
     def add(self, given: dict[str, Members], in_use: dict[Any, Group]) -> None:
@@ -83,7 +106,10 @@ class _Rank:
             new = Group(trace, name, members, trace.resource((name, members)))
             groups[name] = in_use.setdefault((name, members), new)
         for key, (operation, _, group) in nodes.items():
-            numbers[key] = trace.add(operation) if group is None else groups[group].join(operation)
+            if group is None:
+                numbers[key] = trace.add(operation)
+        for key in _collectives_in_order(nodes):
+            numbers[key] = groups[str(nodes[key].group)].join(nodes[key].operation)
         for key, node in nodes.items():
             try:
                 trace.depend(numbers[key], *map(numbers.__getitem__, node.waits))
@@ -92,6 +118,8 @@ class _Rank:
                 raise trace.error(node.operation, f"{problem}; check that it is whole") from None
         if self._pytorch:
             self._follow_launches(nodes, numbers)
+        for call in () if self.communicates else self._calls:
+            self._unmodelled(call, "communication with no GPU node, as over Gloo,")
 
     def _nodes(self) -> dict[int, _Node]:
         trace, nodes, edges = self._trace, dict[int, _Node](), len(self._trace.after)
@@ -143,9 +171,15 @@ class _Rank:
             if b"pg_name" in (inputs := message.inputs.values):
                 self._declared, self.stated = declared_groups(inputs, trace.describe(recorded))
             return recorded._replace(amount=0), None
-        if on_cpu and kind >= _COMPUTE and (self._pytorch or "comm_size" not in values):
+        transfers = kind in (_SEND, _RECEIVE, _COLLECTIVE)
+        is_call = transfers and (self._pytorch or "comm_size" not in values)
+        if on_cpu and (is_call or kind == _COMPUTE):
+            self._calls += [recorded] * is_call
             thread = trace.resource((rank, "CPU", str(values.get("tid"))))
             return Operation(*recorded[:-1], thread if recorded.amount else NONE), None
+        self.communicates |= transfers
+        if kind == _COMPUTE and message.name.startswith(_NCCL_KERNELS):
+            return self._unmodelled(recorded, "an NCCL kernel that is marked as computation"), None
         if kind == _COMPUTE:
             time = recorded.amount or self._roofline_ns(recorded, values)
             gpu = trace.resource(rank) if time else NONE

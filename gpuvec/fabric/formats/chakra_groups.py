@@ -45,7 +45,7 @@ def _members(ranks: Any, where: str) -> Members:
 
 @dataclass
 class Group:
-    """The k-th of its collectives in each member's file is one operation."""
+    """The k-th collective that each member joins is one operation."""
 
     trace: Trace
     name: str

@@ -32,7 +32,7 @@ _FORMS = (
 
 
 def is_goal(path: Path, text: str) -> bool:
-    begins = re.match(r"\s*+(num_ranks|rank\s|/[/*])", text, re.IGNORECASE)
+    begins = re.match(r"(?:\s|#[^\r\n]*+)*+(num_ranks|rank\s|/[/*])", text, re.IGNORECASE)
     return path.suffix.lower() == ".goal" or bool(begins)
 
 

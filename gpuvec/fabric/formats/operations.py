@@ -91,7 +91,10 @@ class Trace:
 
     def note(self, operation: Operation, text: str) -> None:
         """Something that is not simulated as it is written. Equal texts are counted as one."""
-        first, count = self._noted.get(text) or (self.describe(operation), 0)
+        self.note_at("" if text in self._noted else self.describe(operation), text)
+
+    def note_at(self, place: str, text: str) -> None:
+        first, count = self._noted.get(text, (place, 0))
         self._noted[text] = first, count + 1
 
     @property

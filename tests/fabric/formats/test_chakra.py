@@ -287,3 +287,36 @@ def test_a_damaged_file_is_read_or_named(name, tmp_path):
             assert str(tmp_path) in str(error), seed
             refused += 1
     assert refused > len(SEEDS) / 3
+
+
+def test_collectives_are_paired_in_the_order_in_which_they_can_run(tmp_path):
+    nodes = [
+        collective(0, ALL_GATHER, SIZE),
+        compute(1, 9, [0]),
+        collective(2, ALL_REDUCE, SIZE, [1]),
+    ]
+    expected = took(chakra(tmp_path, nodes, nodes))
+    assert took(chakra(tmp_path, nodes, nodes[::-1])) == expected
+
+
+@pytest.mark.parametrize("left", [[], [compute(0, 9)]])
+def test_a_rank_that_is_cut_off_before_a_group_that_nothing_lists_is_named(tmp_path, left):
+    whole = [compute(0, 9), collective(1, ALL_REDUCE, SIZE, [0], pg_name="tp")]
+    assert not notes(chakra(tmp_path, *[whole] * 4))
+    assert "job.3.et: unlike other ranks it" in notes(chakra(tmp_path, *[whole] * 3, left))
+
+
+def test_communication_that_only_a_cpu_records_is_named(tmp_path):
+    call = collective(0, ALL_REDUCE, SIZE, micros=5, is_cpu_op=True)
+    said = notes(chakra(tmp_path, [call], [call], **PYTORCH))
+    assert "job.0.et, node 0 and 1 more: communication with no GPU node" in said
+    both = [call, collective(1, ALL_REDUCE, SIZE, [0])]
+    assert not notes(chakra(tmp_path, both, both, **PYTORCH))
+
+
+def test_an_nccl_kernel_and_a_cpu_node_of_no_known_type_are_no_computations(tmp_path):
+    kernel = compute(0, 30) + field(2, "ncclDevKernel_SendRecv")
+    path = chakra(tmp_path, [kernel, compute(1, 40), node(2, 11, micros=5, is_cpu_op=True)])
+    assert took(path) == 40
+    assert "node 0: an NCCL kernel that is marked as computation is not modelled" in notes(path)
+    assert "node 2: a node of type 11 is not modelled" in notes(path)

@@ -107,3 +107,9 @@ def test_limits(what, monkeypatch, tmp_path):
     monkeypatch.setattr(operations, f"MAX_{what}", 1)
     with pytest.raises(InputError, match=f"{what.lower()} or more, and the limit is 1;"):
         traced(goal(tmp_path, "a: calc 1; b: calc 1; b requires a; b irequires a"))
+
+
+def test_a_comment_may_come_first_whatever_the_files_name(tmp_path):
+    text = goal(tmp_path, "calc 5000").read_text()
+    (path := tmp_path / "schedule.txt").write_text(f"# one rank\n\n# alone\n{text}")
+    assert took(path) == 5
