@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.formats.operations import Kind, Operation, Trace, by_line
+from gpuvec.fabric.formats.operations import Kind, Operation, Trace, by_line, line_error
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.network import Ints
-from gpuvec.inputs.errors import Indivisible, InputError, check_limit, quote, suggest
+from gpuvec.inputs.errors import Indivisible, check_limit, quote, suggest
 from gpuvec.inputs.files import split_lines, split_words
 
 MAX_ROWS = 1_000_000
@@ -20,7 +20,7 @@ _TRANSFORMERS = ("HYBRID_TRANSFORMER_FWD_IN_BCKWD", "HYBRID_TRANSFORMER")
 _ON_ALL_GPUS = ("MODEL", "DISTRIBUTED_INFERENCE")  # whose layers are each split over all of them
 _POLICIES = (*_TRANSFORMERS, "MICRO", "DATA", *_ON_ALL_GPUS)
 _TENSOR = "model_parallel_npu_group"
-_COUNTS = (_TENSOR, "ep", "pp", "vpp", "ga", "all_gpus", "pp_comm")
+_COUNTS = (_TENSOR, "ep", "pp", "vpp", "ga", "all_gpus", "pp_comm", "mode")
 _LISTS = ("checkpoints", "checkpoint_initiates")
 _OTHER_NAMES = {"expert_parallel_npu_group": "ep"}
 _KINDS = {
@@ -64,10 +64,14 @@ class _Header(NamedTuple):
     lists: dict[str, set[int]]  # of rows
 
     @property
+    def infers(self) -> bool:
+        return self.policy == "DISTRIBUTED_INFERENCE" or "mode" in self.counts
+
+    @property
     def bubble(self) -> Fraction:
-        """The pipeline's, as a share of the layers' time."""
+        """The pipeline's, as a share of the layers' time. Inference has all stages' layers."""
         stages, chunks, batches = (self.counts.get(key, 1) for key in ("pp", "vpp", "ga"))
-        return Fraction(stages - 1, chunks * batches)
+        return Fraction(0 if self.infers else stages - 1, chunks * batches)
 
 
 def read_aicb(path: Path, text: str, gpus: int | None, available: int) -> Trace:
@@ -76,19 +80,19 @@ def read_aicb(path: Path, text: str, gpus: int | None, available: int) -> Trace:
     header = _read_header(path, *next(lines, (1, [""])))
     count_line, words = next(lines, (header.line + 1, []))
     if len(words) != 1:
-        raise _error(path, count_line, "this line should count the rows, and hold nothing else")
+        raise line_error(path, count_line, "this line should count the rows, and hold nothing else")
     count, rows = _number(path, count_line, words[0]), []
     for line, words in lines:
         rows.append(_read_row(path, line, words))
         check_limit(len(rows), MAX_ROWS, path, "rows or more", "use fewer layers or a lower 'ga'")
     if not rows:
-        raise _error(path, count_line, "no row follows; the file is cut off, so copy it again")
+        raise line_error(path, count_line, "no row follows; the file is cut off, so copy it again")
 
     trace = Trace(path, by_line(path), alike=True)
     trace.ranks = gpus or header.counts.get("all_gpus", available)
     if count != len(rows):
-        trace.note(
-            Operation(Kind.DELAY, 0, count_line),
+        trace.note_at(
+            f"{path}, line {count_line}",
             f"it counts {count:,} rows, but {len(rows):,} follow, and those are run; check that "
             "the file is not cut off",
         )
@@ -98,20 +102,16 @@ def read_aicb(path: Path, text: str, gpus: int | None, available: int) -> Trace:
     return trace
 
 
-def _error(path: Path, line: int, problem: str) -> InputError:
-    return InputError(f"{path}, line {line}: {problem}")
-
-
 def _number(path: Path, line: int, word: str) -> int:
     if not _NUMBER(word):
-        raise _error(path, line, f"{quote(word)} should be a whole number; write digits alone")
+        raise line_error(path, line, f"{quote(word)} should be a whole number; write digits alone")
     return round(float(word)) if "." in word else int(word)
 
 
 def _read_header(path: Path, line: int, words: list[str]) -> _Header:
     policy, *rest = " ".join(words).replace(":", " ").split() or [""]
     if policy.upper() not in _POLICIES:
-        raise _error(
+        raise line_error(
             path,
             line,
             f"{quote(policy)} begins neither a GOAL schedule nor an AICB workload that gpuvec "
@@ -121,20 +121,24 @@ def _read_header(path: Path, line: int, words: list[str]) -> _Header:
     for word in left:
         key = _OTHER_NAMES.get(word.lower(), word.lower())
         if key not in (known := (*_COUNTS, *_LISTS)):
-            raise _error(path, line, f"{quote(word)} is not modelled; {suggest(word, known)}")
+            raise line_error(path, line, f"{quote(word)} is not modelled; {suggest(word, known)}")
         value = _number(path, line, next(left, ""))
         if key in _LISTS:
             header.lists[key] = {_number(path, line, next(left, "")) for _ in range(value)}
         elif value:  # 0 stands for none
             header.counts[key] = value
+    if (mode := header.counts.get("mode", 0)) > 1:
+        raise line_error(
+            path, line, f"mode {mode} is not modelled; write 1 for inference, or else 0"
+        )
     if header.policy in _TRANSFORMERS and _TENSOR not in header.counts:
-        raise _error(path, line, "add 'model_parallel_NPU_group: N', the tensor parallelism")
+        raise line_error(path, line, "add 'model_parallel_NPU_group: N', the tensor parallelism")
     return header
 
 
 def _read_row(path: Path, line: int, words: list[str]) -> _Row:
     if len(words) != _FIELDS:
-        raise _error(
+        raise line_error(
             path,
             line,
             f"{len(words)} fields, where a row has {_FIELDS}: a name, -1, three times a time, a "
@@ -145,7 +149,7 @@ def _read_row(path: Path, line: int, words: list[str]) -> _Row:
         time, name, size = words[at : at + 3]
         if name.upper() not in _COLLECTIVES:
             remedy = suggest(name, _COLLECTIVES)
-            raise _error(path, line, f"the collective {quote(name)} is not modelled; {remedy}")
+            raise line_error(path, line, f"the collective {quote(name)} is not modelled; {remedy}")
         kinds, group = _COLLECTIVES[name.upper()]
         passes.append(
             _Pass(_number(path, line, time), kinds, group or usual, _number(path, line, size))
@@ -154,15 +158,16 @@ def _read_row(path: Path, line: int, words: list[str]) -> _Row:
 
 
 def _note_pipeline(trace: Trace, header: _Header) -> None:
-    if bubble := header.bubble:
-        plain = float(bubble * (chunks := header.counts.get("vpp", 1)))
-        trace.note(
-            Operation(Kind.DELAY, 0, header.line),
-            "the pipeline's sends (pp_comm) are not modelled, and its bubble is SimAI's: "
-            f"{float(bubble):.1%} of the layers' time"
-            + f", or with 'vpp: 1' and so no interleaving {plain:.0%}" * (chunks > 1)
-            + "; a 'training' workload simulates both",
-        )
+    text = "the pipeline's sends (pp_comm) are not modelled"
+    if bubble := float(header.bubble):
+        text += f", and its bubble is SimAI's: {bubble:.1%} of the layers' time"
+        if (chunks := header.counts.get("vpp", 1)) > 1:
+            text += f", or with 'vpp: 1' and so no interleaving {bubble * chunks:.0%}"
+        text += "; a 'training' workload simulates both"
+    else:
+        text += ", and every stage runs all the rows; write 'pp: 1' for one copy of the model"
+    if header.counts.get("pp", 1) > 1:
+        trace.note_at(f"{trace.path}, line {header.line}", text)
 
 
 def _groups(trace: Trace, header: _Header, name: str) -> Ints:
@@ -189,14 +194,14 @@ def _passes(trace: Trace, header: _Header, rows: list[_Row]) -> Iterator[tuple[_
         yield from ((row, own, True) for row in rows for own in row[1:4])
         return
     yield from ((row, row.forward, True) for row in rows)
-    if header.policy == "DISTRIBUTED_INFERENCE":
+    if header.infers:
         return
     saved, recomputing = (header.lists.get(key, set()) for key in _LISTS)
     for index, row in reversed(list(enumerate(rows))):
         if index in recomputing:
             if (first := max((x for x in saved if x <= index), default=None)) is None:
                 problem = f"checkpoint_initiates has row {index}, but no checkpoint is before it"
-                raise _error(trace.path, header.line, f"{problem}; add one")
+                raise line_error(trace.path, header.line, f"{problem}; add one")
             yield from ((again, again.forward, True) for again in rows[first:index])
         yield row, row.inputs, True
         yield row, row.weights, False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpuvec.fabric.formats.operations import ANY, Kind, Operation, Trace, by_line
+from gpuvec.fabric.formats.operations import ANY, Kind, Operation, Trace, by_line, line_error
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import split_lines
@@ -45,17 +45,21 @@ def read_goal(path: Path, text: str) -> Trace:
             stated = int(match[1])
         elif (match := _RANK(statement)) and next(statements, (0, ""))[1] == "{":
             if (first := lines.get(rank := int(match[1]))) is not None:
-                raise _error(path, line, f"rank {rank} has a block on line {first} too; join them")
+                raise line_error(
+                    path, line, f"rank {rank} has a block on line {first} too; join them"
+                )
             lines[rank] = line
             _read_block(trace, rank, line, statements)
         else:
             expected = "write 'num_ranks N' once, and then a block 'rank R { ... }' for each"
-            raise _error(path, line, f"{quote(statement)} is not understood; {expected}")
+            raise line_error(path, line, f"{quote(statement)} is not understood; {expected}")
     if not lines:
         raise InputError(f"{path}: it has no block 'rank R {{ ... }}'; check that it is whole")
     trace.ranks = ranks = max(lines) + 1 if stated is None else stated
     if (last := max(lines)) >= ranks:
-        raise _error(path, lines[last], f"rank {last} is not below num_ranks, {ranks}; raise that")
+        raise line_error(
+            path, lines[last], f"rank {last} is not below num_ranks, {ranks}; raise that"
+        )
     if len(lines) < ranks:
         missing = next(rank for rank in range(ranks) if rank not in lines)
         raise InputError(
@@ -68,17 +72,13 @@ def read_goal(path: Path, text: str) -> Trace:
     return trace
 
 
-def _error(path: Path, line: int, problem: str) -> InputError:
-    return InputError(f"{path}, line {line}: {problem}")
-
-
 def _statements(path: Path, text: str) -> Iterator[tuple[int, str]]:
     """Each with its line. A brace is a statement of its own."""
 
     def blank(comment: re.Match[str]) -> str:
         if comment[1] == "":
             line = text.count("\n", 0, comment.start()) + 1
-            raise _error(path, line, "this comment never ends; close it with */")
+            raise line_error(path, line, "this comment never ends; close it with */")
         return " " + "\n" * comment[0].count("\n")
 
     for number, line in enumerate(split_lines(_COMMENT.sub(blank, text)), start=1):
@@ -98,14 +98,14 @@ def _read_block(trace: Trace, rank: int, line: int, statements: Iterator[tuple[i
             dependencies.append((line, match[1], match[2], match[3]))
             continue
         if not (read := _operation(trace, rank, line, statement)):
-            raise _error(path, line, f"{quote(statement)} is not understood; {_FORMS}")
+            raise line_error(path, line, f"{quote(statement)} is not understood; {_FORMS}")
         if (first := operations.setdefault(read[0] or len(operations), read[1])) is not read[1]:
             problem = f"the label {quote(read[0])} is on line {first.place} too; rename one"
-            raise _error(path, line, problem)
+            raise line_error(path, line, problem)
         if not len(operations) % 2**16:
             trace.check_room(len(trace.operations) + len(operations))
     problem = f"the block of rank {rank}, from line {begins}, has no '}}'"
-    raise _error(path, line, f"{problem}; the file is cut off, so copy it again")
+    raise line_error(path, line, f"{problem}; the file is cut off, so copy it again")
 
 
 def _operation(trace: Trace, rank: int, line: int, text: str) -> tuple[str, Operation] | None:
@@ -149,6 +149,8 @@ def _add_block(
     for line, later, begun, earlier in dependencies:
         if later not in first or earlier not in first:
             label = quote(earlier if later in first else later)
-            raise _error(trace.path, line, f"this rank has no label {label}; check its spelling")
+            raise line_error(
+                trace.path, line, f"this rank has no label {label}; check its spelling"
+            )
         trace.depend(first[later], (first if begun else last)[earlier])
     trace.check_room(0, len(trace.after))

@@ -14,7 +14,7 @@ from gpuvec.inputs.errors import InputError, check_limit
 MAX_OPERATIONS = 5_000_000
 MAX_DEPENDENCIES = 50_000_000
 ANY = -1  # as a receive's source or tag
-_SHORTER = "trace fewer steps or ranks"
+SHORTER = "trace fewer steps or ranks"
 
 
 class Kind(IntEnum):
@@ -76,8 +76,8 @@ class Trace:
             raise self.error(operation, f"{problem}; check the unit")
 
     def check_room(self, operations: int, dependencies: int = 0) -> None:
-        check_limit(operations, MAX_OPERATIONS, self.path, "operations or more", _SHORTER)
-        check_limit(dependencies, MAX_DEPENDENCIES, self.path, "dependencies or more", _SHORTER)
+        check_limit(operations, MAX_OPERATIONS, self.path, "operations or more", SHORTER)
+        check_limit(dependencies, MAX_DEPENDENCIES, self.path, "dependencies or more", SHORTER)
 
     def depend(self, later: int, *earlier: int) -> None:
         self.after.fromlist([later] * len(earlier))
@@ -107,3 +107,7 @@ class Trace:
 
 def by_line(path: Path) -> Callable[[Operation], str]:
     return lambda operation: f"{path}, line {operation.place}"
+
+
+def line_error(path: Path, line: int, problem: str) -> InputError:
+    return InputError(f"{path}, line {line}: {problem}")

@@ -121,3 +121,13 @@ def test_more_gpus_than_the_topology_has(tmp_path):
     with pytest.raises(InputError, match=r"only 16 hosts; .* or give 'gpus' to run it with fewer"):
         traced(path)
     assert np.ceil(took(path, gpus=2)) == ring_us("0-1")
+
+
+@pytest.mark.parametrize("stages", [1, 4])
+def test_inference_passes_once_through_the_rows(tmp_path, stages):
+    header = f"{TRANSFORMER} 2 ep: 1 pp: {stages} all_gpus: 8 mode: 1 vpp: 1 ga: 1 pp_comm: 0"
+    path = aicb(tmp_path, header, *[layer("30000 NONE 0", "5000 NONE 0")] * 2)
+    assert took(path) == 60
+    assert ("(pp_comm) are not modelled" in notes(path)) == (stages > 1)
+    with pytest.raises(InputError, match="line 1: mode 2 is not modelled"):
+        traced(aicb(tmp_path, header.replace("mode: 1", "mode: 2"), layer()))

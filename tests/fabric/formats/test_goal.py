@@ -113,3 +113,9 @@ def test_a_comment_may_come_first_whatever_the_files_name(tmp_path):
     text = goal(tmp_path, "calc 5000").read_text()
     (path := tmp_path / "schedule.txt").write_text(f"# one rank\n\n# alone\n{text}")
     assert took(path) == 5
+
+
+def test_a_compiled_schedule_is_refused_with_its_remedy(tmp_path):
+    (path := tmp_path / "schedule.bin").write_bytes(bytes(range(256)))
+    with pytest.raises(InputError, match="the text that txt2bin reads"):
+        traced(path)

@@ -13,7 +13,7 @@ from gpuvec.fabric.formats.chakra import read_chakra
 from gpuvec.fabric.formats.chakra_files import is_chakra
 from gpuvec.fabric.formats.chakra_groups import read_groups
 from gpuvec.fabric.formats.goal import is_goal, read_goal
-from gpuvec.fabric.formats.operations import Kind, Trace
+from gpuvec.fabric.formats.operations import SHORTER, Kind, Trace
 from gpuvec.fabric.model.columns import NONE, firsts, runs
 from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.tasks import Tasks, TracedJob, make_tasks
@@ -23,7 +23,7 @@ from gpuvec.fabric.workloads.collectives import in_lockstep
 from gpuvec.fabric.workloads.dependencies import Gates, gates
 from gpuvec.fabric.workloads.pattern import Draws, Pattern, Phases, Site
 from gpuvec.fabric.workloads.trace.order import rehearse
-from gpuvec.fabric.workloads.trace.teams import REMEDY, Teams
+from gpuvec.fabric.workloads.trace.teams import Teams
 from gpuvec.fabric.workloads.trace.waits import Waits, find_waits
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import read_text
@@ -36,7 +36,7 @@ Columns = dict[str, Any]
 
 class Traced(Pattern):
     bursts = False
-    remedy = REMEDY
+    remedy = SHORTER
 
     def __init__(self, spec: keys.TraceKeys, site: Site) -> None:
         given = site.gpus(spec) if spec.gpus or spec.hosts or spec.random_hosts else None
@@ -78,6 +78,9 @@ def _read(spec: keys.TraceKeys, site: Site, gpus: int | None) -> Trace:
     if is_chakra(path):
         groups = read_groups(site.document.file(spec.groups)) if spec.groups else {}
         return read_chakra(path, groups, site.gpu, (gpus or site.hosts) if spec.replicate else None)
+    if path.suffix.lower() in (".bin", ".eg", ".pb"):
+        remedy = "give GOAL as the text that txt2bin reads, or Chakra 0.0.4 as PREFIX.RANK.et"
+        raise InputError(f"{path}: gpuvec does not read this binary format; {remedy}")
     text = read_text(path, TEXT_LIMIT)
     if text.lstrip()[:1] in ("{", "["):
         raise InputError(f"{path}: this is JSON; make PREFIX.RANK.et of it, with chakra_converter")
@@ -194,11 +197,11 @@ class _Compiler:
         tasks[list(waits.ticks)] = 1
         tasks[self._messages] = len(self._hosts) if self._trace.alike else 1
         tasks[self._team != NONE] = self._teams.sizes[self._team[self._team != NONE]]
-        site.check_room(int(tasks.sum()), REMEDY)
+        site.check_room(int(tasks.sum()), SHORTER)
         operation, within = runs(tasks)
         columns, flows = self._rows(operation, within)
         own, relays, relayed = _counters(waits, tasks)
-        site.check_room(flows := flows + len(relayed), "use the flow level, or " + REMEDY)
+        site.check_room(flows := flows + len(relayed), "use the flow level, or " + SHORTER)
         columns |= {name: column[operation] for name, column in own._asdict().items()}
         table = make_tasks(**columns, bundles=self._teams.bundles)
         return _with_relays(table, relays, firsts(tasks)[relayed], site.tick_ns), flows

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuvec.fabric.formats.operations import Kind
+from gpuvec.fabric.formats.operations import SHORTER, Kind
 from gpuvec.fabric.model.bundles import Bundles, Form
 from gpuvec.fabric.model.columns import NONE, firsts, runs
 from gpuvec.fabric.model.network import Ints
@@ -16,7 +16,6 @@ from gpuvec.fabric.workloads import channels
 from gpuvec.fabric.workloads.collectives import channel_rate, segment_count
 from gpuvec.fabric.workloads.pattern import Site
 
-REMEDY = "trace fewer steps or ranks"
 _ON_RINGS = (Kind.ALL_REDUCE, Kind.ALL_GATHER, Kind.REDUCE_SCATTER)
 _MOST_PAIRED = 16  # ranks of an all-to-all that keeps a flow for each pair at the flow level
 
@@ -81,7 +80,7 @@ class Teams:
         elif kind not in _ON_RINGS:
             make, groups = channels.chains, groups[:, :: -1 if kind is Kind.REDUCE else 1]
         legs = groups.size * (n if kind is Kind.ALL_TO_ALL else min(n, site.servers.size))
-        site.check_room((self.connections + legs) // 2, REMEDY)
+        site.check_room((self.connections + legs) // 2, SHORTER)
         # Groups that are placed alike keep in step, so at the flow level they share their tasks.
         by_placement = defaultdict(list)
         for index, hosts in enumerate(groups):
