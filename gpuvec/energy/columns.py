@@ -112,6 +112,12 @@ def sort_columns(where: str, sheet: Sheet, layout: Layout) -> Columns:
     _guess_fields(sheet, found)
     for own, column in found.fields.items():
         found.scales.setdefault(column, _unit_among(own, _words(sheet.names[column]).split()) or 1)
+    time = sheet.names.get(found.fields.get("seconds", ""), "")
+    if _may_be_minutes(time) and not any(_is_called(key, "seconds", time) for key in layout.units):
+        raise InputError(
+            f"{where}: {quote(time)} may be minutes or a minimum; say which, with "
+            "--unit seconds=min or --unit seconds=s"
+        )
     _leave_out_other_quantities(where, sheet, found)
     if layout.counts is not None:
         found.others.clear()
@@ -283,6 +289,11 @@ def _unit_among(own: str, words: list[str]) -> float | None:
     units = _UNITS.get(own, {})
     named = (word for word in reversed(words) if word not in ("min", "m", "d"))
     return next((units[word] for word in named if word in units), None)
+
+
+def _may_be_minutes(name: str) -> bool:
+    words = _words(name).split()
+    return "min" in words and not _unit_among("seconds", words)
 
 
 def _is_called(name: str, *names: str) -> bool:

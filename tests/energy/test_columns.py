@@ -133,6 +133,14 @@ def test_a_time_with_no_unit_is_not_guessed(read, name):
         read(f"name,{name},watts,adds\na,5,100,3\n")
 
 
+@pytest.mark.parametrize("key", ["seconds", "Duration (min)"])
+def test_a_mapped_time_that_may_be_minutes_needs_its_unit(read, key):
+    text, columns = "name,Duration (min),watts,adds\na,5,100,3\n", {"seconds": "Duration (min)"}
+    with pytest.raises(InputError, match="--unit seconds=min"):
+        read(text, columns)
+    assert read(text, columns, {key: "min"}).seconds[0] == 300
+
+
 def test_only_a_plain_table_has_columns_to_map():
     with pytest.raises(InputError, match="not a plain table"):
         fit(planted(), units={"seconds": "ms"})

@@ -12,6 +12,7 @@ from gpuvec.inputs.cells.sheet import Mask, squeeze
 from gpuvec.inputs.errors import quote
 
 FAR_BEYOND = 10  # times the highest rate of a term in training, which suggests another unit
+FAR_BELOW = 1e-5  # of that rate, which no row reaches if its counts are in millions or more
 LEEWAY = 0.1  # the share of a kernel's energy that may lie beyond the training's, unremarked
 SAME_CLOCK = 1.05  # clocks within this factor are one setting
 _VARIANTS = {"ti", "super", "d", "laptop", "mobile", "ada", "nvl"}  # each makes another card
@@ -107,6 +108,16 @@ def _rates(
             f"{table.source}: {quote(term)} in {table.listed(rows)} is up to {most:.3g} times as "
             "frequent as in any training kernel, which is beyond what the fit saw, so its price "
             "may not hold" + "; check that both count it in the same unit" * (most > FAR_BEYOND),
+        )
+    # A profiler's counts have no other unit, and a share or a utilisation may well be tiny.
+    large = not model.counters and model.peak_per_second.get(term, 0) * FAR_BELOW > 1
+    if large and not (times > FAR_BELOW).any():
+        yield Doubt(
+            term,
+            times > 0,
+            f"{table.source}: {quote(term)} is at most {np.fmax.reduce(times):.1g} of its highest "
+            "rate in training, so it costs next to nothing; if it is counted in a larger unit, "
+            f"say so as in --unit {term}=1e9",
         )
 
 

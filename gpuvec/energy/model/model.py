@@ -91,7 +91,7 @@ def load_model(path: str | Path) -> Model:
     """Read a shipped model by its name, or what `Model.save` or `gpuvec energy fit` wrote."""
     check_types(path=path)
     path, remedy = _model_file(path), "`gpuvec energy fit` writes one"
-    if not path.suffix and not os.path.lexists(path):
+    if (not path.suffix or path.stem in shipped_models()) and not os.path.lexists(path):
         raise InputError(
             f"{path}: no such file or shipped model; give a MODEL.json, or one of "
             f"{', '.join(shipped_models())}"

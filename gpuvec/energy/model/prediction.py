@@ -91,7 +91,7 @@ def _predicted(model: Model, table: KernelTable, complete: bool = False) -> Pred
 
     missing = _any({term: np.isnan(own) for term, own in counts.items()})
     if (gaps := np.isnan(joules)).any():
-        message = f"{table.source}: {_lack(model, list(missing), table.listed(gaps))}"
+        message = f"{table.source}: {_lack(model, list(missing), table, gaps)}"
         if complete or gaps.all():
             raise InputError(message)
         warn(message)
@@ -123,13 +123,14 @@ def _any(rows: dict[str, Mask]) -> dict[str, Mask]:
     return {term: own for term, own in rows.items() if own.any()}
 
 
-def _lack(model: Model, terms: list[str], who: str) -> str:
+def _lack(model: Model, terms: list[str], table: KernelTable, rows: Mask) -> str:
     """What is missing, and how to get it."""
+    who = table.listed(rows)
     if not model.counters:
+        other = "not a profiler's counts" if table.lines is None else "or use --column TERM=NAME"
         return (
             f"no energy for {who}, with no count of {listing(terms, 20)}; the model was fitted "
-            "to a table's own columns, so give a table with a number in each of those, "
-            "or use --column TERM=NAME"
+            f"to a table's own columns, so give a table with a number in each of those, {other}"
         )
     named = ", ".join(f"{term} ({', '.join(model.counters.get(term, ()))})" for term in terms)
     command = ncu_command([name for counters in model.counters.values() for name in counters])

@@ -42,12 +42,22 @@ def test_a_prediction_above_the_cards_limit_says_so(saved):
     assert "limit of 250 W" in str(said[-1].message)
 
 
+def test_a_count_in_a_larger_unit_is_not_taken_as_next_to_no_work(saved):
+    table = saved(PASS.format("gpu", 2e5, "H100"))
+    with pytest.warns(InputWarning, match="--unit tensor_flops=1e9"):
+        assert predict("h100", table)["outside"][0] == ["tensor_flops"]
+    assert predict("h100", table, units={"tensor_flops": 1e9})["outside"][0] == []
+    assert predict("h100", saved(PASS.format("gpu", 0, "H100")))["outside"][0] == []
+
+
 def test_a_file_comes_before_a_name_and_an_unknown_name_lists_the_known(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Model(idle_watts=1, picojoules={}).save("h100")
     assert load_model("h100").idle_watts == 1
     with pytest.raises(InputError, match=r"h200: no such file or shipped model.*a100, h100"):
         load_model("h200")
+    with pytest.raises(InputError, match="one of a100, h100"):
+        load_model("a100.json")
 
 
 @pytest.mark.skipif(not DATA.is_dir(), reason="needs EnergAIzer's measurements in ../shared/data")
