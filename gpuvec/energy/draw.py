@@ -60,6 +60,7 @@ class Card(NamedTuple):
     gpu: str
     fitted_on: str
     limit_watts: float | None  # of the card that was measured; the rest are scaled from that
+    usual_watts: float | None  # the limit, had the scenario given no `power_limit`
     static_watts: float
     joules: tuple[float, ...]  # for one of each of TERMS, or none if it has other terms
 
@@ -153,9 +154,8 @@ def _of_gpu(keys: DrawKeys, document: Document, rated: Rated | None, where: str)
         )
     is_file = keys.model and (document.file(name).is_file() or name.lower() not in shipped)
     model = load_model(source := document.file(name) if is_file else name)
-    if rated and rated.is_of(model.gpu or ""):
-        limit = limit or rated.limit_watts
-    limit, card = limit or model.power_limit_watts, None
+    usual = rated.limit_watts if rated and rated.is_of(model.gpu or "") else model.power_limit_watts
+    limit, card = limit or usual, None
     if keys.counts is not None:
         busy = kernel_watts(source, document.file(keys.counts), keys.kernel)[1]
     elif busy is None:
@@ -174,6 +174,7 @@ def _of_gpu(keys: DrawKeys, document: Document, rated: Rated | None, where: str)
             model.gpu or name,
             model.fitted_on or "the kernels that the model was fitted to",
             model.power_limit_watts,
+            usual,
             scale * model.idle_watts,
             tuple(map(prices.__getitem__, TERMS)) if prices.keys() == set(TERMS) else (),
         )

@@ -8,6 +8,7 @@ from gpuvec.inputs.errors import InputError, quote, suggest
 
 LOWER, NEITHER, HIGHER = -1, 0, 1
 JOULES_PER_KWH = 3.6e6
+OF_ENERGY = ("_joules", "_kwh", "_watts")  # how the names of such columns end
 
 _UNITS = {
     "_us": {"us": 1.0, "ms": 1e3, "s": 1e6},

@@ -43,7 +43,6 @@ _HARMLESS = (
     Concern.COARSE,
     Concern.BEST_CASE,
     Concern.EXTRAPOLATED,
-    Concern.OTHER_CARD,
 )  # to a recommendation
 LEAVES_WORK_OUT = frozenset({Concern.OVERLOADED, Concern.CENSORED, Concern.REJECTED})
 
@@ -80,7 +79,7 @@ def flaws(
     """Those that forbid recommending a variant's values of `paths` for what they do to `column`."""
 
     def forbids(remark: Remark) -> bool:
-        if remark.kind in (Concern.IDLE, Concern.UNUSED, Concern.UNMEASURED):
+        if remark.kind in (Concern.IDLE, Concern.UNUSED, Concern.UNMEASURED, Concern.OTHER_CARD):
             return any(f"{path}.".startswith(f"{key}.") for path in paths for key in remark.about)
         if remark.kind is Concern.CENSORED:
             return metric.partial

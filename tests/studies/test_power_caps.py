@@ -12,6 +12,7 @@ import gpuvec
 pytestmark = pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 
 TOKEN = "job_t_energy_per_token_joules"
+DGX = {"preset": "dgx-h100", "gpus": 8}
 JOB = {
     "topology": RAILS,
     "workloads": [training(model={"layers": 2, "hidden": 2048}, sequence=4096, micro_batch=4)],
@@ -50,6 +51,29 @@ def test_tune_stops_at_the_end_of_the_measured_range():
     tuned = gpuvec.tune(JOB, ranges, "power_mean_watts", steps=8, seeds=1, fresh_seeds=2)
     assert 234 <= float(tuned.params["energy.power_cap"][:-1]) < 250
     assert any("stopped short" in caveat for caveat in tuned.caveats)
+
+
+def test_size_may_answer_that_a_job_needs_the_cards_whole_power(command):
+    Path("job.json").write_text(json.dumps(JOB))
+    target = f"job_t_step_us<{1.0001 * row(gpuvec.load(JOB))['job_t_step_us']:.3f}"
+    said = command(f"size job.json --seeds 2 --vary energy.power_cap=350W..700W --until {target}")
+    assert said.status == 0 and "is the smallest" in said.out and "does not meet" not in said.out
+
+
+def test_tune_does_not_save_joules_by_a_lower_power_limit():
+    job = JOB | {"topology": DGX, "energy": {"card": "h100", "power_limit": "700W"}}
+    ranges = {"energy.power_limit": "300W..700W"}
+    assert not gpuvec.tune(job, ranges, TOKEN, steps=4, seeds=1, fresh_seeds=2).better
+
+
+def test_a_report_does_not_prefer_one_gpus_speed_at_anothers_power(command):
+    Path("job.json").write_text(json.dumps(JOB | {"topology": DGX, "energy": {"card": "h100"}}))
+    assert command("sweep job.json --seeds 2 --grid energy.card=h100,a100 --out s").status == 0
+    joules = pd.read_parquet("s").groupby("energy.card")[TOKEN].mean()
+    assert joules["a100"] < joules["h100"]
+    said = command(f"report s --metric {TOKEN}").out
+    assert "card=a100 is lower than" in said and "of its own GPU is card=h100" in said
+    assert "another GPU" not in command("report s --metric job_t_step_us").out
 
 
 def test_the_table_shows_a_steps_energy_and_its_parts_in_one_unit(command):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuvec.energy.remarks import on_busy, on_caps, on_edition
+from gpuvec.energy.remarks import on_busy, on_caps, on_edition, on_type
 from gpuvec.inputs.units import show_time
 from gpuvec.pool.model.limits import expected_jobs
 from gpuvec.pool.model.log import JobLog
@@ -80,8 +80,13 @@ def _energy(scenario: Scenario) -> Iterator[Remark]:
     sections = {"energy": spec.energy}
     for key in ("hosts", "gpu_types"):
         sections |= {f"{key}.{at}.energy": own.energy for at, own in enumerate(getattr(spec, key))}
-    caps = tuple(f"{path}.power_cap" for path, keys in sections.items() if keys and keys.power_cap)
-    found = [remark for draw in draws for remark in (*on_busy(draw), *on_edition(draw))]
+    caps, limits = (
+        tuple(f"{path}.{key}" for path, keys in sections.items() if getattr(keys, key, None))
+        for key in ("power_cap", "power_limit")
+    )
+    found = [remark for draw in draws for remark in (*on_busy(draw), *on_edition(draw, limits))]
+    for draw, kind in dict.fromkeys((host.draw, host.type) for host in scenario.hosts if draws):
+        found += on_type(draws[draw], scenario.types[kind])
     found += on_caps([(draw, draw.busy_watts) for draw in draws], caps)
     yield from dict.fromkeys(found)
 

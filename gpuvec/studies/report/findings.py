@@ -152,6 +152,8 @@ def _against(analysis: Analysis, other: SeedValues) -> str:
         record += " Unfinished work is left out, which can flatter a variant."
     for sample in filter(attrgetter("too_large"), (other, analysis.baseline)):
         record += f" {sample.variant.label} would not fit in a GPU's memory."
+    for sample in filter(attrgetter("mispriced"), (other, analysis.baseline)):
+        record += f" {sample.variant.label} has the energy model of another GPU."
     match own.reading:
         case Reading.UNPAIRED:
             return f"{name} has no seed in common with {base}, so there is no paired difference."
@@ -190,6 +192,10 @@ def _best(analysis: Analysis) -> Iterator[str]:
             )
         if not best.unmeasured and any(own.unmeasured for own in analysis.present):
             word += " with a power cap in the measured range"
+        if best.mispriced:
+            word += ", though with the energy model of another GPU,"
+        elif any(own.mispriced for own in analysis.present):
+            word += " with the energy model of its own GPU"
         change = ""
         if (own := analysis.comparisons.get(best)) and not math.isnan(own.relative.mean):
             change = f", {percent(own.relative, False)} from the baseline"

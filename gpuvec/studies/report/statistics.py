@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpuvec.results.columns import HIGHER, LOWER, NEITHER, Metric
+from gpuvec.results.columns import HIGHER, LOWER, NEITHER, OF_ENERGY, Metric
 from gpuvec.results.intervals import Estimate, estimate, paired_change, quantile
 from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern
 from gpuvec.runtime.simulator import Floats
@@ -47,8 +47,11 @@ class Comparison(NamedTuple):
 class SeedValues:
     """One variant's values of one metric, in the order of their seeds. A missing one is NaN."""
 
-    def __init__(self, variant: Variant, values: Floats, column: str, metric: Metric) -> None:
+    def __init__(
+        self, variant: Variant, values: Floats, column: str, metric: Metric, mispriced: bool = False
+    ) -> None:
         self.variant, self.values, self.metric = variant, values, metric
+        self.mispriced = mispriced  # by another GPU's energy model, unlike some other variant
         self.missing = np.isnan(self.values)
         self.worse = -1 if metric.better == HIGHER else 1  # the sign of a change for the worse
         self.mean = estimate(self.values) if len(self.values) else _UNKNOWN
@@ -66,8 +69,8 @@ class SeedValues:
 
     @property
     def unsound(self) -> bool:
-        """Whether it cannot be run, or rests on a power cap below any that was measured."""
-        return self.too_large or self.unmeasured
+        """Whether it cannot be run, or rests on a power cap or a card that was never measured."""
+        return self.too_large or self.unmeasured or self.mispriced
 
     @property
     def badness(self) -> Floats:
@@ -113,7 +116,15 @@ class Analysis:
     def __init__(self, runs: Runs, column: str, metric: Metric, baseline: int) -> None:
         self.runs, self.column, self.metric = runs, column, metric
         values = runs.rows[column].to_numpy(np.float64, na_value=np.nan)
-        self.samples = [SeedValues(own, values[own.span], column, metric) for own in runs.variants]
+        cards = [
+            frozenset(remark.text for remark in own.remarks if remark.kind is Concern.OTHER_CARD)
+            for own in runs.variants
+        ]
+        unlike = column.endswith(OF_ENERGY) and len(set(cards)) > 1
+        self.samples = [
+            SeedValues(own, values[own.span], column, metric, unlike and bool(other))
+            for own, other in zip(runs.variants, cards, strict=True)
+        ]
         self.baseline = base = self.samples[baseline]
         self.comparisons = {own: own.against(base) for own in self.samples if own is not base}
         self.present = [own for own in self.samples if len(own.values)]

@@ -22,6 +22,7 @@ from jax import Array, lax
 from numpy.typing import NDArray
 
 from gpuvec.inputs.errors import InputError, warn
+from gpuvec.results.columns import OF_ENERGY
 from gpuvec.runtime.process import Worker, pickled
 from gpuvec.runtime.simulator import Floats, Scenario, Seeds
 from gpuvec.studies.runs import Batches
@@ -111,7 +112,7 @@ def _alike(problem: Problem, one: Scenario, other: Scenario) -> bool:
     """Whether the engine gets the same numbers for both. Energy is worked out after it."""
     drivers = [problem.simulator.driver(scenario) for scenario in (one, other)]
     shape, other_shape = (driver.fit(None) for driver in drivers)
-    if shape != other_shape or problem.metric.endswith(("_joules", "_kwh", "_watts")):
+    if shape != other_shape or problem.metric.endswith(OF_ENERGY):
         return False
     leaves = (jax.tree.leaves(driver.params(shape)) for driver in drivers)
     return all(map(np.array_equal, *leaves))

@@ -62,6 +62,27 @@ def test_remarks_name_the_cards_watts_and_the_cap_that_was_never_measured():
 
 
 @pytest.mark.parametrize(
+    ("name", "other"),
+    [("V100M32", True), ("tesla_t4", True), ("nvidia_h100_80gb", False), ("rack2", False)],
+)
+def test_hosts_of_another_chip_than_their_card_get_a_remark(name, other):
+    found = foresee(pool(hosts=[{"type": "H100"}, {"type": name}], energy={"card": "h100"}))
+    assert [name in own.text for own in found if own.kind == "other_card"] == [True] * other
+
+
+@pytest.mark.parametrize(("limit", "said"), [(None, True), ("400W", False)])
+def test_a_pool_is_told_that_the_a100_is_the_pcie_card(limit, said):
+    found = foresee(pool(hosts=[{"type": "A100"}], energy={"card": "a100", "power_limit": limit}))
+    assert any("give its power_limit" in own.text for own in found) == said
+
+
+def test_a_lower_power_limit_is_not_passed_off_as_a_cap():
+    scenario = pool(hosts=[{"energy": {"card": "h100", "power_limit": "500W"}}])
+    [remark] = (own for own in foresee(scenario) if own.kind == "other_card")
+    assert "give power_cap" in remark.text and remark.about == ("hosts.0.energy.power_limit",)
+
+
+@pytest.mark.parametrize(
     ("sections", "message"),
     [
         ({"hosts": [{}], "energy": {"pue": 1.2}}, "json: energy: it does not say what a GPU draws"),
