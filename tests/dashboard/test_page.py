@@ -1,20 +1,17 @@
 """The page in headless Chromium, on the real engines."""
 
-import os
 import re
-import shutil
 
 import pytest
-from dashboards import PATIENCE, serving
+from dashboards import HOSTILE, pixels, serving
 from flow_level import RAILS, at_flow_level, training
 from helpers import small
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pools import pool
 
 from gpuvec.dashboard import session
 from gpuvec.inputs.errors import InputError
 
-HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
 RING = {"type": "ring_all_reduce", "size": "1536KiB", "hosts": [0, 2, 4, 1, 3, 5]}
 INCAST = {"type": "incast", "senders": [1, 2, 3, 4, 5], "receiver": 0, "size": "1MiB"}
 # Where a link is in the drawing, by the page's own layout.
@@ -25,38 +22,12 @@ PLACE = """async (canvas, [topology, link]) => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        stop = pytest.fail if os.getenv("GPUVEC_REQUIRE_BROWSER") else pytest.skip
-        stop("there is no chromium on PATH")
-    expect.set_options(timeout=1000 * PATIENCE)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser):
-    page, problems = browser.new_page(viewport={"width": 1440, "height": 1000}), []
-    page.set_default_timeout(1000 * PATIENCE)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(error.stack))
-    yield page
-    page.close()
-    assert problems == []
-
-
 def open_and_wait(page, client):
     page.goto(str(client.base_url))
     expect(page.locator("#status")).to_contain_text("Done: seed 1")
     expect(page.locator("#seeds-status")).to_contain_text("Seeds 1 to 64")
     expect(page.locator("#description")).to_have_text(HOSTILE)
     assert page.locator("img, body script").count() == 0 and page.title() == "test · gpuvec"
-
-
-def pixels(canvas):
-    return canvas.evaluate("canvas => canvas.toDataURL()")
 
 
 def test_a_fabric(page):

@@ -11,6 +11,7 @@ from gpuvec.dashboard.server import Server
 from gpuvec.dashboard.session import Session
 
 PATIENCE = 120  # seconds, after which a test has hung
+HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
 
 
 @contextmanager
@@ -27,6 +28,10 @@ def serving(scenario):
         server.should_exit = True
         thread.join()
         session.stop()
+
+
+def pixels(canvas):
+    return canvas.evaluate("canvas => canvas.toDataURL()")
 
 
 def until(holds):

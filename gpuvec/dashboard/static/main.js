@@ -4,6 +4,7 @@ import { get, post } from "./api.js";
 import { byId } from "./dom.js";
 import { Runs, readRequest } from "./runs.js";
 import { SeedsPanel } from "./seeds.js";
+import { state } from "./state.js";
 
 async function reporting(action) {
   byId("error").hidden = true;
@@ -27,6 +28,7 @@ async function start() {
   byId("name").textContent = scenario.name;
   byId("description").textContent = scenario.description;
 
+  state.open();
   const refresh = () => {
     byId("stop").disabled = !runs.busy && !seeds.busy;
     seeds.mark(runs.state);

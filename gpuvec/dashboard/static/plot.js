@@ -78,8 +78,8 @@ export class Chart {
       }
     };
     const paint = (context, x) => {
-      for (const { start, end } of shaded) {
-        rectangle(context, x(start), 0, Math.max(x(Math.min(end, clock.end)) - x(start), 1), height, ALARM_SHADE);
+      for (const { start, end, colour = ALARM_SHADE } of shaded) {
+        rectangle(context, x(start), 0, Math.max(x(Math.min(end, clock.end)) - x(start), 1), height, colour);
       }
       series.forEach((each, i) => drawSteps(context, each, values[i], x, y(i), lanes > 1));
     };

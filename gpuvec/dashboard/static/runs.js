@@ -7,6 +7,7 @@ import { colourOf } from "./drawing.js";
 import { timedFaults } from "./fabric/links.js";
 import { FabricView } from "./fabric/view.js";
 import { PoolView } from "./pool/view.js";
+import { state } from "./state.js";
 import { largest, number, plural, show, unitsOf } from "./units.js";
 
 const VIEWS = { fabric: FabricView, pool: PoolView };
@@ -26,6 +27,7 @@ export class Runs {
   constructor(scenario, onChange) {
     Object.assign(this, { scenario, onChange });
     setUpRequest(scenario);
+    state.watch(() => this.#view?.update());
   }
 
   // Whether many seeds like the one on show would take so little time that they can run unasked.
@@ -109,6 +111,7 @@ export class Runs {
     this.#redraw = 0;
     const reached = (variant) => variant.frames.at(-1)?.end ?? 0;
     this.#view.show(this.variants);
+    this.#view.update();
     this.clock.set({ end: largest(this.variants.map(reached)), time: reached(growing), playing: false });
     showResults(this.scenario, this.variants, this.state);
   }

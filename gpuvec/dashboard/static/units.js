@@ -38,6 +38,12 @@ export function show(value, units = COUNT, digits = 3) {
   return `${number(value / size, digits)}${name && name !== "%" ? " " : ""}${name}`;
 }
 
+// A `show` for the numbers of one line or column, which all take the unit that suits `largest`.
+export function showLike(largest, units = TIME, digits = 3) {
+  const unit = [unitFor(units, largest)];
+  return (value) => show(value, unit, digits);
+}
+
 export function plural(count, noun) {
   return `${show(count)} ${noun}${count === 1 ? "" : "s"}`;
 }

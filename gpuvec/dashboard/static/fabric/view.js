@@ -3,6 +3,7 @@
 import { html, options } from "../dom.js";
 import { heat, rampKey } from "../drawing.js";
 import { Chart, frameIndex } from "../plot.js";
+import { StageTimeline } from "../training/timeline.js";
 import { BYTES, RATE, SHARE, TIME, largest, show, sum } from "../units.js";
 import { History } from "./history.js";
 import { deepQueue, hasQueues, passing, pausedShare } from "./links.js";
@@ -42,9 +43,12 @@ export class FabricView {
     this.panels = variants.map((variant) => new Panel(topology, clock, variant, this.#settings, choose));
     this.history = new History(topology, clock, choose);
     this.plots = html("div");
+    this.topology = topology;
+    this.stages = html("div", { class: "stack" });
     const controls = [html("label", {}, "Colour", this.colouring), this.scale, html("label", {}, this.whole, "Whole run")];
     const overview = html("section", { class: "card" }, html("h2", {}, "All links"), this.plots);
     this.cards = [
+      this.stages,
       html("div", { class: "card legend" }, controls, weathermapKeys(topology), this.marks, this.faultKeys),
       html("div", { class: "pair" }, this.panels.map((panel) => panel.element)),
       html("div", { class: "pair" }, overview, this.history.element),
@@ -53,6 +57,8 @@ export class FabricView {
 
   show(variants) {
     this.variants = variants;
+    this.timelines = variants.filter(({ trace }) => trace?.stages?.length).map((variant) => new StageTimeline(this.topology, this.clock, variant));
+    this.stages.replaceChildren(...this.timelines.map(({ element }) => element));
     this.#settings.recent = LINGER * largest(variants.map((variant) => variant.frames[0]?.end ?? 0));
     this.#full = this.pfc ? deepQueue(this.links, variants) : null;
     const deadlocked = variants.some(({ trace }) => trace?.deadlock?.length);
@@ -82,8 +88,12 @@ export class FabricView {
     this.#update(this.#picked ? this.#settings.chosen : (this.panels[0].worst[0]?.id ?? null));
   }
 
+  update() {
+    this.timelines.forEach((timeline) => timeline.update());
+  }
+
   tick() {
-    [...this.panels, ...this.charts, this.history].forEach((part) => part.tick());
+    [...this.timelines, ...this.panels, ...this.charts, this.history].forEach((part) => part.tick());
   }
 
   // The engine's cost follows links and time, whether they are busy or not. The flow level's follows events.

@@ -1,8 +1,9 @@
 // A pool: jobs on hosts, with the queue and the buses on the same axis, and its slowest jobs.
 
-import { html, options, plainButton, row } from "../dom.js";
+import { html, plainButton, row } from "../dom.js";
 import { SERIES, depth, rampKey } from "../drawing.js";
 import { Chart } from "../plot.js";
+import { LASTING, Menu, OF_RUN, state } from "../state.js";
 import { SHARE, TIME, ceiling, largest, plural, show, sum } from "../units.js";
 import { Timeline, blocksOf, timelineKeys } from "./timeline.js";
 
@@ -10,19 +11,21 @@ const [SLOWEST, MOST_LANES] = [5, 6];
 const CHEAP_EVENTS = 100_000;
 const COLOURINGS = [["wait", "Job's wait"], ["size", "Job's size"], ["use", "Host's use"]];
 
+state.declare({ colour: LASTING, job: OF_RUN });
+
 export class PoolView {
   constructor({ nodes }, clock) {
     const ofKind = (kind) => nodes.filter((node) => node.kind === kind);
     Object.assign(this, { clock, hosts: ofKind("host"), buses: ofKind("bus") });
-    this.timeline = new Timeline(this.hosts, clock, (job) => this.#choose(job), describe);
-    this.colouring = html("select", { id: "colouring", onchange: () => this.#recolour() }, options(COLOURINGS));
+    this.timeline = new Timeline(this.hosts, clock, ({ job }) => state.set({ job }), describe);
+    this.colouring = new Menu("colour", COLOURINGS, { id: "colouring" });
     this.scale = html("span");
     this.job = html("p", { id: "job", class: "quiet" });
     this.table = html("table", { class: "jobs" });
     this.plots = html("div");
     const size = `${plural(this.hosts.length, "host")}, ${plural(this.timeline.total, "GPU")}; a row for each GPU`;
     const title = html("h2", {}, "Jobs on hosts", html("small", {}, size));
-    const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring), this.scale, timelineKeys());
+    const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring.element), this.scale, timelineKeys());
     const head = html("div", { class: "tools" }, title, legend);
     this.cards = [
       html("section", { class: "card" }, head, this.timeline.element, this.job, this.plots),
@@ -49,7 +52,11 @@ export class PoolView {
     }
     this.plots.replaceChildren(...this.charts.map(({ element }) => element));
     this.#listSlowest();
-    this.#choose(null);
+  }
+
+  update() {
+    const jobs = this.variant.trace?.jobs;
+    this.#choose(jobs ? state.parsed("job", (text) => jobs.find(({ job }) => String(job) === text), "a job of this seed") : null);
     this.#recolour();
   }
 
@@ -79,7 +86,7 @@ export class PoolView {
     const jobs = (this.variant.trace?.jobs ?? []).filter((job) => job.status !== "rejected");
     const rows = jobs.toSorted((a, b) => waited(b) - waited(a)).slice(0, SLOWEST).map((job) => {
       const name = plainButton(`job ${job.job}`, () => {
-        this.#choose(job);
+        state.set({ job: job.job });
         this.clock.seek(job.start_s ?? job.submit_s);
       });
       const wait = `${job.wait_s === null ? "over " : ""}${show(waited(job), TIME)}`;
@@ -90,7 +97,8 @@ export class PoolView {
 
   #recolour() {
     const jobs = this.variant.trace?.jobs;
-    const mode = jobs ? this.colouring.value : "use";
+    const chosen = this.colouring.read();
+    const mode = jobs ? chosen : "use";
     let [share, scale] = [null, ["0", "100% of its GPUs"]];
     if (mode === "wait") {
       // A scale that ended at the longest wait would make microseconds look like trouble.
