@@ -10,11 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from gpuvec.fabric.flow.crossings import crossed
 from gpuvec.fabric.flow.engine.driver import Driver
 from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.fabric.flow.engine.step import carried, init, next_event, totals
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.results.trace_layout import OF_QUEUES, link_faults, longest_tasks, occurrences
+from gpuvec.fabric.results.link_flows import link_flows, listed
+from gpuvec.fabric.results.trace_layout import OF_QUEUES, link_faults, occurrences, task_tables
 from gpuvec.results.recording import Frames, Json, Recording, Watch, records
 from gpuvec.runtime.batch import BlockParams, Readout, one_seed_advancer
 from gpuvec.runtime.blocks import Overflow
@@ -71,7 +73,12 @@ def _run(driver: Driver, watch: Watch, shape: Shape) -> Recording:
     readout = Readout(np.array([scenario.seed], np.uint32), (), summary)
     batch = Batch(readout.seeds, driver.collect(shape, readout), shape, summary)
     results = driver.results(batch, Wanted(detail=True))
-    tables, counts = longest_tasks(results.detail)
+    outcome, own = (jax.tree.map(np.asarray, x) for x in (batch.outcome, params))
+    outcome = jax.tree.map(lambda column: column[0], outcome)
+    tables, counts = task_tables(scenario, results.detail, outcome.end_ns)
+    by_link = crossed(network.graph, own, outcome, tick, listed(tables["flows"], len(tasks)))
+    tables["link_flows"] = link_flows(by_link, tables["flows"])
+    counts["link_flows"] = len(tables["link_flows"])
     tables |= {"route_changes": [], "faults": link_faults(scenario, scenario.seed, tick)}
     tables["deadlock"] = []
     faults = sum(occurrences(scenario, fault, tick) for fault in scenario.faults)
@@ -91,7 +98,7 @@ def _frames(scenario: Scenario, frames: Frames, tick: int, ended: bool) -> list[
     ticks, times = np.diff(edges)[:, None], (edges * scenario.network.tick_ns / 1000).tolist()
     shares = np.round(frames.sums["busy_ticks"][: len(ticks)] / ticks, 4).tolist()
     unknown = dict.fromkeys(
-        ["queue_max_bytes", "queue_mean_bytes", "drops", "route_changes", *OF_QUEUES]
+        ["queue_max_bytes", "queue_mean_bytes", "drops", "fault_drops", "route_changes", *OF_QUEUES]
     )
     return [
         {"start_us": times[i], "end_us": times[i + 1], "utilization": own} | unknown

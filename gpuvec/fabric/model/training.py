@@ -6,6 +6,7 @@ from gpuvec.fabric.model.network import Ints
 
 # The kinds of communication, in the order in which exposed time is put down to them.
 KINDS = ("tensor", "context", "expert", "pipeline", "data")
+PHASES = ("forward", "backward", "update")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,16 @@ class Operations:
 
 
 @dataclass(frozen=True)
+class Passes:
+    """[computation] Those of the first worker of each stage, who runs them in this order."""
+
+    operation: Ints
+    stage: Ints  # NONE for an update, which is every stage's
+    phase: Ints  # its place in PHASES
+    micro_batch: Ints  # NONE for an update
+
+
+@dataclass(frozen=True)
 class TrainingJob:
     gpus: int
     tokens: int  # of one step
@@ -32,3 +43,4 @@ class TrainingJob:
     rates: tuple[float, float, float]
     memory_bytes: int  # the most on one GPU
     operations: Operations
+    passes: Passes

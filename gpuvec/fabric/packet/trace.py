@@ -15,6 +15,7 @@ from jax import Array, lax
 from gpuvec.fabric.model.faults import ALL_LOST
 from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.packet import crossings
 from gpuvec.fabric.packet.engine import flows, links, policies, recovery, routes, telemetry
 from gpuvec.fabric.packet.engine.driver import Driver
 from gpuvec.fabric.packet.engine.params import Params
@@ -23,21 +24,22 @@ from gpuvec.fabric.packet.engine.state import State
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done, outcome_of, summarize, trouble
 from gpuvec.fabric.policies.base import SCORE_UNIT
+from gpuvec.fabric.results.link_flows import link_flows, listed
 from gpuvec.fabric.results.trace_layout import (
     OF_QUEUES,
     deadlock,
     link_faults,
-    longest_tasks,
     occurrences,
+    task_tables,
 )
 from gpuvec.results.recording import Frames, Json, Recording, Sample, Watch, records
 from gpuvec.runtime.batch import TICKS, Readout
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.runner import Batch, until_it_fits
-from gpuvec.runtime.simulator import Results, Wanted
+from gpuvec.runtime.simulator import Wanted
 
 # In the order of `Stretch.links`, by the scenario's kind of queue.
-_USUAL = ("backlog_ns", "busy_ps", "drops")
+_USUAL = ("backlog_ns", "busy_ps", "drops", "fault_drops")
 _SUMS = {"drop": _USUAL, "trim": (*_USUAL, "trims"), "pfc": (*_USUAL, "pauses", "paused_ticks")}
 
 
@@ -64,18 +66,22 @@ class Probed(NamedTuple):
     state: State
     first_routes: Array  # [flow] that each had when it started; empty if a flow has no one route
     paused_since: Array | None  # [link] the boundary from which it has been paused in every tick
+    lost: Array  # [link] chunks that faults dropped
+    flags: Array  # see crossings.py
 
 
 @partial(jax.jit, static_argnums=0)
 def _start(shape: Shape, params: Params, seed: Array) -> Probed:
     first_routes = jnp.zeros(0 if shape.per_chunk else shape.flows, jnp.int64)
     paused_since = jnp.zeros(shape.graph.link_count, jnp.int64) if shape.pfc else None
-    return Probed(init(shape, params, seed), first_routes, paused_since)
+    lost, flags = jnp.zeros(shape.graph.link_count, jnp.int64), crossings.no_flags(shape)
+    return Probed(init(shape, params, seed), first_routes, paused_since, lost, flags)
 
 
-def _so_far(shape: Shape, state: State) -> Array:
-    ports = state.ports
-    sums = [ports.backlog_sum_ns, ports.work_ps - ports.free_ps.astype(jnp.int64), ports.dropped]
+def _so_far(shape: Shape, probed: Probed) -> Array:
+    state, ports = probed.state, probed.state.ports
+    busy_ps = ports.work_ps - ports.free_ps.astype(jnp.int64)
+    sums = [ports.backlog_sum_ns, busy_ps, ports.dropped, probed.lost]
     if ports.trimmed is not None:
         sums.append(ports.trimmed)
     if (queues := state.queues) is not None:
@@ -130,7 +136,7 @@ def _routes(shape: Shape, params: Params, probed: Probed) -> tuple[Array, Array]
 @partial(jax.jit, static_argnums=0, donate_argnums=2)
 def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tuple[Probed, Stretch]:
     state = probed.state
-    first, earlier, highest = state.tick, _so_far(shape, state), state.ports.backlog_peak_ps
+    first, earlier, highest = state.tick, _so_far(shape, probed), state.ports.backlog_peak_ps
     queued = _backlog_ps(shape, params, state)
 
     def with_peak(state: State, peak: Array) -> State:
@@ -141,12 +147,15 @@ def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tupl
         return (state.tick < jnp.minimum(until, first + TICKS)) & ~done(shape, params, state)
 
     def tick(carry: tuple[Probed, Array]) -> tuple[Probed, Array]:
-        (state, first_routes, _), moves = carry
+        (before, first_routes, _, lost, flags), moves = carry
         if not shape.per_chunk:
             first_routes, row = _routes(shape, params, carry[0])
-            moves = moves.at[state.tick - first].set(row)
-        state = step(shape, params, state)[0]
-        return Probed(state, first_routes, _paused_since(params, carry[0], state)), moves
+            moves = moves.at[before.tick - first].set(row)
+        state, log = step(shape, params, before)
+        lost += crossings.lost(shape, params, before, log)
+        flags = crossings.flag(shape, flags, before, log)
+        paused_since = _paused_since(params, carry[0], state)
+        return Probed(state, first_routes, paused_since, lost, flags), moves
 
     no_moves = jnp.full((TICKS, len(Move._fields), shape.moves * shape.all_lanes), -1, jnp.int64)
     # Nothing reads the peak, so it can begin anew for the stretch.
@@ -159,7 +168,7 @@ def _advance(shape: Shape, params: Params, probed: Probed, until: Array) -> tupl
     peak, status = state.ports.backlog_peak_ps, (state.tick, state.finished)
     stretch = Stretch(
         jnp.stack([x.astype(jnp.int64) for x in (*status, done(shape, params, state))]),
-        jnp.vstack([jnp.maximum(queued, peak).astype(jnp.int64), _so_far(shape, state) - earlier]),
+        jnp.vstack([jnp.maximum(queued, peak).astype(jnp.int64), _so_far(shape, probed) - earlier]),
         held,
         moves,
     )
@@ -197,7 +206,12 @@ def _run(driver: Driver, seed: int, watch: Watch, shape: Shape) -> Recording:
         readout = Readout(*jax.tree.map(lambda x: np.array(x)[None], left))
     batch = Batch(readout.seeds, driver.collect(shape, readout), shape, readout.summary)
     stalled = deadlock(driver.scenario, batch.outcome.stalled[0], np.asarray(probed.paused_since))
-    return tape.close(driver.results(batch, Wanted(detail=True)), stalled)
+    scenario, results = driver.scenario, driver.results(batch, Wanted(detail=True))
+    tables, totals = task_tables(scenario, results.detail, batch.outcome.end_ns[0])
+    kept = listed(tables["flows"], len(scenario.tasks))
+    by_link = crossings.crossed(scenario, shape, np.asarray(probed.flags), kept)
+    tables |= {"link_flows": link_flows(by_link, tables["flows"]), "deadlock": stalled}
+    return tape.close(records(results.rows)[0], tables, totals)
 
 
 class _Tape:
@@ -254,6 +268,7 @@ class _Tape:
             "queue_mean_bytes": _whole(own["backlog_ns"] * PS_PER_NS * queue_per_ps / ticks),
             "utilization": np.round(own["busy_ps"] / (ticks * network.tick_ns * PS_PER_NS), 4),
             "drops": _whole(own["drops"]),
+            "fault_drops": _whole(own["fault_drops"]),
             "route_changes": _whole(own["moves"][:, 0]),
         }
         columns |= {name: _whole(own[name]) for name in ("trims", "pauses") if name in own}
@@ -266,18 +281,19 @@ class _Tape:
             for i in range(len(ticks))
         ]
 
-    def close(self, results: Results, stalled: list[Json]) -> Recording:
-        tasks, totals = longest_tasks(results.detail)
-        self._add_paths(tasks["flows"])
+    def close(
+        self, metrics: Json, tables: dict[str, list[Json]], totals: dict[str, int]
+    ) -> Recording:
+        self._add_paths(tables["flows"])
         tables = {
             "route_changes": [self._route_change(*row) for row in self._moves.rows],
-            **tasks,
+            **tables,
             "faults": link_faults(self.scenario, self.seed, self._tick),
-            "deadlock": stalled,
         }
         faults = sum(occurrences(self.scenario, own, self._tick) for own in self.scenario.faults)
-        totals |= {"route_changes": self._moves.offered, "faults": faults, "deadlock": len(stalled)}
-        return Recording(records(results.rows)[0], self.frames(ended=True), tables, totals)
+        totals |= {"route_changes": self._moves.offered, "faults": faults}
+        totals = {name: len(rows) for name, rows in tables.items()} | totals
+        return Recording(metrics, self.frames(ended=True), tables, totals)
 
     def _route_change(self, tick: int, move: Move) -> Json:
         src, dst = int(self.scenario.tasks.src[move.flow]), int(self.scenario.tasks.dst[move.flow])

@@ -9,12 +9,14 @@ import numpy as np
 from gpuvec.fabric.model.faults import ALL_LOST, NEVER, Fault
 from gpuvec.fabric.model.network import EMPTY, FULL_SPEED, Ints
 from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.fabric.model.training import KINDS
+from gpuvec.fabric.results.stages import stages
 from gpuvec.results import recording
 from gpuvec.results.recording import Json, Series, Span, records
 from gpuvec.runtime.deferred import pd
 
 OF_QUEUES = ("trims", "pauses", "paused_us")  # in frames, and null unless the queues have them
-_COUNTERS = ("queue_max_bytes", "utilization", "drops", *OF_QUEUES)
+_COUNTERS = ("queue_max_bytes", "utilization", "drops", "fault_drops", *OF_QUEUES)
 _OF_FLOWS = [
     "flow",
     "src",
@@ -63,10 +65,12 @@ def topology(scenario: Scenario) -> Json:
     return {"nodes": nodes, "links": links, "queue": scenario.queue if scenario.packets else None}
 
 
-def longest_tasks(detail: pd.DataFrame) -> tuple[dict[str, list[Json]], dict[str, int]]:
-    """The tables of flows and any computations, and their sizes before they were thinned.
+def task_tables(
+    scenario: Scenario, detail: pd.DataFrame, end_ns: Ints
+) -> tuple[dict[str, list[Json]], dict[str, int]]:
+    """Those of flows and of any computations and stages, and their sizes before thinning.
 
-    Those that took longest are kept, since others wait for them.
+    The tasks that took longest are kept, since others wait for them.
     """
     computes = detail["bytes"] == 0
     parts = {"flows": detail[~computes].filter(_OF_FLOWS).assign(path=None)}
@@ -79,7 +83,10 @@ def longest_tasks(detail: pd.DataFrame) -> tuple[dict[str, list[Json]], dict[str
         took = rows["end_us"].fillna(np.inf) - rows["start_us"]
         kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: recording.MOST_ROWS])
         tables[name] = records(rows.iloc[kept])
-    return tables, {name: len(rows) for name, rows in parts.items()}
+    totals = {name: len(rows) for name, rows in parts.items()}
+    if (timeline := stages(scenario, end_ns))[0]:
+        tables["stages"], totals["stages"] = timeline
+    return tables, totals
 
 
 def link_faults(scenario: Scenario, seed: int, end: int = NEVER) -> list[Json]:
@@ -134,6 +141,10 @@ def timeline(trace: Json) -> Iterator[Span | Series]:
     def via(path: list[int]) -> str:
         return " ".join(links[link]["dst"] for link in path[:-1])
 
+    for row in trace.get("stages", ()):
+        number = "" if row["micro_batch"] is None else f" {row['micro_batch']}"
+        name = f"exposed {row['kind']}" if row["kind"] in KINDS else row["kind"] + number
+        yield Span(f"{row['job']}, stage {row['stage']}", name, row["start_us"], row["end_us"], row)
     for flow in trace["flows"]:
         if flow["start_us"] is not None:
             finished, task = flow["end_us"] is not None, flow.get("task", "flow")

@@ -15,6 +15,11 @@ ADDED = ("computation", "stragglers", *KINDS)
 
 def lengths_ns(graph: Operations, tasks: Tasks, end_ns: Ints, start_ns: int) -> Ints:
     """[len(ADDED)] From a finished job's tasks and their ends. The last is its real length."""
+    return np.asarray(times_ns(graph, tasks, end_ns, start_ns)[0].max(axis=0))
+
+
+def times_ns(graph: Operations, tasks: Tasks, end_ns: Ints, start_ns: int) -> tuple[Ints, Ints]:
+    """[operation, ADDED] When each would end, from the job's start, and how long it would work."""
     own = np.flatnonzero(tasks.operation != NONE)
     firsts = own[np.flatnonzero(np.diff(tasks.operation[own], prepend=NONE))]
     ends = np.maximum.reduceat(end_ns[: own[-1] + 1], firsts)
@@ -25,14 +30,15 @@ def lengths_ns(graph: Operations, tasks: Tasks, end_ns: Ints, start_ns: int) -> 
     computes, parts = graph.kind == NONE, np.zeros((len(ends), len(ADDED)), np.int64)
     parts[:, [0, 2, 3, 4]] = graph.parts_ns
     parts[:, 1] = tasks.work_ns[firsts] - graph.parts_ns.sum(axis=1)
-    rest = ends - ready - parts.sum(axis=1)
+    busy = parts.cumsum(axis=1)
+    rest = ends - ready - busy[:, -1]
     last = 2 + graph.kind.max() if not computes.all() else 0
     parts[np.arange(len(ends)), np.where(computes, last, 2 + graph.kind)] += rest
-    return _longest_paths(graph, parts.cumsum(axis=1))
+    return _longest_paths(graph, parts.cumsum(axis=1)), busy
 
 
 def _longest_paths(graph: Operations, took: Ints) -> Ints:
-    """For each column of took[operation, column]. The edges are in order of where they lead."""
+    """To each operation's end, for each column of took[operation, column]."""
     ends = took.copy()
     begins = np.flatnonzero(np.diff(graph.after, prepend=NONE))  # [operation with any] its edges
     targets, begins = graph.after[begins], np.append(begins, len(graph.after))
@@ -40,4 +46,4 @@ def _longest_paths(graph: Operations, took: Ints) -> Ints:
     for low, high in pairwise(levels.tolist()):
         earlier = ends[graph.before[begins[low] : begins[high]]]
         ends[targets[low:high]] += np.maximum.reduceat(earlier, begins[low:high] - begins[low])
-    return np.asarray(ends.max(axis=0))
+    return ends

@@ -53,7 +53,7 @@ def traced(scenario, seed=3):
 def test_a_trace_has_the_row_and_the_bytes_of_a_plain_run(workload, sections):
     trace, _ = traced(at_flow_level(workload, topology=RAILS, **sections))
     unknown = "queue_max_bytes", "queue_mean_bytes", "drops", "route_changes"
-    unknown += "trims", "pauses", "paused_us"
+    unknown += "fault_drops", "trims", "pauses", "paused_us"
     assert (trace["topology"]["queue"], trace["deadlock"]) == (None, [])
     assert {frame[name] for frame in trace["frames"] for name in unknown} == {None}
     assert {link["buffer_bytes"] for link in trace["topology"]["links"]} == {None}
@@ -74,6 +74,8 @@ def test_a_training_job_has_computations_and_kinds_of_flows(fidelity):
     trace, slices = traced(build(job, topology=RAILS, fidelity=fidelity))
     assert {"data", "pipeline"} <= {flow["task"] for flow in trace["flows"]}
     assert slices.count("computation") == len(trace["computations"]) > 0
+    assert {"forward 0", "backward 1", "bubble", "exposed tensor", "update"} <= set(slices)
+    assert len(slices) == sum(len(trace[name]) for name in ("flows", "computations", "stages"))
 
 
 def test_hosts_name_their_server_and_rail_and_empty_ports_are_no_hosts():

@@ -10,7 +10,7 @@ from gpuvec.fabric.model.columns import NONE, firsts, runs
 from gpuvec.fabric.model.keys import MAX_TIME_NS
 from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.tasks import Tasks, make_tasks
-from gpuvec.fabric.model.training import Operations, TrainingJob
+from gpuvec.fabric.model.training import Operations, Passes, TrainingJob
 from gpuvec.fabric.workloads import keys
 from gpuvec.fabric.workloads.dependencies import gates, levels
 from gpuvec.fabric.workloads.pattern import STRAGGLER, Draws, Pattern, Phases, Site
@@ -90,7 +90,14 @@ class Training(Pattern):
             rates=costs.rates,
             memory_bytes=round(memory),
             operations=self._operations(parts),
+            passes=self._passes(),
         )
+
+    def _passes(self) -> Passes:
+        plan = self._plan
+        own = np.flatnonzero((plan.kind == NONE) & (self._worker == 0))
+        stage = np.where(plan.shared[own], NONE, plan.stage[own])
+        return Passes(own, stage, plan.phase[own], plan.micro_batch[own])
 
     def _operations(self, parts_ns: Ints) -> Operations:
         """Between two that each worker has, an edge joins each worker's own."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.network import Servers
-from gpuvec.fabric.model.training import KINDS
+from gpuvec.fabric.model.training import KINDS, PHASES
 from gpuvec.fabric.workloads.training.costs import VALUE, Costs, Pass, Weights
 from gpuvec.fabric.workloads.training.groups import BLOCKING, Groups
 from gpuvec.fabric.workloads.training.layout import Layout
@@ -23,6 +23,8 @@ class Operation(NamedTuple):
     size: float = 0  # bytes on each leg, if its collective had one channel
     steps: int = 0  # of its bundles
     ticks: tuple[int, int, int, int] = (0, 0, 0, 0)  # computing, and each blocking kind in a server
+    phase: int = PHASES.index("update")  # of a computation, as is the next
+    micro_batch: int = NONE
 
 
 class Turn(NamedTuple):
@@ -189,13 +191,15 @@ class Schedule:
         tensor, context, expert = (inside.get(kind, 0) for kind in BLOCKING)
 
         entries, inputs = [], [self._computed, weights]
+        phase = PHASES.index("forward" if turn.forward else "backward")
+        computation = Operation(self._step, self._stage, phase=phase, micro_batch=turn.micro_batch)
         if "context" in crossing:
-            attention = Operation(self._step, self._stage, ticks=(hiding, 0, 0, 0))
+            attention = computation._replace(ticks=(hiding, 0, 0, 0))
             ring = self._transfer("context", "context", *loads.pop("context"))
             inputs = entries = [self._add(own, *inputs) for own in (attention, ring)]
             ticks = max(ticks - hiding, 1)
         parts = ticks, tensor, max(context - hiding, 0), expert
-        self._computed = first = self._add(Operation(self._step, self._stage, ticks=parts), *inputs)
+        self._computed = first = self._add(computation._replace(ticks=parts), *inputs)
         for kind in filter(crossing.__contains__, loads):
             self._computed = self._add(self._transfer(kind, kind, *loads[kind]), self._computed)
         return entries or [first]
