@@ -23,11 +23,16 @@ MOST_CELLS = 250_000  # frames x links or hosts, unless that would leave too few
 MOST_ROWS = 50_000  # in each table
 
 
+class Size(NamedTuple):
+    kept: int
+    of: int
+
+
 class Recording(NamedTuple):
     metrics: Json  # the seed's row
     frames: list[Json]
     tables: Mapping[str, list[Json]]
-    totals: Mapping[str, int]  # the rows that each table had before it was thinned
+    sizes: Mapping[str, Size]  # of the tables that can be thinned
 
 
 class Span(NamedTuple):
@@ -92,28 +97,19 @@ class Frames:
 
 
 class Sample:
-    """The rows whose key is a multiple of `stride`, which doubles whenever there are too many."""
+    """Every row, and then every 2nd, 4th, 8th… whenever there are too many."""
 
     def __init__(self) -> None:
-        self.stride, self.offered, self._highest = 1, 0, 0
-        self._rows: list[tuple[int, Any]] = []
+        self.rows: list[Any] = []
+        self._stride, self._offered = 1, 0
 
-    def add(self, row: Any, key: int | None = None) -> None:
-        """By default the key is the row's own number."""
-        key, self.offered = self.offered if key is None else key, self.offered + 1
-        self._highest = max(self._highest, key)
-        if key % self.stride == 0:
-            self._rows.append((key, row))
-        while len(self._rows) > MOST_ROWS:
-            if self.stride > self._highest:
-                self._rows.pop()  # only key 0 is left, which no stride can thin
-            else:
-                self.halve()
-
-    def halve(self) -> None:
-        self.stride *= 2
-        self._rows = [(key, row) for key, row in self._rows if key % self.stride == 0]
+    def add(self, row: Any) -> None:
+        if self._offered % self._stride == 0:
+            self.rows.append(row)
+        self._offered += 1
+        if len(self.rows) > MOST_ROWS:
+            self.rows, self._stride = self.rows[::2], 2 * self._stride
 
     @property
-    def rows(self) -> list[Any]:
-        return [row for _, row in self._rows]
+    def size(self) -> Size:
+        return Size(len(self.rows), self._offered)

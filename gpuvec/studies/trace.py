@@ -25,7 +25,7 @@ _ABOUT = ("kind", "scenario", "variant", "seed", "thinned")
 def record_trace(scenario: Scenario, seed: int, watch: Watch = lambda *_: None) -> Json:
     """Run one seed of one variant, and give its trace as docs/traces.md defines it."""
     simulator = SIMULATORS[scenario.kind]
-    metrics, frames, tables, totals = simulator.record(scenario, seed, watch)
+    metrics, frames, tables, sizes = simulator.record(scenario, seed, watch)
     return {
         "format": FORMAT,
         "version": VERSION,
@@ -36,11 +36,7 @@ def record_trace(scenario: Scenario, seed: int, watch: Watch = lambda *_: None) 
         "variant": scenario.label,
         "seed": seed,
         "metrics": metrics,
-        "thinned": {
-            name: {"kept": len(rows), "of": totals[name]}
-            for name, rows in tables.items()
-            if len(rows) < totals[name]
-        },
+        "thinned": {name: size._asdict() for name, size in sizes.items() if size.kept < size.of},
         "topology": simulator.topology(scenario),
         "frames": frames,
         **tables,

@@ -17,7 +17,7 @@ from gpuvec.fabric.flow.engine.step import carried, init, next_event, totals
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.results.link_flows import link_flows, listed
 from gpuvec.fabric.results.trace_layout import OF_QUEUES, link_faults, occurrences, task_tables
-from gpuvec.results.recording import Frames, Json, Recording, Watch, records
+from gpuvec.results.recording import Frames, Json, Recording, Size, Watch, records
 from gpuvec.runtime.batch import BlockParams, Readout, one_seed_advancer
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.runner import Batch, until_it_fits
@@ -75,17 +75,14 @@ def _run(driver: Driver, watch: Watch, shape: Shape) -> Recording:
     results = driver.results(batch, Wanted(detail=True))
     outcome, own = (jax.tree.map(np.asarray, x) for x in (batch.outcome, params))
     outcome = jax.tree.map(lambda column: column[0], outcome)
-    tables, counts = task_tables(scenario, results.detail, outcome.end_ns)
+    tables, sizes = task_tables(scenario, results.detail, outcome.end_ns)
     by_link = crossed(network.graph, own, outcome, tick, listed(tables["flows"], len(tasks)))
-    tables["link_flows"] = link_flows(by_link, tables["flows"])
-    counts["link_flows"] = len(tables["link_flows"])
+    tables["link_flows"], sizes["link_flows"] = link_flows(by_link, tables["flows"])
     tables |= {"route_changes": [], "faults": link_faults(scenario, scenario.seed, tick)}
     tables["deadlock"] = []
     faults = sum(occurrences(scenario, fault, tick) for fault in scenario.faults)
-    counts |= {"route_changes": 0, "faults": faults, "deadlock": 0}
-    return Recording(
-        records(results.rows)[0], _frames(scenario, frames, tick, True), tables, counts
-    )
+    sizes["faults"] = Size(len(tables["faults"]), faults)
+    return Recording(records(results.rows)[0], _frames(scenario, frames, tick, True), tables, sizes)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

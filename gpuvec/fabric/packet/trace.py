@@ -32,7 +32,7 @@ from gpuvec.fabric.results.trace_layout import (
     occurrences,
     task_tables,
 )
-from gpuvec.results.recording import Frames, Json, Recording, Sample, Watch, records
+from gpuvec.results.recording import Frames, Json, Recording, Sample, Size, Watch, records
 from gpuvec.runtime.batch import TICKS, Readout
 from gpuvec.runtime.blocks import Overflow
 from gpuvec.runtime.runner import Batch, until_it_fits
@@ -207,11 +207,11 @@ def _run(driver: Driver, seed: int, watch: Watch, shape: Shape) -> Recording:
     batch = Batch(readout.seeds, driver.collect(shape, readout), shape, readout.summary)
     stalled = deadlock(driver.scenario, batch.outcome.stalled[0], np.asarray(probed.paused_since))
     scenario, results = driver.scenario, driver.results(batch, Wanted(detail=True))
-    tables, totals = task_tables(scenario, results.detail, batch.outcome.end_ns[0])
+    tables, sizes = task_tables(scenario, results.detail, batch.outcome.end_ns[0])
     kept = listed(tables["flows"], len(scenario.tasks))
     by_link = crossings.crossed(scenario, shape, np.asarray(probed.flags), kept)
-    tables |= {"link_flows": link_flows(by_link, tables["flows"]), "deadlock": stalled}
-    return tape.close(records(results.rows)[0], tables, totals)
+    tables["link_flows"], sizes["link_flows"] = link_flows(by_link, tables["flows"])
+    return tape.close(records(results.rows)[0], tables | {"deadlock": stalled}, sizes)
 
 
 class _Tape:
@@ -282,7 +282,7 @@ class _Tape:
         ]
 
     def close(
-        self, metrics: Json, tables: dict[str, list[Json]], totals: dict[str, int]
+        self, metrics: Json, tables: dict[str, list[Json]], sizes: dict[str, Size]
     ) -> Recording:
         self._add_paths(tables["flows"])
         tables = {
@@ -291,9 +291,8 @@ class _Tape:
             "faults": link_faults(self.scenario, self.seed, self._tick),
         }
         faults = sum(occurrences(self.scenario, own, self._tick) for own in self.scenario.faults)
-        totals |= {"route_changes": self._moves.offered, "faults": faults}
-        totals = {name: len(rows) for name, rows in tables.items()} | totals
-        return Recording(metrics, self.frames(ended=True), tables, totals)
+        sizes |= {"route_changes": self._moves.size, "faults": Size(len(tables["faults"]), faults)}
+        return Recording(metrics, self.frames(ended=True), tables, sizes)
 
     def _route_change(self, tick: int, move: Move) -> Json:
         src, dst = int(self.scenario.tasks.src[move.flow]), int(self.scenario.tasks.dst[move.flow])

@@ -12,7 +12,7 @@ from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.training import KINDS
 from gpuvec.fabric.results.stages import stages
 from gpuvec.results import recording
-from gpuvec.results.recording import Json, Series, Span, records
+from gpuvec.results.recording import Json, Series, Size, Span, records
 from gpuvec.runtime.deferred import pd
 
 OF_QUEUES = ("trims", "pauses", "paused_us")  # in frames, and null unless the queues have them
@@ -67,8 +67,8 @@ def topology(scenario: Scenario) -> Json:
 
 def task_tables(
     scenario: Scenario, detail: pd.DataFrame, end_ns: Ints
-) -> tuple[dict[str, list[Json]], dict[str, int]]:
-    """Those of flows and of any computations and stages, and their sizes before thinning.
+) -> tuple[dict[str, list[Json]], dict[str, Size]]:
+    """Those of flows and of any computations and stages, and their sizes.
 
     The tasks that took longest are kept, since others wait for them.
     """
@@ -83,10 +83,11 @@ def task_tables(
         took = rows["end_us"].fillna(np.inf) - rows["start_us"]
         kept = np.sort(np.argsort(-took.to_numpy(), kind="stable")[: recording.MOST_ROWS])
         tables[name] = records(rows.iloc[kept])
-    totals = {name: len(rows) for name, rows in parts.items()}
-    if (timeline := stages(scenario, end_ns))[0]:
-        tables["stages"], totals["stages"] = timeline
-    return tables, totals
+    sizes = {name: Size(len(tables[name]), len(rows)) for name, rows in parts.items()}
+    timeline, unmerged = stages(scenario, end_ns)
+    if timeline:
+        tables["stages"], sizes["stages"] = timeline, Size(len(timeline), unmerged)
+    return tables, sizes
 
 
 def link_faults(scenario: Scenario, seed: int, end: int = NEVER) -> list[Json]:

@@ -17,13 +17,11 @@ from gpuvec.pool.results.outcome import (
     Outcome,
     wire_times,
 )
-from gpuvec.results import recording
-from gpuvec.results.recording import Frames, Json, Recording, Sample, Series, Span, records
+from gpuvec.pool.results.trace_tables import JobTables
+from gpuvec.results.recording import Frames, Json, Recording, Series, Span, records
 from gpuvec.runtime.simulator import Seeds
 
 _STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
-
-_OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed", Kind.PREEMPT: "preempted"}
 
 
 class _Levels:
@@ -37,6 +35,7 @@ class _Levels:
             sums | {"wire_ns": len(buses)}, {"queue": 1}, scenario.time_limit or 1
         )
         self._wire_ns = wire_times(scenario)
+        self.longest_queue = 0, 0  # from the end of the warm-up on, and when it was first so long
 
     def add(self, events: Ints) -> None:
         """[event, field of Event] All those of some ticks, in order."""
@@ -55,7 +54,16 @@ class _Levels:
             if name == "queue" and len(events):
                 length, ends_tick = self._queued + step.cumsum(), np.diff(time, append=-1) != 0
                 np.maximum.at(frames.peaks[name], (at[ends_tick], 0), length[ends_tick])
+                self._note_longest(time[ends_tick], length[ends_tick])
                 self._queued = int(length[-1])
+
+    def _note_longest(self, ticks: Ints, lengths: Ints) -> None:
+        warmup = self._scenario.warmup
+        if (counted := int(np.searchsorted(ticks, warmup, "right"))) > 0:
+            self.longest_queue = int(lengths[counted - 1]), warmup
+        if lengths[counted:].max(initial=0) > self.longest_queue[0]:
+            at = counted + lengths[counted:].argmax()
+            self.longest_queue = int(lengths[at]), int(ticks[at])
 
     def frames(self, now: int, ended: bool) -> list[Json]:
         """Once all the events before `now` have been added."""
@@ -88,67 +96,12 @@ class _Levels:
         ]
 
 
-class _Spans:
-    """Pairs each start of a job on a host with its end, and each failure with its return."""
-
-    def __init__(self, unit: int) -> None:
-        self._unit = unit
-        self._runs, self._outages = Sample(), Sample()
-        self._running: dict[tuple[int, int], list[Json]] = {}
-        self._down: dict[int, Json] = {}
-
-    def add(self, events: Ints) -> None:
-        kinds = [Kind.START, *_OUTCOMES, Kind.DOWN, Kind.UP]
-        own = events[np.isin(events[:, 1], kinds)]
-        # In a tick, a job can be killed and start again, or start and then be killed. With starts
-        # first, and each end closing the oldest open run, both come out right.
-        own = own[np.lexsort((own[:, 1] != Kind.START, own[:, 0]))]
-        for time, kind, subject, place, value in own.tolist():
-            span = {"start_s": time / SECOND, "end_s": None}
-            if kind == Kind.START:
-                gpus = value / self._unit if value % self._unit else value // self._unit
-                run = {"job": subject, "host": place, "gpus": gpus, **span, "outcome": "running"}
-                self._running.setdefault((subject, place), []).append(run)
-                self._runs.add(run, key=subject)
-            elif kind == Kind.DOWN:
-                self._down[subject] = {"host": subject, **span}
-                self._outages.add(self._down[subject])
-            elif kind == Kind.UP:
-                self._down.pop(subject)["end_s"] = time / SECOND
-            else:
-                run, *later = self._running.pop((subject, place))
-                run.update(end_s=time / SECOND, outcome=_OUTCOMES[kind])
-                if later:
-                    self._running[subject, place] = later
-
-    def close(
-        self, scenario: Scenario, seeds: Seeds, outcome: Outcome
-    ) -> tuple[dict[str, list[Json]], dict[str, int]]:
-        """The tables, with jobs numbered as in `--detail`, and their lengths before thinning."""
-        [origin], runs = outcome.jobs.origin, self._runs
-        as_logged = scenario.log is not None and not scenario.log.resample
-        numbers = origin if as_logged else np.arange(len(origin))
-        while len(numbers) > runs.stride * recording.MOST_ROWS:
-            runs.halve()
-        detail = metrics.detail(scenario, seeds, outcome).drop(columns=["seed", *scenario.keys])
-        tables = {
-            "jobs": records(detail.iloc[np.sort(numbers[:: runs.stride])]),
-            "runs": [run | {"job": int(numbers[run["job"]])} for run in runs.rows],
-            "outages": self._outages.rows,
-        }
-        totals = {"jobs": len(numbers), "runs": runs.offered, "outages": self._outages.offered}
-        return tables, totals
-
-
 class Tracer:
     """Folds a seed's events into its trace as they come, since beacons alone can be millions."""
 
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario, self._levels, self._spans = (
-            scenario,
-            _Levels(scenario),
-            _Spans(scenario.unit),
-        )
+        self._scenario, self._levels = scenario, _Levels(scenario)
+        self._tables = JobTables(scenario)
         self._held: list[Ints] = []
         self._now = 0
 
@@ -159,7 +112,7 @@ class Tracer:
             ordered = in_order(np.concatenate(self._held))
             past, rest = np.split(ordered, [np.searchsorted(ordered[:, 0], now)])
             self._levels.add(past)
-            self._spans.add(past)
+            self._tables.add(past)
             self._held, self._now = [rest], now
 
     def frames_so_far(self) -> list[Json]:
@@ -168,11 +121,12 @@ class Tracer:
     def close(self, seeds: Seeds, outcome: Outcome) -> Recording:
         end = int(outcome.end[0])
         self.add(self._held.pop(), end + 1)
-        return Recording(
-            records(metrics.rows(self._scenario, seeds, outcome))[0],
-            self._levels.frames(end, ended=True),
-            *self._spans.close(self._scenario, seeds, outcome),
-        )
+        tables, sizes = self._tables.close(seeds, outcome)
+        length, tick = self._levels.longest_queue
+        longest = {"length": length, "time_s": tick / SECOND}
+        tables["longest_queue"] = [longest] if length and tick <= end else []
+        row = records(metrics.rows(self._scenario, seeds, outcome))[0]
+        return Recording(row, self._levels.frames(end, ended=True), tables, sizes)
 
 
 def in_order(events: Ints) -> Ints:
@@ -204,7 +158,7 @@ def topology(scenario: Scenario) -> Json:
         cables += [(bus, "router") for bus in buses]
     ends = [pair for cable in cables for pair in (cable, cable[::-1])]
     links = [{"id": link, "src": src, "dst": dst} for link, (src, dst) in enumerate(ends)]
-    return {"nodes": nodes, "links": links}
+    return {"nodes": nodes, "links": links, "warmup_s": scenario.warmup / SECOND}
 
 
 def timeline(trace: Json) -> Iterator[Span | Series]:
@@ -220,6 +174,8 @@ def timeline(trace: Json) -> Iterator[Span | Series]:
         times = [round(frame["start_s"] * SECOND) for frame in frames]
         return Series(group, name, [*zip(times, values, strict=True), (round(end_s * SECOND), 0)])
 
+    if warmup_s := trace["topology"].get("warmup_s"):
+        yield span("scheduler", "warm-up", 0, min(warmup_s, end_s), {})
     for name in ("queue_length_mean", "queue_length_max", "hosts_down"):
         yield series("scheduler", name)
     for kind, name in (("bus", "bus_load"), ("host", "gpus_in_use")):

@@ -179,6 +179,10 @@ def test_long_tables_are_thinned_and_say_so(monkeypatch, trace):
     assert thin["thinned"] == {
         "route_changes": {"kept": len(changes[::stride]), "of": len(changes)},
         "flows": {"kept": 5, "of": len(trace["flows"])},
+        "link_flows": {
+            "kept": sum(len(link["flows"]) for link in thin["link_flows"]),
+            "of": sum(len(link["flows"]) for link in trace["link_flows"]),
+        },
     }
     took = [sorted(f["end_us"] - f["start_us"] for f in each["flows"]) for each in (thin, trace)]
     assert took[0] == took[1][-5:]

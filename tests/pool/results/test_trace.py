@@ -136,6 +136,8 @@ def test_the_command_traces_the_first_seed_with_the_rows_of_a_plain_run(command)
     row = json.loads(done.out.splitlines()[0])
     assert row.pop("remarks")[0]["kind"] == "overloaded" and trace["metrics"] == row
     detail = gpuvec.detail("test.json", [5, 6]).query("seed == 5").drop(columns="seed")
+    for job in trace["jobs"]:
+        del job["waited_for"], job["overtaken"]
     assert trace["jobs"] == records(detail)
     assert trace["topology"]["links"] == trace["frames"][0]["bus_load"] == []
 
@@ -144,21 +146,13 @@ def test_thinning_keeps_whole_jobs_and_true_frames(monkeypatch):
     full = record_trace(pool(**INSTANT), 1)
     monkeypatch.setattr(recording, "MOST_ROWS", 12)
     thin = record_trace(pool(**INSTANT), 1)
-    stride = thin["jobs"][1]["job"]
-    assert stride > 1 and thin["jobs"] == full["jobs"][::stride]
-    assert thin["runs"] == [run for run in full["runs"] if run["job"] % stride == 0] != []
+    kept = [job["job"] for job in thin["jobs"]]
+    assert thin["jobs"] == [full["jobs"][job] for job in kept]
+    assert thin["runs"] == [run for run in full["runs"] if run["job"] in kept] != []
     for table in ("jobs", "runs", "outages"):
         assert thin["thinned"][table] == {"kept": len(thin[table]), "of": len(full[table])}
         assert len(thin[table]) <= 12
     assert thin["frames"] == full["frames"]
-
-
-def test_a_sample_is_bounded_even_if_all_its_rows_are_of_one_job(monkeypatch):
-    monkeypatch.setattr(recording, "MOST_ROWS", 3)
-    sample = recording.Sample()
-    for row, key in enumerate([0, 8, 0, 0, 0, 0]):
-        sample.add(row, key)
-    assert (sample.rows, sample.offered) == ([0, 2, 3], 6)
 
 
 @pytest.mark.own_programs
