@@ -4,24 +4,33 @@ import asyncio
 import mimetypes
 import re
 from collections.abc import AsyncIterator, Callable, Collection
+from functools import partial
 from inspect import signature
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response, StreamingResponse
+from starlette.responses import (
+    FileResponse,
+    HTMLResponse,
+    JSONResponse,
+    Response,
+    StreamingResponse,
+)
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from gpuvec.dashboard.session import Session
+from gpuvec.dashboard.saved import STATIC, saved_page
+from gpuvec.dashboard.session import Session, numbered
+from gpuvec.dashboard.tasks import TraceTask
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.results.recording import Json, compact
 
-_STATIC = Path(__file__).parent / "static"
+_TEXTS = ("router", "view")  # the other parameters are whole numbers
 MOST_STREAMS = 32
 _POLL_SECONDS = 0.05
 _POLLS_A_HEARTBEAT = 200
@@ -30,32 +39,54 @@ _POLLS_A_HEARTBEAT = 200
 def make_app(session: Session) -> Starlette:
     # Some systems call it plain text, and a browser then refuses it as a module.
     mimetypes.add_type("text/javascript", ".js")
+
+    def page(run: int, seeds: int | None = None, view: str = "") -> Response:
+        histogram = None if seeds is None else numbered(session.histograms, seeds)
+        task = numbered(session.runs, run)
+        if task.going or (histogram and histogram.going):
+            raise HTTPException(409, "the view is still being run; wait for it to end, or stop it")
+        download = {"Content-Disposition": 'attachment; filename="view.html"'}
+        return HTMLResponse(saved_page(session, task, histogram, view), headers=download)
+
+    route = partial(_route, session)
     return Starlette(
         routes=[
-            Route("/", lambda _: FileResponse(_STATIC / "index.html")),
-            _route("GET", "/api/scenario", session.about),
-            _route("GET", "/api/topology", session.topology),
-            _route("GET", "/api/faults", session.faults),
-            _route("POST", "/api/run", session.start_run),
-            _route("GET", "/api/state", session.run_state),
-            _route("GET", "/api/trace", session.trace),
+            Route("/", lambda _: FileResponse(STATIC / "index.html")),
+            route("GET", "/api/scenario", session.about),
+            route("GET", "/api/topology", session.topology),
+            route("GET", "/api/faults", session.faults),
+            route("POST", "/api/run", session.start_run),
+            route("GET", "/api/state", session.run_state),
+            route("GET", "/api/trace", session.trace),
             Route("/api/events", EventStream(session), methods=["GET"]),
-            _route("POST", "/api/seeds", session.start_seeds),
-            _route("GET", "/api/seeds", session.seeds_state),
-            _route("POST", "/api/stop", session.stop),
-            Mount("/static", StaticFiles(directory=_STATIC)),
+            route("POST", "/api/seeds", session.start_seeds),
+            route("GET", "/api/seeds", session.seeds_state),
+            route("DELETE", "/api/seeds", session.leave_seeds),
+            route("POST", "/api/stop", session.stop),
+            route("GET", "/api/page", page),
+            Mount("/static", StaticFiles(directory=STATIC)),
         ],
         exception_handlers=dict.fromkeys([HTTPException, InputError], _refusal),
     )
 
 
-def _route(method: str, path: str, answer: Callable[..., Any]) -> Route:
-    """The route's parameters are those of `answer`, which gives JSON, its bytes, or None."""
+def _route(session: Session, method: str, path: str, answer: Callable[..., Any]) -> Route:
+    """Its parameters are those of `answer`, which gives a response, JSON, its bytes, or None."""
+    parameters = signature(answer).parameters
+
+    def respond(request: Request) -> Response:
+        given = _parameters(session, request, parameters)
+        for name, parameter in parameters.items():
+            if parameter.default is parameter.empty and name not in given:
+                raise InputError(f"{name} is missing; give it")
+        if (content := answer(**given)) is None:
+            return Response(status_code=204)
+        status = 202 if method == "POST" else 200
+        return content if isinstance(content, Response) else _json(content, status)
 
     async def endpoint(request: Request) -> Response:
-        if (content := answer(**_parameters(request, signature(answer).parameters))) is None:
-            return Response(status_code=204)
-        return _json(content, 202 if method == "POST" else 200)
+        # A large answer takes seconds to make, and Stop must not wait for it.
+        return await run_in_threadpool(respond, request) if method == "GET" else respond(request)
 
     return Route(path, endpoint, methods=[method])
 
@@ -66,18 +97,20 @@ async def _refusal(request: Request, error: Exception) -> Response:
     return _json({"error": str(error)}, 400)
 
 
-def _parameters(request: Request, names: Collection[str]) -> dict[str, Any]:
-    """Read a request's parameters. All but `router` are whole numbers."""
+def _parameters(session: Session, request: Request, names: Collection[str]) -> dict[str, Any]:
+    """Read a request's parameters, and refuse one that is meant for an earlier server."""
     values: dict[str, Any] = {}
     for name, text in request.query_params.multi_items():
-        if name not in names:
+        if name not in names and name != "server":
             remedy = suggest(name, names) if names else "this route takes none"
             raise InputError(f"unknown parameter {quote(name)}; {remedy}")
         if name in values:
             raise InputError(f"{name} is given twice; give it once")
-        if name != "router" and not re.fullmatch("[0-9]{1,20}", text):
+        if name not in _TEXTS and not re.fullmatch("[0-9]{1,20}", text):
             raise InputError(f"{name}: {quote(text)} is not a whole number; use 0 or more")
-        values[name] = text if name == "router" else int(text)
+        values[name] = text if name in _TEXTS else int(text)
+    if values.pop("server", session.server) != session.server:
+        raise HTTPException(412, "the server has been restarted; reload")
     return values
 
 
@@ -101,23 +134,25 @@ class EventStream:
         if self._open >= MOST_STREAMS:
             refusal = {"error": f"{MOST_STREAMS} streams are open already; close one"}
             return await JSONResponse(refusal, 429)(scope, receive, send)
+        number = _parameters(self._session, Request(scope), ["run"]).get("run")
+        run = self._session.runs.latest if number is None else numbered(self._session.runs, number)
         self._open += 1
         try:
-            response = StreamingResponse(self._stream(), media_type="text/event-stream")
+            response = StreamingResponse(self._stream(run), media_type="text/event-stream")
             await response(scope, receive, send)
         finally:
             self._open -= 1
 
-    async def _stream(self) -> AsyncIterator[str]:
-        """Of the latest run, from its beginning, or else of the first one to come."""
-        run, told = self._session.run, None
+    async def _stream(self, run: TraceTask | None) -> AsyncIterator[str]:
+        """Of a run from its beginning, or else of the first one to come."""
+        told = None
         sent: dict[int, list[Json]] = {}
         for polls in count():
-            if run := run or self._session.run:
+            if run := run or self._session.runs.latest:
                 if (state := run.state()) != told:
                     yield _event("state", told := state)
-                for variant, traced in enumerate(run.traces):
-                    before, frames = sent.get(variant, []), traced.frames
+                for variant, part in enumerate(run.parts):
+                    before, frames = sent.get(variant, []), part.frames
                     kept = before is frames or frames[: len(before)] == before
                     for index in range(len(before) if kept else 0, len(frames)):
                         yield _event("frame", {"variant": variant, "index": index, **frames[index]})

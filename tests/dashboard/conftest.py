@@ -1,4 +1,4 @@
-"""A browser for the tests of the page. A test fails if its page logs an error."""
+"""A browser for the tests of the page: Chromium, or the one that GPUVEC_BROWSER names."""
 
 import os
 import shutil
@@ -10,21 +10,43 @@ from playwright.sync_api import expect, sync_playwright
 
 @pytest.fixture(scope="module")
 def browser():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    name = os.getenv("GPUVEC_BROWSER", "chromium")
+    path = shutil.which(name) or shutil.which(f"{name}-browser")
     if path is None:
         stop = pytest.fail if os.getenv("GPUVEC_REQUIRE_BROWSER") else pytest.skip
-        stop("there is no chromium on PATH")
+        stop(f"there is no {name} on PATH")
     expect.set_options(timeout=1000 * PATIENCE)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        if "firefox" in name:  # this channel drives an unpatched one, by WebDriver BiDi
+            yield playwright.firefox.launch(executable_path=path, channel="moz-firefox")
+        else:
+            yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 @pytest.fixture
-def page(browser):
-    page, problems = browser.new_page(viewport={"width": 1440, "height": 1000}), []
-    page.set_default_timeout(1000 * PATIENCE)
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(error.stack))
-    yield page
-    page.close()
+def new_page(browser):
+    """Opens pages that share nothing, as on two machines. The test fails if one logs an error."""
+    pages, problems = [], []
+
+    def log(message):
+        # The page meets these in its work: a server that is gone, and one that has been restarted.
+        expected = "net::ERR_" in message.text or "412 (Precondition" in message.text
+        if message.type == "error" and not expected:
+            problems.append(message.text)
+
+    def opened():
+        pages.append(page := browser.new_page(viewport={"width": 1440, "height": 1000}))
+        page.set_default_timeout(1000 * PATIENCE)
+        page.on("console", log)
+        page.on("pageerror", lambda error: problems.append(error.stack))
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
     assert problems == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()

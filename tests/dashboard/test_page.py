@@ -9,7 +9,7 @@ from helpers import small
 from playwright.sync_api import expect
 from pools import pool
 
-from gpuvec.dashboard import session
+from gpuvec.dashboard import session, tasks
 from gpuvec.inputs.errors import InputError
 
 RING = {"type": "ring_all_reduce", "size": "1536KiB", "hosts": [0, 2, 4, 1, 3, 5]}
@@ -33,7 +33,7 @@ def open_and_wait(page, client):
 def test_a_fabric(page):
     with serving(small(RING, description=HOSTILE, topology={"buffer": "48KiB"})) as client:
         open_and_wait(page, client)
-        expect(page.locator("h3 .key")).to_have_text(["ecmp", "adaptive"])
+        expect(page.locator(".panel h3 .key")).to_have_text(["ecmp", "adaptive"])
         drops = client.get("/api/trace").json()["metrics"]["drops"]
         expect(page.locator("#results tr", has_text="Drops").locator("td").nth(1)).to_have_text(
             f"{drops:,}"
@@ -60,7 +60,7 @@ def test_a_fabric(page):
                 each["id"] for each in topology["links"] if (each["src"], each["dst"]) == ends
             ]
             network.click(position=network.evaluate(PLACE, [topology, link]))
-            expect(page.locator("#link option:checked")).to_have_text(" → ".join(ends))
+            expect(page.locator("#link")).to_have_text(" → ".join(ends))
 
         rows = client.get("/api/seeds").json()["variants"][0]["rows"]
         worst = max(row["completion_us"] for row in rows)
@@ -68,18 +68,17 @@ def test_a_fabric(page):
         page.locator('#histogram [data-seed="17"]').first.click()
         expect(page.locator("#status")).to_contain_text("Done: seed 17")
         expect(page.locator(".seed.playing").first).to_have_attribute("data-seed", "17")
-        expect(page.locator("#play")).to_have_text("Pause")
         assert client.get("/api/trace").json()["metrics"] == rows[16]
-        page.get_by_role("button", name="worst").first.press("Enter")
+        page.get_by_role("button", name="worst", exact=True).first.press("Enter")
         expect(page.locator("#seed")).not_to_have_value("17")
-        expect(page.locator("#run")).to_be_enabled()
+        expect(page.locator("#status")).to_contain_text("Done")
         assert client.get("/api/trace").json()["metrics"]["completion_us"] == worst
 
         page.locator("#rival").select_option("")
         page.locator("#seed").fill("99")
         page.locator("#run").click()
         expect(page.locator("#status")).to_contain_text("Done: seed 99")
-        expect(page.locator("h3 .key")).to_have_text(["ecmp"])
+        expect(page.locator(".panel h3 .key")).to_have_text(["ecmp"])
 
 
 def test_three_tiers_with_a_fault(page, monkeypatch):
@@ -89,7 +88,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
     scenario = small(RING, topology=topology, faults=faults)
 
     def record(scenario, seed, watch):
-        columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops"
+        columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops", "fault_drops"
         idle = dict.fromkeys(columns, [0] * scenario.network.graph.link_count) | {
             "route_changes": 0
         }
@@ -99,7 +98,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
         tables = {"flows": [], "route_changes": [], "thinned": {}}
         return {"frames": frames, "metrics": metrics, **tables}
 
-    monkeypatch.setattr(session, "record_trace", record)
+    monkeypatch.setattr(tasks, "record_trace", record)
     with serving(scenario) as client:
         page.goto(str(client.base_url))
         expect(page.locator("#status")).to_contain_text("Done")
@@ -110,7 +109,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
         # A column is a spine, and a row one of its uplinks.
         grid, tip = page.locator(".matrix").nth(1), page.locator("#tip")
         grid.click(position={"x": 32, "y": 16 + 12 * 3.5})
-        expect(page.locator("#link option:checked")).to_have_text("spine0 → core3")
+        expect(page.locator("#link")).to_have_text("spine0 → core3")
         grid.click(position={"x": 32, "y": 16 + 12 * 0.5})
         expect(page.locator("#link-faults")).to_have_text("Faults: down from 1 ms to 2 ms")
         drawn = []
@@ -130,11 +129,10 @@ def test_a_deadlock(page):
     }
     storm = {"host": 0, "paused": True, "at": "20us"}
     with serving(small(INCAST, faults=[storm], time_limit="50ms", **keys)) as client:
-        client.post("/api/run?router=ecmp")
-        page.goto(str(client.base_url))
+        page.goto(f"{client.base_url}#router=ecmp")
         expect(page.locator("#status")).to_contain_text("Done")
         trace, network = client.get("/api/trace").json(), page.locator(".weathermap")
-        expect(page.locator("h3 small")).to_contain_text(
+        expect(page.locator(".panel h3 small")).to_contain_text(
             f"deadlocked · 0 drops · {trace['metrics']['pauses']} pauses"
         )
         names = [f"{row['src']} → {row['dst']}" for row in trace["deadlock"]]
@@ -176,7 +174,14 @@ def test_a_link_that_trims_or_is_paused_is_marked(
     uplink = graph.path(0, 1, 0)[1]
 
     def record(scenario, seed, watch):
-        columns = "queue_max_bytes", "queue_mean_bytes", "utilization", "drops", *counts
+        columns = (
+            "queue_max_bytes",
+            "queue_mean_bytes",
+            "utilization",
+            "drops",
+            "fault_drops",
+            *counts,
+        )
         idle = dict.fromkeys(columns, links) | {"route_changes": 0}
         frames = [{"start_us": 1000 * ms, "end_us": 1000 * (ms + 1), **idle} for ms in range(10)]
         frames[5] |= {
@@ -187,15 +192,15 @@ def test_a_link_that_trims_or_is_paused_is_marked(
         tables = {"flows": [], "route_changes": [], "thinned": {}}
         return {"frames": frames, "metrics": metrics | counts, **tables}
 
-    monkeypatch.setattr(session, "record_trace", record)
+    monkeypatch.setattr(tasks, "record_trace", record)
     with serving(scenario) as client:
         page.goto(str(client.base_url))
         expect(page.locator("#status")).to_contain_text("Done")
         routers = page.locator("#router option").all_inner_texts()
         assert routers[:2] == ["ecmp", "adaptive"] and {"reps", "least_queue"} < set(routers)
         expect(page.locator(".card.legend")).to_contain_text(key)
-        expect(page.locator("h3 small").first).to_contain_text(f"7 {next(iter(counts))}")
-        expect(page.locator(".ports button").first).to_have_text("leaf0 → spine0")
+        expect(page.locator(".panel h3 small").first).to_contain_text(f"7 {next(iter(counts))}")
+        expect(page.locator(".ports td button").first).to_have_text("leaf0 → spine0")
         drawn, pictures = [], [page.locator(each).first for each in (".weathermap", ".matrix")]
         for place in "150", "990", "550":
             page.locator("#scrub").fill(place)
@@ -215,7 +220,7 @@ def test_a_training_job_on_rails_with_a_flapping_link(page):
         page.goto(str(client.base_url))
         expect(page.locator("#status")).to_contain_text("Done")
         expect(page.locator("#router option")).to_have_text(["ecmp", "spray"])
-        expect(page.locator("h3 small")).to_contain_text(["a step of t takes"] * 2)
+        expect(page.locator(".panel h3 small")).to_contain_text(["a step of t takes"] * 2)
         expect(page.locator("#seeds-metric option").first).to_have_text("Step time of t")
         expect(page.locator(".tiers").first).to_contain_text(
             "2 empty ports · 51 servers on 2 rails"
@@ -226,7 +231,7 @@ def test_a_training_job_on_rails_with_a_flapping_link(page):
 
         # A column is a server, and a row a rail.
         page.locator(".matrix").first.click(position={"x": 40, "y": 16 + 7 * 1.5})
-        expect(page.locator("#link option:checked")).to_have_text("host3 → leaf1")
+        expect(page.locator("#link")).to_have_text("host3 → leaf1")
         expect(page.locator("#link-faults")).to_contain_text("20 µs; down from 40 µs to 50 µs")
         page.close()  # or it would go on asking about the seeds, of a server that has stopped
         client.post("/api/stop")
@@ -264,11 +269,12 @@ def test_a_pool(page, monkeypatch):
             raise InputError(HOSTILE)
 
         with monkeypatch.context() as patch:
-            patch.setattr(session, "record_trace", fail)
+            patch.setattr(tasks, "record_trace", fail)
+            page.locator("#seed").fill("99")
             page.locator("#run").click()
             expect(page.locator("#error")).to_have_text(f"Error: the run failed: {HOSTILE}")
         page.locator("#run").click()
-        expect(page.locator("#status")).to_contain_text("Done: seed 9")
+        expect(page.locator("#status")).to_contain_text("Done: seed 99")
         expect(page.locator("#error")).to_be_hidden()
 
 
@@ -287,20 +293,20 @@ def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page, monkeypa
     links = [{"id": n, "src": src, "dst": dst, **port} for n, (src, dst) in enumerate(ends)]
     topology = {"nodes": nodes, "links": links}
 
-    def stop(_):
-        raise session._Stopped
+    def stop(task):
+        task.end("stopped")
 
     monkeypatch.setattr(session.Session, "topology", lambda _, point=0: topology)
-    monkeypatch.setattr(session.TraceTask, "_work", stop)
+    monkeypatch.setattr(tasks.TraceTask, "work", stop)
     with serving(small(RING)) as client:
         page.goto(str(client.base_url))
-        expect(page.locator("#status")).to_have_text("Stopped")
+        expect(page.locator("#status")).to_contain_text("Stopped")
         network = page.locator(".weathermap").first
         network.click(position=network.evaluate(PLACE, [topology, ends.index(("spine0", "core0"))]))
-        expect(page.locator("#link option:checked")).to_have_text("spine0 → core0")
+        expect(page.locator("#link")).to_have_text("spine0 → core0")
         expect(page.locator(".matrix")).to_have_count(4)
         page.locator(".matrix").first.click(position={"x": 28, "y": 22})
-        expect(page.locator("#link option:checked")).to_have_text("leaf0 → spine0")
+        expect(page.locator("#link")).to_have_text("leaf0 → spine0")
 
 
 def test_remarks_are_shown_with_the_run_and_with_the_seeds(page):

@@ -14,7 +14,7 @@ import pytest
 from dashboards import PATIENCE, serving, until
 
 import gpuvec
-from gpuvec.dashboard import app, session
+from gpuvec.dashboard import app, tasks
 from gpuvec.dashboard.server import parse_address
 from gpuvec.inputs.errors import InputError
 
@@ -49,9 +49,9 @@ def steer(monkeypatch):
         row = {"seed": seed, "router": scenario.routing.policy}
         return {"frames": frames, "metrics": row | ORDINARY}
 
-    monkeypatch.setattr(session, "record_trace", record)
-    monkeypatch.setattr(session, "_REFRESH_SECONDS", 0)
-    monkeypatch.setattr(session, "_REFRESH_SHARE", float("inf"))
+    monkeypatch.setattr(tasks, "record_trace", record)
+    monkeypatch.setattr(tasks, "_REFRESH_SECONDS", 0)
+    monkeypatch.setattr(tasks, "_REFRESH_SHARE", float("inf"))
     yield orders.put
     orders.put(InputError("the test is over"))
 
@@ -122,7 +122,7 @@ def test_the_server_goes_on_after_a_run_fails_or_is_stopped(client, steer):
     ):
         assert client.post("/api/run").status_code == 202
         if ending == "stopped":
-            until(lambda: client.session.run.traces[0].stage == "compiling")
+            until(lambda: client.session.runs.latest.parts[0].stage == "compiling")
             client.post("/api/stop")
         steer(order)
         until(lambda: status(client) != "running")
@@ -153,7 +153,7 @@ def test_the_server_goes_on_after_a_run_fails_or_is_stopped(client, steer):
 def test_a_bad_request_gets_a_message_and_starts_nothing(client, request_line, code, message):
     response = client.request(*request_line.split())
     assert response.status_code == code and message in response.json()["error"]
-    assert client.session.run is client.session.seeds is None
+    assert client.session.runs.kept == client.session.histograms.kept == []
 
 
 def test_only_its_own_page_or_a_program_can_start_a_run(client, steer):
@@ -170,7 +170,7 @@ def test_only_its_own_page_or_a_program_can_start_a_run(client, steer):
     ):
         for line in ("POST /api/run", "POST /api/seeds", "POST /api/stop", "GET /api/state"):
             assert client.request(*line.split(), headers=headers).status_code == 403
-    assert client.session.run is client.session.seeds is None
+    assert client.session.runs.kept == client.session.histograms.kept == []
     assert client.get("/", headers={"Host": "rebound.example"}).status_code == 403
     linked = client.get("/", headers={"Sec-Fetch-Site": "cross-site"})
     assert linked.is_success and "default-src 'self'" in linked.headers["content-security-policy"]

@@ -15,9 +15,9 @@ HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</scri
 
 
 @contextmanager
-def serving(scenario):
+def serving(scenario, address=":0"):
     session = Session(scenario, scenario.seed, None)
-    server = Server(make_app(session), ":0")
+    server = Server(make_app(session), address)
     thread = threading.Thread(target=server.run, args=([server.socket],))
     thread.start()
     try:

@@ -29,8 +29,15 @@ export function key(colour, ...text) {
   return html("span", { class: "key" }, swatch, ...text);
 }
 
-export function plainButton(text, onclick) {
-  return html("button", { type: "button", class: "plain", onclick }, text);
+// One that has a `name` can keep the focus when it is made anew.
+export function plainButton(text, onclick, name = "") {
+  return html("button", { type: "button", class: "plain", name, onclick }, text);
+}
+
+export function keepingFocus(parent, redraw) {
+  const name = parent.contains(document.activeElement) && document.activeElement.name;
+  redraw();
+  if (name) [...parent.querySelectorAll("button")].find((button) => button.name === name)?.focus({ preventScroll: true });
 }
 
 export function showNotes(id, notes) {
@@ -42,15 +49,15 @@ export function pickable(element, find, choose, describe) {
   const tip = byId("tip");
   element.addEventListener("click", (event) => {
     const found = find(event);
-    if (found) choose(found);
+    if (found) choose?.(found);
   });
   element.addEventListener("pointermove", (event) => {
     const found = find(event);
-    element.style.cursor = found ? "pointer" : "";
+    element.style.cursor = found && choose ? "pointer" : "";
     tip.hidden = !found;
     if (!found) return;
     tip.textContent = describe(found);
-    tip.style.left = `${Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)}px`;
+    tip.style.left = `${Math.max(Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20), 0)}px`;
     tip.style.top = `${Math.min(event.clientY + 14, innerHeight - tip.offsetHeight - 4)}px`;
   });
   element.addEventListener("pointerleave", () => (tip.hidden = true));

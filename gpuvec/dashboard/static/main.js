@@ -1,13 +1,20 @@
-// Joins the parts of the page, and starts a run if the server has none to show.
+// Joins the parts of the page. Its controls change the state, and the state says what to fetch and draw.
 
-import { get, post } from "./api.js";
-import { byId } from "./dom.js";
-import { Runs, readRequest } from "./runs.js";
+import { SavedFile, Server } from "./api.js";
+import { byId, html, showNotes } from "./dom.js";
+import { listenForKeys } from "./keys.js";
+import { Request, markStopped, stopped } from "./request.js";
+import { Runs } from "./runs.js";
 import { SeedsPanel } from "./seeds.js";
+import { copyLink, saveData, savePage, savePicture } from "./share.js";
 import { state } from "./state.js";
 
+const REQUEST_KEYS = ["point", "router", "seed", "seeds", "first", "stopped"];
+const USUAL_SEEDS = 64;
+
+const source = byId("saved") ? new SavedFile(byId("saved").textContent) : new Server();
+
 async function reporting(action) {
-  byId("error").hidden = true;
   try {
     await action();
   } catch (error) {
@@ -18,30 +25,81 @@ async function reporting(action) {
 function on(id, type, action) {
   byId(id).addEventListener(type, (event) => {
     event.preventDefault();
+    byId("error").hidden = true;
     reporting(action);
   });
 }
 
-async function start() {
-  const [scenario, run, manySeeds] = await Promise.all(["scenario", "state", "seeds"].map((route) => get(route)));
-  document.title = `${scenario.name} · gpuvec`;
-  byId("name").textContent = scenario.name;
-  byId("description").textContent = scenario.description;
+function introduce({ name, description, settings }) {
+  document.title = `${name} · gpuvec`;
+  document.body.classList.toggle("saved", !source.live);
+  byId("name").textContent = name;
+  byId("description").textContent = description;
+  byId("settings").replaceChildren(...settings.map((text) => html("code", {}, text)));
+}
 
-  state.open();
+async function start() {
+  const scenario = await source.scenario();
+  introduce(scenario);
+  const request = new Request(scenario, source.saved);
   const refresh = () => {
     byId("stop").disabled = !runs.busy && !seeds.busy;
-    seeds.mark(runs.state);
+    byId("stop-all").hidden = !runs.queued && !seeds.queued;
+    for (const id of ["save-picture", "save-data", "save-page"]) byId(id).disabled = runs.busy || !runs.variants.length;
   };
-  const runs = new Runs(scenario, refresh);
-  const seeds = new SeedsPanel(scenario, (request) => reporting(() => runs.play(request)), refresh);
-  on("request", "submit", () => runs.play(readRequest()));
-  on("seeds-request", "submit", () => seeds.start(readRequest()));
-  on("stop", "click", () => post("stop"));
+  const runs = new Runs(source, scenario, refresh);
+  const open = (seed, focus) => request.open({ ...request.run, seed }, { focus });
+  const seeds = new SeedsPanel(source, request, source.live ? open : null, refresh);
 
-  reporting(() => seeds.watch(manySeeds));
-  const done = await runs.open(() => (run.status === "idle" ? post("run", readRequest()) : run));
-  if (done && runs.cheap && seeds.empty && !scenario.sameness) await seeds.start(readRequest());
+  async function showRun() {
+    await runs.show(request.run, !stopped().includes("run"));
+    // Seeds that take so little time run unasked.
+    if (source.live && runs.cheap && !request.seeds && !stopped().length && !scenario.sameness) {
+      state.set({ seeds: USUAL_SEEDS, first: request.run.seed }, { replace: true });
+    }
+  }
+  function showSeeds() {
+    const left = seeds.busy && !request.seeds && source.leaveSeeds();
+    return Promise.all([left, seeds.show(request.seeds, !stopped().includes("seeds"))]);
+  }
+  const showBoth = () => [showRun, showSeeds].forEach(reporting);
+
+  state.onProblems = (sentences) => showNotes("address-note", sentences);
+  state.open(source.saved?.view);
+  request.complete();
+  request.fillForm();
+  state.watch((changed, byAddress) => {
+    if (byAddress) request.complete();
+    if (byAddress || ["point", "router", "seed"].some((name) => changed.has(name))) request.fillForm();
+    if (!REQUEST_KEYS.some((name) => changed.has(name))) return;
+    byId("error").hidden = true;
+    showBoth();
+  });
+
+  // What has failed is tried again, though the state stays the same.
+  on("request", "submit", () => {
+    request.open(request.typed);
+    return showRun();
+  });
+  on("seeds-request", "submit", () => {
+    if (!byId("request").reportValidity()) return null;
+    request.openSeeds();
+    return showSeeds();
+  });
+  on("stop", "click", () => {
+    if (runs.busy) markStopped("run");
+    if (seeds.busy) markStopped("seeds");
+    return source.stop();
+  });
+  on("stop-all", "click", () => source.stopOthers());
+  on("copy-link", "click", copyLink);
+  on("save-picture", "click", () => savePicture(runs));
+  on("save-data", "click", () => saveData(runs, seeds));
+  on("save-page", "click", () => savePage(source, runs, seeds));
+  listenForKeys(runs.clock);
+  // Whoever restarts the server does so in another window. Its answer then reloads the page.
+  if (source.live) addEventListener("focus", () => source.seedsState().catch(() => {}));
+  showBoth();
 }
 
 reporting(start);

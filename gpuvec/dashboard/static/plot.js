@@ -2,7 +2,7 @@
 
 import { html, key } from "./dom.js";
 import { ALARM_SHADE, Canvas, GRID, QUIET, label, line, rectangle } from "./drawing.js";
-import { COUNT, TIME, ceiling, largest, show, ticks } from "./units.js";
+import { COUNT, TIME, ceiling, largest, show, showLike, ticks } from "./units.js";
 
 const AXIS_HEIGHT = 16;
 const [PAD, GAP] = [6, 4];
@@ -92,11 +92,12 @@ export class Chart {
 
   tick() {
     this.plot.tick();
-    const readings = this.series.map(({ frames, colour, name }, i) => {
+    const now = this.series.map(({ frames }, i) => {
       const index = frameIndex(frames, this.clock.time);
-      const value = this.cumulative ? this.values[i].at(index) : this.values[i][index];
-      return key(colour, `${name ? `${name} ` : ""}${show(value, this.units)}`);
+      return this.cumulative ? this.values[i].at(index) : this.values[i][index];
     });
+    const inUnit = showLike(largest(now.map((value) => value ?? 0)), this.units);
+    const readings = this.series.map(({ colour, name }, i) => key(colour, `${name ? `${name} ` : ""}${inUnit(now[i])}`));
     this.readings.replaceChildren(...readings);
   }
 }

@@ -1,192 +1,160 @@
-// Starts the runs that the form asks for, follows them as they go, and shows their results.
+// Fetches the run that the state asks for, follows it as it goes, and hands it to the view.
 
-import { follow, get, post } from "./api.js";
-import { Clock } from "./clock.js";
-import { byId, html, key, options, row, showNotes } from "./dom.js";
+import { Clock, isOfClock } from "./clock.js";
+import { byId } from "./dom.js";
 import { colourOf } from "./drawing.js";
 import { timedFaults } from "./fabric/links.js";
 import { FabricView } from "./fabric/view.js";
 import { PoolView } from "./pool/view.js";
+import { markStopped } from "./request.js";
+import { showResults } from "./results.js";
 import { state } from "./state.js";
-import { largest, number, plural, show, unitsOf } from "./units.js";
+import { largest, plural } from "./units.js";
+import { Wanted } from "./wanted.js";
 
 const VIEWS = { fabric: FabricView, pool: PoolView };
 const REDRAW_MS = 150;
+const REDRAW_SHARE = 0.2; // of the time, at most, while frames come
 
-export class Runs {
-  busy = false;
-  state = {}; // the server's, of the run on show
+export class Runs extends Wanted {
   variants = []; // each with its frames so far, and in the end its trace
-  clock = new Clock(() => this.#view?.tick());
+  clock = new Clock();
   #view = null;
   #layout = "";
+  #topology = {};
   #redraw = 0;
-  #next = null;
+  #drawMs = 0;
 
-  // `onChange` is called when `busy` or the seed changes.
-  constructor(scenario, onChange) {
-    Object.assign(this, { scenario, onChange });
-    setUpRequest(scenario);
-    state.watch(() => this.#view?.update());
+  constructor(source, scenario, onChange) {
+    super(onChange);
+    Object.assign(this, { source, scenario });
+    state.watch((changed, byAddress) => {
+      if (byAddress) this.clock.pause();
+      if (!this.variants.length) return;
+      if (byAddress || ![...changed].every(isOfClock)) this.#view.update();
+      if (changed.has("focus")) this.#cover();
+      this.clock.read();
+      this.#view.tick();
+    });
   }
 
   // Whether many seeds like the one on show would take so little time that they can run unasked.
   get cheap() {
-    return this.variants.every((variant) => variant.trace && this.#view.cheap(variant.trace));
+    return this.task.status === "done" && this.variants.every((variant) => variant.trace && this.#view.cheap(variant.trace));
   }
 
-  // Runs a seed and plays it. One that is asked for during another comes next.
-  async play(request) {
-    this.#next = request;
-    while (this.#next && !this.busy) {
-      [request, this.#next] = [this.#next, null];
-      if (await this.#watch(() => post("run", request))) this.clock.play(0);
-    }
-  }
-
-  // Shows a run at its most telling moment. `begin` gives its first state.
-  async open(begin) {
-    const done = await this.#watch(begin);
-    if (done) this.clock.seek(this.#view.highlight());
-    await this.play(this.#next);
-    return done;
-  }
-
-  async #watch(begin) {
-    this.#setBusy(true);
+  clear() {
+    clearTimeout(this.#redraw);
+    [this.#redraw, this.variants] = [0, []];
+    this.clock.pause();
+    this.clock.cover(0, 0);
+    // It keeps its place, so that the page does not jump.
+    byId("view").style.visibility = "hidden";
     byId("status").textContent = "Starting…";
+    showResults(this.scenario, [], {});
+  }
+
+  async load(request, resume, current, signal) {
+    const { source } = this;
+    byId("progress").hidden = false;
     try {
-      await this.#prepare(await begin());
-      this.state = await follow(showProgress, (frame) => this.#add(frame));
-      const { status, seed, error } = this.state;
-      if (status === "done") await this.#fetchTraces();
-      this.#show();
-      byId("status").textContent = {
-        done: `Done: seed ${seed}, ${plural(this.variants[0].frames.length, "frame")}`,
-        stopped: "Stopped",
-      }[status];
+      this.task = await current(source.run(request, resume));
+      await this.#prepare(current);
+      // A router's trace is fetched as soon as it is there, and so outlasts a stop.
+      const fetches = [];
+      const onState = (task) => {
+        this.task = task;
+        this.onChange();
+        showProgress(task);
+        task.variants.forEach(({ stage }, place) => {
+          if (stage === "done") (fetches[place] ??= this.#fetchTrace(this.variants[place], current)).catch(() => {});
+        });
+      };
+      const onFrame = (frame) => this.#add(frame);
+      onState(this.task.status === "done" ? this.task : await current(source.follow(this.task.run, onState, onFrame, signal)));
+      await current(Promise.all(fetches));
+      this.variants.forEach((variant) => (variant.cut = !variant.trace));
+      this.#draw();
+      const { status, seed, error } = this.task;
       if (status === "failed") throw new Error(`the run failed: ${error}`);
-      return status === "done";
+      if (status === "stopped") markStopped("run");
+      const again = source.live ? "; Run finishes it" : "";
+      const done = `Done: seed ${seed}, ${plural(this.variants[0].frames.length, "frame")}`;
+      byId("status").textContent = status === "done" ? done : `Stopped${again}`;
     } catch (error) {
-      byId("status").textContent = "Failed";
+      if (!signal.aborted) byId("status").textContent = "Failed";
       throw error;
     } finally {
-      this.#setBusy(false);
+      if (!signal.aborted) byId("progress").hidden = true;
     }
   }
 
-  async #prepare(state) {
-    const labels = state.variants.map(({ label }) => label);
-    const layout = JSON.stringify([state.point, labels]);
-    showRequest(labels, state);
-    this.state = state;
-    const faults = timedFaults(await get("faults", { seed: state.seed, point: state.point }));
-    this.variants = labels.map((label) => ({ label, colour: colourOf(this.scenario, label), faults, frames: [], trace: null }));
+  async #prepare(current) {
+    const { source, scenario, task } = this;
+    const labels = task.variants.map(({ label }) => label);
+    const faults = timedFaults(await current(source.faults(task.seed, task.point)));
+    if (this.#topology.point !== task.point) this.#topology = { ...(await current(source.topology(task.point))), point: task.point };
+    this.variants = labels.map((label) => ({ label, colour: colourOf(scenario, label), faults, frames: [], trace: null, cut: false }));
+    const layout = JSON.stringify([task.point, labels]);
     if (layout !== this.#layout) {
-      const topology = await get("topology", { point: state.point });
-      this.#view = new VIEWS[this.scenario.kind](topology, this.clock, this.variants);
+      this.#view = new VIEWS[scenario.kind](this.#topology, this.clock, this.variants, scenario);
       this.#layout = layout;
       byId("view").replaceChildren(...this.#view.cards);
     }
-    this.onChange();
-    this.#show();
+    this.#draw();
+    byId("view").style.visibility = "";
   }
 
   #add({ variant: place, index, ...frame }) {
-    // The server sends the frames again from the start when they have merged.
     const variant = this.variants[place];
+    if (variant.trace) return;
+    // The server sends the frames again from the start when they have merged.
     variant.frames = [...variant.frames.slice(0, index), timed(frame)];
-    this.#redraw ||= setTimeout(() => this.#show(variant), REDRAW_MS);
+    this.#drawSoon();
   }
 
-  async #fetchTraces() {
-    for (const variant of this.variants) {
-      const trace = await get("trace", { router: this.variants.length > 1 ? variant.label : undefined });
-      Object.assign(variant, { trace, frames: trace.frames.map(timed) });
-    }
+  async #fetchTrace(variant, current) {
+    const trace = await current(this.source.trace(this.task.run, variant.label));
+    Object.assign(variant, { trace, frames: trace.frames.map(timed) });
+    this.#drawSoon();
   }
 
-  #show(growing = this.variants[0]) {
+  #drawSoon() {
+    this.#redraw ||= setTimeout(() => this.#draw(), Math.max(REDRAW_MS, this.#drawMs / REDRAW_SHARE));
+  }
+
+  #draw() {
+    const began = performance.now();
     clearTimeout(this.#redraw);
     this.#redraw = 0;
-    const reached = (variant) => variant.frames.at(-1)?.end ?? 0;
     this.#view.show(this.variants);
+    this.#cover();
     this.#view.update();
-    this.clock.set({ end: largest(this.variants.map(reached)), time: reached(growing), playing: false });
-    showResults(this.scenario, this.variants, this.state);
+    this.#view.tick();
+    showResults(this.scenario, this.variants, this.task);
+    this.#drawMs = performance.now() - began;
   }
 
-  #setBusy(busy) {
-    this.busy = byId("run").disabled = busy;
-    byId("progress").hidden = !busy;
-    this.onChange();
+  // A run opens at its most telling moment. Until it ends, the playhead follows it.
+  #cover() {
+    const { variants } = this;
+    const reached = (variant) => variant?.frames.at(-1)?.end ?? 0;
+    const ended = this.task.status !== "running" && variants.some(({ trace }) => trace);
+    const opening = ended ? this.#view.highlight() : reached(variants.findLast(({ frames }) => frames.length));
+    this.clock.cover(largest(variants.map(reached)), opening);
   }
-}
-
-function setUpRequest({ routers, router, points, seed }) {
-  const named = routers.map((name) => [name, name]);
-  const offer = (id, pairs, wanted) => {
-    byId(id).append(...options(pairs));
-    byId(id).parentElement.hidden = !wanted;
-  };
-  offer("point", [...points.entries()], points.length > 1);
-  offer("router", named, routers.length);
-  offer("rival", [["", "none"], ...named], routers.length);
-  // Unless told otherwise, the scenario's own router is compared with another.
-  const pair = points[0] === routers[0] ? routers.slice(0, 2) : [routers[0], points[0]];
-  showRequest(router?.split(",") ?? pair, { seed, point: 0 });
-}
-
-function showRequest(labels, { seed, point }) {
-  Object.entries({ router: labels[0], rival: labels[1] ?? "", seed, point }).forEach(([id, value]) => {
-    byId(id).value = value;
-  });
-}
-
-export function readRequest() {
-  const router = [byId("router").value, byId("rival").value].filter(Boolean).join();
-  return { router: router || undefined, seed: byId("seed").valueAsNumber, point: byId("point").value };
 }
 
 function timed(frame) {
   const [start, end] = "end_s" in frame ? [frame.start_s, frame.end_s] : [frame.start_us / 1e6, frame.end_us / 1e6];
-  return Object.assign(frame, { start, end });
+  return { ...frame, start, end };
 }
 
-function showProgress({ variants }) {
+function showProgress({ variants, queued, status }) {
   const { label, stage, progress } = variants.find((variant) => variant.stage !== "done") ?? variants.at(-1);
   const compiling = ["waiting", "compiling"].includes(stage);
-  byId("status").textContent = compiling ? `Compiling for ${label}…` : `Running ${label}: ${Math.round(100 * progress)}%`;
+  const going = queued ? "Waiting for other runs…" : compiling ? `Compiling for ${label}…` : `Running ${label}: ${Math.round(100 * progress)}%`;
+  byId("status").textContent = status === "running" ? going : "Loading…";
   if (compiling) byId("progress").removeAttribute("value");
   else byId("progress").value = progress;
-}
-
-// The table of a seed's final metrics, and the notes on its run and on what its traces lack.
-function showResults(scenario, variants, { seed, remarks }) {
-  const compared = variants.length === 2;
-  // A metric that a finished run lacks does not apply, such as ECN marks under a fixed window.
-  const lacks = (name) => variants.every(({ trace }) => trace?.metrics.status === "ok" && trace.metrics[name] === null);
-  const rows = scenario.metrics.filter(({ name }) => !lacks(name)).map(({ name, label }) => {
-    const values = variants.map((variant) => variant.trace?.metrics[name]);
-    const cells = values.map((value) => show(value, unitsOf(name)));
-    return row("td", label, cells, compared ? [html("span", { class: "quiet" }, change(...values))] : []);
-  });
-  const head = row("th", "", variants.map((variant) => key(variant.colour, variant.label)), compared ? ["change"] : []);
-  byId("results-title").textContent = `Seed ${seed}`;
-  byId("results").replaceChildren(head, ...rows);
-
-  const thinned = variants.flatMap(({ label, trace }) => (trace ? lacking(trace).map((text) => `${label}: ${text}`) : []));
-  showNotes("note", [...remarks, ...thinned]);
-}
-
-function change(before, after) {
-  if (!before || after === null || after === undefined) return "";
-  const percent = Math.round((100 * (after - before)) / before);
-  return `${percent > 0 ? "+" : percent < 0 ? "−" : ""}${number(Math.abs(percent))}%`;
-}
-
-function lacking({ thinned }) {
-  return Object.entries(thinned).map(
-    ([table, rows]) => `the trace keeps ${show(rows.kept)} of ${show(rows.of)} ${table.replace("_", " ")}`,
-  );
 }

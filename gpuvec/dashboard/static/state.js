@@ -42,7 +42,7 @@ class State {
   parsed(name, parse, expected) {
     const text = this.get(name);
     const value = text === null ? null : (parse(text) ?? null);
-    if (text !== null && value === null) this.#complain(name, `The address has ${name}=${shorten(text)}, which is ignored: use ${expected}`);
+    if (text !== null && value === null) this.complain(name, `The address has ${name}=${shorten(text)}, which is ignored: use ${expected}`);
     return value;
   }
 
@@ -89,7 +89,7 @@ class State {
     return new URLSearchParams([...this.#values]).toString().replaceAll("%2C", ",");
   }
 
-  // `listener` gets sentences on what is wrong with the address, whenever they change.
+  // It gets sentences on what is wrong with the address, whenever they change.
   onProblems = () => {};
 
   #read(query) {
@@ -102,7 +102,7 @@ class State {
     this.#listeners.forEach((listener) => listener(changed, true));
   }
 
-  #complain(name, sentence) {
+  complain(name, sentence) {
     if (!this.#problems.has(name)) this.#report(new Map([...this.#problems, [name, sentence]]));
   }
 

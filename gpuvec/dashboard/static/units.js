@@ -44,6 +44,13 @@ export function showLike(largest, units = TIME, digits = 3) {
   return (value) => show(value, unit, digits);
 }
 
+// Times up to `end`, in one unit and to the same places.
+export function moments(end) {
+  const [unit, size] = unitFor(TIME, end);
+  const places = end / size < 10 ? 3 : end / size < 100 ? 2 : 1;
+  return (time) => `${(time / size).toFixed(places)} ${unit}`;
+}
+
 export function plural(count, noun) {
   return `${show(count)} ${noun}${count === 1 ? "" : "s"}`;
 }

@@ -1,16 +1,27 @@
-// What the views need to know about links: their load, their flows and their faults.
+// What the views need to know about links: their load, their drops and their faults.
 
+import { heat } from "../drawing.js";
 import { BYTES, SHARE, ceiling, largest, show, sum } from "../units.js";
 
 export const linkName = (link) => `${link.src} → ${link.dst}`;
 
-// The flow level has no buffers, and so knows nothing of queues, drops or routes.
-export const hasQueues = (links) => links.some((link) => link.buffer_bytes);
+export const congestionDrops = (frame, id) => frame.drops[id] - frame.fault_drops[id];
 
-// The counts by link that its frames have.
-export function countsOf({ links, queue }) {
-  return hasQueues(links) ? ["drops", ...({ trim: ["trims"], pfc: ["pauses", "paused_us"] }[queue] ?? [])] : [];
+// Whether a fault can lose chunks in this run, so that its drops have two causes.
+export const losesChunks = ({ faults, frames }) => Boolean(frames[0]?.fault_drops) && faults.some(({ loss }) => loss > 0);
+export const faultDrops = ({ frames }) => sum(frames.map((frame) => sum(frame.fault_drops)));
+
+// The title and value of a chart for each cause. `pick` takes what is wanted from a frame's counts by link.
+export function dropCharts(variants, pick) {
+  if (!variants.some(losesChunks)) return [["Drops so far, chunks", (frame) => pick(frame.drops)]];
+  return [
+    ["Drops by congestion so far", (frame) => pick(frame.drops) - pick(frame.fault_drops)],
+    ["Drops by faults so far", (frame) => pick(frame.fault_drops)],
+  ];
 }
+
+// Of a link in a grid, from a `Weathermap`'s picture.
+export const cellColour = ({ shares, loads }, id) => (shares[id] || loads[id] ? heat(shares[id]) : "#eef1f4");
 
 export const pausedShare = (frame, id) => frame.paused_us[id] / 1e6 / (frame.end - frame.start);
 
@@ -22,38 +33,30 @@ export function deepQueue(links, variants) {
 }
 
 // The whole run as one frame.
-export function wholeRun(frames, topology) {
-  const { links } = topology;
+export function wholeRun(frames, { links, queues, trims, pfc }) {
   const end = frames.at(-1)?.end || 1;
-  const each = (reduce, value) => links.map(({ id }) => reduce(frames.map((frame) => value(frame, id))));
-  const mean = (name) => each(sum, (frame, id) => (frame[name][id] * (frame.end - frame.start)) / end);
-  if (!hasQueues(links)) return { utilization: mean("utilization") };
-  return {
-    start: 0,
-    end,
-    queue_max_bytes: each(largest, (frame, id) => frame.queue_max_bytes[id]),
-    queue_mean_bytes: mean("queue_mean_bytes"),
-    utilization: mean("utilization"),
-    ...Object.fromEntries(countsOf(topology).map((name) => [name, each(sum, (frame, id) => frame[name][id])])),
+  const fold = (name, step) => {
+    const totals = new Float64Array(links.length);
+    for (const frame of frames) frame[name].forEach((value, id) => (totals[id] = step(totals[id], value, frame)));
+    return [name, totals];
   };
+  const mean = (name) => fold(name, (total, value, frame) => total + (value * (frame.end - frame.start)) / end);
+  const counts = [...(queues ? ["drops", "fault_drops"] : []), ...(trims ? ["trims"] : []), ...(pfc ? ["pauses", "paused_us"] : [])];
+  const backlog = queues ? [mean("queue_mean_bytes"), fold("queue_max_bytes", (a, b) => Math.max(a, b))] : [];
+  return { start: 0, end, ...Object.fromEntries([mean("utilization"), ...backlog, ...counts.map((name) => fold(name, (a, b) => a + b))]) };
 }
 
-// By drops, trims, the mean queue and the time paused, in that order. Without those, by utilisation.
-export function worstFirst(links, { drops, trims, queue_mean_bytes: queue, paused_us: paused, utilization }) {
-  const columns = drops ? [drops, trims, queue, paused].filter(Boolean) : [utilization];
+// What makes a link or a moment bad, weightiest first.
+const troubles = (frame) => ["drops", "trims", "queue_mean_bytes", "paused_us", "utilization"].filter((name) => frame[name]);
+
+export function worstFirst(links, whole) {
+  const columns = troubles(whole).map((name) => whole[name]);
   return links.toSorted((a, b) => columns.reduce((order, own) => order || own[b.id] - own[a.id], 0));
 }
 
-// For each flow that was routed over a link: when, and its hosts. Some flows have no one route.
-export function crossings({ flows, route_changes: changes }, link) {
-  const moves = Map.groupBy(changes, (change) => change.flow);
-  return flows.flatMap((flow) => {
-    const routes = [{ time_us: flow.start_us, new_path: flow.path }, ...(moves.get(flow.flow) ?? [])];
-    return routes.flatMap(({ time_us: start, new_path: path }, i) => {
-      const end = routes[i + 1]?.time_us ?? flow.end_us ?? Infinity;
-      return path?.includes(link) ? [{ start: start / 1e6, end: end / 1e6, pair: `${flow.src}→${flow.dst}` }] : [];
-    });
-  });
+export function hottestFrame(frames, id) {
+  const names = troubles(frames[0]);
+  return frames.reduce((a, b) => (names.reduce((order, name) => order || b[name][id] - a[name][id], 0) > 0 ? b : a));
 }
 
 // A seed's faults, as the server lists them, with their times in seconds.

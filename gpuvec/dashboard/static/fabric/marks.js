@@ -24,6 +24,7 @@ const bars = (ink, ground) => (context, x, y, size) => {
 export const MARKS = {
   trimming: { key: "trims", along: 0.45, colour: GREEN, paint: triangle },
   paused: { key: "paused", along: 0.45, colour: GREEN, paint: bars(GREEN, "white") },
-  dropping: { key: "drops", along: 0.3, paint: (context, x, y, size) => cross(context, x, y, "black", size) },
+  dropping: { key: "drops by congestion", along: 0.3, colour: "black", paint: (context, x, y, size) => cross(context, x, y, "black", size) },
+  losing: { key: "drops by faults", along: 0.15, colour: ALARM, paint: (context, x, y, size) => cross(context, x, y, ALARM, size) },
   deadlocked: { key: "deadlocked", along: 0.45, colour: ALARM, paint: bars("white", ALARM) },
 };

@@ -1,27 +1,25 @@
 // The network as a weathermap: each half of a cable is the link that leaves the node at that end.
 
 import { pickable } from "../dom.js";
-import { ALARM, ALARM_SHADE, Canvas, INK, QUIET, heat, label, line, rectangle, symbolKey } from "../drawing.js";
+import { ALARM, ALARM_SHADE, Canvas, QUIET, heat, label, line, symbolKey } from "../drawing.js";
 import { distance, layOut } from "./layout.js";
-import { countsOf, isDown, isImpaired, passing } from "./links.js";
+import { isDown, isImpaired, passing } from "./links.js";
 import { MARKS } from "./marks.js";
 
 const [ROUTE, CHOSEN] = ["#0a84ff", "#bfe6ff"];
-const [CROWD, THRONG] = [200, 2000]; // links
+const THRONG = 2000; // links
 const REACH = 8; // of the pointer, in pixels
-
-export const crowded = ({ links }) => links.length > CROWD;
 
 // In its picture, `shares` (colour) and `loads` (width) are by link, from 0 to 1. `left`, `joined` and each of
 // `MARKS` list links, and `faults` maps them to what holds them.
 export class Weathermap extends Canvas {
   #layout = null;
 
-  constructor(topology, choose, describe) {
-    const tiers = new Set(topology.nodes.map((node) => node.tier)).size;
-    const height = 90 * tiers + (crowded(topology) ? 20 : 0);
+  constructor(network, choose, describe) {
+    const tiers = new Set(network.nodes.map((node) => node.tier)).size;
+    const height = 90 * tiers + (network.crowded ? 20 : 0);
     super(height, (context, width) => this.#paint(context, width, height), "The network, with each link coloured by its load");
-    this.topology = topology;
+    this.network = network;
     this.element.classList.add("weathermap");
     pickable(this.element, (event) => this.#nearest(event), choose, describe);
   }
@@ -37,10 +35,10 @@ export class Weathermap extends Canvas {
   }
 
   #paint(context, width, height) {
-    if (this.#layout?.width !== width) this.#layout = { width, ...layOut(this.topology, width, height) };
+    if (this.#layout?.width !== width) this.#layout = { width, ...layOut(this.network, width, height) };
     const { rows, halves } = this.#layout;
-    const { shares, loads, left, joined, faults, chosen, banner } = this.picture;
-    const scale = halves.length > CROWD ? 0.62 : 1;
+    const { shares, loads, left, joined, faults, chosen } = this.picture;
+    const scale = this.network.crowded ? 0.62 : 1;
     const diamond = halves.length > THRONG ? 0.5 : scale ** 0.5;
     const share = (half) => shares[half.id] ?? 0;
     const girth = (half) => Math.min((0.8 + 2.8 * (loads[half.id] ?? 0)) * scale, Math.max(half.room * 0.5, 0.5 + 2 * share(half)));
@@ -69,11 +67,6 @@ export class Weathermap extends Canvas {
     }
     left.forEach(mark(routeMark("white", diamond), 0.6));
     joined.forEach(mark(routeMark(ROUTE, diamond), 0.6));
-    if (banner) {
-      const [span, y] = [context.measureText(banner).width + 20, height * 0.34];
-      rectangle(context, (width - span) / 2, y - 12, span, 24, INK);
-      label(context, banner, width / 2, y, "white");
-    }
   }
 }
 
@@ -153,15 +146,13 @@ export function faultKeys(faults) {
   ];
 }
 
-export function weathermapKeys(topology) {
-  const counts = countsOf(topology);
-  const keys = [
+// A vast network has only grids, which show neither directions nor routes.
+export function weathermapKeys({ queues, trims, pfc, vast }) {
+  const lines = () => [
     symbolKey((context) => arrow(context, { x: 2, y: 7, dx: 22, dy: 0 }, 3, heat(0.5)), "one way; wider is busier"),
     symbolKey((context) => line(context, 6, 7, 26, 7, CHOSEN, 10), "chosen"),
-    markKey("dropping"),
-    ...(counts.includes("trims") ? [markKey("trimming")] : []),
-    ...(counts.includes("pauses") ? [markKey("paused")] : []),
-    symbolKey((context) => ["white", ROUTE].forEach((fill, i) => routeMark(fill)(context, 6 + 13 * i, 7)), "route left, taken"),
   ];
-  return counts.length ? keys : keys.slice(0, 2);
+  const routes = () => symbolKey((context) => ["white", ROUTE].forEach((fill, i) => routeMark(fill)(context, 6 + 13 * i, 7)), "route left, taken");
+  const marks = [queues && "dropping", trims && "trimming", pfc && "paused"].filter(Boolean).map(markKey);
+  return vast ? marks : [...lines(), ...marks, ...(queues ? [routes()] : [])];
 }
