@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from gpuvec.inputs.arguments import check_options, check_seed_count, check_types, wrong_type
 from gpuvec.inputs.errors import InputError, quote, warn
+from gpuvec.results.intervals import TOLERANCE
 from gpuvec.results.remarks import Remarks, as_rows
 from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.devices import start_backend, usable_cores
@@ -156,17 +158,20 @@ def report(
     out: str | Path | None = None,
     metrics: str | Iterable[str] = (),
     baseline: str | Iterable[str] = (),
+    tolerance: float = TOLERANCE,
 ) -> Report:
     """Write the report of a sweep's folder, or of the saved output of `gpuvec run --json`.
 
     `metrics` are the columns to draw and compare. `baseline` picks the variant to compare the
-    others with, as "VALUE" or "KEY=VALUE". See docs/reports.md.
+    others with, as "VALUE" or "KEY=VALUE". A difference below the share `tolerance` is too small
+    to matter. See docs/reports.md.
     """
     check_types(source=source)
     check_options(out=out)
-    made = make_report(
-        Path(source), _path(out), _texts("metrics", metrics), _texts("baseline", baseline)
-    )
+    if not isinstance(tolerance, Real):
+        raise wrong_type("tolerance", tolerance, "a number")
+    chosen = _texts("metrics", metrics), _texts("baseline", baseline)
+    made = make_report(Path(source), _path(out), *chosen, tolerance=float(tolerance))
     warn(*made.problems)
     return made
 

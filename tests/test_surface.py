@@ -30,7 +30,7 @@ NAMES = {
     gpuvec: {
         **dict.fromkeys(["InputError", "InputWarning", "Scenario", "Verdict"]),
         **dict.fromkeys(["Objective", "Report", "Sized", "Trial", "Tuned"]),
-        "report": "source, *, out=None, metrics=(), baseline=()",
+        "report": "source, *, out=None, metrics=(), baseline=(), tolerance=0.01",
         "size": f"scenario, vary, until, *, seeds=None, seed=None, miss=None, {_ROLES}",
         "setup": "cores=None",
         "trace": f"scenario, seed=None, *, out=None, perfetto=None, {_ROLES}",
@@ -77,13 +77,13 @@ RESULTS = {
     gpuvec.Scenario: "kind name description seed",
     gpuvec.energy.Model: "gpu idle_watts picojoules save",
     gpuvec.Objective: "initial scenario",
-    gpuvec.Report: "text verdicts replay summary paths problems whole",
+    gpuvec.Report: "text verdicts replay summary paths problems whole decisions",
     gpuvec.Sized: "path metric value mean interval seeds verdict trials caveats missed "
     "missed_bound log log_needs",
     gpuvec.Trial: "value mean interval meets flaw missed missed_bound",
     gpuvec.Verdict: "row difference equal",
     gpuvec.Tuned: "params metric before after before_interval after_interval change_interval "
-    "better seeds simulations unfinished caveats history scenario",
+    "better seeds simulations unfinished caveats history scenario observations",
     Validation: "mape_percent baseline_mape_percent workload_mape_percent "
     "workload_baseline_mape_percent rows",
     Energy: "joules seconds watts flags trace gpus",
@@ -100,7 +100,7 @@ COMMANDS = {
     "run": f"{_UNDER} --seed --seeds --json --detail --links --metrics --omnet --trace --perfetto",
     "replay": f"{_UNDER} --seed --events --digest",
     "sweep": f"{_UNDER} --seed --seeds --out --grid --shard --cluster",
-    "report": "SOURCE --out --metric --baseline",
+    "report": "SOURCE --out --metric --baseline --tolerance",
     "size": f"{_UNDER} --seed --seeds --vary --until --miss --json",
     "tune": f"{_UNDER} --param --minimize --maximize --gradient --tail --steps --seeds "
     "--fresh-seeds --out --plot --json",

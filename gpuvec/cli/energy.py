@@ -20,6 +20,7 @@ from gpuvec.energy.tables import read_table
 from gpuvec.inputs.errors import InputError, MeasurementError, quote, warn
 from gpuvec.inputs.files import check_folder, is_among
 from gpuvec.runtime.deferred import jax
+from gpuvec.studies.commands import program
 
 ModelFile = Annotated[
     Path,
@@ -119,7 +120,7 @@ def fit(
     model = energy_model.fit(measured, seed=seed)
     model.save(out)
     energy_tables.print_fit(model, str(table))
-    print(f"Wrote {out}. Check it on other kernels with `gpuvec energy validate`.")
+    print(f"Wrote {out}. Check it on other kernels with `{program()} energy validate`.")
 
 
 @app.command()

@@ -12,6 +12,7 @@ from gpuvec.cli import dashboard, energy, export, run, search, sweep, udp
 from gpuvec.cli.options import BAD_INPUT, FAILED, Failure
 from gpuvec.inputs.document import bundled
 from gpuvec.inputs.errors import InputError, MeasurementError, quote, suggest
+from gpuvec.studies.commands import program
 
 app = typer.Typer(
     help="Simulate GPU cluster networks and pools over many seeds, and replay any one exactly.",
@@ -45,15 +46,20 @@ def scenarios(
         raise InputError(f"no bundled scenario is called {quote(name)}; {suggest(name, paths)}")
 
 
+def _as_typed(message: object) -> str:
+    """A command that a message names begins as this one did."""
+    return str(message).replace("`gpuvec ", f"`{program()} ")
+
+
 def _warn(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {_as_typed(message)}", file=sys.stderr)
 
 
 def main() -> None:
     warnings.showwarning = _warn
     gc.set_threshold(200_000)  # importing and tracing make many objects, and little garbage
     try:
-        app(prog_name="gpuvec")
+        app(prog_name=program())
     except (InputError, Failure, MeasurementError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_as_typed(error)}", file=sys.stderr)
         sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,12 +17,13 @@ from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.inputs.files import check_folder, check_output, save_table, write_csv
 from gpuvec.results.columns import Columns
-from gpuvec.results.intervals import Estimate, estimate, paired_change
+from gpuvec.results.intervals import TOLERANCE, Estimate, estimate, one_run, paired_change
 from gpuvec.results.recording import Json
 from gpuvec.results.remarks import Concern, among_variants, as_rows
 from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Results, Scenario
+from gpuvec.studies.commands import Origin
 from gpuvec.studies.report.words import Scale, percent
 from gpuvec.studies.runs import RunPlan, joined, plan_runs, replay_seed, table_names
 from gpuvec.studies.trace import record_trace, trace_files
@@ -159,14 +161,15 @@ def _recorded(plan: RunPlan) -> Json:
 
 
 def _print_rows(plan: RunPlan, tables: list[Any]) -> None:
-    """A row carries its variant's remarks, so that they reach a report of it."""
+    """A row carries its variant's origin and remarks, so that they reach a report of it."""
     pairs = zip(plan.remarks.foreseen, plan.remarks.reviewed(tables), strict=True)
     remarks = among_variants([before + after for before, after in pairs])
     columns = list(dict.fromkeys(column for rows in tables for column in rows))
-    for rows, own in zip(tables, remarks, strict=True):
+    for variant, rows, own in zip(plan.variants, tables, remarks, strict=True):
         said = [{"kind": r.kind, "text": r.text} for r in own if r.kind is not Concern.FORECAST]
+        origin = Origin.of(variant).model_dump(exclude_defaults=True)
         for values in rows.reindex(columns=columns).itertuples(index=False, name=None):
-            row = dict(zip(columns, values, strict=True))
+            row = dict(zip(columns, values, strict=True)) | {"origin": origin}
             print_json(row | {"remarks": said} if said else row)
 
 
@@ -184,11 +187,26 @@ def _print_summary(plan: RunPlan, tables: list[Any], sameness: str | None) -> No
         print_table(["", *numeric(labels[0], *names, *changes)], lines)
     if sameness:
         print(sameness)
+    elif all(one_run(rows["digest"]) for rows in tables):
+        print("Every seed gave the same run, so they are one observation, with no interval.")
     elif len(plan.seeds) == 1:
         print("One seed is one random draw. Add --seeds 64 for means and 95% intervals.")
     else:
         paired = " Changes are paired by seed; ~ marks one that could be 0."
         print("Means ± 95% intervals." + paired * (len(labels) > 1))
+    if len(labels) > 1 and len(plan.seeds) > 1:
+        _print_choice(plan, tables)
+
+
+def _print_choice(plan: RunPlan, tables: list[Any]) -> None:
+    """Name the best in the chief metric, as a report would."""
+    from gpuvec.studies.report.findings import examine
+    from gpuvec.studies.report.runs import just_run
+    from gpuvec.studies.report.verdict import choice
+
+    [contest] = examine(just_run(plan.variants, tables), (), (), TOLERANCE, others=False).contests
+    if sentences := list(choice(contest)):
+        print("", *sentences, sep="\n")
 
 
 def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterator[list[str]]:
@@ -218,7 +236,7 @@ def _summary_lines(columns: Columns, baseline: Any, others: list[Any]) -> Iterat
 
 
 def _show_change(change: Estimate) -> str:
-    could_be_nothing = change.margin > 1e-9 and abs(change.mean) <= change.margin
+    could_be_nothing = change.margin > 1e-9 and change.could_be_zero
     return "-" if np.isnan(change.mean) else percent(change) + " ~" * could_be_nothing
 
 
@@ -246,11 +264,14 @@ def replay(
     plan = plan_runs(scenario, 1, seed)
     if digest is not None and not _DIGEST.fullmatch(digest):
         raise InputError(f"--digest {quote(digest)}: copy the 16 hexadecimal digits of a row")
-    if (events or digest) and len(plan.variants) > 1:
-        option = "--events" if events else "--digest"
-        raise InputError(f"{option} is of one run; name just {one_of_each(scenario)}")
-    warn(*plan.remarks.before())
+    if events and not digest and len(plan.variants) > 1:
+        raise InputError(f"--events is of one run; name just {one_of_each(scenario)}")
     device, verdicts = start_backend(), []
+    if digest and len(plan.variants) > 1:  # nothing else names one point of an omnetpp.ini
+        digests = [own.rows["digest"].item() for own in plan.run()]
+        at = digests.index(digest.lower()) if digest.lower() in digests else 0
+        plan = replace(plan, variants=[plan.variants[at]])
+    warn(*plan.remarks.before())
     for variant in plan.variants:
         verdicts.append(verdict := replay_seed(variant, int(plan.seeds[0]), events))
         row = verdict.row

@@ -12,7 +12,7 @@ from gpuvec.cli.options import UNFINISHED, JsonLine, Seed, by_path, read_share, 
 from gpuvec.cli.terminal import numeric, print_json, print_table, progress, show_mean, show_seeds
 from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import InputError, warn
-from gpuvec.results.intervals import Estimate
+from gpuvec.results.intervals import TOLERANCE, Estimate
 from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Scenario
 from gpuvec.studies.report.words import Scale, share
@@ -219,6 +219,8 @@ def _change(tuned: Tuned) -> str:
     low, high = (scale.number(end, like, "+") for end in tuned.change_interval)
     share = f" ({tuned.after / tuned.before - 1:+z.1%})" if tuned.before > 0 else ""
     change = scale.amount(scale.number(tuned.after - tuned.before, like, "+"))
+    if tuned.observations == 1:
+        return f"The change is {change}{share}, in one observation."
     return f"The change is {change}{share}: {low} to {scale.amount(high)}, with 95% confidence."
 
 
@@ -229,6 +231,8 @@ def _verdict(plan: TuningPlan, tuned: Tuned) -> list[str]:
         verdict = "Not recommended for what the warnings say, though the metric improves"
     elif worst >= 0 and tuned.better:
         verdict = "Recommended, since the warnings rule out the start and not these values"
+    elif tuned.better and abs(tuned.after - tuned.before) <= TOLERANCE * abs(tuned.before):
+        verdict += ", but by too little to matter"
     words = [f"{verdict}, on the fresh seeds {tuned.seeds[0]} to {tuned.seeds[-1]}."]
     if tuned.change_interval[0] <= tuned.change_interval[1]:
         words.append(_change(tuned))

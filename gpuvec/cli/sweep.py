@@ -1,6 +1,5 @@
 """`gpuvec sweep` and `gpuvec report`."""
 
-import shlex
 import signal
 import sys
 import time
@@ -11,11 +10,13 @@ from typing import Annotated
 
 import typer
 
-from gpuvec.cli.options import UNFINISHED, Loader, Seed, by_path, takes_loader
+from gpuvec.cli.options import UNFINISHED, Loader, Seed, by_path, read_share, takes_loader
 from gpuvec.cli.terminal import handling, progress
 from gpuvec.inputs.errors import warn
+from gpuvec.results.intervals import TOLERANCE
 from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Progress
+from gpuvec.studies.commands import as_argument, command_line
 from gpuvec.studies.report.make import make_report
 from gpuvec.studies.sweeps.experiment import load_base, plan_experiment, read_shard
 
@@ -69,7 +70,7 @@ def sweep(
     where = f" on {' and '.join(swept.devices)}, in {time.perf_counter() - began:.1f} s"
     before = f"; {swept.found:,} were there already" * (swept.found > 0)
     print(f"Added {swept.added:,} rows to {out}{where * (swept.added > 0)}{before}.")
-    print(f"For intervals and figures: gpuvec report {shlex.quote(str(out))}")
+    print(f"For intervals and figures: {command_line('report', as_argument(out))}")
     warn(*swept.remarks, *swept.cut_short)
     if swept.cut_short:
         raise typer.Exit(UNFINISHED)
@@ -129,9 +130,13 @@ def report(
             "topology.buffer=1MiB. By default the first.",
         ),
     ] = None,
+    tolerance: Annotated[
+        str, typer.Option(metavar="SHARE", help="A smaller difference is too small to matter.")
+    ] = f"{TOLERANCE:.0%}",
 ) -> None:
-    """Compare variants with intervals and figures, in Markdown, HTML and CSV."""
-    made = make_report(source, out, metrics or [], baseline or [], start_backend)
+    """Name the best variant, with intervals and figures in Markdown, HTML and CSV."""
+    share = read_share("--tolerance", tolerance)
+    made = make_report(source, out, metrics or [], baseline or [], start_backend, share)
     print(made.text, "", *(f"Wrote {path}" for path in made.paths), sep="\n")
     warn(*made.problems)
     if not made.whole:

@@ -77,6 +77,14 @@ def unit_for(column: str, largest: float) -> tuple[str, float]:
     return max(units.items(), key=lambda unit: (unit[1] <= most, unit[1]))
 
 
+def rows_lacking(count: int, columns: Iterable[str]) -> str:
+    """What to tell a reader for whom so many rows were left out."""
+    return (
+        f"Left out for having no column {' or '.join(sorted(columns))}, as when an earlier gpuvec "
+        f"made them: {count:,} of the rows."
+    )
+
+
 def find_metric(name: str, metrics: Mapping[str, Metric], scenario: str) -> str:
     """A column as a user typed it."""
     columns, typed = {column.lower(): column for column in metrics}, name.strip().lower()

@@ -12,6 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+TOLERANCE = 0.01  # unless told otherwise, a change below this share is too small to matter
+_POWER = 0.8  # the chance that the seeds of `seeds_to_resolve` are enough
+
 
 class Estimate(NamedTuple):
     mean: float  # NaN if any value is missing: a mean of the rest would flatter the result
@@ -20,6 +23,10 @@ class Estimate(NamedTuple):
     @property
     def interval(self) -> tuple[float, float]:
         return self.mean - self.margin, self.mean + self.margin
+
+    @property
+    def could_be_zero(self) -> bool:
+        return abs(self.mean) <= self.margin
 
 
 class Quantile(NamedTuple):
@@ -30,25 +37,66 @@ class Quantile(NamedTuple):
 
 def estimate(values: ArrayLike) -> Estimate:
     """The mean, with Student's t interval."""
-    from scipy.special import stdtrit
-
     sample = np.asarray(values, np.float64)
     if len(sample) < 2:
         return Estimate(float(sample.mean()), np.nan)
     error = sample.std(ddof=1) / np.sqrt(len(sample))
-    return Estimate(float(sample.mean()), float(stdtrit(len(sample) - 1, 0.975) * error))
+    return Estimate(float(sample.mean()), float(_critical(len(sample)) * error))
+
+
+def widened(alone: Estimate, seeds: int, comparisons: int) -> Estimate:
+    """With an interval that holds together with those of so many comparisons (Bonferroni)."""
+    if seeds < 2:
+        return alone
+    return Estimate(alone.mean, alone.margin * _critical(seeds, comparisons) / _critical(seeds))
+
+
+def seeds_to_resolve(seen: Estimate, seeds: int, distance: float, comparisons: int = 1) -> int:
+    """How many would, four times in five, give an interval that clears a value so far off.
+
+    The spread is taken to be that which `seeds` showed. The answer is more than those, and is
+    rounded up to two figures.
+    """
+    from scipy.special import stdtrit
+
+    deviation = seen.margin / _critical(seeds) * math.sqrt(seeds)
+
+    def enough(count: int) -> bool:
+        errors = _critical(count, comparisons) + stdtrit(count - 1, _POWER)
+        return bool(errors * deviation <= distance * math.sqrt(count))
+
+    least = bisect_left(range(2**40), True, lo=seeds + 1, key=enough)
+    step: int = 10 ** max(len(str(least)) - 2, 0)
+    return -(-least // step) * step
+
+
+@lru_cache(maxsize=1024)
+def _critical(seeds: int, comparisons: int = 1) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(seeds - 1, 1 - 0.025 / comparisons))
+
+
+def one_run(digests: ArrayLike) -> bool:
+    """Whether several seeds all gave the same events, which makes them one observation."""
+    own = np.asarray(digests, object)
+    return len(own) > 1 and isinstance(own[0], str) and bool((own == own[0]).all())
 
 
 def paired_change(baseline: ArrayLike, other: ArrayLike) -> Estimate:
     """The relative change in the mean, between two variants on the same seeds in the same order.
 
-    The interval is the delta method's, since the baseline's mean is uncertain too.
+    The interval is the delta method's, since the baseline's mean is uncertain too. Whether the
+    change could be 0 is for the paired differences to say, so where the two disagree on that, it
+    is their interval, as a share of the baseline's mean.
     """
     before, after = np.asarray(baseline, np.float64), np.asarray(other, np.float64)
     if not before.mean() > 0:
         return Estimate(np.nan, np.nan)
     ratio = after.mean() / before.mean()
-    return Estimate(float(ratio - 1), estimate((after - ratio * before) / before.mean()).margin)
+    change = Estimate(float(ratio - 1), estimate((after - ratio * before) / before.mean()).margin)
+    difference = Estimate(*(float(part / before.mean()) for part in estimate(after - before)))
+    return change if change.could_be_zero == difference.could_be_zero else difference
 
 
 def quantile(values: ArrayLike, share: float) -> Quantile:

@@ -22,11 +22,14 @@ def is_reference(text: str) -> bool:
     return ":" in text or text.strip().endswith(".py")
 
 
-def reference(cls: type) -> str:
-    """What to type for a class: its file, unless the module's name finds that from here."""
+def reference(cls: type, anywhere: bool = False) -> str:
+    """What to type for a class: its file, unless the module's name finds that from here.
+
+    With `anywhere`, it must not depend on the working folder.
+    """
     name, file = cls.__module__, getattr(sys.modules.get(cls.__module__), "__file__", None)
     by_name = file is None or "." in name or Path(file).name == "__init__.py"
-    if by_name or Path(str(file)).resolve() == Path(f"{name}.py").resolve():
+    if by_name or (not anywhere and Path(str(file)).resolve() == Path(f"{name}.py").resolve()):
         return f"{name}:{cls.__qualname__}"
     return f"{file}:{cls.__qualname__}"
 

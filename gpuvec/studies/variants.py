@@ -35,6 +35,10 @@ class Role(NamedTuple):
     base: type[Policy]
     built_in: Mapping[str, type[Policy]]
 
+    @property
+    def path(self) -> str:
+        return f"{self.section}.{self.key}"
+
 
 ROLES = {
     "router": Role("fabric", "routing", "policy", Router, ROUTERS),
@@ -159,7 +163,7 @@ def _under(document: Document, policy: Policy) -> Document:
     section = ".".join(filter(None, [role.section, policy.subsection]))
     keys = {f"{section}.{key}": value for key, value in policy._given.items()}
     document = document.under(policy.role, None)
-    return document.changed({f"{role.section}.{role.key}": policy.name} | keys)
+    return document.changed({role.path: policy.name} | keys)
 
 
 def role_of(path: str) -> str | None:

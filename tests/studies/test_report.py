@@ -3,8 +3,10 @@
 import html.parser
 import itertools
 import json
+import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +17,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from matplotlib.figure import Figure
+from playwright.sync_api import sync_playwright
 from scipy import stats
 
 from gpuvec.fabric.simulator import COLUMNS
@@ -121,7 +124,7 @@ def test_two_routers_agree_with_scipy(report):
     for text in (done.out, read("report.md"), read("report.html")):
         assert "adaptive is better" in text and f"won {won} of 30 seeds" in text
         assert f"gpuvec replay incast --seed {seed} --router ecmp" in text
-        assert f"{seed:016x}" in text and "--set options" in text
+        assert f"{seed:016x}" in text and "do not record their settings" in text
     links = re.findall(r"!\[.*\]\((.*)\)", read("report.md"))
     assert [Path("rows-report", link).read_bytes()[1:4] for link in links] == [b"PNG"] * 2
     assert [source[:15] for source in Page(read("report.html")).sources] == ["data:image/png;"] * 2
@@ -243,7 +246,7 @@ def grid(**more):
 class TestFigures:
     def test_curves_and_the_heat_map_hold_the_means_in_order_of_size(self, report, figures):
         report(grid())
-        assert pictures() == ["curve1", "curve2", "difference", "distribution", "heatmap"]
+        assert pictures() == ["best", "curve1", "curve2", "difference", "distribution", "heatmap"]
         expected = SLOW[:6].mean() / 8 + np.array([[2, 4, 0], [3, 5, 1]])
         curve, heat = figures[0].axes[0], figures[2].axes[0]
         assert np.array([line.get_ydata() for line in curve.lines]) == pytest.approx(expected)
@@ -365,7 +368,7 @@ def test_users_text_stays_text(report):
     usual |= {"th", "td", "em", "strong", "code"}
     rendered = MarkdownIt().enable(["table", "strikethrough"]).render(read("report.md"))
     for page in (Page(rendered), Page(read("report.html").partition("<body>")[2])):
-        assert page.tags <= usual and len(page.sources) == 4
+        assert page.tags <= usual and len(page.sources) == 5
         for text in (name, "k|$_$", r"1. <i>\n# x\x1b[2J", r"- ![j](k)\ud800 日本"):
             assert text in page.text
     assert {row.count("<td") for row in rendered.split("<table>")[1].split("<tr>")[2:]} == {7}
@@ -378,6 +381,19 @@ def test_users_text_stays_text(report):
         ["sh", "-c", f"printf '%s\\n' {printed}"], capture_output=True, text=True
     )
     assert shell.stdout.splitlines()[-4:-2] == ["--set", f"warmup={name}"]
+
+
+def test_nothing_spills_at_a_phones_width(report):
+    if (chromium := shutil.which("chromium")) is None:
+        (pytest.fail if os.getenv("GPUVEC_REQUIRE_BROWSER") else pytest.skip)("no chromium on PATH")
+    report(grid(**{"k" * 70: ["v" * 70, "w"]}))
+    widest = "Math.max(...[...document.querySelectorAll('*')].map(own => own.scrollWidth))"
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        page = browser.new_page(viewport={"width": 360, "height": 700})
+        page.goto(Path("rows-report/report.html").absolute().as_uri())
+        assert page.evaluate(widest) == 360
+        assert page.locator("td[data-label=Standing]").first.inner_text() == "best"
 
 
 def test_a_sweep_from_one_shard_to_its_replay(command, figures):
@@ -405,9 +421,10 @@ def test_a_sweep_from_one_shard_to_its_replay(command, figures):
     [printed] = re.findall(r"(?m)^  gpuvec (.*)", done.out)
     assert digest in done.out and digest in command(" ".join(shlex.split(printed))).out
 
-    # These rows do not record the setting, so the command must fail until it is added.
+    # Rows with no origin do not record the setting, so the command must fail until it is added.
     setting = "--set clients.0.duration=0.4s"
-    Path("rows.jsonl").write_text(command(f"run pool.json --seeds 8 --json {setting}").out)
+    rows = map(json.loads, command(f"run pool.json --seeds 8 --json {setting}").out.splitlines())
+    Path("rows.jsonl").write_text(as_lines(row | {"origin": None} for row in rows))
     [printed] = re.findall(r"(?m)^  gpuvec (.*)", command("report rows.jsonl").out)
     assert summary("jct_mean_s")["replay"].item() == f"gpuvec {printed}"
     printed = printed.replace("SCENARIO", "pool.json")

@@ -21,8 +21,10 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, PercentFor
 from numpy.typing import ArrayLike, NDArray
 
 from gpuvec.inputs.units import read_quantity
+from gpuvec.results.intervals import Estimate
 from gpuvec.results.palette import BLACK, BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION
 from gpuvec.runtime.simulator import Floats
+from gpuvec.studies.report.decision import Contest, Standing
 from gpuvec.studies.report.render import Picture
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import MOST_SHOWN, Analysis, Reading, SeedValues
@@ -42,7 +44,14 @@ _MARKS = {
     Reading.HIGHER: (VERMILION, "^"),
     Reading.UNCLEAR: (GREY, "D"),
     Reading.IDENTICAL: (GREY, "x"),
+    Reading.NEGLIGIBLE: (GREY, "o"),
     Reading.ONE_SEED: (GREY, "D"),
+    Reading.ONE_OBSERVATION: (GREY, "s"),
+}
+_STANDINGS = {
+    Standing.AS_GOOD: (BLUE, "o"),
+    Standing.OPEN: (GREY, "D"),
+    Standing.BEHIND: (VERMILION, "s"),
 }
 _MOST_FIGURES, _MOST_PANELS, _MOST_TICKS, _MOST_WRITTEN = 4, 6, 12, 12
 _WAIT_TICKS = {0: "0", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h"}
@@ -54,7 +63,7 @@ def spread(analysis: Analysis) -> Iterator[Picture]:
     """Draw how a metric is spread over the seeds."""
     shown = [own for own in analysis.shown() if len(own.values)]
     known = {own: np.sort(own.values[~own.missing]) / analysis.scale.size for own in shown}
-    if not any(map(len, known.values())):
+    if not any(map(len, known.values())) or analysis.runs.alike:
         return
     if len(shown) <= _MOST_CURVES and max(map(len, known.values())) >= _FEWEST_SEEDS:
         figure = _new_figure(3.9 + 0.2 * len(shown))
@@ -85,12 +94,35 @@ def differences(analysis: Analysis) -> Iterator[Picture]:
         figure = _new_figure(1.5 + 0.26 * len(shown))
         axes = _rows(figure.subplots(), analysis.runs, shown)
         _intervals(axes, analysis, shown)
-        caption = "The mean difference from the baseline, paired by seed, with its 95% interval."
+        caption = "The mean difference from the baseline, paired by seed"
+        caption += ", with its 95% interval." if any(versus[o].pairs > 1 for o in shown) else "."
     axes.axvline(0, color="0.2", linewidth=1)
     _number_axis(axes.xaxis)
     axes.set_xlabel(analysis.scale.heading(f"{analysis.metric.label}: difference from baseline"))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
     yield _picture(figure, analysis, "difference", caption + _selection(analysis))
+
+
+def gaps(contest: Contest) -> Iterator[Picture]:
+    """Draw how far the nearest variants are from the best, and what is too little to matter."""
+    analysis, best = contest.analysis, contest.best
+    shown = [own for own in contest.gaps if own.versus.pairs][:MOST_SHOWN]
+    if best is None or not shown:
+        return
+    figure, size = _new_figure(1.5 + 0.26 * len(shown)), analysis.scale.size
+    axes = _rows(figure.subplots(), analysis.runs, [own.sample for own in shown])
+    if slack := analysis.tolerance * abs(best.mean.mean) / size:
+        axes.axvspan(-slack, slack, color=SKY, alpha=0.25, lw=0, label="too little to matter")
+    for standing, mark in _STANDINGS.items():
+        own = {row: gap.difference for row, gap in enumerate(shown) if gap.standing is standing}
+        _bars(axes, own, size, mark, standing)
+    axes.axvline(0, color="0.2", linewidth=1)
+    _number_axis(axes.xaxis)
+    axes.set_xlabel(analysis.scale.heading(f"{analysis.metric.label}: difference from the best"))
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    caption = f"The mean difference from {best.variant.label}, paired by seed."
+    caption += " Only the nearest variants are drawn." * (len(contest.gaps) > MOST_SHOWN)
+    yield _picture(figure, analysis, "best", caption)
 
 
 def _selection(analysis: Analysis) -> str:
@@ -145,7 +177,7 @@ def _boxes(axes: Axes, analysis: Analysis, known: dict[SeedValues, Floats]) -> s
     boxed = dotted = False
     for row, (sample, values) in enumerate(known.items()):
         colour = VERMILION if sample is analysis.baseline and analysis.comparisons else BLUE
-        if len(values) < _FEWEST_SEEDS or sample.missing.any():
+        if sample.observations < _FEWEST_SEEDS or sample.missing.any():
             kept = _spaced(len(values), 200)
             axes.plot(values[kept], np.full(len(kept), row), "o", color=colour, ms=4.5, alpha=0.7)
             dotted = True
@@ -183,11 +215,18 @@ def _histogram(axes: Axes, analysis: Analysis, sample: SeedValues) -> None:
 
 def _intervals(axes: Axes, analysis: Analysis, samples: list[SeedValues]) -> None:
     own = [analysis.comparisons[sample] for sample in samples]
-    for reading, (colour, marker) in _MARKS.items():
-        if rows := [row for row, versus in enumerate(own) if versus.reading is reading]:
-            mean, margin = np.array([own[row].difference for row in rows]).T / analysis.scale.size
-            style = {"color": colour, "ms": 5, "capsize": 3, "label": reading.value}
-            axes.errorbar(mean, rows, xerr=np.nan_to_num(margin), fmt=marker, **style)  # type: ignore[arg-type]
+    for reading, mark in _MARKS.items():
+        rows = {row: each.difference for row, each in enumerate(own) if each.reading is reading}
+        _bars(axes, rows, analysis.scale.size, mark, reading.value)
+
+
+def _bars(
+    axes: Axes, by_row: dict[int, Estimate], size: float, mark: tuple[str, str], label: str
+) -> None:
+    if by_row:
+        (mean, margin), (colour, marker) = np.array([*by_row.values()]).T / size, mark
+        style: dict[str, Any] = {"color": colour, "ms": 5, "capsize": 3, "label": label}
+        axes.errorbar(mean, list(by_row), xerr=np.nan_to_num(margin), fmt=marker, **style)
 
 
 def recorded(waits: Sequence[Beside], chief: Analysis) -> Picture:

@@ -1,30 +1,19 @@
-"""What a report says in words: what must be read first, and the verdict on each metric."""
+"""What a report finds: the metrics that it compares, and what must be read before any figure."""
 
-import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.units import counted
-from gpuvec.results.columns import HIGHER, NEITHER
+from gpuvec.results.columns import HIGHER
 from gpuvec.results.remarks import sentences
+from gpuvec.studies.commands import program
 from gpuvec.studies.recorded import RECORDED, find_simulated
+from gpuvec.studies.report.decision import Contest
 from gpuvec.studies.report.runs import Runs
-from gpuvec.studies.report.statistics import Analysis, Reading, SeedValues
+from gpuvec.studies.report.statistics import Analysis
 from gpuvec.studies.report.waits import Beside
-from gpuvec.studies.report.words import as_text, percent, some
-
-_ONE_BY_ONE = 3
-_CLEAR = (Reading.BETTER, Reading.WORSE, Reading.LOWER, Reading.HIGHER)
-_TALLIED = {
-    Reading.UNCLEAR: "too close to tell",
-    Reading.IDENTICAL: "identical",
-    Reading.ONE_SEED: "undecided on one seed",
-    Reading.NO_MEAN: "with no mean to compare",
-    Reading.UNPAIRED: "with no seed in common",
-}
+from gpuvec.studies.report.words import as_text, some
 
 
 @dataclass(frozen=True)
@@ -32,12 +21,20 @@ class Findings:
     runs: Runs
     analyses: dict[str, Analysis]  # of every simulated metric that has a value, or was asked for
     featured: list[Analysis]  # the chief one first
+    contests: list[Contest]  # of each of those
     waits: list[Beside]  # those that the log recorded too
     problems: list[str]
     whole: bool  # whether every run is there, and finished
 
 
-def examine(runs: Runs, metrics: Sequence[str], baseline: Sequence[str]) -> Findings:
+def examine(
+    runs: Runs,
+    metrics: Sequence[str],
+    baseline: Sequence[str],
+    tolerance: float,
+    others: bool = True,
+) -> Findings:
+    """Analyse the `metrics`, or else the chief one, and with `others` the rest as well."""
     rows, columns = runs.rows, runs.columns.described(runs.rows)
     filled = [name for name in columns if rows[name].notna().any()]
     valued = [name for name in filled if not name.startswith(RECORDED)]
@@ -46,7 +43,7 @@ def examine(runs: Runs, metrics: Sequence[str], baseline: Sequence[str]) -> Find
     for name in asked:
         if name not in (columns if unfinished else valued):
             raise InputError(
-                f"--metric {name}: no run has a value for it; use one of: {', '.join(valued)}"
+                f"--metric {name}: no run has a value for it; {_remedy(runs, name, valued)}"
             )
     # A training job's rate compares fairly, also where variants differ in their batch.
     rates = (name for name in runs.columns.leading(columns) if columns[name].better == HIGHER)
@@ -56,9 +53,9 @@ def examine(runs: Runs, metrics: Sequence[str], baseline: Sequence[str]) -> Find
 
     base = runs.choose_baseline(baseline)
     analyses = {
-        name: Analysis(runs, name, metric, base)
+        name: Analysis(runs, name, metric, base, tolerance)
         for name, metric in columns.items()
-        if name in valued or name in chosen
+        if (others and name in valued) or name in chosen
     }
     featured = [analyses[name] for name in chosen]
     problems = [*runs.problems, *_problems(runs, featured)]
@@ -68,7 +65,15 @@ def examine(runs: Runs, metrics: Sequence[str], baseline: Sequence[str]) -> Find
         stand_in = runs.variants[base].label
         problems.append(f"The first variant has no rows, so the baseline is {stand_in}.")
     waits = [Beside.of(own) for name, own in analyses.items() if RECORDED + name in filled]
-    return Findings(runs, analyses, featured, waits, problems, runs.complete and not unfinished)
+    contests, whole = list(map(Contest, featured)), runs.complete and not unfinished
+    return Findings(runs, analyses, featured, contests, waits, problems, whole)
+
+
+def _remedy(runs: Runs, metric: str, valued: list[str]) -> str:
+    given_now = (metric in runs.columns.of(own) for own in runs.scenarios.values())
+    if metric not in runs.rows and any(given_now):
+        return "an earlier gpuvec made these rows, so add seeds to the sweep, or run it anew"
+    return f"use one of: {', '.join(valued)}"
 
 
 def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
@@ -81,7 +86,8 @@ def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
     if deadlocks := int((runs.rows["status"] == "deadlock").sum()):
         yield (
             f"{deadlocks:,} of {counted(len(runs.rows), 'run')} ended in a deadlock, which no "
-            "time_limit ends. Give 'until' to the fault that pauses links; `gpuvec run` names them."
+            "time_limit ends. Give 'until' to the fault that pauses links; "
+            f"`{program()} run` names them."
         )
     if any(unfinished := [int(own.unfinished.sum()) for own in runs.variants]):
         yield (
@@ -106,6 +112,7 @@ def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
         f"{other.variant.label} has {own.pairs:,} in common"
         for other, own in featured[0].comparisons.items()
         if len(other.values)
+        and not (other.variant.alike and featured[0].baseline.variant.alike)
         and own.pairs < max(len(other.values), len(featured[0].baseline.values))
     ]
     if fewer:
@@ -113,94 +120,3 @@ def _problems(runs: Runs, featured: list[Analysis]) -> Iterator[str]:
             "Not every variant has the same seeds as the baseline, and a comparison uses only "
             f"those that both have: {some(fewer)}."
         )
-
-
-def verdict(analysis: Analysis) -> list[str]:
-    """What the seeds show about one metric, in a few sentences."""
-    name, base = analysis.metric.label, analysis.baseline
-    others, mean = [own for own in analysis.present if own is not base], _mean(analysis, base)
-    if not others:
-        lone = len(base.values) == 1
-        return [f"{name}: {mean}.", *["One seed is one random draw, with no interval."] * lone]
-    opening = f"{name} for the baseline ({base.variant.label}): {mean}."
-    if len(others) <= _ONE_BY_ONE:
-        best = _best(analysis) if any(own.unsound for own in analysis.present) else ()
-        return [opening, *(_against(analysis, other) for other in others), *best]
-    return [opening, *_among_many(analysis, others)]
-
-
-def _mean(analysis: Analysis, sample: SeedValues) -> str:
-    if gaps := sample.missing.sum():
-        return f"no mean ({gaps:,} of {counted(len(sample.values), 'run')} without a value)"
-    amount = analysis.scale.amount(analysis.scale.mean(sample.mean))
-    undone = ", leaving out unfinished work" * sample.flattered
-    return f"{amount} over {counted(len(sample.values), 'seed')}{undone}"
-
-
-def _against(analysis: Analysis, other: SeedValues) -> str:
-    own, scale = analysis.comparisons[other], analysis.scale
-    name, base = other.variant.label, "the baseline"
-    relative = "" if math.isnan(own.relative.mean) else f" ({percent(own.relative, False)})"
-    change = scale.amount(scale.mean(own.difference, "+")) + relative
-    record = ""
-    if own.record:
-        won, tied, _ = own.record
-        verb = "was lower in" if analysis.metric.better == NEITHER else "won"
-        record = f" It {verb} {won:,} of {counted(own.pairs, 'seed')}"
-        record += f" and tied {tied:,}." if tied else "."
-    if own.flattered:
-        record += " Unfinished work is left out, which can flatter a variant."
-    for sample in filter(attrgetter("too_large"), (other, analysis.baseline)):
-        record += f" {sample.variant.label} would not fit in a GPU's memory."
-    for sample in filter(attrgetter("mispriced"), (other, analysis.baseline)):
-        record += f" {sample.variant.label} has the energy model of another GPU."
-    match own.reading:
-        case Reading.UNPAIRED:
-            return f"{name} has no seed in common with {base}, so there is no paired difference."
-        case Reading.NO_MEAN:
-            return f"{name} cannot be compared with {base} by means, as runs lack values.{record}"
-        case Reading.IDENTICAL:
-            return f"{name} and {base} are identical in all {own.pairs:,} seeds."
-        case Reading.ONE_SEED:
-            return f"{name} differs by {change}, but one seed cannot tell that from chance."
-        case Reading.UNCLEAR:
-            return (
-                f"These seeds cannot tell {name} from {base}: the difference, {change}, "
-                f"could be 0.{record}"
-            )
-    return f"{name} is {own.reading.value} than {base}: {change}.{record}"
-
-
-def _among_many(analysis: Analysis, others: list[SeedValues]) -> Iterator[str]:
-    tally = Counter(analysis.comparisons[other].reading for other in others)
-    parts = [f"{tally[own]:,} {_TALLIED.get(own, own.value)}" for own in Reading if tally[own]]
-    yield f"The {len(others):,} other variants, against it: {', '.join(parts)}."
-    yield from _best(analysis)
-    if any(tally[reading] for reading in _CLEAR):
-        yield "Where nothing differs, about 1 comparison in 20 still looks real by chance."
-
-
-def _best(analysis: Analysis) -> Iterator[str]:
-    best, *rest = analysis.ranked()
-    if not best.missing.any():
-        word = "lowest" if analysis.metric.better == NEITHER else "best"
-        if analysis.flattered and not best.flattered:
-            word += " of those that left little work undone"
-        if any(own.too_large for own in analysis.present):
-            word += (
-                ", though it does not fit," if best.too_large else " of those that fit in memory"
-            )
-        if not best.unmeasured and any(own.unmeasured for own in analysis.present):
-            word += " with a power cap in the measured range"
-        if best.mispriced:
-            word += ", though with the energy model of another GPU,"
-        elif any(own.mispriced for own in analysis.present):
-            word += " with the energy model of its own GPU"
-        change = ""
-        if (own := analysis.comparisons.get(best)) and not math.isnan(own.relative.mean):
-            change = f", {percent(own.relative, False)} from the baseline"
-        yield f"The {word} is {best.variant.label}: {_mean(analysis, best)}{change}."
-        close = (Reading.UNCLEAR, Reading.IDENTICAL, Reading.ONE_SEED)
-        rest = [other for other in rest if best.unsound or not other.unsound]
-        if peers := [other.variant.label for other in rest if other.against(best).reading in close]:
-            yield f"These seeds cannot tell it from {counted(len(peers), 'other')}: {some(peers)}."

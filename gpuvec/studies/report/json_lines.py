@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
-import shlex
+from array import array
 from codecs import BOM_UTF8
-from collections.abc import Container, Iterable, Iterator
-from functools import cache, partial
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,16 +16,15 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError
 
-from gpuvec.fabric.model.keys import Fabric
-from gpuvec.inputs.document import bundled
 from gpuvec.inputs.errors import InputError, quote
 from gpuvec.inputs.files import not_text
 from gpuvec.inputs.schema import SEED_LIMIT
 from gpuvec.inputs.units import counted, show_size
-from gpuvec.pool.model.keys import Pool
-from gpuvec.results.columns import Metric
+from gpuvec.results.columns import Metric, rows_lacking
 from gpuvec.results.remarks import Concern, Remark
 from gpuvec.runtime.deferred import pd
+from gpuvec.studies.commands import Origin
+from gpuvec.studies.report.origins import Origins, differences
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.words import as_text, some
 from gpuvec.studies.simulators import SIMULATORS
@@ -32,9 +33,8 @@ from gpuvec.studies.variants import ROLES
 FILE_LIMIT, MOST_VARIANTS = 2 * 2**30, 10_000
 LINE_LIMIT = 4 * 2**20  # a row has up to three columns for each of 10,000 named workloads
 _AT_ONCE = 20_000
-_OF_A_RUN = ("seed", "status", "digest", "remarks")
+_OF_A_RUN = ("seed", "status", "digest", "remarks", "origin")
 _REMAKE = "make the file with `gpuvec run SCENARIO --json > FILE`"
-_SECTIONS = {*Fabric.model_fields, *Pool.model_fields, *ROLES}
 
 # What the cells of a column must be: as a type, and in words. All others are a metric's.
 _CELLS = {
@@ -54,35 +54,32 @@ _DECODE = json.JSONDecoder(
 Line = tuple[int, int, dict[str, Any]]  # its number, its point and its row
 
 
-def read_lines(path: Path) -> Runs:
-    lines = _lines(path, found := _Points())
+def read_lines(path: Path, metrics: Collection[str] = ()) -> Runs:
+    """Where only some rows have one of the `metrics`, in lower case, the others are left out."""
+    lines = _lines(path, found := _Points(metrics))
     lots = iter(lambda: list(islice(lines, _AT_ONCE)), [])
     if not (parts := [_columns(path, lot, found.metrics) for lot in lots]):
         raise InputError(f"{path}: it has no rows; {_REMAKE}")
-    keys = dict.fromkeys(key for point in found.points for key in point)
-    points = [{as_text(key): point.get(key) for key in keys} for point in found.points]
-    rows = _once_each(path, read := pd.concat(parts, ignore_index=True))
-    repeats = len(read) - len(rows)
-    problems = [f"The file has {counted(repeats, 'repeated row')}; each run counts once."]
-    names, known = list(dict.fromkeys(point["scenario"] for point in points)), bundled()
-    note = "The rows do not record --set options: add those that the run had."
-    if not set(names) <= set(known):
-        note += (
-            " Nor do they record where the scenario is: for SCENARIO, give its path or, for an "
-            "omnetpp.ini, that file and -c with the config's name."
-        )
-    if any(_is_own(*cell) for point in points for cell in point.items()):
-        note += " For MODULE, give the module that defines the class."
+    read, problems = pd.concat(parts, ignore_index=True), []
+    most = max(found.asked_for, key=len)
+    lacking = [line for has, own in found.asked_for.items() if not has >= most for line in own]
+    if lacking:
+        read = read[~read["line"].isin(lacking)]
+        problems.append(rows_lacking(len(lacking), most - frozenset.intersection(*found.asked_for)))
+    rows = _once_each(path, read)
+    if repeats := len(read) - len(rows):
+        problems.append(f"The file has {counted(repeats, 'repeated row')}; each run counts once.")
+    origins = Origins(path, found.points, found.origins)
     return Runs(
-        name=some(list(map(as_text, names))),
+        name=some(list(dict.fromkeys(as_text(point["scenario"]) for point in found.points))),
         kind=found.kind,
-        points=points,
+        points=origins.told_apart(),
         rows=rows,
         inputs=[path],
-        problems=problems if repeats else [],
+        problems=problems,
         facts=[f"The rows are from {as_text(path.name)}."],
-        replay=partial(_replay, points, known),
-        replay_note=note,
+        origin=origins.of,
+        replay_note=as_text(origins.note),
         carried=found.carried,
         scenarios={},
     )
@@ -101,26 +98,6 @@ def _once_each(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
             "or add a column that tells them apart"
         )
     return rows.drop_duplicates(run).sort_values(run, ignore_index=True).drop(columns="line")
-
-
-def _is_own(key: str, value: Any) -> bool:
-    """Whether a cell names a user's own policy."""
-    return (
-        key in ROLES and isinstance(value, str) and value.split("(")[0] not in ROLES[key].built_in
-    )
-
-
-def _replay(points: list[dict[str, Any]], known: Container[str], point: int, seed: int) -> str:
-    values = {key: value for key, value in points[point].items() if value is not None}
-    name = values.pop("scenario")
-    words = ["gpuvec", "replay", name if name in known else "SCENARIO", "--seed", seed]
-    for key, value in values.items():
-        if key in ROLES:
-            value = as_text(value).partition("(")[0]  # a label may list parameters
-            words += [f"--{key}", f"MODULE:{value}" if _is_own(key, value) else value]
-        elif key.partition(".")[0] in _SECTIONS:  # the rows of a sweep, saved as JSON Lines
-            words += ["--set", f"{key}={as_text(value)}"]
-    return shlex.join(map(as_text, words))
 
 
 def _lines(path: Path, points: _Points) -> Iterator[Line]:
@@ -174,27 +151,37 @@ def _row(text: str, ended: bool) -> dict[str, Any]:
 class _Points:
     """Sorts the rows of a file into points. A row that it cannot place raises a ValueError."""
 
-    def __init__(self) -> None:
+    def __init__(self, asked: Collection[str]) -> None:
+        self._asked = asked
+        # The lines that have just these of the metrics that were asked for.
+        self.asked_for: dict[frozenset[str], array[int]] = defaultdict(lambda: array("q"))
+        self.origins: dict[int, Origin] = {}
         self.kind, self._first_line = "", 0
         self.metrics: dict[str, Metric] = {}
         self.points: list[dict[str, Any]] = []
         self.carried: dict[int, list[Remark]] = {}  # the kinds that all a point's rows have
         self._written: dict[int, Any] = {}  # the latest remarks of each point
         self._places: dict[str, int] = {}  # by a point's values, as typed and in a plain form
-        self._keys: dict[tuple[str, ...], list[str]] = {}
+        self._layouts: dict[tuple[str, ...], tuple[list[str], array[int]]] = {}
 
     def place(self, line: int, row: dict[str, Any]) -> int:
         """The number of the row's point."""
-        if (keys := self._keys.get(names := tuple(row))) is None:
-            keys = self._keys[names] = self._keys_of(line, row)
+        if (known := self._layouts.get(names := tuple(row))) is None:
+            has = frozenset(name.lower() for name in names if name.lower() in self._asked)
+            known = self._layouts[names] = self._keys_of(line, row), self.asked_for[has]
+        keys, lines = known
+        lines.append(line)
         values = [row[key] for key in keys]
-        if (place := self._places.get(typed := repr((keys, values)))) is None:
+        if (place := self._places.get(typed := repr((keys, values, row.get("origin"))))) is None:
+            point, origin = dict(zip(keys, values, strict=True)), _origin(row.get("origin"))
             # Neither the order of the columns nor a null one makes another variant.
-            point = dict(zip(keys, values, strict=True))
-            plain = json.dumps({k: v for k, v in point.items() if v is not None}, sort_keys=True)
+            cells = {key: value for key, value in point.items() if value is not None}
+            plain = json.dumps([cells, differences(point, origin)], sort_keys=True)
             place = self._places[typed] = self._places.setdefault(plain, len(self.points))
             if place == len(self.points):
                 self.points.append(point)
+            if origin:
+                self.origins.setdefault(place, origin)
         if place == MOST_VARIANTS:
             busiest = max(keys, key=lambda key: len({repr(own.get(key)) for own in self.points}))
             raise ValueError(
@@ -229,6 +216,14 @@ class _Points:
         columns = SIMULATORS[kind].COLUMNS
         self.metrics |= columns.described([*columns.fixed, *row])
         return [key for key in row if key not in self.metrics and key not in _OF_A_RUN]
+
+
+def _origin(written: Any) -> Origin | None:
+    with suppress(ValidationError):
+        origin = None if written is None else Origin.model_validate(written)
+        if origin is None or origin.policies.keys() <= ROLES.keys():
+            return origin
+    raise ValueError(_wrong("origin", written, "an object as `run` writes it"))
 
 
 def _columns(path: Path, lines: list[Line], metrics: Iterable[str]) -> pd.DataFrame:

@@ -7,18 +7,39 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from io import StringIO
+from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import check_folder, check_output, is_among, save_table, write_whole
+from gpuvec.results.intervals import TOLERANCE
 from gpuvec.runtime.deferred import pd
+from gpuvec.studies.commands import is_device
 from gpuvec.studies.report.json_lines import read_lines
 from gpuvec.studies.report.runs import read_sweep
 from gpuvec.studies.sweeps.manifest import NAME as MANIFEST
 
+if TYPE_CHECKING:
+    from gpuvec.studies.report.decision import Contest
+
 _FIGURE = re.compile(
-    r"report-[a-z0-9_]+-(distribution|difference|curve\d|heatmap|recorded|jobs)\.png"
+    r"report-[a-z0-9_]+-(best|distribution|difference|curve\d|heatmap|recorded|jobs)\.png"
 )
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Which variant to pick by one metric. Variants are named by their labels."""
+
+    outcome: str  # decided, tie, undecided, one observation, or none can be recommended
+    best: str | None  # None where none can be recommended
+    runner_up: str | None
+    difference: float | None  # the best less the runner-up, paired by seed
+    interval: tuple[float, float] | None  # of that difference, taken alone
+    contenders: list[str]  # the best, and all that are as good or cannot be told from it
+    parameters: dict[str, str]  # by key: matters, may matter, or does not matter
+    seeds_needed: int | None  # about how many would settle an undecided one
 
 
 @dataclass(frozen=True)
@@ -32,6 +53,7 @@ class Report:
     paths: list[Path]  # of report.html, report.md and summary.csv
     problems: list[str]  # what must be read before any figure
     whole: bool  # whether every run is there, and finished
+    decisions: dict[str, Decision] = field(default_factory=dict, repr=False)  # by chosen metric
 
 
 def make_report(
@@ -40,23 +62,28 @@ def make_report(
     metrics: Sequence[str] = (),
     baseline: Sequence[str] = (),
     start_devices: Callable[[], object] = lambda: None,
+    tolerance: float = TOLERANCE,
 ) -> Report:
     """Report on a sweep's folder, or on the saved output of `gpuvec run --json`."""
-    folder = _choose_folder(source, out)
-    runs = read_sweep(source) if source.is_dir() else read_lines(source)
+    if not 0 <= tolerance < 1:
+        raise InputError("the tolerance is out of range; use a share below 100%, like 1% or 0.01")
+    folder, asked = _choose_folder(source, out), {name.strip().lower() for name in metrics}
+    runs = (read_sweep if source.is_dir() else read_lines)(source, asked)
     # Each import waits until it is needed, so that bad input need not wait for it.
-    from gpuvec.studies.report.findings import examine, verdict
+    from gpuvec.studies.report.findings import examine
 
-    findings = examine(runs, metrics, baseline)
-    from gpuvec.studies.report import outline, render, statistics, waits
+    findings = examine(runs, metrics, baseline, tolerance)
+    from gpuvec.studies.report import outline, render, waits
+    from gpuvec.studies.report.summary import summary
+    from gpuvec.studies.report.verdict import verdict
 
     jobs = waits.job_waits(findings.waits, start_devices) if findings.waits else None
     parts = list(outline.outline(findings, jobs))
     markdown = "\n\n".join(map(str, parts)) + "\n"
     pictures = {own.file: own.png for own in parts if isinstance(own, render.Picture)}
     recorded = {own.simulated.column: own.recorded for own in findings.waits}
-    summary = statistics.summary(runs, list(findings.analyses.values()), recorded)
-    save_table(summary, table := StringIO())
+    rows = summary(runs, list(findings.analyses.values()), findings.contests, recorded)
+    save_table(rows, table := StringIO())
     texts = {
         "report.html": render.html(runs.name, markdown, pictures).encode(),
         "report.md": markdown.encode(),
@@ -64,16 +91,35 @@ def make_report(
     }
     _save(texts | pictures, folder, runs.inputs)
 
-    verdicts = {own.column: verdict(own) for own in findings.featured}
+    said = {own.analysis.column: verdict(own) for own in findings.contests}
     worst, replay, note = outline.worst_run(findings.featured[0])
     paragraphs = [
         f"{runs.name}: {outline.extent(runs)}",
-        *map("\n".join, verdicts.values()),
+        *("\n".join(sentences) for own in said.values() for sentences in own),
         *(["\n".join(waits.agreement(findings.waits))] if findings.waits else []),
         f"{worst} To replay it:\n  {replay}\n{note}".rstrip(),
     ]
     text, paths = "\n\n".join(paragraphs), [folder / name for name in texts]
-    return Report(text, verdicts, replay, summary, paths, findings.problems, findings.whole)
+    verdicts = {column: list(chain(*own)) for column, own in said.items()}
+    several = (own for own in findings.contests if len(own.analysis.present) > 1)
+    decisions = {own.analysis.column: _decision(own) for own in several}
+    return Report(text, verdicts, replay, rows, paths, findings.problems, findings.whole, decisions)
+
+
+def _decision(contest: Contest) -> Decision:
+    names = [own.variant.label for own in contest.contenders]
+    second = contest.gaps[0].sample if names and contest.gaps else None
+    lead = contest.lead.difference if second and contest.lead else None
+    return Decision(
+        outcome=contest.outcome.value,
+        best=names[0] if names else None,
+        runner_up=second.variant.label if second else None,
+        difference=lead.mean if lead else None,
+        interval=lead.interval if lead else None,
+        contenders=names,
+        parameters={own.key: own.influence.value for own in contest.effects},
+        seeds_needed=contest.seeds_needed,
+    )
 
 
 def _choose_folder(source: Path, out: Path | None) -> Path:
@@ -83,7 +129,7 @@ def _choose_folder(source: Path, out: Path | None) -> Path:
             "`gpuvec run --json`"
         )
     if out is None:
-        if not (source.is_dir() or (source.is_file() and source.absolute().parts[1] != "dev")):
+        if not (source.is_dir() or (source.is_file() and not is_device(source))):
             raise InputError(f"{source}: a pipe has no folder beside it; add --out DIR")
         out = source / "_report" if source.is_dir() else source.with_name(f"{source.stem}-report")
     if out.suffix.lower() in (".md", ".html", ".csv") and not out.is_dir():

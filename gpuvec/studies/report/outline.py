@@ -10,24 +10,28 @@ from gpuvec.inputs.units import counted
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER
 from gpuvec.results.intervals import seeds_to_bound
 from gpuvec.studies.report import figures, render
-from gpuvec.studies.report.findings import Findings, verdict
+from gpuvec.studies.report.decision import Contest, Standing
+from gpuvec.studies.report.findings import Findings
 from gpuvec.studies.report.render import Cell, Picture
 from gpuvec.studies.report.runs import Runs
 from gpuvec.studies.report.statistics import QUANTILES, Analysis, Reading, SeedValues
+from gpuvec.studies.report.verdict import tolerance_of, verdict
 from gpuvec.studies.report.waits import Beside, JobWaits, agreement
 from gpuvec.studies.report.words import NOTHING, Scale, as_text, percent, share
 
 _DIRECTIONS = {LOWER: " Lower is better.", HIGHER: " Higher is better.", NEITHER: ""}
-_WATCH = "To watch a run, give its scenario, --seed, --router and --set to gpuvec dashboard."
 _METHOD = (
     "Every interval is a 95% interval over seeds. It covers the randomness of the simulation, "
     "not the error of the model.",
     "A mean has Student's t interval, which is too narrow where seeds are few and skewed. A "
     "quantile lies between two of the runs' values, whatever their distribution.",
     "A difference is taken seed by seed, over the seeds that both variants have, and its t "
-    "interval gives the reading. Its relative change has the delta method's interval.",
-    "Intervals are not widened for their number: where nothing differs, about 1 comparison in 20 "
-    "looks real by chance. Confirm a narrow lead on fresh seeds.",
+    "interval gives the reading. Its relative change has the delta method's interval, or the "
+    "difference's where the two disagree on whether it could be 0.",
+    "Against the best, intervals are widened for their number, so the variants that are not behind "
+    "hold the true best with at least 95% confidence. Against the baseline they are not: where "
+    "nothing differs, about 1 comparison in 20 looks real by chance.",
+    "Seeds that all give the same run are one observation, which has no interval.",
 )
 _ABREAST, _OTHER_METRICS = 4, 6
 _STYLES = {Reading.BETTER: "strong", Reading.WORSE: "strong"}
@@ -40,16 +44,22 @@ def outline(findings: Findings, jobs: JobWaits | None) -> Iterator[str | Picture
     if findings.problems:
         yield render.warning(findings.problems)
     yield render.heading("Verdict")
-    yield render.bullets(sentence for analysis in featured for sentence in verdict(analysis))
+    for contest in findings.contests:
+        yield from _verdict(contest)
     if findings.waits:
         yield from _recorded(findings.waits, featured[0], jobs)
-    for analysis in featured:
-        yield from _metric(analysis)
+    for contest in findings.contests:
+        yield from _metric(contest)
     sentence, command, note = worst_run(featured[0])
     yield render.heading("Worst seed")
     yield render.paragraph(f"{sentence} This replays it, event by event:")
     yield render.command(command)
-    yield render.aside(f"{note} {_WATCH}".strip())
+    if note:
+        yield render.aside(note)
+    sample, place = _worst(featured[0])
+    if watch := runs.origin(sample.variant.point).dashboard(int(sample.variant.seeds[place])):
+        yield render.paragraph("This shows it in a browser:")
+        yield render.command(watch)
     if featured[0].comparisons:
         yield _worst_table(featured[0])
     yield from _other_metrics(findings)
@@ -62,14 +72,14 @@ def extent(runs: Runs) -> str:
     low, high, distinct = seeds.min(), seeds.max(), seeds.nunique()
     span = f"{counted(distinct, 'seed')} from {low} to {high}" if high > low else f"seed {low}"
     variants = counted(len(runs.points), "variant")
-    margins = " ± marks a 95% interval." * bool(high > low)
+    margins = " ± marks a 95% interval." * bool(high > low and not runs.alike)
     return f"{counted(len(seeds), 'run')} of a {runs.kind} ({variants}, {span}).{margins}"
 
 
 def worst_run(analysis: Analysis) -> tuple[str, str, str]:
     """Give a sentence on it, the command that replays it, and a note on that command."""
-    runs, sample = analysis.runs, max(analysis.present, key=lambda own: own.worst[0])
-    variant, (_, place) = sample.variant, sample.worst
+    runs, (sample, place) = analysis.runs, _worst(analysis)
+    variant = sample.variant
     which = f"seed {variant.seeds[place]}" + f" of {variant.label}" * (len(runs.points) > 1)
     word = "worst" if analysis.metric.better else "highest"
     sentence = f"The {word} run is {which}: {_run_value(analysis, sample, place)}."
@@ -78,16 +88,58 @@ def worst_run(analysis: Analysis) -> tuple[str, str, str]:
     return sentence, runs.replay_command(variant, place), (expected + runs.replay_note).strip()
 
 
-def _metric(analysis: Analysis) -> Iterator[str | Picture]:
+def _worst(analysis: Analysis) -> tuple[SeedValues, int]:
+    sample = max(analysis.present, key=lambda own: own.worst[0])
+    return sample, sample.worst[1]
+
+
+def _verdict(contest: Contest) -> Iterator[str]:
+    *choice, baseline = verdict(contest)
+    if choice:
+        (headline, *best), *parameters = choice
+        yield render.heading(headline.removesuffix("."), 3)
+        yield render.bullets(best)
+        for sentences in parameters:
+            yield render.paragraph("Changing one parameter at a time:")
+            yield render.bullets(sentences)
+        yield render.paragraph("Against the baseline:")
+    yield render.bullets(baseline)
+
+
+def _against_the_best(contest: Contest) -> Iterator[str | Picture]:
+    analysis, gaps = contest.analysis, {gap.sample: gap for gap in contest.gaps}
+    assert contest.best
+    cells, shown = {}, {contest.best, *analysis.shown()}
+    for sample in (own for own in [contest.best, *analysis.ranked()] if own in shown):
+        gap, standing = gaps.get(sample), contest.standings[sample]
+        behind = analysis.scale.mean(gap.difference, "+") if gap else NOTHING
+        style = "strong" if standing in (Standing.BEST, Standing.AS_GOOD) else ""
+        cells[sample] = [Cell(standing, style=style), _mean(analysis, sample), _number(behind)]
+    yield render.heading(f"Against the best, {contest.best.variant.label}", 3)
+    headings = map(analysis.scale.heading, ("Mean", "Difference"))
+    yield _by_variant(analysis, ["Standing", *headings], cells)
+    yield render.aside(
+        f"These intervals hold together, for all {counted(contest.comparisons, 'comparison')}. "
+        f"As good is within {tolerance_of(analysis)} of the best."
+    )
+    yield from figures.gaps(contest)
+
+
+def _metric(contest: Contest) -> Iterator[str | Picture]:
+    analysis = contest.analysis
     yield render.heading(analysis.metric.label)
     yield render.aside(f"The column {analysis.column}." + _DIRECTIONS[analysis.metric.better])
     yield from figures.curves(analysis)
     yield from figures.heat_map(analysis)
+    if contest.contenders and contest.gaps and len(analysis.present) > 2:
+        yield from _against_the_best(contest)
     yield from figures.spread(analysis)
     yield render.heading("Over the seeds", 3)
     yield _summary_table(analysis)
-    quantiles = [own for sample in analysis.shown() for own in sample.quantiles.values()]
-    notes = ["Each quantile is across seeds, with its 95% interval in brackets."]
+    varying = [sample for sample in analysis.shown() if not sample.variant.alike]
+    quantiles = [own for sample in varying for own in sample.quantiles.values()]
+    bracketed = ", with its 95% interval in brackets" * bool(varying)
+    notes = [f"Each quantile is across seeds{bracketed}."]
     if any(math.isinf(own.high - own.low) for own in quantiles if not math.isnan(own.value)):
         needs = ", ".join(f"{seeds_to_bound(part)} for {name}" for name, part in QUANTILES.items())
         notes.append(f"? is a bound that the finished runs are too few to give: it takes {needs}.")
@@ -145,7 +197,7 @@ def _other_metrics(findings: Findings) -> Iterator[str | Picture]:
         yield _overview_table(chief, list(group))
     note = "Means with their 95% intervals."
     if chief.comparisons:
-        note += " Changes are from the baseline, paired by seed; ~ marks one that could be 0."
+        note += " In brackets is the change from the baseline; ~ marks one that could be 0."
     if any(own.flattered for own in others):
         note += " † leaves out unfinished work."
     yield render.aside(f"{note} summary.csv has every metric in full.")
@@ -157,10 +209,11 @@ def _summary_table(analysis: Analysis) -> str:
         quantiles = [
             _number(NOTHING)
             if math.isnan(own.value)
-            else _number(scale.number(own.value), scale.bounds(own))
+            else _number(scale.number(own.value), scale.bounds(own) * (not sample.variant.alike))
             for own in sample.quantiles.values()
         ]
-        rows[sample] = [_number(f"{len(sample.values):,}"), _mean(analysis, sample), *quantiles]
+        seeds = _number(f"{len(sample.values):,}", "all one run" * sample.variant.alike)
+        rows[sample] = [seeds, _mean(analysis, sample), *quantiles]
     names = [scale.heading(name) for name in ("Mean", "Median", *list(QUANTILES)[1:])]
     return _by_variant(analysis, ["Seeds", *names], rows)
 
@@ -209,16 +262,11 @@ def _overview_table(chief: Analysis, others: Sequence[Analysis]) -> str:
             cells[sample].append(_mean(analysis, own, _change(analysis, own)))
         return _by_variant(chief, [own.heading for own in others], cells)
     rows = [
-        [
-            Cell(own.heading),
-            *(_mean(own, sample) for sample in own.samples),
-            *(_number(_change(own, sample)) for sample in own.comparisons),
-        ]
+        [Cell(own.heading), *(_mean(own, sample, _change(own, sample)) for sample in own.samples)]
         for own in others
     ]
     names = [own.variant.label for own in shown] if chief.comparisons else ["Mean"]
-    changes = ["Change" + f", {own.variant.label}" * (len(shown) > 2) for own in chief.comparisons]
-    return render.table(["Metric", *names, *changes], rows)
+    return render.table(["Metric", *names], rows)
 
 
 def _constant(analysis: Analysis) -> bool:
@@ -255,7 +303,8 @@ def _mean(
 def _change(analysis: Analysis, sample: SeedValues) -> str:
     if (own := analysis.comparisons.get(sample)) is None:
         return ""
-    if own.reading is Reading.IDENTICAL:
+    repeated = own.reading is Reading.ONE_OBSERVATION
+    if own.reading is Reading.IDENTICAL or (repeated and not own.difference.mean):
         return "identical"
     relative = not math.isnan(own.relative.mean)
     change = percent(own.relative) if relative else analysis.scale.mean(own.difference, "+")

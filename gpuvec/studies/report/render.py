@@ -8,10 +8,12 @@ from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
+from itertools import cycle, pairwise
 from string import Template
 from typing import NamedTuple
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 _MARKUP = re.compile(
     r"""[\\`*\[\]|\#$@{}] | ~(?=\S)
@@ -87,7 +89,23 @@ def html(title: str, markdown: str, pictures: Mapping[str, bytes]) -> str:
         if token.type == "image":
             png = b64encode(pictures[str(token.attrs["src"])]).decode()
             token.attrs["src"] = f"data:image/png;base64,{png}"
+    _label_cells(blocks)
     body = converter.renderer.render(blocks, converter.options, {})
     body = re.sub("<strong>(better|worse)", r'<strong class="\1">\1', body)
     page = Template(files(__package__).joinpath("report.html").read_text("utf-8"))
     return page.substitute(title=escape(title), body=body)
+
+
+def _label_cells(blocks: Sequence[Token]) -> None:
+    """Give each cell its column's heading, which a narrow screen shows beside it."""
+    headings: list[str] = []
+    labels = iter(headings)
+    for token, inner in pairwise(blocks):
+        if token.type == "thead_open":
+            headings = []
+        elif token.type == "th_open":
+            headings.append("".join(part.content for part in inner.children or ()))
+        elif token.type == "tbody_open":
+            labels = cycle(headings)
+        elif token.type == "td_open":
+            token.attrs["data-label"] = next(labels)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from gpuvec.inputs.errors import InputError, quote, suggest
 from gpuvec.inputs.units import read_quantity
 from gpuvec.results.columns import Columns
+from gpuvec.results.intervals import one_run
 from gpuvec.results.remarks import Concern, Remark, remarks_on
 from gpuvec.runtime.deferred import pd
 from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.commands import Origin
 from gpuvec.studies.report.words import as_text
 from gpuvec.studies.simulators import SIMULATORS
 
@@ -35,9 +37,17 @@ class Variant:
     unfinished: NDArray[np.bool_]
     remarks: list[Remark]
 
+    @cached_property
+    def alike(self) -> bool:
+        """Whether its seeds all gave the same run, and so are one observation."""
+        return one_run(self.digests)
+
+    def has_seeds_of(self, other: Variant) -> bool:
+        return np.array_equal(self.seeds, other.seeds)
+
     def paired_with(self, other: Variant) -> Sequence[slice | NDArray[np.intp]]:
         """Where the seeds that both have are, among its runs and among the other's."""
-        if np.array_equal(self.seeds, other.seeds):
+        if self.has_seeds_of(other):
             return slice(None), slice(None)
         return np.intersect1d(self.seeds, other.seeds, True, return_indices=True)[1:]
 
@@ -53,11 +63,12 @@ class Runs:
     inputs: Sequence[Path]  # which the report may not replace
     problems: Sequence[str]
     facts: Sequence[str]  # about where the rows came from
-    replay: Callable[[int, int], str]  # the command for a point and a seed
-    replay_note: str  # what that command may lack
+    origin: Callable[[int], Origin]  # what to type for a point
+    replay_note: str  # what that may lack
     carried: Mapping[int, Sequence[Remark]]  # by point: the remarks that were stored with the rows
     scenarios: Mapping[int, Scenario]  # by point, where they are known
     complete: bool = True
+    pinned: bool = False  # whether all that a replay reads is known to be as it was
 
     @property
     def columns(self) -> Columns:
@@ -88,6 +99,11 @@ class Runs:
     def variants(self) -> list[Variant]:
         return list(map(self._variant, range(len(self.points))))
 
+    @cached_property
+    def alike(self) -> bool:
+        """Whether each variant gave one run over and over."""
+        return all(own.alike for own in self.variants if len(own.seeds))
+
     def _variant(self, point: int) -> Variant:
         settings = {key: as_text(self.points[point][key]) for key in self.varied}
         label = self.describe(settings) or self.name
@@ -104,8 +120,8 @@ class Runs:
     def replay_command(self, variant: Variant, place: int) -> str:
         """The command for one of its runs. If that may lack something, it checks the digest."""
         seed, digest = int(variant.seeds[place]), variant.digests[place]
-        checked = self.replay_note and re.fullmatch("[0-9a-f]{16}", str(digest))
-        return self.replay(variant.point, seed) + f" --digest {digest}" * bool(checked)
+        checked = not self.pinned and re.fullmatch("[0-9a-f]{16}", str(digest))
+        return self.origin(variant.point).replay(seed) + f" --digest {digest}" * bool(checked)
 
     def choose_baseline(self, wishes: Sequence[str]) -> int:
         """The first variant with rows that has each KEY=VALUE or VALUE."""
@@ -145,12 +161,31 @@ def _same(value: str, typed: str) -> bool:
     return value == typed or (read_quantity(value) or value) == read_quantity(typed)
 
 
-def read_sweep(path: Path) -> Runs:
+def just_run(variants: Sequence[Scenario], tables: Sequence[pd.DataFrame]) -> Runs:
+    """The rows of each variant, in the order of their seeds."""
+    rows = pd.concat([own.assign(point=at) for at, own in enumerate(tables)], ignore_index=True)
+    keys = dict.fromkeys(key for own in variants for key in own.keys)
+    return Runs(
+        name=as_text(variants[0].name),
+        kind=variants[0].kind,
+        points=[{key: own.keys.get(key) for key in keys} for own in variants],
+        rows=rows,
+        inputs=(),
+        problems=(),
+        facts=(),
+        origin=lambda point: Origin.of(variants[point]),
+        replay_note="",
+        carried={},
+        scenarios=dict(enumerate(variants)),
+    )
+
+
+def read_sweep(path: Path, metrics: Collection[str] = ()) -> Runs:
+    """Where only a later release's rows have one of the `metrics`, the others are left out."""
     from gpuvec.studies.sweeps.stored import open_sweep
 
     stored = open_sweep(path)
-    manifest, (rows, problems) = stored.manifest, stored.read()
-    wanted = rows["seed"] < manifest.first_seed + manifest.seeds
+    manifest, (rows, problems) = stored.manifest, stored.read(metrics)
     facts = [
         f"The rows are from the sweep {path.resolve().name}, made by gpuvec "
         f"{manifest.gpuvec_version} with version {manifest.model_version} of the {manifest.kind} "
@@ -171,9 +206,10 @@ def read_sweep(path: Path) -> Runs:
         inputs=[*stored.files, *(Path(manifest.source).parent / name for name in manifest.inputs)],
         problems=list(map(as_text, problems)),
         facts=list(map(as_text, facts)),
-        replay=lambda point, seed: as_text(stored.replay_command(point, seed)),
+        origin=stored.origin,
         replay_note=as_text(stored.replay_note),
         carried=manifest.foreseen,
         scenarios=stored.scenarios,
-        complete=bool(wanted.sum() == manifest.seeds * len(manifest.points)),
+        complete=stored.complete,
+        pinned=not stored.replay_note,
     )

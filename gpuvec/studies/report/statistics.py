@@ -1,24 +1,23 @@
-"""Each variant's distribution over its seeds, its comparison with the baseline, and summary.csv."""
+"""Each variant's distribution over its seeds, and its comparison with the baseline."""
 
 import math
-from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER, OF_ENERGY, Metric
-from gpuvec.results.intervals import Estimate, estimate, paired_change, quantile
-from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern
+from gpuvec.results.intervals import TOLERANCE, Estimate, estimate, paired_change, quantile
+from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, flaws
 from gpuvec.runtime.simulator import Floats
 from gpuvec.studies.report.runs import Runs, Variant
-from gpuvec.studies.report.words import Scale, as_text
+from gpuvec.studies.report.words import Scale
 
 QUANTILES = {"median": 0.5, "p95": 0.95, "p99": 0.99}
 MOST_SHOWN, _WORST_SHOWN = 40, 10  # variants
 _UNKNOWN = Estimate(math.nan, math.nan)
+_OF_THE_SYSTEM = {Concern.OVERLOADED, Concern.REJECTED, Concern.LOSSY}  # whichever key is varied
 
 
 class Reading(Enum):
@@ -27,8 +26,10 @@ class Reading(Enum):
     LOWER = "lower"
     HIGHER = "higher"
     UNCLEAR = "cannot be told apart"
+    NEGLIGIBLE = "too small to matter"
     IDENTICAL = "identical in every seed"
     ONE_SEED = "one seed cannot tell"
+    ONE_OBSERVATION = "one observation"
     NO_MEAN = "no mean to compare"
     UNPAIRED = "no seed in common"
 
@@ -36,7 +37,7 @@ class Reading(Enum):
 class Comparison(NamedTuple):
     """One variant against another, over the seeds that both have."""
 
-    pairs: int
+    pairs: int  # 1 where each variant gave the same run in every seed
     difference: Estimate
     relative: Estimate
     record: tuple[int, int, int] | None  # seeds won, tied and lost; with no better way, lower wins
@@ -54,8 +55,9 @@ class SeedValues:
         self.mispriced = mispriced  # by another GPU's energy model, unlike some other variant
         self.missing = np.isnan(self.values)
         self.worse = -1 if metric.better == HIGHER else 1  # the sign of a change for the worse
-        self.mean = estimate(self.values) if len(self.values) else _UNKNOWN
-        censored = self.worse * self.badness
+        self.observations = count = 1 if variant.alike else len(values)
+        self.mean = estimate(values[:count]) if count else _UNKNOWN
+        censored = self.worse * self.badness[:count]
         self.quantiles = {name: quantile(censored, share) for name, share in QUANTILES.items()}
         # Drops stop growing when a run is stopped, and queues stand empty while flows are cut off.
         of_the_run = metric.whole or column.endswith("_bytes")
@@ -66,11 +68,15 @@ class SeedValues:
         self.flattered = (doubtful or cut_short) if metric.partial else (mishaps and cut_short)
         self.too_large = any(remark.kind is Concern.OUT_OF_MEMORY for remark in variant.remarks)
         self.unmeasured = any(remark.kind is Concern.UNMEASURED for remark in variant.remarks)
+        self.lossy = any(remark.kind is Concern.LOSSY for remark in variant.remarks)
+        failing = (own for own in variant.remarks if own.kind in _OF_THE_SYSTEM)
+        failed = cut_short or bool(flaws(failing, (), column, metric))
+        self.ruled_out = self.flattered or self.unsound or failed  # as a recommendation
 
     @property
     def unsound(self) -> bool:
-        """Whether it cannot be run, or rests on a power cap or a card that was never measured."""
-        return self.too_large or self.unmeasured or self.mispriced
+        """Whether it cannot be run as meant, or rests on a cap or a card that was not measured."""
+        return self.too_large or self.lossy or self.unmeasured or self.mispriced
 
     @property
     def badness(self) -> Floats:
@@ -84,28 +90,35 @@ class SeedValues:
         place = int(np.where(unfinished | ~unfinished.any(), badness, -np.inf).argmax())
         return (unfinished[place], badness[place]), place
 
-    def against(self, baseline: "SeedValues") -> Comparison:
+    def against(self, baseline: "SeedValues", tolerance: float) -> Comparison:
+        """A difference below `tolerance`, as a share of the baseline's mean, does not count."""
         flattered = self.flattered or baseline.flattered
         ours, theirs = self.variant.paired_with(baseline.variant)
         before, after = baseline.values[theirs], self.values[ours]
         if not (pairs := len(after)):
             return Comparison(0, _UNKNOWN, _UNKNOWN, None, Reading.UNPAIRED, flattered)
+        if repeated := self.variant.alike and baseline.variant.alike:
+            before, after, pairs = before[:1], after[:1], 1
         old, new = baseline.badness[theirs], self.badness[ours]
         won, tied, lost = (int(own.sum()) for own in (new < old, new == old, new > old))
         difference = estimate(after - before)
         if math.isnan(difference.mean):
             reading = Reading.NO_MEAN
+        elif repeated:
+            reading = Reading.ONE_OBSERVATION
         elif pairs == 1:
             reading = Reading.ONE_SEED
         elif tied == pairs:
             reading = Reading.IDENTICAL
-        elif abs(difference.mean) <= difference.margin:
+        elif difference.could_be_zero:
             reading = Reading.UNCLEAR
+        elif abs(difference.mean) <= tolerance * abs(before.mean()):
+            reading = Reading.NEGLIGIBLE
         elif self.metric.better == NEITHER or flattered or self.unsound or baseline.unsound:
             reading = Reading.HIGHER if difference.mean > 0 else Reading.LOWER
         else:
             reading = Reading.WORSE if self.worse * difference.mean > 0 else Reading.BETTER
-        record = (won, tied, lost) if won + tied + lost == pairs else None
+        record = (won, tied, lost) if won + tied + lost == pairs > 1 else None
         relative = paired_change(before, after)
         return Comparison(pairs, difference, relative, record, reading, flattered)
 
@@ -113,8 +126,10 @@ class SeedValues:
 class Analysis:
     """One metric of all the variants, and how the others compare with the baseline in it."""
 
-    def __init__(self, runs: Runs, column: str, metric: Metric, baseline: int) -> None:
-        self.runs, self.column, self.metric = runs, column, metric
+    def __init__(
+        self, runs: Runs, column: str, metric: Metric, baseline: int, tolerance: float = TOLERANCE
+    ) -> None:
+        self.runs, self.column, self.metric, self.tolerance = runs, column, metric, tolerance
         values = runs.rows[column].to_numpy(np.float64, na_value=np.nan)
         cards = [
             frozenset(remark.text for remark in own.remarks if remark.kind is Concern.OTHER_CARD)
@@ -126,7 +141,9 @@ class Analysis:
             for own, other in zip(runs.variants, cards, strict=True)
         ]
         self.baseline = base = self.samples[baseline]
-        self.comparisons = {own: own.against(base) for own in self.samples if own is not base}
+        self.comparisons = {
+            own: own.against(base, tolerance) for own in self.samples if own is not base
+        }
         self.present = [own for own in self.samples if len(own.values)]
         self.flattered = any(own.flattered for own in self.samples)
         typical = [
@@ -141,8 +158,7 @@ class Analysis:
         def rank(own: SeedValues) -> tuple[bool, bool, float, bool]:
             unknown = math.isnan(own.mean.mean)
             badness = 0 if unknown else own.worse * own.mean.mean
-            ruled_out = own.flattered or own.unsound
-            return unknown, ruled_out, badness, own is not self.baseline
+            return unknown, own.ruled_out, badness, own is not self.baseline
 
         return sorted(self.present, key=rank)
 
@@ -153,63 +169,3 @@ class Analysis:
         ranked = [own for own in self.ranked() if own is not self.baseline]
         ends = ranked[: MOST_SHOWN - _WORST_SHOWN - 1] + ranked[-_WORST_SHOWN:]
         return [self.baseline, *dict.fromkeys(ends)]
-
-
-def _with_bounds(*names: str) -> list[str]:
-    return [name + end for name in names for end in ("", "_low", "_high")]
-
-
-_COLUMNS = [
-    *("metric", "seeds", "unfinished", "missing", *_with_bounds("mean", *QUANTILES)),
-    *("paired_seeds", *_with_bounds("difference", "change"), "won", "tied", "lost", "reading"),
-    *("partial", "worst_seed", "worst_value", "replay"),
-]
-_WHOLE = ("paired_seeds", "won", "tied", "lost", "worst_seed")
-
-
-def summary(
-    runs: Runs, analyses: Sequence[Analysis], recorded: Mapping[str, Floats]
-) -> pd.DataFrame:
-    """A row for every variant and metric, unrounded and in the metric's own unit.
-
-    What a log `recorded`, by metric and point, stands beside that metric and is never compared.
-    """
-    keys, rows = [], list[dict[str, Any]]()
-    for point, values in enumerate(runs.points):
-        own = {f"key_{k}" if k in _COLUMNS else k: _cell(value) for k, value in values.items()}
-        keys += [{"scenario": runs.name} | own] * len(analyses)
-        for analysis in analyses:
-            rows.append(_row(analysis, analysis.samples[point]))
-            if analysis.column in recorded:
-                rows[-1]["recorded"] = recorded[analysis.column][point]
-    columns = _COLUMNS + ["recorded"] * bool(recorded)
-    table = pd.DataFrame(rows, columns=columns).replace([np.inf, -np.inf], np.nan)
-    return pd.DataFrame(keys, dtype=object).join(table.astype(dict.fromkeys(_WHOLE, "Int64")))
-
-
-def _cell(value: Any) -> Any:
-    return value if isinstance(value, int | float | None) else as_text(value)
-
-
-def _row(analysis: Analysis, sample: SeedValues) -> dict[str, Any]:
-    row: dict[str, Any] = {
-        "metric": analysis.column,
-        "seeds": len(sample.values),
-        "unfinished": int(sample.variant.unfinished.sum()),
-        "missing": int(sample.missing.sum()),
-        "reading": "baseline",
-        "partial": sample.flattered,
-    }
-    means = {"mean": sample.mean}
-    if versus := analysis.comparisons.get(sample):
-        means.update(difference=versus.difference, change=versus.relative)
-        row.update(zip(("won", "tied", "lost"), versus.record or (), strict=False))
-        row.update(paired_seeds=versus.pairs, reading=versus.reading.value)
-    intervals = {name: (own.mean, *own.interval) for name, own in means.items()}
-    for name, bounded in (intervals | sample.quantiles).items():
-        row.update(zip(_with_bounds(name), bounded, strict=True))
-    if len(sample.values):
-        _, place = sample.worst
-        row.update(worst_seed=sample.variant.seeds[place], worst_value=sample.values[place])
-        row.update(replay=analysis.runs.replay_command(sample.variant, place))
-    return row

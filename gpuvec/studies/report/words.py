@@ -33,8 +33,19 @@ def percent(change: Estimate, margin: bool = True) -> str:
     if math.isnan(change.mean):
         return NOTHING
     decimals = 2 if 0 < change.margin < 0.001 or 0 < abs(change.mean) < 0.001 else 1
-    tail = f" ± {100 * change.margin:,.{decimals}f}" if margin and change.margin > 1e-9 else ""
+    decimals = _telling(Estimate(100 * change.mean, 100 * change.margin), decimals)
+    shown = margin and change.margin > 1e-9
+    tail = f" ± {100 * change.margin:,.{decimals}f}" if shown else ""
     return f"{100 * change.mean:+z,.{decimals}f}%{tail}"
+
+
+def _telling(change: Estimate, decimals: int) -> int:
+    """Enough decimals that a change which is not 0 does not read as if it could be."""
+    size, margin = abs(change.mean), 0 if math.isnan(change.margin) else change.margin
+    if size <= margin:
+        return decimals
+    apart = (more for more in range(decimals, 10) if round(size, more) > round(margin, more))
+    return next(apart, decimals)
 
 
 def share(part: float) -> str:
@@ -57,11 +68,14 @@ class Scale(NamedTuple):
 
     def number(self, value: float, like: float = math.nan, sign: str = "") -> str:
         """Write it with the decimals that give it, or `like`, four significant figures."""
-        guide = abs(value if math.isnan(like) else like) / self.size
-        decimals = min(max(3 - math.floor(math.log10(guide)), 0), 9) if guide > 0 else 0
+        decimals = self._decimals(value if math.isnan(like) else like)
         if not self.unit and value % 1 == 0 and math.isnan(like):
             decimals = 0
         return f"{value / self.size:{sign}z,.{decimals}f}"
+
+    def _decimals(self, like: float) -> int:
+        guide = abs(like) / self.size
+        return min(max(3 - math.floor(math.log10(guide)), 0), 9) if guide > 0 else 0
 
     def amount(self, text: str) -> str:
         return f"{text} {self.unit}".rstrip()
@@ -73,7 +87,9 @@ class Scale(NamedTuple):
         if not margin > 1e-9 * abs(mean):
             return self.number(mean, sign=sign * (mean != 0))
         like = min(max(abs(mean), 10 * margin if sign else margin), 999 * margin)
-        return f"{self.number(mean, like, sign)} ± {self.number(margin, like)}"
+        shown, decimals = Estimate(mean / self.size, margin / self.size), self._decimals(like)
+        decimals = _telling(shown, decimals) if sign else decimals
+        return f"{shown.mean:{sign}z,.{decimals}f} ± {shown.margin:,.{decimals}f}"
 
     def bounds(self, quantile: Quantile) -> str:
         low, high = (self.number(end) if math.isfinite(end) else "?" for end in quantile[1:])

@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gpuvec.results.intervals import Estimate
+from gpuvec.results.intervals import Estimate, seeds_to_resolve
 from gpuvec.runtime.simulator import AsLogged
 from gpuvec.studies.report.words import Scale, share
 from gpuvec.studies.sizing.search import Trial, first_to_meet
-from gpuvec.studies.sizing.target import Target
+from gpuvec.studies.sizing.target import MOST_SEEDS, Target
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Wording:
             yield f"No value of {self.path} from {trials[0].value} to {trials[-1].value} {meets}."
         unsure = [trial for trial in trials[:place] if trial.could_meet]
         if likely := list(filter(self._looks_good, unsure)) or unsure[-1:]:
-            yield f"More seeds might show that {likely[0].value} is enough."
+            yield f"More seeds might show that {likely[0].value} is enough.{self._needs(likely[0])}"
         if sameness:
             yield sameness
         if not found:
@@ -66,6 +66,14 @@ class Wording:
             yield logged.unlike
         if logged.advice and not there.meets:
             yield logged.advice
+
+    def _needs(self, trial: Trial) -> str:
+        """How many seeds would show it, if its mean is as it looks."""
+        room = abs(trial.mean - self.target.value)
+        if self.target.miss is not None or not (self._looks_good(trial) and room):
+            return ""
+        needed = seeds_to_resolve(Estimate(trial.mean, trial.margin), self.seeds, room)
+        return f" That would take about {needed:,}." * (needed <= MOST_SEEDS)
 
     def _meets(self, alike: bool) -> str:
         if alike:

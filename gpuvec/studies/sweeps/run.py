@@ -111,9 +111,7 @@ class SweepWriter:
         self._sample, self._sample_end = list[pd.DataFrame](), experiment.seeds[:sampled].stop
         self._schema = stored.row_schema(experiment)
         for part in stored.part_paths(path):
-            table = stored.read_part(part, manifest)
-            # A sweep that an earlier release began keeps its columns.
-            rows, self._schema = table.to_pandas(), table.drop_columns("point").schema
+            rows = stored.read_part(part, manifest).to_pandas()
             self._count(rows, self.pending.strike(rows))
         self.found = self.pending.total - self.pending.left
 

@@ -5,9 +5,8 @@ In memory, rows also have a column with their point's number.
 
 import hashlib
 import json
-import shlex
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,11 +17,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
-from gpuvec.inputs.document import FROM_DICT, Document, bundled, typed_value
+from gpuvec.inputs.document import FROM_DICT, Document, bundled
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.files import write_bytes
+from gpuvec.results.columns import rows_lacking
 from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.commands import Origin
 from gpuvec.studies.simulators import SIMULATORS
 from gpuvec.studies.sweeps.experiment import Experiment, as_cells, shard_of
 from gpuvec.studies.sweeps.manifest import COPIES, NAME, Manifest, file_hash, read_manifest
@@ -66,12 +68,12 @@ def write_part(folder: Path, manifest: Manifest, schema: Any, rows: pd.DataFrame
     write_bytes(folder / name, data.getvalue())
 
 
-def read_part(path: Path, manifest: Manifest) -> Any:
+def read_part(path: Path, manifest: Manifest, columns: list[str] | None = None) -> Any:
     """Read its rows as an Arrow table, and check that they are whole and of this sweep."""
     try:
         with path.open("rb") as data, pq.ParquetFile(data, page_checksum_verification=True) as file:
             about = json.loads((file.schema_arrow.metadata or {}).get(_METADATA, "{}"))
-            table = file.read(use_threads=False)
+            table = file.read(columns, use_threads=False)
     except (OSError, ValueError, pa.ArrowException) as error:
         raise InputError(
             f"{path}: cannot read it ({str(error).splitlines()[0]}); copy it again, or delete it "
@@ -90,32 +92,50 @@ class StoredSweep:
     path: Path
     manifest: Manifest
 
-    def read(self) -> tuple[pd.DataFrame, list[str]]:
-        """The rows by `point` and seed, and what a reader of them should be told."""
-        tables = [read_part(part, self.manifest) for part in part_paths(self.path)]
-        if not tables:
+    def read(self, metrics: Collection[str] = ()) -> tuple[pd.DataFrame, list[str]]:
+        """The rows by `point` and seed, and what a reader of them should be told.
+
+        Parts that two releases wrote can differ in their columns, and only those of all count. So
+        if only some have one of the `metrics`, in lower case, the rest are left out.
+        """
+        if not (tables := [read_part(part, self.manifest) for part in part_paths(self.path)]):
             raise InputError(f"{self.path}: the sweep has no rows yet; run it again to go on")
+        has = [set(metrics) & set(map(str.lower, table.column_names)) for table in tables]
+        most = max(has, key=len)
+        kept = [table for table, own in zip(tables, has, strict=True) if own >= most]
+        shared = set.intersection(*(set(table.column_names) for table in kept))
+        names = [name for name in kept[0].column_names if name in shared]
         order = [("point", "ascending"), ("seed", "ascending")]
-        # Parts that two releases wrote apart can differ in their columns. Only those of all count.
-        shared = set.intersection(*(set(table.column_names) for table in tables))
-        names = [name for name in tables[0].column_names if name in shared]
-        rows = pa.concat_tables(table.select(names) for table in tables).sort_by(order).to_pandas()
+        rows = pa.concat_tables(table.select(names) for table in kept).sort_by(order).to_pandas()
         problems = []
+        if older := sum(map(len, tables)) - len(rows):
+            problems.append(rows_lacking(older, most - set.intersection(*has)))
         if (doubled := rows.duplicated(["point", "seed"])).any():
             rows = rows[~doubled].reset_index(drop=True)
             problems.append(
                 f"{doubled.sum():,} rows are in the folder more than once, as when overlapping "
                 "sweeps are copied together. Each is counted once here, but not by other readers."
             )
-        return rows, [*self._missing(rows), *problems, *self._changes()]
+        return rows, [*self._missing(), *problems, *self._changes()]
 
-    def _missing(self, rows: pd.DataFrame) -> Iterator[str]:
-        manifest, points = self.manifest, len(self.manifest.points)
-        absent = np.ones((points, manifest.seeds), bool)
-        offsets = rows["seed"].to_numpy() - manifest.first_seed
-        known = offsets < manifest.seeds
-        absent[rows["point"].to_numpy()[known], offsets[known]] = False
-        if not absent.any():
+    @cached_property
+    def _absent(self) -> NDArray[np.bool_]:
+        """[point, seed] Whether the folder lacks that row."""
+        absent = np.ones((len(self.manifest.points), self.manifest.seeds), bool)
+        for part in part_paths(self.path):
+            table = read_part(part, self.manifest, ["seed"])
+            offsets = table["seed"].to_numpy() - self.manifest.first_seed
+            known = offsets < self.manifest.seeds
+            absent[table["point"].to_numpy()[known], offsets[known]] = False
+        return absent
+
+    @property
+    def complete(self) -> bool:
+        return not self._absent.any()
+
+    def _missing(self) -> Iterator[str]:
+        manifest, points, absent = self.manifest, len(self.manifest.points), self._absent
+        if self.complete:
             return
         count, remedy = f"{absent.sum():,} of {absent.size:,} rows are missing", "the sweep"
         if manifest.shards > 1:
@@ -232,20 +252,21 @@ class StoredSweep:
             if role is None or (policy and path.split(".")[1] in policy.parameters):
                 yield path, manifest.with_copies(values[at], path)
 
-    def replay_command(self, point: int, seed: int) -> str:
-        manifest, source = self.manifest, str(self._of(point, self._sources))
-        words = ["gpuvec", "replay", "./" * source.startswith("-") + source, "--seed", str(seed)]
-        settings = list(self._settings(point))
-        if manifest.copies is None:
-            words += ["-c", manifest.config] if manifest.config else []
-            settings[:0] = manifest.settings
-        if router := self._router(point):
-            words += ["--router", router]
+    def origin(self, point: int) -> Origin:
+        """What to type for a point."""
+        manifest, original = self.manifest, self.manifest.copies is None
+        policies = {"router": router} if (router := self._router(point)) else {}
         for role, policy in self._of(point, manifest.choices).policies.items():
-            words += [f"--{role}", policy.reference]
-        for path, value in settings:
-            words += ["--set", f"{path}={typed_value(value)}"]
-        return shlex.join(words)
+            policies[role] = policy.reference
+        return Origin.model_construct(
+            scenario=str(self._of(point, self._sources)),
+            config=manifest.config if original else None,
+            policies=policies,
+            settings=[*manifest.settings * original, *self._settings(point)],
+        )
+
+    def replay_command(self, point: int, seed: int) -> str:
+        return self.origin(point).replay(seed)
 
     @property
     def replay_note(self) -> str:

@@ -12,7 +12,7 @@ import optax
 from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.settings import Setting
-from gpuvec.results.intervals import estimate
+from gpuvec.results.intervals import TOLERANCE, estimate, one_run
 from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, Remark, Remarks, remarks_on, sentences
 from gpuvec.runtime.simulator import Floats, Progress, Seeds
 from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
@@ -185,6 +185,14 @@ def _judge(
         better = np.isfinite(after).all()
     else:
         better = problem.worse * change.mean + change.margin < 0
+        if better and abs(change.mean) <= TOLERANCE * abs(before.mean()):
+            caveats.append(f"the gain is under {TOLERANCE:.0%}, which is too little to matter")
+    alike = all(one_run(own["digest"]) for own in rows)
+    if alike and problem.scenario.sameness:
+        caveats.append(
+            "every seed gets the same jobs, so the values were judged on the run that they were "
+            "fitted to; set jobs.resample to true"
+        )
     # A start that leaves work out loses, however good its metric looks.
     ruled_out = _leave_work_out(flaws[0]) and np.isfinite(after).all()
     tuned = Tuned(
@@ -202,5 +210,6 @@ def _judge(
         caveats=caveats,
         history=history,
         scenario=scenarios[1],
+        observations=1 if alike else len(fresh),
     )
     return tuned, flaws

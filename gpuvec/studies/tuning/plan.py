@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from gpuvec.inputs.schema import FORMAT_VERSION
 from gpuvec.results.columns import unit_for
 from gpuvec.results.palette import BLUE, GREY, VERMILION
 from gpuvec.runtime.simulator import Scenario
+from gpuvec.studies.commands import shell_line
 from gpuvec.studies.importing import reference
 from gpuvec.studies.runs import seed_range
 from gpuvec.studies.tuning.problem import MOST_SEEDS, Problem, check_count, pose
@@ -88,6 +88,7 @@ class Tuned:
     caveats: list[str]
     history: list[float] = field(repr=False)  # the objective at each step, as the tuner saw it
     scenario: Scenario = field(repr=False)
+    observations: int = field(default=0, repr=False)  # 1 where all the seeds gave the same run
 
 
 def policy_options(scenario: Scenario) -> str:
@@ -97,7 +98,7 @@ def policy_options(scenario: Scenario) -> str:
         words += f"--{role}", reference(own.cls)
         for key, value in own.parameters.items():
             words += "--set", f"{role}.{key}={typed_value(value)}"
-    return shlex.join(words)
+    return shell_line(words)
 
 
 def save_scenario(scenario: Scenario, path: Path) -> None:

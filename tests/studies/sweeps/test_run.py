@@ -78,7 +78,7 @@ def test_a_numeric_grid_compiles_once_and_has_the_rows_of_run_json(command):
     own = rows[(rows["topology.buffer"] == "16KiB") & (rows["transport.window"] == 65536)]
     own = own.drop(columns=["topology.buffer", "transport.window"]).sort_values("seed")
     stored = own.astype(object).where(own.notna(), None).to_dict("records")
-    assert list(map(json.dumps, stored)) == one.out.splitlines()
+    assert [json.dumps(row)[:-1] for row in stored] == re.findall('(.*), "origin": ', one.out)
 
     words = shlex.split(open_sweep(Path("out")).replay_command(1, 2))
     assert own.digest.iloc[1] in command(" ".join(words[1:])).out
@@ -223,6 +223,7 @@ def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, qu
         patch.setattr(simulator, "COLUMNS", replace(columns, of=lambda _: fewer))
         command(f"{SWEEP} 2")
     before, old = snapshot(), read_manifest(Path("out"))
+    assert "an earlier gpuvec made these rows" in command(f"report out --metric {column}").err
     command(f"sweep queue.json --out empty {GRID} --seeds 1 --shard 8/9")
     monkeypatch.setattr(simulator, "VERSION", version + 1)
 
@@ -236,7 +237,10 @@ def test_a_sweep_of_an_older_model_goes_on_only_where_its_rows_stand(command, qu
 
     assert "Added 2 rows" in command(f"{SWEEP} 3").out
     assert read_manifest(Path("out")) == old.model_copy(update={"seeds": 3})
-    assert not any(column in pd.read_parquet(part) for part in Path("out").glob("part*"))
+    done = command(f"report out --metric {column}")
+    assert done.status == 0 and f"no column {column}" in done.err and "4 of the rows" in done.err
+    means = pd.read_csv("out/_report/summary.csv").query("metric == @column")["mean"]
+    assert list(means) == pytest.approx(list(by_run(queue, 3).query("seed == 3")[column]))
     assert_same_rows(pd.read_parquet("out"), by_run(queue, 3).drop(columns=column))
     assert open_sweep(Path("out")).read()[1] == []
     with monkeypatch.context() as patch:
