@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from dashboards import PATIENCE
+from dashboards import PATIENCE, MadeUp
 from playwright.sync_api import expect, sync_playwright
 
 
@@ -45,6 +45,13 @@ def new_page(browser):
     for page in pages:
         page.close()
     assert problems == []
+
+
+@pytest.fixture
+def made_up(monkeypatch):
+    engine = MadeUp(monkeypatch)
+    yield engine
+    engine.held.clear()
 
 
 @pytest.fixture

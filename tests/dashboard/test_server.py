@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from pathlib import Path
 
 import httpx
 import pytest
@@ -145,6 +146,11 @@ def test_the_server_goes_on_after_a_run_fails_or_is_stopped(client, steer):
         ("POST /api/seeds?seeds=1025", 400, "1 to 1,024"),
         ("POST /api/seeds?seeds=0", 400, "1 to 1,024"),
         ("GET /api/faults?seed=4294967296", 400, "out of range"),
+        ("POST /api/run?server=1", 412, "restarted"),
+        ("GET /api/events?server=1", 412, "restarted"),
+        ("GET /api/events?run=9", 404, "does not have that run"),
+        ("GET /api/seeds?run=9", 404, "does not have that histogram"),
+        ("GET /api/page", 400, "run is missing"),
         ("GET /api/run", 405, "Method Not Allowed"),
         ("GET /api/nothing", 404, "Not Found"),
         ("GET /static/%2e%2e/app.py", 404, "Not Found"),
@@ -154,6 +160,65 @@ def test_a_bad_request_gets_a_message_and_starts_nothing(client, request_line, c
     response = client.request(*request_line.split())
     assert response.status_code == code and message in response.json()["error"]
     assert client.session.runs.kept == client.session.histograms.kept == []
+
+
+def test_stop_answers_during_a_compilation_and_cancels_what_was_queued(client, made_up):
+    made_up.held.add(("run", "ecmp"))
+    asked = [f"/api/run?router=ecmp&viewer={n}&seed={n}" for n in range(tasks.MOST_GOING + 1)]
+    *states, refusal = (client.post(line).json() for line in asked)
+    assert [state["queued"] for state in states[:3]] == [False, False, True]
+    assert "going already" in refusal["error"]
+    until(lambda: len(made_up.begun) == tasks.AT_ONCE)
+    client.post("/api/stop")
+    assert status(client) == "stopped" and client.session.busy
+    made_up.held.clear()
+    until(lambda: not client.session.busy)
+    assert len(made_up.begun) == tasks.AT_ONCE
+    assert client.get(f"/api/trace?run={states[0]['run']}").status_code == 404
+
+
+def test_work_goes_on_until_its_last_viewer_leaves(client, made_up):
+    made_up.held.add(("seeds", "ecmp"))
+    [number] = {client.post(f"/api/seeds?router=ecmp&viewer={n}").json()["run"] for n in (1, 2)}
+    client.post("/api/seeds?router=spray&viewer=1")
+    assert client.get(f"/api/seeds?run={number}").json()["status"] == "running"
+    client.delete("/api/seeds?viewer=2")
+    assert client.get(f"/api/seeds?run={number}").json()["status"] == "stopped"
+
+
+@pytest.mark.parametrize(
+    ("limit", "most", "kept"), [("MOST_KEPT", 2, [3, 4]), ("MOST_KEPT_BYTES", 1, [4])]
+)
+def test_the_oldest_runs_are_forgotten(client, made_up, monkeypatch, limit, most, kept):
+    monkeypatch.setattr(tasks, limit, most)
+    for seed in range(4):
+        client.post(f"/api/run?seed={seed}")
+        until(lambda: not client.session.busy)
+    assert [n for n in range(5) if client.get(f"/api/trace?run={n}").is_success] == kept
+
+
+def test_advice_on_a_log_names_only_options_that_the_command_has(tmp_path):
+    (log := tmp_path / "jobs.csv").write_text("submit,duration,gpus\n0,5,1\n")
+    pool = {"kind": "pool", "hosts": [{"gpus": 1}], "jobs": {"file": str(log)}}
+    with serving(gpuvec.load(pool)) as client:
+        advice = client.get("/api/scenario").json()["sameness"]
+    assert re.findall(r"--\w+", advice) == ["--set"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--view seed=1", "goes with --html"),
+        ("--html view.json", "ends in .html"),
+        ("--html view.html --view seed", "give an address of the dashboard"),
+        ("--html view.html --view seed=x", "seed='x' is not a whole number"),
+        ("--html view.html --view router=spry", "did you mean 'spray'"),
+        ("--html view.html --view scenario=0", "other --set values"),
+    ],
+)
+def test_a_bad_view_gets_a_message_and_no_file(command, options, message):
+    done = command(f"dashboard congested {options}")
+    assert done.status == 2 and message in done.err and not list(Path().glob("view.*"))
 
 
 def test_only_its_own_page_or_a_program_can_start_a_run(client, steer):

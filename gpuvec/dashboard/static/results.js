@@ -38,5 +38,7 @@ function change(before, after) {
 }
 
 function lacking({ thinned }) {
-  return Object.entries(thinned).map(([table, rows]) => `${show(rows.kept)} of ${show(rows.of)} ${table.replace("_", " ")}`).join("; ");
+  // A link's list of flows says for itself what it lacks.
+  const tables = Object.entries(thinned).filter(([table]) => table !== "link_flows");
+  return tables.map(([table, rows]) => `${show(rows.kept)} of ${show(rows.of)} ${table.replace("_", " ")}`).join(" and ");
 }

@@ -2,7 +2,7 @@
 
 export const TIME = [["ns", 1e-9], ["µs", 1e-6], ["ms", 1e-3], ["s", 1], ["min", 60], ["h", 3600], ["d", 86400]];
 export const BYTES = [["B", 1], ["KiB", 2 ** 10], ["MiB", 2 ** 20], ["GiB", 2 ** 30]];
-export const RATE = [["Mb/s", 1e-3], ["Gb/s", 1], ["Tb/s", 1e3]];
+export const RATE = [["Mb/s", 1e-3], ["Gb/s", 1], ["Tb/s", 1e3], ["Pb/s", 1e6]];
 export const SHARE = [["%", 0.01]];
 export const COUNT = [["", 1]];
 
@@ -44,10 +44,11 @@ export function showLike(largest, units = TIME, digits = 3) {
   return (value) => show(value, unit, digits);
 }
 
-// Times up to `end`, in one unit and to the same places.
-export function moments(end) {
+// Times up to `end`, in one unit and to the same places, which are enough to show a span that is so `short`.
+export function moments(end, short = end) {
   const [unit, size] = unitFor(TIME, end);
-  const places = end / size < 10 ? 3 : end / size < 100 ? 2 : 1;
+  const usual = end / size < 10 ? 3 : end / size < 100 ? 2 : 1;
+  const places = Math.min(Math.max(usual, 1 - Math.floor(Math.log10(short / size || 1))), 6);
   return (time) => `${(time / size).toFixed(places)} ${unit}`;
 }
 

@@ -2,7 +2,7 @@
 
 import { html, key, plainButton, row } from "../dom.js";
 import { OF_RUN, state } from "../state.js";
-import { BYTES, largest, moments, plural, show, sum } from "../units.js";
+import { BYTES, moments, plural, show, sum } from "../units.js";
 
 const [FEW, GROWTH] = [100, 10];
 
@@ -20,7 +20,8 @@ export class Flows {
     const flows = ids.map((id) => flowsById.get(trace).get(id)).sort((a, b) => b.bytes - a.bytes || a.start_us - b.start_us);
     // Unnamed workloads of one type are told apart as `--set` does it.
     const nameOf = (index) => (workloads.filter((name) => name === workloads[index]).length > 1 ? `${workloads[index]} (workloads.${index})` : workloads[index]);
-    const at = moments(largest(flows.map((flow) => flow.end_us ?? flow.start_us)) / 1e6);
+    const shortest = flows.reduce((least, flow) => Math.min(least, (flow.end_us ?? Infinity) - flow.start_us || Infinity), Infinity);
+    const at = moments(clock.end, shortest / 1e6);
     const wanted = state.whole("flows", 1) ?? FEW;
     this.#rows = flows.slice(0, wanted).map((flow) => {
       const [start, end] = [flow.start_us / 1e6, (flow.end_us ?? Infinity) / 1e6];

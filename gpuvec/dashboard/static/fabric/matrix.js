@@ -1,7 +1,7 @@
 // Links between two tiers of switches as a grid for each direction, for when there are too many to follow by eye.
 
 import { pickable } from "../dom.js";
-import { ALARM, Canvas, QUIET, label, line, rectangle } from "../drawing.js";
+import { ALARM, Canvas, QUIET, label, line } from "../drawing.js";
 import { cellColour, isDown } from "./links.js";
 import { MARKS } from "./marks.js";
 
@@ -78,26 +78,36 @@ export class Matrix extends Canvas {
     const { picture, mesh } = this;
     const { shares, loads, faults, chosen } = picture;
     const marks = new Map(Object.entries(MARKS).flatMap(([name, mark]) => picture[name].map((id) => [id, mark])));
-    const badness = ({ id }) => 4 * isDown(faults.get(id)) + 2 * marks.has(id) + (shares[id] ?? 0) + (loads[id] ?? 0) / 1000;
-    const [pooled, worst] = [this.#pooled, []];
+    const [pooled, worst, scores] = [this.#pooled, [], []];
     for (const cell of mesh.cells) {
-      const place = 2 * (Math.floor(cell.column / pooled) * mesh.rows.length + cell.row) + cell.up;
-      if (!worst[place] || badness(cell) > badness(worst[place])) worst[place] = cell;
+      const { id, column, row, up } = cell;
+      const place = 2 * (Math.floor(column / pooled) * mesh.rows.length + row) + (up ? 1 : 0);
+      const trouble = (faults.size && isDown(faults.get(id)) ? 4 : 0) + (marks.size && marks.has(id) ? 2 : 0);
+      const score = trouble + (shares[id] ?? 0) + (loads[id] ?? 0) / 1000;
+      if (scores[place] >= score) continue;
+      worst[place] = cell;
+      scores[place] = score;
     }
     this.#shown = worst.filter(Boolean);
-    for (const cell of this.#shown) {
-      const [left, top, width, height] = this.#box(cell, pooled);
-      const [mark, room] = [marks.get(cell.id), Math.min(width, height) - 1];
-      const gap = room > 3;
-      if (isDown(faults.get(cell.id))) {
-        line(context, left, top + height - gap, left + width - gap, top, ALARM, 1.4);
-        continue;
+    const [, , width, height] = this.#box(mesh.cells[0], pooled);
+    const room = Math.min(width, height) - 1;
+    const gap = room > 3;
+    const fillOf = ({ id }) => (isDown(faults.get(id)) ? "white" : room < LEAST_MARKED && marks.has(id) ? marks.get(id).colour : cellColour(picture, id));
+    // Changing the colour takes longer than filling a cell.
+    for (const [colour, cells] of Map.groupBy(this.#shown, fillOf)) {
+      context.fillStyle = colour;
+      for (const cell of cells) {
+        const box = this.#box(cell, pooled);
+        context.fillRect(box[0], box[1], width - gap, height - gap);
       }
-      rectangle(context, left, top, width - gap, height - gap, mark && room < LEAST_MARKED ? mark.colour : cellColour(picture, cell.id));
-      if (mark && room >= LEAST_MARKED) mark.paint(context, left + width / 2 - 0.5, top + height / 2 - 0.5, Math.min(room / 3.5, 3));
+    }
+    for (const cell of this.#shown.filter(({ id }) => faults.has(id) || marks.has(id))) {
+      const [left, top] = this.#box(cell, pooled);
+      if (isDown(faults.get(cell.id))) line(context, left, top + height - gap, left + width - gap, top, ALARM, 1.4);
+      else if (room >= LEAST_MARKED) marks.get(cell.id)?.paint(context, left + width / 2 - 0.5, top + height / 2 - 0.5, Math.min(room / 3.5, 3));
     }
     for (const cell of mesh.cells.filter(({ id }) => id === chosen)) {
-      const [left, top, width, height] = this.#box(cell);
+      const [left, top] = this.#box(cell);
       Object.assign(context, { strokeStyle: "#0a84ff", lineWidth: 2 });
       context.strokeRect(left - 1, top - 1, width + 1, height + 1);
     }

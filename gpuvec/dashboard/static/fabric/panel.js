@@ -16,7 +16,7 @@ export class Panel {
   #deadlocked = [];
   #drawn = null;
 
-  // `settings` is the view's: {chosen, share, whole, recent, group}.
+  // `settings` is the view's: {chosen, colour, share, whole, recent, group}.
   constructor(network, { meshes, groups }, clock, variant, settings, choose) {
     Object.assign(this, { network, links: network.links, clock, settings, choose });
     const describe = ({ id }) => this.#describe(id);
@@ -38,14 +38,9 @@ export class Panel {
       [this.frames, this.whole] = [variant.frames, wholeRun(variant.frames, this.network)];
       this.ports.show(variant.frames, this.whole, losesChunks(variant));
     }
-    this.variant = variant;
+    [this.variant, this.#drawn] = [variant, null];
     this.summary.textContent = variant.trace ? summarise(variant, this.network) : variant.cut ? "cut short, so it has no results" : "";
     this.#nameDeadlock(variant.trace?.deadlock ?? []);
-  }
-
-  update() {
-    this.#drawn = null;
-    this.ports.update();
   }
 
   tick() {
@@ -62,7 +57,8 @@ export class Panel {
 
     // Most moves of the playhead stay within a frame, and a large network is slow to draw.
     const marks = this.network.queues ? [recent[0]?.start, recent.length, moves[0]?.time_us, moves.length] : [];
-    const drawn = JSON.stringify([frame?.start, marks, [...this.#faults], this.#deadlocked.length]);
+    const choices = [settings.chosen, settings.colour, settings.whole, settings.group?.name];
+    const drawn = JSON.stringify([choices, frame?.start, marks, [...this.#faults], this.#deadlocked.length]);
     if (drawn === this.#drawn) return;
     this.#drawn = drawn;
     const only = (path, other) => moves.flatMap((move) => move[path].filter((id) => !move[other].includes(id)));

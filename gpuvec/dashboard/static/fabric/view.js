@@ -5,7 +5,7 @@ import { heat, rampKey } from "../drawing.js";
 import { Chart, frameIndex } from "../plot.js";
 import { LASTING, Menu, OF_RUN, state } from "../state.js";
 import { StageTimeline } from "../training/timeline.js";
-import { BYTES, RATE, SHARE, TIME, largest, show, sum } from "../units.js";
+import { BYTES, RATE, SHARE, TIME, ceiling, largest, show, sum } from "../units.js";
 import { Flows } from "./flows.js";
 import { History } from "./history.js";
 import { deepQueue, dropCharts, hottestFrame, linkName, losesChunks, passing, pausedShare } from "./links.js";
@@ -20,6 +20,7 @@ const COLOURINGS = {
   peak: { title: "Peak queue", share: ofBuffer("queue_max_bytes"), queue: true },
   mean: { title: "Mean queue", share: ofBuffer("queue_mean_bytes"), queue: true },
   busy: { title: "Utilisation", share: (frame, link) => frame.utilization[link.id] },
+  relative: { title: "Utilisation, to its peak", share: (frame, link, full, peak) => frame.utilization[link.id] / peak, relative: true },
   paused: { title: "Time paused", share: (frame, link) => pausedShare(frame, link.id), pfc: true },
 };
 const [CHEAP_LINK_US, CHEAP_EVENTS] = [500_000, 10_000];
@@ -30,6 +31,7 @@ state.declare({ colour: LASTING, whole: LASTING, link: OF_RUN, focus: OF_RUN, se
 
 export class FabricView {
   #settings = {}; // what `update` reads from the state, for the panels
+  #peak = 1; // the highest utilisation, rounded up
   #full = null; // the queue at the top of all scales, where links have no buffers of their own
 
   constructor(topology, clock, variants, { workloads }) {
@@ -76,6 +78,7 @@ export class FabricView {
     this.stages.replaceChildren(...this.timelines.map(({ element }) => element));
     this.#settings.recent = LINGER * largest(variants.map((variant) => variant.frames[0]?.end ?? 0));
     this.#full = pfc ? deepQueue(links, variants) : null;
+    this.#peak = Math.min(ceiling(largest(variants.flatMap(({ frames }) => frames.map((frame) => largest(frame.utilization)))), SHARE), 1);
     const marks = [variants.some(losesChunks) && "losing", variants.some(({ trace }) => trace?.deadlock?.length) && "deadlocked"];
     this.faultKeys.replaceChildren(...faultKeys(variants[0].faults), ...marks.filter(Boolean).map(markKey));
     this.panels.forEach((panel, i) => panel.show(variants[i]));
@@ -103,17 +106,18 @@ export class FabricView {
 
   update() {
     const { network, variants } = this;
-    const { share: ofFull, queue } = COLOURINGS[this.colouring.read()];
+    const colour = this.colouring.read();
+    const { share: ofFull, queue, relative } = COLOURINGS[colour];
     const link = state.parsed("link", network.linkAt, `a link such as ${network.keyOf(network.wired[0])}`) ?? this.#worst(this.#focus() ?? this.panels[0]);
     const whole = (this.whole.checked = state.oneOf("whole", ["1"]) !== null);
-    const share = (frame, own) => ofFull(frame, own, this.#full);
-    const { recent } = Object.assign(this.#settings, { chosen: link?.id ?? null, share, whole, group: this.#group(link) });
+    const share = (frame, own) => ofFull(frame, own, this.#full, this.#peak);
+    const { recent } = Object.assign(this.#settings, { chosen: link?.id ?? null, colour, share, whole, group: this.#group(link) });
     if (this.find.value !== (state.get("find") ?? "")) this.find.value = state.get("find") ?? "";
 
     const { buffers } = network;
     const ownBuffer = buffers.length === 1 ? `${show(buffers[0], BYTES)} (full)` : "a full buffer";
     const full = network.pfc ? `${show(this.#full, BYTES)} (of ${show(buffers[0], BYTES)} shared)` : ownBuffer;
-    this.scale.replaceChildren(rampKey(heat, "0", queue ? full : "100%"));
+    this.scale.replaceChildren(rampKey(heat, "0", queue ? full : show(relative ? this.#peak : 1, SHARE)));
     this.marks.textContent = network.queues && recent && !whole ? `(last ${show(recent, TIME)})` : "";
     this.history.show(variants, link ?? network.wired[0], this.#full);
     const traced = link ? variants.filter(({ trace }) => trace?.link_flows) : [];
@@ -121,7 +125,7 @@ export class FabricView {
     this.flowsTitle.textContent = link ? `Flows on ${linkName(link)}` : "";
     this.flowLists.replaceChildren(...this.flows.map(({ element }) => element));
     this.flowsCard.hidden = !traced.length;
-    this.panels.forEach((panel) => keepingFocus(panel.element, () => panel.update()));
+    this.panels.forEach((panel) => keepingFocus(panel.element, () => panel.ports.update()));
     this.timelines.forEach((timeline) => timeline.update());
   }
 
