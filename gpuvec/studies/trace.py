@@ -81,14 +81,14 @@ def write_perfetto(trace: Json, file: TextIO) -> None:
 
 
 def _events(trace: Json) -> Iterator[Json]:
-    """Each node is a process, and each of its rows a thread."""
+    """Each node is a process, and each of its rows a thread. Other groups come before them."""
     groups: dict[str, list[Span | Series]] = defaultdict(list)
-    groups.update((node["id"], []) for node in trace["topology"]["nodes"])
+    places = {node["id"]: place for place, node in enumerate(trace["topology"]["nodes"])}
     for item in SIMULATORS[trace["kind"]].timeline(trace):
         groups[item.group].append(item)
     # Perfetto takes a thread whose id is that of a process for its main one, so all ids differ.
     ids = count(1)
-    for name, items in groups.items():
+    for name, items in sorted(groups.items(), key=lambda group: places.get(group[0], -1)):
         pid = next(ids)
         events = list(_spans([item for item in items if isinstance(item, Span)], ids))
         events += [event for item in items if isinstance(item, Series) for event in _counter(item)]

@@ -24,6 +24,7 @@ class Cause(IntEnum):
     GPUS = 6
     CAP = 7
     KILLED = 8
+    EARLIER_JOBS = 9
 
 
 OBSTACLES = tuple(Cause)[: Cause.FRAGMENTATION]

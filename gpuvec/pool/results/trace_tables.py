@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuvec.pool.model.scenario import Scenario
-from gpuvec.pool.model.units import SECOND, Ints
+from gpuvec.pool.model.units import HOUR, SECOND, Ints
 from gpuvec.pool.results import metrics
 from gpuvec.pool.results.idle import Cause
 from gpuvec.pool.results.outcome import Event, Kind, Outcome
@@ -55,7 +55,7 @@ class JobTables:
         scenario, [origin], [submit] = self._scenario, outcome.jobs.origin, outcome.jobs.submit
         log = scenario.log
         numbers = origin if log and not log.resample else np.arange(len(origin))
-        waited, overtaken = waits(scenario, origin, self._events(*KINDS), int(outcome.end[0]))
+        waited, overtaken, idle = waits(scenario, origin, self._events(*KINDS), int(outcome.end[0]))
         starts = np.zeros(len(origin), np.int64)
         for block in self._events(Kind.START):
             np.add.at(starts, block[:, 2], 1)
@@ -65,11 +65,11 @@ class JobTables:
         order = np.flatnonzero(kept)[np.argsort(numbers[kept])]
         detail = metrics.detail(scenario, seeds, outcome).drop(columns=["seed", *scenario.keys])
         jobs = records(detail.iloc[numbers[order]])
-        for job, own, ticks in zip(jobs, order, waited[order].tolist(), strict=True):
+        for job, number, ticks in zip(jobs, order, waited[order].tolist(), strict=True):
             job["waited_for"] = {x.name.lower(): ticks[x] / SECOND for x in Cause if ticks[x]}
-            job["overtaken"] = int(overtaken[own])
+            job["overtaken"] = int(overtaken[number])
             if any(scenario.types):
-                types = int(scenario.requests.types[origin[own]])
+                types = int(scenario.requests.types[origin[number]])
                 job["accepts"] = [x for bit, x in enumerate(scenario.types) if types >> bit & 1]
         runs, outages = self._runs(kept, numbers), self._outages()
         sizes = {
@@ -78,9 +78,14 @@ class JobTables:
             "outages": outages.size,
         }
         tables = {"jobs": jobs, "runs": runs, "outages": outages.rows}
-        totals = zip(Cause, (waited[counted] / SECOND).sum(axis=0).tolist(), strict=True)
-        tables["causes"] = [{"cause": x.name.lower(), "wait_s": wait} for x, wait in totals if wait]
-        tables["users"] = _users(detail.iloc[numbers[counted]]) if "user" in detail else []
+        totals = (waited[counted] / SECOND).sum(axis=0).tolist()
+        tables["causes"] = [
+            {"cause": x.name.lower(), "wait_s": wait, "idle_gpu_hours": own / scenario.unit / HOUR}
+            for x, wait, own in zip(Cause, totals, idle, strict=True)
+            if wait or own
+        ]
+        own = detail.iloc[numbers[counted]].assign(waited_s=waited[counted].sum(axis=1) / SECOND)
+        tables["users"] = _users(own) if "user" in own else []
         return tables, sizes
 
     def _runs(self, kept: NDArray[np.bool_], numbers: Ints) -> list[Json]:
@@ -123,7 +128,7 @@ def _users(jobs: pd.DataFrame) -> list[Json]:
         jobs_submitted=("job", "size"),
         jobs_waiting=("waiting", "sum"),
         wait_mean_s=("wait_s", "mean"),
-        wait_max_s=("wait_s", "max"),
+        waited_max_s=("waited_s", "max"),
         preemptions=("preemptions", "sum"),
     )
     return records(table.reset_index())

@@ -6,7 +6,7 @@ It looks only at what was idle while a job waited, and so holds under any queue 
 import heapq
 from array import array
 from bisect import bisect_left, insort
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,6 +29,7 @@ KINDS = *_CLOSING, *_OPENING, Kind.SUBMIT, Kind.START, *_OF_LEASES  # the events
 class Waits(NamedTuple):
     ticks: Ints  # [job, Cause]
     overtaken: Ints  # [job] the leases that later jobs were granted while it was in the queue
+    idle: list[int]  # [Cause] the GPUs that it kept from waiting jobs x ticks, as events count GPUs
 
 
 class _Grants:
@@ -58,12 +59,9 @@ class _Line:
     parts: int
     user: int
     jobs: list[int] = field(default_factory=list)  # in the order of submission
-    capped: bool = False
-    since: int = 0  # when that was last looked at
-    capped_ticks: int = 0  # until then
-
-    def capped_by(self, now: int) -> int:
-        return self.capped_ticks + self.capped * (now - self.since)
+    # So far, those in which it was at its cap, and in which enough GPUs were idle for one job.
+    capped_ticks: int = 0
+    roomy_ticks: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -74,23 +72,28 @@ class _Job:
     since: int  # when its present stage began
     cause: Cause | None = Cause.NETWORK  # of that stage; GPUS in the queue, and None as it runs
     ticks: list[int] = field(default_factory=lambda: [0] * len(Cause))
-    capped_before: int = 0  # its line's, when it joined
     leased: bool = False
     hosts: list[int] = field(default_factory=list)  # on which it has holdings
     left: tuple[int, int, int] | None = None  # the tick, host and slot of its last shared GPU
+
+    def settle(self, sign: int) -> None:
+        """Takes off its line's ticks as it joins, and adds them as it leaves."""
+        capped, roomy = sign * self.line.capped_ticks, sign * self.line.roomy_ticks
+        self.ticks[Cause.CAP] += capped
+        self.ticks[Cause.EARLIER_JOBS] += roomy
+        self.ticks[Cause.GPUS] -= capped + roomy
 
 
 class _Pool:
     def __init__(self, scenario: Scenario, origin: Ints) -> None:
         self._scenario, self._origin, self._idle = scenario, origin, Idle(scenario)
-        self._capped = scenario.users.capped
+        self._capped, self.idle = scenario.users.capped, [0] * len(Cause)
         self.ticks = np.zeros((len(origin), len(Cause)), np.int64)
         self.overtaken, self._grants = np.zeros(len(origin), np.int64), _Grants(len(origin))
         self._jobs: dict[int, _Job] = {}
         self._lines: dict[tuple[Need, int, int], _Line] = {}
-        self._waiting: dict[int, set[_Line]] = defaultdict(set)  # by user, those that have jobs
+        self._waiting: set[_Line] = set()  # those that have jobs
         self._parts, self._leases = Counter[int](), Counter[int]()  # by user
-        self._changed_users: set[int] = set()
         self._heard: list[tuple[int, int]] = []  # a heap of JobDones' arrivals, with their jobs
         self._now = 0
 
@@ -141,30 +144,27 @@ class _Pool:
     def _enter(self, job: _Job, cause: Cause | None) -> None:
         """Ends its present stage."""
         if job.cause == Cause.GPUS:
-            capped = job.line.capped_by(self._now) - job.capped_before
-            job.ticks[Cause.CAP] += capped
-            job.ticks[Cause.GPUS] -= capped
+            job.settle(1)
         if job.cause is not None:
             job.ticks[job.cause] += self._now - job.since
         job.cause, job.since = cause, self._now
+        if cause == Cause.GPUS:
+            job.settle(-1)
 
     def _enqueue(self, number: int, job: _Job) -> None:
         if job.leased and job.cause == Cause.NETWORK and self._scenario.failing:
             job.cause = Cause.FAILURE  # its grant went to a host that had failed
         self._release(number, job)
         self._enter(job, Cause.GPUS)
-        line = job.line
-        job.capped_before = line.capped_by(self._now)
-        insort(line.jobs, number)
+        insort(job.line.jobs, number)
         self.overtaken[number] -= self._grants.after(number)
-        self._waiting[line.user].add(line)
-        self._changed_users.add(line.user)
+        self._waiting.add(job.line)
 
     def _grant(self, number: int, job: _Job, lowest: int) -> None:
         line = job.line
         del line.jobs[bisect_left(line.jobs, number)]
         if not line.jobs:
-            self._waiting[line.user].remove(line)
+            self._waiting.remove(line)
         self.overtaken[number] += self._grants.after(number)
         self._grants.add(number)
         self._enter(job, Cause.NETWORK)
@@ -230,36 +230,36 @@ class _Pool:
         job.leased, user = sign > 0, job.line.user
         self._parts[user] += sign * job.line.parts
         self._leases[user] += sign
-        self._changed_users.add(user)
 
     def _wait_until(self, time: int) -> None:
         """The jobs that have waited longest claim the idle GPUs, so that none excuses two."""
-        if time == self._now:
+        took, counted = time - self._now, max(time - max(self._now, self._scenario.warmup), 0)
+        self._now = time
+        if not (took and self._waiting):
             return
-        self._check_caps()
-        lines = [line for own in self._waiting.values() for line in own if not line.capped]
-        idle, claimed = self._idle.parts() if lines else 0, 0
-        heads = [(line.jobs[0], 0, line) for line in lines if line.parts <= idle]
+        idle, claimed, heads = self._idle.parts(), 0, []
+        for line in self._waiting:
+            if self._capped and self._at_its_cap(line):
+                line.capped_ticks += took
+            elif line.parts <= idle:
+                line.roomy_ticks += took
+                heads.append((line.jobs[0], 0, line))
         heapq.heapify(heads)
         while heads:
             number, place, line = heapq.heappop(heads)
             if claimed + line.parts <= idle:
-                ticks = self._jobs[number].ticks
-                ticks[self._idle.cause(line.need, line.parts, claimed)] += time - self._now
-                ticks[Cause.GPUS] -= time - self._now
+                cause, job = self._idle.cause(line.need, line.parts, claimed), self._jobs[number]
+                job.ticks[cause] += took
+                job.ticks[Cause.EARLIER_JOBS] -= took
+                self.idle[cause] += line.parts * counted
                 claimed += line.parts
                 if place + 1 < len(line.jobs):
                     heapq.heappush(heads, (line.jobs[place + 1], place + 1, line))
-        self._now = time
 
-    def _check_caps(self) -> None:
-        users, unit = self._scenario.users, self._scenario.unit
-        for user in self._changed_users if self._capped else ():
-            spare = int(users.max_gpus[user]) * unit - self._parts[user]
-            for line in self._waiting[user]:
-                line.capped_ticks, line.since = line.capped_by(self._now), self._now
-                line.capped = line.parts > spare or self._leases[user] >= int(users.max_jobs[user])
-        self._changed_users.clear()
+    def _at_its_cap(self, line: _Line) -> bool:
+        users, user = self._scenario.users, line.user
+        too_many = self._parts[user] + line.parts > int(users.max_gpus[user]) * self._scenario.unit
+        return too_many or self._leases[user] >= int(users.max_jobs[user])
 
 
 def waits(scenario: Scenario, origin: Ints, blocks: Iterable[Ints], end: int) -> Waits:
@@ -276,4 +276,4 @@ def waits(scenario: Scenario, origin: Ints, blocks: Iterable[Ints], end: int) ->
             pool.follow(*event)
     pool.reach(end)
     pool.close()
-    return Waits(pool.ticks, pool.overtaken)
+    return Waits(pool.ticks, pool.overtaken, pool.idle)

@@ -134,7 +134,7 @@ def test_the_command_traces_the_first_seed_with_the_rows_of_a_plain_run(command)
     trace = json.loads(Path("t.json").read_text())
     assert done.status == 0 and "The trace is of seed 5" in done.err
     row = json.loads(done.out.splitlines()[0])
-    assert row.pop("remarks")[0]["kind"] == "overloaded" and trace["metrics"] == row
+    assert row["remarks"][0]["kind"] == "overloaded" and trace["metrics"].items() < row.items()
     detail = gpuvec.detail("test.json", [5, 6]).query("seed == 5").drop(columns="seed")
     for job in trace["jobs"]:
         del job["waited_for"], job["overtaken"]

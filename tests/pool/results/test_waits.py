@@ -51,8 +51,10 @@ def test_a_job_behind_a_blocked_one_waits_for_the_order_only_if_there_are_gpus_f
         {},
         {"gpus": 9},
         {"order": 8, "gpus": 5},
-        {"gpus": 12},  # the one idle GPU is the excuse of the job before it
+        {"earlier_jobs": 7, "gpus": 5},  # the one idle GPU is the excuse of the job before it
     ]
+    causes = tables(replace(logged(jobs, scheduler={"queue": "fifo"}), warmup=4 * S))["causes"]
+    assert causes == [{"cause": "order", "wait_s": 0, "idle_gpu_hours": 6 / 3600}]
     assert waited(jobs, scheduler={"queue": "backfill"}) == [{}, {"gpus": 9}, {}, {}]
 
 
@@ -84,7 +86,7 @@ def test_a_failure_and_maintenance():
     faults = [{"host": 0, "at": "4s", "until": "7s"}]
     assert waited([(0, 10, 4), (1, 1, 4)], faults=faults) == [
         {"killed": 4, "failure": 3},
-        {"gpus": 16},
+        {"earlier_jobs": 3, "gpus": 13},
     ]
     windows = [{"hosts": "0", "at": "0s", "until": "7s"}]
     assert waited([(1, 1, 1)], maintenance=windows) == [{"maintenance": 6}]
@@ -166,7 +168,7 @@ def test_users_are_summed_up_without_the_warm_up():
     scenario = replace(logged(jobs, columns=users), warmup=S, time_limit=99 * S)
     assert [list(user.values()) for user in tables(scenario)["users"]] == [
         ["ann", 2, 0, 9.5, 14, 0],
-        ["bo", 2, 1, 23, 23, 0],
+        ["bo", 2, 1, 23, 91, 0],
     ]
 
 

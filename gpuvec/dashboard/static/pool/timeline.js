@@ -3,19 +3,20 @@
 import { pickable } from "../dom.js";
 import { ALARM, INK, QUIET, cross, depth, label, line, rectangle, symbolKey } from "../drawing.js";
 import { Plot } from "../plot.js";
+import { WARM_UP, typeOf } from "./colours.js";
 
 export class Timeline extends Plot {
-  // With no `share`, which colours a job, it shows each host's use from the frames.
-  picture = { variant: null, blocks: [], share: null, chosen: null };
+  // With no `colours` for the blocks, it shows each host's use from the frames.
+  picture = { variant: null, blocks: [], colours: null, chosen: null };
 
-  constructor(hosts, clock, choose, describe) {
+  constructor({ hosts, types, warmup, clock }, choose, describe) {
     let total = 0;
     const firsts = hosts.map((host) => (total += host.gpus) - host.gpus);
     const height = Math.min(Math.max(total * 26, 120), total > 32 ? 512 : 380);
     const margin = (context, width) => this.#drawHosts(context, width);
     const paint = (context, x) => this.#paint(context, x);
     super(clock, { height, margin, paint, axis: true, name: "Jobs on hosts over time" });
-    Object.assign(this, { hosts, firsts, total, rowHeight: height / Math.max(total, 1) });
+    Object.assign(this, { hosts, types, warmup, firsts, total, rowHeight: height / Math.max(total, 1) });
     this.element.id = "timeline";
     pickable(this.element, (event) => this.#blockAt(event)?.job, choose, describe);
   }
@@ -40,6 +41,7 @@ export class Timeline extends Plot {
     this.hosts.forEach((host, number) => {
       const [top, height] = this.#band(number);
       if (number % 2 === 0) rectangle(context, 0, top, width, height, "rgb(28 39 51 / 5%)");
+      if (this.types) rectangle(context, this.left - 4, top, 3, height, this.types.colour(typeOf(host)));
       if (top + height / 2 < clear) return;
       label(context, host.id, this.left - 6, top + height / 2, QUIET, "right");
       clear = top + height / 2 + 13;
@@ -47,25 +49,35 @@ export class Timeline extends Plot {
   }
 
   #paint(context, x) {
-    const { variant, blocks, share, chosen } = this.picture;
+    const { variant, blocks, colours, chosen } = this.picture;
     const { from, to } = this.clock;
     const visible = blocks.filter(({ start, end }) => end >= from && start <= to);
     const box = ({ start, end, gpu, gpus }) => {
       const [left, width, height] = [x(start), x(end) - x(start), gpus * this.rowHeight];
       return [left, gpu * this.rowHeight, Math.max(width - (width > 3), 0.7), height - (height > 3)];
     };
-    if (share) visible.forEach((block) => drawJob(context, block.job, share(block.job), ...box(block)));
+    if (colours) visible.forEach((block) => drawJob(context, block.job, colours(block), ...box(block)));
     else this.#drawUse(context, x, variant?.frames ?? []);
     for (const { host, start_s: start, end_s: end } of variant?.trace?.outages ?? []) {
       const [left, right, [top, height]] = [x(Math.max(start, from)), x(Math.min(end ?? to, to)), this.#band(host)];
       if (right >= left) hatch(context, left, top, Math.max(right - left, 1), height);
     }
+    if (this.warmup > from) this.#drawWarmUp(context, x(Math.min(this.warmup, to)));
     for (const block of visible) {
       const [left, top, width, height] = box(block);
       Object.assign(context, { strokeStyle: "#f08c00", lineWidth: 2.5 });
       if (block.job === chosen) context.strokeRect(left, top, width, height);
       if (block.run.outcome === "killed") cross(context, left + width, top + height / 2, ALARM, 3);
+      if (block.run.outcome === "preempted") wedge(context, left + width, top + height / 2);
     }
+  }
+
+  #drawWarmUp(context, right) {
+    const height = this.total * this.rowHeight;
+    rectangle(context, this.left, 0, right - this.left, height, WARM_UP);
+    context.setLineDash([4, 3]);
+    line(context, right, 0, right, height, "#a86f00", 1.5);
+    context.setLineDash([]);
   }
 
   #drawUse(context, x, frames) {
@@ -80,10 +92,10 @@ export class Timeline extends Plot {
   }
 }
 
-function drawJob(context, job, share, left, top, width, height) {
-  rectangle(context, left, top, width, height, depth(share));
+function drawJob(context, job, [colour, ink], left, top, width, height) {
+  rectangle(context, left, top, width, height, colour);
   if (height >= 11 && width >= 7 * String(job.job).length + 6) {
-    label(context, job.job, left + 3, top + height / 2 + 0.5, share > 0.4 ? "white" : INK, "left");
+    label(context, job.job, left + 3, top + height / 2 + 0.5, ink, "left");
   }
 }
 
@@ -98,47 +110,19 @@ function hatch(context, left, top, width, height) {
   context.restore();
 }
 
-export function timelineKeys() {
+function wedge(context, x, y) {
+  const path = new Path2D(`M${x - 4} ${y - 4}h8l-4 8z`);
+  Object.assign(context, { strokeStyle: "white", lineWidth: 2.5, fillStyle: INK });
+  context.stroke(path);
+  context.fill(path);
+}
+
+// For the marks that the trace has.
+export function timelineKeys(trace) {
+  const has = (outcome) => trace?.runs.some((run) => run.outcome === outcome);
   return [
-    symbolKey((context) => hatch(context, 4, 1, 22, 12), "host down"),
-    symbolKey((context) => cross(context, 18, 7, ALARM, 3), "job killed"),
-  ];
-}
-
-// Jobs' runs as rectangles. The model does not number a host's GPUs, so each run takes the first free ones.
-// Each block is {run, job, start, end, gpu, gpus}, with `gpu` counted over the whole pool.
-export function blocksOf(trace, { hosts, firsts }) {
-  const jobs = new Map(trace.jobs.map((job) => [job.job, job]));
-  const freeAt = hosts.map((host) => new Float64Array(host.gpus));
-  const blocks = [];
-  const shares = hosts.map(() => []); // those under way: {slot, gpus, end}
-  for (const run of trace.runs) {
-    const [start, end] = [run.start_s, run.end_s ?? trace.frames.at(-1).end];
-    if (run.gpus < 1) {
-      const others = (shares[run.host] = shares[run.host].filter((share) => share.end > start));
-      const taken = (slot) => others.reduce((sum, share) => sum + (share.slot === slot) * share.gpus, 0);
-      const joined = others.find(({ slot }) => taken(slot) + run.gpus < 1 + 1e-9);
-      const slot = joined?.slot ?? slotsFor(freeAt[run.host], 1, start)[0] ?? 0;
-      const gpu = firsts[run.host] + slot + Math.min(taken(slot), 1 - run.gpus);
-      blocks.push({ run, job: jobs.get(run.job), start, end, gpu, gpus: run.gpus });
-      freeAt[run.host][slot] = Math.max(freeAt[run.host][slot], end);
-      others.push({ slot, gpus: run.gpus, end });
-      continue;
-    }
-    let block = null;
-    for (const slot of slotsFor(freeAt[run.host], run.gpus, start)) {
-      const gpu = firsts[run.host] + slot;
-      freeAt[run.host][slot] = end;
-      if (block && block.gpu + block.gpus === gpu) block.gpus++;
-      else blocks.push((block = { run, job: jobs.get(run.job), start, end, gpu, gpus: 1 }));
-    }
-  }
-  return blocks;
-}
-
-// Neighbours, if there are that many, so that the run is one block.
-function slotsFor(freeAt, count, time) {
-  const free = [...freeAt.keys()].filter((slot) => freeAt[slot] <= time);
-  const first = Math.max(free.findIndex((slot, i) => free[i + count - 1] === slot + count - 1), 0);
-  return free.slice(first, first + count);
+    trace?.outages.length && symbolKey((context) => hatch(context, 4, 1, 22, 12), "host down"),
+    has("killed") && symbolKey((context) => cross(context, 18, 7, ALARM, 3), "job killed"),
+    has("preempted") && symbolKey((context) => wedge(context, 18, 7), "job preempted"),
+  ].filter(Boolean);
 }
