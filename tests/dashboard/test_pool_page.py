@@ -109,6 +109,9 @@ def test_a_wait_that_the_end_cuts_short_is_among_the_longest_of_a_thinned_trace(
     monkeypatch.setattr(recording, "MOST_ROWS", 4)
     with opened(page, tmp_path, time_limit="410s"):
         expect(page.locator("#waits tr").nth(1)).to_contain_text("job 7over 5 min")
+        expect(page.locator("#colouring")).to_have_value("use")
+        page.locator("#colouring").select_option("wait")
+        expect(page.locator("#sample")).to_contain_text("of the runs are drawn")
         page.locator("#waits button").first.click()
         expect(page.locator("#wait")).to_contain_text("Had waited 5 min when the run ended.")
         expect(page.locator("#users tr").nth(1).locator("td")).to_have_text(

@@ -18,7 +18,7 @@ from gpuvec.pool.results.outcome import (
     wire_times,
 )
 from gpuvec.pool.results.trace_tables import JobTables
-from gpuvec.results.recording import Frames, Json, Recording, Series, Span, records
+from gpuvec.results.recording import Frames, Json, Recording, Series, Span, Watch, records
 from gpuvec.runtime.simulator import Seeds
 
 _STEPS = {"queue": QUEUE_STEPS, "gpus": GPU_STEPS, "down": {Kind.DOWN: 1, Kind.UP: -1}}
@@ -118,10 +118,11 @@ class Tracer:
     def frames_so_far(self) -> list[Json]:
         return self._levels.frames(self._now, ended=False)
 
-    def close(self, seeds: Seeds, outcome: Outcome) -> Recording:
-        end = int(outcome.end[0])
+    def close(self, seeds: Seeds, outcome: Outcome, watch: Watch = lambda *_: None) -> Recording:
+        """Explaining many jobs' waits takes a while, in which `watch` can end the recording."""
+        end, frames = int(outcome.end[0]), self.frames_so_far()
         self.add(self._held.pop(), end + 1)
-        tables, sizes = self._tables.close(seeds, outcome)
+        tables, sizes = self._tables.close(seeds, outcome, lambda: watch(1, lambda: frames))
         length, tick = self._levels.longest_queue
         longest = {"length": length, "time_s": tick / SECOND}
         tables["longest_queue"] = [longest] if length and tick <= end else []

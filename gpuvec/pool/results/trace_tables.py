@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from tempfile import SpooledTemporaryFile
 
 import numpy as np
@@ -22,7 +22,7 @@ from gpuvec.runtime.simulator import Seeds
 
 _OUTCOMES = {Kind.END: "ended", Kind.KILL: "killed", Kind.PREEMPT: "preempted"}
 _IN_MEMORY = 2**26  # bytes of events, beyond which they go to a temporary file
-_BLOCK = 2**16  # events that are read at once
+_BLOCK = 2**13  # events that are read at once
 
 
 class JobTables:
@@ -49,13 +49,19 @@ class JobTables:
             yield block[np.isin(block[:, 1], kinds)]
 
     def close(
-        self, seeds: Seeds, outcome: Outcome
+        self, seeds: Seeds, outcome: Outcome, pause: Callable[[], None]
     ) -> tuple[dict[str, list[Json]], dict[str, Size]]:
         """Jobs are numbered as in `--detail`."""
         scenario, [origin], [submit] = self._scenario, outcome.jobs.origin, outcome.jobs.submit
         log = scenario.log
         numbers = origin if log and not log.resample else np.arange(len(origin))
-        waited, overtaken, idle = waits(scenario, origin, self._events(*KINDS), int(outcome.end[0]))
+
+        def blocks() -> Iterator[Ints]:
+            for block in self._events(*KINDS):
+                pause()
+                yield block
+
+        waited, overtaken, idle = waits(scenario, origin, blocks(), int(outcome.end[0]))
         starts = np.zeros(len(origin), np.int64)
         for block in self._events(Kind.START):
             np.add.at(starts, block[:, 2], 1)

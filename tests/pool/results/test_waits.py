@@ -22,14 +22,14 @@ S = 10**6
 pytestmark = pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 
 
-def tables(scenario):
+def tables(scenario, *watch):
     """Those of its trace, from the replay's events in small pieces."""
     replay, tracer = Replay(scenario, 1), Tracer(scenario)
     events = np.array(list(replay.events()), np.int64).reshape(-1, 5)
     for piece in filter(len, np.array_split(events, 7)):
         tracer.add(piece, int(piece[-1, 0]))
     outcome = jax.tree.map(lambda x: np.asarray(x)[None], replay.outcome())
-    return tracer.close(np.array([1], np.uint32), outcome).tables
+    return tracer.close(np.array([1], np.uint32), outcome, *watch).tables
 
 
 def logged(jobs, hosts=({"gpus": 4},), columns=None, **sections):
@@ -170,6 +170,15 @@ def test_users_are_summed_up_without_the_warm_up():
         ["ann", 2, 0, 9.5, 14, 0],
         ["bo", 2, 1, 23, 91, 0],
     ]
+
+
+def test_a_watcher_can_stop_the_explaining():
+    def stop(share, frames):
+        assert share == 1 and frames()
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        tables(logged([(0, 1, 1), (900, 1, 1)]), stop)
 
 
 def test_the_runs_of_one_job_are_bounded_too(monkeypatch):

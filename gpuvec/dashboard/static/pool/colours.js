@@ -6,19 +6,20 @@ import { TIME, ceiling, largest, show, sum } from "../units.js";
 
 export const COLOURINGS = [["wait", "Job's wait"], ["size", "Job's size"], ["user", "Job's user"], ["type", "GPU type"], ["use", "Host's use"]];
 export const WARM_UP = "rgb(230 159 0 / 16%)";
+export const OF_TYPES = ["#5b3f94", "#a67c00", "#2f6f73", "#9c2f5a", "#4f5d75", "#6b8e23"]; // unlike those of users
 const OTHERS = "#9aa5b1";
 
 export const typeOf = (host) => host.type ?? "no type";
 
 // The names with the most weight get a colour each, and any others share one. `weights` are [name, weight].
-export function categories(weights) {
+export function categories(weights, palette = SERIES) {
   const totals = new Map();
   for (const [name, weight] of weights) totals.set(name, (totals.get(name) ?? 0) + weight);
   const names = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a));
-  const colour = (name) => SERIES[names.indexOf(name)] ?? OTHERS;
-  const rest = names.length - SERIES.length;
+  const colour = (name) => palette[names.indexOf(name)] ?? OTHERS;
+  const rest = names.length - palette.length;
   const keys = (text = String) => {
-    const first = names.slice(0, SERIES.length).map((name) => key(colour(name), text(name)));
+    const first = names.slice(0, palette.length).map((name) => key(colour(name), text(name)));
     return html("span", { class: "legend" }, first, rest > 0 ? key(OTHERS, `${rest} more`) : null);
   };
   return { names, totals, colour, keys };

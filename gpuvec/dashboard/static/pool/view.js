@@ -6,7 +6,7 @@ import { Chart } from "../plot.js";
 import { LASTING, Menu, OF_RUN, state } from "../state.js";
 import { SHARE, TIME, largest, plural, show, sum } from "../units.js";
 import { blocksOf } from "./blocks.js";
-import { COLOURINGS, WARM_UP, categories, colouring, typeOf } from "./colours.js";
+import { COLOURINGS, OF_TYPES, WARM_UP, categories, colouring, typeOf } from "./colours.js";
 import { JobLife, describe } from "./job.js";
 import { longestWaits, usersTable } from "./tables.js";
 import { Timeline, timelineKeys } from "./timeline.js";
@@ -19,19 +19,20 @@ state.declare({ colour: LASTING, job: OF_RUN });
 export class PoolView {
   constructor({ nodes, warmup_s: warmup }, clock) {
     const [hosts, buses] = ["host", "bus"].map((kind) => nodes.filter((node) => node.kind === kind));
-    const types = hosts.some((host) => host.type) ? categories(hosts.map((host) => [typeOf(host), host.gpus])) : null;
+    const types = hosts.some((host) => host.type) ? categories(hosts.map((host) => [typeOf(host), host.gpus]), OF_TYPES) : null;
     Object.assign(this, { clock, hosts, buses, types, warmup });
     this.timeline = new Timeline(this, ({ job }) => state.set({ job }), describe);
     this.life = new JobLife(clock, warmup);
     this.colouring = new Menu("colour", COLOURINGS.filter(([mode]) => types || mode !== "type"), { id: "colouring" });
     this.scale = html("span");
     this.marks = html("span", { class: "legend" });
+    this.sample = html("b", { id: "sample" });
     this.plots = html("div");
     this.longest = html("p", { id: "longest-queue" });
     [this.waits, this.users] = [html("section", { class: "card pool" }), html("section", { class: "card pool" })];
     const size = `${plural(hosts.length, "host")}, ${plural(this.timeline.total, "GPU")}; a row for each GPU`;
     const title = html("h2", {}, "Jobs on hosts", html("small", {}, size));
-    const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring.element), this.scale, this.marks);
+    const legend = html("div", { class: "legend" }, html("label", {}, "Colour", this.colouring.element), this.scale, this.sample, this.marks);
     const counts = types?.keys((name) => `${name}: ${plural(types.totals.get(name), "GPU")}`);
     const head = html("div", { class: "tools" }, title, counts ?? null, legend);
     const main = html("section", { class: "card pool" }, head, this.timeline.element, this.life.element, this.plots, this.longest);
@@ -59,7 +60,11 @@ export class PoolView {
   }
 
   update() {
-    const [jobs, mode] = [this.variant.trace?.jobs, this.colouring.read()];
+    const { jobs, thinned } = this.variant.trace ?? {};
+    let mode = this.colouring.read();
+    // With runs left out, the pool would look emptier than it was.
+    if (thinned?.runs && state.get("colour") === null) mode = this.colouring.element.value = "use";
+    this.sample.textContent = thinned?.runs && mode !== "use" ? `Only ${show(thinned.runs.kept / thinned.runs.of, SHARE, 2)} of the runs are drawn.` : "";
     const chosen = jobs ? state.parsed("job", (text) => jobs.find(({ job }) => String(job) === text), "a job of this seed's trace") : null;
     const { colours, legend } = colouring(jobs ? mode : "use", { ...this, jobs });
     this.scale.replaceChildren(legend);
