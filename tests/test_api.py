@@ -87,7 +87,8 @@ def test_setup_refuses_cores_that_there_are_not(cores):
         gpuvec.setup(cores)
 
 
-def test_a_report_of_a_sweep_is_that_of_the_command(command):
+def test_a_report_of_a_sweep_is_that_of_the_command(command, monkeypatch):
+    monkeypatch.setenv("GPUVEC_COMMAND", "gpuvec")
     rows = gpuvec.sweep(QUEUE, 4, out="sweep", grid={DURATION: DURATIONS})
     made = gpuvec.report("sweep", metrics="wait_mean_s", baseline=[DURATIONS[1]], out="ours")
     done = command(f"report sweep --metric wait_mean_s --baseline {DURATIONS[1]}")

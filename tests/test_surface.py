@@ -104,7 +104,7 @@ COMMANDS = {
     "size": f"{_UNDER} --seed --seeds --vary --until --miss --json",
     "tune": f"{_UNDER} --param --minimize --maximize --gradient --tail --steps --seeds "
     "--fresh-seeds --out --plot --json",
-    "dashboard": f"{_SCENARIO} --seed --addr",
+    "dashboard": f"{_SCENARIO} --seed --addr --html --view",
     "export": "SCENARIO --out --seed --set --start-unit",
     "udp-demo": "--size --loss --seed",
     "scenarios": "NAME",

@@ -32,6 +32,7 @@ def test_json_lines_are_the_rows_and_the_detail_is_in_input_order(command):
     rows = pd.DataFrame(map(json.loads, out.splitlines())).astype(
         {"ecn_marks": float, "utilization_cores": float}
     )
+    assert list(rows.pop("origin")) == [{"scenario": "allreduce-small"}] * 2
     pd.testing.assert_frame_equal(rows, gpuvec.run("allreduce-small", [5, 6]), check_exact=True)
     documented = re.findall(r"`(\w+)`", (ROOT / "docs" / "results.md").read_text())
     detail = pd.read_csv("d/flows.csv")

@@ -50,12 +50,13 @@ MISTAKES = {
     "udp-demo": ["--loss 2"],
     "scenarios": ["x"],
     "energy calibrate": ["--out table.csv"],
+    "energy models": [],  # it takes no input
     "energy fit": ["nothing.csv --out m.json", "smi.csv --out m.json", "table.csv --out m.csv"],
     "energy validate": ["bad.json table.csv", "model.json smi.csv"],
     "energy predict": ["bad.json table.csv", "model.json smi.csv"],
     "energy measure": ["--trace x.json -- true"],
     "energy integrate": ["table.csv"],
-    "report": ["nothing.jsonl", "table.csv", "bad.json"],
+    "report": ["nothing.jsonl", "table.csv", "bad.json", "bad.json --tolerance 2"],
 }
 
 

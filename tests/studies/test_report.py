@@ -371,7 +371,7 @@ def test_users_text_stays_text(report):
         assert page.tags <= usual and len(page.sources) == 5
         for text in (name, "k|$_$", r"1. <i>\n# x\x1b[2J", r"- ![j](k)\ud800 日本"):
             assert text in page.text
-    assert {row.count("<td") for row in rendered.split("<table>")[1].split("<tr>")[2:]} == {7}
+    assert {row.count("<td") for row in rendered.split("<table>")[2].split("<tr>")[2:]} == {7}
     assert "<script>" not in read("report.html")  # not even in its title
     table = summary()
     assert set(table["scenario"]) == {f"'{name}"} and table[key].iloc[-1].startswith("'- ")

@@ -75,7 +75,7 @@ def test_the_value_that_more_seeds_might_show_is_one_whose_mean_meets_the_target
         Trial(n, n, mean, margin, meets=meets, could_meet=True) for n, mean, margin, meets in found
     ]
     words = Wording("count", "drops<1", Target("drops", "<", 1), 4).answer(trials, None)
-    assert "More seeds might show that 32 is enough." in words
+    assert "More seeds might show that 32 is enough. That would take about 140." in words
 
 
 def test_the_seeds_that_miss_are_counted_and_can_be_limited(command, tmp_path):

@@ -2,7 +2,8 @@
 
 Every variant is set against the one with the best mean, seed by seed, and the intervals are widened
 for their number by Bonferroni's rule. The true best drops out only if some other beats it by such
-an interval, so the variants that remain hold it with at least 95% confidence.
+an interval, so the variants that remain hold it with at least 95% confidence, as far as Student's t
+holds.
 """
 
 import math

@@ -29,8 +29,8 @@ _METHOD = (
     "interval gives the reading. Its relative change has the delta method's interval, or the "
     "difference's where the two disagree on whether it could be 0.",
     "Against the best, intervals are widened for their number, so the variants that are not behind "
-    "hold the true best with at least 95% confidence. Against the baseline they are not: where "
-    "nothing differs, about 1 comparison in 20 looks real by chance.",
+    "hold the true best with 95% confidence, or less if a variant has rare bad seeds. Against the "
+    "baseline they are not: where nothing differs, about 1 comparison in 20 looks real by chance.",
     "Seeds that all give the same run are one observation, which has no interval.",
 )
 _ABREAST, _OTHER_METRICS = 4, 6

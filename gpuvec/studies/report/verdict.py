@@ -160,12 +160,11 @@ def _evidence(analysis: Analysis, effect: Effect) -> str:
         return f"with the rest held, the largest change that it makes is {largest}"
     worse, better = step.sample.variant.settings, step.leader.variant.settings
     held = describe({name: value for name, value in worse.items() if name != key})
-    own = step.versus
+    own = step.versus._replace(difference=step.difference)
     said = f"at {held}, {worse[key]} in place of {better[key]} gives {_change(analysis, own)}"
     if effect.influence is Influence.MATTERS:
         return said
-    among = " among so many comparisons" * (own.pairs > 1 and own.reading is not Reading.UNCLEAR)
-    return f"{said}, which could be chance{among}"
+    return f"{said}, which could be {'0' if own.difference.could_be_zero else 'chance'}"
 
 
 def _named(samples: Sequence[SeedValues]) -> str:
