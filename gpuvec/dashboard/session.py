@@ -88,7 +88,7 @@ class Session:
         return self._simulator.topology(self._point(point))
 
     def faults(self, seed: int | None = None, point: int = 0) -> list[Json]:
-        plan = self.plan(1, self.first_routers, seed, point)
+        plan = self.plan(1, None, seed, point)
         if not isinstance(scenario := plan.variants[0], fabric.Scenario):
             return []  # a pool's outages are only in its trace
         return link_faults(scenario, int(plan.seeds[0]))

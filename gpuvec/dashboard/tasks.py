@@ -22,8 +22,8 @@ from gpuvec.studies.runs import Batches, RunPlan
 from gpuvec.studies.trace import record_trace
 
 AT_ONCE = 2  # tasks of a kind, so that one tab's long run does not hold up another's
-MOST_GOING, MOST_KEPT, MOST_KEPT_BYTES = 8, 32, 200_000_000
-_ROW_BYTES = 4000
+MOST_GOING, MOST_KEPT, MOST_KEPT_BYTES = 8, 32, 500_000_000
+_ROW_BYTES, _NUMBER_BYTES = 4000, 32
 _NO_PAGE = -1  # the viewer of a task that a program started, which never moves on
 _REFRESH_SECONDS = 0.1
 _REFRESH_SHARE = 0.2  # of a run's time, at most, goes on making frames for those who watch
@@ -54,6 +54,13 @@ class Part:
     def metrics(self) -> Json | None:
         return self.rows[0] if self.rows else None
 
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
+        lists = (own for frame in self.frames for own in frame.values() if isinstance(own, list))
+        numbers = sum(map(len, lists))
+        return len(self.trace or b"") + _ROW_BYTES * len(self.rows) + _NUMBER_BYTES * numbers
+
 
 class Task(ABC):
     """Runs the variants of a plan in turn."""
@@ -83,7 +90,7 @@ class Task(ABC):
 
     @property
     def size(self) -> int:
-        return sum(len(part.trace or b"") + _ROW_BYTES * len(part.rows) for part in self.parts)
+        return sum(part.size for part in self.parts)
 
     def state(self) -> Json:
         # The status is read first, so that a state that says `done` has all the results.
@@ -271,9 +278,11 @@ class Tasks(Generic[Kind]):
 
     def _keep(self, task: Kind) -> None:
         kept = [*(other for other in self.kept if other is not task), task]
+        size = sum(other.size for other in kept)
         for old in [other for other in kept[:-1] if not other.working]:
-            if len(kept) > MOST_KEPT or sum(other.size for other in kept) > MOST_KEPT_BYTES:
+            if len(kept) > MOST_KEPT or size > MOST_KEPT_BYTES:
                 kept.remove(old)
+                size -= old.size
         self.kept = kept
 
     def _work(self, task: Kind, queued: bool) -> None:

@@ -9,18 +9,24 @@ from playwright.sync_api import expect, sync_playwright
 
 
 @pytest.fixture(scope="module")
-def browser():
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browser(downloads):
     name = os.getenv("GPUVEC_BROWSER", "chromium")
     path = shutil.which(name) or shutil.which(f"{name}-browser")
     if path is None:
         stop = pytest.fail if os.getenv("GPUVEC_REQUIRE_BROWSER") else pytest.skip
         stop(f"there is no {name} on PATH")
     expect.set_options(timeout=1000 * PATIENCE)
+    options = {"executable_path": path, "downloads_path": downloads}
     with sync_playwright() as playwright:
         if "firefox" in name:  # this channel drives an unpatched one, by WebDriver BiDi
-            yield playwright.firefox.launch(executable_path=path, channel="moz-firefox")
+            yield playwright.firefox.launch(channel="moz-firefox", **options)
         else:
-            yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+            yield playwright.chromium.launch(args=["--disable-gpu"], **options)
 
 
 @pytest.fixture

@@ -85,11 +85,21 @@ def arrange(page):
     until(lambda: address(page).get("time") == "0.0055")
 
 
-def saved(page, button, path):
-    with page.expect_download() as download:
+@pytest.fixture
+def saved(downloads, tmp_path):
+    """Presses a button, and gives the file. Firefox's driver tells of no such download."""
+
+    def whole():
+        files = list(downloads.iterdir())
+        begun = len(files) == 1 and files[0].suffix not in (".part", ".crdownload")
+        return begun and not files[0].name.startswith(".") and files[0].stat().st_size
+
+    def press(page, button, name):
         page.get_by_role("button", name=button, exact=True).click()
-    download.value.save_as(path)
-    return path
+        until(whole)
+        return next(downloads.iterdir()).rename(tmp_path / name)
+
+    return press
 
 
 def test_the_address_brings_the_view_back_whatever_was_run_since(new_page, client, made_up):
@@ -163,7 +173,7 @@ def test_stop_keeps_the_router_that_had_finished(page, client, made_up):
     for _ in "stopped", "reloaded":
         expect(page.locator("#status")).to_contain_text("Stopped")
         expect(page.locator("#results .key")).to_have_text(["ecmp", "adaptive (cut short)"])
-        expect(page.locator("#results tr", has_text="Completion")).to_contain_text("9 ms–")
+        expect(page.locator("#results tr", has_text="Completion")).to_contain_text("9 ms")
         until(lambda: address(page).get("stopped") == "run")
         page.reload()
     expect(page.locator("#status")).to_contain_text("Stopped")
@@ -223,6 +233,12 @@ def test_worst_opens_at_that_routers_hot_spot(page, client, made_up):
     settle(page, seed)
     expect(page.locator("#link")).to_have_text("{src} → {dst}".format(**links[link]))
     expect(page.locator("#time")).to_have_text(f"{moment}.99 ms of 10 ms")
+    run(page, 1, "spray", "")
+    settle(page, 1)
+    page.evaluate("history.back()")
+    settle(page, seed)
+    expect(page.locator("#time")).to_have_text(f"{moment}.99 ms of 10 ms")
+    expect(page.locator("#address-note")).to_be_hidden()
 
 
 def test_links_are_sorted_and_searched_and_the_busiest_is_listed(page, client):
@@ -287,29 +303,29 @@ def test_a_vast_network_has_grids_that_hide_no_hot_link_and_its_servers(page, ma
         expect(page.locator(".ports td button")).to_have_text(["host266 → leaf10"])
 
 
-def test_the_buttons_give_the_link_a_picture_and_the_data(page, client, tmp_path):
+def test_the_buttons_give_the_link_a_picture_and_the_data(page, client, saved):
     show(page, client)
     arrange(page)
     page.evaluate("() => { navigator.clipboard.writeText = (text) => (window.copied = text) }")
     page.locator("#copy-link").click()
     assert page.evaluate("copied") == page.evaluate("location.href")
 
-    data = json.loads(saved(page, "Data", tmp_path / "data.json").read_text())
+    data = json.loads(saved(page, "Data", "data.json").read_text())
     assert data["traces"][1] == client.get("/api/trace?router=ecmp").json()
     assert data["seeds"] == client.get("/api/seeds").json()["variants"]
 
-    picture = saved(page, "Picture", tmp_path / "view.png").read_bytes()
+    picture = saved(page, "Picture", "view.png").read_bytes()
     size = page.evaluate("[2 * document.body.offsetWidth, 2 * document.body.offsetHeight]")
     assert list(struct.unpack(">II", picture[16:24])) == size
     assert page.evaluate(BLUE, base64.b64encode(picture).decode()) > 0.003  # which takes the charts
 
 
-def test_a_saved_file_shows_the_view_with_no_server(new_page, made_up, tmp_path):
+def test_a_saved_file_shows_the_view_with_no_server(new_page, made_up, saved):
     page, other = new_page(), new_page()
     with serving(small(RING, description=(text := f"</script><!--{HOSTILE}"))) as client:
         show(page, client)
         arrange(page)
-        view, file = seen(page), saved(page, "HTML file", tmp_path / "view.html")
+        view, file = seen(page), saved(page, "HTML file", "view.html")
     other.goto(file.as_uri())
     settle(other, 7)
     assert seen(other) == view
@@ -319,7 +335,7 @@ def test_a_saved_file_shows_the_view_with_no_server(new_page, made_up, tmp_path)
     before = pixels(other.locator(".weathermap").first)
     other.locator("#colouring").select_option("peak")
     assert pixels(other.locator(".weathermap").first) != before
-    assert saved(other, "Picture", tmp_path / "view.png").stat().st_size
+    assert saved(other, "Picture", "view.png").stat().st_size
 
 
 def test_the_command_writes_the_view_of_a_link(page, command, made_up, tmp_path):

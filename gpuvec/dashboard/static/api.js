@@ -1,6 +1,6 @@
 // Where the page gets its data: the server, or the saved file that it is in. Errors carry the server's own message.
 
-const GONE = "the server does not answer; start `gpuvec dashboard` again, and come back to this tab";
+const GONE = "the server does not answer; start `gpuvec dashboard` again, and reload";
 const RESTARTED = 412;
 
 export class Server {

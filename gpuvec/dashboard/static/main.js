@@ -42,6 +42,15 @@ async function start() {
   const scenario = await source.scenario();
   introduce(scenario);
   const request = new Request(scenario, source.saved);
+  // This comes first, so that no view reads another run's keys against the run that it still has.
+  state.watch((changed, byAddress) => {
+    if (byAddress || REQUEST_KEYS.some((name) => changed.has(name))) {
+      byId("error").hidden = true;
+      [showRun, showSeeds].forEach(reporting);
+    }
+    if (byAddress) request.complete();
+    if (byAddress || ["point", "router", "seed"].some((name) => changed.has(name))) request.fillForm();
+  });
   const refresh = () => {
     byId("stop").disabled = !runs.busy && !seeds.busy;
     byId("stop-all").hidden = !runs.queued && !seeds.queued;
@@ -62,19 +71,6 @@ async function start() {
     const left = seeds.busy && !request.seeds && source.leaveSeeds();
     return Promise.all([left, seeds.show(request.seeds, !stopped().includes("seeds"))]);
   }
-  const showBoth = () => [showRun, showSeeds].forEach(reporting);
-
-  state.onProblems = (sentences) => showNotes("address-note", sentences);
-  state.open(source.saved?.view);
-  request.complete();
-  request.fillForm();
-  state.watch((changed, byAddress) => {
-    if (byAddress) request.complete();
-    if (byAddress || ["point", "router", "seed"].some((name) => changed.has(name))) request.fillForm();
-    if (!REQUEST_KEYS.some((name) => changed.has(name))) return;
-    byId("error").hidden = true;
-    showBoth();
-  });
 
   // What has failed is tried again, though the state stays the same.
   on("request", "submit", () => {
@@ -98,8 +94,9 @@ async function start() {
   on("save-page", "click", () => savePage(source, runs, seeds));
   listenForKeys(runs.clock);
   // Whoever restarts the server does so in another window. Its answer then reloads the page.
-  if (source.live) addEventListener("focus", () => source.seedsState().catch(() => {}));
-  showBoth();
+  if (source.live) addEventListener("focus", () => source.scenario().catch(() => {}));
+  state.onProblems = (sentences) => showNotes("address-note", sentences);
+  state.open(source.saved?.view);
 }
 
 reporting(start);

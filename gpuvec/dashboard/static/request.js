@@ -91,10 +91,7 @@ export class Request {
 
   #savedRun() {
     const { point, seed, variants } = this.saved.run;
-    const run = { point, router: this.scenario.routers.length ? variants.map(({ label }) => label).join() : undefined, seed };
-    Object.entries(run).forEach(([name, value]) => {
-      state.parsed(name, (text) => (name === "router" || text === String(value) ? text : null), `${value}, the only one in this file`);
-    });
-    return run;
+    state.parsed("seed", (text) => (text === String(seed) ? text : null), `${seed}, the only one in this file`);
+    return { point, router: this.scenario.routers.length ? variants.map(({ label }) => label).join() : undefined, seed };
   }
 }

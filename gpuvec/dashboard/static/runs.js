@@ -40,7 +40,7 @@ export class Runs extends Wanted {
 
   // Whether many seeds like the one on show would take so little time that they can run unasked.
   get cheap() {
-    return this.task.status === "done" && this.variants.every((variant) => variant.trace && this.#view.cheap(variant.trace));
+    return !this.busy && this.task.status === "done" && this.variants.every((variant) => variant.trace && this.#view.cheap(variant.trace));
   }
 
   clear() {

@@ -26,7 +26,7 @@ class State {
   // Takes the address, or `fallback` if that is bare, and follows Back and Forward from then on.
   open(fallback = "") {
     this.#read(location.hash.slice(1) || fallback);
-    addEventListener("hashchange", () => this.#read(location.hash.slice(1) || fallback));
+    addEventListener("popstate", () => this.#read(location.hash.slice(1) || fallback));
   }
 
   // `listener` gets the set of keys that changed, and whether the address changed them.
