@@ -318,7 +318,8 @@ def curves(analysis: Analysis) -> Iterator[Picture]:
         if lines:
             title, *labels = (_plain(x, 24) for x in (runs.short_keys[lines.key], *lines.values))
             figure.legend(handles, labels, loc="outside right upper", title=title, frameon=False)
-        caption = f"The mean against {across.key}, with its 95% interval as a band.{held}"
+        band = ", with its 95% interval as a band" * bool(np.isfinite(margins).any())
+        caption = f"The mean against {across.key}{band}.{held}"
         caption += " Only some values have a line." * thinned
         caption += " A gap is a variant with no mean." * bool(np.isnan(means).any())
         caption += _UNDONE * bool(flattered.any())

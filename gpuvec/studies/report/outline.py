@@ -118,10 +118,9 @@ def _against_the_best(contest: Contest) -> Iterator[str | Picture]:
     yield render.heading(f"Against the best, {contest.best.variant.label}", 3)
     headings = map(analysis.scale.heading, ("Mean", "Difference"))
     yield _by_variant(analysis, ["Standing", *headings], cells)
-    yield render.aside(
-        f"These intervals hold together, for all {counted(contest.comparisons, 'comparison')}. "
-        f"As good is within {tolerance_of(analysis)} of the best."
-    )
+    together = f"These intervals hold together, for {counted(contest.comparisons, 'comparison')}. "
+    together *= any(gap.versus.pairs > 1 for gap in contest.gaps)
+    yield render.aside(f"{together}As good is within {tolerance_of(analysis)} of the best.")
     yield from figures.gaps(contest)
 
 

@@ -179,6 +179,8 @@ def test_a_pool_has_no_smooth_gradient(queue):
 
 
 def test_a_change_is_never_shown_below_minus_100_percent():
-    gone = SimpleNamespace(metric="drops", before=50.0, after=0.0, change_interval=(-72.05, -27.95))
+    gone = SimpleNamespace(
+        observations=128, metric="drops", before=50.0, after=0.0, change_interval=(-72.05, -27.95)
+    )
     said = "The change is -50.00 (-100.0%): -72.05 to -27.95, with 95% confidence."
     assert _change(gone) == said
