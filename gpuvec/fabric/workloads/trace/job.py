@@ -181,7 +181,7 @@ class _Compiler:
         return [
             f"{self._trace.path}: no computation waits for a transfer, so the "
             f"{show_time(int(self.busy_ns.max()))} of kernels hide as much communication; look "
-            "at --detail before you judge a network by it"
+            "at the times of single flows before you judge a network by it"
         ]
 
     def table(self) -> tuple[Tasks, int]:
