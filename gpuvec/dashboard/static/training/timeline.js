@@ -46,7 +46,7 @@ class Job {
     const settings = { height: row * stages.length, axis: true, name: `The pipeline stages of ${job} over time` };
     this.plot = new Plot(clock, { ...settings, margin: (context) => this.#name(context), paint: (context, x) => this.#paint(context, x) });
     pickable(this.plot.element, (event) => this.#spanAt(event), null, describe);
-    const notes = `${plural(stages.length, "stage")}, one GPU of each; numbers are micro-batches${thinned.stages ? "; passes are merged, with what they lost after them" : ""}`;
+    const notes = `${plural(stages.length, "stage")}, one GPU of each; point at a pass for its micro-batch${thinned.stages ? "; passes are merged, with what they lost after them" : ""}`;
     const budget = stepBudget(job, metrics, new Set(spans.map(({ kind }) => kind)));
     this.element = html("div", { class: "job" }, html("h3", {}, job, html("small", {}, notes)), this.plot.element, budget);
   }
