@@ -35,6 +35,8 @@ def traced(scenario, seed=3):
     assert busy_us == pytest.approx(expected, abs=1e-4 * spans.sum())
     write_perfetto(trace, file := io.StringIO())
     events = json.loads(file.getvalue())["traceEvents"]
+    first = next((e["args"]["name"] for e in events if e["name"] == "process_name"), None)
+    assert (first == "t, stage 0") == ("stages" in trace)
     return trace, [event["name"] for event in events if event["ph"] == "X"]
 
 
