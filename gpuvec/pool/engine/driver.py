@@ -117,7 +117,7 @@ def record(scenario: Scenario, seed: int, watch: Watch) -> Recording:
             tracer.add(events[:, 1:], now)
             share = now / scenario.time_limit if scenario.time_limit else settled / jobs
             watch(min(share, 1), tracer.frames_so_far)
-        return tracer.close(seeds, run.outcome())
+        return tracer.close(seeds, run.outcome(), watch)
 
     return until_it_fits(driver := Driver(scenario), driver.fit(None), attempt)
 

@@ -150,7 +150,7 @@ class Scenario(simulator.Scenario):
     def sameness(self) -> str | None:
         if self.log is None or self.log.resample or any(host.mtbf for host in self.hosts):
             return None
-        remedy = "For intervals, add --set jobs.resample=true --seeds 64."
+        remedy = "For intervals, add --set jobs.resample=true, and run many seeds."
         return f"Every seed gets the same jobs. {remedy}"
 
     @property
