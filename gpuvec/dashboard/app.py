@@ -3,7 +3,7 @@
 import asyncio
 import mimetypes
 import re
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from functools import partial
 from inspect import signature
 from itertools import count
@@ -75,7 +75,7 @@ def _route(session: Session, method: str, path: str, answer: Callable[..., Any])
     parameters = signature(answer).parameters
 
     def respond(request: Request) -> Response:
-        given = _parameters(session, request, parameters)
+        given = _parameters(session, request.query_params.multi_items(), parameters)
         for name, parameter in parameters.items():
             if parameter.default is parameter.empty and name not in given:
                 raise InputError(f"{name} is missing; give it")
@@ -97,10 +97,12 @@ async def _refusal(request: Request, error: Exception) -> Response:
     return _json({"error": str(error)}, 400)
 
 
-def _parameters(session: Session, request: Request, names: Collection[str]) -> dict[str, Any]:
+def _parameters(
+    session: Session, query: Iterable[tuple[str, str]], names: Collection[str]
+) -> dict[str, Any]:
     """Read a request's parameters, and refuse one that is meant for an earlier server."""
     values: dict[str, Any] = {}
-    for name, text in request.query_params.multi_items():
+    for name, text in query:
         if name not in names and name != "server":
             remedy = suggest(name, names) if names else "this route takes none"
             raise InputError(f"unknown parameter {quote(name)}; {remedy}")
@@ -134,7 +136,10 @@ class EventStream:
         if self._open >= MOST_STREAMS:
             refusal = {"error": f"{MOST_STREAMS} streams are open already; close one"}
             return await JSONResponse(refusal, 429)(scope, receive, send)
-        number = _parameters(self._session, Request(scope), ["run"]).get("run")
+        # Clients of event streams add parameters of their own, such as one against caching.
+        query = Request(scope).query_params.multi_items()
+        known = [(name, text) for name, text in query if name in ("run", "server")]
+        number = _parameters(self._session, known, ["run"]).get("run")
         run = self._session.runs.latest if number is None else numbered(self._session.runs, number)
         self._open += 1
         try:

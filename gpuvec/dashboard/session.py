@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import secrets
 import shlex
 from contextlib import suppress
@@ -76,7 +75,7 @@ class Session:
                 for name, metric in columns.headline(columns.of(scenario)).items()
                 if name not in absent
             ],
-            "sameness": scenario.sameness and re.sub(r" --seeds \d+", "", scenario.sameness),
+            "sameness": scenario.sameness,
             "settings": _options(scenario),
             "workloads": [own.spec.name or own.spec.type for own in workloads],
             "fingerprint": self.fingerprint,

@@ -111,7 +111,7 @@ def test_a_run_is_streamed_and_a_second_one_is_refused_meanwhile(client, steer):
     assert client.get("/api/trace").json()["metrics"]["router"] == "ecmp"
     assert client.get("/api/trace?router=adaptive").json()["frames"] == [{"n": 5}]
     assert client.get("/api/trace?router=spray").status_code == 404
-    with client.stream("GET", "/api/events") as late:
+    with client.stream("GET", "/api/events?_=now") as late:
         assert [name for name, _ in read_events(late)] == ["state", *["frame"] * 3, "end"]
 
 
