@@ -1,4 +1,4 @@
-"""Measures a GPU's joules for steps of small transformers, as a table (docs/energy.md).
+"""Measures a GPU's joules for steps of small transformers (docs/energy-simulation.md).
 
 It needs a GPU with 80 GB, PyTorch and Hugging Face's transformers. The weights are random.
 """
