@@ -25,7 +25,9 @@ def test_the_benchmark_runs_htsims_permutation(tmp_path):
     np.testing.assert_equal(vars(ours.tasks), vars(theirs.tasks))
 
 
-@pytest.mark.parametrize(("backend", "joules"), [("gpu", 75), ("cpu", None)])
+@pytest.mark.parametrize(
+    ("backend", "joules"), [("gpu", pytest.approx(75, rel=0.2)), ("cpu", None)]
+)
 def test_runs_on_a_gpu_go_on_until_their_joules_can_be_measured(backend, joules, monkeypatch):
     runs = []
 
@@ -37,5 +39,5 @@ def test_runs_on_a_gpu_go_on_until_their_joules_can_be_measured(backend, joules,
     FakeNvml(Card(300, step=0.01)).install(monkeypatch)
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     monkeypatch.setattr(timing, "timed_run", run)
-    assert timing.repeated_runs(None, 1, repeats=1) == (0.25, pytest.approx(joules, rel=0.2))
-    assert len(runs) == (8 if joules else 1)
+    assert timing.repeated_runs(None, 1, repeats=1) == (0.25, joules)
+    assert len(runs) == (8 if backend == "gpu" else 1)
