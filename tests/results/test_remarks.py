@@ -193,7 +193,17 @@ def test_waits_that_are_cut_off(tmp_path):
     path = logged(tmp_path, "0,7200,2", "10,5,1", "20,5,1", time_limit="1h")
     said = said_by(gpuvec.run, path)
     assert "67% of the jobs were still queued at the end, after 3585s" in said
-    assert "1 of 1 runs reached the time limit" in said
+    assert "1 of 1 runs reached the time limit" in said and "or add GPUs" in said
+
+
+@pytest.mark.parametrize(
+    "queue, step", [("fifo", "try scheduler.queue=backfill"), ("fifo_skip", "see in the dashboard")]
+)
+def test_more_gpus_are_not_advised_while_some_stand_idle(tmp_path, queue, step):
+    jobs = "0,7200,1", "10,5,2", "20,5,1"
+    path = logged(tmp_path, *jobs, time_limit="1h", scheduler={"queue": queue})
+    said = said_by(gpuvec.run, path)
+    assert f"only 50% in use, {step}" in said and "add GPUs" not in said
 
 
 def test_a_log_that_keeps_offering_too_much_but_not_a_batch(tmp_path):

@@ -25,6 +25,8 @@ _LONG_WAIT = 0.05  # of the jobs, or of the mean JCT
 _SUSTAINED = 5  # mean durations. Work that comes in less time is a batch, which is meant to queue
 _GROWN = 0.01  # of the backlog that an overload leaves. The mean wait under fifo is half of it
 _ENOUGH_DURATIONS = 50  # in a run, which then loses 2%
+_FULL = 0.9  # of the GPUs' time. Below it, a lack of GPUs need not be why jobs wait
+_BLOCKING = ("fifo", "sjf")  # the queue orders under which no job passes one that does not fit
 _OVERLOAD_REMEDY = "add GPUs, or offer less"
 _LATER_COLUMNS = (
     *("offered_load", "submitted_gpu_hours", "rejected_gpu_hours"),
@@ -51,7 +53,7 @@ def review(rows: pd.DataFrame, scenario: Scenario | None = None) -> list[Remark]
     return [
         *overload,
         *_unfinished(rows),
-        *_waiting(rows),
+        *_waiting(rows, scenario),
         *_rejected(rows, scenario),
         *_late(rows, scenario),
     ]
@@ -189,7 +191,7 @@ def _unfinished(rows: pd.DataFrame) -> Iterator[Remark]:
         )
 
 
-def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
+def _waiting(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
     if not (waiting := rows["jobs_waiting"].sum()):
         return
     waited_s = (rows["jobs_waiting"] * rows["waited_mean_s"]).sum()
@@ -203,8 +205,16 @@ def _waiting(rows: pd.DataFrame) -> Iterator[Remark]:
             Concern.CENSORED,
             f"waits are understated: {_share(rows, 'jobs_waiting', 'jobs_submitted')} of the jobs "
             f"were still queued at the end, after {show_time(1e9 * waited_s / waiting)} on "
-            "average, and the waits leave them out; raise time_limit, or add GPUs",
+            f"average, and the waits leave them out; {_waiting_remedy(rows, scenario)}",
         )
+
+
+def _waiting_remedy(rows: pd.DataFrame, scenario: Scenario | None) -> str:
+    if not (used := rows["gpu_utilization"].mean()) < _FULL:
+        return "raise time_limit, or add GPUs"
+    blocking = scenario and scenario.queue.name in _BLOCKING
+    step = "try scheduler.queue=backfill" if blocking else "see in the dashboard why jobs waited"
+    return f"raise time_limit and, as GPUs were only {used:.0%} in use, {step} before adding any"
 
 
 def _late(rows: pd.DataFrame, scenario: Scenario | None) -> Iterator[Remark]:
