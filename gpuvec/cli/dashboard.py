@@ -63,6 +63,6 @@ def dashboard(
         print(f"{loaded.name} on {start_backend()}: {server.url}", flush=True)
         print("Ctrl-C stops the server.", file=sys.stderr)
         server.run([server.socket])
-    if session.busy:
-        # A compilation cannot be interrupted, and XLA aborts if Python ends beneath one.
-        os._exit(0)
+    # A compilation cannot be interrupted, and XLA aborts if Python ends beneath it, or beneath a
+    # thread that is still letting go of its arrays. A dashboard has nothing to save.
+    os._exit(0)

@@ -315,3 +315,16 @@ def test_ctrl_c_stops_it_during_a_run_with_a_stream_open():
     finally:
         process.kill()
         process.communicate()
+
+
+def test_ctrl_c_does_not_tear_python_down_beneath_threads_that_have_just_ended():
+    aborting = "import atexit, os; atexit.register(os.abort); import gpuvec.cli.main as m; m.main()"
+    command = [sys.executable, "-c", aborting, "dashboard", "two-vlan", "--addr", ":0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = re.search(r"http://127\.0\.0\.1:\d+/", process.stdout.readline())[0]
+            assert httpx.get(url, timeout=PATIENCE, trust_env=False).is_success
+            process.send_signal(signal.SIGINT)
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
