@@ -165,6 +165,17 @@ def test_an_open_tab_follows_a_restart_with_other_settings(page, made_up):
         expect(page.locator("#settings code")).to_have_text(options)
 
 
+@pytest.mark.parametrize("button", ["#run", "#seeds-run"])
+def test_running_the_same_again_follows_a_restart(page, made_up, button):
+    with serving(gpuvec.load("congested")) as client:
+        show(page, client, "seeds=4")
+        expect(page.locator("#seeds-status")).to_contain_text("Seeds 1 to 4")
+    with serving(gpuvec.load("congested", {"topology.leaves": 5}), f":{client.base_url.port}"):
+        page.locator(button).click()
+        expect(page.locator(".count").first).to_contain_text("of 80 links")
+        expect(page.locator("#seeds-status")).to_contain_text("Seeds 1 to 4")
+
+
 def test_stop_keeps_the_router_that_had_finished(page, client, made_up):
     made_up.held.add(("run", "adaptive"))
     page.goto(str(client.base_url))

@@ -72,14 +72,19 @@ async function start() {
     return Promise.all([left, seeds.show(request.seeds, !stopped().includes("seeds"))]);
   }
 
-  // What has failed is tried again, though the state stays the same.
+  // After a restart, the server's answer reloads the page.
+  const noticeRestart = () => source.scenario().catch(() => {});
+
+  // What has failed is tried again, though the state stays the same. What is done may be of an earlier server.
   on("request", "submit", () => {
     request.open(request.typed);
+    if (!runs.busy) noticeRestart();
     return showRun();
   });
   on("seeds-request", "submit", () => {
     if (!byId("request").reportValidity()) return null;
     request.openSeeds();
+    if (!seeds.busy) noticeRestart();
     return showSeeds();
   });
   on("stop", "click", () => {
@@ -93,8 +98,8 @@ async function start() {
   on("save-data", "click", () => saveData(runs, seeds));
   on("save-page", "click", () => savePage(source, runs, seeds));
   listenForKeys(runs.clock);
-  // Whoever restarts the server does so in another window. Its answer then reloads the page.
-  if (source.live) addEventListener("focus", () => source.scenario().catch(() => {}));
+  // Whoever restarts the server does so in another window.
+  if (source.live) addEventListener("focus", noticeRestart);
   state.onProblems = (sentences) => showNotes("address-note", sentences);
   state.open(source.saved?.view);
 }
