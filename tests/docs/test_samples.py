@@ -39,7 +39,7 @@ NOT_RUN = {
     "energy.md": {"calibrate": GPU},
     "equivalents.md": {"level": "is a loop of the shell's, or reads what that wrote"},
     "python.md": {"gpuvec.replay": SHAPES, "gpuvec.tune": SLOW},
-    "reports.md": {"mixed": SHAPES, "incast": SHAPES},
+    "reports.md": {"incast": SHAPES},
     "sweeps.md": {"results/big": "needs a cluster", "results/buffers": SLOW, "gpuvec size": SLOW},
     "tuning.md": {"tuned.json": SLOW, "optax": SLOW, "my_module": "names the reader's own file"},
 }
