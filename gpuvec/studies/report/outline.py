@@ -9,7 +9,7 @@ import numpy as np
 from gpuvec.inputs.units import counted
 from gpuvec.results.columns import HIGHER, LOWER, NEITHER
 from gpuvec.results.intervals import seeds_to_bound
-from gpuvec.studies.report import figures, render
+from gpuvec.studies.report import figures, grid_figures, render, wait_figures
 from gpuvec.studies.report.decision import Contest, Standing
 from gpuvec.studies.report.findings import Findings
 from gpuvec.studies.report.render import Cell, Picture
@@ -128,8 +128,8 @@ def _metric(contest: Contest) -> Iterator[str | Picture]:
     analysis = contest.analysis
     yield render.heading(analysis.metric.label)
     yield render.aside(f"The column {analysis.column}." + _DIRECTIONS[analysis.metric.better])
-    yield from figures.curves(analysis)
-    yield from figures.heat_map(analysis)
+    yield from grid_figures.curves(analysis)
+    yield from grid_figures.heat_map(analysis)
     if contest.contenders and contest.gaps and len(analysis.present) > 2:
         yield from _against_the_best(contest)
     yield from figures.spread(analysis)
@@ -175,9 +175,9 @@ def _recorded(
     yield _by_variant(chief, headings, cells)
     undone = " † leaves out unfinished work." * any(own.simulated.flattered for own in waits)
     yield render.aside(f"In brackets is the change from what the log recorded.{undone}")
-    yield figures.recorded(waits, chief)
+    yield wait_figures.recorded(waits, chief)
     if jobs:
-        yield figures.waits_of_jobs(jobs, waits[0].simulated)
+        yield wait_figures.waits_of_jobs(jobs, waits[0].simulated)
 
 
 def _other_metrics(findings: Findings) -> Iterator[str | Picture]:
