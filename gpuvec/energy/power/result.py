@@ -36,8 +36,8 @@ class Energy:
     def __init__(self, gpus: tuple[GpuEnergy, ...] = (), flags: tuple[str, ...] = ()) -> None:
         self._gpus, self.own_flags = gpus, flags
 
-    def finish(self, gpus: tuple[GpuEnergy, ...], flags: tuple[str, ...]) -> None:
-        self._gpus, self.own_flags = gpus, flags
+    def finish(self, gpus: tuple[GpuEnergy, ...], flags: tuple[str, ...] = ()) -> None:
+        self._gpus, self.own_flags = gpus, (*self.own_flags, *flags)
 
     @property
     def gpus(self) -> tuple[GpuEnergy, ...]:
