@@ -15,10 +15,10 @@ from gpuvec.cli.options import JsonLine
 from gpuvec.cli.terminal import handling, print_json, progress
 from gpuvec.energy import model as energy_model
 from gpuvec.energy.columns import check_layout
-from gpuvec.energy.model.model import shipped_file, shipped_models
+from gpuvec.energy.model.model import shipped_file
 from gpuvec.energy.tables import read_table
 from gpuvec.inputs.errors import InputError, MeasurementError, quote, warn
-from gpuvec.inputs.files import check_folder, is_among
+from gpuvec.inputs.files import check_folder, is_among, shipped_models
 from gpuvec.runtime.deferred import jax
 from gpuvec.studies.commands import program
 

@@ -43,10 +43,6 @@ class Session:
         # Parsing a large scenario again would hold up every request, Stop included.
         self._routed = lru_cache(_MOST_ROUTED)(lambda at, names: routed(self._point(at), names))
 
-    @property
-    def busy(self) -> bool:
-        return any(task.working for task in [*self.runs.kept, *self.histograms.kept])
-
     @cached_property
     def first_routers(self) -> str | None:
         """Unless others are asked for, the scenario's own is compared with ECMP or its rival."""

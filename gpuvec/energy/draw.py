@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from gpuvec.energy.caps import CURVE
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote, suggest
+from gpuvec.inputs.files import shipped_models
 from gpuvec.inputs.schema import FileName, Number, Section, power
 
 Milliwatts = Annotated[int, power("0", "100kW")]
@@ -145,7 +146,7 @@ def _of_gpu(keys: DrawKeys, document: Document, rated: Rated | None, where: str)
     if keys.card is None and keys.model is None:
         return Draw(idle or 0, busy or 0, limit or (rated.limit_watts if rated else None))
     from gpuvec.energy.model import kernel_watts
-    from gpuvec.energy.model.model import PICO, load_model, shipped_models
+    from gpuvec.energy.model.model import PICO, load_model
 
     name, shipped = keys.model or str(keys.card).strip().lower(), shipped_models()
     if keys.model is None and name not in shipped:

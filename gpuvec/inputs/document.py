@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from gpuvec.inputs.errors import InputError, blaming, check_limit, quote, suggest, warn
-from gpuvec.inputs.files import data_folder, rank_files, read_text
+from gpuvec.inputs.files import data_folder, rank_files, read_text, shipped_models
 
 FILE_LIMIT = 64 * 2**20
 MAX_VALUES = 5_000_000
@@ -294,8 +294,7 @@ def _is_file(key: object, value: object) -> bool:
     """A shipped energy model's name is none."""
     if key not in _FILE_KEYS or not isinstance(value, str | Path):
         return False
-    shipped = (data_folder("energy") / "models").glob("*.json")
-    return key != "model" or all(str(value).lower() != path.stem for path in shipped)
+    return key != "model" or str(value).lower() not in shipped_models()
 
 
 def _file_names(node: Any) -> Iterator[str]:

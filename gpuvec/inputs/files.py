@@ -51,6 +51,11 @@ def rank_files(path: Path) -> list[Path]:
     return []
 
 
+def shipped_models() -> list[str]:
+    """The names of the energy models that come with gpuvec."""
+    return sorted(path.stem for path in (data_folder("energy") / "models").glob("*.json"))
+
+
 def read_text(path: Path, limit: int) -> str:
     """A UTF-8 file of at most `limit` bytes."""
     try:
@@ -87,10 +92,12 @@ def split_lines(text: str) -> Iterator[str]:
     return chain.from_iterable(StringIO(block[0], newline="") for block in blocks)
 
 
-def split_words(lines: Iterable[str], comment: str) -> Iterator[tuple[int, list[str]]]:
+def split_words(
+    lines: Iterable[str], comment: str, most: int = _MOST_WORDS
+) -> Iterator[tuple[int, list[str]]]:
     """The number and words of each line that holds more than a comment."""
     for number, line in enumerate(lines, start=1):
-        if words := line.partition(comment)[0].split(maxsplit=_MOST_WORDS):
+        if words := line.partition(comment)[0].split(maxsplit=most):
             yield number, words
 
 

@@ -22,6 +22,10 @@ from gpuvec.inputs.errors import InputError
 ORDINARY = {"status": "ok", "completion_us": 1.0, "route_changes": 1}
 
 
+def busy(session):
+    return any(task.working for task in [*session.runs.kept, *session.histograms.kept])
+
+
 def read_events(response):
     for line in response.iter_lines():
         if line.startswith("event: "):
@@ -170,9 +174,9 @@ def test_stop_answers_during_a_compilation_and_cancels_what_was_queued(client, m
     assert "going already" in refusal["error"]
     until(lambda: len(made_up.begun) == tasks.AT_ONCE)
     client.post("/api/stop")
-    assert status(client) == "stopped" and client.session.busy
+    assert status(client) == "stopped" and busy(client.session)
     made_up.held.clear()
-    until(lambda: not client.session.busy)
+    until(lambda: not busy(client.session))
     assert len(made_up.begun) == tasks.AT_ONCE
     assert client.get(f"/api/trace?run={states[0]['run']}").status_code == 404
 
@@ -193,7 +197,7 @@ def test_the_oldest_runs_are_forgotten(client, made_up, monkeypatch, limit, most
     monkeypatch.setattr(tasks, limit, most)
     for seed in range(4):
         client.post(f"/api/run?seed={seed}")
-        until(lambda: not client.session.busy)
+        until(lambda: not busy(client.session))
     assert [n for n in range(5) if client.get(f"/api/trace?run={n}").is_success] == kept
 
 

@@ -14,7 +14,7 @@ from gpuvec.energy.model.model import IDLE, PICO, Model
 from gpuvec.energy.model.ties import EXACTLY, confounded, own_parts
 from gpuvec.energy.tables import Source, read_table
 from gpuvec.inputs.arguments import check_options
-from gpuvec.inputs.cells.sheet import squeeze
+from gpuvec.inputs.cells.sheet import Mask, squeeze
 from gpuvec.inputs.errors import InputError, quote, warn
 from gpuvec.inputs.units import counted
 
@@ -146,18 +146,20 @@ def _with_clocks(table: KernelTable) -> tuple[KernelTable, ClockTerms | None]:
 
 
 def _without_outliers(table: KernelTable, tops: ClockTerms | None) -> tuple[KernelTable, list[str]]:
-    from gpuvec.energy.model.outliers import find_outliers
+    from gpuvec.energy.model.outliers import Outliers, find_outliers
 
     joules, designed = table.measured_joules(), table.roles is not None
-    found = find_outliers(_design(table, None), designed)
+
+    def search(clock_terms: ClockTerms | None) -> tuple[Outliers, Mask]:
+        found = find_outliers(_design(table, clock_terms), designed)
+        return found, np.isin(np.arange(len(joules)), list(found.dropped))
+
+    found, odd = search(None)
     if tops:
         # First a fit of the clocks' effect that the worst rows cannot have bent.
-        rest = ~np.isin(np.arange(len(joules)), list(found.dropped))
-        clock_terms = fit_clock_terms(tops, table.select(rest), joules[rest])
-        found = find_outliers(_design(table, clock_terms), designed)
+        found, odd = search(fit_clock_terms(tops, table.select(~odd), joules[~odd]))
 
     if len(found.dropped) > max(MOST_BAD * len(joules), 2):
-        odd = np.isin(np.arange(len(joules)), list(found.dropped))
         warn(
             f"{table.source}: {odd.sum():,} of {len(odd):,} kernels are at odds with the rest, "
             f"namely {table.listed(odd)}. So many are kept, and the model cannot be trusted; look "
@@ -180,7 +182,7 @@ def _without_outliers(table: KernelTable, tops: ClockTerms | None) -> tuple[Kern
     for row, ratio in found.kept.items():
         warn(f"{said(row, ratio)}; it is kept as the main evidence for a term, so check it")
     names = [table.label(row) for row in list(found.dropped)[:_MOST_STORED]]
-    return table.select(~np.isin(np.arange(len(joules)), list(found.dropped))), names
+    return table.select(~odd), names
 
 
 def _cross_validation(table: KernelTable, tops: ClockTerms | None, bad: int) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from gpuvec.energy.model.clocks import ClockTerms
 from gpuvec.inputs.arguments import check_types
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, quote
-from gpuvec.inputs.files import data_folder, read_text, write_whole
+from gpuvec.inputs.files import data_folder, read_text, shipped_models, write_whole
 from gpuvec.inputs.schema import Number, Section, Whole, validate
 
 KIND, FORMAT_VERSION = "energy_model", 2
@@ -68,11 +68,6 @@ class Model(Section):
         content |= self.model_dump(exclude=later - new)
         with write_whole(Path(path)) as file:
             print(json.dumps(content, indent=2), file=file)
-
-
-def shipped_models() -> list[str]:
-    """The names of the models that come with gpuvec."""
-    return sorted(path.stem for path in (data_folder("energy") / "models").glob("*.json"))
 
 
 def shipped_file(name: str) -> Path:

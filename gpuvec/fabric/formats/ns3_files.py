@@ -19,7 +19,7 @@ from gpuvec.fabric.model.keys import MAX_BYTES, MAX_TIME_NS
 from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.tasks import MAX_TASKS, Tasks, make_tasks
 from gpuvec.inputs.errors import InputError, blaming, check_limit, quote, warn
-from gpuvec.inputs.files import read_text, split_lines
+from gpuvec.inputs.files import read_text, split_lines, split_words
 from gpuvec.inputs.units import RATE, TIME, Unit, counted
 
 FILE_LIMIT = 256 * 2**20
@@ -118,10 +118,7 @@ def read_flows(path: Path, hosts: int) -> Tasks:
 
 
 def _lines(path: Path) -> _Lines:
-    """The number and words of each line that holds more than a comment."""
-    for number, line in enumerate(split_lines(read_text(path, FILE_LIMIT)), start=1):
-        if words := line.partition("#")[0].split(maxsplit=MAX_NODES):
-            yield number, words
+    return split_words(split_lines(read_text(path, FILE_LIMIT)), "#", MAX_NODES)
 
 
 def _rows(
