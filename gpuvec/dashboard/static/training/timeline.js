@@ -25,7 +25,7 @@ const [ROW, LEAST_ROW, TALLEST] = [24, 3, 320];
 
 export class StageTimeline {
   constructor(topology, clock, { trace, colour, label: router }) {
-    this.jobs = [...groups(trace.stages, "workload").values()].map((spans) => new Job(clock, spans, trace));
+    this.jobs = [...Map.groupBy(trace.stages, (span) => span.workload).values()].map((spans) => new Job(clock, spans, trace));
     const title = html("h2", {}, "Pipeline stages ", key(colour, router));
     this.element = html("section", { class: "card stages" }, title, this.jobs.map(({ element }) => element));
   }
@@ -40,7 +40,7 @@ export class StageTimeline {
 class Job {
   constructor(clock, spans, { metrics, thinned }) {
     const timed = spans.map((span) => ({ ...span, start: span.start_us / 1e6, end: span.end_us / 1e6 }));
-    const [stages, { job }] = [[...groups(timed, "stage").values()], spans[0]];
+    const [stages, { job }] = [[...Map.groupBy(timed, (span) => span.stage).values()], spans[0]];
     const row = Math.max(Math.min(ROW, Math.floor(TALLEST / stages.length)), LEAST_ROW);
     Object.assign(this, { clock, stages, row, lastNumber: largest(spans.map((span) => span.micro_batch)) });
     const settings = { height: row * stages.length, axis: true, name: `The pipeline stages of ${job} over time` };
@@ -106,10 +106,4 @@ function stepBudget(job, metrics, present) {
 function describe({ stage, host, kind, micro_batch: number, start, end }) {
   const what = EXPOSED.includes(kind) ? `exposed ${kind} communication` : `${KINDS[kind][0]}${number === null ? "" : `, micro-batch ${number}`}`;
   return `stage ${stage} (host${host}): ${what}\nfrom ${show(start, TIME, 4)}\nfor ${show(end - start, TIME)}`;
-}
-
-function groups(rows, name) {
-  const found = new Map();
-  for (const row of rows) (found.get(row[name]) ?? found.set(row[name], []).get(row[name])).push(row);
-  return found;
 }
