@@ -19,6 +19,9 @@ from gpuvec.runtime.devices import device_memory, host_memory
 TICKS = 32  # between pauses
 # How much of a tick's work a block holds. A CPU wants it in cache, and a GPU wants wide kernels.
 _CPU_CELLS, _GPU_CELLS = 40_000, 10_000_000
+# Of a block whose seeds run in turn. Small ones share the cost of a pause, and a large one, which
+# would have to be copied for each turn, has the block to itself.
+_ALONE_BYTES = 2**23
 # A call costs the host as much for a few seeds as for this many. So a GPU gets that many at once,
 # however large, if they fit and the run has so many blocks that its idle end matters little.
 _GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
@@ -58,7 +61,7 @@ class Engine:
     # state -> that of a lone seed on a CPU much later, if there is a quicker way than `step`
     sprint: _OfSeed | None = None
     suits_one_kernel: Callable[[Any], bool] = lambda _: False  # shape -> whether its steps do
-    prefers_alone: Callable[[Any], bool] = lambda _: False  # shape -> whether it beats a batch
+    prefers_alone: bool = False  # whether that kernel, seed after seed, beats `vmap`
     # (new state, old state) -> the new one, with any of the old arrays that need no clearing
     reusing: Callable[[Any, Any], Any] = lambda new, _: new
 
@@ -76,6 +79,7 @@ class Blocks:
     seeds: int  # on each device
     tuned_for_cpu: bool  # not a tiny block, which gains from XLA's defaults
     summarized: int = 1  # the fewest positions that one call reduces, since it has a fixed cost
+    alone: bool = False  # whether a block's seeds run one after another, and not under `vmap`
 
 
 def plan_blocks(
@@ -89,20 +93,23 @@ def plan_blocks(
     """For seeds that each touch `cells` array elements a tick, and of which at least one fits.
 
     A seed takes `seed_bytes` on its device, and `host_bytes` on its way there and back. With
-    `alone`, a CPU's blocks have one seed each.
+    `alone`, the seeds of a CPU's block run one after another.
     """
     on_cpu = devices[0].platform == "cpu"
     room = max(device_memory(devices[0]) // (seed_bytes + on_cpu * host_bytes), 1)
     count = min(len(devices), seeds, room if on_cpu else seeds)
     best = max((_CPU_CELLS if on_cpu else _GPU_CELLS) // cells, 1)
+    if alone := alone and on_cpu:
+        best = max(_ALONE_BYTES // seed_bytes, 1)
     if not on_cpu:
         best = max(best, min(_GPU_SEEDS, seeds // (count * _LEAST_BLOCKS)))
         room = min(room, max(host_memory() // (_HOST_SHARE * count * max(host_bytes, 1)), 1))
-    most = 1 if alone and on_cpu else min(best, room // count if on_cpu else room)
+    most = min(best, room // count if on_cpu else room)
     # A power of two, so that runs with similar numbers of seeds share a compilation.
     block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)
     tuned = on_cpu and block * cells * 20 > _CPU_CELLS
-    return Blocks(tuple(devices[:count]), block, tuned, 1 if on_cpu else min(block, _GPU_SEEDS))
+    summarized = 1 if on_cpu else min(block, _GPU_SEEDS)
+    return Blocks(tuple(devices[:count]), block, tuned, summarized, alone)
 
 
 class BlockParams(NamedTuple):
@@ -194,8 +201,32 @@ def advance(
     return states, over(engine.done, shape, params, states)
 
 
+def _advance_one(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
+    if engine.sprint is None:
+        return advance(engine, shape, params, states, _for_one)
+    states = _for_one(engine.sprint, shape, params, states)
+    return states, _for_one(engine.done, shape, params, states)
+
+
+def _advance_each(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
+    """Each seed is copied out of the block and back, unless it is the only one."""
+    if (seeds := len(jax.tree.leaves(states)[0])) == 1:
+        return _advance_one(engine, shape, params, states)
+
+    def turn(at: jax.Array, block: Any) -> Any:
+        own, state = jax.tree.map(
+            lambda x: jax.lax.dynamic_slice_in_dim(x, at, 1), (params.own, block[0])
+        )
+        later = _advance_one(engine, shape, params._replace(own=own), state)
+        return jax.tree.map(
+            lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, new, at, 0), block, later
+        )
+
+    return jax.lax.fori_loop(0, seeds, turn, (states, jnp.zeros(seeds, bool)))
+
+
 def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
-    """Likewise for a block of one seed on a CPU, as one kernel. Compile it with `_ONE_KERNEL`.
+    """Like `advance`, seed after seed in one kernel of a CPU. Compile it with `_ONE_KERNEL`.
 
     XLA launches each fused operation by itself, and for a single seed the launches take most of the
     time. It makes one kernel only of loops that touch under a kilobyte, by giving their call an
@@ -211,10 +242,7 @@ def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: 
     def kernel(*passed: Any) -> Any:
         reads_all = sum(x.ravel()[0].astype(jnp.int32) for x in jax.tree.leaves(passed[0]))
         params, states = jax.tree.map(restored, arguments, passed)
-        if engine.sprint is None:
-            return *advance(engine, shape, params, states, _for_one), reads_all
-        states = _for_one(engine.sprint, shape, params, states)
-        return states, _for_one(engine.done, shape, params, states), reads_all
+        return *_advance_each(engine, shape, params, states), reads_all
 
     states, done, reads_all = kernel(*jax.tree.map(lambda x: x if x.size else None, arguments))
     # The attributes go to the operation that made the value, which the barrier keeps in use.
@@ -269,7 +297,7 @@ def one_seed_advancer(engine: Engine, shape: Hashable) -> Any:
 def programs(
     engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool, alone: bool
 ) -> Programs:
-    """`alone` says that each block is a single seed."""
+    """`alone` says that each seed of a block runs by itself."""
     start, audit, progress = (
         partial(_for_each, function, shape)
         for function in (engine.init, engine.overflowed, engine.progress)

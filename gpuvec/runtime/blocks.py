@@ -84,7 +84,8 @@ class _Occupancy:
 
     def __init__(self, engine: Engine, shape: Hashable, work: Work, blocks: Blocks) -> None:
         mesh = Mesh(np.array(blocks.devices), ("block",))
-        self._programs = programs(engine, shape, mesh, blocks.tuned_for_cpu, blocks.seeds == 1)
+        alone = blocks.alone or blocks.seeds == 1
+        self._programs = programs(engine, shape, mesh, blocks.tuned_for_cpu, alone)
         self._work, self._size, self._blocked = work, blocks.seeds, NamedSharding(mesh, BLOCKED)
         self._finished = 0
         self._group = -(-blocks.seeds // _REFILL_SHARE)

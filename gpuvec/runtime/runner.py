@@ -248,7 +248,7 @@ class Runner:
         host_bytes = _COPIES * shape.summary_bytes + 3 * own_bytes + outcomes * shape.seed_bytes
         seed_bytes = shape.seed_bytes + 2 * own_bytes
         engine = self.drivers[self._members[shape.family][0]].engine
-        alone = engine.prefers_alone(shape) and engine.suits_one_kernel(shape)
+        alone = engine.prefers_alone and engine.suits_one_kernel(shape)
         return plan_blocks(jax.local_devices(), seeds, shape.cells, seed_bytes, host_bytes, alone)
 
 

@@ -46,7 +46,7 @@ class Driver(runner.Recorder):
         summary=summary.summary,
         progress=summary.progress,
         suits_one_kernel=suits_one_kernel,
-        prefers_alone=lambda shape: shape.prefers_alone,
+        prefers_alone=True,
         sprint=sprint,
     )
 

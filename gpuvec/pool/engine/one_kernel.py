@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +24,7 @@ _PLAIN = re.compile(
 )
 
 
+@lru_cache(maxsize=32)
 def suits_one_kernel(shape: Shape) -> bool:
     """Whether a step has only plain operations, as tracing the policies on stand-ins shows."""
 

@@ -17,8 +17,6 @@ from gpuvec.runtime.runner import round_up
 FAN = 16  # children of a node in the queue's tree
 CHUNK = 32  # rows of the queue's table that a CPU goes through at once
 _LIKELY_WAITING = 256
-# To start a lone seed and read it out takes about 1 ms. A batch masks so many elements in that.
-_START_ALONE = 200_000
 
 
 class Short(IntFlag):
@@ -152,14 +150,6 @@ class Shape:
         """Whether jobs leave the queue as they joined it, so that it needs no tree."""
         ranks = self.queue.overrides("key") or self.queue.overrides("choose")
         return not (self.revoking or self.preempts or self.scans or ranks)
-
-    @property
-    def prefers_alone(self) -> bool:
-        """Whether a CPU runs its seeds sooner one at a time, skipping what a batch has to mask."""
-        masked = self._elements + 2000 * (self.scans or self.holds or self.sharing)
-        if self.segments:  # whose steps are mostly beacons, which a batch does well
-            return masked > 400
-        return self.jobs * (50 + masked) > _START_ALONE
 
     @property
     def cells(self) -> int:

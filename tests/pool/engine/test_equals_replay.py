@@ -10,11 +10,13 @@ import pytest
 from pools import ROOT, batches, checked, covering, pool, random_cluster, random_pool, with_log
 
 import gpuvec
-from gpuvec.pool.engine import driver
+from gpuvec.pool.engine import driver, step
 from gpuvec.pool.engine.one_kernel import suits_one_kernel
 from gpuvec.pool.model.units import SECOND
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import GPU_STEPS, Kind
+from gpuvec.runtime import runner
+from gpuvec.runtime.simulator import Wanted
 
 GOLDEN = json.loads((ROOT / "tests" / "golden_pool.json").read_text())
 BUNDLED = {case["scenario"]: case["digests"] for case in GOLDEN if not case["overrides"]}
@@ -30,6 +32,24 @@ def roomy():
 def test_bundled_scenarios_agree_and_keep_their_digests(name):
     rows, _ = checked(gpuvec.load(name), [1, 2], roomy())
     assert rows.digest.tolist() == BUNDLED[name] and set(rows.status) == {"ok"}
+
+
+@pytest.mark.own_programs
+def test_seeds_that_take_turns_in_one_kernel_keep_their_digests():
+    """As a CPU runs them: each has its own params, and they need different numbers of sprints."""
+    scenarios = [gpuvec.load(name) for name in BUNDLED]
+    scenarios.insert(0, gpuvec.load("two-vlan", {"time_limit": "2000s"}))
+    run = runner.Runner([driver.Driver(each) for each in scenarios])
+    which, found = np.arange(2 * len(scenarios)) // 2, {}
+    assert 2 * len(jax.devices()) <= run.width(8) < len(which)
+    for place, batch in run.run(which, np.resize(np.uint32([1, 2]), len(which)), 8):
+        rows = run.drivers[place].results(batch, Wanted()).rows
+        found |= {(place, row.seed): row.digest for row in rows.itertuples()}
+    replay = Replay(scenarios[0], 1)
+    assert len(list(replay.events())) > 4 * step.SPRINT
+    assert found[0, 1] == "{:08x}{:08x}".format(*replay.outcome().digest)
+    for place, digests in enumerate(BUNDLED.values(), 1):
+        assert [found[place, 1], found[place, 2]] == digests
 
 
 @pytest.mark.parametrize("case", [case for case in GOLDEN if case["overrides"]])
