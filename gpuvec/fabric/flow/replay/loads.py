@@ -105,7 +105,7 @@ class LoadFinder:
                     weights[link] += _nearest(weight, len(cores))
 
     def _choose(self, leaves: tuple[int, int], u: int) -> tuple[int, int]:
-        """The model's `choose`: a spine and a core, each replaced if it has no live route."""
+        """A draw's route: a spine and a core, each replaced if it has no live route."""
         live, spine = self._live_routes(leaves), bisect_right(self._bounds, u)
         if spine not in live:
             sums = list(accumulate(self._widths[other] for other in live))

@@ -73,7 +73,11 @@ class _Answers:
 
 
 class GoBackFlow(ActiveFlow):
-    """Under go-back-N. Its unsent bytes are always its last, so they say which chunk is next."""
+    """Under go-back-N. Its unsent bytes are always its last, so they say which chunk is next.
+
+    A timeout waits until it has heard of one more chunk than were in flight at its last progress,
+    or has none in flight. Until then the awaited chunk could still be in a queue.
+    """
 
     def __init__(self, scenario: Scenario, seed: int, number: int, finder: RouteFinder) -> None:
         super().__init__(scenario, seed, number, finder)
@@ -98,7 +102,7 @@ class GoBackFlow(ActiveFlow):
         return False
 
     def have_sent(self, payload: int) -> None:
-        # The model restarts the timer at every boundary with nothing outstanding. The last counts.
+        # The timer restarts at every boundary with nothing outstanding. Only the last counts.
         if self.outstanding() == self.sending:
             self._restart_timer()
         super().have_sent(payload)

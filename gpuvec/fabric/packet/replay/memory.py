@@ -13,9 +13,9 @@ class Port:
     switch: int
     headroom: int
     frame_ticks: int
-    use: int = 0
-    pooled: int = 0
-    asking: bool = False
+    use: int = 0  # bytes that came in by it and are waiting
+    pooled: int = 0  # those of them in the switch's pool; the rest are in its headroom
+    asking: bool = False  # its last frame was a pause
     full: bool = False  # as it was at this tick's first boundary
     pauses: int = 0
 

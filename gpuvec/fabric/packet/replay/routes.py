@@ -177,7 +177,7 @@ class Routes:
         return sum(telemetry.score(link, sample) for link in path[1:-1])
 
     def pick(self, u: int) -> int:
-        """The model's `choose`: a choice at each tier, replaced if no live route goes that way."""
+        """A draw's route: a choice at each tier, replaced if no live route goes that way."""
         finder, route, stride = self.finder, 0, self.finder.count
         for tier, fanout in enumerate(finder.fanouts, 1):
             stride, first = stride // fanout, tier == 1

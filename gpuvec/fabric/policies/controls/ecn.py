@@ -13,7 +13,7 @@ _ONE = 1 << _BITS
 
 
 class Sender(NamedTuple):
-    """As docs/fabric-model.md names them. All but the first two count chunks."""
+    """All but the first two count chunks."""
 
     cwnd: Any
     alpha: Any

@@ -21,7 +21,7 @@ Factor = Annotated[Number, Field(ge=0, le=100)]
 
 
 class Sender(NamedTuple):
-    """As docs/transport-model.md names them. Times are in nanoseconds."""
+    """As the replay's `Window` describes them. Times are in nanoseconds."""
 
     cwnd: Any
     base: Any

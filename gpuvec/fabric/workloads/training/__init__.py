@@ -1,1 +1,1 @@
-"""A transformer's training steps as tasks. docs/training.md gives every formula."""
+"""A transformer's training steps as tasks. docs/training.md gives the rules."""

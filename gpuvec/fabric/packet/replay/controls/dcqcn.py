@@ -1,4 +1,9 @@
-"""A connection's rate under DCQCN."""
+"""A connection's rate under DCQCN.
+
+The state changes only when the sender learns of a mark, which is a notification. The periods of
+`alpha` and of cuts are counted from the first one. The decay of `alpha` and the rise of the rate
+since then are worked out in closed form, so that neither needs a timer.
+"""
 
 from typing import NamedTuple
 

@@ -11,10 +11,10 @@ _ONE = 65536  # of `cwnd`, `alpha` and the gain
 class Dctcp:
     cwnd: int
     alpha: int
-    acked: int = 0
+    acked: int = 0  # chunks, in the window of data that is being observed
     marked: int = 0
-    observing: int = 0
-    waiting: int = 0
+    observing: int = 0  # chunks to hear of until that window ends
+    waiting: int = 0  # and until it may cut again
 
 
 class Twin(PlainControl):

@@ -12,20 +12,22 @@ _QUIET_NS = 1000
 
 @dataclass(slots=True)
 class Window:
-    base: int
-    adjusted_at: int
-    cwnd: int = 0
-    average: int = 0  # in 1/256 ns
-    streak: int = 0
-    earned: int = 0
-    unapplied: int = 0
-    ignoring: int = 0
-    achieved: int = 0
+    """Times are in nanoseconds."""
+
+    base: int  # the least round trip seen
+    adjusted_at: int  # of the last steady increase
+    cwnd: int = 0  # in 1/_ONE of a chunk
+    average: int = 0  # of the delay, in 1/256 ns
+    streak: int = 0  # acknowledgements in a row with no mark and next to no delay
+    earned: int = 0  # the increase that is not yet applied
+    unapplied: int = 0  # the acknowledgements since one was
+    ignoring: int = 0  # chunks still in flight from before a quick adapt
+    achieved: int = 0  # chunks acknowledged in this period of quick adapt
     cut_at: int = 0
     period_ends: int = 0
-    congested: bool = False
-    late: bool = False
-    lost: bool = False
+    congested: bool = False  # at this boundary, a marked chunk was delayed beyond the target
+    late: bool = False  # the last delay was over four targets
+    lost: bool = False  # a chunk, since the last quick adapt
 
 
 def _fixed(parameter: float) -> int:
