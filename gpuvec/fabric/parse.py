@@ -19,7 +19,6 @@ from gpuvec.fabric.model.tasks import Tasks, Workload
 from gpuvec.fabric.model.transports import defaults_of, with_transport
 from gpuvec.fabric.policies import CONTROLS, ROUTERS
 from gpuvec.fabric.workloads.catalogue import compile_workloads
-from gpuvec.fabric.workloads.keys import FlowListKeys
 from gpuvec.fabric.workloads.pattern import Machine
 from gpuvec.inputs.document import Document
 from gpuvec.inputs.errors import InputError, warn
@@ -121,8 +120,7 @@ def _with_time_for(
     spec: keys.Fabric, workloads: tuple[Workload, ...], latest_ns: int, document: Document
 ) -> keys.Fabric:
     """With ns-3's flows, the default time limit counts from the last start."""
-    files = (own.spec.file for own in workloads if isinstance(own.spec, FlowListKeys))
-    if "time_limit" in document.content or not any(is_ns3(document.file(x)) for x in files if x):
+    if "time_limit" in document.content or not any(own.from_ns3 for own in workloads):
         return spec
     limit = min(latest_ns + keys.USUAL.time_limit, longest_run_ns(spec.faults))
     return spec.model_copy(update={"time_limit": max(spec.time_limit, limit)})

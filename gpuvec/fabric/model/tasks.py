@@ -127,6 +127,7 @@ class Workload:
     steps: int = 0  # how often a sequence is repeated; 1 for a trace, and otherwise 0
     bus_bytes: float = 0.0  # what nccl-tests divides by the time, for all its collectives
     tail_ns: int = 0  # the computation after its last flow
+    from_ns3: bool = False  # whose starts may run on for seconds, past the usual time limit
     training: TrainingJob | None = None
     trace: TracedJob | None = None
 

@@ -193,6 +193,7 @@ def _describe(spec: keys.WorkloadKeys, pattern: Pattern, site: Site) -> Workload
         background=spec.type == "background" or getattr(spec, "background", False),
         ranks=len(pattern.ranks),
         phased=pattern.bursts and not isinstance(pattern, Listed),
+        from_ns3=isinstance(pattern, Listed) and pattern.from_ns3,
         drawn=pattern.drawn,
         experts=pattern.experts,
         steps=spec.steps if isinstance(spec, keys.TrainingKeys) else repeats,

@@ -17,8 +17,8 @@ from gpuvec.inputs.errors import warn
 class Listed(Pattern):
     remedy = "use fewer flows"
 
-    def __init__(self, table: Tasks) -> None:
-        self._table = table
+    def __init__(self, table: Tasks, from_ns3: bool = False) -> None:
+        self._table, self.from_ns3 = table, from_ns3
         self.flows = len(table)
         self.triggered = bool((table.wait != NONE).any())
         self.bursts = not np.ptp(table.start_ns)
@@ -46,12 +46,12 @@ def incast(spec: keys.IncastKeys, site: Site) -> Listed:
 
 def flow_list(spec: keys.FlowListKeys, site: Site) -> Listed:
     if spec.flows is None:
-        if is_ns3(path := site.document.file(str(spec.file))):
+        if from_ns3 := is_ns3(path := site.document.file(str(spec.file))):
             table = _from_first_start(path, spec, site)
         else:
             table = read_cm(path, site.hosts + len(site.gaps), spec.start_unit)
         site.claim("file", np.union1d(table.src, table.dst).tolist())
-        return Listed(table)
+        return Listed(table, from_ns3)
     for index, flow in enumerate(spec.flows):
         if flow.src == flow.dst:
             raise site.error(f"flows.{index}", f"host {flow.src} sends to itself; name two hosts")
