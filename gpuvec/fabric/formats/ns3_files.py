@@ -215,6 +215,8 @@ def _properties(rate: str, delay: str, error_rate: str) -> tuple[int, int, int]:
             raise ValueError(f"the {name} is {quote(word)}; give one from {least} to {most}")
         return value
 
+    if _DECIMAL.fullmatch(rate) and float(rate) >= RATE.parse("10Mbps"):
+        rate = f"{float(rate):.0f}bps"  # as ns-3 takes a bare number
     return (
         within("rate", rate, RATE, "10Mbps", "100Tbps"),
         within("delay", delay, TIME, "1ns", "100ms"),

@@ -28,7 +28,12 @@ QWEN = {
     "num_experts_per_tok": 8,
     "moe_intermediate_size": 1536,
 }
+MIXTRAL = {"num_local_experts": 8, "num_experts_per_tok": 2}
 MPT = {"model_type": "mpt", "n_layers": 48, "d_model": 7168, "n_heads": 64, "vocab_size": 50432}
+GLM = {"model_type": "chatglm", "num_layers": 28, "hidden_size": 4096, "ffn_hidden_size": 13696}
+GLM |= {"num_attention_heads": 32, "multi_query_attention": True, "multi_query_group_num": 2}
+ERNIE = {"hidden_act": "silu", "moe_num_experts": 64, "moe_k": 6, "moe_num_shared_experts": 2}
+ERNIE |= {"moe_intermediate_size": 1536, "moe_layer_start_index": 1, "tie_word_embeddings": True}
 
 
 class Here:
@@ -43,9 +48,11 @@ class Here:
     [
         (LLAMA, 70.55),
         ({"model_type": "mllama", "text_config": LLAMA}, 70.55),
-        (usual("mixtral", 32, 4096, 32, 8, 14336, 32000, num_local_experts=8), 46.7),
+        (usual("mixtral", 32, 4096, 32, 8, 14336, 32000, **MIXTRAL), 46.7),
         (usual("qwen3_moe", 94, 4096, 64, 4, 12288, 151936, **QWEN), 235.09),
         (usual("deepseek_v3", 61, 7168, 128, 128, 18432, 129280, **LATENT), 671.03),
+        (GLM | {"padded_vocab_size": 65024}, 6.24),
+        (usual("ernie4_5_moe", 28, 2560, 20, 4, 12288, 103424, **ERNIE), 21.83),
         (MPT | {"expansion_ratio": 4}, 29.96),
         (MPT | {"expansion_ratio": 2.5}, 29.96 - 48 * 3 * 7168**2 / 1e9),
         (
@@ -107,6 +114,9 @@ def test_it_gives_the_job_that_its_keys_do_and_keys_beside_it_override_it(tmp_pa
         (LLAMA | {"intermediate_size": [1, 2]}, "intermediate_size: .* is not a whole number"),
         (LLAMA | {"model_type": "new"}, 'add "gated": true'),
         (LLAMA | {"mamba_d_state": 16}, "layers without attention"),
+        (LLAMA | {"num_routed_experts": 8}, "it has 'num_routed_experts', .*add 'experts'"),
+        (LLAMA | {"num_experts": 8, "top_k_experts": 4}, "add 'experts_per_token'"),
+        (MPT | {"num_query_groups": 8}, "it has 'num_query_groups', .*add 'kv_heads'"),
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused(tmp_path, config, message):

@@ -38,6 +38,7 @@ def listed(path):
 def test_cables_and_flows_are_read_in_their_units(saved):
     rates = [100 * 10**9, 25 * 10**9, 100 * 10**9]
     assert cables(saved(NODES)) == [[0] * 3, [1, 2, 3], rates, [1000, 500, 1000], [0, 0, 4294967]]
+    assert cables(saved(NODES.replace("25Gb/s", "25000000000.0")))[2] == rates
     expected = [[1, 3], [2, 1], [5000, 70], [2_000_001_000, 2_500_000_000]]
     assert listed(saved(FLOWS)) == expected
     assert listed(saved(FLOWS.replace(" 100 ", " "))) == expected  # ConWeave's have no port

@@ -65,6 +65,7 @@ def load(tmp_path):
         "Rack;Nodes;GPUs per node;GPU\nr1;2;4;a100\nr2;1;4;a100\nr2;0;8;h100\nr3;1;2;n/a\n"
         "Total;4;;\n",
         "name,count,gpus,type\nbig,3,4,a100\nsmall,1,2,\n",
+        "NAME,GPU,MODEL\na,4,a100\nb,4,a100\nc,<none>,<none>\nd,4,a100\ne,2,<none>\n",
         'host,gres\n"g[1,2-3]",gpu:a100:4\nold,gpu:2\n',
     ],
 )
@@ -141,6 +142,8 @@ def test_output_that_cannot_be_trusted_gets_the_command(read, text):
         ("name,gpus\na,8193\n", "line 2: .*the limit is 8,192"),
         ("name,gpus\na,2.5\n", "line 2: '2.5' in column 'gpus' is not a number of GPUs"),
         ("count,gpus\n,2\n", "line 2: .*not a number of nodes"),
+        ("type,nodes,gpus\nA100,10,80\n", "line 2: 80 GPUs could be those of each node or of all"),
+        ("NODELIST NODES STATE\ng1 1 idle\ng2 1 (null)\n", "it has no column GRES"),
         ("gpus,gpu_count\n1,2\n", "could each be the gpus"),
     ],
     ids=lambda value: value[:30],
@@ -148,6 +151,15 @@ def test_output_that_cannot_be_trusted_gets_the_command(read, text):
 def test_faults(read, text, problem):
     with pytest.raises(InputError, match=f"nodes.txt.*{problem}"):
         read(text)
+
+
+def test_a_rack_of_gpus_on_each_node(read):
+    assert read("type,nodes,gpus_per_node\nGB200,2,72\n") == [(2, 72, "GB200")]
+
+
+def test_nodes_whose_type_is_left_out(load):
+    with pytest.warns(InputWarning, match=r"1 node had no type of GPU; .* give hosts\.1\.type"):
+        load()
 
 
 def test_the_groups_keys_apply_to_all_its_nodes(load):
@@ -164,7 +176,7 @@ def test_a_list_gives_its_own_size(load, key):
 
 
 def test_a_sweep_reads_the_list_once(load, monkeypatch):
-    document = load().document
+    document = load(type="T4").document
     monkeypatch.setattr(hosts, "read_nodes", lambda path: pytest.fail("read again"))
     assert len(parse(document.changed({"hosts.0.count": 3, "hosts.1.speed": 2})).hosts) == 7
 

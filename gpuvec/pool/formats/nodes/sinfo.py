@@ -43,12 +43,14 @@ def _rows(text: str) -> Iterator[_Row]:
 
 
 def _heads(row: _Row) -> bool:
-    return "GRES" in map(str.upper, row.cells)
+    return not {"GRES", "NODELIST"}.isdisjoint(map(str.upper, row.cells))
 
 
 def read_sinfo(path: Path, text: str) -> Iterator[Listing]:
     header = next(filter(_heads, islice(_rows(text), HEADER_LINES)), None)
     names = [cell.upper() for cell in header.cells] if header else _guess_header(path, text)
+    if "GRES" not in names:
+        raise InputError(f"{path}: it has no column GRES, for the GPUs; use: {SINFO_COMMAND}")
     name = next((names.index(each) for each in _NAMES if each in names), None)
     if name is None and "NODES" not in names:
         raise InputError(f"{path}: it has no names or counts of nodes; use: {SINFO_COMMAND}")

@@ -32,6 +32,8 @@ _PATTERNS = {
         "nodes|hosts|servers",
     ],
 }
+_MOST_IN_A_SERVER = 16  # GPUs
+_BLANKS = BLANKS | {"<none>"}  # kubectl's
 
 
 def _fits(names: list[str]) -> dict[str, list[int]]:
@@ -72,17 +74,24 @@ def read_table(path: Path, text: str) -> Iterator[Listing]:
     def gpus(cell: str) -> dict[str, int]:
         if ":" in cell or "=" in cell or squeeze(sheet.names["gpus"]) == "gres":
             return gpus_in(cell)
-        return {} if cell.lower() in BLANKS or not (count := whole(cell, "GPUs")) else {"": count}
+        return {} if cell.lower() in _BLANKS or not (count := whole(cell, "GPUs")) else {"": count}
 
     each = sheet.convert("gpus", gpus)
     sheet.skip("no GPUs", ~sheet.where("gpus", gpus))
     counts = sheet.convert("count", lambda cell: whole(cell, "nodes")) if "count" in sheet else []
     names = sheet.convert("name", _names) if "name" in sheet else []
-    models = ["" if cell.lower() in BLANKS else cell for cell in sheet.cells("type")]
+    models = ["" if cell.lower() in _BLANKS else cell for cell in sheet.cells("type")]
+    may_be_total = not re.search("per|gres", squeeze(sheet.names["gpus"]))
     rows = zip(sheet.lines[sheet.kept].tolist(), filter(None, each), strict=True)
     for row, (line, amounts) in enumerate(rows):
         named = names[row] if names else []
         count = counts[row] if counts else max(len(named), 1)
+        stated = amounts.get("", 0)
+        if may_be_total and count > 1 and stated > _MOST_IN_A_SERVER and stated % count == 0:
+            raise InputError(
+                f"{path}, line {line}: {stated:,} GPUs could be those of each node or of all "
+                f"{count:,}; give each node's, in a column called gpus_per_node"
+            )
         if models and amounts.keys() == {""}:
             amounts = {models[row]: amounts[""]}
         # Beside a count, a name is more likely that of a rack or a class.
