@@ -9,7 +9,7 @@ from reader_samples import SAMPLES
 
 import gpuvec
 from gpuvec import InputError
-from gpuvec.fabric.formats import cm_file
+from gpuvec.fabric.formats import aicb, cm_file
 from gpuvec.fabric.model import faults
 from gpuvec.fabric.workloads import poisson
 from gpuvec.inputs import document
@@ -20,10 +20,11 @@ from gpuvec.studies.sweeps.experiment import plan_experiment
 FLOW = {"type": "flows", "flows": [{"src": 0, "dst": 1, "size": 1}]}
 MOE = {"type": "moe", "size": 1000, "hosts": [0, 1], "experts_per_host": 256}
 FILE_LIMITS = {
-    "64MiB": ["fabric.json", "table.csv", "raw.csv"],
-    "256MiB": ["flows.cm", "smi.csv"],
+    "64MiB": ["fabric.json", "groups.json", "table.csv", "raw.csv"],
+    "256MiB": ["flows.cm", "topology.txt", "flow.txt", "smi.csv", "dmon.log"],
+    "512MiB": ["ranks.goal", "layers.txt"],
     "1MiB": ["clos.topo", "model.json"],
-    "4MiB": ["sizes.csv"],
+    "4MiB": ["sizes.csv", "config.json"],
     "1GiB": ["jobs.csv"],
     "16MiB": ["nodes.csv"],
     "256KiB": ["omnetpp.ini"],
@@ -128,6 +129,12 @@ def test_a_matrix_with_no_header_has_its_flows_counted_first(tmp_path, monkeypat
         SAMPLES["flows.cm"].read(tmp_path / "flows.cm", "0->1 x\n" * 3)
 
 
+def test_the_rows_of_an_aicb_workload(tmp_path, monkeypatch):
+    monkeypatch.setattr(aicb, "MAX_ROWS", 2)
+    with pytest.raises(InputError, match="3 rows or more, and the limit is 2"):
+        SAMPLES["layers.txt"].read(tmp_path / "layers.txt", SAMPLES["layers.txt"].text)
+
+
 def test_the_cables_of_all_faults(load, monkeypatch):
     monkeypatch.setattr(faults, "MAX_CABLES", 64)
     assert len(load(workloads=[FLOW], faults=[{"links": "uplinks"}] * 2).faults) == 2
@@ -171,6 +178,11 @@ def test_workloads_that_share_a_cdf_read_it_once(load, tmp_path, monkeypatch):
         ("table.csv", "name,seconds" + ",x" * 999, "1,001 columns, and the limit is 1,000"),
         ("omnetpp.ini", "[Config Busy]\n**.gpuSlots = ${1..1001}", "over 1,000 values"),
         ("omnetpp.ini", "[Config Busy]\nrepeat = 1000001", "use 1 to 1,000,000"),
+        ("topology.txt", "1048577 1 1", "1,048,577 nodes, and the limit is 1,048,576"),
+        ("topology.txt", "9 1 2097153", "2,097,153 cables, and the limit is 2,097,152"),
+        ("flow.txt", "10000001", "10,000,001 flows, and the limit is 10,000,000"),
+        ("ranks.goal", "rank 0 {\ncalc 3600000000001\n}", "line 2: .*1h"),
+        ("config.json", '{"num_hidden_layers": 16777217}', "from 0 to 16,777,216"),
         ("rows.jsonl", "{" + " " * 2**22, "4MiB or more"),
     ],
     ids=lambda value: value[:30],

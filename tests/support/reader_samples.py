@@ -9,6 +9,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from trace_files import ALL_GATHER, ALL_REDUCE, chakra, collective
+
 import gpuvec
 from gpuvec.energy.counts import COUNTERS, DURATION
 from gpuvec.energy.model import load_model
@@ -133,6 +135,16 @@ gradients -1 1 NONE 0 1 NONE 0 1 REDUCESCATTER 6000000 100
 attention -1 17500 ALLGATHER 50000 8750 REDUCESCATTER 50000 8750 NONE 0 100
 experts -1 2000 ALLTOALL_EP 20000 2000 ALLTOALL_EP 20000 1 ALLREDUCE_DP_EP 4096 100
 """
+_GROUPS = {"pair": [0, 2], "all": [3, 2, 1, 0]}
+_CONFIG = {
+    **{"model_type": "deepseek_v3", "hidden_act": "silu", "tie_word_embeddings": False},
+    **{"num_hidden_layers": 4, "hidden_size": 1024, "intermediate_size": 2816, "vocab_size": 32000},
+    **{"num_attention_heads": 8, "num_key_value_heads": 8, "sliding_window": None},
+    **{"n_routed_experts": 8, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    **{"moe_intermediate_size": 512, "first_k_dense_replace": 1, "moe_layer_freq": 1},
+    **{"q_lora_rank": 256, "kv_lora_rank": 64, "qk_nope_head_dim": 64, "qk_rope_head_dim": 32},
+    **{"v_head_dim": 64, "rope_scaling": {"type": "yarn", "factor": 2.5}},
+}
 _NS3 = """\
 8 4 8
 0 5 6 7
@@ -298,10 +310,26 @@ def _scenario(path: Path) -> Any:
     return sections, _lists(scenario.tasks.columns()), faults, scenario.draw
 
 
-def _trace(path: Path) -> Any:
-    scenario = path.with_name("trace.json")
-    scenario.write_text(json.dumps({"workloads": [{"type": "trace", "file": path.name}]}))
+def _tasks(folder: Path, workload: dict[str, Any]) -> Any:
+    scenario = folder / "mine.json"
+    scenario.write_text(json.dumps({"fidelity": "flow", "workloads": [workload]}))
     return _lists(gpuvec.load(scenario).tasks.columns())
+
+
+def _trace(path: Path) -> Any:
+    return _tasks(path.parent, {"type": "trace", "file": path.name})
+
+
+def _groups(path: Path) -> Any:
+    everyone = [collective(0, ALL_REDUCE, 4000, pg_name="all")]
+    pair = [*everyone, collective(1, ALL_GATHER, 500, [0], pg_name="pair")]
+    prefix = chakra(path.parent, pair, everyone, pair, everyone)
+    return _tasks(path.parent, {"type": "trace", "file": prefix.name, "groups": path.name})
+
+
+def _config(path: Path) -> Any:
+    job = {"type": "training", "gpus": 2, "batch": 2, "sequence": 1024}
+    return _tasks(path.parent, job | {"model": {"file": path.name}})
 
 
 def _jobs(path: Path) -> Any:
@@ -366,6 +394,8 @@ SAMPLES = {
     "flow.txt": Sample(_NS3_FLOWS, lambda path: _lists(read_flows(path, 8).columns())),
     "ranks.goal": Sample(_GOAL, _trace),
     "layers.txt": Sample(_AICB, _trace),
+    "groups.json": Sample(json.dumps(_GROUPS, indent=1), _groups),
+    "config.json": Sample(json.dumps(_CONFIG, indent=1), _config),
     "sizes.csv": Sample(_CDF, lambda path: _lists(read_cdf(path, None, None)._asdict())),
     "sizes.txt": Sample(
         _CDF.replace(",", " ").partition("\n")[2],

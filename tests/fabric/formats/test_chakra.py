@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import os
 import random
 import tarfile
@@ -260,6 +261,13 @@ def test_limits_hold_for_what_is_unpacked(monkeypatch, tmp_path):
             traced(path, **keys)
 
 
+def test_an_archive_of_too_many_files(tmp_path, monkeypatch):
+    chakra(tmp_path, [compute(0, 1)], [compute(0, 1)])
+    monkeypatch.setattr(chakra_files, "MAX_MEMBERS", 1)
+    with pytest.raises(InputError, match="2 files or more, and the limit is 1"):
+        traced(archived(tmp_path))
+
+
 def test_an_archive_with_a_huge_header(tmp_path):
     header = tarfile.TarInfo("long")
     header.type, header.size = tarfile.XHDTYPE, 2**32
@@ -287,6 +295,30 @@ def test_a_damaged_file_is_read_or_named(name, tmp_path):
             assert str(tmp_path) in str(error), seed
             refused += 1
     assert refused > len(SEEDS) / 3
+
+
+def test_odd_attributes_are_read_or_named(tmp_path):
+    """Damage to bytes seldom gets past protobuf, so this changes what the messages hold."""
+    names = ["is_cpu_op", "tid", "num_ops", "tensor_size", "pg_name", "involved_dim", "micros"]
+    names += [f"comm_{key}" for key in ("type", "size", "src", "dst", "tag", "group")]
+    values = [0, 1, 3, 9, -1, 2**40, 2**63 - 1, (13, 2**64 - 1), 0.5, 1e300, math.nan, True, "x"]
+    values += ["", (28, field(1, 0))]
+    read = set()
+    for seed in SEEDS:
+        rng, ranks = random.Random(seed), random_ranks(seed, steps=8)
+        nodes = rng.choice([own for own in ranks if own])
+        make, key, arguments, after, more = nodes[at := rng.randrange(len(nodes))]
+        name, value = rng.choice(names), rng.choice(values)
+        extra = node(key, 0, **{name: value}) if name != "micros" else field(7, 2**63)
+        kind = field(3, rng.choice([1, 4, 5, 6, 7]))
+        changed = make(key, *arguments, after, **more) + extra + kind  # the last of a field wins
+        nodes[at] = (lambda *_, data=changed: data), key, (), after, {}
+        try:
+            read.add(bool(traced(written(tmp_path, ranks), replicate=rng.random() < 0.3)))
+        except InputError as error:
+            assert str(tmp_path) in str(error), seed
+            read.add(False)
+    assert read == {True, False}
 
 
 def test_collectives_are_paired_in_the_order_in_which_they_can_run(tmp_path):
