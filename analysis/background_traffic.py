@@ -1,6 +1,6 @@
 """What background traffic does to a pool, and what three seeds can show of it.
 
-Writes GPUShare's summary_statistics.csv and its three plots (docs/background-traffic.md).
+Writes GPUShare's summary_statistics.csv and its three plots (docs/omnet.md).
 """
 
 import argparse

@@ -1,4 +1,16 @@
-"""The pool and scripts/sweep.slurm against a real Slurm (docs/slurm-validation.md)."""
+"""The pool and scripts/sweep.slurm against a real Slurm (docs/slurm-validation.md).
+
+Slurm's backfill log showed four causes for the first choice that differs. Later ones were not
+traced.
+
+- It holds back a job that would delay the second or a later waiting job.
+- It starts each job a second or so late, and so sees two ends, or an end and a submission, together
+  or in the other order.
+- It looks ahead in steps that begin at 30 s and double, so it plans the first job's start too late
+  and lets a longer job pass. Once that was 44 minutes late. The `first-linear` cases, with
+  `bf_window_linear=1`, were added to test this, and there the same plan was exact.
+- It updates fair share once in a `PriorityCalcPeriod`, until when all users are equal.
+"""
 
 import argparse
 import signal

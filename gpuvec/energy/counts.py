@@ -1,4 +1,8 @@
-"""What is counted: a model's terms, Nsight Compute's counters for each, and tables of kernels."""
+"""What is counted: a model's terms, Nsight Compute's counters for each, and tables of kernels.
+
+Nsight Compute 2026.1 lists every counter for TU102, GA100, GA102, AD102 and GB100 as well as for an
+H100 (`ncu --query-metrics --chip`).
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace

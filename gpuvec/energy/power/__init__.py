@@ -1,4 +1,4 @@
-"""A GPU's power and energy, from NVML as it runs or from a log. See docs/energy-measure.md."""
+"""A GPU's power and energy, from NVML as it runs or from a log. See docs/energy.md."""
 
 from gpuvec.energy.power.live import measure
 from gpuvec.energy.power.result import Energy, GpuEnergy

@@ -1,4 +1,8 @@
-"""Ordinary CuPy code, to check a model on. None writes to its input, so every launch is alike."""
+"""Ordinary CuPy code, to check a model on. None writes to its input, so every launch is alike.
+
+Nsight Compute sees kernels only, so the copy that `sort` begins with may be measured but not
+counted.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -37,6 +37,11 @@ def _poisson(client: Client[int], number: int, seed: int) -> Iterator[_Arrival]:
 
 
 def _logged(log: JobLog, start: int, seed: int) -> Iterator[_Arrival]:
+    """A log's jobs as they are, or those of the days that the seed draws.
+
+    A job `offset` ticks into the seed's day `d` comes at `start + (d * 24 h + offset) / load`,
+    rounded down, with `load` in thousandths. Jobs keep the order of the uncompressed times.
+    """
     counted = log.counted.tolist()
     rows = map(_Arrival, log.submit.tolist(), range(len(log)), log.duration.tolist())
     arrivals = sorted(rows, key=lambda row: (row.submit, counted[row.origin]))
@@ -58,7 +63,11 @@ def _logged(log: JobLog, start: int, seed: int) -> Iterator[_Arrival]:
 
 
 def _drawn_day(day: int, days: int, by_week: bool, seed: int) -> int:
-    """Which of a log's days a seed has as its own day of that number."""
+    """Which of a log's days a seed has as its own day of that number.
+
+    By week it is the same weekday of a drawn week. Where the log's last week is too short to have
+    that day, a second draw chooses among the other weeks.
+    """
     if not by_week:
         return int(draw(seed, Purpose.DAY, day, 0) * days >> 32)
     (week, weekday), weeks = divmod(day, _WEEK), divide_up(days, _WEEK)

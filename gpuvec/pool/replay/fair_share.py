@@ -1,4 +1,15 @@
-"""The decayed usage of users and accounts, and the users' fair-share factors."""
+"""The decayed usage of users and accounts, and the users' fair-share factors.
+
+This is the integer form of the rule in docs/scheduling-model.md. Fractions have 28 binary places,
+as `factor` and `power_of_two` give them. With E(t) = 2 ** (t % half_life / half_life), and k the
+multiples of half_life that lie between the times a and b, usage goes from a to b as
+
+    (usage >> k) + held * (E(b) - (E(a) >> k))
+
+All usages are brought forward so at each grant and release. A pass works out those of its own tick
+from there, and does not store them. They are cut by the shift that leaves the root's 31 bits, and
+UE / S is then a weighted sum of the parts that the user and its accounts have of the root's.
+"""
 
 from collections import Counter
 from collections.abc import Callable

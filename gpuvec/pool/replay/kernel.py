@@ -73,7 +73,14 @@ class Replay:
             bus.catch_up(self._agenda.now)
 
     def _last_tick(self) -> int:
-        """Where the run ends, unless something happens first."""
+        """Where the run ends, unless something happens first.
+
+        With no time limit and no job left to submit, it gives up `Scenario.patience` ticks after
+        the latest submission, job end or demotion. That is the time of the last scheduled fault's
+        or maintenance's edge, plus 20 times the sum of 1 s, the longest job, the longest `mttr` and
+        the longest host timeout. A client's longest job counts as five times its mean, and is timed
+        on the slowest host, with its checkpoints, a `restore` and a `resume`.
+        """
         agenda, latest = self._agenda, self._scenario.latest_end
         if self._scenario.time_limit is not None or self._clients.upcoming:
             return latest

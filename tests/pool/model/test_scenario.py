@@ -103,9 +103,8 @@ def test_a_file_with_hosts_is_a_pool(tmp_path):
 
 
 def test_the_reference_lists_every_key():
-    text = "".join(
-        (ROOT / "docs" / page).read_text() for page in ("pool-scenarios.md", "job-logs.md")
-    )
+    pages = "pool-scenarios", "job-logs", "energy-simulation"
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in pages)
     sections = [x for x in vars(schema).values() if isinstance(x, type) and issubclass(x, Section)]
     keys = {key for section in sections for key in section.model_fields}
     assert keys <= set(re.findall(r"`([a-z_]+)`", text))
