@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from helpers import hexdigest
@@ -12,23 +13,40 @@ from helpers import hexdigest
 import gpuvec
 from gpuvec.energy.calibration.folder import load_calibration
 from gpuvec.energy.counts import TERMS
-from gpuvec.fabric.packet.replay.kernel import Replay as FabricReplay
+from gpuvec.energy.power.logs import integrate_log
+from gpuvec.fabric.levels import Replay as FabricReplay
 from gpuvec.pool.replay.kernel import Replay as PoolReplay
 from gpuvec.results import recording
 from gpuvec.results.recording import compact
 from gpuvec.studies.trace import record_trace, write_perfetto
 
-RELEASES = sorted(path.parent for path in (Path(__file__).parent / "stored").glob("*/sweep"))
+STORED = Path(__file__).parent / "stored"
+RELEASES = sorted(path.parent.name for path in STORED.glob("*/sweep"))
 SWEEP = "sweep logged.json --grid hosts.0.count=2,3 --set seed=7 --out sweep"
 MODEL, CALIBRATION = "synthetic-model.json", "synthetic-calibration"
+CLOCKS = "synthetic-clocks-model.json"
 
 pytestmark = pytest.mark.filterwarnings("error::gpuvec.InputWarning")
 
 
-@pytest.fixture(autouse=True, params=RELEASES, ids=lambda path: path.name)
-def in_a_copy(request, tmp_path, monkeypatch):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=RELEASES)
+def release(request, tmp_path, monkeypatch):
+    """Each test runs in a copy of each release's folder, unless it names the releases."""
+    shutil.copytree(STORED / request.param, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
+
+
+def having(name):
+    return pytest.mark.parametrize(
+        "release", [path.parent.name for path in sorted(STORED.glob(f"*/{name}"))], indirect=True
+    )
+
+
+def each(pattern):
+    """Every release's files of that form, by the name in place of the *."""
+    found = sorted(STORED.glob(f"*/{pattern}"))
+    cases = [(path.parent.name, path.name.removesuffix(pattern[1:])) for path in found]
+    return pytest.mark.parametrize(("release", "name"), cases, indirect=["release"])
 
 
 def read(name):
@@ -69,24 +87,26 @@ def assert_reported(command, source, rows, key="scenario"):
     assert summary.to_dict() == pytest.approx(means.to_dict())
 
 
-@pytest.mark.parametrize("name", ["fabric", "pool", "tuned"])
+@each("*.jsonl")
 def test_a_scenario_gives_the_events_that_it_gave(name):
     scenario, rows = gpuvec.load(f"{name}.json"), read_rows(f"{name}.jsonl")
     assert scenario.seed == rows[0]["seed"]
     assert [replayed_digest(scenario, row["seed"]) for row in rows] == [r["digest"] for r in rows]
 
 
-@pytest.mark.parametrize("kind", ["fabric", "pool"])
-def test_rows_make_a_report(command, kind):
-    assert_reported(command, f"{kind}.jsonl", pd.DataFrame(read_rows(f"{kind}.jsonl")))
+@each("*-trace.json")
+def test_rows_make_a_report(command, name):
+    assert_reported(command, f"{name}.jsonl", pd.DataFrame(read_rows(f"{name}.jsonl")))
 
 
-@pytest.mark.parametrize("kind", ["fabric", "pool"])
-def test_a_trace_and_a_row_keep_every_field_and_value(kind, monkeypatch):
+@each("*-trace.json")
+def test_a_trace_and_a_row_keep_every_field_and_value(name, monkeypatch):
     monkeypatch.setattr(recording, "MOST_FRAMES", 8)
-    old, row = read(f"{kind}-trace.json"), read_rows(f"{kind}.jsonl")[0]
+    old, row = read(f"{name}-trace.json"), read_rows(f"{name}.jsonl")[0]
+    kind = read(f"{name}.json")["kind"]
+    row = {key: value for key, value in row.items() if key not in ("origin", "remarks")}
     assert (old["format"], old["kind"], old["metrics"]) == ("gpuvec-trace", kind, row)
-    new = json.loads(compact(record_trace(gpuvec.load(f"{kind}.json"), old["seed"])))
+    new = json.loads(compact(record_trace(gpuvec.load(f"{name}.json"), old["seed"])))
     assert new["model_version"] >= old["model_version"]
     assert_kept(old | {"model_version": new["model_version"]}, new)
 
@@ -141,9 +161,17 @@ def test_a_model_opens_whole_and_predicts():
     assert joules == pytest.approx(2 * old["idle_watts"] + sum(old["picojoules"].values()) / 1000)
 
 
+@having("synthetic-power.csv")
+def test_a_trace_of_power_gives_the_power_that_was_measured():
+    [old], [new] = read("synthetic-power.json")["gpus"], integrate_log("synthetic-power.csv").gpus
+    times = pd.read_csv("synthetic-power.csv")["seconds"]
+    assert (new.watts, new.seconds) == pytest.approx((old["watts"], np.ptp(times)), rel=1e-3)
+
+
+@having(CLOCKS)
 def test_a_model_with_clocks_opens_whole_and_predicts_by_its_formula():
-    old = read(path := Path(__file__).parent / "stored" / "model-format-2" / "synthetic-model.json")
-    (model := gpuvec.energy.load_model(path)).save("again.json")
+    old = read(CLOCKS)
+    (model := gpuvec.energy.load_model(CLOCKS)).save("again.json")
     assert_kept(old, read("again.json"))
     Path("counts.csv").write_text(
         f"name,seconds,sm_mhz,memory_mhz,{','.join(old['picojoules'])}\nk,2,1200,800{',1e11' * 4}\n"
@@ -159,6 +187,7 @@ def test_a_model_with_clocks_opens_whole_and_predicts_by_its_formula():
     assert gpuvec.energy.predict(model, "counts.csv")["joules"][0] == pytest.approx(joules)
 
 
+@pytest.mark.parametrize("release", RELEASES[-1:], indirect=True)
 @pytest.mark.parametrize(
     ("name", "line"),
     [
@@ -180,6 +209,7 @@ def test_a_later_version_is_refused_whatever_else_it_holds(command, name, line):
     assert status == 2 and name in err and "upgrade" in err, err
 
 
+@pytest.mark.parametrize("release", RELEASES[-1:], indirect=True)
 def test_a_sweep_of_another_model_is_reported_but_not_extended(command):
     manifest = read("sweep/_manifest.json")
     Path("sweep/_manifest.json").write_text(json.dumps(manifest | {"model_version": 99}))

@@ -1,3 +1,3 @@
 """The release. It is not read from the package's metadata, which a bare checkout lacks."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

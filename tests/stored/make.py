@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from contextlib import redirect_stdout
+from importlib import import_module
 from pathlib import Path
 
 from gpuvec.cli.main import app
@@ -20,12 +21,10 @@ def gpuvec(line):
 
 def simulate():
     recording.MOST_FRAMES = 8
-    for kind in ("fabric", "pool"):
+    for kind in ("fabric", "training", "pool"):
         with Path(f"{kind}.jsonl").open("w") as rows, redirect_stdout(rows):
             gpuvec(f"run {kind}.json --seeds 2 --json --trace {kind}-trace.json")
     gpuvec("sweep logged.json --seeds 2 --grid hosts.0.count=2,3 --set seed=7 --out sweep")
-    manifest = Path("sweep/_manifest.json")
-    manifest.write_text(manifest.read_text().replace(f"{Path.cwd()}/", ""))
     gpuvec(
         "tune logged.json --param hosts.0.count=2..6 --minimize wait_mean_s --steps 8 --seeds 2 "
         "--fresh-seeds 8 --out tuned.json"
@@ -33,6 +32,8 @@ def simulate():
     Path("tuned-loss.png").unlink()
     with Path("tuned.jsonl").open("w") as rows, redirect_stdout(rows):
         gpuvec("run tuned.json --seeds 2 --json")
+    for path in Path("sweep/_manifest.json"), *Path().glob("*.jsonl"):
+        path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
 
 
 def calibrate():
@@ -42,6 +43,9 @@ def calibrate():
     os.environ["STAND_IN"] = json.dumps({"log": "launches", "nvml": {"name": CARD}})
     flow.QUICK = flow.Pace(0.05, 0.4, 0.4, 100, 200, 60)
     flow.calibrate(Path("synthetic-calibration"), True, lambda *_: None)
+    import_module("cupy")  # the stand-in, which puts its card behind NVML in this process too
+    with Path("synthetic-power.json").open("w") as result, redirect_stdout(result):
+        gpuvec("energy measure --gpu 1 --json --trace synthetic-power.csv -- sleep 1")
     Path("launches").unlink()
     gpuvec("energy fit synthetic-calibration --out synthetic-model.json")
 

@@ -196,7 +196,7 @@ def test_a_users_queue_order_is_swept_in_one_compilation_and_replayed(command):
 
 def test_a_folder_of_format_2_opens_with_no_import_and_goes_on(command):
     """SAMPLE made it."""
-    shutil.copytree(STORED / "sweep-format-2", "out")
+    shutil.copytree(STORED / "0.2" / "own-queue-sweep", "out")
     done = command("report out --metric wait_mean_s")
     assert done.status == 0 and "signed" not in sys.modules
     assert "does not hold the code of Signed (version 1)" in done.out
