@@ -89,3 +89,29 @@ def test_the_table_shows_a_steps_energy_and_its_parts_in_one_unit(command):
     for label in ("Energy per token of t", "Period of the energy", "Power, mean"):
         assert any(own.startswith(label) for own in shown)
     assert not any("Facility" in own for own in shown)
+
+
+POOL = {
+    "hosts": [{"gpus": 8}],
+    "clients": [{"interarrival": "1s", "duration": "3s"}],
+    "time_limit": "100s",
+    "energy": {"card": "h100", "power_cap": "700W"},
+}
+
+
+def tuned_pool(steps):
+    """Trying each cap finds about 345 W. A little below that, the pool is overloaded."""
+    ranges = {"energy.power_cap": "150W..700W"}
+    tuned = gpuvec.tune(POOL, ranges, "energy_per_job_joules", steps=steps, seeds=8, fresh_seeds=8)
+    unconverged = [caveat for caveat in tuned.caveats if "has not converged" in caveat]
+    return float(tuned.params["energy.power_cap"][:-1]), unconverged
+
+
+def test_a_step_into_overload_does_not_hold_up_the_steps_after_it():
+    watts, unconverged = tuned_pool(30)
+    assert watts == pytest.approx(345, abs=15) and not unconverged
+
+
+def test_tuning_that_ends_too_soon_says_so_and_names_better_values():
+    watts, [caveat] = tuned_pool(2)
+    assert watts > 500 and "better still at energy.power_cap=3" in caveat

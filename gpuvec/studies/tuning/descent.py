@@ -1,8 +1,10 @@
 """Adam within the ranges, and then the exact engine's verdict on seeds that it never saw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,7 @@ import optax
 from gpuvec.inputs.document import typed_value
 from gpuvec.inputs.errors import InputError, warn
 from gpuvec.inputs.settings import Setting
-from gpuvec.results.intervals import TOLERANCE, estimate, one_run
+from gpuvec.results.intervals import TOLERANCE, estimate, one_run, widened
 from gpuvec.results.remarks import LEAVES_WORK_OUT, Concern, Remark, Remarks, remarks_on, sentences
 from gpuvec.runtime.simulator import Floats, Progress, Seeds
 from gpuvec.studies.tuning.gradients import Evaluator, Pairs, warn_of_idle_paths
@@ -25,8 +27,16 @@ _TRAVEL, _FIRST_STRIDE, _LAST_STRIDE, _SPREADS = 4, (0.1, 0.3), 0.004, (0.12, 0.
 _MOMENTUM, _MEMORY = 0.6, 0.9  # short, as there are only some tens of steps
 _DIGITS, _HALVINGS = 3, 6
 _NO_SIGNAL = 1e-9  # of the value: a slope below this is rounding, which Adam would blow up
+_RECENT, _PROBES, _PROBE_SEEDS = 5, (0.1, 0.3), 16  # steps; shares of a range; the fewest
 
-Slope = Callable[[Floats, Seeds, float], tuple[float, Floats]]
+
+class Slope(NamedTuple):
+    value: float
+    gradient: Floats
+    penalised: bool = False  # whether some runs left work undone, and were given a made-up value
+
+
+SlopeAt = Callable[[Floats, Seeds, float], Slope]
 
 
 def run_tuning(plan: TuningPlan, progress: Progress = lambda *_: None) -> Tuned:
@@ -54,6 +64,7 @@ def _descend(
     share = safe = space.to_share(space.start)
     state, history = optimiser.init(jnp.asarray(share)), list[float]()
     felt, vector = np.zeros(len(share), bool), space.start
+    slopes = list[Floats]()  # downhill, by shares of the ranges, without the penalised
     draws = np.random.default_rng(problem.scenario.seed).integers(
         2**32, size=steps, dtype=np.uint32
     )
@@ -61,7 +72,7 @@ def _descend(
         progress(step, steps + 1)
         vector, _, clash = problem.reach(vector, space.from_share(share))
         share = space.to_share(vector) if clash else share
-        value, gradient = slope(vector, problem.seeds_from(draws[step]), spread)
+        value, gradient, penalised = slope(vector, problem.seeds_from(draws[step]), spread)
         history.append(value)
         if not np.isfinite([value, *gradient]).all():
             if not step:
@@ -70,6 +81,12 @@ def _descend(
             continue
         felt |= gradient != 0
         downhill = -problem.worse * gradient * space.slope(vector) / (abs(history[0]) or 1)
+        if not penalised:
+            slopes.append(downhill)
+        elif slopes:
+            # A penalty only says which way. At its full size, it would shorten every later stride.
+            steepest = np.abs(slopes[-_RECENT:]).max(axis=0)
+            downhill = np.where(steepest > 0, downhill.clip(-steepest, steepest), downhill)
         with jax.numpy_dtype_promotion("standard"):  # optax needs it
             update, state = optimiser.update(jnp.asarray(downhill), state)
         safe, share = share, np.clip(share + stride * np.asarray(update, np.float64), 0, 1)
@@ -88,6 +105,8 @@ def _descend(
             evaluator, _edge(evaluator, best, space.start, seeds), fresh, history
         )
         tuned = tuned if flaws else nearer
+    elif slopes and not flaws:
+        caveats.extend(_unconverged(evaluator, best, np.array(slopes[-_RECENT:]), seeds))
     if clash:
         caveats.append(f"tuning stopped short of values that are refused: {clash}")
     caveats.extend(
@@ -97,6 +116,35 @@ def _descend(
         if not felt[space.places[setting.path]].any()
     )
     return tuned, caveats
+
+
+def _unconverged(evaluator: Evaluator, best: Floats, slopes: Floats, seeds: Seeds) -> Iterator[str]:
+    """Try further along the last steps' slopes, and say so if that is clearly better."""
+    problem, space = evaluator.problem, evaluator.problem.space
+    way = slopes.sum(axis=0) / (np.abs(slopes).sum(axis=0) + _NO_SIGNAL)
+    further = (space.from_share(space.to_share(best) + way * reach) for reach in _PROBES)
+    wishes = (np.where(way == 0, best, space.snapped(own, _DIGITS)) for own in further)
+    probes = [problem.reach(best, wish) for wish in wishes if (wish != best).any()]
+    if not probes:
+        return
+    scenarios = [problem.at(best), *(probe.scenario for probe in probes)]
+    seeds = seeds[: max(problem.seeds, _PROBE_SEEDS)]
+    turned_away = problem.simulator.COLUMNS.turned_away
+    here, *others = evaluator.rows(scenarios, [seeds] * len(scenarios))
+    values, found = problem.shares(problem.values(here)), []
+    for probe, rows in zip(probes, others, strict=True):
+        gain = estimate(problem.worse * (values - problem.shares(problem.values(rows))))
+        gain = widened(gain, len(seeds), len(probes))
+        clear = gain.mean > gain.margin and gain.mean > TOLERANCE * abs(values.mean()) > 0
+        if clear and turned_away(rows) <= turned_away(here):
+            found += [] if problem.flaws(probe.scenario, rows) else [(gain.mean, probe.vector)]
+    if found:
+        most, vector = max(found, key=itemgetter(0))
+        named = ", ".join(f"{path}={typed_value(x)}" for path, x in space.overrides(vector).items())
+        yield (
+            f"tuning has not converged: {problem.metric} is {most / abs(values.mean()):.1%} better "
+            f"still at {named}; add steps, or tune again from the result"
+        )
 
 
 def _left(setting: Setting, start: object) -> str:
@@ -129,10 +177,10 @@ def _schedules(steps: int) -> list[Floats]:
     return [first * (last / first) ** way for first, last in (strides, _SPREADS)]
 
 
-def _paired_slope(evaluator: Evaluator) -> Slope:
+def _paired_slope(evaluator: Evaluator) -> SlopeAt:
     idle = warn_of_idle_paths(problem := evaluator.problem)
 
-    def slope(vector: Floats, seeds: Seeds, spread: float) -> tuple[float, Floats]:
+    def slope(vector: Floats, seeds: Seeds, spread: float) -> Slope:
         pairs = Pairs(problem, vector, seeds, spread)
         rows = evaluator.rows(pairs.scenarios, pairs.seeds)
         values = np.concatenate(list(map(problem.values, rows)))
@@ -140,11 +188,13 @@ def _paired_slope(evaluator: Evaluator) -> Slope:
         if not all(flawed):  # if all are, the metric is the only guide to a way out
             values[np.repeat(flawed, list(map(len, rows)))] = np.nan
         # A run that left work undone counts as worse than any other, which steers away from it.
-        if 0 < (missing := np.isnan(values)).sum() < len(values):
+        missing = np.isnan(values)
+        if penalised := bool(0 < missing.sum() < len(values)):
             worst = np.nanmax(problem.worse * values)
             values[missing] = problem.worse * (worst + (abs(worst) or 1))
         # An idle path's slope is the others' noise, on which it would drift.
-        return float(problem.shares(values).mean()), np.where(idle, 0, pairs.gradient(values))
+        gradient = np.where(idle, 0, pairs.gradient(values))
+        return Slope(float(problem.shares(values).mean()), gradient, penalised)
 
     return slope
 
@@ -153,12 +203,12 @@ def _leave_work_out(remarks: list[Remark]) -> bool:
     return any(remark.kind in LEAVES_WORK_OUT for remark in remarks)
 
 
-def _smooth_slope(problem: Problem) -> Slope:
+def _smooth_slope(problem: Problem) -> SlopeAt:
     function = jax.jit(jax.value_and_grad(problem.smooth_objective()))
 
-    def slope(vector: Floats, seeds: Seeds, spread: float) -> tuple[float, Floats]:
+    def slope(vector: Floats, seeds: Seeds, spread: float) -> Slope:
         value, gradient = function(jnp.asarray(vector), seeds)
-        return float(value), np.asarray(gradient, np.float64)
+        return Slope(float(value), np.asarray(gradient, np.float64))
 
     return slope
 
