@@ -14,6 +14,8 @@ const COLUMNS = [
   [/_bytes$/, BYTES],
   [/_gpu_hours$/, [["GPU-h", 1]]],
   [/_joules$/, [["mJ", 1e-3], ["J", 1], ["kJ", 1e3], ["kWh", 3.6e6]]],
+  [/_kwh$/, [["kWh", 1], ["MWh", 1e3]]],
+  [/_watts$/, [["W", 1], ["kW", 1e3], ["MW", 1e6]]],
   [/utilization|_mfu$/, SHARE],
 ];
 
@@ -21,7 +23,7 @@ export function unitsOf(column) {
   return COLUMNS.find(([pattern]) => pattern.test(column))?.[1] ?? COUNT;
 }
 
-export function unitFor(units, largest) {
+function unitFor(units, largest) {
   // 90 s reads better than 1.5 min.
   const suits = ([name, size]) => (largest || 1) >= size * (["min", "h", "d"].includes(name) ? 3 : 1);
   return units.findLast(suits) ?? units[0];
