@@ -77,6 +77,9 @@ export function rectangle(context, left, top, width, height, colour) {
   context.fillRect(left, top, width, height);
 }
 
+// How many things that are `pitch` pixels apart it takes to span `room`, as a power of two.
+export const strideFor = (room, pitch) => 2 ** Math.max(Math.ceil(Math.log2(room / pitch)), 0);
+
 export function line(context, x1, y1, x2, y2, colour, width = 1) {
   Object.assign(context, { strokeStyle: colour, lineWidth: width });
   context.beginPath();

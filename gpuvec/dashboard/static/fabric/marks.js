@@ -19,6 +19,12 @@ const bars = (ink, ground) => (context, x, y, size) => {
   for (const left of [-0.85, 0.25]) rectangle(context, x + left * size, y - size, 0.6 * size, 2 * size, ink);
 };
 
+// Around the cell of the chosen link.
+export function outline(context, left, top, width, height) {
+  Object.assign(context, { strokeStyle: "#0a84ff", lineWidth: 2 });
+  context.strokeRect(left - 1, top - 1, width + 2, height + 2);
+}
+
 // By the name of the picture's list of links. Later ones are drawn on top. `along` is the place on a link,
 // and `colour` fills a cell that is too small for the mark.
 export const MARKS = {

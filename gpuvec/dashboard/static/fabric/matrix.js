@@ -1,9 +1,9 @@
 // Links between two tiers of switches as a grid for each direction, for when there are too many to follow by eye.
 
 import { pickable } from "../dom.js";
-import { ALARM, Canvas, QUIET, label, line } from "../drawing.js";
+import { ALARM, Canvas, QUIET, label, line, strideFor } from "../drawing.js";
 import { cellColour, isDown } from "./links.js";
-import { MARKS } from "./marks.js";
+import { MARKS, outline } from "./marks.js";
 
 const [LEFT, TOP, BOTTOM] = [28, 16, 14];
 const MOST_ABREAST = 32; // columns, for the two directions to stand side by side
@@ -57,7 +57,7 @@ export class Matrix extends Canvas {
 
   // How many columns share one.
   get #pooled() {
-    return 2 ** Math.max(Math.ceil(Math.log2((LEAST_WIDE * this.mesh.columns.size) / this.#room)), 0);
+    return strideFor(LEAST_WIDE, this.#room / this.mesh.columns.size);
   }
 
   #box({ column, row, up }, pooled = this.#pooled) {
@@ -108,8 +108,7 @@ export class Matrix extends Canvas {
     }
     for (const cell of mesh.cells.filter(({ id }) => id === chosen)) {
       const [left, top] = this.#box(cell);
-      Object.assign(context, { strokeStyle: "#0a84ff", lineWidth: 2 });
-      context.strokeRect(left - 1, top - 1, width + 1, height + 1);
+      outline(context, left, top, width - 1, height - 1);
     }
     if (this.width > ROOMY) label(context, `${pooled > 1 ? `worst of each ${pooled}; ` : ""}pale: idle`, this.width - 4, 7, QUIET, "right");
     [true, false].forEach((up) => this.#drawAxes(context, up));
@@ -125,7 +124,7 @@ export class Matrix extends Canvas {
     rows.forEach((name, i) => {
       if (i % Math.ceil(11 / height) === 0) label(context, name, left - 3, top + (i + 0.5) * height, QUIET, "right");
     });
-    const every = 2 ** Math.max(Math.ceil(Math.log2(36 / pitch)), 0);
+    const every = strideFor(36, pitch);
     columns.forEach((i, node) => {
       if (i % every === 0) label(context, short(node), left + (i + 0.5) * pitch, top + rows.length * height + 7, QUIET);
     });

@@ -1,9 +1,9 @@
 // Servers as boxes of GPUs, and each rail as a line from its leaf through them. It shows one group of servers at a time.
 
 import { pickable } from "../dom.js";
-import { ALARM, Canvas, QUIET, label, line, rectangle } from "../drawing.js";
+import { ALARM, Canvas, QUIET, label, line, rectangle, strideFor } from "../drawing.js";
 import { cellColour, isDown } from "./links.js";
-import { MARKS } from "./marks.js";
+import { MARKS, outline } from "./marks.js";
 
 const [LEFT, TOP, ROW, BOTTOM] = [92, 20, 16, 18];
 const MOST_ABREAST = 32; // servers in a group, where no rails say which belong together
@@ -59,7 +59,7 @@ export class Servers extends Canvas {
     const [pitch, [first]] = [this.#pitch, servers];
     const railed = Number.isInteger(first[0].node.rail);
     label(context, `Servers ${name}. A GPU sends above, and receives below`, 0, 7, QUIET, "left");
-    const every = 2 ** Math.max(Math.ceil(Math.log2(32 / pitch)), 0);
+    const every = strideFor(32, pitch);
     servers.forEach((gpus, column) => {
       const box = [LEFT + (column + 0.08) * pitch, TOP - 2, 0.84 * pitch, gpus.length * row + 4];
       Object.assign(context, { strokeStyle: "#8794a3", lineWidth: pitch < 10 ? 0.5 : 1 });
@@ -79,7 +79,6 @@ export class Servers extends Canvas {
       for (const { left, top, width, height } of picture[kind].flatMap((id) => cells.get(id) ?? [])) paint(context, left + width / 2, top + height / 2, 2);
     }
     const chosen = cells.get(picture.chosen);
-    Object.assign(context, { strokeStyle: "#0a84ff", lineWidth: 2 });
-    if (chosen) context.strokeRect(chosen.left - 1, chosen.top - 1, chosen.width + 2, chosen.height + 2);
+    if (chosen) outline(context, chosen.left, chosen.top, chosen.width, chosen.height);
   }
 }

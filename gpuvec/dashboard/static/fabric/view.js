@@ -37,7 +37,7 @@ export class FabricView {
   constructor(topology, clock, variants, { workloads }) {
     const network = new Network(topology);
     const choose = (link) => state.set({ link: network.keyOf(link), servers: null, flows: null });
-    Object.assign(this, { topology, network, clock, workloads, groups: serverGroups(network) });
+    Object.assign(this, { network, clock, workloads, groups: serverGroups(network) });
     this.toHosts = network.links.filter((link) => network.node.get(link.dst).kind === "host");
     const offered = Object.entries(COLOURINGS).filter(([, { queue, pfc }]) => (network.queues || !queue) && (network.pfc || !pfc));
     this.colouring = new Menu("colour", offered.map(([name, { title }]) => [name, title]), { id: "colouring" });
@@ -74,7 +74,7 @@ export class FabricView {
   show(variants) {
     const { links, queues, pfc, trims, buffers } = this.network;
     this.variants = variants;
-    this.timelines = variants.filter(({ trace }) => trace?.stages?.length).map((variant) => new StageTimeline(this.topology, this.clock, variant));
+    this.timelines = variants.filter(({ trace }) => trace?.stages?.length).map((variant) => new StageTimeline(this.clock, variant));
     this.stages.replaceChildren(...this.timelines.map(({ element }) => element));
     this.#settings.recent = LINGER * largest(variants.map((variant) => variant.frames[0]?.end ?? 0));
     this.#full = pfc ? deepQueue(links, variants) : null;
@@ -126,7 +126,6 @@ export class FabricView {
     this.flowLists.replaceChildren(...this.flows.map(({ element }) => element));
     this.flowsCard.hidden = !traced.length;
     this.panels.forEach((panel) => keepingFocus(panel.element, () => panel.ports.update()));
-    this.timelines.forEach((timeline) => timeline.update());
   }
 
   tick() {

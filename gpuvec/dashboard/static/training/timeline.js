@@ -24,13 +24,11 @@ const EXPOSED = ["tensor", "context", "expert", "pipeline", "data"];
 const [ROW, LEAST_ROW, TALLEST] = [24, 3, 320];
 
 export class StageTimeline {
-  constructor(topology, clock, { trace, colour, label: router }) {
+  constructor(clock, { trace, colour, label: router }) {
     this.jobs = [...Map.groupBy(trace.stages, (span) => span.workload).values()].map((spans) => new Job(clock, spans, trace));
     const title = html("h2", {}, "Pipeline stages ", key(colour, router));
     this.element = html("section", { class: "card stages" }, title, this.jobs.map(({ element }) => element));
   }
-
-  update() {}
 
   tick() {
     this.jobs.forEach(({ plot }) => plot.tick());
