@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from markdown_tables import heading, row
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -40,13 +41,14 @@ def summary(runs: Runs) -> pd.DataFrame:
     """For each metric: its mean, its paired change from no traffic, and its three-seed range."""
     table = []
     for level, rows in runs.items():
-        row: dict[str, object] = {"traffic": level, "seeds": len(rows)}
+        cells: dict[str, object] = {"traffic": level, "seeds": len(rows)}
         for column in (*PLOTS, "wait_mean_s"):
             mean, change = estimate(rows[column]), estimate(rows[column] - runs["None"][column])
             low, high = np.percentile(threes(rows[column]), [2.5, 97.5])
             names = "", "_margin", "_change", "_change_margin", "_three_low", "_three_high"
-            row |= dict(zip((column + n for n in names), (*mean, *change, low, high), strict=True))
-        table.append(row)
+            values = *mean, *change, low, high
+            cells |= dict(zip((column + n for n in names), values, strict=True))
+        table.append(cells)
     return pd.DataFrame(table)
 
 
@@ -77,7 +79,7 @@ def plot(table: pd.DataFrame, column: str) -> Figure:
 
 def report(runs: Runs, table: pd.DataFrame) -> None:
     headings = "Mean JCT, s", "Change, ms", "Mean wait, ms", "GPU utilisation", "Queue length"
-    print("| Traffic |", " | ".join(headings), "|\n|" + " --- |" * (len(headings) + 1))
+    heading("Traffic", *headings)
     cells = [
         ("jct_mean_s", 1, 3),
         ("jct_mean_s_change", 1e3, 3),
@@ -85,9 +87,10 @@ def report(runs: Runs, table: pd.DataFrame) -> None:
         ("gpu_utilization", 1, 4),
         ("queue_length_mean", 1, 7),
     ]
-    for row in table.to_dict("records"):
-        shown = (f"{row[c] * k:.{d}f} ± {row[c + '_margin'] * k:.{d}f}" for c, k, d in cells)
-        print(f"| {row['traffic']} |", " | ".join(shown), "|")
+    for own in table.to_dict("records"):
+        shown = (f"{own[c] * k:.{d}f} ± {own[c + '_margin'] * k:.{d}f}" for c, k, d in cells)
+        row(own["traffic"], *shown)
+
     none, heavy = (threes(runs[level]["jct_mean_s"]) for level in ("None", "Heavy"))
     low, high = np.percentile(none, [2.5, 97.5])
     print(f"\nWith no traffic, 95% of three-seed means of JCT are from {low:.2f} to {high:.2f} s.")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from routers import heading, row
+from markdown_tables import heading, row
 
 import gpuvec
 from gpuvec.runtime.devices import start_backend

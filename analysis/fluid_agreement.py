@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
+from markdown_tables import heading, row
 from numpy.typing import NDArray
-from routers import heading, row
 
 import gpuvec
 from gpuvec.fabric.fluid import run, support

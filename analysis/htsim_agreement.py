@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from markdown_tables import heading, mean, row
 
 import gpuvec
 
@@ -57,32 +58,26 @@ def collisions(completion_us: pd.Series) -> pd.Series:
 
 
 def main(folder: Path) -> int:
-    print(
-        "| Case | Router | htsim, µs | Tolerance | gpuvec, µs: mean (range of 64 seeds) | Within |"
-    )
-    print("| --- | --- | --- | --- | --- | --- |")
+    ours = "gpuvec, µs: mean (range of 64 seeds)"
+    heading("Case", "Router", "htsim, µs", "Tolerance", ours, "Within")
     agree = []
     for case in CASES:
         us = completions(folder, case.matrix, case.router, 64)
         agree.append(case.allows(us))
         theirs = " to ".join(f"{x:g}" for x in sorted({case.low_us, case.high_us}))
         tolerance = f"{case.share:.0%}" if case.share else f"{case.slack_us:g} µs"
-        print(
-            f"| `{case.matrix}` | {case.router} | {theirs} | {tolerance} "
-            f"| {us.mean():.5g} ({us.min():.5g} to {us.max():.5g}) "
-            f"| {'yes' if agree[-1] else 'NO'} |"
+        spread = f"{us.mean():.5g} ({us.min():.5g} to {us.max():.5g})"
+        row(
+            f"`{case.matrix}`", case.router, theirs, tolerance, spread, "yes" if agree[-1] else "NO"
         )
 
     us = completions(folder, "perm", "ecmp", 2048)
-    print("\n| Most flows on an uplink | Law | Share of 2,048 seeds | Law, µs | gpuvec, µs |")
-    print("| --- | --- | --- | --- | --- |")
+    heading("Most flows on an uplink", "Law", "Share of 2,048 seeds", "Law, µs", "gpuvec, µs")
     for k, chance in COLLISION_LAW.items():
         some = us[collisions(us) == k]
         expected = FLOW_US * k + ROUND_TRIP_US
-        print(
-            f"| {k} | {chance} | {len(some) / len(us):.3f} | {expected:.1f} | {some.mean():.1f} |"
-        )
-    print(f"| all | | | {MEAN_US} | {us.mean():.1f} ± {1.96 * us.sem():.1f} |")
+        row(k, chance, f"{len(some) / len(us):.3f}", f"{expected:.1f}", f"{some.mean():.1f}")
+    row("all", "", "", MEAN_US, mean(us))
     return 0 if all(agree) else 1
 
 

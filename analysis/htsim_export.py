@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from markdown_tables import heading, row
 
 import gpuvec
 
@@ -67,16 +68,6 @@ def compare(htsim: Path, content: dict[str, Any], *changes: tuple[str, str]) -> 
     theirs, *changed = np.transpose(runs).tolist()
     difference = f"{np.mean(ours) / np.mean(theirs) - 1:+.1%}"
     return [f"{flows:,}", spread(ours), spread(theirs), difference, *map(spread, changed)]
-
-
-def row(*cells: str) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def ndp_table(htsim: Path) -> None:

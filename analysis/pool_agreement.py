@@ -6,9 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from markdown_tables import heading, mean, row
 
 import gpuvec
-from gpuvec.results.intervals import estimate
 
 SERVERS, SEEDS = 4, 256
 TIRESIAS = {  # its file: the log, the hosts, the GPUs of each, and the queue
@@ -101,37 +101,32 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="with itp/, tiresias/ and batsim-easy/")
     folder = parser.parse_args().folder
 
-    print("| Load | Erlang C wait, s | gpuvec, s | Queue length | Arrival rate x wait |")
-    print("| --- | --- | --- | --- | --- |")
+    heading("Load", "Erlang C wait, s", "gpuvec, s", "Queue length", "Arrival rate x wait")
     for load in (0.5, 0.9):
         rows = gpuvec.run(queueing_pool(load), SEEDS)
-        wait, margin = estimate(rows["wait_mean_s"])
+        wait = mean(rows["wait_mean_s"], decimals=4)
         theory = erlang_c_wait(SERVERS, load) * SERVERS * load
         little = (rows["jobs_submitted"] / 18_000 * rows["wait_mean_s"]).mean()
         queue = rows["queue_length_mean"].mean()
-        print(f"| {load} | {theory:.4f} | {wait:.4f} ± {margin:.4f} | {queue:.4f} | {little:.4f} |")
+        row(load, f"{theory:.4f}", wait, f"{queue:.4f}", f"{little:.4f}")
 
-    print("\n| Log | Hosts x GPUs | Queue | Jobs | Equal ends | Mean JCT, s |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    heading("Log", "Hosts x GPUs", "Queue", "Jobs", "Equal ends", "Mean JCT, s")
     for name, (log, hosts, gpus, queue) in TIRESIAS.items():
         ours = gpuvec.detail(tiresias_pool(folder, name)).set_index("job")
         theirs = pd.read_csv(folder / "tiresias" / f"{name}.csv", index_col="job_id").sort_index()
         equal = ours["end_s"] == theirs["end_time"]
-        counts = f"{len(theirs):,} | {equal.sum():,} | {ours['jct_s'].mean():,.4f}"
-        print(f"| `{log}` | {hosts} x {gpus} | `{queue}` | {counts} |")
+        counts = f"{len(theirs):,}", f"{equal.sum():,}", f"{ours['jct_s'].mean():,.4f}"
+        row(f"`{log}`", f"{hosts} x {gpus}", f"`{queue}`", *counts)
 
     jobs = gpuvec.detail(batsim_pool(folder))
     apart = (jobs["wait_s"] - jobs["recorded_wait_s"]).abs().max(skipna=False)
     print(f"\nBatsim: {len(jobs)} jobs, whose starts differ by {apart:.2g} s at most")
 
     with TemporaryDirectory() as scratch:
-        print("\n| Interval, min | Daly, lost GPU-h | gpuvec |\n| --- | --- | --- |")
+        heading("Interval, min", "Daly, lost GPU-h", "gpuvec")
         for minutes in (10, 30, 60, 120, 240):
             rows = gpuvec.run(failing_pool(Path(scratch), 60 * minutes), 4 * SEEDS)
-            lost, margin = estimate(rows["lost_gpu_hours"])
-            print(
-                f"| {minutes} | {daly_lost_hours(60 * minutes):.1f} | {lost:.1f} ± {margin:.1f} |"
-            )
+            row(minutes, f"{daly_lost_hours(60 * minutes):.1f}", mean(rows["lost_gpu_hours"]))
         best, found = min(range(300, 36_000), key=daly_lost_hours), tuned_interval_s(Path(scratch))
         for name, seconds in ("Daly's best interval", best), ("The tuned one", found):
             print(

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from markdown_tables import heading, row
 
 import gpuvec
 
@@ -118,19 +119,18 @@ def ns3_times_us(third: Path, scenario: Any, seed: int) -> list[float]:
 
 
 def main(third: Path) -> None:
-    print("| Case | Flow | gpuvec, µs | ns-3, µs | Difference |")
-    print("| --- | --- | --- | --- | --- |")
+    heading("Case", "Flow", "gpuvec, µs", "ns-3, µs", "Difference")
     for name, content in CASES.items():
         scenario = gpuvec.load(content)
         ours = gpuvec.detail(scenario, SEEDS)["fct_us"].to_numpy().reshape(SEEDS, -1)
         theirs = np.array([ns3_times_us(third, scenario, seed) for seed in (1, 2, 3)])
         picks: dict[str, Any] = {"Mean": np.mean, "Last": np.max}
         picks |= {"The victim": lambda times, axis: times[:, -1]} if "victim" in name else {}
-        for row, (flow, pick) in enumerate(picks.items()):
+        for place, (flow, pick) in enumerate(picks.items()):
             both = [pick(times, axis=1) for times in (ours, theirs)]
             shown = (f"{x.mean():,.0f} ({x.min():,.0f} to {x.max():,.0f})" for x in both)
             difference = f"{both[0].mean() / both[1].mean() - 1:+.1%}"
-            print("|", " | ".join([name * (not row), flow, *shown, difference]), "|", flush=True)
+            row(name * (not place), flow, *shown, difference)
 
 
 if __name__ == "__main__":

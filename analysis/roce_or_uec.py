@@ -2,7 +2,7 @@
 
 import warnings
 
-from routers import change, heading, mean, row
+from markdown_tables import change, heading, mean, row
 
 import gpuvec
 from gpuvec.runtime.devices import start_backend

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import pandas as pd
+from markdown_tables import change, heading, mean, row
 
 import gpuvec
-from gpuvec.results.intervals import estimate, paired_change
 
 SEEDS = 256
 BUNDLED = ["congested", "mixed-background", "moe-all-to-all", "incast", "allreduce-small"]
@@ -20,28 +19,6 @@ ADAPTIVE_SETTINGS: dict[str, dict[str, Any]] = {
         "move_probability": 1,
     },
 }
-
-
-def mean(values: pd.Series, scale: float = 1) -> str:
-    value, margin = estimate(values / scale)
-    return f"{value:,.1f} ± {margin:.1f}"
-
-
-def change(before: pd.DataFrame, after: pd.DataFrame, column: str) -> str:
-    if not before[column].any():
-        return "none" if not after[column].any() else f"from 0 to {after[column].mean():,.0f}"
-    value, margin = paired_change(before[column], after[column])
-    return f"{value:+z.1%} ± {100 * margin:.1f}"
-
-
-def row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|")
-
-
-def heading(*cells: str) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def main() -> None:

@@ -22,6 +22,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import slurm_experiments as real
+from markdown_tables import heading, row
 from slurm_cluster import GPUS, NODES
 
 import gpuvec
@@ -33,16 +34,6 @@ QUEUES: dict[str, dict[str, Any]] = {
     "qos": {"queue": "priority", "fair_share_weight": 0},
     "fair-share": {"queue": "priority", "priority_weight": 0},
 }
-
-
-def table(*columns: str) -> None:
-    print()
-    row(*columns)
-    row(*["---"] * len(columns))
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|")
 
 
 def read_slurm(path: Path) -> pd.DataFrame:
@@ -152,7 +143,7 @@ def compare_sizes(logs: Path) -> None:
 
 def compare(folder: Path, again: Path | None) -> None:
     print((folder / "factors" / "version.txt").read_text().strip())
-    table(
+    heading(
         *("Nodes", "Limits", "Order", "Plans for", "Seed", "Same place"),
         *("Pairs: gpuvec", "Slurm again", "`fifo`"),
         *("Starts apart: median, most, s", "Mean wait: Slurm, gpuvec, `fifo`, s"),
@@ -161,12 +152,12 @@ def compare(folder: Path, again: Path | None) -> None:
         for seed in real.SEEDS:
             compare_order(folder, again, case, seed)
     sides = [f"{side}: {what}" for side in ("Slurm", "gpuvec") for what in ("preempted", "start")]
-    table("Case", "Job", "QOS", "Nodes", *sides)
+    heading("Case", "Job", "QOS", "Nodes", *sides)
     for name in real.PREEMPTIONS:
         compare_preemption(folder, name)
-    table("User", "Part of all usage", "`sshare`", "gpuvec")
+    heading("User", "Part of all usage", "`sshare`", "gpuvec")
     compare_fair_share(folder / "factors")
-    table("Nodes x GPUs", "`sprio`: size factor", "gpuvec")
+    heading("Nodes x GPUs", "`sprio`: size factor", "gpuvec")
     compare_sizes(folder / "factors")
 
 

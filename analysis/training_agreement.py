@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from routers import heading, row
+from markdown_tables import heading, row
 from scipy.optimize import lsq_linear
 
 import gpuvec

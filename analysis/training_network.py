@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from routers import change, heading, mean, row
+from markdown_tables import change, heading, mean, row
 
 import gpuvec
 from gpuvec.runtime.devices import start_backend

@@ -3,19 +3,18 @@
 Run it as `.venv/bin/python analysis/tuning.py [known] [router] [many]`.
 """
 
-import json
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from markdown_tables import heading, mean, row
 from scipy import stats
 
 import gpuvec
@@ -43,11 +42,7 @@ SEARCH_SEEDS = 16  # for each point of the random search
 
 SPINES, BUDGET, WITHIN, PATIENCE_S = 64, 640e9, 1.05, 240
 
-
-def scenario_of(content: dict[str, Any]) -> gpuvec.Scenario:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder) / "study.json").write_text(json.dumps(content))
-        return gpuvec.load(path)
+whole = partial(mean, decimals=0)
 
 
 def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **links: Any) -> Any:
@@ -60,7 +55,7 @@ def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **links: 
         "hosts_per_leaf": hosts_per_leaf,
     }
     topology |= links or {"buffer": "128KiB"}
-    return scenario_of(
+    return gpuvec.load(
         {
             "topology": topology | {"uplink_bandwidth": [f"{rate:.0f}bps" for rate in rates]},
             "routing": {"policy": "spray", "weights": list(map(float, weights))},
@@ -70,29 +65,23 @@ def crossing(hosts_per_leaf: int, size: str, weights: Any, rates: Any, **links: 
     )
 
 
-def shown(values: Any, decimals: int = 0) -> str:
-    values = np.asarray(values, float)
-    margin = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    return f"{values.mean():,.{decimals}f} ± {margin:.{decimals}f}"
-
-
 def known() -> Iterator[list[str]]:
     yield ["Check", "Found", "Known"]
     rates = [100e9, 100e9, 50e9, 25e9]
-    best = shown(gpuvec.run(crossing(4, "4MiB", rates, rates), FRESH)[METRIC], 1)
+    best = mean(gpuvec.run(crossing(4, "4MiB", rates, rates), FRESH)[METRIC])
     equal = crossing(4, "4MiB", [1] * 4, rates)
-    yield ["Completion with equal weights, µs", shown(gpuvec.run(equal, FRESH)[METRIC], 1), ""]
+    yield ["Completion with equal weights, µs", mean(gpuvec.run(equal, FRESH)[METRIC]), ""]
     for gradient in ("paired", "smooth"):
         tuned = gpuvec.tune(equal, {"routing.weights": (0.1, 10)}, METRIC, gradient=gradient)
-        after = shown(gpuvec.run(tuned.scenario, FRESH)[METRIC], 1)
+        after = mean(gpuvec.run(tuned.scenario, FRESH)[METRIC])
         yield [f"After tuning them, {gradient}", after, f"{best}, in proportion to capacity"]
 
     clients = [{"interarrival": "2s", "duration": "1s"}]
     queue = {"time_limit": "4000s", "warmup": "100s", "hosts": [{"gpus": 1}], "clients": clients}
-    jct = gpuvec.objective(scenario_of(queue), "clients.0.duration", "jct_mean_s", seeds=32)
+    jct = gpuvec.objective(gpuvec.load(queue), "clients.0.duration", "jct_mean_s", seeds=32)
     keys = jax.random.split(jax.random.key(0), 32)
     [slopes] = jax.vmap(jax.grad(jct), (None, 0))(jct.initial, keys).values()
-    yield ["M/M/1 at load 0.5: mean JCT by mean duration", shown(slopes, 3), "4"]
+    yield ["M/M/1 at load 0.5: mean JCT by mean duration", mean(slopes, decimals=3), "4"]
 
 
 def random_search(settings: dict[str, Any], simulations: int) -> gpuvec.Scenario:
@@ -124,7 +113,7 @@ def router() -> Iterator[list[str]]:
             tuned = gpuvec.tune(scenario, ranges, METRIC, fresh_seeds=2)
             scenarios += [scenario, tuned.scenario]
         scenarios.append(random_search(settings, tuned.simulations))
-        cells = [shown(gpuvec.run(scenario, FRESH)[METRIC]) for scenario in scenarios]
+        cells = [whole(gpuvec.run(scenario, FRESH)[METRIC]) for scenario in scenarios]
         yield [f"{seed} to {seed + FRESH - 1}", *cells, f"{tuned.simulations:,}"]
 
 
@@ -149,12 +138,12 @@ def many() -> Iterator[list[str]]:
         return crossing(8, "4MiB", weights, rates, buffer="1MiB")
 
     start, best = fabric(np.ones(SPINES)), gpuvec.run(fabric(weights), 32)[METRIC]
-    yield ["Equal rates", "", "", "", "", shown(gpuvec.run(start, 32)[METRIC])]
-    yield ["Rates in proportion to the traffic", "", "", "", "", shown(best)]
+    yield ["Equal rates", "", "", "", "", whole(gpuvec.run(start, 32)[METRIC])]
+    yield ["Rates in proportion to the traffic", "", "", "", "", whole(best)]
     for gradient, seeds in (("smooth", 1), ("paired", SPINES)):
         steps, times, reached = _descend(start, gradient, seeds, WITHIN * best.mean())
         count = f"{steps}" if reached.mean() <= WITHIN * best.mean() else f"not within {steps}"
-        yield [gradient, str(seeds), count, f"{sum(times):.1f}", f"{times[0]:.1f}", shown(reached)]
+        yield [gradient, str(seeds), count, f"{sum(times):.1f}", f"{times[0]:.1f}", whole(reached)]
 
 
 def _descend(start: Any, gradient: str, seeds: int, goal: float) -> tuple[int, list[float], Any]:
@@ -191,11 +180,10 @@ def main() -> None:
         study.__name__: study for study in (known, router, many)
     }
     for name in sys.argv[1:] or studies:
-        for number, row in enumerate(studies[name]()):
-            print("|", " | ".join(row), "|", flush=True)
-            if not number:
-                print("|" + " --- |" * len(row))
-        print()
+        rows = studies[name]()
+        heading(*next(rows))
+        for cells in rows:
+            row(*cells)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from routers import heading, mean, row
+from markdown_tables import heading, mean, row
 
 import gpuvec
 
