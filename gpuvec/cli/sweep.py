@@ -11,8 +11,9 @@ from typing import Annotated
 import typer
 
 from gpuvec.cli.options import UNFINISHED, Loader, Seed, by_path, read_share, takes_loader
-from gpuvec.cli.terminal import handling, progress
+from gpuvec.cli.terminal import handling, progress, show_seeds
 from gpuvec.inputs.errors import warn
+from gpuvec.inputs.units import counted
 from gpuvec.results.intervals import TOLERANCE
 from gpuvec.runtime.devices import start_backend
 from gpuvec.runtime.simulator import Progress
@@ -64,7 +65,7 @@ def sweep(
 
     points, chosen = len(experiment.points), experiment.seeds
     print(
-        f"{scenario.name}: {points:,} point{'s' * (points > 1)}, seeds {chosen[0]} to {chosen[-1]}"
+        f"{scenario.name}: {counted(points, 'point')}, {show_seeds(chosen[0], chosen[-1])}"
         + f", shard {share.number}/{share.of}" * (share.of > 1)
     )
     where = f" on {' and '.join(swept.devices)}, in {time.perf_counter() - began:.1f} s"

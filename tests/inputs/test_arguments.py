@@ -83,7 +83,7 @@ def test_a_sweep_of_a_dict_can_be_replayed_from_anywhere(command, tmp_path, monk
     rows = gpuvec.sweep(scenario, out=tmp_path / "sweep", grid={"hosts.0.gpus": [1, 2]})
     stored = open_sweep(tmp_path / "sweep")
     assert stored.read()[1] == [] and len(pd.read_parquet(stored.path)) == 2
-    words = shlex.split(stored.replay_command(1, 4))[1:]
+    words = shlex.split(stored.origin(1).replay(4))[1:]
     assert command(" ".join([*words, "--digest", rows.digest[1]])).status == 0
 
 

@@ -14,6 +14,7 @@ from gpuvec.fabric.fluid.step import FlowTimes, Fluid, State, init, step
 from gpuvec.fabric.fluid.support import check
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.inputs.errors import InputError
+from gpuvec.inputs.units import counted
 from gpuvec.runtime.devices import device_memory, require_memory
 
 _CHECKPOINT_BYTES = 64 * 2**20  # their number follows from this, within these bounds:
@@ -87,8 +88,8 @@ def _plan_checkpoints(scenario: Scenario, lanes: LanePlan, seeds: int, float_byt
     require_memory(
         (checkpoints + STEPS_PER_PASS + _WORKING_STATES) * state + tables,
         device_memory(jax.devices()[0]),
-        f"{scenario.document.source}: the fluid model of {count:,} connections and {seeds:,} "
-        f"seed{'s' * (seeds > 1)}",
+        f"{scenario.document.source}: the fluid model of {count:,} connections and "
+        + counted(seeds, "seed"),
         "use fewer seeds or hosts, or the paired gradient",
     )
     return checkpoints

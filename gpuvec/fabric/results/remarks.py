@@ -119,11 +119,8 @@ def _between_servers(scenario: Scenario) -> tuple[Ints, Ints, Ints, Ints]:
 
 
 def _window(scenario: Scenario) -> Iterator[Remark]:
-    network, transport, (*_, turns, size) = (
-        scenario.network,
-        scenario.transport,
-        _between_servers(scenario),
-    )
+    network, transport = scenario.network, scenario.transport
+    *_, turns, size = _between_servers(scenario)
     chunks = transport.window // transport.chunk
     if not (long := size > chunks * transport.chunk).any():
         return

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuvec.inputs.errors import InputError, quote, suggest, warn
+from gpuvec.inputs.units import counted
 from gpuvec.pool.model.scenario import Scenario
 from gpuvec.pool.model.units import SHARE_ONE
 
@@ -93,8 +94,8 @@ def _unplaceable(scenario: Scenario) -> Iterator[str]:
         of_type = f" of type {' or '.join(map(quote, accepted))}" * (
             bool(accepted) and any(scenario.types)
         )
-        nodes = own.nodes[first]
-        on_nodes = f" on {nodes:,} node{'s' * int(nodes > 1)}" * int(nodes > 0)
+        nodes = int(own.nodes[first])
+        on_nodes = f" on {counted(nodes, 'node')}" * (nodes > 0)
         ignore = ", or set jobs.columns.nodes=null" * bool(scenario.log and nodes)
         yield (
             f"{_those(scenario, which)} will be rejected, as the hosts cannot give "

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuvec.pool.model.log import JobLog
 from gpuvec.pool.model.scenario import Client, Purpose, Scenario
-from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, MAX_TIME, SPEED_ONE
+from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, MAX_TIME, SPEED_ONE, WEEK_DAYS
 from gpuvec.pool.policies.base import Need
 from gpuvec.pool.replay.agenda import Phase
 from gpuvec.pool.replay.jobs import JobRecord, divide_up
@@ -16,8 +16,6 @@ from gpuvec.pool.replay.network import Frame, Lan
 from gpuvec.pool.replay.scheduler import SchedulerNode
 from gpuvec.pool.results.outcome import Kind
 from gpuvec.runtime.draws import draw, exponential
-
-_WEEK = 7
 
 
 class _Arrival(NamedTuple):
@@ -70,11 +68,11 @@ def _drawn_day(day: int, days: int, by_week: bool, seed: int) -> int:
     """
     if not by_week:
         return int(draw(seed, Purpose.DAY, day, 0) * days >> 32)
-    (week, weekday), weeks = divmod(day, _WEEK), divide_up(days, _WEEK)
+    (week, weekday), weeks = divmod(day, WEEK_DAYS), divide_up(days, WEEK_DAYS)
     drawn = draw(seed, Purpose.DAY, week, 0) * weeks >> 32
-    if _WEEK * drawn + weekday >= days:
+    if WEEK_DAYS * drawn + weekday >= days:
         drawn = draw(seed, Purpose.DAY, week, 1) * (weeks - 1) >> 32
-    return int(_WEEK * drawn + weekday)
+    return int(WEEK_DAYS * drawn + weekday)
 
 
 class ClientNodes:

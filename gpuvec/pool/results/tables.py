@@ -294,7 +294,7 @@ def _job_samples(recorded: Recorded) -> Iterator[pd.DataFrame]:
 
 
 def _levels(recorded: Recorded) -> Iterator[pd.DataFrame]:
-    gpus, changes = np.array([h.gpus for h in recorded.scenario.hosts], int), recorded.gpu_changes
+    gpus, changes = recorded.scenario.host_columns.gpus, recorded.gpu_changes
     used = recorded.level(changes, changes["place"], changes["change"], np.zeros_like(gpus))
     for module, name, level in (
         (

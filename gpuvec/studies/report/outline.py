@@ -11,6 +11,7 @@ from gpuvec.results.columns import HIGHER, LOWER, NEITHER
 from gpuvec.results.intervals import seeds_to_bound
 from gpuvec.studies.report import figures, grid_figures, render, wait_figures
 from gpuvec.studies.report.decision import Contest, Standing
+from gpuvec.studies.report.drawing import UNDONE
 from gpuvec.studies.report.findings import Findings
 from gpuvec.studies.report.render import Cell, Picture
 from gpuvec.studies.report.runs import Runs
@@ -173,7 +174,7 @@ def _recorded(
     names = [own.scale.heading(own.simulated.metric.label) for own in waits]
     headings = [f"{name}, {side}" for name in names for side in ("recorded", "simulated")]
     yield _by_variant(chief, headings, cells)
-    undone = " † leaves out unfinished work." * any(own.simulated.flattered for own in waits)
+    undone = UNDONE * any(own.simulated.flattered for own in waits)
     yield render.aside(f"In brackets is the change from what the log recorded.{undone}")
     yield wait_figures.recorded(waits, chief)
     if jobs:
@@ -198,7 +199,7 @@ def _other_metrics(findings: Findings) -> Iterator[str | Picture]:
     if chief.comparisons:
         note += " In brackets is the change from the baseline; ~ marks one that could be 0."
     if any(own.flattered for own in others):
-        note += " † leaves out unfinished work."
+        note += UNDONE
     yield render.aside(f"{note} summary.csv has every metric in full.")
 
 

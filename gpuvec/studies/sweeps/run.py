@@ -262,7 +262,7 @@ def run_sweep(
     if cluster is not None and not cluster:
         raise InputError("the cluster's address is empty; write it like tcp://10.0.0.1:8786")
     if cluster is not None and not find_spec("distributed"):
-        raise InputError('a cluster needs Dask; in the checkout, run pip install ".[cluster]"')
+        raise InputError("a cluster needs Dask; install gpuvec's extra `cluster`")
     with open_folder(out, experiment, shard) as folder:
         pending = folder.pending
         progress(folder.found, pending.total)

@@ -213,7 +213,7 @@ class StoredSweep:
         return max(own.unchanged_since for own in self._rebuilt.values()) <= then
 
     def _changes(self) -> Iterator[str]:
-        """What would keep `replay_command` from giving the stored row."""
+        """What would keep a replay from giving the stored row."""
         manifest = self.manifest
         if not self._same_model:
             yield (
@@ -264,9 +264,6 @@ class StoredSweep:
             policies=policies,
             settings=[*manifest.settings * original, *self._settings(point)],
         )
-
-    def replay_command(self, point: int, seed: int) -> str:
-        return self.origin(point).replay(seed)
 
     @property
     def replay_note(self) -> str:

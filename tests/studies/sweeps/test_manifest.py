@@ -40,7 +40,7 @@ def assert_replays(command, folder):
     rows, problems = stored.read()
     assert not problems
     for row in rows.drop_duplicates("point").itertuples():
-        words = shlex.split(stored.replay_command(row.point, row.seed))[1:]
+        words = shlex.split(stored.origin(row.point).replay(row.seed))[1:]
         done = command(" ".join([*words, "--digest", row.digest]))
         assert done.status == 0, done.err
 
@@ -76,7 +76,7 @@ def test_a_file_with_the_name_of_the_scenarios_copy_does_not_replace_it():
     Path("logged.json").rename("logged.txt")
     Path("log.csv").rename("logged.json")
     stored = begun(gpuvec.load("logged.txt", {"jobs.file": "logged.json"}))
-    copy = gpuvec.load(stored.replay_command(0, 1).split()[2])
+    copy = gpuvec.load(stored.origin(0).replay(1).split()[2])
     assert [path.read_text() for path in copy.document.files.values()] == [LOG]
 
 
@@ -88,17 +88,17 @@ def test_each_point_of_an_ini_file_has_its_own_copy():
     scenario = gpuvec.load("a.ini")
     stored = begun(scenario, {"warmup": [0, "1s"]})
     for point, variant in enumerate([0, 0, 1, 1]):
-        copy = gpuvec.load(stored.replay_command(point, 1).split()[2])
+        copy = gpuvec.load(stored.origin(point).replay(1).split()[2])
         assert copy.spec == scenario.variants[variant].spec != scenario.variants[1 - variant].spec
 
 
 def test_built_in_policies_are_replayed_as_they_were_chosen():
     routers = ["ecmp", *(ROUTERS["adaptive"](hysteresis=share) for share in (0.25, 0.5))]
     stored = begun(gpuvec.load("incast", router=routers, control="ecn"))
-    assert stored.replay_command(0, 3) == (
+    assert stored.origin(0).replay(3) == (
         "gpuvec replay out/_scenario/incast.json --seed 3 --router ecmp --set transport.control=ecn"
     )
-    assert "policy=adaptive --set routing.hysteresis=0.5" in stored.replay_command(2, 3)
+    assert "policy=adaptive --set routing.hysteresis=0.5" in stored.origin(2).replay(3)
     rebuilt = [(own.router.name, own.control.name) for own in stored.scenarios.values()]
     assert rebuilt == [("ecmp", "ecn"), ("adaptive", "ecn"), ("adaptive", "ecn")]
     assert stored.scenarios[1].router.hysteresis == 0.25
@@ -154,7 +154,7 @@ def test_the_remarks_before_a_run_under_a_users_policy_are_kept():
 def test_a_folder_of_format_1_needs_its_files_until_its_sweep_is_run_again(command):
     shutil.copytree(STORED / "0.1" / "sweep", "out")
     old = open_sweep(Path("out"))
-    assert old.replay_command(1, 8) == (
+    assert old.origin(1).replay(8) == (
         "gpuvec replay logged.json --seed 8 --set seed=7 --set hosts.0.count=3"
     )
     rows, problems = old.read()
@@ -218,8 +218,6 @@ def test_a_users_router_is_recorded_and_replayed_by_its_reference():
     stored = begun(gpuvec.load("incast", router=["spray", Stay(share=1)]), {"router.share": [0.25]})
     [spray, stay] = stored.manifest.choices
     assert not spray.policies and stay.policies["router"].parameters == {"share": 1}
-    assert stored.replay_command(0, 1).endswith("--seed 1 --router spray")
-    assert stored.replay_command(1, 1).endswith(
-        "Stay' --set router.share=1 --set router.share=0.25"
-    )
+    assert stored.origin(0).replay(1).endswith("--seed 1 --router spray")
+    assert stored.origin(1).replay(1).endswith("Stay' --set router.share=1 --set router.share=0.25")
     assert list(stored.scenarios) == [0]

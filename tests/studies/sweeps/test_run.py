@@ -80,7 +80,7 @@ def test_a_numeric_grid_compiles_once_and_has_the_rows_of_run_json(command):
     stored = own.astype(object).where(own.notna(), None).to_dict("records")
     assert [json.dumps(row)[:-1] for row in stored] == re.findall('(.*), "origin": ', one.out)
 
-    words = shlex.split(open_sweep(Path("out")).replay_command(1, 2))
+    words = shlex.split(open_sweep(Path("out")).origin(1).replay(2))
     assert own.digest.iloc[1] in command(" ".join(words[1:])).out
 
 
