@@ -19,9 +19,9 @@ from gpuvec.runtime.devices import device_memory, host_memory
 TICKS = 32  # between pauses
 # How much of a tick's work a block holds. A CPU wants it in cache, and a GPU wants wide kernels.
 _CPU_CELLS, _GPU_CELLS = 40_000, 10_000_000
-# Of a block whose seeds run in turn. Small ones share the cost of a pause, and a large one, which
-# would have to be copied for each turn, has the block to itself.
-_ALONE_BYTES = 2**23
+# Seeds that run in turn share the cost of a pause, and each is copied for its turn. So a block
+# holds that many bytes of them, and a seed that would cost more to copy has one to itself.
+_ALONE_BYTES, _COPIED_BYTES = 2**24, 2**22
 # A call costs the host as much for a few seeds as for this many. So a GPU gets that many at once,
 # however large, if they fit and the run has so many blocks that its idle end matters little.
 _GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
@@ -100,7 +100,7 @@ def plan_blocks(
     count = min(len(devices), seeds, room if on_cpu else seeds)
     best = max((_CPU_CELLS if on_cpu else _GPU_CELLS) // cells, 1)
     if alone := alone and on_cpu:
-        best = max(_ALONE_BYTES // seed_bytes, 1)
+        best = _ALONE_BYTES // seed_bytes if seed_bytes <= _COPIED_BYTES else 1
     if not on_cpu:
         best = max(best, min(_GPU_SEEDS, seeds // (count * _LEAST_BLOCKS)))
         room = min(room, max(host_memory() // (_HOST_SHARE * count * max(host_bytes, 1)), 1))
@@ -108,7 +108,7 @@ def plan_blocks(
     # A power of two, so that runs with similar numbers of seeds share a compilation.
     block = 1 << min((-(-seeds // count) - 1).bit_length(), most.bit_length() - 1)
     tuned = on_cpu and block * cells * 20 > _CPU_CELLS
-    summarized = 1 if on_cpu else min(block, _GPU_SEEDS)
+    summarized = 1 if on_cpu and not alone else min(block, _GPU_SEEDS)
     return Blocks(tuple(devices[:count]), block, tuned, summarized, alone)
 
 

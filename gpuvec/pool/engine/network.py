@@ -1,5 +1,7 @@
 """Putting control frames on the buses, among the background packets, and routing them."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -33,6 +35,11 @@ def post(state: State, where: Array, source: ArrayLike, kind: Kind, **fields: Ar
     return state._replace(network=network._replace(outbox=outbox, source=source))
 
 
+def clear_outbox(state: State, where: Array) -> State:
+    outbox = state.lan.outbox._replace(kind=jnp.where(where, 0, state.lan.outbox.kind))
+    return state._replace(network=state.lan._replace(outbox=outbox))
+
+
 def free_at(
     shape: Shape, params: Params, network: NetworkState, segment: Array, now: Array
 ) -> tuple[Array, Array]:
@@ -52,38 +59,64 @@ def _arrival(params: Params, segment: Array, sent_ns: Array) -> Array:
     return quotient(sent_ns + take(params.delay_ns, segment) + TICK_NS - 1, TICK_NS)
 
 
+class Passage(NamedTuple):
+    """Of a frame over a bus."""
+
+    segment: Array
+    arrival: Array
+    lead_ns: Array  # the bus's, with this frame on it
+
+
+def passage(
+    shape: Shape, params: Params, network: NetworkState, kind: Array, segment: Array, tick: Array
+) -> Passage:
+    begin, work = free_at(shape, params, network, segment, tick)
+    end = _sent_ns(params, segment, kind, begin)
+    return Passage(segment, _arrival(params, segment, end), end - work)
+
+
+def _size(frame: Frame) -> Array:
+    return take(np.array([FRAME_BYTES.get(kind, 0) for kind in Kind]), frame.kind)
+
+
+def occupy(state: State, where: Array, frame: Frame, way: Passage) -> State:
+    """The frame takes its time on that bus."""
+    network, segment = state.lan, way.segment
+    network = network._replace(
+        lead_ns=put(network.lead_ns, segment, way.lead_ns, where),
+        bytes=put(network.bytes, segment, take(network.bytes, segment) + _size(frame), where),
+    )
+    state = state._replace(network=network)
+    return emit(state, where, frame.kind, frame.subject, segment, way.arrival - state.tick)
+
+
+def count_routed(state: State, where: Array, frame: Frame, source: Array, target: Array) -> State:
+    state = state._replace(network=state.lan._replace(routed=state.lan.routed + whole(where)))
+    return emit(state, where, Kind.FORWARD, source, target, _size(frame))
+
+
 def _carry(
     shape: Shape, params: Params, state: State, where: Array, segment: Array, frame: Frame
-) -> tuple[State, Array, Array]:
-    """Put `frame` on a bus, lined up if anything there acts on it. Gives its arrival and size."""
-    network = state.lan
-    now, size = state.tick, take(np.array([FRAME_BYTES.get(kind, 0) for kind in Kind]), frame.kind)
-    begin, work = free_at(shape, params, network, segment, now)
-    end = _sent_ns(params, segment, frame.kind, begin)
-    arrival = _arrival(params, segment, end)
+) -> tuple[State, Array]:
+    """Put `frame` on a bus, lined up if anything there acts on it. Gives its arrival."""
+    way = passage(shape, params, state.lan, frame.kind, segment, state.tick)
     overheard = (frame.kind == int(Kind.JOB_DONE)) & (segment == params.scheduler_segment)
     heeded = where & (frame.heeded > 0) & ((segment == frame.target) | overheard)
-    arriving, full = push(network.arriving, segment, arrival, frame, heeded)
-    network = network._replace(
-        lead_ns=put(network.lead_ns, segment, end - work, where),
-        arriving=arriving,
-        bytes=put(network.bytes, segment, take(network.bytes, segment) + size, where),
-    )
-    state = stop(state._replace(network=network), Short.FRAMES, full)
-    return emit(state, where, frame.kind, frame.subject, segment, arrival - now), arrival, size
+    arriving, full = push(state.lan.arriving, segment, way.arrival, frame, heeded)
+    state = stop(state._replace(network=state.lan._replace(arriving=arriving)), Short.FRAMES, full)
+    return occupy(state, where, frame, way), way.arrival
 
 
 def send(shape: Shape, params: Params, state: State, acts: Array) -> State:
     """The frame in the outbox goes on its sender's bus."""
     frame, segment = outbox_of(state.lan)
-    state, arrival, _ = _carry(shape, params, state, acts, segment, frame)
+    state, arrival = _carry(shape, params, state, acts, segment, frame)
     network = state.lan
     broadcast = (frame.kind == int(Kind.JOB_DONE)) & (params.segments > 1)
     onward = acts & (broadcast | (frame.target != segment))
     due = arrival + params.router_delay
     routing, full = push(network.routing, segment, due, frame, onward)
-    outbox = frame._replace(kind=jnp.where(acts, 0, frame.kind))
-    state = state._replace(network=network._replace(routing=routing, outbox=outbox))
+    state = clear_outbox(state._replace(network=network._replace(routing=routing)), acts)
     return stop(state, Short.FRAMES, full)
 
 
@@ -99,7 +132,6 @@ def forward(shape: Shape, params: Params, state: State, acts: Array) -> State:
     network = network._replace(
         routing=pop(network.routing, source, acts & ~more),
         flooded=jnp.where(acts, jnp.where(more, copies + 1, 0), copies),
-        routed=network.routed + whole(acts),
     )
-    state, _, size = _carry(shape, params, state._replace(network=network), acts, target, frame)
-    return emit(state, acts, Kind.FORWARD, source, target, size)
+    state, _ = _carry(shape, params, state._replace(network=network), acts, target, frame)
+    return count_routed(state, acts, frame, source, target)

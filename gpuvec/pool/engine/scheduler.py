@@ -37,8 +37,13 @@ def hear_beacon(shape: Shape, params: Params, state: State, where: Array, frame:
         failed = where & (take(state.view.failures, host) != frame.stamp)
         state = ledger.revoke(shape, state, failed, host)
         state = state._replace(view=update(state.view, host, where, failures=frame.stamp))
-    view = update(state.view, host, where, expiry=state.tick + take(params.hosts.timeout, host))
-    return see(state._replace(view=view), where & ~take(view.known, host), host, jnp.bool_(True))
+    state = put_off_expiry(params, state, where, host)
+    return see(state, where & ~take(state.view.known, host), host, jnp.bool_(True))
+
+
+def put_off_expiry(params: Params, state: State, where: Array, host: Array) -> State:
+    expiry = state.tick + take(params.hosts.timeout, host)
+    return state._replace(view=update(state.view, host, where, expiry=expiry))
 
 
 def see(state: State, where: Array, host: Array, known: Array) -> State:

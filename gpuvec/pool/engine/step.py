@@ -6,7 +6,7 @@ order that lets one step carry a frame from its sender, through the router, to i
 
 from collections.abc import Callable
 from enum import IntEnum
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -25,6 +25,7 @@ from gpuvec.pool.engine import (
     scheduler,
     usage,
 )
+from gpuvec.pool.engine.beacons import send_beacons
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.racks import begin_sprint, next_change, next_close
 from gpuvec.pool.engine.shape import Shape
@@ -58,7 +59,7 @@ from gpuvec.pool.results.outcome import Jobs, Kind
 from gpuvec.runtime.arrays import take
 from gpuvec.runtime.batch import check_seed
 
-SPRINT = 8192  # turns between two pauses of a lone seed, which is some milliseconds
+SPRINT = 8192  # steps between two pauses of a lone seed, which is some milliseconds
 
 
 class Phase(IntEnum):
@@ -167,8 +168,8 @@ def last_tick(params: Params, state: State) -> Array:
     return jnp.where(params.open_ended & (clients.due.min() >= NEVER), early, params.latest_end)
 
 
-def next_turn(shape: Shape, params: Params, state: State) -> list[Array]:
-    """When the next thing happens, and its phase. A stage acts only when it is its turn."""
+def _times(shape: Shape, params: Params, state: State) -> dict[Phase, Array]:
+    """When each phase next has something to do."""
     hosts, scheduler, lan = state.hosts, state.scheduler, state.network
     times = {
         Phase.CLOSE: next_close(state),
@@ -189,6 +190,12 @@ def next_turn(shape: Shape, params: Params, state: State) -> list[Array]:
             Phase.ARRIVE: least(lan.arriving.due),
             Phase.EXPIRE: least(state.view.expiry),
         }
+    return times
+
+
+def next_turn(shape: Shape, params: Params, state: State) -> list[Array]:
+    """When the next thing happens, and its phase. A stage acts only when it is its turn."""
+    times = _times(shape, params, state)
     return earliest(times, unless=state.short > 0, then=(state.tick, Phase.DONE))
 
 
@@ -236,31 +243,38 @@ def _stages(shape: Shape) -> dict[Phase, Stage]:
     return {phase: stage for phase, stage, is_needed in every if is_needed}
 
 
-def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Events, ...]]:
-    """The state after the next few things have happened, and their events."""
-    for phase, stage in _stages(shape).items():
+def _take_turns(shape: Shape, params: Params, state: State, stages: dict[Phase, Stage]) -> State:
+    for phase, stage in stages.items():
         with jax.named_scope(stage.__name__):
             now, turn = next_turn(shape, params, state)
             acts = turn == int(phase)
-            state = stage(shape, params, state._replace(tick=pick(acts, now, state.tick)), acts)
+            state = state._replace(tick=pick(acts, now, state.tick))
+            state = when(state, acts, partial(stage, shape, params))
+    return state
+
+
+def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Events, ...]]:
+    """The state after the next few things have happened, and their events."""
+    state = _take_turns(shape, params, state, _stages(shape))
     with jax.named_scope("digest"):
         return digested(state, state.log)._replace(log=()), state.log
 
 
 def sprint(shape: Shape, params: Params, state: State) -> State:
-    """A lone seed on a CPU, many events later. Only the stage whose turn it is does any work."""
+    """A lone seed on a CPU, many steps later. A stage does no work unless it is its turn."""
 
-    def goes_on(carried: tuple[Array, Array, Array, State]) -> Array:
-        return (carried[0] < SPRINT) & (carried[2] != int(Phase.DONE))
+    def goes_on(carried: tuple[Array, State]) -> Array:
+        return (carried[0] < SPRINT) & (next_turn(shape, params, carried[1])[1] != int(Phase.DONE))
 
-    def take_turn(carried: tuple[Array, Array, Array, State]) -> tuple[Array, Array, Array, State]:
-        taken, now, turn, state = carried
-        state = state._replace(tick=now)
-        for phase, stage in _stages(shape).items():
-            with jax.named_scope(stage.__name__):
-                state = when(state, turn == int(phase), partial(stage, shape, params))
-        now, turn = next_turn(shape, params, state)
-        return taken + 1, now, turn, state
+    def take_step(carried: tuple[Array, State]) -> tuple[Array, State]:
+        (taken, state), stages = carried, _stages(shape)
+        if stages.pop(Phase.BEACON, None):
+            acts = next_turn(shape, params, state)[1] == int(Phase.BEACON)
+            times = _times(shape, params, state)
+            until = reduce(jnp.minimum, (times[other] for other in times if other != Phase.BEACON))
+            state, sent = send_beacons(shape, params, state, acts, until, SPRINT - taken)
+            taken += sent
+        return taken + 1, _take_turns(shape, params, state, stages)
 
-    now, turn = next_turn(shape, params, state := begin_sprint(shape, state))
-    return lax.while_loop(goes_on, take_turn, (whole(0), now, turn, state))[3]._replace(racks=None)
+    start = whole(0), begin_sprint(shape, state)
+    return lax.while_loop(goes_on, take_step, start)[1]._replace(racks=None)

@@ -98,6 +98,17 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
     assert bool(re.search(r' call\(.*inlineable="false"', program)) == (block == 1)
 
 
+def test_a_seed_that_takes_its_turn_copies_only_itself():
+    scenario, seeds = pool(network={}, hosts=[{}], clients=[{}], time_limit="1h"), 64
+    shape, mesh = fit_shape(scenario), Mesh(np.array(jax.devices()[:1]), ("block",))
+    programs = batch.programs(driver.Driver.engine, shape, mesh, True, True)
+    with jax.enable_x64(True):
+        params = batch.BlockParams(make_params(scenario, shape))
+        states = jax.eval_shape(programs.start, params, np.zeros(seeds, np.uint32))
+        program = programs.advance.lower(params, states).compile().as_text()
+    assert going_through(program, seeds * shape.jobs) == []
+
+
 def test_the_leases_follow_the_jobs_that_run_at_once_and_not_all_of_them():
     def leases(jobs):
         keys = {"hosts": [{"count": 4096, "gpus": 8}], "time_limit": f"{jobs}s"}
@@ -177,7 +188,7 @@ RUNS = {
 @pytest.mark.parametrize("name", RUNS)
 def test_progress_within_a_seed_follows_its_steps(name, monkeypatch):
     monkeypatch.setattr(blocks, "_PROGRESS_SECONDS", -1)
-    monkeypatch.setattr(step, "SPRINT", 48)
+    monkeypatch.setattr(step, "SPRINT", 32)
     scenario, shares = RUNS[name](), []
     sizes = {"jobs": 3584, "log_rows": 3584 * bool(scenario.log)}
     run = runner.Runner([driver.Driver(scenario)], covering([scenario], **sizes)).run
