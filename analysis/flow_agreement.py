@@ -1,4 +1,4 @@
-"""The flow level against the packet level, SimGrid and nccl-tests (docs/training-validation.md)."""
+"""The flow level against the packet level, SimGrid and nccl-tests (docs/validation.md)."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""How far the fluid model and its gradients are from the exact engine's (docs/fluid-model.md)."""
+"""How far the fluid model and its gradients are from the exact engine's (docs/tuning.md)."""
 
 import resource
 import sys

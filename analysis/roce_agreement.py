@@ -1,4 +1,4 @@
-"""DCQCN over PFC beside HPCC's ns-3 simulator (docs/transport-validation.md).
+"""DCQCN over PFC beside HPCC's ns-3 simulator (docs/validation.md).
 
 Usage: python analysis/roce_agreement.py THIRD, the path of its built program `third`.
 """

@@ -1,4 +1,4 @@
-"""RoCE against Ultra Ethernet on collectives, and DCQCN's thresholds (docs/roce-or-uec.md)."""
+"""RoCE against Ultra Ethernet on collectives, and DCQCN's thresholds (docs/studies.md)."""
 
 import warnings
 

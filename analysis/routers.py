@@ -1,4 +1,4 @@
-"""What adaptive routing and spraying gain over ECMP, on the same seeds (docs/routing.md)."""
+"""What adaptive routing and spraying gain over ECMP, on the same seeds (docs/studies.md)."""
 
 from typing import Any
 

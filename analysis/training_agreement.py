@@ -1,4 +1,4 @@
-"""Fits each GPU's constants to published step times, and judges them (docs/training-validation.md).
+"""Fits each GPU's constants to published step times, and judges them (docs/validation.md).
 
 A step's time is nearly linear in the inverses of the efficiencies. So each run is simulated at the
 preset's constants and with each one changed, and the fit is a bounded linear one.

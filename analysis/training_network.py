@@ -1,4 +1,4 @@
-"""What oversubscription, ECMP and a flapping link cost a step (docs/training-network.md)."""
+"""What oversubscription, ECMP and a flapping link cost a step (docs/studies.md)."""
 
 from typing import Any
 

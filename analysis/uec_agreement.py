@@ -1,4 +1,4 @@
-"""NSCC with trimming beside uet-htsim's published results (docs/transport-validation.md).
+"""NSCC with trimming beside uet-htsim's published results (docs/validation.md).
 
 Usage: python analysis/uec_agreement.py FOLDER, which holds its perm_1024n_1024c_0u_2000000b.cm.
 The results are those in datacenter/validate_outputs of ultraethernet/uet-htsim 40ccb05.

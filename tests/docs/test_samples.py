@@ -20,26 +20,13 @@ import gpuvec
 from gpuvec.cli.main import app
 
 TITAN_X = SHARED / "data" / "energy" / "titanx"
-SLOW, SHAPES = "takes too long", "compiles more shapes than there is time for"
-GPU, SERVES = "needs a GPU", "serves until it is stopped"
+GPU = "needs a GPU"
 # By page, then by a part of the sample's text. A sample is run unless it is listed here, or its
 # block is marked as doc_samples.py describes.
 NOT_RUN = {
-    "README.md": {
-        "--seeds 4096": SLOW,
-        "dashboard": SERVES,
-        "buffers": SLOW,
-        "gpuvec size": SLOW,
-        "gpuvec tune": SLOW,
-    },
     "architecture.md": {"class Shift": "is a part of a module"},
     "energy-model.md": {'fit("calibration")': "needs a GPU's calibration"},
     "energy.md": {"calibrate": GPU, "energy measure": GPU, "with measure()": GPU},
-    "equivalents.md": {"level": "is a loop of the shell's, or reads what that wrote"},
-    "python.md": {"gpuvec.replay": SHAPES, "gpuvec.tune": SLOW},
-    "reports.md": {"incast": SHAPES},
-    "sweeps.md": {"results/big": "needs a cluster", "results/buffers": SLOW, "gpuvec size": SLOW},
-    "tuning.md": {"tuned.json": SLOW, "optax": SLOW, "my_module": "names the reader's own file"},
 }
 MOST_SEEDS = 16  # of a command that is run as it is written
 PLACEHOLDER = re.compile(r"\b(SCENARIO|DIR|MODEL)\b")

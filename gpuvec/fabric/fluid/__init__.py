@@ -1,1 +1,1 @@
-"""A fluid model of the fabric, for gradients by reverse-mode autodiff (docs/fluid-model.md)."""
+"""A fluid model of the fabric, for gradients by reverse-mode autodiff (docs/tuning.md)."""

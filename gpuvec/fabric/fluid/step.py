@@ -3,6 +3,18 @@
 A step ends early at the next start or end of a flow. The steps then move with the flows, so a delay
 before a barrier passes through it with a slope of exactly 1. On a fixed grid that slope depends on
 where the barrier falls between two steps, and the errors multiply from barrier to barrier.
+
+- A whole step is a quarter of the shortest round trip, or of the shortest time from sending a chunk
+  to hearing of its drop at the last hop.
+- A flow wants the rate of its acknowledgements and drop notices, plus its unused window over a
+  step. Under ECMP it takes the engine's spine for that seed, and when sprayed it splits by weight.
+- The burst in Kingman's formula is half a chunk x (1 - p) on a sprayed uplink with the share p.
+  Below a spine it is that times the chance that two bytes come from different leaves. Elsewhere it
+  is nearly 0.
+- Backlog beyond the buffer less one chunk is dropped. It is sent again, and holds its window until
+  the notice. A flow may resend a step's worth early, and loses nothing after its last byte left.
+- Feedback has the engine's mean delay, in which a wait for a tick boundary counts as half a tick.
+- A window is not rounded to whole chunks while it or the chunk is tuned.
 """
 
 from typing import NamedTuple

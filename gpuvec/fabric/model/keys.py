@@ -70,7 +70,7 @@ class Server(Section):
 
 
 class Gpu(Section):
-    """By default an H100. The last four are fitted: see docs/training-validation.md."""
+    """By default an H100. The last four are fitted: see docs/validation.md."""
 
     flops: Annotated[int, operations("1GFLOPS", "1000PFLOPS")] = 989 * 10**12
     memory: Annotated[int, size("1MiB", "100TiB")] = 80 * 10**9

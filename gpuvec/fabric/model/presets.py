@@ -1,6 +1,6 @@
 """The systems that `topology.preset` names, and the keys that follow from a number of GPUs.
 
-docs/servers.md gives the source of each figure, and docs/training-validation.md the fitted ones.
+docs/servers.md gives the source of each figure, and docs/validation.md the fitted ones.
 """
 
 import math

@@ -178,7 +178,7 @@ def test_a_callers_own_loop_has_room_under_pfc():
 
 
 def test_dcqcn_agrees_with_ns3(optimized):
-    """The times are ns-3's, from docs/transport-validation.md."""
+    """The times are ns-3's, from docs/validation.md."""
     theirs = {"A victim, PFC alone": (5016, 6227), "A victim, with DCQCN": (5773, 6864)}
     for name, expected in theirs.items():
         ends = on_engine(gpuvec.load(roce_agreement.CASES[name])).end_ns / 1000
