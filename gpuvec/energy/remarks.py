@@ -1,4 +1,4 @@
-"""Where either simulator's joules mean less than they seem to. docs/remarks.md gives each rule."""
+"""Where either simulator's joules mean less than they seem to. docs/remarks.md lists the kinds."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""Where a fabric's numbers mean less than they seem to. docs/remarks.md gives each rule."""
+"""Where a fabric's numbers mean less than they seem to. docs/remarks.md lists the kinds."""
 
 from __future__ import annotations
 
