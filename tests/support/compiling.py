@@ -12,11 +12,11 @@ import jax
 from jax._src.lru_cache import LRUCache
 
 # The test of the wheel runs with XLA's defaults.
-XLA_FLAGS = (
-    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
-    "--xla_cpu_parallel_codegen_split_count=1"
-)
-_DEFAULTS = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+XLA_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+_DEFAULTS = {"xla_backend_optimization_level": 3}
+if jax.__version_info__ < (0, 11):  # a later XLA ends the process on meeting this flag
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+    _DEFAULTS["xla_cpu_use_fusion_emitters"] = True
 _KEPT_SECONDS = 7 * 86400
 # A process that a test starts writes its entries in place. One that is met half-written fails its
 # checksum, and JAX compiles the program after this warning.
