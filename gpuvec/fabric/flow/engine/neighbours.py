@@ -1,146 +1,106 @@
 """Finds the transfers whose rates an event can change: those joined to it by shared links.
 
-No round reaches beyond them, so the rest keep their rates, and an event costs what it touches. Each
-link has a list of the places that load it, and each task one of its own places. A search empties
-the lists that it follows, and the places that go on sending then enter them again. A GPU takes all
-places at once, and keeps no lists.
+No round reaches beyond them, so the rest keep their rates, and an event costs what it touches. The
+places that load a link form a ring, as do those of one transfer. A place has a node in each of its
+rings, and each ring has one more, its head. If every place that a search finds adds the next one of
+each of its rings, the search finds them all. A GPU takes all places at once, and keeps no rings.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from gpuvec.fabric.flow.engine.params import Params
 from gpuvec.fabric.flow.engine.shape import Shape
-from gpuvec.fabric.flow.engine.state import Lists, State, Waiting
-from gpuvec.fabric.flow.engine.support import (
-    Stretch,
-    appended,
-    gather,
-    kept,
-    scatter,
-    sweep,
-    write,
-)
-from gpuvec.runtime.arrays import quotient, remainder
-
-_END = -1  # of a list. Any other entry is place x (width + 1) + its column
+from gpuvec.fabric.flow.engine.state import Rings, State
+from gpuvec.fabric.flow.engine.support import Body, List, Where, after, gather, kept, write
+from gpuvec.fabric.model.columns import NONE
 
 
-class Loads(NamedTuple):
-    """[place, width]"""
-
-    link: Array
-    weight: Array  # 0 where there is none
-
-    @classmethod
-    def of(cls, shape: Shape, params: Params, epoch: Array, row: Array, where: Array) -> "Loads":
-        row = gather(params.epochs.routing, epoch) * shape.rows + row
-        tables = (jnp.reshape(x, (-1, shape.width)) for x in params.paths[1:])
-        link, weight = gather(tuple(tables), row)
-        return cls(link, jnp.where(where[:, None], weight, 0))
+def _nodes(shape: Shape) -> int:
+    """Of each place. The heads come after those of all places: the links', and then the leads'."""
+    return shape.width + shape.long
 
 
-def no_lists(shape: Shape) -> Lists | None:
-    entries = shape.room * (shape.width + 1)
-    sizes = shape.links + shape.timer_levels[0], entries, entries
-    return Lists(*(jnp.full(n, _END, jnp.int32) for n in sizes)) if shape.backend == "cpu" else None
-
-
-def add(shape: Shape, waiting: Waiting, places: Array, where: Array) -> Waiting:
-    """Distinct places, none of which is waiting yet."""
-    listed = scatter(shape, "set", waiting.listed, places, True, where)
-    return Waiting(*appended(shape, waiting.places, waiting.length, places, where), listed)
-
-
-def add_tasks(shape: Shape, state: State, tasks: Array, where: Array) -> State:
-    """Some that have been given a rate before. The search finds all but one place of each."""
-    state = state._replace(stale=state.stale | where.any())
-    if state.lists is None:
-        return state
-    places = quotient(
-        jnp.maximum(gather(state.lists.first, shape.links + tasks), 0), shape.width + 1
-    )
-    return state._replace(waiting=add(shape, state.waiting, places, where))
-
-
-def search(shape: Shape, state: State, wanted: Array, everything: Array) -> State:
-    """Adds all that can be affected to the places that are waiting."""
-
-    def add_rest(stretch: Stretch, waiting: Waiting) -> Waiting:
-        rest = stretch.in_use & (stretch.of(state.sending.left) > 0) & ~stretch.of(waiting.listed)
-        return add(shape, waiting, stretch.places, rest)
-
-    everything |= state.lists is None
-    waiting = sweep(shape, jnp.where(wanted & everything, state.reach, 0), add_rest, state.waiting)
-    if (lists := state.lists) is None:
-        return state._replace(waiting=waiting)
-    columns = shape.width + 1
-
-    def follow(carry: tuple[Array, Waiting]) -> tuple[Array, Waiting]:
-        entry, (places, length, listed) = carry
-        place = quotient(entry, columns)
-        new = kept(~gather(listed, place))
-        listed = write(listed, place, (new | ~new)[None])  # as it depends on what it replaces
-        waiting = Waiting(
-            write(places, length, place[None]), length + new.astype(jnp.int32), listed
-        )
-        return gather(lists.following, entry), waiting
-
-    def empty_a_list(carry: tuple[Array, Array, Waiting]) -> tuple[Array, Array, Waiting]:
-        turn, first, waiting = carry
-        place = gather(waiting.places, quotient(turn, columns))
-        own = kept(gather(lists.owner, place * columns + remainder(turn, columns)))
-        head = kept(gather(first, own))
-        first = write(first, own, jnp.minimum(head, _END)[None])
-        return turn + 1, first, lax.while_loop(lambda x: x[0] != _END, follow, (head, waiting))[1]
-
-    def unfinished(carry: tuple[Array, Array, Waiting]) -> Array:
-        return wanted & (carry[0] < carry[2].length * columns)
-
-    _, first, waiting = lax.while_loop(
-        unfinished, empty_a_list, (jnp.int32(0), lists.first, waiting)
-    )
-    return state._replace(waiting=waiting, lists=lists._replace(first=first))
-
-
-def _owners(shape: Shape, task: Array, loads: Loads) -> Array:
-    """[place, width + 1] The lists that it belongs in. Its task's stands in for a missing link."""
-    own = shape.links + task[:, None]
-    return jnp.hstack([jnp.where(loads.weight > 0, loads.link, own), own])
-
-
-def _entries(shape: Shape, places: Array) -> Array:
-    return places[:, None] * (shape.width + 1) + jnp.arange(shape.width + 1, dtype=jnp.int32)
-
-
-def announce(
-    shape: Shape, lists: Any, places: Array, task: Array, loads: Loads, where: Array
-) -> Any:
-    """Notes the lists of new places, so that a search follows them."""
-    if lists is None:
+def no_rings(shape: Shape) -> Rings | None:
+    if shape.backend == "gpu":
         return None
-    entries, owners = _entries(shape, places), _owners(shape, task, loads)
-    return lists._replace(owner=scatter(shape, "set", lists.owner, entries, owners, where[:, None]))
+    nodes = jnp.arange(shape.room * (_nodes(shape) + shape.long) + shape.links, dtype=jnp.uint32)
+    return Rings(nodes, nodes, List.empty(shape), jnp.int64(1), jnp.zeros(shape.room, jnp.int64))
 
 
-def enter(shape: Shape, lists: Any, places: Array, task: Array, loads: Loads, where: Array) -> Any:
-    """Puts places into the lists of their links and tasks."""
-    if lists is None:
+def _joined(rings: Rings, node: Array, next_node: Array) -> Rings:
+    return rings._replace(
+        following=write(rings.following, node, next_node[None]),
+        preceding=write(rings.preceding, next_node, node[None]),
+    )
+
+
+def _own_nodes(shape: Shape, place: Array) -> list[Array]:
+    first = place.astype(jnp.uint32) * _nodes(shape)
+    return [first + column for column in range(_nodes(shape))]
+
+
+def enter(shape: Shape, rings: Any, place: Array, lead: Array, link: Array, loaded: Array) -> Any:
+    """Puts a place into its rings. A column that loads no link stays a ring by itself."""
+    if rings is None:
         return None
-    entries, owners = kept((_entries(shape, places).ravel(), _owners(shape, task, loads).ravel()))
-    wanted = kept(jnp.hstack([loads.weight > 0, where[:, None]]).ravel())
-    present = kept(jnp.repeat(where, shape.width + 1))
+    for column, node in enumerate(_own_nodes(shape, place)):
+        ring = link[column] if column < shape.width else shape.links + lead
+        head = (shape.room * _nodes(shape) + ring).astype(jnp.uint32)
+        head = lax.select(loaded[column], head, node) if column < shape.width else head
+        first = kept(gather(rings.following, head))
+        rings = _joined(_joined(rings, node, first), head, node)
+    return rings
 
-    def push(turn: Array, lists: Lists) -> Lists:
-        entry, own, wants = gather((entries, owners, wanted), turn)
-        head = kept(gather(lists.first, own))
-        return Lists(
-            first=write(lists.first, own, jnp.where(wants, entry, head)[None]),
-            following=write(lists.following, entry, head[None]),
-            owner=write(lists.owner, entry, own[None]),
+
+def leave(shape: Shape, rings: Any, place: Array) -> Any:
+    if rings is None:
+        return None
+    for node in _own_nodes(shape, place):
+        rings = _joined(rings, *kept(gather((rings.preceding, rings.following), node)))
+        rings = _joined(rings, node, node)
+    return rings
+
+
+def _found(shape: Shape, rings: Rings, place: Array) -> Rings:
+    last = kept(gather(rings.found_by, place))
+    return rings._replace(
+        found=rings.found.plus(shape, place, last < rings.search),
+        found_by=write(rings.found_by, after(last, place), rings.search[None]),
+    )
+
+
+def disturb(shape: Shape, place: Array, where: Where, state: State) -> State:
+    """Has the next search begin at these places too."""
+    rings = None if state.rings is None else _found(shape, state.rings, place)
+    return state._replace(rings=rings, stale=state.stale | jnp.any(where))
+
+
+def search(shape: Shape, state: State, wanted: Where, visit: Body[State]) -> State:
+    """Visits each place that was disturbed, or is joined to one. The visit may free it."""
+    if state.rings is None:
+        return visit(
+            jnp.arange(shape.room, dtype=jnp.int32), wanted & (state.places.task != NONE), state
         )
 
-    last = jnp.where(present, jnp.arange(1, len(entries) + 1, dtype=jnp.int32), 0).max()
-    return lax.fori_loop(jnp.int32(0), last, push, lists)
+    def onward(both: tuple[Any, Any]) -> tuple[Any, State]:
+        turn, state = both
+        rings, place = state.rings, kept(gather(state.rings.found.places, turn))
+        for node in _own_nodes(shape, place):
+            node = gather(rings.following, node)
+            # A head is passed over. The sum keeps LLVM from a branch, which would be mispredicted.
+            is_head = (node + (2**30 - shape.room * _nodes(shape))) >> 30
+            node += is_head * (gather(rings.following, node) - node)
+            rings = _found(
+                shape, rings, kept(lax.div(node, np.uint32(_nodes(shape))).astype(jnp.int32))
+            )
+        place = kept(after(rings.found.length, place))
+        return turn + 1, visit(place, True, state._replace(rings=rings))
+
+    found, done = lax.while_loop(
+        lambda x: x[0] < x[1].rings.found.length, onward, (np.int32(0), state)
+    )
+    rings = done.rings._replace(found=done.rings.found.emptied(), search=done.rings.search + 1)
+    return done._replace(rings=rings, effort=done.effort + found)

@@ -12,7 +12,7 @@ from gpuvec.fabric.model.columns import NONE, firsts
 from gpuvec.fabric.model.faults import ALL_LOST, NEVER, damage
 from gpuvec.fabric.model.network import FULL_SPEED, SPEED_BITS, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.transfers import late_ticks, latencies, link_capacities
+from gpuvec.fabric.model.transfers import UNCAPPED, late_ticks, latencies, link_capacities
 from gpuvec.runtime.devices import host_memory, require_memory
 from gpuvec.runtime.runner import round_up
 
@@ -50,6 +50,7 @@ class PathTables(NamedTuple):
     first_row: Array  # [path + 1]
     links: Array  # [routing, row, width]
     weights: Array  # [routing, row, width] 0 where a row has fewer links
+    # The link is then the last of the shape, which has no limit, so that rounds need no mask.
 
 
 class LinkTables(NamedTuple):
@@ -167,7 +168,7 @@ class Seed:
             tasks=_table(max(len(scenario.tasks), paths)),
             counters=_table(len(workloads.counts)),
             signals=_table(int(workloads.counts.sum())),
-            links=_table(link_count(graph)),
+            links=_table(link_count(graph) + 1),
             rows=_table(int(rows.sum())),
             width=width,
             long=bool(rows.max() > 1),
@@ -183,17 +184,19 @@ class Seed:
         starts = (scenario.ticks(x) + late for x in (tasks.start_ns, tasks.gap_ns))
         rows, links, weights = in_rows(self._entries, self._workloads.paths.count, shape.width)
         size = shape.routings, shape.rows, shape.width
+        capacity = _padded(self._capacities(), (shape.states, shape.links))
+        capacity[:, -1] = UNCAPPED
         return Params(
             *_tables(self._workloads, shape),
             task_count=np.asarray(len(tasks), np.int32),
             starts=Starts(*(_padded(x, (shape.timer_levels[0],)) for x in starts)),
             paths=PathTables(
                 _padded(np.append(0, rows.cumsum()), (shape.tasks + 1,), np.int32),
-                _padded(links, size, np.int32),
+                _padded(np.where(weights, links, shape.links - 1), size, np.int32),
                 _padded(weights, size),
             ),
             links=LinkTables(
-                _padded(self._capacities(), (shape.states, shape.links)),
+                capacity,
                 _padded(self._stand_ins, (shape.links,), np.int32),
             ),
             epochs=Epochs(

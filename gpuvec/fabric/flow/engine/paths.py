@@ -160,7 +160,7 @@ class Paths:
         return choices
 
     def _hashed(self, seed: int, legs: Ints, live: _Bools, pair: Ints) -> list[tuple[Ints, Any]]:
-        """[tier] The prefixes [leg, queue pair] of the model's `choose`, and their weight."""
+        """[tier] The prefixes [leg, queue pair] of the drawn routes, and their weight."""
         pairs, cores = self._scenario.router.routes_at_once or 1, live.shape[2]
         drawn = draw(
             seed, HASH, self._key[legs, None].astype(np.uint32), np.arange(pairs, dtype=np.uint32)

@@ -15,7 +15,7 @@ class Shape:
     tasks: int
     counters: int
     signals: int  # the counts that all counters can have between them
-    links: int  # with the ports
+    links: int  # with the ports, and one to fill up rows
     rows: int  # of all paths
     width: int  # the links in a row
     long: bool  # whether a path can have several rows
@@ -36,14 +36,9 @@ class Shape:
         return 16 if self.backend == "cpu" else 256
 
     @property
-    def stride(self) -> int:
-        """Rows that are worked on together. A CPU loops over just those in use."""
-        return 2 if self.backend == "cpu" else self.sending
-
-    @property
     def room(self) -> int:
-        """The length of a list of places, with a stride to spare."""
-        return self.sending + self.stride
+        """The length of a list of places, with one to spare for a write that is not wanted."""
+        return self.sending + 1
 
     @property
     def timer_levels(self) -> list[int]:
@@ -51,7 +46,7 @@ class Shape:
         sizes = [-(-self.tasks // self.block) * self.block]
         while sizes[-1] > self.block:
             sizes.append(-(-sizes[-1] // self.block**2) * self.block)
-        return sizes
+        return sizes + [1] * (self.backend == "cpu")
 
     @property
     def cells(self) -> int:
@@ -61,8 +56,8 @@ class Shape:
     @property
     def seed_bytes(self) -> int:
         """A generous estimate: two states, and scratch space."""
-        tables = 68 * self.tasks + 8 * self.counters + 24 * self.links
-        sending = (72 + 48 * self.width) * self.sending
+        tables = 44 * self.tasks + 8 * self.counters + 32 * self.links
+        sending = (200 + 48 * self.width) * self.sending
         return 2 * (tables + 8 * self.routings * self.rows) + sending + self.summary_bytes
 
     @property

@@ -1,178 +1,137 @@
-"""Max-min sharing: transfers move on at their rates, and are given new ones in rounds."""
+"""Max-min sharing: the transfers that an event can affect are given new rates, in rounds."""
+
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.fabric.flow.engine import neighbours, timers
-from gpuvec.fabric.flow.engine.neighbours import Loads
+from gpuvec.fabric.flow.engine import neighbours, places, timers
 from gpuvec.fabric.flow.engine.params import Params
+from gpuvec.fabric.flow.engine.places import Loads
 from gpuvec.fabric.flow.engine.shape import Shape
-from gpuvec.fabric.flow.engine.state import Sharing, State, Waiting
-from gpuvec.fabric.flow.engine.support import (
-    Stretch,
-    appended,
-    gather,
-    kept,
-    scatter,
-    sweep,
-    write,
-)
-from gpuvec.fabric.flow.engine.tasks import boundary_after
-from gpuvec.fabric.model.network import BYTE
+from gpuvec.fabric.flow.engine.state import Places, Sending, Sharing, State
+from gpuvec.fabric.flow.engine.support import Where, after, gather, kept, scatter, sweep, when
 from gpuvec.fabric.model.transfers import UNCAPPED, WHOLE
-from gpuvec.runtime.arrays import quotient
 
 
-def reopen(shape: Shape, params: Params, state: State, wanted: Array) -> State:
-    """Brings the affected transfers up to this boundary, and readies them for new rates."""
-    changes = gather(params.epochs.start, state.epoch + 1) <= state.tick
-    state = neighbours.search(shape, state, wanted, changes | (state.tick >= params.time_limit))
-    epoch, length = state.epoch + (wanted & changes).astype(jnp.int32), state.waiting.length
-    first_row = gather(params.epochs.routing, state.epoch) * shape.rows
-    first_link = gather(params.epochs.state, epoch) * shape.links
+def _look_up(shape: Shape, params: Params, state: State, place: Array) -> tuple[Places, Loads]:
+    own = gather(state.places, place)
+    return own if shape.long else own._replace(lead=place), Loads.of(shape, params, own.row)
 
-    def move_on(stretch: Stretch, state: State) -> State:
-        place, present, sending, sharing = (
-            stretch.of(state.waiting.places),
-            stretch.in_use,
-            state.sending,
-            state.sharing,
+
+def reopen(shape: Shape, params: Params, wanted: Where, state: State) -> State:
+    """Readies the affected transfers for new rates. Those that have drained leave the links."""
+    faults = gather(params.epochs.state, state.epoch) if shape.states > 1 else 0
+
+    def visit(place: Array, where: Where, state: State) -> State:
+        sharing, (own, (link, weight)) = state.sharing, _look_up(shape, params, state, place)
+        goes_on = kept(gather(state.sending.left, own.lead) > 0)
+        full = gather(jnp.ravel(params.links.capacity), faults * shape.links + link) * WHOLE
+        sharing = sharing._replace(
+            unfixed=sharing.unfixed.plus(shape, place, where & goes_on),
+            spare=scatter(shape, "set", sharing.spare, link, full, where),
+            weight=scatter(shape, "add", sharing.weight, link, _only(goes_on, weight), where),
+            pooled=sharing.pooled | jnp.any(where & (own.lead != place)),
         )
-        row, task, had, since, rate = kept(gather(sending, place))
-        left = had - rate * (state.tick - since)
-        goes_on, drained = present & (left > 0), present & (left <= 0)
-        state = _drained(shape, params, state, task, left + rate, rate, drained)
-        left = jnp.maximum(left, 0)
-        moved = quotient(had, BYTE) - quotient(left, BYTE)
-        now = left, jnp.maximum(since, state.tick)
-        left, since = scatter(shape, "set", (sending.left, sending.since), place, now, present)
-        in_use = state.in_use - drained.sum(dtype=jnp.int32)
+        state = state._replace(sharing=sharing)
+        return when(shape, where & ~goes_on, partial(places.vacate, shape, place), state)
 
-        link, weight = loads = kept(Loads.of(shape, params, epoch, row, goes_on))
-        full = gather(jnp.ravel(params.links.capacity), first_link + link) * WHOLE
-        places, unfixed = appended(shape, state.waiting.places, sharing.unfixed, place, goes_on)
-        listed = scatter(shape, "set", state.waiting.listed, place, False, present)
-        return state._replace(
-            moved=scatter(shape, "add", state.moved, first_row + row, moved, present),
-            sending=sending._replace(left=left, since=since),
-            in_use=in_use,
-            free=appended(shape, state.free, in_use, place, drained)[0],
-            waiting=Waiting(places, length, listed),
-            lists=neighbours.enter(shape, state.lists, place, task, loads, goes_on),
-            sharing=sharing._replace(
-                unfixed=unfixed,
-                spare=scatter(shape, "set", sharing.spare, link, full, weight > 0),
-                weight=scatter(shape, "add", sharing.weight, link, weight, weight > 0),
-            ),
-        )
+    unwanted = jnp.logical_not(wanted)
+    sharing = state.sharing._replace(pooled=state.sharing.pooled & unwanted)
+    state = state._replace(stale=state.stale & unwanted, sharing=sharing)
+    return neighbours.search(shape, state, wanted, visit)
 
-    state = sweep(shape, count := jnp.where(wanted, length, 0), move_on, state)
+
+def drains_at(own: Sending) -> Array:
+    """The boundary by which a transfer will have sent all, at its present rate."""
+    ticks = _over(own.left + own.rate - 1, own.rate)
+    return jnp.where(own.rate > 0, own.since + ticks, timers.NEVER)
+
+
+def _change_rate(shape: Shape, turn: Array, where: Where, state: State) -> State:
+    place = gather(state.sharing.changed.places, turn)
+    left, rate = gather(state.sending, place).left_at(state.tick), gather(state.sharing.bid, place)
+    own, task = Sending(kept(left), state.tick, rate), gather(state.places.task, place)
     return state._replace(
-        stale=state.stale & ~wanted,
-        waiting=state.waiting._replace(length=length - count),
-        effort=state.effort + count.astype(jnp.int64),
-        epoch=epoch,
-    )
-
-
-def _drained(
-    shape: Shape, params: Params, state: State, task: Array, had: Array, rate: Array, where: Array
-) -> State:
-    """For transfers that sent the last that they `had` in the tick before. All their rows agree."""
-    specs, rate = params.tasks, jnp.maximum(rate, 1)
-    sent = (state.tick - 1) * params.tick_ns + lax.div(had * params.tick_ns + rate - 1, rate)
-    received = sent + gather(specs.arrive_ns, task)
-    end = received + gather(specs.ack_ns, task)
-    due = boundary_after(
-        params, jnp.where(gather(specs.signal_received, task) < 0, end - 1, received)
-    )
-    times = scatter(shape, "set", state.times[1:3], task, (received, end), where)
-    return state._replace(
-        times=state.times._replace(received=times[0], end=times[1]),
-        timers=timers.set_for(shape, state.timers, task, due, where),
+        sending=scatter(shape, "set", state.sending, after(own.left, place), own, where),
+        timers=timers.set_for(shape, state.timers, task, drains_at(own), where),
     )
 
 
 def share(shape: Shape, params: Params, state: State) -> State:
-    """One round. A transfer with several rows needs a pass more for its bid, and for its fixing."""
-    count, round_ = state.sharing.unfixed, state.sharing.round + 1
+    """One round. Transfers with several rows need a pass more for their bids, and for fixing."""
+    unfixed, round_ = state.sharing.unfixed.length, state.sharing.round + 1
 
-    def look_up(
-        stretch: Stretch, places: Array = state.waiting.places
-    ) -> tuple[Array, Array, Loads]:
-        place = stretch.of(places)
-        row, task = gather(state.sending[:2], place)
-        return place, task, Loads.of(shape, params, state.epoch, row, stretch.in_use)
+    def look_up(sharing: Sharing, turn: Array) -> tuple[Array, Places, Loads]:
+        place = kept(gather(sharing.unfixed.places, turn))
+        return place, *_look_up(shape, params, state, place)
 
-    def offers(sharing: Sharing, task: Array, loads: Loads) -> tuple[Array, Array]:
-        """Those of each row's links, and the least of them and its cap."""
+    def offers(sharing: Sharing, own: Places, loads: Loads) -> tuple[Array, Array]:
+        """Those of a row's links, and the least of them and its cap."""
         spare, weight = gather((sharing.spare, sharing.weight), loads.link)
-        offer = jnp.where(loads.weight > 0, lax.div(spare, jnp.maximum(weight, 1)), UNCAPPED)
-        return offer, jnp.minimum(offer.min(axis=1), gather(params.tasks.cap, task))
+        offer = _over(spare, weight)
+        return offer, jnp.minimum(offer.min(axis=-1), own.cap)
 
-    def is_fixed(sharing: Sharing, task: Array, loads: Loads, bid: Array) -> Array:
-        tight = (loads.weight > 0) & (gather(sharing.undercut, loads.link) != round_)
-        return jnp.asarray(tight.any(axis=1) | (bid == gather(params.tasks.cap, task)))
+    def is_fixed(sharing: Sharing, own: Places, loads: Loads, bid: Array) -> Array:
+        tight = gather(sharing.undercut, loads.link) != round_
+        return jnp.asarray(tight.any(axis=-1) | (bid == own.cap))
 
-    def pool_bids(stretch: Stretch, sharing: Sharing) -> Sharing:
-        _, task, loads = look_up(stretch)
-        least = offers(sharing, task, loads)[1]
+    def pool_bids(turn: Array, where: Where, sharing: Sharing) -> Sharing:
+        _, own, loads = look_up(sharing, turn)
+        least = offers(sharing, own, loads)[1]
+        return sharing._replace(bids=scatter(shape, "min", sharing.bids, own.lead, least, where))
+
+    def bid(turn: Array, where: Where, sharing: Sharing) -> Sharing:
+        place, own, loads = look_up(sharing, turn)
+        offer, least = offers(sharing, own, loads)
+        least = jnp.minimum(least, gather(sharing.bids, own.lead)) if shape.long else least
+        # The round where it bids below the offer, or else 0. A comparison would become a branch.
+        undercut = round_ & (least[..., None] - offer >> 62)
         return sharing._replace(
-            bids=scatter(shape, "min", sharing.bids, task, least, stretch.in_use)
+            bid=scatter(shape, "set", sharing.bid, place, least, where),
+            undercut=scatter(shape, "max", sharing.undercut, loads.link, undercut, where),
         )
 
-    def bid(stretch: Stretch, sharing: Sharing) -> Sharing:
-        _, task, loads = look_up(stretch)
-        offer, least = offers(sharing, task, loads)
-        least = gather(sharing.bids, task) if shape.long else least
-        below = (loads.weight > 0) & (least[:, None] < offer)
+    def pool_fixings(turn: Array, where: Where, sharing: Sharing) -> Sharing:
+        place, own, loads = look_up(sharing, turn)
+        fixed = is_fixed(sharing, own, loads, gather(sharing.bid, place))
         return sharing._replace(
-            bid=write(sharing.bid, stretch.first, least),
-            undercut=scatter(shape, "set", sharing.undercut, loads.link, round_, below),
-        )
-
-    def pool_fixings(stretch: Stretch, sharing: Sharing) -> Sharing:
-        _, task, loads = look_up(stretch)
-        fixed = stretch.in_use & is_fixed(sharing, task, loads, stretch.of(sharing.bid))
-        return sharing._replace(
-            bids=scatter(shape, "set", sharing.bids, task, UNCAPPED, stretch.in_use),
-            fixed=scatter(shape, "set", sharing.fixed, task, round_, fixed),
-        )
-
-    def fix(stretch: Stretch, state: State) -> State:
-        sharing, sending = state.sharing, state.sending
-        place, task, loads = look_up(stretch, state.waiting.places)
-        rate = stretch.of(sharing.bid)
-        fixed = (
-            gather(sharing.fixed, task) == round_
-            if shape.long
-            else is_fixed(sharing, task, loads, rate)
-        )
-        fixed = kept(fixed & stretch.in_use)
-        taken = -loads.weight * rate[:, None], -loads.weight
-        where = fixed[:, None] & (loads.weight > 0)
-        spare, weight = scatter(
-            shape, "add", (sharing.spare, sharing.weight), loads.link, taken, where
-        )
-        places, unfixed = appended(
-            shape, state.waiting.places, sharing.unfixed, place, stretch.in_use & ~fixed
-        )
-        changed = kept(fixed & (rate != gather(sending.rate, place)))
-        ticks = lax.div(gather(sending.left, place) + rate - 1, jnp.maximum(rate, 1))
-        drains = kept(jnp.where(rate > 0, state.tick + ticks, timers.NEVER))
-        return state._replace(
-            sharing=sharing._replace(unfixed=unfixed, spare=spare, weight=weight),
-            waiting=state.waiting._replace(places=places),
-            sending=sending._replace(
-                rate=scatter(shape, "set", sending.rate, place, rate, changed)
+            bids=scatter(shape, "set", sharing.bids, own.lead, UNCAPPED, where),
+            fixed=scatter(
+                shape, "max", sharing.fixed, own.lead, jnp.where(fixed, round_, 0), where
             ),
-            times=state.times._replace(
-                drains=scatter(shape, "set", state.times.drains, task, drains, changed)
-            ),
-            timers=timers.set_for(shape, state.timers, task, drains, changed),
         )
 
-    sharing = state.sharing._replace(round=round_, unfixed=jnp.int32(0))
-    for stage in (pool_bids, bid, pool_fixings) if shape.long else (bid,):
-        sharing = sweep(shape, count, stage, sharing)
-    return sweep(shape, count, fix, state._replace(sharing=sharing))
+    def fix(turn: Array, where: Where, sharing: Sharing) -> Sharing:
+        place, own, loads = look_up(sharing, turn)
+        rate = gather(sharing.bid, place)
+        fixed = is_fixed(sharing, own, loads, rate)
+        fixed = kept(fixed | (gather(sharing.fixed, own.lead) == round_) if shape.long else fixed)
+        changed = fixed & (place == own.lead) & (rate != gather(state.sending.rate, place))
+        taken = -_only(fixed, loads.weight)
+        return sharing._replace(
+            spare=scatter(shape, "add", sharing.spare, loads.link, taken * rate[..., None], where),
+            weight=scatter(shape, "add", sharing.weight, loads.link, taken, where),
+            unfixed=sharing.unfixed.plus(shape, place, where & ~fixed),
+            changed=sharing.changed.plus(shape, place, where & changed),
+        )
+
+    sharing, pooled = state.sharing, jnp.where(state.sharing.pooled, unfixed, 0)
+    sharing = sweep(shape, pooled, pool_bids, sharing) if shape.long else sharing
+    sharing = sweep(shape, unfixed, bid, sharing)
+    sharing = sweep(shape, pooled, pool_fixings, sharing) if shape.long else sharing
+    sharing = sharing._replace(
+        round=round_, unfixed=sharing.unfixed.emptied(), changed=sharing.changed.emptied()
+    )
+    state = state._replace(sharing=sweep(shape, unfixed, fix, sharing))
+    return sweep(shape, state.sharing.changed.length, partial(_change_rate, shape), state)
+
+
+def _only(rows: Array, weight: Array) -> Array:
+    return weight * rows[..., None].astype(weight.dtype)
+
+
+def _over(dividend: Array, divisor: Array) -> Array:
+    """Rounded down, for numbers that are not negative. A divisor of 0 counts as 1."""
+    unsigned = (x.astype(jnp.uint64) for x in (dividend, jnp.maximum(divisor, 1)))
+    return lax.div(*unsigned).astype(jnp.int64)

@@ -4,77 +4,88 @@ from typing import NamedTuple
 
 from jax import Array
 
-from gpuvec.fabric.flow.engine.support import Ranges
+from gpuvec.fabric.flow.engine.support import List, Ranges
 
 
 class Times(NamedTuple):
-    """[task] All but the first are known ahead, and so may be yet to come."""
+    """[task] In ns, or -1. The last two are known ahead, and so may be yet to come."""
 
-    start: Array  # ns, or -1, as are the next two
+    start: Array
     received: Array
     end: Array
-    drains: Array  # the boundary by which it will have sent all, at its present rate
+
+
+class Backlog(NamedTuple):
+    """What a GPU has yet to do for the last block of tasks that was due."""
+
+    block: Array
+    released: Ranges  # of `Gates.waiters`, which have yet to get their timers
+    started: Ranges  # [task of the block] of rows, which have yet to get their places
+    claims: Array  # [counter] the signal that speaks for all that have raised it together
+
+
+class Places(NamedTuple):
+    """[place] Each holds a row of the path of a transfer that is sending."""
+
+    task: Array  # NONE in a free place
+    row: Array
+    lead: Array  # the place of the transfer's first row
+    cap: Array
 
 
 class Sending(NamedTuple):
-    """[place] The rows of the paths of the transfers that are sending. A row knows its transfer."""
+    """[place] A transfer's progress, in its lead."""
 
-    row: Array
-    task: Array
-    left: Array  # in 1/BYTE of a byte, at the boundary `since`; 0 in a free place
+    left: Array  # in 1/BYTE of a byte, at the boundary `since`; 0 once it has drained
     since: Array
     rate: Array
 
-
-class Waiting(NamedTuple):
-    """The places that need a new rate."""
-
-    places: Array
-    length: Array
-    listed: Array  # [place] whether it is among them, until the rounds begin
+    def left_at(self, tick: Array) -> Array:
+        return (self.left - self.rate * (tick - self.since)).clip(0)
 
 
-class Lists(NamedTuple):
+class Rings(NamedTuple):
     """See neighbours.py."""
 
-    first: Array  # [link, and then task] entry
-    following: Array  # [entry]
-    owner: Array  # [entry] the list that it belongs in
+    following: Array  # [node]
+    preceding: Array  # [node]
+    found: List  # by the next search, so far
+    search: Array  # counted through the run, so that marks need no clearing
+    found_by: Array  # [place] the last search that found it
 
 
 class Sharing(NamedTuple):
     """The rounds that give the transfers their rates."""
 
     round: Array  # counted through the run, so that marks need no clearing
-    unfixed: Array  # how many places are, at the head of `Waiting.places`
-    bid: Array  # [unfixed]
+    unfixed: List
+    changed: List  # the leads that this round has fixed at a new rate
+    bid: Array  # [place]
     spare: Array  # [link] with the weights
     weight: Array  # [link] of the transfers that are not fixed, so 0 between solutions
     undercut: Array  # [link] the last round in which a transfer on it bid below its offer
-    bids: Array | None  # [task] the least of its rows' bids, where it can have several
-    fixed: Array | None  # [task] likewise, the last round in which one of its rows fixed it
+    pooled: Array  # whether any transfer of this solution has several rows
+    bids: Array | None  # [lead] the least of its rows' bids, where it can have several
+    fixed: Array | None  # [lead] likewise, the last round in which one of its rows fixed it
 
 
 class State(NamedTuple):
     seed: Array
     tick: Array  # the boundary that the seed has reached
+    epoch: Array  # of the faults
     finished: Array  # tasks
     times: Times
-    timers: tuple[Array, ...]  # see timers.py
+    timers: Array  # see timers.py
     counts: Array  # [counter] as the numbers of `Gates`
-    claims: Array  # [counter] the signal that speaks for all that have raised it together
-    released: Ranges  # of `Gates.waiters`, which have yet to get their timers
-    started: Ranges  # of rows, which have yet to join `sending`. There is one for each task of
-    started_block: Array  # this block
+    backlog: Backlog | None  # on a GPU
+    leads: Array  # [task] see `Places`
+    places: Places
     sending: Sending
-    in_use: Array  # places of `sending`
-    free: Array  # from `in_use` on, the others
+    free: List  # the other places, of which the last is taken first
     reach: Array  # the most that were ever in use, beyond which none has been
-    stale: Array  # whether any needs a new rate
-    waiting: Waiting
-    lists: Lists | None
-    effort: Array  # the places that have been given rates in this step
-    epoch: Array  # of the faults, when they last were
+    stale: Array  # whether any transfer needs a new rate
+    rings: Rings | None  # on a CPU
     sharing: Sharing
-    moved: Array  # [routing, row] bytes
-    overflowed: Array  # whether `sending` was too short
+    effort: Array  # the places that have been given rates in this step
+    booked: Array  # [routing, row] bytes that were sent on it, or that its transfers have left
+    overflowed: Array  # whether there were too few places

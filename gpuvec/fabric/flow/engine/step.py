@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from gpuvec.fabric.flow.engine import neighbours, sharing, tasks, timers
+from gpuvec.fabric.flow.engine import neighbours, places, sharing, tasks, timers
 from gpuvec.fabric.flow.engine.params import Params
 from gpuvec.fabric.flow.engine.shape import Shape
-from gpuvec.fabric.flow.engine.state import Sending, Sharing, State, Times, Waiting
-from gpuvec.fabric.flow.engine.support import Ranges, gather, repeat
-from gpuvec.fabric.model.network import BYTE
+from gpuvec.fabric.flow.engine.state import Backlog, Places, Sending, Sharing, State, Times
+from gpuvec.fabric.flow.engine.support import List, Ranges, gather, repeat, when
+from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.transfers import UNCAPPED, WHOLE
 from gpuvec.runtime.arrays import quotient, remainder
 from gpuvec.runtime.batch import check_seed
@@ -28,81 +28,85 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     check_seed(seed)
     by_task, room = shape.timer_levels[0], shape.room
     short, long = (partial(jnp.zeros, dtype=dtype) for dtype in (jnp.int32, jnp.int64))
-    pooled = (jnp.full(by_task, UNCAPPED), long(by_task)) if shape.long else (None, None)
+    pooled = (long(room) + UNCAPPED, long(room)) if shape.long else (None, None)
+    released, started = Ranges.none(2 * shape.block), Ranges.none(shape.block)
+    backlog = Backlog(short(()), released, started, short(shape.counters))
     return State(
         seed=jnp.asarray(seed, jnp.uint32),
         tick=long(()),
+        epoch=short(()),
         finished=short(()),
-        times=Times(*(jnp.full(by_task, x) for x in (-1, -1, -1, timers.NEVER))),
+        times=Times(*[long(by_task) - 1] * 3),
         timers=timers.new(
             shape, jnp.where(params.tasks.waits, timers.NEVER, params.starts.earliest)
         ),
         counts=jnp.asarray(params.gates.first),
-        claims=short(shape.counters),
-        released=Ranges.none(2 * shape.block),
-        started=Ranges.none(shape.block),
-        started_block=short(()),
-        sending=Sending(short(room), short(room), long(room), long(room), long(room)),
-        in_use=short(()),
-        free=jnp.arange(room, dtype=jnp.int32),
+        backlog=backlog if shape.backend == "gpu" else None,
+        leads=short(by_task),
+        places=Places(short(room) + NONE, short(room), short(room), long(room)),
+        sending=Sending(*[long(room)] * 3),
+        free=List(shape.sending - 1 - jnp.arange(room, dtype=jnp.int32), jnp.int32(shape.sending)),
         reach=short(()),
         stale=jnp.bool_(False),
-        waiting=Waiting(short(room), short(()), jnp.zeros(room, bool)),
-        lists=neighbours.no_lists(shape),
-        effort=long(()),
-        epoch=short(()),
-        sharing=Sharing(long(()), short(()), long(room), *long((3, shape.links)), *pooled),
-        moved=long(shape.routings * shape.rows),
+        rings=neighbours.no_rings(shape),
+        sharing=Sharing(
+            long(()),
+            *[List.empty(shape)] * 2,
+            long(room),
+            *[long(shape.links)] * 3,
+            jnp.bool_(False),
+            *pooled,
+        ),
+        effort=short(()),
+        booked=long(shape.routings * shape.rows),
         overflowed=jnp.bool_(False),
     )
 
 
-def _busy(state: State) -> Array:
-    """Whether tasks still have something to do at this boundary."""
-    return tasks.any_due(state) | (state.released.left > 0) | (state.started.left > 0)
-
-
-def _settled(state: State) -> Array:
-    return ~(_busy(state) | state.stale | (state.sharing.unfixed > 0))
+def _settled(shape: Shape, state: State) -> Array:
+    return ~(tasks.busy(shape, state) | state.stale | (state.sharing.unfixed.length > 0))
 
 
 def done(shape: Shape, params: Params, state: State) -> Array:
-    stopped = _settled(state) & jnp.greater_equal(state.tick, params.time_limit)
+    stopped = _settled(shape, state) & jnp.greater_equal(state.tick, params.time_limit)
     return jnp.equal(state.finished, params.task_count) | stopped | state.overflowed
 
 
 def _attend_to_tasks(shape: Shape, params: Params, state: State) -> State:
-    def attend(state: State) -> State:
-        state = tasks.expire(shape, params, state)
-        state = repeat(
-            shape, lambda s: s.released.left > 0, partial(tasks.release, shape, params), state
-        )
-        return repeat(
-            shape, lambda s: s.started.left > 0, partial(tasks.join, shape, params), state
-        )
+    def wanted(state: State) -> Array:
+        return tasks.busy(shape, state) & ~state.overflowed
 
-    return repeat(shape, _busy, attend, state)
+    return repeat(shape, wanted, partial(tasks.attend, shape, params), state)
 
 
 def _share_links(shape: Shape, params: Params, state: State) -> State:
-    state = sharing.reopen(
-        shape, params, state, state.stale & ~_busy(state) & (state.sharing.unfixed == 0)
+    ready = (
+        state.stale
+        & ~tasks.busy(shape, state)
+        & (state.sharing.unfixed.length == 0)
+        & ~state.overflowed
     )
+    state = when(shape, ready, partial(sharing.reopen, shape, params), state)
     rounds = partial(sharing.share, shape, params)
-    return repeat(shape, lambda state: state.sharing.unfixed > 0, rounds, state, _ROUNDS_ON_GPU)
+    return repeat(
+        shape, lambda state: state.sharing.unfixed.length > 0, rounds, state, _ROUNDS_ON_GPU
+    )
 
 
 def next_event(shape: Shape, params: Params, state: State) -> Array:
     """The boundary at which a task is due or the faults change."""
-    return jnp.minimum(gather(params.epochs.start, state.epoch + 1), timers.first(state.timers)[0])
+    return jnp.minimum(
+        gather(params.epochs.start, state.epoch + 1), timers.first(shape, state.timers)[0]
+    )
 
 
 def _jump(shape: Shape, params: Params, state: State) -> State:
-    """To the next boundary at which anything happens. Transfers stop at the time limit."""
-    changes = jnp.minimum(gather(params.epochs.start, state.epoch + 1), params.time_limit)
-    jumps = _settled(state) & ~done(shape, params, state)
-    tick = jnp.where(jumps, jnp.minimum(changes, next_event(shape, params, state)), state.tick)
-    return state._replace(tick=tick, stale=state.stale | jumps & (tick == changes))
+    """To the next boundary at which anything happens."""
+    jumps = _settled(shape, state) & ~done(shape, params, state)
+    tick = jnp.minimum(next_event(shape, params, state), params.time_limit)
+    begins = jumps & (tick == gather(params.epochs.start, state.epoch + 1))
+    state = state._replace(tick=jnp.where(jumps, tick, state.tick))
+    return places.enter_epoch(shape, params, begins, state)
 
 
 def step(shape: Shape, params: Params, state: State) -> tuple[State, None]:
@@ -136,9 +140,8 @@ class Totals(NamedTuple):
 
 def totals(shape: Shape, params: Params, state: State) -> Totals:
     """What has happened by the boundary at which the seed is done."""
-    now, (start, received, end, _) = state.tick * params.tick_ns, state.times
-    task = jnp.where(state.sending.left > 0, state.sending.task, len(start))
-    left = jnp.zeros_like(start).at[task].set(quotient(state.sending.left, BYTE), mode="drop")
+    now, (start, received, end) = state.tick * params.tick_ns, state.times
+    left = jnp.where(end < 0, places.bytes_left(state, state.leads), 0)
     return Totals(
         start_ns=jnp.where(start < now, start, -1),
         received_ns=jnp.where(received < now, received, -1),
@@ -150,7 +153,8 @@ def totals(shape: Shape, params: Params, state: State) -> Totals:
 
 def carried(shape: Shape, params: Params, state: State) -> Array:
     """[link] Bytes of payload. Their sums with the weights need two words."""
-    moved = state.moved.reshape(shape.routings, shape.rows, 1)
+    left = jnp.where(state.places.task == NONE, 0, places.bytes_left(state, jnp.arange(shape.room)))
+    moved = state.booked.at[state.places.row].add(-left).reshape(shape.routings, shape.rows, 1)
     high, low = (
         jnp.zeros(shape.links, jnp.int64).at[params.paths.links].add(part * params.paths.weights)
         for part in (quotient(moved, WHOLE), remainder(moved, WHOLE))

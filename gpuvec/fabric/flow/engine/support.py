@@ -1,8 +1,10 @@
-"""Loops and scatters in the form that suits each kind of device.
+"""Loops, branches and scatters in the form that suits each kind of device.
 
-A CPU runs one seed as a single kernel, whose loops last as long as there is work. So an event costs
-what it touches, however large the tables are. A GPU must not ask the host whether to go on, so its
-loops have fixed lengths, and work that is left over waits for the next step.
+A CPU runs one seed as a single kernel, and takes one task or place at a time, in loops that last as
+long as there is work. So an event costs what it touches, however large the tables are. A GPU must
+not ask the host whether to go on, so it takes many at once under a mask, and work that is left over
+waits for the next step. A rule is written for both: its indices are scalars or vectors, and its
+`where` is True or that mask.
 """
 
 from collections.abc import Callable
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -17,9 +20,12 @@ from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.runtime.arrays import pin
 
 Carry = TypeVar("Carry")
+Where = Any  # True, or a mask
+Body = Callable[[Array, Where, Carry], Carry]  # takes an index first
 _MERGES: dict[str, Callable[..., Array]] = {
-    "add": jnp.add,
-    "min": jnp.minimum,
+    "add": lax.add,
+    "max": lax.max,
+    "min": lax.min,
     "set": lambda _, new: new,
 }
 
@@ -39,87 +45,98 @@ def repeat(
     return carry
 
 
-class Stretch(NamedTuple):
-    """Some consecutive places of a list."""
-
-    first: Any
-    in_use: Array  # [place]
-
-    def of(self, table: Any) -> Any:
-        return kept(read(table, self.first, len(self.in_use)))
-
-    @property
-    def places(self) -> Array:
-        return jnp.arange(len(self.in_use), dtype=jnp.int32) + jnp.asarray(self.first, jnp.int32)
-
-
-def sweep(
-    shape: Shape, count: Array, body: Callable[[Stretch, Carry], Carry], carry: Carry
-) -> Carry:
-    """Goes through the first `count` places of a list, a stride at a time."""
-
-    def at(number: Any, carry: Carry) -> Carry:
-        first = number * shape.stride
-        return body(
-            Stretch(first, jnp.arange(shape.stride, dtype=jnp.int32) < count - first), carry
-        )
-
+def when(shape: Shape, where: Array, body: Callable[[Where, Carry], Carry], carry: Carry) -> Carry:
+    """A branch, which a CPU skips and a GPU masks."""
     if shape.backend == "gpu":
-        return at(0, carry)
-    strides = lax.div(count + (shape.stride - 1), jnp.int32(shape.stride))
-    return lax.fori_loop(jnp.int32(0), strides, at, carry)  # type: ignore[no-any-return]
+        return body(where, carry)
+    return lax.while_loop(lambda x: x[0], lambda x: (False, body(True, x[1])), (where, carry))[1]
 
 
-def read(table: Any, first: ArrayLike, size: int) -> Any:
-    """Consecutive entries of an array, or of each array in a tree."""
-    return jax.tree.map(
-        lambda x: lax.dynamic_slice_in_dim(x, first, size, allow_negative_indices=False), table
-    )
+def sweep(shape: Shape, length: Array, body: Body[Carry], carry: Carry) -> Carry:
+    """Goes through the first `length` places, or entries of a list of them."""
+    if shape.backend == "gpu":
+        index = jnp.arange(shape.room, dtype=jnp.int32)
+        return body(index, index < length, carry)
+    return in_turn(np.int32(0), length, body, carry)
 
 
-def write(table: Any, first: ArrayLike, values: Any) -> Any:
-    def update(old: Array, new: Array) -> Array:
-        return lax.dynamic_update_slice_in_dim(old, new, first, 0, allow_negative_indices=False)
+def in_turn(first: ArrayLike, stop: ArrayLike, body: Body[Carry], carry: Carry) -> Carry:
+    """A CPU's loop over a range."""
 
-    return jax.tree.map(update, table, values)
+    def onward(both: tuple[Any, Carry]) -> tuple[Any, Carry]:
+        return both[0] + 1, body(both[0], True, both[1])
+
+    return lax.while_loop(lambda both: both[0] < stop, onward, (first, carry))[1]
+
+
+def each(shape: Shape, mask: Array, body: Body[Carry], carry: Carry) -> Carry:
+    """Goes through the entries that are set, of which a CPU can have 31."""
+    index = jnp.arange(len(mask), dtype=jnp.int32)
+    if shape.backend == "gpu":
+        return body(index, mask, carry)
+
+    def lowest(both: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        bits, carry = both
+        return bits & bits - 1, body(lax.population_count(~bits & bits - 1), True, carry)
+
+    bits = (mask.astype(jnp.int32) << index).sum(dtype=jnp.int32)
+    return lax.while_loop(lambda both: both[0] != 0, lowest, (bits, carry))[1]
+
+
+def _unsigned(index: ArrayLike) -> Array:
+    """XLA clamps every index, and has less to do for one that cannot be negative."""
+    return lax.convert_element_type(index, jnp.uint32)
+
+
+def read(table: Array, first: ArrayLike, size: int) -> Array:
+    """Consecutive entries."""
+    return lax.dynamic_slice_in_dim(table, _unsigned(first), size)
+
+
+def write(table: Array, first: ArrayLike, values: Array) -> Array:
+    return lax.dynamic_update_slice_in_dim(table, values, _unsigned(first), 0)
 
 
 def gather(table: Any, index: ArrayLike) -> Any:
     """Entries or rows of an array, or of each array in a tree. Every index must be in range."""
+    at = _unsigned(index)
 
     def take(x: Array) -> Array:
-        return jnp.asarray(x).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        if not at.ndim:
+            return lax.dynamic_index_in_dim(x, at, keepdims=False)
+        return jnp.asarray(x).at[at].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     return jax.tree.map(take, table)
 
 
-def scatter(shape: Shape, method: str, table: Any, index: Array, value: Any, where: Array) -> Any:
-    """Adds to, lowers or sets entries of an array, or of each in a tree. Indices are in range."""
-    where = jnp.broadcast_to(where, index.shape).ravel()
-    value = jax.tree.map(
-        lambda old, new: jnp.broadcast_to(jnp.asarray(new, old.dtype), index.shape).ravel(),
-        table,
-        value,
-    )
-    index = index.ravel()
+def scatter(shape: Shape, method: str, table: Any, index: Array, value: Any, where: Where) -> Any:
+    """Changes entries of an array, or of each in a tree. Every index must be in range.
+
+    `where` goes by the first axis of `index`, which can have another for the links of a row.
+    """
 
     def at_once(old: Array, new: Array) -> Array:
-        entries = old.at[jnp.where(where, index, -1)]
+        entries = old.at[jnp.where(where, index.T, -1).T]
         return getattr(entries, method)(new, mode="drop", wrap_negative_indices=False)  # type: ignore[no-any-return]
 
-    def in_turn(number: Array, table: Any) -> Any:
-        def change(old: Array, new: Array) -> Array:
-            at, wanted, new = read((index, where, new), number, 1)
-            entry = read(old, at[0], 1)
-            return write(old, at[0], jnp.where(wanted, _MERGES[method](entry, new), entry))  # type: ignore[no-any-return]
+    def one(old: Array, at: Array, new: Array) -> Array:
+        entry = gather(old, at)
+        new = _MERGES[method](entry, new)
+        return write(old, at, (new if where is True else jnp.where(where, new, entry))[None])
 
-        return jax.tree.map(change, table, value)
+    def one_by_one(old: Array, new: Array) -> Array:
+        """XLA allows no scatter in a single kernel."""
+        for column in range(len(index)):
+            old = one(old, index[column], new[column])
+        return old
 
-    if shape.backend == "gpu":
-        return jax.tree.map(at_once, table, value)
-    # XLA allows no scatter in a single kernel. A loop of unknown length stays in place.
-    last = jnp.where(where, jnp.arange(1, len(index) + 1, dtype=jnp.int32), 0).max()
-    return lax.fori_loop(jnp.int32(0), last, in_turn, table)
+    def change(old: Array, new: ArrayLike) -> Array:
+        new = jnp.broadcast_to(jnp.asarray(new, old.dtype), index.shape)
+        if shape.backend == "gpu":
+            return at_once(old, new)
+        return one_by_one(old, new) if index.ndim else one(old, index, new)
+
+    return jax.tree.map(change, table, value)
 
 
 def kept(values: Any) -> Any:
@@ -127,34 +144,44 @@ def kept(values: Any) -> Any:
     return jax.tree.map(pin, values)
 
 
-def running_sums(shape: Shape, values: Array) -> Array:
-    values = values.astype(jnp.int32)
-    if shape.backend == "gpu":
-        return jnp.cumsum(values, dtype=jnp.int32)
-    earlier = jnp.tri(len(values), dtype=bool)
-    return jnp.where(earlier, values[None], 0).sum(axis=1, dtype=jnp.int32)
+def after(read: Array, index: Array) -> Array:
+    """`index`, for a write that has to wait for that read. XLA would otherwise copy the table.
+
+    LLVM sees that the test never holds, and XLA does not.
+    """
+    return lax.select(read | 1 == 0, jnp.zeros_like(index), index)
 
 
-def appended(
-    shape: Shape, table: Array, length: Array, values: Array, where: Array
-) -> tuple[Array, Array]:
-    """A list with some of these after its first `length` entries, and its new length."""
-    sums = running_sums(shape, where)
-    return scatter(
-        shape, "set", table, length + jnp.maximum(sums - 1, 0), values, where
-    ), length + sums[-1]
+def count(where: Where) -> Array:
+    return jnp.sum(where, dtype=jnp.int32)
+
+
+class List(NamedTuple):
+    """Of places, with room for one more, since a CPU writes past its end rather than branch."""
+
+    places: Array
+    length: Array
+
+    @classmethod
+    def empty(cls, shape: Shape) -> "List":
+        return cls(jnp.zeros(shape.room, jnp.int32), jnp.int32(0))
+
+    def emptied(self) -> "List":
+        return self._replace(length=jnp.int32(0))
+
+    def plus(self, shape: Shape, place: Array, where: Where) -> "List":
+        if shape.backend == "cpu":
+            return List(write(self.places, self.length, place[None]), self.length + count(where))
+        lengths = self.length + jnp.cumsum(where, dtype=jnp.int32)
+        return List(scatter(shape, "set", self.places, lengths - 1, place, where), lengths[-1])
 
 
 class Ranges(NamedTuple):
-    """Runs of consecutive numbers, which are taken out a few at a time."""
+    """Runs of consecutive numbers, which a GPU takes out a few at a time."""
 
     ends: Array  # [range] how many numbers there are, up to its end
     stops: Array  # [range] the number after its last
     taken: Array
-
-    @classmethod
-    def of(cls, shape: Shape, firsts: Array, stops: Array, where: Array) -> "Ranges":
-        return cls(running_sums(shape, jnp.where(where, stops - firsts, 0)), stops, jnp.int32(0))
 
     @classmethod
     def none(cls, count: int) -> "Ranges":
@@ -163,6 +190,12 @@ class Ranges(NamedTuple):
     @property
     def left(self) -> Array:
         return self.ends[-1] - self.taken
+
+    def refilled(self, firsts: Array, stops: Array, where: Array) -> "Ranges":
+        """Any that is wanted needs none to be left."""
+        ends = jnp.cumsum(jnp.where(where, stops - firsts, 0), dtype=jnp.int32)
+        new = Ranges(ends, stops, jnp.int32(0))
+        return Ranges(*(jnp.where(self.left > 0, *both) for both in zip(self, new, strict=True)))
 
     def take(self, most: int) -> tuple["Ranges", Array, Array, Array]:
         """What is then left; and [most] each number's range, itself, and whether there was one."""

@@ -1,117 +1,144 @@
-"""A task's life around its sending: it is released, starts, is received, and finishes."""
+"""A task's life: it is released, starts, drains if it is a transfer, is received, and finishes."""
 
-import jax
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.fabric.flow.engine import neighbours, timers
+from gpuvec.fabric.flow.engine import neighbours, places, timers
 from gpuvec.fabric.flow.engine.params import Params
 from gpuvec.fabric.flow.engine.shape import Shape
-from gpuvec.fabric.flow.engine.state import Sending, State, Times
-from gpuvec.fabric.flow.engine.support import Ranges, gather, kept, read, scatter, write
-from gpuvec.fabric.model.network import BYTE
+from gpuvec.fabric.flow.engine.sharing import drains_at
+from gpuvec.fabric.flow.engine.state import State, Times
+from gpuvec.fabric.flow.engine.support import (
+    Where,
+    count,
+    each,
+    gather,
+    in_turn,
+    kept,
+    scatter,
+    when,
+)
 
-_MOST_ROWS = 4096  # that join at once
+_MOST_ROWS = 4096  # that join at once on a GPU
 
 
-def any_due(state: State) -> Array:
-    return timers.first(state.timers)[0] <= state.tick
+def _behind(state: State) -> Array:
+    if state.backlog is None:
+        return jnp.bool_(False)
+    return (state.backlog.released.left > 0) | (state.backlog.started.left > 0)
 
 
-def expire(shape: Shape, params: Params, state: State) -> State:
-    """Starts or ends the tasks of one block that are due, once the last block is dealt with."""
-    free = (state.released.left == 0) & (state.started.left == 0) & (state.sharing.unfixed == 0)
-    block, now = kept(timers.first(state.timers)[1]), state.tick * params.tick_ns
-    specs, times = read((params.tasks, state.times), block * shape.block, shape.block)
-    due = timers.of_block(shape, state.timers, block)
-    times, due = kept((times, due))
-    fired = free & (due <= state.tick)
-    starts, computes = fired & (times.start < 0), specs.work > 0
-    ending = fired & (times.end >= 0)
-    received, finishes = (
-        ending & (times.received >= now - params.tick_ns),
-        ending & (times.end <= now),
+def busy(shape: Shape, state: State) -> Array:
+    """Whether tasks still have something to do at this boundary."""
+    return (timers.first(shape, state.timers)[0] <= state.tick) | _behind(state)
+
+
+def attend(shape: Shape, params: Params, state: State) -> State:
+    """To the tasks of one block that are due, once the last block is dealt with."""
+    block, free = timers.first(shape, state.timers)[1], ~_behind(state)
+    due = kept(timers.of_block(shape, state.timers, block))
+    fired = free & (state.sharing.unfixed.length == 0) & (due <= state.tick)
+    later = timers.with_block(shape, state.timers, block, jnp.where(fired, timers.NEVER, due))
+
+    def onward(own: Array, where: Where, state: State) -> State:
+        task = block * shape.block + own
+        start, _, end = gather(state.times, task)
+        phase = kept(jnp.where(start < 0, 0, jnp.where(end < 0, 1, 2)))
+        for number, rule in enumerate((_start, _drain, _end)):
+            state = when(
+                shape, where & (phase == number), partial(rule, shape, params, task), state
+            )
+        return state
+
+    state = each(shape, fired, onward, state._replace(timers=later))
+    if (backlog := state.backlog) is None:
+        return state
+    released, _, waiter, any_released = backlog.released.take(shape.block)
+    started, own, row, any_started = backlog.started.take(min(shape.sending, _MOST_ROWS))
+    block = jnp.where(free, block, backlog.block)
+    state = state._replace(
+        backlog=backlog._replace(block=block, released=released, started=started)
     )
-    # A transfer that was slowed keeps its timer, which then only has to be set again.
-    drained = fired & (times.end < 0) & (times.drains <= state.tick)
-    tasks = block * shape.block + jnp.arange(shape.block, dtype=jnp.int32)
-    state = neighbours.add_tasks(shape, state, tasks, drained)
-
-    end = jnp.where(starts & computes, now + specs.work * params.tick_ns, times.end)
-    times = times._replace(
-        start=jnp.where(starts, now, times.start),
-        received=jnp.where(starts & computes, end - 1, times.received),
-        end=end,
-    )
-    next_due = jnp.where(end < 0, times.drains, boundary_after(params, end - 1))
-    next_due = jnp.where(finishes | drained, timers.NEVER, next_due)
-    first, stop = (gather(params.paths.first_row, specs.path + more) for more in (0, 1))
-    started = Ranges.of(shape, first, stop, starts)
-    signals = jnp.concatenate([specs.signal_received, specs.signal_finished])
-    state, released = _signal(shape, params, state, signals, jnp.concatenate([received, finishes]))
-    new, old = (released, started, block), (state.released, state.started, state.started_block)
-    released, started, block_started = jax.tree.map(lambda *x: jnp.where(free, *x), new, old)
-    return state._replace(
-        finished=state.finished + finishes.sum(dtype=jnp.int32),
-        times=Times._make(
-            (*write(state.times[:-1], block * shape.block, times[:-1]), state.times.drains)
-        ),
-        timers=timers.with_block(shape, state.timers, block, jnp.where(fired, next_due, due)),
-        released=released,
-        started=started,
-        started_block=block_started,
-    )
+    state = _release(shape, params, waiter, any_released, state)
+    return places.join(shape, params, block * shape.block + own, row, any_started, state)
 
 
-def boundary_after(params: Params, time_ns: Array) -> Array:
+def _boundary_after(params: Params, time_ns: Array) -> Array:
     """The end of the tick that holds it."""
     return lax.div(time_ns, jnp.asarray(params.tick_ns)) + 1
 
 
+def _set_timer(shape: Shape, task: Array, tick: Array, where: Where, state: State) -> State:
+    return state._replace(timers=timers.set_for(shape, state.timers, task, tick, where))
+
+
+def _start(shape: Shape, params: Params, task: Array, where: Where, state: State) -> State:
+    work, path = gather((params.tasks.work, params.tasks.path), task)
+    now, ends = state.tick * params.tick_ns, state.tick + work
+    times = Times(now, *(jnp.where(work > 0, ends * params.tick_ns - x, -1) for x in (1, 0)))
+    state = state._replace(times=scatter(shape, "set", state.times, task, times, where))
+    state = when(shape, where & (work > 0), partial(_set_timer, shape, task, ends), state)
+    first, stop = (gather(params.paths.first_row, path + more) for more in (0, 1))
+    if state.backlog is None:
+        return in_turn(first, stop, partial(places.join, shape, params, task), state)
+    started = state.backlog.started.refilled(first, stop, where)
+    return state._replace(backlog=state.backlog._replace(started=started))
+
+
+def _drain(shape: Shape, params: Params, task: Array, where: Where, state: State) -> State:
+    """A transfer that was slowed keeps its timer, which then only has to be set again."""
+    lead, specs = gather(state.leads, task), gather(params.tasks, task)
+    own = kept(gather(state.sending, lead))
+    drains, rate = drains_at(own), jnp.maximum(own.rate, 1)
+    drained = where & (drains <= state.tick)
+    last_ns = lax.div(own.left_at(state.tick - 1) * params.tick_ns + rate - 1, rate)
+    received = (state.tick - 1) * params.tick_ns + last_ns + specs.arrive_ns
+    end = received + specs.ack_ns
+    due = _boundary_after(params, jnp.where(specs.signal_received < 0, end - 1, received))
+    times = scatter(shape, "set", state.times[1:], task, (received, end), drained)
+    left = scatter(shape, "set", state.sending.left, lead, 0, drained)
+    state = state._replace(
+        times=Times(state.times.start, *times),
+        sending=state.sending._replace(left=left),
+        timers=timers.set_for(shape, state.timers, task, jnp.where(drained, due, drains), where),
+    )
+    return when(shape, drained, partial(neighbours.disturb, shape, lead), state)
+
+
+def _end(shape: Shape, params: Params, task: Array, where: Where, state: State) -> State:
+    """It is received, or finishes, or both."""
+    (_, received, end), now = gather(state.times, task), state.tick * params.tick_ns
+    is_received, finishes = where & (received >= now - params.tick_ns), where & (end <= now)
+    specs = gather(params.tasks, task)
+    counters = jnp.append(specs.signal_received, specs.signal_finished)
+    finish = partial(_set_timer, shape, task, _boundary_after(params, end - 1))
+    state = when(shape, where & ~finishes, finish, state)
+    state = state._replace(finished=state.finished + count(finishes))
+    raised = jnp.append(is_received, finishes) & (counters >= 0)
+    return each(shape, raised, partial(_signal, shape, params, counters), state)
+
+
 def _signal(
-    shape: Shape, params: Params, state: State, counters: Array, where: Array
-) -> tuple[State, Ranges]:
-    """Raises counters, and finds the tasks that this releases."""
-    where, counters = where & (counters >= 0), jnp.maximum(counters, 0)
-    signal = jnp.arange(len(counters), dtype=jnp.int32)
-    old = kept(gather(state.counts, counters))
+    shape: Shape, params: Params, counters: Array, signal: Array, where: Where, state: State
+) -> State:
+    """Raises a counter, and finds the tasks that this releases."""
+    counter = jnp.maximum(gather(counters, signal), 0)
+    old = kept(gather(state.counts, counter))
     # No count is negative, but the test has them read before they are written.
-    counts = scatter(shape, "add", state.counts, counters, 1, where & (old >= 0))
-    claims = scatter(shape, "set", state.claims, counters, signal, where)
-    first, stop = (gather(params.gates.released, x) for x in (old, gather(counts, counters)))
-    released = Ranges.of(shape, first, stop, where & (gather(claims, counters) == signal))
-    return state._replace(counts=counts, claims=claims), released
+    state = state._replace(counts=scatter(shape, "add", state.counts, counter, old >= 0, where))
+    first, stop = (gather(params.gates.released, x) for x in (old, gather(state.counts, counter)))
+    if state.backlog is None:
+        return in_turn(first, stop, partial(_release, shape, params), state)
+    claims = scatter(shape, "set", state.backlog.claims, counter, signal, where)
+    speaks = where & (gather(claims, counter) == signal)
+    released = state.backlog.released.refilled(first, stop, speaks)
+    return state._replace(backlog=state.backlog._replace(released=released, claims=claims))
 
 
-def release(shape: Shape, params: Params, state: State) -> State:
-    """Sets the timers of some tasks whose counters have reached their thresholds."""
-    released, _, place, present = state.released.take(shape.block)
-    task = gather(params.gates.waiters, place)
+def _release(shape: Shape, params: Params, waiter: Array, where: Where, state: State) -> State:
+    """Sets the timer of a task whose counter has reached its threshold."""
+    task = gather(params.gates.waiters, waiter)
     earliest, gap = gather(params.starts, task)
-    due = jnp.maximum(earliest, state.tick + gap)
-    return state._replace(
-        released=released, timers=timers.set_for(shape, state.timers, task, due, present)
-    )
-
-
-def join(shape: Shape, params: Params, state: State) -> State:
-    """Adds some rows of the transfers that have started to those that are sending."""
-    most = min(shape.stride, _MOST_ROWS)
-    started, own, row, present = state.started.take(most)
-    task = state.started_block * shape.block + own
-    count = state.in_use + present.sum(dtype=jnp.int32)
-    overflowed = state.overflowed | (count > shape.sending)
-    places, present = read(state.free, state.in_use, most), present & ~overflowed
-    rows = Sending(row, task, gather(params.tasks.size, task) * BYTE, state.tick, jnp.int64(0))
-    loads = neighbours.Loads.of(shape, params, state.epoch, row, present)
-    in_use = jnp.where(overflowed, state.in_use, count)
-    return state._replace(
-        started=started,
-        sending=scatter(shape, "set", state.sending, places, rows, present),
-        in_use=in_use,
-        reach=jnp.maximum(state.reach, in_use),
-        stale=state.stale | present[0],
-        waiting=neighbours.add(shape, state.waiting, places, present),
-        lists=neighbours.announce(shape, state.lists, places, task, loads, present),
-        overflowed=overflowed,
-    )
+    return _set_timer(shape, task, jnp.maximum(earliest, state.tick + gap), where, state)
