@@ -49,7 +49,7 @@ def adding(*given, add=run.SweepWriter.add, count=itertools.count(1)):
         for _ in range(3000):
             time.sleep(0.1)  # a signal that another thread takes does not end a sleep
 
-batch._CPU_CELLS, runner._POOL_BYTES, run._SOONEST, run._LATEST = 100, 0, 0, 0
+batch._COPIED_BYTES, runner._POOL_BYTES, run._SOONEST, run._LATEST = 0, 0, 0, 0
 run.SweepWriter.add = adding
 main()
 """
@@ -57,7 +57,7 @@ main()
 
 @pytest.fixture(autouse=True)
 def queue(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "_CPU_CELLS", 100)  # any number of seeds shares one compilation
+    monkeypatch.setattr(batch, "_COPIED_BYTES", 0)  # any number of seeds shares one compilation
     return write_queue(tmp_path)
 
 
