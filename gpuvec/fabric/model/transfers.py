@@ -3,6 +3,7 @@
 docs/flow-model.md gives each formula. They read the tasks of one seed.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +48,23 @@ def late_ticks(scenario: Scenario, seed: int) -> Ints:
         first_legs = firsts(tasks.bundles.legs[tasks.bundle[rows]])
         late[rows] = np.maximum.reduceat(own * (tasks.bundles.level[leg] == 0), first_legs)
     return late
+
+
+def distinct(scenario: Scenario) -> tuple[Scenario, Ints]:
+    """With fewer tasks, and [task] one of those that has its latencies and its least time.
+
+    A job sends the same bytes on the same paths over and over. Each task is compared with the last
+    that has its hash key, which finds most of those repeats and needs no sorting.
+    """
+    tasks, own = scenario.tasks, np.arange(len(scenario.tasks))
+    key, last = np.minimum(tasks.hash_key, len(own) - 1), np.zeros_like(own)
+    last[key] = own
+    twin, differs = last[key], np.zeros(len(own), bool)
+    for column in tasks.src, tasks.dst, tasks.size, tasks.bundle, tasks.steps:
+        differs |= column != column[twin]
+    twin[differs] = own[differs]
+    kept = twin == own
+    return replace(scenario, tasks=tasks.rows(np.flatnonzero(kept))), (kept.cumsum() - 1)[twin]
 
 
 def latencies(scenario: Scenario) -> Latencies:

@@ -5,6 +5,7 @@ other case, and for the replay, `summary_of` reduces the outcome.
 """
 
 from enum import IntEnum
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -75,13 +76,29 @@ class Outcome(NamedTuple):
     digest: Ints  # [2] its high and low halves, each below 2**32
 
 
+_OF_TASKS = Kind.START, Kind.DELIVER, Kind.FINISH
+_HASHED = 2**15  # events at once, which stay in the cache
+
+
 def flow_events(tasks: Tasks, start_ns: Ints, received_ns: Ints, end_ns: Ints) -> Ints:
     """[field of Event, event] Those of a run at the flow level, in no order."""
     times = np.stack([start_ns, received_ns, end_ns])
     which, task = np.nonzero(times >= 0)
-    kind = np.array([Kind.START, Kind.DELIVER, Kind.FINISH])[which]
+    kind = np.array(_OF_TASKS)[which]
     value = tasks.size[task] * (kind == Kind.DELIVER)
     return np.stack([times[which, task], kind, task, np.full_like(task, -1), value])
+
+
+def _flow_digest(tasks: Tasks, *times_ns: Ints) -> Ints:
+    """Of the `flow_events`, without listing them."""
+    digest, kinds = np.zeros(2, np.uint32), np.array(_OF_TASKS, np.uint32)[:, None]
+    for first in range(0, len(tasks), _HASHED // len(kinds)):
+        own = slice(first, first + _HASHED // len(kinds))
+        times, size = np.stack([x[own] for x in times_ns]), tasks.size[own].astype(np.uint32)
+        task = np.arange(first, first + len(size), dtype=np.uint32)
+        hashes = event_hash(times.astype(np.uint32), kinds, task, 0, size * (kinds == Kind.DELIVER))
+        digest += np.array([(x * (times >= 0)).sum(dtype=np.uint32) for x in hashes])
+    return digest.astype(np.int64)
 
 
 def flow_outcome(
@@ -90,11 +107,11 @@ def flow_outcome(
     """Of one seed at the flow level, from the bytes that each task sent and each link carried."""
     tasks, transport = scenario.tasks, scenario.transport
     legs = np.append(tasks.bundles.legs, 1)[tasks.bundle] if tasks.bundles else 1
-    events = flow_events(tasks, start_ns, received_ns, end_ns) + np.array([[0], [0], [0], [1], [0]])
+    times = start_ns, received_ns, end_ns
     on_wire = carried * (1 + transport.header / transport.chunk)
     by_task, by_link = np.zeros_like(sent), np.zeros_like(carried)
     return Outcome(
-        *(start_ns, received_ns, end_ns, sent * legs, by_task, by_task),
+        *(*times, sent * legs, by_task, by_task),
         **dict.fromkeys(["accepted", "dropped", "trimmed", "pauses", "paused_ticks"], by_link),
         stalled=by_link,
         busy_ps=np.rint(on_wire / scenario.network.bytes_per_ps).astype(np.int64),
@@ -102,8 +119,8 @@ def flow_outcome(
         backlog_peak_ps=by_link,
         marks=np.zeros((), np.int64),
         timeouts=np.zeros((), np.int64),
-        events=np.array(events.shape[1]),
-        digest=np.array(np.sum(event_hash(*events.astype(np.uint32)), 1, np.uint32), np.int64),
+        events=np.array(sum(np.count_nonzero(x >= 0) for x in times)),
+        digest=_flow_digest(tasks, *times),
     )
 
 
@@ -156,6 +173,14 @@ def alone_ns(scenario: Scenario) -> Any:
     return np.maximum((ideal if scenario.packets else transfers).alone_ns(scenario), 1)
 
 
+@lru_cache(maxsize=1)  # seeds that share their tasks come one after another
+def _alone_ns_of_seed(scenario: Scenario) -> Any:
+    if scenario.packets:
+        return alone_ns(scenario)
+    fewer, twin = transfers.distinct(scenario)
+    return alone_ns(fewer)[twin]
+
+
 def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
     """Reduces one seed's outcome, given the scenario for that seed."""
     flows, network, start, end = scenario.tasks, scenario.network, outcome.start_ns, outcome.end_ns
@@ -164,7 +189,7 @@ def summary_of(scenario: Scenario, outcome: Outcome) -> Summary:
     count = np.count_nonzero(timed := flows.is_flow)
     timed[0] |= not count  # so that the times have their usual form
     fct = (np.full(len(flows), -1) if len(left) else end - start)[timed]
-    slowdown = np.maximum(fct, 0) / alone_ns(scenario)[timed]
+    slowdown = np.maximum(fct, 0) / _alone_ns_of_seed(scenario)[timed]
     below = np.floor((len(fct) - 1) * np.array(QUANTILES)).astype(np.int64)
     sides = np.minimum(below[:, None] + [0, 1], len(fct) - 1)
 

@@ -120,13 +120,15 @@ def _between_servers(scenario: Scenario) -> tuple[Ints, Ints, Ints, Ints]:
 
 def _window(scenario: Scenario) -> Iterator[Remark]:
     network, transport = scenario.network, scenario.transport
+    chunks, routes = transport.window // transport.chunk, scenario.router.routes_at_once
+    tiers = range(1, network.graph.tiers + 1)
+    pipes = {own: Pipe(network, transport.chunk + transport.header, own, routes) for own in tiers}
+    if all(pipe.share(chunks) >= _CAPPED for pipe in pipes.values()):
+        return  # without going through what may be millions of tasks
     *_, turns, size = _between_servers(scenario)
-    chunks = transport.window // transport.chunk
     if not (long := size > chunks * transport.chunk).any():
         return
-    crossed = np.unique(turns[long]).tolist()
-    routes = scenario.router.routes_at_once
-    paths = [Pipe(network, transport.chunk + transport.header, tiers, routes) for tiers in crossed]
+    paths = [pipes[own] for own in np.unique(turns[long]).tolist()]
     if (share := min(path.share(chunks) for path in paths)) < _CAPPED:
         enough = max(path.chunks for path in paths) * transport.chunk
         shallow = scenario.packets and network.buffers[network.graph.hosts :].min() < enough

@@ -43,7 +43,14 @@ def _longest_paths(graph: Operations, took: Ints) -> Ints:
     begins = np.flatnonzero(np.diff(graph.after, prepend=NONE))  # [operation with any] its edges
     targets, begins = graph.after[begins], np.append(begins, len(graph.after))
     levels = np.flatnonzero(np.diff(graph.level[targets], prepend=NONE, append=NONE))
-    for low, high in pairwise(levels.tolist()):
-        earlier = ends[graph.before[begins[low] : begins[high]]]
-        ends[targets[low:high]] += np.maximum.reduceat(earlier, begins[low:high] - begins[low])
+    first, last = graph.before[begins[:-1]], graph.before[begins[1:] - 1]
+    most_edges = np.maximum.reduceat(np.diff(begins), levels[:-1]).tolist()
+    for (low, high), most in zip(pairwise(levels.tolist()), most_edges, strict=True):
+        own = targets[low:high]
+        if most > 2:
+            earlier = ends[graph.before[begins[low] : begins[high]]]
+            ready = np.maximum.reduceat(earlier, begins[low:high] - begins[low])
+        else:  # as in nearly all levels, and far quicker
+            ready = np.maximum(ends.take(first[low:high], 0), ends.take(last[low:high], 0))
+        ends[own] = ready + took.take(own, 0)
     return ends

@@ -8,7 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from gpuvec.fabric.flow.engine.params import Params, Seed, Workloads
+from gpuvec.fabric.flow.engine.params import Conditions, Params, Workloads
+from gpuvec.fabric.flow.engine.paths import Entries
 from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.fabric.flow.engine.step import done, init, progress, step, totals
 from gpuvec.fabric.model.scenario import Scenario
@@ -33,6 +34,7 @@ class Driver(runner.Driver):
         summary=totals,
         progress=progress,
         suits_one_kernel=lambda shape: shape.backend == "cpu",
+        prefers_alone=True,
     )
     drawn = True
 
@@ -48,16 +50,18 @@ class Driver(runner.Driver):
             "links": faults,
         }
 
-    def _seed(self, seed: int) -> Seed:
+    def _conditions(self, seed: int) -> Conditions:
         scenario = self.scenario.for_seed(seed)
-        return Seed(scenario, self._workloads or Workloads(scenario), seed)
+        return Conditions(scenario, self._workloads or Workloads(scenario))
 
     @cached_property
-    def _sample(self) -> Seed:
-        return self._seed(self.scenario.seed)
+    def _sample(self) -> tuple[Conditions, list[Entries]]:
+        conditions = self._conditions(self.scenario.seed)
+        return conditions, conditions.entries(self.scenario.seed)
 
     def fit(self, shared: Shape | None) -> Shape:
-        own = self._sample.shape(shared.width if shared else 0)
+        conditions, entries = self._sample
+        own = conditions.shape(entries, shared.width if shared else 0)
         return own if shared is None else covering([own, shared])
 
     def on_device(self, shape: Shape, device: Any) -> Shape:
@@ -72,21 +76,23 @@ class Driver(runner.Driver):
     def params(self, shape: Shape, seeds: Any = None) -> Params:
         names = [name for name, differs in self._own.items() if differs]
         if seeds is None or not names:
-            return self._sample.params(shape)
+            conditions, entries = self._sample
+            return conditions.params(shape, self.scenario.seed, entries)
         each = [self._params_of(shape, int(seed)) for seed in seeds] or [self.params(shape)]
         parts = ({name: getattr(own, name) for name in names} for own in each)
         return each[0]._replace(**jax.tree.map(lambda *x: np.stack(x)[: len(seeds)], *parts))
 
     def _params_of(self, shape: Shape, seed: int) -> Params:
-        own = self._seed(seed)
-        needed = replace(own.shape(shape.width), sending=0)  # which shows as the seeds run
+        own = self._conditions(seed) if self.scenario.drawn else self._sample[0]
+        entries = own.entries(seed)
+        needed = own.shape(entries, shape.width, guess=False)  # `sending` shows as the seeds run
         if covering([shape, needed]) != shape:
             sizes = {key: getattr(needed, key) for key in ("tasks", "counters", "signals", "rows")}
             more = {
                 key: round_up(x + x // 4) for key, x in sizes.items() if x > getattr(shape, key)
             }
             raise Outgrown(replace(needed, **more))  # type: ignore[arg-type]
-        return own.params(shape)
+        return own.params(shape, seed, entries)
 
     def enlarged(self, shape: Shape, overflowed: int) -> Shape:
         return replace(shape, sending=4 * shape.sending)
@@ -99,7 +105,7 @@ class Driver(runner.Driver):
 
     def _outcomes(self, seeds: Any, totals: Any) -> Iterator[tuple[Scenario, Outcome]]:
         for place, seed in enumerate(seeds):
-            scenario = self.scenario.for_seed(seed)
+            scenario = self.scenario.for_seed(seed) if self.scenario.drawn else self.scenario
             sizes = *[len(scenario.tasks)] * 4, scenario.network.graph.link_count
             own = (column[place, :size] for column, size in zip(totals, sizes, strict=True))
             yield scenario, flow_outcome(scenario, *own)

@@ -1,6 +1,6 @@
 """The numbers of one seed of a scenario, as the flow engine reads them."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from gpuvec.fabric.model.columns import NONE, firsts
 from gpuvec.fabric.model.faults import ALL_LOST, NEVER, damage
 from gpuvec.fabric.model.network import FULL_SPEED, SPEED_BITS, Ints
 from gpuvec.fabric.model.scenario import Scenario
-from gpuvec.fabric.model.transfers import UNCAPPED, late_ticks, latencies, link_capacities
+from gpuvec.fabric.model.transfers import UNCAPPED, distinct, late_ticks, latencies, link_capacities
 from gpuvec.runtime.devices import host_memory, require_memory
 from gpuvec.runtime.runner import round_up
 
@@ -69,8 +69,8 @@ class Epochs(NamedTuple):
 class Params(NamedTuple):
     tasks: TaskSpecs
     gates: Gates
-    task_count: Array
     starts: Starts
+    task_count: Array
     paths: PathTables
     links: LinkTables
     epochs: Epochs
@@ -79,7 +79,7 @@ class Params(NamedTuple):
 
 
 def _padded(table: Any, size: tuple[int, ...], dtype: Any = np.int64, fill: int = 0) -> Array:
-    padded = np.full(size, fill, dtype)
+    padded = np.full(size, fill, dtype) if fill else np.zeros(size, dtype)
     padded[tuple(map(slice, np.shape(table)))] = table
     return padded
 
@@ -91,12 +91,14 @@ class Workloads:
         self.scenario, self.paths = scenario, Paths(scenario)
         tasks = scenario.tasks
         self._waits = (tasks.wait != NONE) & (tasks.threshold > 0)
+        self.has_jitter = bool(tasks.jitter_ns.any())
         signals = np.append(tasks.signal_received, tasks.signal_finished)
         self.counts = 1 + np.bincount(signals[signals != NONE], minlength=tasks.counters)
 
     def specs(self, shape: Shape) -> TaskSpecs:
         scenario, tasks, size = self.scenario, self.scenario.tasks, (shape.timer_levels[0],)
-        cap, arrive_ns, ack_ns = latencies(scenario)
+        fewer, twin = distinct(scenario)
+        cap, arrive_ns, ack_ns = (column[twin] for column in latencies(fewer))
         return TaskSpecs(
             work=_padded(scenario.ticks(tasks.work_ns), size),
             size=_padded(tasks.size, size),
@@ -121,6 +123,10 @@ class Workloads:
             waiters=_padded(waiters[np.argsort(numbers, kind="stable")], (shape.tasks,), np.int32),
         )
 
+    def starts(self, shape: Shape) -> Starts:
+        times = self.scenario.tasks.start_ns, self.scenario.tasks.gap_ns
+        return Starts(*(_padded(self.scenario.ticks(x), (shape.timer_levels[0],)) for x in times))
+
     def most_at_once(self, rows: Ints) -> int:
         """A guess at the rows that are sending at once: those of the tasks that start together."""
         tasks, own = self.scenario.tasks, rows[self.paths.of_task]
@@ -130,38 +136,38 @@ class Workloads:
 
 
 @lru_cache(maxsize=1)  # the seeds of a scenario come one after another
-def _tables(workloads: Workloads, shape: Shape) -> tuple[TaskSpecs, Gates]:
-    return workloads.specs(shape), workloads.gates(shape)
+def _tables(workloads: Workloads, shape: Shape) -> tuple[TaskSpecs, Gates, Starts]:
+    return workloads.specs(shape), workloads.gates(shape), workloads.starts(shape)
 
 
-class Seed:
-    """One seed's routes and capacities. Its scenario has that seed's tasks and faults."""
+class Conditions:
+    """What follows from one table of tasks and one list of faults, whatever the seed's hashes."""
 
-    def __init__(self, scenario: Scenario, workloads: Workloads, seed: int) -> None:
-        self._scenario, self._workloads, self._seed = scenario, workloads, seed
+    def __init__(self, scenario: Scenario, workloads: Workloads) -> None:
+        self._scenario, self._workloads = scenario, workloads
         graph, self._epochs = scenario.network.graph, scenario.epochs
         self._known, routing = np.unique(self._epochs.known, axis=0, return_inverse=True)
         self._routing = routing.ravel()  # [state]
         loss, speed = damage(scenario.faults, graph, np.ones((1, len(scenario.faults)), bool))
         self._stand_ins = workloads.paths.stand_ins((loss[0] > 0) | (speed[0] < FULL_SPEED))
 
-    @cached_property
-    def _entries(self) -> list[Entries]:
+    def entries(self, seed: int) -> list[Entries]:
+        """[routing]"""
         scenario, entries = self._scenario, list[Entries]()
         for known in self._known:
             dead = damage(scenario.faults, scenario.network.graph, known[None])[0][0] == ALL_LOST
-            entries.append(self._workloads.paths.entries(self._seed, dead, self._stand_ins))
+            entries.append(self._workloads.paths.entries(seed, dead, self._stand_ins))
             if len(entries) == 1 < len(self._known):
                 need = len(self._known) * 100 * (len(entries[0].link) + len(dead))
                 what = f"{scenario.name}: the routes under {len(self._known):,} sets of dead links"
                 require_memory(need, host_memory(), what, "use fewer faults")
         return entries
 
-    def shape(self, width: int = 0) -> Shape:
-        """The least that it needs, with rows of at least that width."""
+    def shape(self, entries: list[Entries], width: int = 0, guess: bool = True) -> Shape:
+        """The least that it needs, with rows of at least that width, and a guess at `sending`."""
         scenario, workloads = self._scenario, self._workloads
         graph, paths = scenario.network.graph, workloads.paths.count
-        lengths = np.max([np.bincount(own.path, minlength=paths) for own in self._entries], axis=0)
+        lengths = np.max([np.bincount(own.path, minlength=paths) for own in entries], axis=0)
         width = max(width, 2 * graph.tiers)
         rows = -(-lengths // width)
         return Shape(
@@ -172,33 +178,36 @@ class Seed:
             rows=_table(int(rows.sum())),
             width=width,
             long=bool(rows.max() > 1),
-            sending=_table(2 * workloads.most_at_once(rows)),
+            sending=_table(2 * workloads.most_at_once(rows)) if guess else 0,
             epochs=round_up(max(len(self._epochs.starts) + 1, 8)),
             states=round_up(len(self._epochs.holding)),
             routings=round_up(len(self._known)),
         )
 
-    def params(self, shape: Shape) -> Params:
+    def params(self, shape: Shape, seed: int, entries: list[Entries]) -> Params:
+        scenario, params = self._scenario, _unseeded(self, shape)
+        rows, links, weights = in_rows(entries, self._workloads.paths.count, shape.width)
+        size, unlimited = (shape.routings, shape.rows, shape.width), shape.links - 1
+        paths = PathTables(
+            _padded(np.append(0, rows.cumsum()), (shape.tasks + 1,), np.int32),
+            _padded(np.where(weights, links, unlimited), size, np.int32),
+            _padded(weights, size),
+        )
+        if not self._workloads.has_jitter:
+            return params._replace(paths=paths)
+        late = _padded(late_ticks(scenario, seed), params.starts.gap.shape)
+        return params._replace(paths=paths, starts=Starts(*(x + late for x in params.starts)))
+
+    def unseeded(self, shape: Shape) -> Params:
+        """With no paths, and no jitter."""
         scenario, epochs, tasks = self._scenario, self._epochs, self._scenario.tasks
-        late = late_ticks(scenario, self._seed) if tasks.jitter_ns.any() else 0
-        starts = (scenario.ticks(x) + late for x in (tasks.start_ns, tasks.gap_ns))
-        rows, links, weights = in_rows(self._entries, self._workloads.paths.count, shape.width)
-        size = shape.routings, shape.rows, shape.width
         capacity = _padded(self._capacities(), (shape.states, shape.links))
         capacity[:, -1] = UNCAPPED
         return Params(
             *_tables(self._workloads, shape),
+            paths=None,  # type: ignore[arg-type]
             task_count=np.asarray(len(tasks), np.int32),
-            starts=Starts(*(_padded(x, (shape.timer_levels[0],)) for x in starts)),
-            paths=PathTables(
-                _padded(np.append(0, rows.cumsum()), (shape.tasks + 1,), np.int32),
-                _padded(np.where(weights, links, shape.links - 1), size, np.int32),
-                _padded(weights, size),
-            ),
-            links=LinkTables(
-                capacity,
-                _padded(self._stand_ins, (shape.links,), np.int32),
-            ),
+            links=LinkTables(capacity, _padded(self._stand_ins, (shape.links,), np.int32)),
             epochs=Epochs(
                 _padded(epochs.starts, (shape.epochs,), fill=NEVER),
                 _padded(epochs.state, (shape.epochs,), np.int32),
@@ -214,6 +223,9 @@ class Seed:
         links = (link_capacities(scenario) * speed >> SPEED_BITS) * (loss < ALL_LOST)
         ports = np.full((len(links), 2 * network.graph.hosts), network.port_capacity)
         return np.hstack([links, ports])
+
+
+_unseeded = lru_cache(maxsize=1)(Conditions.unseeded)
 
 
 def _table(rows: int) -> int:
