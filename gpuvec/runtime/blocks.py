@@ -107,7 +107,13 @@ class _Occupancy:
                 jax.device_put(self._tree.unflatten(shared), NamedSharding(mesh, SHARED)),
                 jax.device_put(self._as_tree(own), self._blocked),
             )
-        self._states = self._call("start", self._params, work.seeds[self.places])
+        seeds = work.seeds[self.places]
+        if blocks.alone and len(work.seeds) > self.width:  # `refill` is compiled in any case
+            self._states = self._call(
+                "refill", self._params, self._blank(seeds), seeds, self.wanted
+            )
+        else:
+            self._states = self._call("start", self._params, seeds)
 
     def advance(self) -> Any:
         """Which positions are done, some ticks later, as an array that may not be ready yet."""
@@ -178,6 +184,13 @@ class _Occupancy:
         # The setting is entered anew each time, so that it never reaches the caller's code.
         with jax.enable_x64(True):
             return getattr(self._programs, name)(*arguments)
+
+    def _blank(self, seeds: NDArray[np.uint32]) -> Any:
+        """Zeros in place of the states, which take no compiling."""
+        with jax.enable_x64(True):
+            like = self._programs.start.eval_shape(self._params, seeds)
+            zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
+            return jax.device_put(zeros, self._blocked)
 
     def _groups(self, chosen: NDArray[np.bool_], members: int) -> list[NDArray[np.int32]]:
         by_device = chosen.reshape(-1, self._size)
