@@ -47,6 +47,7 @@ class Case(NamedTuple):
     overrides: Overrides
     seeds: int
     paired: bool = False  # whether its time is set against the case before
+    simpy: bool = False  # whether it is set against SimPy, whose model has no background
 
 
 def cases(log: Path | None) -> list[Case]:
@@ -56,8 +57,9 @@ def cases(log: Path | None) -> list[Case]:
         "clients.0.interarrival": "400ms",
     }
     found = [
-        Case("no-background", "no-background", {}, 4096),
+        Case("no-background", "no-background", {}, 4096, simpy=True),
         Case("heavy-background", "heavy-background", {}, 4096, True),
+        Case("two-vlan-high-load", "two-vlan-high-load", {}, 4096, simpy=True),
         Case("no-background, 900 s", "no-background", {"time_limit": "900s"}, 512),
         Case("the same, 9,000 s", "no-background", {"time_limit": "9000s"}, 512, True),
         Case("overloaded sjf, 400 s", "two-vlan", overloaded | {"time_limit": "400s"}, 256),
@@ -83,10 +85,10 @@ def cases(log: Path | None) -> list[Case]:
 
 def main(args: argparse.Namespace) -> None:
     rows, before = [], 0.0
-    for label, name, overrides, seeds, paired in cases(args.log):
+    for label, name, overrides, seeds, paired, simpy in cases(args.log):
         print(f"measuring {label} with {seeds} seeds", file=sys.stderr)
         timing, jobs = apart(measure, name, overrides, seeds, args.repeats)
-        peers = apart(peer_rates, name, overrides, label == "no-background")
+        peers = apart(peer_rates, name, overrides, simpy)
         if args.json:
             line = {"case": label, **asdict(timing), "jobs": jobs, "peer_seeds_per_s": peers}
             print(json.dumps(line), flush=True)
