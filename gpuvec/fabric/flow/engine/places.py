@@ -54,25 +54,27 @@ def join(
     new = Places(task, row, lead, cap), Sending(size * BYTE, state.tick, jnp.int64(0))
     places, sending = scatter(shape, "set", (state.places, state.sending), place, new, where)
     link, weight = Loads.of(shape, params, row)
+    rings = neighbours.add_row(state.rings, place, lead)
     state = state._replace(
         leads=leads,
         places=places,
         sending=sending,
         free=state.free._replace(length=jnp.maximum(length, 0)),
         reach=jnp.maximum(state.reach, shape.sending - length),
-        rings=neighbours.enter(shape, state.rings, place, lead, link, weight > 0),
+        rings=neighbours.enter(shape, rings, place, link, weight > 0),
         booked=scatter(shape, "add", state.booked, row, size, where),
         overflowed=state.overflowed | (length < 0),
     )
     return neighbours.disturb(shape, place, where, state)
 
 
-def vacate(shape: Shape, place: Array, where: Where, state: State) -> State:
+def vacate(shape: Shape, params: Params, place: Array, where: Where, state: State) -> State:
+    link = Loads.of(shape, params, gather(state.places.row, place)).link
     task = scatter(shape, "set", state.places.task, place, NONE, where)
     return state._replace(
         places=state.places._replace(task=task),
         free=state.free.plus(shape, place, where),
-        rings=neighbours.leave(shape, state.rings, place),
+        rings=neighbours.leave(shape, state.rings, place, link),
     )
 
 
@@ -87,16 +89,16 @@ def enter_epoch(shape: Shape, params: Params, begins: Array, state: State) -> St
     state = state._replace(epoch=state.epoch + begins.astype(jnp.int32))
 
     def reroute(place: Array, where: Where, state: State) -> State:
-        old, lead = kept(gather((state.places.row, state.places.lead), place))
+        old = kept(gather(state.places.row, place))
         row, left = _routed(shape, params, state.epoch, old % shape.rows), bytes_left(state, place)
         booked = kept(scatter(shape, "add", state.booked, old, -left, where))
         link, weight = Loads.of(shape, params, row)
-        rings = neighbours.leave(shape, state.rings, place)
+        rings = neighbours.leave(shape, state.rings, place, Loads.of(shape, params, old).link)
         return state._replace(
             places=state.places._replace(
                 row=scatter(shape, "set", state.places.row, place, row, where)
             ),
-            rings=neighbours.enter(shape, rings, place, lead, link, weight > 0),
+            rings=neighbours.enter(shape, rings, place, link, weight > 0),
             booked=scatter(shape, "add", booked, row, left, where),
         )
 

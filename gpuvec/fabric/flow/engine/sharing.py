@@ -23,18 +23,22 @@ def reopen(shape: Shape, params: Params, wanted: Where, state: State) -> State:
     """Readies the affected transfers for new rates. Those that have drained leave the links."""
     faults = gather(params.epochs.state, state.epoch) if shape.states > 1 else 0
 
-    def visit(place: Array, where: Where, state: State) -> State:
+    def unfix(place: Array, where: Where, state: State) -> State:
         sharing, (own, (link, weight)) = state.sharing, _look_up(shape, params, state, place)
-        goes_on = kept(gather(state.sending.left, own.lead) > 0)
         full = gather(jnp.ravel(params.links.capacity), faults * shape.links + link) * WHOLE
         sharing = sharing._replace(
-            unfixed=sharing.unfixed.plus(shape, place, where & goes_on),
+            unfixed=sharing.unfixed.plus(shape, place, where),
             spare=scatter(shape, "set", sharing.spare, link, full, where),
-            weight=scatter(shape, "add", sharing.weight, link, _only(goes_on, weight), where),
+            weight=scatter(shape, "add", sharing.weight, link, weight, where),
             pooled=sharing.pooled | jnp.any(where & (own.lead != place)),
         )
-        state = state._replace(sharing=sharing)
-        return when(shape, where & ~goes_on, partial(places.vacate, shape, place), state)
+        return state._replace(sharing=sharing)
+
+    def visit(place: Array, where: Where, state: State) -> State:
+        own, _ = _look_up(shape, params, state, place)
+        goes_on = kept(gather(state.sending.left, own.lead) > 0)
+        state = when(shape, where & goes_on, partial(unfix, place), state)
+        return when(shape, where & ~goes_on, partial(places.vacate, shape, params, place), state)
 
     unwanted = jnp.logical_not(wanted)
     sharing = state.sharing._replace(pooled=state.sharing.pooled & unwanted)
@@ -108,7 +112,7 @@ def share(shape: Shape, params: Params, state: State) -> State:
         fixed = is_fixed(sharing, own, loads, rate)
         fixed = kept(fixed | (gather(sharing.fixed, own.lead) == round_) if shape.long else fixed)
         changed = fixed & (place == own.lead) & (rate != gather(state.sending.rate, place))
-        taken = -_only(fixed, loads.weight)
+        taken = -loads.weight * fixed[..., None].astype(jnp.int64)
         return sharing._replace(
             spare=scatter(shape, "add", sharing.spare, loads.link, taken * rate[..., None], where),
             weight=scatter(shape, "add", sharing.weight, loads.link, taken, where),
@@ -125,10 +129,6 @@ def share(shape: Shape, params: Params, state: State) -> State:
     )
     state = state._replace(sharing=sweep(shape, unfixed, fix, sharing))
     return sweep(shape, state.sharing.changed.length, partial(_change_rate, shape), state)
-
-
-def _only(rows: Array, weight: Array) -> Array:
-    return weight * rows[..., None].astype(weight.dtype)
 
 
 def _over(dividend: Array, divisor: Array) -> Array:

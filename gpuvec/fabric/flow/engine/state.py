@@ -47,8 +47,10 @@ class Sending(NamedTuple):
 class Rings(NamedTuple):
     """See neighbours.py."""
 
-    following: Array  # [node]
+    following: Array  # [node] A place has a node for each link of its row
     preceding: Array  # [node]
+    member: Array  # [link] a node of its ring, or NONE
+    sibling: Array | None  # [place] the next of its transfer, where that can have several
     found: List  # by the next search, so far
     search: Array  # counted through the run, so that marks need no clearing
     found_by: Array  # [place] the last search that found it

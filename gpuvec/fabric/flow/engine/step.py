@@ -28,7 +28,6 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     check_seed(seed)
     by_task, room = shape.timer_levels[0], shape.room
     short, long = (partial(jnp.zeros, dtype=dtype) for dtype in (jnp.int32, jnp.int64))
-    pooled = (long(room) + UNCAPPED, long(room)) if shape.long else (None, None)
     released, started = Ranges.none(2 * shape.block), Ranges.none(shape.block)
     backlog = Backlog(short(()), released, started, short(shape.counters))
     return State(
@@ -50,12 +49,16 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         stale=jnp.bool_(False),
         rings=neighbours.no_rings(shape),
         sharing=Sharing(
-            long(()),
-            *[List.empty(shape)] * 2,
-            long(room),
-            *[long(shape.links)] * 3,
-            jnp.bool_(False),
-            *pooled,
+            round=long(()),
+            unfixed=List.empty(shape),
+            changed=List.empty(shape),
+            bid=long(room),
+            spare=long(shape.links),
+            weight=long(shape.links),
+            undercut=long(shape.links),
+            pooled=jnp.bool_(False),
+            bids=long(room) + UNCAPPED if shape.long else None,
+            fixed=long(room) if shape.long else None,
         ),
         effort=short(()),
         booked=long(shape.routings * shape.rows),

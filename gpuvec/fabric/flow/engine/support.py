@@ -49,7 +49,11 @@ def when(shape: Shape, where: Array, body: Callable[[Where, Carry], Carry], carr
     """A branch, which a CPU skips and a GPU masks."""
     if shape.backend == "gpu":
         return body(where, carry)
-    return lax.while_loop(lambda x: x[0], lambda x: (False, body(True, x[1])), (where, carry))[1]
+
+    def once(both: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        return jnp.bool_(False), body(True, both[1])
+
+    return lax.while_loop(lambda both: both[0], once, (where, carry))[1]
 
 
 def sweep(shape: Shape, length: Array, body: Body[Carry], carry: Carry) -> Carry:
@@ -60,7 +64,7 @@ def sweep(shape: Shape, length: Array, body: Body[Carry], carry: Carry) -> Carry
     return in_turn(np.int32(0), length, body, carry)
 
 
-def in_turn(first: ArrayLike, stop: ArrayLike, body: Body[Carry], carry: Carry) -> Carry:
+def in_turn(first: Any, stop: Array, body: Body[Carry], carry: Carry) -> Carry:
     """A CPU's loop over a range."""
 
     def onward(both: tuple[Any, Carry]) -> tuple[Any, Carry]:
@@ -70,7 +74,7 @@ def in_turn(first: ArrayLike, stop: ArrayLike, body: Body[Carry], carry: Carry) 
 
 
 def each(shape: Shape, mask: Array, body: Body[Carry], carry: Carry) -> Carry:
-    """Goes through the entries that are set, of which a CPU can have 31."""
+    """Goes through the entries that are set, of which a CPU can have 32."""
     index = jnp.arange(len(mask), dtype=jnp.int32)
     if shape.backend == "gpu":
         return body(index, mask, carry)
@@ -101,10 +105,11 @@ def gather(table: Any, index: ArrayLike) -> Any:
     """Entries or rows of an array, or of each array in a tree. Every index must be in range."""
     at = _unsigned(index)
 
-    def take(x: Array) -> Array:
+    def take(x: Array) -> Any:
         if not at.ndim:
             return lax.dynamic_index_in_dim(x, at, keepdims=False)
-        return jnp.asarray(x).at[at].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        entries = jnp.asarray(x).at[at]
+        return entries.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     return jax.tree.map(take, table)
 

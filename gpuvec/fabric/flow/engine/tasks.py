@@ -1,5 +1,6 @@
 """A task's life: it is released, starts, drains if it is a transfer, is received, and finishes."""
 
+from collections.abc import Callable
 from functools import partial
 
 import jax.numpy as jnp
@@ -17,17 +18,19 @@ from gpuvec.fabric.flow.engine.support import (
     gather,
     in_turn,
     kept,
+    read,
     scatter,
     when,
 )
+from gpuvec.fabric.model.columns import NONE
 
 _MOST_ROWS = 4096  # that join at once on a GPU
 
 
 def _behind(state: State) -> Array:
     if state.backlog is None:
-        return jnp.bool_(False)
-    return (state.backlog.released.left > 0) | (state.backlog.started.left > 0)
+        return jnp.zeros((), bool)
+    return jnp.greater(state.backlog.released.left + state.backlog.started.left, 0)
 
 
 def busy(shape: Shape, state: State) -> Array:
@@ -38,21 +41,18 @@ def busy(shape: Shape, state: State) -> Array:
 def attend(shape: Shape, params: Params, state: State) -> State:
     """To the tasks of one block that are due, once the last block is dealt with."""
     block, free = timers.first(shape, state.timers)[1], ~_behind(state)
-    due = kept(timers.of_block(shape, state.timers, block))
-    fired = free & (state.sharing.unfixed.length == 0) & (due <= state.tick)
-    later = timers.with_block(shape, state.timers, block, jnp.where(fired, timers.NEVER, due))
+    until = jnp.where(free & (state.sharing.unfixed.length == 0), state.tick, -1)
+    later, due = timers.expire(shape, state.timers, block, until)
+    start, end = (read(x, block * shape.block, shape.block) for x in state.times[::2])
+    phase = jnp.where(start < 0, 0, jnp.where(end < 0, 1, 2))
+    phase = kept(jnp.where(due, phase, NONE).astype(jnp.int32))
 
-    def onward(own: Array, where: Where, state: State) -> State:
-        task = block * shape.block + own
-        start, _, end = gather(state.times, task)
-        phase = kept(jnp.where(start < 0, 0, jnp.where(end < 0, 1, 2)))
-        for number, rule in enumerate((_start, _drain, _end)):
-            state = when(
-                shape, where & (phase == number), partial(rule, shape, params, task), state
-            )
-        return state
+    def onward(rule: Callable[..., State], own: Array, where: Where, state: State) -> State:
+        return rule(shape, params, block * shape.block + own, where, state)
 
-    state = each(shape, fired, onward, state._replace(timers=later))
+    state = state._replace(timers=later)
+    for number, rule in enumerate((_start, _drain, _end)):
+        state = each(shape, phase == number, partial(onward, rule), state)
     if (backlog := state.backlog) is None:
         return state
     released, _, waiter, any_released = backlog.released.take(shape.block)

@@ -40,16 +40,15 @@ def first(shape: Shape, timers: Array) -> tuple[Array, Array]:
     return least >> _BLOCK_BITS, (least & 2**_BLOCK_BITS - 1).astype(jnp.int32)
 
 
-def of_block(shape: Shape, timers: Array, block: Array) -> Array:
-    return read(timers, block * shape.block, shape.block) >> _BLOCK_BITS
-
-
-def with_block(shape: Shape, timers: Array, block: Array, ticks: Array) -> Array:
-    timers = write(timers, block * shape.block, _timer(ticks, block))
+def expire(shape: Shape, timers: Array, block: Array, tick: Array) -> tuple[Array, Array]:
+    """Without those of a block that are due by this boundary; and which those were."""
+    own = kept(read(timers, block * shape.block, shape.block))
+    due = own < tick + 1 << _BLOCK_BITS
+    timers = write(timers, block * shape.block, jnp.where(due, NEVER << _BLOCK_BITS, own))
     for below, level in pairwise(_levels(shape)):
         least = read(timers, below + block * shape.block, shape.block).min(keepdims=True)
         timers, block = write(timers, level + block, least), quotient(block, shape.block)
-    return timers
+    return timers, due
 
 
 def set_for(shape: Shape, timers: Array, task: Array, tick: Array, where: Where) -> Array:
