@@ -12,6 +12,7 @@ from gpuvec.cli import dashboard, energy, export, run, search, sweep, udp
 from gpuvec.cli.options import BAD_INPUT, FAILED, Failure
 from gpuvec.inputs.document import bundled
 from gpuvec.inputs.errors import InputError, MeasurementError, quote, suggest
+from gpuvec.runtime.version import VERSION
 from gpuvec.studies.commands import program
 
 app = typer.Typer(
@@ -27,6 +28,22 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(energy.app, name="energy")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"gpuvec {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Show the release and exit."),
+    ] = False,
+) -> None:
+    """Those that come before any command."""
 
 
 @app.command()

@@ -107,6 +107,12 @@ def test_the_detail_never_replaces_redirected_output(tmp_path):
     assert done.returncode == 2 and "standard output goes there already" in done.stderr
 
 
+def test_the_release_has_stored_samples(command):
+    status, out, _ = command("--version")
+    [release] = re.findall(r"^gpuvec (\d+\.\d+)\.\d+\n$", out)
+    assert status == 0 and (ROOT / "tests" / "stored" / release / "sweep").is_dir()
+
+
 def test_a_printed_scenario_can_be_copied_and_run_under_any_name(command, tmp_path):
     assert [line.split()[0] for line in command("scenarios").out.splitlines()] == list(bundled())
     (tmp_path / "[red]:x:.json").write_text(command("scenarios allreduce-small").out)
