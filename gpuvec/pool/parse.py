@@ -305,7 +305,8 @@ class _Parser:
                 self.warn(
                     "jobs",
                     f"the first job comes at {first / SECOND:.0f}s, and the empty time before it "
-                    f"lowers utilisation and queue length; set warmup={first // SECOND}s",
+                    "lowers utilisation and queue length, and adds idle energy; "
+                    f"set warmup={first // SECOND}s",
                 )
             return log
         by_week = spec.resample.by == "week"
