@@ -10,6 +10,7 @@ import missing_data
 import pytest
 import sharing
 from compiling import HALF_WRITTEN, optimize_scans, share_compiled_programs
+from matplotlib.figure import Figure
 
 from gpuvec.cli.main import main
 
@@ -43,7 +44,7 @@ def pytest_xdist_make_scheduler(config, log):
 def pytest_collection_modifyitems(items):
     def turn(item):
         short = not SHORT.isdisjoint(item.nodeid.partition("::")[0].split("/"))
-        return not sharing.shares(item.nodeid), short
+        return not sharing.group(item.nodeid), short
 
     items.sort(key=turn)
     gc.freeze()  # the modules and tests stay, and need not be searched for garbage again
@@ -53,6 +54,20 @@ def pytest_collection_modifyitems(items):
 def optimized(monkeypatch):
     """For a long simulation: each new shape takes some 3 s more to compile, and runs far faster."""
     optimize_scans(monkeypatch)
+
+
+@pytest.fixture(autouse=True)
+def figures(request, monkeypatch):
+    """Those that the test saves. Drawing one is slow, and only done under the mark `draws`."""
+    kept, save = [], Figure.savefig
+
+    def keep(figure, *arguments, **options):
+        kept.append(figure)
+        if request.node.get_closest_marker("draws"):
+            save(figure, *arguments, **options)
+
+    monkeypatch.setattr(Figure, "savefig", keep)
+    return kept
 
 
 class Done(NamedTuple):

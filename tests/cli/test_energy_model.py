@@ -39,6 +39,7 @@ def test_the_report_shows_flags_and_workloads(cli, model, monkeypatch):
     assert not list(Path().glob("*.png"))
 
 
+@pytest.mark.draws
 def test_the_commands_from_table_to_prediction(cli):
     table = planted()
     odd = r"[/bold] $\nope{$ :smile:"

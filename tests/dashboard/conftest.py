@@ -4,7 +4,7 @@ import os
 import shutil
 
 import pytest
-from dashboards import PATIENCE, MadeUp
+from dashboards import CHROMIUM, PATIENCE, MadeUp
 from playwright.sync_api import expect, sync_playwright
 
 
@@ -26,7 +26,7 @@ def browser(downloads):
         if "firefox" in name:  # this channel drives an unpatched one, by WebDriver BiDi
             yield playwright.firefox.launch(channel="moz-firefox", **options)
         else:
-            yield playwright.chromium.launch(args=["--disable-gpu"], **options)
+            yield playwright.chromium.launch(args=CHROMIUM, **options)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from pools import pool
 
 from gpuvec.dashboard import session, tasks
 from gpuvec.inputs.errors import InputError
+from gpuvec.results import recording
 
 RING = {"type": "ring_all_reduce", "size": "1536KiB", "hosts": [0, 2, 4, 1, 3, 5]}
 INCAST = {"type": "incast", "senders": [1, 2, 3, 4, 5], "receiver": 0, "size": "1MiB"}
@@ -22,10 +23,10 @@ PLACE = """async (canvas, [topology, link]) => {
 }"""
 
 
-def open_and_wait(page, client):
-    page.goto(str(client.base_url))
+def open_and_wait(page, client, seeds=8):
+    page.goto(f"{client.base_url}#seeds={seeds}")
     expect(page.locator("#status")).to_contain_text("Done: seed 1")
-    expect(page.locator("#seeds-status")).to_contain_text("Seeds 1 to 64")
+    expect(page.locator("#seeds-status")).to_contain_text(f"Seeds 1 to {seeds}")
     expect(page.locator("#description")).to_have_text(HOSTILE)
     assert page.locator("img, body script").count() == 0 and page.title() == "test · gpuvec"
 
@@ -64,13 +65,13 @@ def test_a_fabric(page):
 
         rows = client.get("/api/seeds").json()["variants"][0]["rows"]
         worst = max(row["completion_us"] for row in rows)
-        assert page.locator("#histogram .seed").count() == 2 * 64
-        page.locator('#histogram [data-seed="17"]').first.click()
-        expect(page.locator("#status")).to_contain_text("Done: seed 17")
-        expect(page.locator(".seed.playing").first).to_have_attribute("data-seed", "17")
-        assert client.get("/api/trace").json()["metrics"] == rows[16]
+        assert page.locator("#histogram .seed").count() == 2 * 8
+        page.locator('#histogram [data-seed="7"]').first.click()
+        expect(page.locator("#status")).to_contain_text("Done: seed 7")
+        expect(page.locator(".seed.playing").first).to_have_attribute("data-seed", "7")
+        assert client.get("/api/trace").json()["metrics"] == rows[6]
         page.get_by_role("button", name="worst", exact=True).first.press("Enter")
-        expect(page.locator("#seed")).not_to_have_value("17")
+        expect(page.locator("#seed")).not_to_have_value("7")
         expect(page.locator("#status")).to_contain_text("Done")
         assert client.get("/api/trace").json()["metrics"]["completion_us"] == worst
 
@@ -100,7 +101,7 @@ def test_three_tiers_with_a_fault(page, monkeypatch):
 
     monkeypatch.setattr(tasks, "record_trace", record)
     with serving(scenario) as client:
-        page.goto(str(client.base_url))
+        page.goto(f"{client.base_url}#stopped=seeds")
         expect(page.locator("#status")).to_contain_text("Done")
         expect(page.locator(".tiers").first).to_contain_text("16 cores, 16 spines, 16 leaves")
         expect(page.locator("#results")).not_to_contain_text("ECN")
@@ -129,7 +130,7 @@ def test_a_deadlock(page):
     }
     storm = {"host": 0, "paused": True, "at": "20us"}
     with serving(small(INCAST, faults=[storm], time_limit="50ms", **keys)) as client:
-        page.goto(f"{client.base_url}#router=ecmp")
+        page.goto(f"{client.base_url}#router=ecmp&stopped=seeds")
         expect(page.locator("#status")).to_contain_text("Done")
         trace, network = client.get("/api/trace").json(), page.locator(".weathermap")
         expect(page.locator(".panel h3 small")).to_contain_text(
@@ -194,7 +195,7 @@ def test_a_link_that_trims_or_is_paused_is_marked(
 
     monkeypatch.setattr(tasks, "record_trace", record)
     with serving(scenario) as client:
-        page.goto(str(client.base_url))
+        page.goto(f"{client.base_url}#stopped=seeds")
         expect(page.locator("#status")).to_contain_text("Done")
         routers = page.locator("#router option").all_inner_texts()
         assert routers[:2] == ["ecmp", "adaptive"] and {"reps", "least_queue"} < set(routers)
@@ -212,12 +213,13 @@ def test_a_link_that_trims_or_is_paused_is_marked(
         page.close()
 
 
-def test_a_training_job_on_rails_with_a_flapping_link(page):
+def test_a_training_job_on_rails_with_a_flapping_link(page, monkeypatch):
+    monkeypatch.setattr(recording, "MOST_FRAMES", 32)
     topology = RAILS | {"hosts_per_leaf": 26, "gpus": 102}  # enough links for the grids
-    flap = {"host": 3, "at": "10us", "until": "20us", "period": "30us", "count": 200}
+    flap = {"host": 3, "at": "10us", "until": "20us", "period": "30us", "count": 60}
     job = training(tensor=2, pipeline=2, hosts=list(range(8)))
     with serving(at_flow_level(job, topology=topology, faults=[flap])) as client:
-        page.goto(str(client.base_url))
+        page.goto(f"{client.base_url}#seeds=2")
         expect(page.locator("#status")).to_contain_text("Done")
         expect(page.locator("#router option")).to_have_text(["ecmp", "spray"])
         expect(page.locator(".panel h3 small")).to_contain_text(["a step of t takes"] * 2)
@@ -262,8 +264,8 @@ def test_a_pool(page, monkeypatch):
         page.locator("#zoom").select_option("4")
         assert pixels(timeline.locator("canvas")) != whole
 
-        page.locator('#histogram [data-seed="9"]').click()
-        expect(page.locator("#status")).to_contain_text("Done: seed 9")
+        page.locator('#histogram [data-seed="5"]').click()
+        expect(page.locator("#status")).to_contain_text("Done: seed 5")
 
         def fail(*_):
             raise InputError(HOSTILE)
@@ -312,6 +314,6 @@ def test_a_large_fabric_of_three_tiers_is_drawn_from_its_topology(page, monkeypa
 def test_remarks_are_shown_with_the_run_and_with_the_seeds(page):
     capped = small(RING, description=HOSTILE, transport={"window": "64KiB"})
     with serving(capped) as client:
-        open_and_wait(page, client)
+        open_and_wait(page, client, seeds=2)
         for notes in "#note", "#seeds-note":
             expect(page.locator(notes)).to_contain_text("window of 64KiB caps a flow")

@@ -6,10 +6,9 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from dashboards import pixels, serving
-from flow_level import RAILS, ROOMY, at_flow_level, training
+from flow_level import RAILS, at_flow_level, training
 from playwright.sync_api import expect
 
-from gpuvec.fabric.flow.engine.driver import Driver
 from gpuvec.fabric.results import stages
 from gpuvec.results import recording
 
@@ -25,10 +24,9 @@ ROW = """async (canvas) => {
 
 @contextmanager
 def opened(page, monkeypatch):
-    monkeypatch.setattr(Driver, "fit", lambda *_: ROOMY)
     monkeypatch.setattr(recording, "MOST_FRAMES", 32)
     with serving(at_flow_level(*JOBS, topology=RAILS)) as client:
-        page.goto(f"{client.base_url}#router=ecmp")
+        page.goto(f"{client.base_url}#router=ecmp&stopped=seeds")
         expect(page.locator("#status")).to_contain_text("Done")
         yield client.get("/api/trace").json(), page.locator(".stages .job")
 

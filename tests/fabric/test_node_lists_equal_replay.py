@@ -12,6 +12,7 @@ import gpuvec
 from gpuvec.inputs.errors import InputWarning
 
 ECN = {"control": "ecn"}
+LEAST_QUEUE = {"policy": "least_queue"}
 
 
 def scenario_of(folder, seed, tiers, delays=True, **sections):
@@ -34,11 +35,10 @@ def scenario_of(folder, seed, tiers, delays=True, **sections):
     ("tiers", "keys"),
     [
         (1, {"transport": {"control": "dcqcn"}, "topology": {"shared_buffer": "400KB"}}),
-        (2, {"transport": {"control": "nscc"}, "routing": {"policy": "reps"}, "delays": False}),
+        (2, {"transport": {"control": "nscc"}, "routing": LEAST_QUEUE, "delays": False}),
         (3, {"transport": ECN, "routing": {"policy": "adaptive", "flowlet": 8192}}),
-        (3, {"routing": {"policy": "least_queue"}, "topology": {"buffer": "20KB"}}),
     ],
-    ids=["dcqcn", "nscc", "adaptive", "least_queue"],
+    ids=["dcqcn", "least_queue", "adaptive"],
 )
 def test_packets(tmp_path, tiers, keys):
     scenario = scenario_of(tmp_path, tiers, tiers, **keys)

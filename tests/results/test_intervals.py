@@ -16,6 +16,8 @@ from gpuvec.results.intervals import (
     seeds_to_bound_share,
     share_bounds,
 )
+from gpuvec.runtime.simulator import Wanted
+from gpuvec.studies.runs import RunPlan
 
 GROUPS = 2000  # so a coverage has a standard error of 0.005
 
@@ -80,11 +82,9 @@ def test_intervals_of_a_simulated_pool_hold_what_poisson_says(tmp_path):
     }
     (path := tmp_path / "pool.json").write_text(json.dumps(pool))
 
-    def submitted(interarrival):
-        scenario = gpuvec.load(path, {"clients.0.interarrival": interarrival})
-        return gpuvec.run(scenario, seeds=8000)["jobs_submitted"].to_numpy().reshape(500, 16)
-
-    busy, calm = submitted("1s"), submitted("1.25s")
+    both = [gpuvec.load(path, {"clients.0.interarrival": gap}) for gap in ("1s", "1.25s")]
+    results = RunPlan(both, np.arange(1, 8001, dtype=np.uint32), Wanted()).run()
+    busy, calm = (own.rows["jobs_submitted"].to_numpy().reshape(500, 16) for own in results)
     assert 0.92 < coverage(map(estimate, busy), 20) < 0.98
     assert 0.92 < coverage(map(estimate, calm - busy), 16 - 20) < 0.98
     medians = [quantile(group, 0.5) for group in busy]

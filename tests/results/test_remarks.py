@@ -182,7 +182,7 @@ def test_only_gpus_that_can_serve_the_jobs_count(client, keys, text):
 
 
 def test_the_share_that_long_jobs_lose_is_the_simulated_one():
-    roomy = gpuvec.load(QUEUE, {"hosts.0.count": 64, "clients.0.duration": "20s"})
+    roomy = gpuvec.load(QUEUE, {"hosts.0.count": 32, "clients.0.duration": "20s"})
     [lost] = re.findall(r"are (\d+)% shorter", foreseen(roomy))
     with pytest.warns(gpuvec.InputWarning, match="cuts off long jobs"):
         jct = gpuvec.run(roomy, 256).jct_mean_s.mean()
@@ -321,5 +321,5 @@ def test_one_seed_shows_its_progress_and_the_time_left(monkeypatch, capsys):
 def test_a_job_reports_the_share_of_one_seed(monkeypatch):
     monkeypatch.setattr("gpuvec.runtime.blocks._PROGRESS_SECONDS", 0)
     shares = []
-    plan_runs(small(flows((0, 4, "64MiB"))), 1).run(lambda done, _: shares.append(done))
+    plan_runs(small(flows((0, 4, "4MiB"))), 1).run(lambda done, _: shares.append(done))
     assert shares == sorted(shares) and shares[-1] == 1 and any(0 < x < 1 for x in shares)

@@ -15,10 +15,8 @@ from helpers import (
     checked,
     covering,
     flows,
-    on_engine,
     on_replay,
     resized,
-    roomy,
     simulate,
     small,
 )
@@ -126,30 +124,9 @@ def test_xla_knows_the_options_for_a_gpu():
     assert jax.jit(abs, compiler_options=GPU_OPTIONS)(-2) == 2
 
 
-def test_init_and_step_work_under_the_callers_own_transformations():
-    def scenario(buffer):
-        return small(flows((0, 2, "80KiB"), (4, 2, "80KiB")), topology={"buffer": buffer})
-
-    (shape, large), (same_shape, tight) = (
-        gpuvec.fabric.prepare(scenario(buffer)) for buffer in ("64KiB", "16KiB")
-    )
-    assert shape == same_shape
-
-    def digest(params, seed):
-        step = partial(gpuvec.fabric.step, shape, params)
-        start = gpuvec.fabric.init(shape, params, seed)
-        return jax.lax.scan(lambda state, _: (step(state)[0], None), start, length=200)[0].digest
-
+def test_init_asks_for_64_bits():
     with pytest.raises(RuntimeError, match="enable_x64"):
-        digest(large, 1)
-    with jax.enable_x64(True):
-        grid = jax.jit(jax.vmap(jax.vmap(digest, (None, 0)), (0, None)))
-        both = jax.tree.map(lambda *points: np.stack(points), large, tight)
-        found = np.stack(grid(both, np.array([1, 2], np.uint32)), axis=-1)
-    points = [scenario("64KiB"), scenario("16KiB")]
-    expected = [on_engine(point, shape=roomy(point)).digest for point in points]
-    assert (expected[0] != expected[1]).all()
-    np.testing.assert_array_equal(found, expected)
+        gpuvec.fabric.init(*gpuvec.fabric.prepare(small(flows((0, 2, 1)))), 1)
 
 
 @pytest.mark.parametrize("policy", ["ecmp", "adaptive"])

@@ -35,8 +35,8 @@ def test_a_gpu_gets_many_large_seeds_at_once_only_in_a_long_run_and_if_they_fit(
 
 def test_drawn_flows_stay_within_the_hosts_memory(monkeypatch, optimized):
     ring = {"type": "ring_all_reduce", "size": 6000, "rounds": 40, "random_hosts": 4}
-    scenario, seeds, limit = small(ring), 8192, 64 * MB
-    monkeypatch.setattr(runner, "_LOT_BYTES", MB)
+    scenario, seeds, limit = small(ring), 2048, 16 * MB
+    monkeypatch.setattr(runner, "_LOT_BYTES", MB // 4)
     with as_for_an_h100(scenario):
         peaks = []
         for free in (2**40, limit):

@@ -12,13 +12,14 @@ from types import SimpleNamespace
 import jax
 import pandas as pd
 import pytest
+from compiling import XLA_FLAGS
 from helpers import ROOT
 from jaxlib.xla_client import generate_pjrt_gpu_plugin_options
 from packaging.requirements import Requirement
 from sweeping import write_queue
 
 import gpuvec
-from gpuvec.runtime import batch, devices, process
+from gpuvec.runtime import batch, blocks, devices, process
 
 UNLIMITED = 9223372036854771712  # as version 1 of cgroups writes it
 V1, V2 = "sys/fs/cgroup/memory", "sys/fs/cgroup"
@@ -124,6 +125,7 @@ def test_a_sweep_runs_from_a_bare_checkout_where_no_cache_can_be_made(tmp_path):
         "PYTHONPATH": packages,
         "XDG_CACHE_HOME": write_queue(tmp_path),
         "JAX_PLATFORMS": "cpu",
+        "XLA_FLAGS": XLA_FLAGS,
     }
     line = [sys.executable, "-S", "-m", "gpuvec", "sweep", "queue.json", "--out=out", "--seeds=2"]
     subprocess.run(line, cwd=tmp_path, env=settings, check=True)
@@ -150,6 +152,6 @@ def test_no_empty_array_enters_a_devices_program_since_that_crashes_jaxlib_0_11(
         return call
 
     monkeypatch.setattr(jax, "shard_map", watched)
-    batch.programs.cache_clear()
+    monkeypatch.setattr(blocks, "programs", batch.programs.__wrapped__)  # so it traces anew
     assert len(gpuvec.run(write_queue(tmp_path), 2)) == 2  # which has no arrays for a network
     assert min(entering) > 0

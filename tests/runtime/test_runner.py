@@ -78,10 +78,9 @@ def test_lanes_lent_by_another_scenario_come_with_a_calendar_to_match():
     assert digests(scenarios, [1]) == on_fabric_replay(scenarios, [1])
 
 
-@pytest.mark.parametrize("queue, network, log", [("backfill", True, False), ("sjf", False, True)])
-def test_unlike_pools_equal_their_replays(queue, network, log):
+def test_unlike_pools_equal_their_replays():
     random = np.random.default_rng(11)
-    scenarios = [random_pool(random, queue, network, log) for _ in range(10)]
+    scenarios = [random_pool(random, "backfill", network=True, log=True) for _ in range(10)]
     expected = []
     for scenario in scenarios:
         replays = [Replay(scenario, seed) for seed in (1, 2, 3)]

@@ -11,7 +11,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import typer
-from matplotlib.figure import Figure
 from places import ROOT
 from sweeping import OWN_QUEUE
 
@@ -26,11 +25,6 @@ POOL = {
     "clients": [{"count": 1, "interarrival": "1s", "duration": "1s"}],
 }
 ODD = "-a b  'c' $d\t\"é\"\n"
-
-
-@pytest.fixture(autouse=True)
-def undrawn(monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 def words_of(line):

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from scipy import stats
 
 import gpuvec
@@ -23,9 +22,8 @@ METRIC = "completion_us"
 
 
 @pytest.fixture(autouse=True)
-def undrawn(monkeypatch, tmp_path):
+def elsewhere(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 def write(values, points=None, alike=False, **more):

@@ -6,19 +6,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from sweeping import write_queue
 
 import gpuvec
 
 NAMES = "recorded_wait_mean_s", "recorded_wait_p95_s"
-
-
-@pytest.fixture(autouse=True)
-def figures(monkeypatch):
-    kept = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: kept.append(figure))
-    return kept
 
 
 def rows(waits, recorded=(100, 400), **keys):
@@ -84,6 +76,7 @@ def test_nothing_improves_what_was_recorded(report, command, tmp_path):
         assert done.status == 2 and "no parameter improves; use wait_mean_s" in done.err
 
 
+@pytest.mark.draws
 def test_a_sweep_also_has_the_waits_of_single_jobs(tmp_path, figures):
     """On one GPU the jobs wait for 0, 9 and 12 s."""
     (tmp_path / "log.csv").write_text("submit,start,duration,gpus\n0,0,10,1\n1,11,4,1\n2,22,1,1\n")

@@ -15,8 +15,8 @@ import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from dashboards import CHROMIUM
 from markdown_it import MarkdownIt
-from matplotlib.figure import Figure
 from playwright.sync_api import sync_playwright
 from scipy import stats
 
@@ -51,14 +51,6 @@ def pool(values, unfinished=0, **more):
 
 def as_lines(rows):
     return "".join(json.dumps(row) + "\n" for row in rows)
-
-
-@pytest.fixture
-def figures(monkeypatch):
-    """Those of a report, kept for inspection and not drawn, which is most of a report's time."""
-    kept = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: kept.append(figure))
-    return kept
 
 
 @pytest.fixture
@@ -104,6 +96,7 @@ FAST = SLOW - RNG.normal(60, 40, 30)
 PAIR = fabric(SLOW) + fabric(FAST, "adaptive")
 
 
+@pytest.mark.draws
 def test_two_routers_agree_with_scipy(report):
     style = dict(matplotlib.rcParams)
     done = report(PAIR)
@@ -133,7 +126,6 @@ def test_two_routers_agree_with_scipy(report):
     assert dict(matplotlib.rcParams) == style
 
 
-@pytest.mark.usefixtures("figures")
 class TestStatistics:
     @pytest.mark.parametrize(
         ("before", "after", "words"),
@@ -278,7 +270,6 @@ class TestFigures:
         assert pictures() == ["distribution", "own"]
 
 
-@pytest.mark.usefixtures("figures")
 class TestFiles:
     def test_files_that_mean_the_same(self, report):
         report(PAIR)
@@ -352,6 +343,7 @@ class TestFiles:
         assert {path: path.read_bytes() for path in Path("rows-report").iterdir()} == before
 
 
+@pytest.mark.draws
 def test_users_text_stays_text(report):
     name = "=1+<script>x</script> *a* _b_ [c](d) `e` f|g ~~h~~ &amp; $\\frac$ '$(touch i)' \\"
     key, values = "<b>../k|$_$", ["1. <i>\n# x\x1b[2J", "- ![j](k)\ud800 日本"]
@@ -383,13 +375,14 @@ def test_users_text_stays_text(report):
     assert shell.stdout.splitlines()[-4:-2] == ["--set", f"warmup={name}"]
 
 
+@pytest.mark.draws
 def test_nothing_spills_at_a_phones_width(report):
     if (chromium := shutil.which("chromium")) is None:
         (pytest.fail if os.getenv("GPUVEC_REQUIRE_BROWSER") else pytest.skip)("no chromium on PATH")
     report(grid(**{"k" * 70: ["v" * 70, "w"]}))
     widest = "Math.max(...[...document.querySelectorAll('*')].map(own => own.scrollWidth))"
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=chromium, args=CHROMIUM)
         page = browser.new_page(viewport={"width": 360, "height": 700})
         page.goto(Path("rows-report/report.html").absolute().as_uri())
         assert page.evaluate(widest) == 360

@@ -6,10 +6,15 @@ It is a part of pytest's own cache, so it lasts from run to run. `--cache-clear`
 import os
 import tempfile
 import time
+import zlib
+from functools import cache, partial
 from pathlib import Path
 
 import jax
+from jax._src import compilation_cache
 from jax._src.lru_cache import LRUCache
+
+from gpuvec.runtime import batch, blocks
 
 # The test of the wheel runs with XLA's defaults.
 XLA_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
@@ -33,6 +38,7 @@ def share_compiled_programs(config):
         filters = [os.getenv("PYTHONWARNINGS"), f"ignore:{HALF_WRITTEN}"]
         os.environ.update(
             XLA_FLAGS=XLA_FLAGS,
+            OPENBLAS_NUM_THREADS="1",  # its spare threads spin, on cores that other workers need
             JAX_COMPILATION_CACHE_DIR=str(folder.resolve()),
             JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
             PYTHONWARNINGS=",".join(filter(None, filters)),
@@ -44,6 +50,10 @@ def share_compiled_programs(config):
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only profiles read them
     config.addinivalue_line("filterwarnings", f"ignore:{HALF_WRITTEN}")
     LRUCache.put = _put_whole
+    if compilation_cache.compress_executable(b"") == zlib.compress(b""):
+        compilation_cache.compress_executable = partial(zlib.compress, level=1)
+    # A shape that was dropped from gpuvec's own small cache would be traced again.
+    batch.programs = blocks.programs = cache(batch.programs.__wrapped__)
 
 
 def optimize_scans(monkeypatch):

@@ -16,6 +16,19 @@ from gpuvec.studies.simulators import SIMULATORS
 
 PATIENCE = 120  # seconds, after which a test has hung
 HOSTILE = "<img src=x onerror=\"document.title='broken'\"><script>alert(1)</script>"
+# Chromium renders its own toolbar for each window, which is half the cost of opening a page. Only
+# the last list of features counts, so this one repeats those of Playwright's that keep it quiet.
+_UNUSED = (
+    "InitialWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,WebUIReloadButton,"
+    "PreloadTopChromeWebUI,SpareRendererForSitePerProcess,RenderDocument,PaintHolding,AimEnabled,"
+    "DestroyProfileOnBrowserClose,HttpsUpgrades,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,"
+    "OptimizationHints,PreconnectToSearch"
+)
+CHROMIUM = [
+    "--disable-gpu",
+    f"--disable-features={_UNUSED}",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 @contextmanager

@@ -25,6 +25,8 @@ DATA = ROOT.parent / "shared" / "data" / "fabric"
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="../shared/data/fabric is not here")
 
 SMALL = {"leaves": 3, "spines": 2, "hosts_per_leaf": 2}
+ROOM = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32, "timed": True}
+ROOM |= dict.fromkeys(["sequences", "energy", "guessed", "triggered"], True)
 
 
 def build(*workloads, folder=ROOT, **sections):
@@ -56,11 +58,8 @@ def resized(shape, **sizes):
 
 def roomy(scenario):
     """A shape that most tests on the SMALL network fit, and so compile once between them."""
-    sizes = {"lanes": 6, "slots": 12, "depth": 64, "flows": 128, "counters": 32, "timed": True}
-    sizes |= dict.fromkeys(["sequences", "energy", "guessed", "triggered"], True)
-    if scenario.router.telemetry:
-        sizes |= {"samples": 32, "connections": 128}
-    return covering([scenario], sizes)
+    telemetry = {"samples": 32, "connections": 128} if scenario.router.telemetry else {}
+    return covering([scenario], ROOM | telemetry)
 
 
 def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):

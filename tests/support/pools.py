@@ -77,21 +77,23 @@ def covering(scenarios, any_placement=False, **sizes):
     return replace(runner.covering(map(fit_shape, scenarios)), **sizes)
 
 
-def batches(scenario, seeds, shape=None, block=4):
+def batches(scenario, seeds, shape=None, block=1, alone=False):
+    """A block of several seeds runs under `vmap`, as on a GPU, unless each is to run `alone`."""
     if shape and shape.placement.cls is AnyPlacement:
         scenario = with_any_placement(scenario)
-    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True)
+    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True, alone=alone)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
         return simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape)
 
 
-def table(make, scenario, seeds=(1,), shape=None, block=4):
+def table(make, scenario, seeds=(1,), shape=None, block=1):
     """`metrics.rows` or `metrics.detail`, by seed."""
-    parts = [make(scenario, b.seeds, b.outcome) for b in batches(scenario, seeds, shape, block)]
+    found = batches(scenario, seeds, shape, block, alone=True)
+    parts = [make(scenario, batch.seeds, batch.outcome) for batch in found]
     return pd.concat(parts).sort_values("seed", kind="stable", ignore_index=True)
 
 
-def checked(scenario, seeds=(1, 2), shape=None, block=4):
+def checked(scenario, seeds=(1, 2), shape=None, block=1):
     """The engine's rows, and the replay's events by seed, after checking that the two agree."""
     rows, events = [], {}
     for batch in batches(scenario, seeds, shape, block):

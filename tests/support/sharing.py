@@ -1,4 +1,4 @@
-"""Lets the tests of commands, studies and docs share a few traced programs, in one process.
+"""Lets the tests of commands, studies, docs and small networks share a few traced programs.
 
 No result depends on a shape or on the size of a block, as the engines' own tests show. So here each
 run gets a roomy shape and a usual block, and every param may differ between seeds.
@@ -9,6 +9,7 @@ from dataclasses import replace
 import jax
 import pytest
 from flow_level import ROOMY
+from helpers import ROOM, SMALL, resized
 from xdist.scheduler import LoadFileScheduling
 
 from gpuvec.fabric.flow.engine import driver as flow
@@ -17,38 +18,62 @@ from gpuvec.pool.engine import driver as pool
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Blocks
 
-SHARING = (
-    *("cli/", "dashboard/", "docs/", "inputs/test_arguments", "results/", "studies/"),
-    *("fabric/results/", "pool/results/", "test_api", "test_own_policies", "test_stored"),
-)
+# Each group runs in one process. They are about equally long, and have few shapes in common.
+GROUPS = {
+    "fabrics": (
+        *("cli/", "dashboard/test_page", "dashboard/test_views", "docs/", "runtime/test_stepping"),
+        *("fabric/packet/test_by_hand", "fabric/packet/test_crossings", "fabric/packet/test_trace"),
+        *("fabric/packet/engine/test_step", "fabric/policies/", "fabric/results/"),
+        *("fabric/flow/test_crossings", "fabric/flow/test_trace", "fabric/workloads/"),
+        *("dashboard/test_training_page", "results/test_comparison"),
+    ),
+    "pools": (
+        *("dashboard/test_pool_page", "inputs/test_arguments", "pool/results/", "results/"),
+        *("studies/", "test_api", "test_own_policies", "test_stored"),
+    ),
+}
 _FABRIC = {"depth": 96, "flows": 128, "counters": 64, "timed": True}
-_POOL = {"most_leases": 16, "likely_leases": 16, "clients": 4, "jobs": 384, "spanning": True}
-_LOG = {"log_rows": 128, "log_days": 8, "drawn_days": 8}
+_FAULTS = {"epochs": 8, "states": 4, "detours": True, "lossy": True}
+_POOL = {"most_leases": 32, "likely_leases": 32, "clients": 4, "jobs": 384, "spanning": True}
+_LOG = {"log_rows": 128, "log_days": 32, "drawn_days": 32}
 
 
-def shares(node_id):
-    return node_id.removeprefix("tests/").startswith(SHARING)
+def group(node_id):
+    path = node_id.removeprefix("tests/")
+    return next((name for name, starts in GROUPS.items() if path.startswith(starts)), None)
 
 
 class Scheduling(LoadFileScheduling):
     def _split_scope(self, nodeid):
-        return "sharing" if shares(nodeid) else super()._split_scope(nodeid)
+        return group(nodeid) or super()._split_scope(nodeid)
 
 
 def _at_least(shape, sizes):
     return runner.covering([shape, replace(shape, **sizes)])
 
 
+def _roomy_fabric(shape):
+    """On the SMALL network a tick is cheap, so one shape can have all that the tests there need."""
+    if shape.graph.hosts != SMALL["leaves"] * SMALL["hosts_per_leaf"]:
+        return _at_least(shape, _FABRIC | {"flows": 512})
+    telemetry = {"samples": 32, "connections": 128} if shape.samples else {}
+    return runner.covering([shape, resized(shape, **ROOM | _FABRIC | _FAULTS | telemetry)])
+
+
 def _roomy_pool(shape):
     padded = shape.queue.cls.padded and shape.placement.cls.padded
-    return _at_least(shape, _POOL | {"hosts": 8 * padded} | (_LOG if shape.log_rows else {}))
+    sizes = _POOL | {"hosts": 32 * padded, "changes": 64 * shape.failing}
+    return _at_least(shape, sizes | (_LOG if shape.log_rows else {}))
 
 
 @pytest.fixture(autouse=True)
 def shared_programs(request, monkeypatch):
     """A test that looks at shapes, blocks or compilations is marked `own_programs`."""
-    if not shares(request.node.nodeid) or request.node.get_closest_marker("own_programs"):
-        return
+    if group(request.node.nodeid) and not request.node.get_closest_marker("own_programs"):
+        share_programs(monkeypatch)
+
+
+def share_programs(monkeypatch):
     fit_fabric, fit_pool, settle = fabric.fit_shape, pool.fit_shape, runner.Runner._settle
     fit_flow = flow.Driver.fit
 
@@ -59,11 +84,11 @@ def shared_programs(request, monkeypatch):
         family.own_bytes = sum(leaf.nbytes for leaf in leaves)
 
     def plan(self, family, seeds, outcomes=False):
-        size = 2 if isinstance(family.shape, fabric.Shape) else 8 if seeds <= 64 else 128
-        size = 1 if isinstance(family.shape, flow.Shape) else size
-        return Blocks(tuple(jax.devices()[:1]), size, tuned_for_cpu=True)
+        size = {fabric.Shape: 2, flow.Shape: 1, pool.Shape: 8}[type(family.shape)]
+        alone = isinstance(family.shape, pool.Shape)
+        return Blocks(tuple(jax.devices()[:1]), size, tuned_for_cpu=True, alone=alone)
 
-    monkeypatch.setattr(fabric, "fit_shape", lambda *args: _at_least(fit_fabric(*args), _FABRIC))
+    monkeypatch.setattr(fabric, "fit_shape", lambda *args: _roomy_fabric(fit_fabric(*args)))
     monkeypatch.setattr(flow.Driver, "fit", lambda *args: runner.covering([fit_flow(*args), ROOMY]))
     monkeypatch.setattr(pool, "fit_shape", lambda scenario: _roomy_pool(fit_pool(scenario)))
     monkeypatch.setattr(runner.Runner, "_settle", vary_all)

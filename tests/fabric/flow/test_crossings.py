@@ -3,9 +3,8 @@
 from collections import defaultdict
 
 import pytest
-from flow_level import ROOMY, random_flow_scenario, replayed
+from flow_level import random_flow_scenario, replayed
 
-from gpuvec.fabric.flow.engine.driver import Driver
 from gpuvec.fabric.flow.replay.kernel import Replay
 from gpuvec.results import recording
 from gpuvec.studies.trace import record_trace
@@ -13,7 +12,7 @@ from gpuvec.studies.trace import record_trace
 pytestmark = pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 
 
-@pytest.mark.parametrize("number", range(20))
+@pytest.mark.parametrize("number", range(8))
 def test_a_link_lists_the_transfers_that_loaded_it(monkeypatch, number):
     scenario, found, send = random_flow_scenario(number), defaultdict(set), Replay._send
 
@@ -24,7 +23,6 @@ def test_a_link_lists_the_transfers_that_loaded_it(monkeypatch, number):
         send(replay, now, then)
 
     monkeypatch.setattr(Replay, "_send", noting)
-    monkeypatch.setattr(Driver, "fit", lambda *_: ROOMY)
     monkeypatch.setattr(recording, "MOST_FRAMES", 16)
     replayed(scenario)
     assert record_trace(scenario, 1)["link_flows"] == [

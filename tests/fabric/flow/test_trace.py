@@ -5,10 +5,9 @@ import json
 
 import numpy as np
 import pytest
-from flow_level import RAILS, ROOMY, at_flow_level, replayed, row, training
+from flow_level import RAILS, at_flow_level, replayed, row, training
 from helpers import build, flows
 
-from gpuvec.fabric.flow.engine.driver import Driver
 from gpuvec.fabric.results import trace_layout
 from gpuvec.results import recording
 from gpuvec.results.recording import compact, records
@@ -20,8 +19,7 @@ POISSON = {"type": "poisson", "load": 0.3, "duration": "100us", "size": "64KiB"}
 
 
 @pytest.fixture(autouse=True)
-def one_shape_and_few_frames(monkeypatch):
-    monkeypatch.setattr(Driver, "fit", lambda *_: ROOMY)
+def few_frames(monkeypatch):
     monkeypatch.setattr(recording, "MOST_FRAMES", 32)
 
 

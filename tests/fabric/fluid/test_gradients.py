@@ -3,14 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
-from fluids import CHUNK_US, MIB, SEEDS, SPRAY, TWO_LEAVES, as_given, exact, quickly
+from fluids import CHUNK_US, MIB, SEEDS, SPRAY, TWO_LEAVES, as_given, quickly
 from helpers import build, flows
 
 from gpuvec.fabric.fluid import run
 from gpuvec.fabric.fluid.loop import STEPS_PER_PASS, checkpointed_while
-from gpuvec.studies.variants import changed
 
 
 def busy(routing):
@@ -57,6 +55,12 @@ def test_gradients_equal_finite_differences(routing, paths, metric):
                 difference = float(above - below) / (2 * nudge[entry])
                 assert abs(difference * values[path][entry]) > 1e-4 * value, path
                 assert float(slopes[path][entry]) == pytest.approx(difference, rel=1e-4), path
+        if "routing.weights" in paths:  # an unused spine still shows what it would add
+            unused, nearly = (
+                float(both(values | {"routing.weights": np.array([3, w])})[1]["routing.weights"][1])
+                for w in (0.0, 1e-3)
+            )
+            assert unused == pytest.approx(nearly, rel=0.1) and unused != 0
 
 
 @pytest.fixture(scope="module")
@@ -108,35 +112,6 @@ def test_the_loop_is_differentiated_however_often_its_checkpoints_are_thinned():
     for steps in STEPS_PER_PASS * np.array([1, 3, 4, 6, 7, 13, 25], np.int32):
         expected = (by_hand(0.05 + 1e-6, steps) - by_hand(0.05 - 1e-6, steps)) / 2e-6
         assert slope(jnp.float32(0.05), steps) == pytest.approx(expected, rel=1e-3)
-
-
-def test_weights_descend_to_the_spines_capacities():
-    rates = [100, 100, 50, 25]
-    scenario = build(
-        flows(*((host, (host + 4) % 8, MIB) for host in range(8))),
-        topology=TWO_LEAVES | {"spines": 4, "uplink_bandwidth": [f"{r}Gbps" for r in rates]},
-        routing=SPRAY,
-    )
-    function = run.model(scenario, ["routing.weights"], "completion_us")
-    slope = quickly(jax.grad(lambda weights: function({"routing.weights": weights}, SEEDS).mean()))
-    optimiser = optax.adam(optax.cosine_decay_schedule(0.15, 60))
-    logs, update = jnp.zeros(4), quickly(optimiser.update)
-    state = optimiser.init(logs)
-    for _ in range(60):
-        by_logs = slope(jnp.exp(logs)) * jnp.exp(logs)
-        with jax.numpy_dtype_promotion("standard"):  # which optax needs
-            change, state = update(by_logs, state)
-        logs += change
-
-    equal, tuned, best = (
-        exact(changed(scenario, {"routing.weights": weights}))["completion_us"].mean()
-        for weights in ([1] * 4, np.exp(logs).tolist(), rates)
-    )
-    assert tuned < 1.05 * best < equal / 1.3
-    # An unused spine still shows what it would add.
-    unused, nearly = (float(slope(jnp.array([1, 1, w, 0.25]))[2]) for w in (0.0, 1e-3))
-    assert unused < 0
-    assert unused == pytest.approx(nearly, rel=0.1)
 
 
 def test_a_gradient_of_ten_thousand_ticks_fits_in_two_gigabytes():

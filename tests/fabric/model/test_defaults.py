@@ -1,7 +1,7 @@
 """Defaults follow the network, and stay as they were wherever that is enough."""
 
 import pytest
-from helpers import DATA, build, checked, flows, needs_data, replayed_rows
+from helpers import DATA, build, covering, flows, needs_data, on_engine, replayed_rows
 
 import gpuvec
 from gpuvec.fabric import simulator
@@ -49,10 +49,6 @@ def test_one_flow_fills_its_link(gbps, delay, tiers):
 def test_the_window_of_a_long_fast_path_is_its_round_trip(tiers):
     scenario, in_flight = one_flow(1600, "500us", tiers), 1600e9 / 8 * 4 * tiers * 500e-6
     assert scenario.transport.window * (1 + HEADER / CHUNK) == pytest.approx(in_flight, rel=0.01)
-
-
-def test_the_engine_and_the_replay_get_the_same_defaults():
-    checked(one_flow(400, chunks=400))
 
 
 def test_a_given_value_stays_and_a_capping_window_gets_one_that_would_do():
@@ -104,21 +100,24 @@ def test_news_is_no_faster_than_its_links():
 
 def test_adaptive_routing_acts_at_800_gbps():
     fast = {"topology.bandwidth": "800Gbps", "topology.buffer": "1MiB", "transport.window": "1MiB"}
-    rows = gpuvec.run(gpuvec.load("congested", fast), 2, router="both")
-    means = rows.groupby("router")[["completion_us", "route_changes"]].mean()
-    assert means.route_changes["adaptive"] > 0
-    assert means.completion_us["adaptive"] < 0.95 * means.completion_us["ecmp"]
+    variants = gpuvec.load("congested", fast, router="both").variants
+    ecmp, adaptive = (replayed_rows(own, [1]).iloc[0] for own in variants)
+    assert adaptive.route_changes > 0 and adaptive.completion_us < 0.95 * ecmp.completion_us
 
 
 @needs_data
-@pytest.mark.parametrize("bandwidth, expected_us", [("100Gbps", 210), ("400Gbps", 60)])
-def test_the_1024_host_permutation_needs_no_window(bandwidth, expected_us, optimized):
-    scenario = {
-        "topology": {"file": DATA / "uet" / "fat_tree_1024.topo", "bandwidth": bandwidth},
-        "workloads": [{"type": "flows", "file": DATA / "uet" / "perm_1024n_1024c_0u_2000000b.cm"}],
-    }
-    rows = gpuvec.run(scenario, 1, router="spray")  # it is already the slowest of 1,024 flows
-    assert rows.completion_us.mean() == pytest.approx(expected_us, rel=0.03)
+def test_the_1024_host_permutation_needs_no_window(optimized):
+    def under(bandwidth):
+        topology = {"file": "fat_tree_1024.topo", "bandwidth": bandwidth}
+        workload = {"type": "flows", "file": "perm_1024n_1024c_0u_2000000b.cm"}
+        return build(workload, topology=topology, routing={"policy": "spray"}, folder=DATA / "uet")
+
+    expected_us = {"100Gbps": 210, "400Gbps": 60}
+    scenarios = list(map(under, expected_us))
+    shape = covering(scenarios, {"slots": 16})
+    # One seed is already the slowest of 1,024 flows.
+    ends = [on_engine(own, [1], shape, block=1).end_ns.max() / 1000 for own in scenarios]
+    assert ends == pytest.approx(list(expected_us.values()), rel=0.03)
 
 
 def test_behind_slow_uplinks_only_spraying_needs_a_larger_window():

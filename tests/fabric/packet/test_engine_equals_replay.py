@@ -1,12 +1,17 @@
-"""Seeded property tests: random scenarios give the same events on the engine and on the replay."""
+"""Seeded property tests: random scenarios give the same events on the engine and on the replay.
 
+Setting GPUVEC_TEST_SCENARIOS, say to 20, runs that many of every case, in both forms.
+"""
+
+import os
 import random
 from collections import Counter
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
-from helpers import build, checked, covering, on_engine
+from helpers import build, checked, covering
 from own_policies import ByDelay, Recycling, Restless, under
 from random_packets import RATES, random_content, unequal
 
@@ -16,6 +21,12 @@ from gpuvec.fabric.packet.engine.support.layout import Slots
 
 POLICIES = ("ecmp", "adaptive", "spray")
 OWN = {9: [Recycling(), ByDelay()], 10: [Restless()]}  # by case
+SCENARIOS = int(os.environ.get("GPUVEC_TEST_SCENARIOS", "12"))
+# The families of test_transports_equal_replay.py have adaptive routing in the GPU's form, and
+# echoes in the CPU's.
+CASES = [(0, "gpu"), (3, "cpu"), (5, "gpu"), (7, "cpu"), (8, "cpu"), (9, "gpu"), (10, "cpu")]
+if "GPUVEC_TEST_SCENARIOS" in os.environ:
+    CASES = list(product(range(11), ["cpu", "gpu"]))
 
 
 def random_family(case, folder):
@@ -33,7 +44,7 @@ def random_family(case, folder):
     control = "ecn" if case in (3, 5, 7, 10) else "fixed"
     top_rates = [2 if case % 2 else len(RATES), *[len(RATES)] * (wiring["spines"] - 1)]
     fixed = rng.choice([1000, 1000, 730, 250]), POLICIES[case % 3], rng.randint(1, 3), control
-    for number in range(8 if case in OWN else 20):
+    for number in range(8 if case in OWN else SCENARIOS):
         workloads, sections = random_content(rng, wiring, top_rates, *fixed, modern, folder)
         scenario = build(*workloads, folder=folder, **sections)
         scenario = under(scenario, *OWN[case]) if case in OWN else scenario
@@ -41,21 +52,17 @@ def random_family(case, folder):
 
 
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
-@pytest.mark.parametrize("case", range(11))
-def test_random_scenarios(case, tmp_path, monkeypatch):
-    """The GPU's form, as a GPU would unroll it, meets each policy, faults and three tiers."""
+@pytest.mark.parametrize(("case", "backend"), CASES)
+def test_random_scenarios(case, backend, tmp_path, monkeypatch):
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
     if case % 2:
         monkeypatch.setattr(forms, "_TILE", 7)  # which cuts links' queues and seeds in two
     family, seen = list(random_family(case, tmp_path)), Counter()
     shape = covering([scenario for scenario, _ in family])
-    shape = replace(shape, slots=Slots.of(shape.slots.counts + 2))
+    shape = replace(shape, slots=Slots.of(shape.slots.counts + 2), backend=backend)
     assert not (case in (1, 5, 7, 9) and shape.layout.even)
     for scenario, seeds in family:
         outcome = checked(scenario, seeds, shape)
-        if case in (0, 1, 5, 7, 9):
-            on_gpu = on_engine(scenario, seeds, replace(shape, backend="gpu"))
-            np.testing.assert_equal(on_gpu._asdict(), outcome._asdict())
         finished = outcome.end_ns >= 0
         assert (outcome.delivered_bytes <= scenario.tasks.size).all()
         assert (outcome.delivered_bytes == scenario.tasks.size)[finished].all()

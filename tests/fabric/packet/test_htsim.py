@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import DATA, build, covering, needs_data, on_engine
+from helpers import DATA, build, covering, needs_data, on_engine, on_replay
 from htsim_agreement import CASES, COLLISION_LAW, FLOW_US, MEAN_US, ROUND_TRIP_US, collisions
 from pandas import Series
 from scipy.stats import binomtest
@@ -44,21 +44,25 @@ def test_ecmp_follows_the_collision_law(optimized):
 
 
 @pytest.mark.parametrize(
-    ("matrix", "topology", "total"),
+    ("matrix", "total"),
     [
-        ("one", "tiny", 2_000_000),
-        ("incast", "tiny", 15 * 2_000_000),
-        ("perm_32n_32c_2MB", "tiny", 32 * 2_000_000),
-        ("test_cr_1f10m1p", "tiny", 10 * 4086),
-        ("alltoall_serial_16n", "tiny", 240 * 2_000_000),
-        ("one", "1024", 2_000_000),
+        ("one", 2_000_000),
+        ("incast", 15 * 2_000_000),
+        ("perm_32n_32c_2MB", 32 * 2_000_000),
+        ("test_cr_1f10m1p", 10 * 4086),
+        ("alltoall_serial_16n", 240 * 2_000_000),
     ],
 )
-def test_public_files_run(matrix, topology, total):
-    scenario = load(f"public/{matrix}", topology=f"public/leaf_spine_{topology}")
+def test_public_files_run(matrix, total):
+    scenario = load(f"public/{matrix}", topology="public/leaf_spine_tiny")
     sizes = {"lanes": 10, "slots": 6, "depth": 14, "flows": 256, "counters": 256}
-    outcome = on_engine(scenario, [1], covering([scenario], sizes if topology == "tiny" else {}))
+    outcome = on_engine(scenario, [1], covering([scenario], sizes))
     assert (outcome.end_ns > 0).all() and outcome.delivered_bytes.sum() == total
+
+
+def test_a_flow_crosses_the_public_network_of_1024_hosts():
+    outcome = on_replay(load("public/one", topology="public/leaf_spine_1024"))[1]
+    assert outcome.end_ns[0] > 0 and outcome.delivered_bytes.sum() == 2_000_000
 
 
 def test_a_fat_tree_of_three_tiers_loads():

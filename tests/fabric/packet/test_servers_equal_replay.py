@@ -1,6 +1,7 @@
 """Servers, rails, computations and recurring faults, on the packet engine and its replay."""
 
 import random
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from gpuvec.fabric.results.outcome import BY_FLOW
 ROOM = {"lanes": 96, "slots": 24, "depth": 128, "flows": 8192, "counters": 8192, "epochs": 128}
 ROOM |= {
     "states": 32,
+    "connections": 4096,
     "detours": True,
     "queued": True,
     "guessed": True,
@@ -20,10 +22,14 @@ ROOM |= {
 }
 
 
-@pytest.mark.parametrize("number", range(16))
-def test_random_scenarios(number, optimized):
-    rng, adaptive = random.Random(number), number >= 12
-    scenario = build(
+NUMBERS = range(8)
+
+
+@cache
+def random_scenario(number):
+    """ECMP on rails is a family of test_transports_equal_replay.py."""
+    rng = random.Random(number)
+    return build(
         *random_workloads(rng, 8, 60_000),
         fidelity="packet",
         topology=RAILS
@@ -31,12 +37,16 @@ def test_random_scenarios(number, optimized):
             "buffer": "32KiB",
             "server": {"gpus": 2, "bandwidth": rng.choice(["60Gbps", "400Gbps"])},
         },
-        routing={"policy": "adaptive", "flowlet": "4KiB"} if adaptive else {},
-        transport={"control": "ecn"} if adaptive else {},
+        routing={"policy": "adaptive", "flowlet": "4KiB"},
+        transport={"control": "ecn"},
         faults=[*random_faults(rng, RAILS), {"spine": 0, "loss": 0.02}],
         time_limit=rng.choice(["1s", "1s", "70us"]),
     ).for_seed(1)
-    shape = covering([scenario], ROOM | ({"connections": 4096} if adaptive else {}))
+
+
+@pytest.mark.parametrize("number", NUMBERS)
+def test_random_scenarios(number, optimized):
+    scenario, shape = random_scenario(number), covering(map(random_scenario, NUMBERS), ROOM)
     outcomes, _ = engine_batch(scenario, [1], shape, block=1)
     for name, expected in replayed(scenario)._asdict().items():
         got = getattr(outcomes, name)[0]

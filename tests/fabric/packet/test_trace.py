@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from dataclasses import replace
+from functools import cache
 from itertools import pairwise
 from operator import itemgetter
 from pathlib import Path
@@ -33,9 +34,15 @@ def scenario(**sections):
     return build(RING, INCAST, **SECTIONS | sections)
 
 
-@pytest.fixture(scope="module")
-def trace():
+@cache
+def recorded():
     return record_trace(scenario(), SEED)
+
+
+@pytest.fixture
+def trace():
+    """Not of the module's scope, which would come before that of the shared shapes."""
+    return recorded()
 
 
 @pytest.fixture(scope="module")

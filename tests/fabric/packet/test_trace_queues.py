@@ -1,13 +1,12 @@
-"""Trims, pauses and deadlocks in a fabric's trace, against a plain run."""
+"""Trims, pauses and deadlocks in a fabric's trace, against the replay."""
 
 import io
 import json
 
 import numpy as np
 import pytest
-from helpers import small
+from helpers import replayed_rows, small
 
-import gpuvec
 from gpuvec.results import recording
 from gpuvec.results.recording import compact, records
 from gpuvec.studies.trace import record_trace, write_perfetto
@@ -30,10 +29,10 @@ def stormed(**until):
 
 
 def traced(scenario):
-    """Its trace, after checking its row against a plain run's, and its frames against its row."""
+    """Its trace, after checking its row against the replay's, and its frames against its row."""
     trace = json.loads(compact(record_trace(scenario, SEED)))
     row = trace["metrics"]
-    assert [row] == records(gpuvec.run(scenario, [SEED]))
+    assert [row] == records(replayed_rows(scenario, [SEED]))
     for name in ("drops", "trims", "pauses", "paused_us", "route_changes"):
         assert sum(np.sum(frame[name] or 0) for frame in trace["frames"]) == row[name], name
     assert column(trace, "queue_max_bytes").max() == row["queue_max_bytes"]
@@ -147,4 +146,4 @@ def test_route_changes_are_found_under_go_back_n():
 def test_a_backlog_that_outlasts_a_slow_fault_leaves_the_row_alone():
     scenario = small(INCAST, faults=[{"host": 0, "speed": 0.25, "until": "50us"}])
     trace = record_trace(scenario, SEED)
-    assert [trace["metrics"]] == records(gpuvec.run(scenario, [SEED]))
+    assert [trace["metrics"]] == records(replayed_rows(scenario, [SEED]))

@@ -9,13 +9,11 @@ from flow_level import row, rows
 from helpers import (
     DATA,
     build,
-    checked,
     covering,
     flows,
     needs_data,
     on_engine,
     on_replay,
-    rows_of,
     small,
 )
 
@@ -31,10 +29,10 @@ def incast(size, senders):
     return {"type": "incast", "size": size, "receiver": 0, "senders": f"1-{senders}"}
 
 
-def test_an_incast_of_255_keeps_its_link_busy_and_loses_nothing(optimized):
+def test_an_incast_of_255_keeps_its_link_busy_and_loses_nothing():
     topology = {"leaves": 16, "spines": 4, "hosts_per_leaf": 16, "shared_buffer": "4MiB"}
     scenario = build(incast("64KiB", 255), topology=topology, transport=DCQCN)
-    [result] = rows_of(scenario, on_engine(scenario, [1], block=1)).itertuples()
+    result = row(scenario)
     assert result.status == "ok" and result.pauses > 100
     assert result.drops == result.retried_bytes == 0
     assert 255 * 16 * 0.3328 / result.completion_us > 0.95
@@ -110,7 +108,7 @@ def test_a_lost_last_chunk_waits_for_a_real_timeout(recovery):
     faults = [{"host": 0, "loss": 1, "until": "1us"}]
     sections = {"transport": transport, "faults": faults, "routing": {"detection_delay": "1ms"}}
     scenario = small(flows((0, 4, 4096)), **sections)
-    assert on_engine(scenario).end_ns.tolist() == [[4_300_009_332]] * 2
+    assert on_replay(scenario)[1].end_ns.tolist() == [4_300_009_332]
 
 
 def test_a_pause_that_never_ends_is_a_deadlock_that_names_its_links(command):
@@ -119,10 +117,6 @@ def test_a_pause_that_never_ends_is_a_deadlock_that_names_its_links(command):
     assert done.status == 3 and done.out.count('"status": "deadlock"') == 2
     assert "deadlocked behind host0>leaf0" in done.err and "Stalled are host1>leaf0, " in done.err
     assert "leaf1>spine0" in done.err
-
-
-def test_a_report_calls_a_deadlock_one(command, tmp_path):
-    storm = '--set faults=[{"host":0,"paused":true,"at":"100us"}] --set time_limit=1h'
     assert command(f"sweep pfc-victim --seeds 2 --out stormy {storm}").status == 3
     assert "2 of 2 runs ended in a deadlock" in command("report stormy").err
 
@@ -158,7 +152,7 @@ def test_nsccs_default_buffer_shrinks_on_a_slowed_link_and_a_given_one_does_not(
     def deepest_bytes(**topology):
         sections = {"transport": {"control": "nscc"}, "faults": [{"host": 0, "speed": 0.25}]}
         scenario = small(flows((1, 0, "1MiB")), topology=topology, **sections)
-        return rows_of(scenario, checked(scenario))["queue_max_bytes"].max()
+        return row(scenario)["queue_max_bytes"]
 
     assert deepest_bytes() == pytest.approx(29 * 4160 / 4, abs=4160)
     assert deepest_bytes(buffer=29 * 4160) > 29 * 4160 / 2
@@ -167,12 +161,16 @@ def test_nsccs_default_buffer_shrinks_on_a_slowed_link_and_a_given_one_does_not(
 def test_a_callers_own_loop_has_room_under_pfc():
     scenario = small(incast("200KB", 5), topology={"queue": "pfc", "shared_buffer": "256KiB"})
     shape, params = fabric.prepare(scenario)
-    with jax.enable_x64(True):
-        state = jax.lax.while_loop(
+
+    def run(params):
+        return jax.lax.while_loop(
             lambda state: ~fabric.done(shape, params, state),
             lambda state: fabric.step(shape, params, state)[0],
             fabric.init(shape, params, 1),
         )
+
+    with jax.enable_x64(True):
+        state = jax.jit(run)(params)
     result = fabric.row(scenario, shape, params, state)
     assert result["pauses"] > 0 and result["digest"] == row(scenario)["digest"]
 

@@ -76,9 +76,7 @@ def test_a_seeds_faults_do_not_depend_on_the_seeds_beside_it():
     assert len({loss.tobytes() for loss in together[0]}) > 1
 
 
-@pytest.mark.parametrize("lot_bytes", [1, 2**23])
-def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monkeypatch, optimized):
-    monkeypatch.setattr(runner, "_LOT_BYTES", lot_bytes)
+def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(monkeypatch):
     energy = {"idle": "71W", "busy": "500W"}
     scenarios = [small(*workloads, energy=energy) for workloads in WORKLOADS.values()]
     scenarios += [small(RING, faults=FAULTS), small(POISSON, RING, time_limit="25us")]
@@ -91,6 +89,11 @@ def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(lot_bytes, monke
             pd.testing.assert_frame_equal(detail.reset_index(drop=True), expected, check_exact=True)
     assert (results[-1].rows.status == "time_limit").all()
     assert " more; --detail has all" in results[-1].unfinished
+
+    monkeypatch.setattr(runner, "_LOT_BYTES", 1)  # so each seed is drawn by itself
+    singly = RunPlan(scenarios, SEEDS, Wanted(detail=True)).run()
+    for found, expected in zip(singly, results, strict=True):
+        assert found.rows.equals(expected.rows) and found.detail.equals(expected.detail)
 
 
 def test_a_seed_that_needs_more_lanes_than_the_first_gets_them():

@@ -68,20 +68,21 @@ def hosts_are_never_oversubscribed(scenario, events):
 
 
 @pytest.mark.parametrize(
-    ("queue", "network", "log"),
+    ("queue", "network", "log", "block"),
     [
-        ("backfill", True, True),
-        ("fifo", True, False),
-        ("fifo_skip", False, True),
-        ("sjf", False, False),
+        ("backfill", True, True, 1),
+        ("fifo", True, False, 4),
+        ("fifo_skip", False, True, 4),
+        ("sjf", False, False, 1),
     ],
 )
-def test_random_pools_with_failures_agree(queue, network, log):
+def test_random_pools_with_failures_agree(queue, network, log, block):
+    """A block of one is a kernel with no scatter, as on a CPU. A larger one is as on a GPU."""
     random, seen = np.random.default_rng(len(queue)), Counter()
-    scenarios = [random_pool(random, queue, network, log) for _ in range(40)]
+    scenarios = [random_pool(random, queue, network, log) for _ in range(30)]
     shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
     for scenario in scenarios:
-        rows, events = checked(scenario, [1, 2], shape)
+        rows, events = checked(scenario, [1, 2], shape, block)
         hosts_are_never_oversubscribed(scenario, events[1])
         ends = Counter(event[2:4] for event in events[1] if event.kind == Kind.END)
         assert set(ends.values()) <= {1} and (rows.gpu_utilization.dropna() <= 1).all()
@@ -122,7 +123,7 @@ def test_backfill_on_many_hosts_agrees():
     clients = [{"interarrival": f"{gpus / 12}s", "gpus": gpus} for gpus in (1, 3, 24, 60)]
     hosts = [{"count": 40, "gpus": 2}, {"count": 30, "gpus": 4}]
     scenario = pool(time_limit="40s", scheduler={"queue": "backfill"}, hosts=hosts, clients=clients)
-    checked(scenario)
+    checked(scenario, block=2)
     _, events = checked(scenario, block=1)
     order = [event.subject for event in events[1] if event.kind == Kind.LEASE]
     assert order != sorted(order)
@@ -229,15 +230,3 @@ def test_a_run_with_no_limit_gives_up_on_a_job_that_cannot_run():
     [row] = checked(scenario, [1])[0].itertuples()
     assert (row.status, row.jobs_completed, row.jobs_unfinished) == ("time_limit", 1, 1)
     assert row.run_s == 1 + 5 + 20 * (1 + 9)
-
-
-@pytest.mark.parametrize(
-    ("queue", "network", "log"), [("backfill", True, False), ("sjf", False, True)]
-)
-def test_a_seed_alone_on_its_device_agrees(queue, network, log):
-    """It has a program of its own, which is one kernel with no scatter."""
-    random = np.random.default_rng(1)
-    scenarios = [random_pool(random, queue, network, log) for _ in range(20)]
-    shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
-    assert suits_one_kernel(shape)
-    assert sum(checked(each, [1, 2], shape, block=1)[0].restarts.sum() for each in scenarios) > 20

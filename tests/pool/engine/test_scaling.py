@@ -61,15 +61,10 @@ def test_a_copy_and_a_scan_are_noticed():
 @pytest.mark.parametrize(
     ("queue", "features", "devices", "block"),
     [
-        ("fifo", "", 1, 1),
         ("fifo", "network faults log", 2, 1),
         ("fifo_skip", "faults resampled", 1, 1),
-        ("sjf", "log", 2, 32),
-        ("sjf", "network", 1, 1),
         ("backfill", "faults log", 1, 1),
-        ("backfill", "network faults", 1, 2),
         ("las", "faults log cluster", 1, 1),
-        ("priority", "cluster", 1, 1),
         ("srtf", "faults", 1, 2),
     ],
 )

@@ -52,9 +52,7 @@ def for_logs(scenario, **sizes):
 @pytest.mark.parametrize("name", TIRESIAS)
 def test_every_start_and_end_is_tiresiass(name):
     scenario = tiresias_pool(DATA, name)
-    ours = table(
-        metrics.detail, scenario, shape=for_logs(scenario), block=1 if scenario.preemption else 4
-    )
+    ours = table(metrics.detail, scenario, shape=for_logs(scenario))
     theirs = pd.read_csv(DATA / "tiresias" / f"{name}.csv").sort_values("job_id")
     np.testing.assert_array_equal(ours.end_s, theirs.end_time)
     whole = ours.get("preemptions", 0 * ours.job).to_numpy() == 0  # Tiresias gives first starts
@@ -215,6 +213,6 @@ def test_a_log_that_begins_at_zero_is_resampled_as_in_version_1():
 
 def test_a_seeds_row_does_not_depend_on_its_batch():
     scenario = logged([2], (0, 7, 1), (1, 3, 2), (90_000, 1, 1), resample=Resample(50, 1000))
-    together = table(metrics.rows, scenario, range(11), for_logs(scenario))
+    together = table(metrics.rows, scenario, range(11), for_logs(scenario), block=4)
     alone = table(metrics.rows, scenario, [7], for_logs(scenario))
     assert together.iloc[7].equals(alone.iloc[0])

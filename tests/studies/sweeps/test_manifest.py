@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from places import ROOT
+from sharing import share_programs
 from sweeping import LOG, OWN_QUEUE, QUEUE, compilations, write_logged
 
 import gpuvec
@@ -179,10 +180,11 @@ def test_an_experiment_has_the_hash_that_format_1_gave_it(monkeypatch):
 
 
 @pytest.mark.own_programs
-def test_a_users_queue_order_is_swept_in_one_compilation_and_replayed(command):
+def test_a_users_queue_order_is_swept_in_one_compilation_and_replayed(command, monkeypatch):
     with compilations() as compiled:
         assert command(SAMPLE).status == 0
     assert sum("advance" in name for name in compiled) <= 2  # one for each queue order
+    share_programs(monkeypatch)
     rows = open_sweep(Path("out")).read()[0]
     assert rows["queue"].tolist() == ["fifo", "fifo", "Signed", "Signed"]
     assert rows.wait_mean_s.tolist() == pytest.approx([7, 7, 6, 7], abs=1e-5)

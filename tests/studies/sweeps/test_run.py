@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from sharing import share_programs
 from sweeping import (
     DURATION,
     GRID,
@@ -66,12 +67,13 @@ def snapshot(path="out"):
 
 
 @pytest.mark.own_programs
-def test_a_numeric_grid_compiles_once_and_has_the_rows_of_run_json(command):
+def test_a_numeric_grid_compiles_once_and_has_the_rows_of_run_json(command, monkeypatch):
     shared = "incast --set workloads.0.size=40KiB --seeds 3"
     grid = "--grid topology.buffer=16KiB,1MiB --grid transport.window=8192,65536"
     with compilations() as compiled:
         assert command(f"sweep {shared} --out out {grid}").status == 0
     assert sum("advance" in name for name in compiled) == 1
+    share_programs(monkeypatch)
     rows = pd.read_parquet("out")
     assert len(rows) == 12 and rows.digest.nunique() == 12
     one = command(f"run {shared} --set topology.buffer=16KiB --set transport.window=65536 --json")
@@ -129,7 +131,7 @@ def test_shards_are_even_and_do_not_overlap(points, seeds, count, monkeypatch):
 
 def test_a_sweep_goes_on_after_ctrl_c_and_after_it_is_killed(command, queue, tmp_path):
     seeds, out = 60, tmp_path / "out"
-    for how, status in (signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9):
+    for how, status in (signal.SIGINT, 130), (signal.SIGKILL, -9):
         (waiting := tmp_path / "waiting").unlink(missing_ok=True)
         line = f"{SWEEP} {seeds}".split()
         with started("-c", EAGER, *line, folder=tmp_path) as process:

@@ -29,7 +29,12 @@ def test_both_gradients_find_weights_as_good_as_those_in_proportion_to_capacity(
     crossing = flows(*[(host, (host + 4) % 8, "1MiB") for host in range(8)])
     scenario = build(crossing, topology=UNEVEN, routing={"policy": "spray"})
     tuned = gpuvec.tune(
-        scenario, {"routing.weights": (0.1, 10)}, "completion_us", gradient=gradient, fresh_seeds=16
+        scenario,
+        {"routing.weights": (0.1, 10)},
+        "completion_us",
+        gradient=gradient,
+        seeds=8,
+        fresh_seeds=16,
     )
     known = gpuvec.run(
         changed(scenario, {"routing.weights": [4, 4, 2, 1]}), 16
@@ -38,6 +43,7 @@ def test_both_gradients_find_weights_as_good_as_those_in_proportion_to_capacity(
     assert tuned.before == pytest.approx(gpuvec.run(scenario, 16).completion_us.mean())
 
 
+@pytest.mark.draws
 def test_the_tuned_scenario_runs_from_another_folder_and_gives_what_was_reported(command, tmp_path):
     days = [f"{day * 86400 + job},{10 + day},1" for day in range(4) for job in range(6)]
     (tmp_path / "log.csv").write_text("\n".join(["submit,duration,gpus", *days]))

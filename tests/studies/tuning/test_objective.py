@@ -24,9 +24,7 @@ KEY = jax.random.key(0)
 def mm1():
     clients = [{"interarrival": "2s", "duration": "1s"}]
     scenario = pool(time_limit="4000s", warmup="100s", hosts=[{"gpus": 1}], clients=clients)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("XLA_FLAGS")  # its runs are long, so the engine's process should optimise
-        yield gpuvec.objective(scenario, [DURATION, GAP], "jct_mean_s", seeds=32)
+    return gpuvec.objective(scenario, [DURATION, GAP], "jct_mean_s", seeds=32)
 
 
 def test_the_gradient_of_an_mm1_queue_is_that_of_its_formula(mm1):

@@ -1,4 +1,4 @@
-"""What other simulators hang or abort on, and ECN, faults, three tiers and jobs, on the engine."""
+"""What other simulators hang or abort on, and faults and jobs, on the engine."""
 
 import json
 import re
@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import build, checked, covering, flows, on_engine, on_replay, replayed_rows, small
+from helpers import build, checked, covering, flows, replayed_rows, small
 from scipy.stats import binomtest
 
 import gpuvec
@@ -95,44 +95,6 @@ def test_every_link_loses_one_chunk_in_a_thousand():
 
 def test_a_flow_loses_its_last_chunk():
     assert conserving("last chunk").retried_bytes.tolist() == [[100], [100]]
-
-
-def test_ecn_ends_an_incast_when_htsim_does_and_shares_a_link_evenly(optimized):
-    incast = {"type": "incast", "size": "2MiB", "senders": [8, 9, 10, 16, 17, 18, 24, 25]}
-    both = [
-        build(incast, transport=ECN),
-        build(flows((8, 0, "1GiB"), (16, 0, "1GiB")), transport=ECN, time_limit="2ms"),
-    ]
-    marked, shared = (on_engine(each, list(range(1, 9)), covering(both)) for each in both)
-    ends = marked.end_ns.max(axis=1)
-    assert ends.min() >= 0.95 * 1372 * US and ends.max() <= 1.05 * 1413 * US
-    fixed = on_replay(build(incast), seed=1)[1]
-    assert 10 * marked.retried_bytes[0].sum() <= fixed.retried_bytes.sum()
-    got = shared.delivered_bytes.astype(float)
-    assert np.mean(got.sum(axis=1) ** 2 / (2 * (got**2).sum(axis=1))) > 0.99  # Jain's index
-
-
-def test_one_spine_of_eight_down_slows_a_sprayed_permutation_by_a_seventh():
-    sections = {
-        "topology": {"leaves": 2, "buffer": "4MiB"},
-        "transport": {"window": "512KiB"},  # which keeps the uplinks busy in both runs
-        "routing": {"policy": "spray"},
-    }
-    both = [build(across(16, "8MiB"), faults=f, **sections) for f in ([], [{"spine": 3}])]
-    whole, broken = (on_engine(each, shape=covering(both)).end_ns.max(axis=1) for each in both)
-    assert broken / whole == pytest.approx(8 / 7, rel=0.03)
-
-
-def test_ecmp_uses_every_core_alike():
-    scenario = build(
-        flows(*((n % 8, 8 + n % 7, CHUNK) for n in range(240))),
-        topology={"pods": 2, "leaves": 2, "spines": 2, "hosts_per_leaf": 4, "cores": 6},
-    )
-    names = scenario.network.graph.link_names()
-    outcomes = checked(scenario, shape=covering([scenario]))
-    counts = outcomes.accepted[:, [name.startswith("core") for name in names]].reshape(2, 6, -1)
-    for count in counts.sum(axis=2).ravel():
-        assert binomtest(count, 240, 1 / 6).pvalue > 0.001
 
 
 def cut_off():

@@ -206,9 +206,8 @@ def test_the_flow_engine_equals_the_replay(number, tmp_path):
     assert row(scenario).status == "ok"
 
 
-@pytest.mark.parametrize("topology", [FLAT, RAILS], ids=["flat", "rails"])
-def test_the_packet_engine_equals_the_replay(topology, tmp_path):
-    scenario = mixed(tmp_path, 1, "packet", topology)
+def test_the_packet_engine_equals_the_replay(tmp_path):
+    scenario = mixed(tmp_path, 1, "packet", RAILS)
     outcomes = helpers.on_engine(scenario, [1, 2])
     for place, seed in enumerate([1, 2]):
         for name, expected in replayed(scenario, seed)._asdict().items():
