@@ -4,6 +4,7 @@ Under `vmap`, plain indexing builds a pair of indices for each element. These fu
 seeds into the table and keep one index instead.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
 from typing import Any, TypeVar, cast
@@ -13,11 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
-from jax.experimental.layout import Layout, with_layout_constraint
 from jax.typing import ArrayLike
+
+from gpuvec.runtime import serial
 
 _FOLD = 32  # entries of a sum that are kept apart until its end
 _FEW = 3  # updates that a CPU makes in turn, outside `vmap`
+_ENTRIES = lax.GatherDimensionNumbers(
+    offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,)
+)
 _MERGES: dict[str, Callable[..., Array]] = {
     "add": jnp.add,
     "max": jnp.maximum,
@@ -35,12 +40,8 @@ def _with_vmap(function: Callable[..., Array], rule: Callable[..., Array]) -> Ca
     return jax.jit(wrapped)  # so that each shape is traced once
 
 
-def _in_row_order(x: Array) -> Array:
-    return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))  # type: ignore[no-any-return]
-
-
 def _pin(x: Array) -> Array:
-    return lax.platform_dependent(x, cpu=_in_row_order, default=lambda x: x)  # type: ignore[no-any-return]
+    return lax.platform_dependent(x, cpu=serial.kept, default=lambda x: x)  # type: ignore[no-any-return]
 
 
 # On a CPU, `pin(x)` computes x once and stores it. XLA would otherwise fuse it into each of its
@@ -105,8 +106,11 @@ def _for_each_seed(batched: Sequence[bool], table: Array, index: Array, *rest: A
 
 def _gather(table: Array, index: Array) -> Array:
     # With one index a seed, a kernel of its own would cost more than vectorising it saves.
-    entries = table.reshape(-1).at[pin(index) if index.ndim > 1 else index]
-    return pin(entries.get(mode="promise_in_bounds", wrap_negative_indices=False))
+    index = pin(index) if index.ndim > 1 else index
+    unsigned = index.astype(jnp.uint32 if table.size < 2**32 else jnp.uint64)  # quicker to clamp
+    return pin(
+        lax.gather(table.ravel(), unsigned[..., None], _ENTRIES, (1,), mode="promise_in_bounds")
+    )
 
 
 def _gather_seeds(batched: Sequence[bool], table: Array, index: Array) -> Array:
@@ -177,7 +181,23 @@ def _scatter(method: str) -> Callable[..., Array]:
 
     for_seeds, batchable = _with_vmap(at_once, flattened), _with_vmap(for_one_seed, flattened)
 
+    def one(table: Array, index: serial.Index, value: Array, where: Array | bool = True) -> Array:
+        old = serial.peek(table, index)
+        return serial.write(table, index, jnp.where(where, _MERGES[method](old, value), old))
+
+    def serially(table: Array, index: Array, value: Array, where: Array | bool) -> Array:
+        if not (size := jnp.broadcast_shapes(*map(jnp.shape, (index, value, where)))):
+            return one(table, serial.unravel(pin(index), table.shape), value, where)
+        at = serial.entries((index, value), size)
+        if where is True:
+            loop = partial(serial.for_all, math.prod(size))
+        else:
+            loop = partial(serial.for_each, jnp.broadcast_to(where, size))
+        return loop(lambda place, flat: one(flat, *at(place)), table.ravel()).reshape(table.shape)
+
     def scatter(table: Array, index: Array, value: Array, where: Array | bool = True) -> Array:
+        if serial.active():
+            return serially(table, index, value, where)
         if where is not True:
             index, value = _masked(method, table, index, value, where)
         return batchable(table, *jnp.broadcast_arrays(index, value))
@@ -187,6 +207,17 @@ def _scatter(method: str) -> Callable[..., Array]:
 
 # Each takes (table, index, value, where=True), and updates the flattened table where `where` holds.
 add_at, max_at, min_at, set_at = map(_scatter, ("add", "max", "min", "set"))
+
+
+def set_rows(table: Array, row: Array, values: ArrayLike, where: Array) -> Array:
+    """Likewise for whole rows of a table."""
+    if not serial.active():
+        return table.at[jnp.where(where, row, len(table))].set(values, mode="drop")
+    rows = jnp.broadcast_to(values, (*row.shape, *table.shape[1:]))
+    if not row.ndim:
+        return serial.when(where, lambda table: serial.write(table, row, rows), table)
+    at, rows = serial.entries(row, row.shape), pin(rows).reshape(-1, *table.shape[1:])
+    return serial.for_each(where, lambda i, x: serial.write(x, at(i), serial.read(rows, i)), table)
 
 
 def walk(step: Callable[..., Array], steps: Sequence[Array], unroll: int) -> Array:
@@ -241,6 +272,8 @@ def total(arrays: Sequence[Array]) -> Array:
     def at_once() -> Array:
         return joined(arrays).sum(dtype=arrays[0].dtype)
 
+    if serial.active():
+        return sum((x.sum(dtype=x.dtype) for x in arrays), jnp.zeros((), arrays[0].dtype))
     return lax.platform_dependent(cpu=folded, default=at_once)  # type: ignore[no-any-return]
 
 

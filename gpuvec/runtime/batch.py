@@ -34,7 +34,9 @@ _ONE_CORE: dict[str, Any] = {
 # Within one kernel, LLVM vectorises a plain reduction, but not XLA's tree of partial ones.
 _ONE_KERNEL: dict[str, Any] = {
     name: f"{passes},tree_reduction_rewriter" for name, passes in _ONE_CORE.items()
-}
+} | {"xla_cpu_prefer_vector_width": 512}
+# LLVM's higher levels take a third longer over such a kernel, and make it no quicker.
+_LIGHTLY_OPTIMIZED: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _CPU_OPTIONS = _ONE_CORE | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
 # The closer analysis finds that more of a state can be updated in place, and each copy is a launch.
 GPU_OPTIONS = {"xla_gpu_copy_insertion_use_region_analysis": True}
@@ -317,7 +319,7 @@ def programs(
     params = BlockParams(SHARED, BLOCKED)
     scan: Callable[..., Any] = advance
     if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
-        options, scan = _ONE_KERNEL, advance_alone
+        options, scan = _ONE_KERNEL | _LIGHTLY_OPTIMIZED, advance_alone
 
     def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
         mapped = _on_each_device(function, mesh, specs)

@@ -49,6 +49,7 @@ def share_compiled_programs(config):
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only profiles read them
     config.addinivalue_line("filterwarnings", f"ignore:{HALF_WRITTEN}")
+    batch._LIGHTLY_OPTIMIZED.clear()  # or it would stand in for the level of XLA_FLAGS
     LRUCache.put = _put_whole
     if compilation_cache.compress_executable(b"") == zlib.compress(b""):
         compilation_cache.compress_executable = partial(zlib.compress, level=1)

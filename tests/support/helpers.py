@@ -62,9 +62,9 @@ def roomy(scenario):
     return covering([scenario], ROOM | telemetry)
 
 
-def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):
+def engine_batch(scenario, seeds=(1, 2), shape=None, block=2, alone=True):
     """Outcomes and summaries, in the order of `seeds`. Any number share one compilation."""
-    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2)
+    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2, alone=alone)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
         batches = simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape)
     done = np.concatenate([batch.seeds for batch in batches]).tolist()
@@ -74,8 +74,9 @@ def engine_batch(scenario, seeds=(1, 2), shape=None, block=2):
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
 
 
-def on_engine(scenario, seeds=(1, 2), shape=None, block=2):
-    return engine_batch(scenario, seeds, shape, block)[0]
+def on_engine(scenario, seeds=(1, 2), shape=None, block=2, alone=True):
+    """`alone` asks for sprints where the shape suits them, as a CPU runs it."""
+    return engine_batch(scenario, seeds, shape, block, alone)[0]
 
 
 def on_replay(scenario, seed=1):

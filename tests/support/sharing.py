@@ -85,7 +85,7 @@ def share_programs(monkeypatch):
 
     def plan(self, family, seeds, outcomes=False):
         size = {fabric.Shape: 2, flow.Shape: 1, pool.Shape: 8}[type(family.shape)]
-        alone = isinstance(family.shape, pool.Shape)
+        alone = not isinstance(family.shape, flow.Shape)
         return Blocks(tuple(jax.devices()[:1]), size, tuned_for_cpu=True, alone=alone)
 
     monkeypatch.setattr(fabric, "fit_shape", lambda *args: _roomy_fabric(fit_fabric(*args)))

@@ -13,6 +13,7 @@ from gpuvec.fabric.policies.base import Ack, Feedback, Flow, Routes
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.policy import Policy, Structure
 from gpuvec.runtime.policies import as_array, as_state, call
+from gpuvec.runtime.serial import is_plain
 
 FLOW_NUMBERS = [field.name for field in fields(Flow) if field.name != "tick_ns"]
 LookUp = Callable[[Array], Array]
@@ -62,6 +63,7 @@ class Needs(NamedTuple):
 
     state: Any  # the shape and dtype of each array
     sent_bytes: bool  # whether it reads `flow.sent_bytes`
+    plain: bool  # whether it can be part of one kernel
 
     @property
     def words(self) -> int:
@@ -101,4 +103,4 @@ def inspect(structure: Structure, route_count: int, tick_ns: int) -> Needs:
     sent_bytes, *marks = (any(x is given for x in read) for given in traced.jaxpr.invars[:3])
     if any(marks) and not (policy := structure.bind(parameters)).marks:
         raise InputError(f"{policy.name} reads marks; set `marks = True` in it, or none are made")
-    return Needs(state, sent_bytes)
+    return Needs(state, sent_bytes, is_plain(traced))

@@ -1,6 +1,5 @@
 """Whether a user's policies can be part of a sprint, which is one kernel."""
 
-import re
 from dataclasses import replace
 from functools import lru_cache
 
@@ -14,14 +13,7 @@ from gpuvec.pool.engine.support import (
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import Cluster, Job, Need, Queue
 from gpuvec.runtime.arrays import bits
-
-# The operations that XLA is known to put in one kernel. It aborts on some others, such as a sort.
-_PLAIN = re.compile(
-    r"add|sub|mul|div|rem|neg|abs|sign|max|min|clamp|and|or|xor|not|eq|ne|[lg][te]|shift_\w+|jit"
-    r"|select_n|convert_element_type|broadcast_in_dim|reshape|squeeze|concatenate|stack|unstack"
-    r"|iota|slice|dynamic_slice|gather|reduce_(sum|max|min|and|or)|argmin|argmax|cumsum"
-    r"|exp|log|sqrt|integer_pow|floor|ceil|round"
-)
+from gpuvec.runtime.serial import is_plain
 
 
 @lru_cache(maxsize=32)
@@ -59,5 +51,4 @@ def suits_one_kernel(shape: Shape) -> bool:
     if not shape.checks_policies:
         return True
     with jax.enable_x64(True):
-        operations = re.findall(r" = (\w+)", str(jax.make_jaxpr(call_all)()))
-    return all(map(_PLAIN.fullmatch, operations))
+        return is_plain(jax.make_jaxpr(call_all)())

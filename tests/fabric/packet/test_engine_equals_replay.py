@@ -56,7 +56,7 @@ def random_family(case, folder):
 def test_random_scenarios(case, backend, tmp_path, monkeypatch):
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
     if case % 2:
-        monkeypatch.setattr(forms, "_TILE", 7)  # which cuts links' queues and seeds in two
+        monkeypatch.setattr(forms, "_TILE", 7)  # which cuts links' queues in two
     family, seen = list(random_family(case, tmp_path)), Counter()
     shape = covering([scenario for scenario, _ in family])
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2), backend=backend)

@@ -15,7 +15,6 @@ from random_transports import FAMILIES, random_family
 
 from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine import shape as shapes
-from gpuvec.fabric.packet.engine.support import forms
 from gpuvec.fabric.packet.engine.support.layout import Slots
 
 SCENARIOS = int(os.environ.get("GPUVEC_TEST_SCENARIOS", "12"))
@@ -72,7 +71,6 @@ def test_random_scenarios(name, tmp_path, monkeypatch):
 
     monkeypatch.setattr(driver.Driver, "enlarged", counted)
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
-    monkeypatch.setattr(forms, "_TILE", 61)  # which cuts links' queues and seeds in two
     if "OUT_OF_NOTICES" in OCCURS[name]:
         monkeypatch.setattr(shapes, "_LIKELY_NOTICES", 8)
     if "OUT_OF_QUEUE" in OCCURS[name]:

@@ -12,6 +12,7 @@ from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
 from gpuvec.fabric.packet.engine.params import Params, make_params
 from gpuvec.fabric.packet.engine.shape import Shape, fit_shape, with_all_rings
+from gpuvec.fabric.packet.engine.sprint import sprint, suits_one_kernel
 from gpuvec.fabric.packet.engine.state import State, Trouble
 from gpuvec.fabric.packet.engine.step import init, step
 from gpuvec.fabric.packet.engine.summary import done, outcome_of, progress, summarize, trouble
@@ -46,6 +47,9 @@ class Driver(runner.Driver):
         totals=outcome_of,
         summary=summarize,
         progress=progress,
+        sprint=sprint,
+        suits_one_kernel=suits_one_kernel,
+        prefers_alone=True,
         reusing=rings.reusing,
     )
 
@@ -133,7 +137,7 @@ class Driver(runner.Driver):
                 state, log = advance(params, state)
             events: list[Event] = []
             for stage in jax.device_get(log):
-                happened, offset, *rest = np.broadcast_arrays(*stage[:-1])
+                happened, offset, *rest = np.broadcast_arrays(*stage)
                 columns = now_ns + offset.astype(np.int64), *rest
                 events += map(Event, *(column[happened].tolist() for column in columns))
             yield from sorted(events)

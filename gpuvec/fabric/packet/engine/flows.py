@@ -59,7 +59,8 @@ def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
 
 
 @stored
-def _starting(shape: Shape, params: Params, state: State) -> Array:
+def starting(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane]"""
     lanes = state.lanes
     due = _released(shape, params, state) if lanes.due is None else lanes.due <= state.tick
     return due & state.running(params)
@@ -68,7 +69,7 @@ def _starting(shape: Shape, params: Params, state: State) -> Array:
 def start_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     """Starts the flows that are due at this boundary."""
     lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
-    starts, now = _starting(shape, params, state), state.tick * shape.tick_ns
+    starts, now = starting(shape, params, state), state.tick * shape.tick_ns
     lanes = lanes._replace(
         unsent=jnp.where(starts, spec(specs.chunks), lanes.unsent),
         unsent_short=lanes.unsent_short + (starts & (spec(specs.short) > 0)).astype(jnp.int64),
@@ -96,12 +97,28 @@ def _finishing(lanes: Lanes, received: Array) -> Array:
     return received & (lanes.in_flight == 0)
 
 
+def _received(params: Params, lanes: Lanes) -> Array:
+    received: Array = lanes.record.delivered_bytes == lanes.look_up(params.flows.size)
+    if lanes.crossing is not None:  # a computation has no bytes
+        received &= (lanes.record.start_ns >= 0) & (lanes.crossing.left == 0)
+    return received
+
+
+def ending(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] Flows that have just been received, or that finish."""
+    received = _received(params, state.lanes)
+    return received & ~state.lanes.received | _finishing(state.lanes, received)
+
+
+def loading(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] Free lanes whose streams have flows left."""
+    return (state.lanes.flow < 0) & (state.lanes.cursor < params.lanes.end)
+
+
 def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     """Runs at the boundary after the tick that its events belong to."""
     lanes, specs, spec = state.lanes, params.flows, state.lanes.look_up
-    received = lanes.record.delivered_bytes == spec(specs.size)
-    if lanes.crossing is not None:  # a computation has no bytes
-        received &= (lanes.record.start_ns >= 0) & (lanes.crossing.left == 0)
+    received = _received(params, lanes)
     finishes, counters, connections = _finishing(lanes, received), state.counters, state.connections
     if shape.counters:
         signals = jnp.stack([spec(specs.signal_finished), spec(specs.signal_received)])

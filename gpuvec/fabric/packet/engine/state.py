@@ -1,5 +1,6 @@
 """Everything that one seed carries from tick to tick. Only a policy's own state can be a float."""
 
+from collections.abc import Sequence
 from enum import IntFlag
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from jax.typing import ArrayLike
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import bits, take
+from gpuvec.runtime.arrays import bits, take, total
 from gpuvec.runtime.digest import event_hash
 
 
@@ -143,11 +144,6 @@ class Queues(NamedTuple):
     paused_ticks: Array
 
 
-class Order(NamedTuple):
-    turn: Array  # [place] in the order of service, or -1 for an empty slot
-    chunks: Array  # how many have one
-
-
 class Trouble(IntFlag):
     """Why a seed's results cannot be used."""
 
@@ -172,8 +168,7 @@ class State(NamedTuple):
     calendar: Cells  # [tick mod depth, cell]
     bookings: tuple[tuple[Array, Array], ...]  # cells and what to add; none between ticks
     row: Array  # of this tick in the calendar
-    at_switches: Cells  # [place] this tick's chunks
-    order: Order | None  # None if their places are in the order of service
+    at_switches: Cells  # [cell] this tick's chunks
     at_hosts: Cells  # [slot, host] this tick's chunks
     lanes: Lanes
     last_served: Array  # [host] flow
@@ -185,7 +180,7 @@ class State(NamedTuple):
     paces: Array | None  # [hash key] when its next chunk may leave, in ps
     telemetry: Telemetry | None
     trouble: Array  # [slot, host] bits of `Trouble`
-    digest_halves: Array  # [2]
+    digest: tuple[Array, Array]  # its high and low halves
 
     def has_turn(self, params: Params) -> Array | bool:
         """[host, lane] Whether the flow that each is behind, if any, has sent all."""
@@ -202,13 +197,17 @@ class State(NamedTuple):
         """With that trouble, if it is anywhere."""
         return self._replace(trouble=self.trouble | where.any().astype(jnp.int32) * int(trouble))
 
+    def digested(self, shape: Shape, log: Sequence["Events"], tick: Array) -> "State":
+        """With these events of that tick in its digest."""
+        if not log:
+            return self
+        hashes = zip(*(events.hashes(bits(tick * shape.tick_ns)) for events in log), strict=True)
+        high, low = (old + total(new) for old, new in zip(self.digest, hashes, strict=True))
+        return self._replace(digest=(high, low))
+
     @property
     def finished(self) -> Array:
         return self.finished_by_host.sum(axis=-1, dtype=jnp.int32)
-
-    @property
-    def digest(self) -> tuple[Array, Array]:
-        return self.digest_halves[..., 0], self.digest_halves[..., 1]
 
 
 class Events(NamedTuple):
@@ -220,10 +219,9 @@ class Events(NamedTuple):
     flow: Array
     link: Array | int = -1
     value: Array | int = 0
-    hash_sums: Array | None = None  # [2] of `hashes`, if they were added up on the way
 
     def hashes(self, now: Array) -> tuple[Array, ...]:
         """What each adds to the halves of a digest, in a tick that began at `now`."""
-        happened, offset, kind, flow, link, value, _ = self
+        happened, offset, kind, flow, link, value = self
         halves = event_hash(now + bits(offset), bits(kind), bits(flow), bits(link + 1), bits(value))
         return tuple(jnp.where(happened, half, 0) for half in halves)

@@ -34,8 +34,8 @@ from gpuvec.fabric.packet.engine.state import (
     State,
     blank_record,
 )
-from gpuvec.fabric.packet.engine.support import calendar, forms, rings
-from gpuvec.runtime.arrays import bits, quotient, total
+from gpuvec.fabric.packet.engine.support import calendar, rings
+from gpuvec.runtime.arrays import quotient
 from gpuvec.runtime.batch import check_seed
 
 
@@ -43,7 +43,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     """The state of `seed` at boundary 0."""
     check_seed(seed)
     graph, (connection, control) = shape.graph, policies.blank_states(shape)
-    at_switches, order, at_hosts = forms.no_arrivals(shape)
+    at_switches, at_hosts = calendar.no_arrivals(shape)
     connections = shape.connections, 1 + shape.needs[0].words
     controls = shape.keys, 1 + shape.needs[1].words
     keeps_controls = shape.per_connection and shape.needs[1].words
@@ -78,7 +78,6 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         bookings=(),
         row=jnp.int32(0),
         at_switches=at_switches,
-        order=order,
         at_hosts=at_hosts,
         lanes=Lanes(
             flow=by_lane(-1, jnp.int32),
@@ -106,7 +105,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         paces=jnp.zeros(shape.keys, jnp.int64) if shape.paced else None,
         telemetry=telemetry.no_samples(shape) if shape.samples else None,
         trouble=jnp.zeros((shape.layout.sent_slots, graph.hosts), jnp.int32),
-        digest_halves=jnp.zeros(2, jnp.uint32),
+        digest=(jnp.uint32(0), jnp.uint32(0)),
     )
     return flows.time_flows(shape, params, flows.load_flows(shape, params, state)[0])[0]
 
@@ -131,12 +130,12 @@ def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, No
     due = calendar.read_row(shape, state, ran, state.running(params))
     state = pauses.heed_frames(links.enter_epoch(params, state), due.frames)
     arrivals = steering.steer(shape, params, state, due.at_switches)
-    state = switches.line_up(shape, state, arrivals)._replace(at_hosts=due.at_hosts)
+    state = state._replace(at_switches=arrivals, at_hosts=due.at_hosts)
     return hosts.take_feedback(shape, params, state, due), None
 
 
 Stage = Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]]
-_STAGES: tuple[Stage, ...] = (
+STAGES: tuple[Stage, ...] = (
     recovery.go_back,
     flows.start_flows,
     telemetry.sample_links,
@@ -158,14 +157,17 @@ _STAGES: tuple[Stage, ...] = (
 
 def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Events, ...]]:
     """The state after one tick and any idle ones, and its events, which cost nothing if unused."""
-    now, log = bits(state.tick * shape.tick_ns), []
-    for stage in _STAGES:
-        with jax.named_scope(stage.__name__):
-            state, events = stage(shape, params, state)
-        if events is not None:
-            log += events if isinstance(events, list) else [events]
+    tick, log = state.tick, []
+    for stage in STAGES:
+        state, events = run_stage(stage, shape, params, state)
+        log += events
     with jax.named_scope("digest"):
-        summed = [events.hash_sums for events in log if events.hash_sums is not None]
-        hashes = (events.hashes(now) for events in log if events.hash_sums is None)
-        digest = sum(summed, jnp.stack([total(half) for half in zip(*hashes, strict=True)]))
-    return state._replace(digest_halves=state.digest_halves + digest), tuple(log)
+        return state.digested(shape, log, tick), tuple(log)
+
+
+def run_stage(
+    stage: Stage, shape: Shape, params: Params, state: State
+) -> tuple[State, list[Events]]:
+    with jax.named_scope(stage.__name__):
+        state, events = stage(shape, params, state)
+    return state, [events] if isinstance(events, Events) else events or []

@@ -11,7 +11,7 @@ from gpuvec.fabric.packet.engine.params import Params, Sampling, sampled_links
 from gpuvec.fabric.packet.engine.routes import Ends
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State, Telemetry
-from gpuvec.runtime.arrays import quotient, remainder, take
+from gpuvec.runtime.arrays import quotient, remainder, set_rows, take
 
 _MOST_LATENCY = 2**24
 
@@ -54,10 +54,9 @@ def sample_links(shape: Shape, params: Params, state: State) -> tuple[State, Non
     )
     sample = lax.div(state.tick, rules.interval)
     due = sample * rules.interval == state.tick
-    row = jnp.where(due, remainder(sample, shape.samples), shape.samples)
     scores = _link_scores(shape, rules, backlog, totals - telemetry.sampled)
     telemetry = telemetry._replace(
-        scores=telemetry.scores.at[row].set(scores, mode="drop"),
+        scores=set_rows(telemetry.scores, remainder(sample, shape.samples), scores, due),
         sampled=jnp.where(due, totals, telemetry.sampled),
     )
     return state._replace(telemetry=telemetry), None

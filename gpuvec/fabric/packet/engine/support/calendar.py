@@ -21,7 +21,8 @@ from jax import Array, lax
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Cells, State
 from gpuvec.fabric.packet.engine.support.packing import Chunk
-from gpuvec.runtime.arrays import add_at, joined, masked_additions, pin, quotient
+from gpuvec.runtime import serial
+from gpuvec.runtime.arrays import add_at, joined, masked_additions, pin, quotient, set_rows
 
 _MARK_SHIFT = 16  # a cell counts acknowledgements below this bit, and marks or NAKs above it
 
@@ -56,6 +57,13 @@ class Row(NamedTuple):
 
 def empty(shape: Shape) -> Cells:
     return Cells.filled(shape, (shape.depth, shape.cells), jnp.zeros((), shape.chunk_word.dtype))
+
+
+def no_arrivals(shape: Shape) -> tuple[Cells, Cells]:
+    """A state's `at_switches` and `at_hosts` before the first tick."""
+    layout, word = shape.layout, jnp.asarray(shape.chunk_word.empty, shape.chunk_word.dtype)
+    at_hosts = Cells.filled(shape, (layout.received_slots, shape.graph.hosts), word)
+    return Cells.filled(shape, (layout.switch_cells,), word), at_hosts
 
 
 def chunk_entries(shape: Shape, column: Array, chunks: Chunk) -> Entries:
@@ -111,25 +119,25 @@ def _feedback(shape: Shape, cell: Array, due_ns: Array, value: Array) -> Entries
     return Entries(ahead, shape.layout.cells + cell, value.astype(shape.chunk_word.dtype))
 
 
-def cells(shape: Shape, row_now: Array, entries: Entries) -> Array:
-    row = row_now + entries.ahead
-    return jnp.where(row < shape.depth, row, row - shape.depth) * shape.cells + entries.column
-
-
 def book(
     shape: Shape,
     state: State,
-    valid: Array,
+    valid: Array | bool,
     entries: Entries,
     echo: Array | None = None,
     number: Array | None = None,
 ) -> State:
     """Entries wait for `write_bookings`, since on a GPU each scatter is a launch."""
-    (words, echoes, numbers), cell = state.calendar, cells(shape, state.row, entries)
+    row = state.row + entries.ahead
+    row = jnp.where(row < shape.depth, row, row - shape.depth)
+    (words, echoes, numbers), cell = state.calendar, row * shape.cells + entries.column
     if echo is not None:
         echoes = add_at(echoes, cell, echo, valid)
     if number is not None:
         numbers = add_at(numbers, cell, number, valid)
+    if serial.active():
+        words = add_at(words, cell, entries.value, valid)
+        return state._replace(calendar=Cells(words, echoes, numbers))
     booking = masked_additions(words, cell, entries.value, valid)
     rings = Cells(words, echoes, numbers)
     return state._replace(calendar=rings, bookings=(*state.bookings, booking))
@@ -137,10 +145,11 @@ def book(
 
 def write_bookings(shape: Shape, state: State, ran: Array) -> State:
     """Also clears the row of this tick, which was read before it began."""
-    row = jnp.where(ran, state.row, shape.depth)
-    rings = jax.tree.map(lambda ring: ring.at[row].set(0, mode="drop"), state.calendar)
-    words = add_at(rings.words, *map(joined, zip(*state.bookings, strict=True)))
-    return state._replace(calendar=rings._replace(words=words), bookings=())
+    rings = jax.tree.map(lambda ring: set_rows(ring, state.row, 0, ran), state.calendar)
+    if state.bookings:
+        cells, values = map(joined, zip(*state.bookings, strict=True))
+        rings = rings._replace(words=add_at(rings.words, cells, values))
+    return state._replace(calendar=rings, bookings=())
 
 
 def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:

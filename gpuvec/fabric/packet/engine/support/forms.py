@@ -1,8 +1,7 @@
 """The two forms in which a tick's arrivals at switches are sorted and served. They agree exactly.
 
-A GPU serves every slot of one seed at once, in rows of one length. A CPU serves only the chunks
-that are there: those of a whole block in one list, a tile at a time. Most slots are empty, so a
-loop whose length follows the traffic suits it, but on a GPU each pass is a round trip to the host.
+`step` serves every slot at once, in rows of one length, which suits a GPU. Most slots are empty, so
+a CPU's sprint lines up only the chunks that are there, and serves them a tile at a time.
 """
 
 from collections.abc import Callable
@@ -12,53 +11,116 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 
 from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.state import Cells, Events, Order, State
+from gpuvec.fabric.packet.engine.state import Cells, Events, State
 from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.layout import Bank
 from gpuvec.fabric.packet.engine.support.queues import Arrivals, PortChanges
-from gpuvec.fabric.packet.engine.support.ranking import MOST_PAIRWISE, ranks
-from gpuvec.runtime.arrays import add_at, joined, pin, quotient, set_at, take
+from gpuvec.fabric.packet.engine.support.ranking import MOST_PAIRWISE, SHORT_SUM, ranks
+from gpuvec.runtime import serial
+from gpuvec.runtime.arrays import joined, pin, quotient, set_at, take
+from gpuvec.runtime.words import Word
 
-_TILE = 1024  # chunks; its arrays stay in a core's first cache
-_TERMS = 4  # of each half of a digest, so that an addition need not wait for the last
+_TILE = 32  # chunks
 
-# What switches do with a list. It is given tables, of which `now` and `row` are read here too.
-Rule: TypeAlias = Callable[[Any, Arrivals], tuple[PortChanges, calendar.Entries, Events]]
-
-
-def no_arrivals(shape: Shape) -> tuple[Cells, Order | None, Cells]:
-    """A state's `at_switches`, `order` and `at_hosts` before the first tick."""
-    word, layout = shape.chunk_word, shape.layout
-    places = layout.switch_cells if shape.pfc else len(layout.places.first_link)
-
-    def vacant(*size: int) -> Cells:
-        return Cells.filled(shape, size, jnp.asarray(word.empty, word.dtype))
-
-    in_tiles = shape.backend == "cpu" and not shape.pfc
-    order = Order(jnp.full(places, -1, jnp.int32), jnp.int32(0)) if in_tiles else None
-    return vacant(places), order, vacant(shape.layout.received_slots, shape.graph.hosts)
+Rule: TypeAlias = Callable[[Arrivals], tuple[PortChanges, calendar.Entries, Events]]
 
 
-def line_up(shape: Shape, state: State, cells: Cells, tie: Array) -> State:
-    """Sorts each switch's arrivals by port and time, and then by their ingress port's `tie`."""
-    layout = shape.layout
+def serve(shape: Shape, state: State, tie: Array, rule: Rule) -> tuple[State, Events | None]:
+    """Applies the rule to each switch's arrivals by time, and then by ingress port's `tie`."""
+    changes, events = PortChanges.of(shape, state.ports), None
+    if serial.active():
+        state, changes = _serve_in_tiles(shape, state, tie, rule, changes)
+    else:
+        words, *carried = _in_rows(shape, state.at_switches, tie)
+        arrivals = Arrivals(shape, changes, words, shape.layout.places.first_link)
+        changes, entries, events = rule(arrivals)
+        state = calendar.book(shape, state, events.happened, entries, *carried)
+    return state._replace(ports=changes.into(shape, state.ports)), events
+
+
+def _serve_in_tiles(
+    shape: Shape, state: State, tie: Array, rule: Rule, changes: PortChanges
+) -> tuple[State, PortChanges]:
+    """Each tile's events go into the digest at once."""
+    cells, tick = state.at_switches, state.tick
+    line, count = _in_one_line(shape, cells.words, tie)
+
+    def tile(number: Array, so_far: tuple[State, PortChanges]) -> tuple[State, PortChanges]:
+        (state, changes), cell = so_far, serial.window(line, number * _TILE, _TILE)
+        there = jnp.arange(_TILE, dtype=jnp.int32) < count - number * _TILE
+        words, *carried = jax.tree.map(lambda x: take(x, cell), cells)
+        words = pin(jnp.where(there, words, shape.chunk_word.empty))
+        first_link = take(shape.layout.owners.first_link, cell)
+        changes, entries, events = rule(Arrivals(shape, changes, words, first_link))
+        # The empty end of the line adds nothing, which is quicker than to skip it.
+        value, *carried = jax.tree.map(lambda x: jnp.where(there, x, 0), (entries.value, *carried))
+        state = calendar.book(shape, state, True, entries._replace(value=value), *carried)
+        return state.digested(shape, [events], tick), changes
+
+    return serial.count_to(quotient(count + _TILE - 1, _TILE), tile, (state, changes))
+
+
+class _Key(NamedTuple):
+    switch: Any
+    offset_ns: Any
+    tie: Any
+
+
+def _in_one_line(shape: Shape, words: Array, tie: Array) -> tuple[Array, Array]:
+    """The cells that hold chunks, in the order of service, and how many they are.
+
+    Keys rise from switch to switch. So a chunk's place is the number of lesser keys in a stretch
+    of cells that covers its switch, and of the chunks before that stretch.
+    """
+    layout, word, bits = shape.layout, shape.chunk_word, serial.BITS
+    key_word = Word(_Key(layout.owners.number[-1] + 2, shape.tick_ns, shape.graph.most_ports))
+    last, present = np.iinfo(key_word.dtype).max, words < word.empty
+    sizes = [(len(bank.nodes), bank.width) for bank in layout.banks]
+    ties = joined([*map(jnp.broadcast_to, (_ties(shape, x, tie) for x in layout.banks), sizes)])
+    parts = _Key(jnp.asarray(layout.owners.number), word.unpack(words).offset_ns, ties)
+    begins, length = layout.stretches(bits)
+    keys = pin(jnp.where(present, key_word.pack(parts), last))
+    keys, held = pin(jnp.pad(keys, (0, length), constant_values=last)), serial.as_bits(present)
+
+    def place_all(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        (line, earlier), own = so_far, serial.read(held, number)
+        count = serial.read(earlier, number) + lax.population_count(own).astype(jnp.int32)
+        earlier, begin = serial.write(earlier, number + 1, count), serial.read(begins, number)
+        first = number * bits
+
+        def count_lesser(part: Array, places: Array) -> Array:
+            others = serial.window(keys, begin * bits + part * SHORT_SUM, SHORT_SUM)
+            lesser = others[:, None] < serial.window(keys, first, bits)
+            return places + lesser.sum(axis=0, dtype=jnp.int32)
+
+        places = jnp.full(bits, serial.read(earlier, begin))
+        places = serial.count_to(jnp.where(own > 0, length // SHORT_SUM, 0), count_lesser, places)
+
+        def place(bit: Array, line: Array) -> Array:
+            return serial.write(line, serial.peek(places, bit), first + bit)
+
+        return serial.for_bits(own, 0, place, line), earlier
+
+    none = jnp.zeros(len(words) + _TILE, jnp.int32), jnp.zeros(len(held) + 1, jnp.int32)
+    line, earlier = serial.count_to(len(held), place_all, none)
+    return line, earlier[-1]
+
+
+def _ties(shape: Shape, bank: Bank, tie: Array) -> Array:
+    return take(tie, shape.layout.ingress_ports(bank))
+
+
+def _in_rows(shape: Shape, cells: Cells, tie: Array) -> Cells:
+    """[place] Each switch's arrivals, sorted by the port that they want and then by their turn."""
+    layout, word = shape.layout, shape.chunk_word
     arrivals, turns = zip(*(_ranked(shape, bank, cells, tie) for bank in layout.banks), strict=True)
     in_line = jax.tree.map(lambda *parts: joined(parts), *arrivals)
-    if shape.backend == "gpu":
-        rows, firsts, _ = layout.places
-        places = joined([rank * rows + first for rank, first in zip(turns, firsts, strict=True)])
-        placed = jax.tree.map(lambda old, new: set_at(old, places, new), state.at_switches, in_line)
-        return state._replace(at_switches=placed)
-    present = [x.words < shape.chunk_word.empty for x in arrivals]
-    counts = joined([x.sum(axis=1, dtype=jnp.int32) for x in present])
-    sums = pin(jnp.cumsum(counts, dtype=jnp.int32))
-    ends = np.cumsum([len(bank.nodes) for bank in layout.banks])
-    earlier = jnp.split(pin(sums - counts)[:, None], ends[:-1])
-    order = [jnp.where(p, r + e, -1) for p, r, e in zip(present, turns, earlier, strict=True)]
-    return state._replace(at_switches=in_line, order=Order(joined(order), sums[-1]))
+    rows, firsts, first_link = layout.places
+    places = joined([rank * rows + first for rank, first in zip(turns, firsts, strict=True)])
+    vacant = Cells.filled(shape, first_link.shape, jnp.asarray(word.empty, word.dtype))
+    return jax.tree.map(lambda old, new: set_at(old, places, new), vacant, in_line)  # type: ignore[no-any-return]
 
 
 def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, Array]:
@@ -66,7 +128,7 @@ def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, 
     word = shape.chunk_word
     own: Cells = jax.tree.map(lambda x: pin(x[bank.cells].reshape(-1, bank.width)), cells)
     words = own.words
-    tied = words | take(tie, shape.layout.ingress_ports(bank)).astype(word.dtype) << word.shifts.tie
+    tied = words | _ties(shape, bank, tie).astype(word.dtype) << word.shifts.tie
     place = lax.broadcasted_iota(jnp.int32, words.shape, 1)
     if bank.width > MOST_PAIRWISE:
         arrays, tree = jax.tree.flatten(own._replace(words=tied))
@@ -74,87 +136,3 @@ def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, 
         return jax.tree.unflatten(tree, [jnp.minimum(tied, word.empty), *rest]), place
     keys, last = (tied >> word.shifts.tie).astype(jnp.int32), word.empty >> word.shifts.tie
     return own, ranks(jnp.where(words < word.empty, keys, last + place))
-
-
-def serve(shape: Shape, state: State, rule: Rule, tables: Any) -> tuple[State, Events]:
-    """Applies the rule to the arrivals that are lined up, and books their next steps."""
-    changes, (words, *carried) = PortChanges.of(shape, state.ports), state.at_switches
-    if shape.backend == "gpu":
-        first_link = shape.layout.places.first_link
-        changes, entries, events = rule(tables, Arrivals(shape, changes, words, first_link, None))
-        state = calendar.book(shape, state, events.happened, entries, *carried)
-    else:
-        changes, flat, terms, events = _serve_in_tiles(shape, rule, tables, changes, state)
-        events = events._replace(hash_sums=terms.reshape(2, -1).sum(axis=1, dtype=jnp.uint32))
-        state = state._replace(calendar=jax.tree.map(lambda x: x.reshape(shape.depth, -1), flat))
-    return state._replace(ports=changes.into(shape, state.ports)), events
-
-
-class _Served(NamedTuple):
-    changes: PortChanges
-    calendar: Cells  # flat
-    hash_terms: Array  # [half * term]
-    events: Events  # [place]
-
-
-def _serve_in_tiles(
-    shape: Shape, rule: Rule, tables: Any, changes: PortChanges, state: State
-) -> _Served:
-    """For one seed. Under `vmap` it serves all of them in one list."""
-    numbers = jnp.zeros(state.at_switches.words.shape, jnp.int32)
-    blank = Events(numbers > 0, numbers, numbers, numbers, numbers, numbers.astype(shape.clock))
-    flat = jax.tree.map(jnp.ravel, state.calendar)
-    start = _Served(changes, flat, jnp.zeros(2 * _TERMS, jnp.uint32), blank)
-
-    @custom_vmap
-    def one_seed(tables: Any, *own: Any) -> Any:
-        served = _serve_block(shape, rule, tables, *jax.tree.map(lambda x: x[None], own))
-        return jax.tree.map(lambda x: x[0], served)
-
-    @one_seed.def_vmap
-    def block(seeds: int, batched: Any, tables: Any, *own: Any) -> Any:
-        def for_each(has_seeds: bool, x: Array) -> Array:
-            return x if has_seeds else jnp.broadcast_to(x, (seeds, *x.shape))
-
-        served = _serve_block(shape, rule, tables, *jax.tree.map(for_each, tuple(batched[1:]), own))
-        return served, jax.tree.map(lambda _: True, served)
-
-    served: _Served = one_seed(tables, start, state.at_switches, state.order)
-    return served
-
-
-def _serve_block(
-    shape: Shape, rule: Rule, tables: Any, start: _Served, cells: Cells, order: Order
-) -> Any:
-    """All but `tables` have an axis of seeds."""
-    words, (turn, counts) = cells.words, order
-    places, width = words.shape[1], min(_TILE, words.size)
-    ends = pin(jnp.cumsum(counts, dtype=jnp.int32))
-    spare = words.size + width  # where all empty slots go, which is quicker than skipping them
-    position = jnp.where(turn < 0, spare, turn + (ends - counts)[:, None])
-    source = jnp.arange(words.size, dtype=jnp.int32).reshape(words.shape)
-    line = set_at(jnp.zeros(spare + 1, jnp.int32), position, source)
-    within = jnp.arange(width, dtype=jnp.int32)
-
-    def tile(number: Array, so_far: _Served) -> _Served:
-        source = pin(lax.dynamic_slice_in_dim(line, number * width, width))
-        there, owner = number * width + within < ends[-1], pin(quotient(source, places))
-        first_link = take(shape.layout.places.first_link, source - owner * places)
-        chunks = pin(jnp.where(there, take(words, source), shape.chunk_word.empty))
-        arrivals = Arrivals(shape, so_far.changes, chunks, first_link, owner)
-        changes, entries, events = rule(tables, arrivals)
-
-        terms = so_far.hash_terms
-        for half, hashes in enumerate(events.hashes(arrivals.own(tables.now))):
-            terms = add_at(terms, arrivals.find(terms, half * _TERMS + within % _TERMS), hashes)
-        cell = calendar.cells(shape, arrivals.own(tables.row), entries)
-        cell = arrivals.find(so_far.calendar.words, cell)
-        values = Cells(entries.value, *jax.tree.map(lambda x: take(x, source), cells[1:]))
-        return _Served(
-            changes=changes,
-            calendar=jax.tree.map(lambda a, b: add_at(a, cell, b, there), so_far.calendar, values),
-            hash_terms=terms,
-            events=jax.tree.map(lambda a, b: set_at(a, source, b, there), so_far.events, events),
-        )
-
-    return lax.fori_loop(np.int32(0), quotient(ends[-1] + (width - 1), width), tile, start)

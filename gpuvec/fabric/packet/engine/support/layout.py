@@ -53,6 +53,13 @@ class Bank(NamedTuple):
         return slice(self.first_cell, self.first_cell + len(self.nodes) * self.width)
 
 
+class Owner(NamedTuple):
+    """The switch that a cell belongs to."""
+
+    number: Any  # in the order of the row
+    first_link: Any
+
+
 class Places(NamedTuple):
     """The list of all switches' arrivals. It is cut into rows, and no switch spans two.
 
@@ -71,13 +78,13 @@ class Layout:
     """
 
     def __init__(self, graph: Graph, slots: Slots, backend: str) -> None:
-        self._graph, self._counts, self._in_rows = graph, slots.counts, backend == "gpu"
+        self._graph, self._counts = graph, slots.counts
         self.most_slots = int(self._counts.max())
         self.sent_slots, self.received_slots = map(int, self._counts[[0, graph.down[0]]])
         self._incoming = self._counts[graph.links.back]  # [link] through the same port
         widths = np.add.reduceat(self._incoming, graph.first_link[:-1])[graph.hosts :]
         # A bank costs a GPU launches, and a CPU only its cells. So there, narrow ones go apart.
-        octaves = 0 if self._in_rows else np.frexp(widths)[1]
+        octaves = 0 if backend == "gpu" else np.frexp(widths)[1]
         kinds = np.diff(graph.first_link)[graph.hosts :] * 64 + octaves
         self.banks: list[Bank] = []
         self.switch_cells = 0
@@ -130,13 +137,30 @@ class Layout:
         return np.concatenate([ports.ravel() for ports in by_bank])
 
     @cached_property
+    def owners(self) -> Owner:
+        """[cell of a switch]"""
+        widths = np.concatenate([np.full(len(bank.nodes), bank.width) for bank in self.banks])
+        first_link = self._graph.first_link[np.concatenate([bank.nodes for bank in self.banks])]
+        columns = np.arange(len(widths)), first_link
+        return Owner(*(np.repeat(column, widths).astype(np.int32) for column in columns))
+
+    def stretches(self, size: int) -> tuple[Any, int]:
+        """For each run of so many cells, the run in which its first switch begins.
+
+        Also how many cells from there reach the end of its last switch, at most.
+        """
+        number, first = self.owners.number, np.arange(0, self.switch_cells, size)
+        begins = np.searchsorted(number, number[first]) // size
+        ends = np.searchsorted(number, np.maximum.reduceat(number, first), "right")
+        return begins.astype(np.int32), int((-(-ends // size) - begins).max()) * size
+
+    @cached_property
     def places(self) -> Places:
-        """A CPU's list has one row, in which a place is a cell."""
-        length, taken, firsts = self.widest if self._in_rows else self.switch_cells, 0, []
+        length, taken, firsts = self.widest, 0, []
         for bank in self.banks:
             row, column = np.divmod(np.arange(len(bank.nodes))[:, None], length // bank.width)
             firsts.append(taken + row * length + column * bank.width)
-            taken = taken + int(row.max() + 1) * length if self._in_rows else bank.cells.stop
+            taken += int(row.max() + 1) * length
         rows, first_link = taken // length, np.full(taken, self._graph.hosts, np.int32)
 
         def interleaved(place: Any) -> Any:

@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from gpuvec.fabric.model.network import Graph, Ints
 from gpuvec.fabric.policies.base import TAGS
-from gpuvec.runtime.arrays import pin, quotient, take
+from gpuvec.runtime.arrays import pin, quotient, set_rows, take
 from gpuvec.runtime.words import Word
 
 
@@ -103,7 +103,7 @@ def from_rows(rows: Array, like: Any) -> Any:
 
 def put_rows(table: Array, row: Array, tree: Any, where: Array) -> tuple[Array, Any]:
     """The table with some lanes' trees in it, and the trees, to use in their place from here on."""
-    table = table.at[jnp.where(where, row, len(table))].set(as_rows(tree), mode="drop")
+    table = set_rows(table, row, as_rows(tree), where)
     # A GPU would otherwise change the lanes first, and so have to copy each of their arrays.
     both: tuple[Array, Any] = lax.optimization_barrier((table, tree))
     return both

@@ -10,10 +10,9 @@ from jax import Array, lax
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Ports
 from gpuvec.fabric.packet.engine.support.layout import FarEnd
+from gpuvec.runtime import serial
 from gpuvec.runtime.arrays import add_at, max_at, pin, take, walk
 from gpuvec.runtime.words import Word
-
-_PASSES = 4  # between tests of whether the queues have settled
 
 
 class Sums(NamedTuple):
@@ -70,79 +69,74 @@ class Queued(NamedTuple):
     free_ps: Array  # when the link would have been free without it
     departure_ps: Array  # the same, if it did not fit
     column: Array  # of its slot, in a row of the calendar
-    queue: Array  # as `PortChanges` holds it, after the chunk
 
 
 class Arrivals:
-    """Chunks at switches, sorted by the link that they want and then by the order of service.
+    """Chunks at switches, as `Places` or as a tile. Each link's lie in the order of service."""
 
-    They are those of one seed, or else `owner` says to which seed of a block each belongs. A
-    table may then have a leading axis of seeds, and each chunk reads its own part.
-    """
-
-    def __init__(
-        self,
-        shape: Shape,
-        changes: PortChanges,
-        words: Array,
-        first_link: Array,
-        owner: Array | None,
-    ) -> None:
-        self._shape, self._changes, self._owner = shape, changes, owner
-        self.chunks, self.present = shape.chunk_word.unpack(words), words < shape.chunk_word.empty
+    def __init__(self, shape: Shape, changes: PortChanges, words: Array, first_link: Array) -> None:
+        self._shape, self._changes, self.chunks = shape, changes, shape.chunk_word.unpack(words)
+        self.present = words < shape.chunk_word.empty
         self.link = pin(jnp.where(self.present, self.chunks.port, 0) + first_link)
-        self._port = pin(self.find(changes.queue, self.link))
         word = shape.layout.far_end_word
         self.far_end: FarEnd = word.unpack(take(word.pack(shape.layout.far_ends), self.link))
 
-    def find(self, table: Any, index: Array) -> Array:
-        """An index into each chunk's own part of a table, as one into all of it."""
-        if self._owner is None or table.ndim == 1:
-            return index
-        owner = self._owner if table.size < 2**31 else self._owner.astype(jnp.int64)
-        return owner * int(table.shape[1]) + index.astype(owner.dtype)
-
-    def look_up(self, table: Any, index: Array) -> Array:
-        return take(table, self.find(table, index))
-
-    def at_link(self, table: Any) -> Array:
-        return self.look_up(table, self.link)
-
-    def own(self, scalar: Any) -> Any:
-        return scalar if self._owner is None or scalar.ndim == 0 else take(scalar, self._owner)
-
     def enqueue(self, arrival_ps: Array, wire_ps: Array, latest_ps: Array) -> Queued:
         """A chunk fits if its link will be free by `latest_ps`, which is below 0 for never."""
-        shape, queue = self._shape, take(self._changes.queue, self._port)
-        stride, link = shape.layout.places.rows, self._port
-        if self._owner is not None:  # or else the empty end of the list would be one long queue
-            link = jnp.where(self.present, link, -2 - jnp.arange(len(link), dtype=link.dtype))
-        first = jnp.where(link == _shifted(link, stride), -1, queue)
+        shape, link = self._shape, self.link
         fewer = [] if shape.layout.even else [self.far_end.fewer_slots]
-        inputs = [pin(x) for x in (first, arrival_ps, wire_ps, latest_ps, *fewer)]
-        if self._owner is None:
-            steps = [x.reshape(-1, stride) for x in inputs]
-            after = walk(partial(_arrive, shape), steps, shape.unroll).ravel()
+        own = [pin(x) for x in (arrival_ps, wire_ps, latest_ps, *fewer)]
+        if serial.active():
+            self._changes, before = _in_turn(shape, self._changes, link, own)
+            after = pin(_arrive(shape, before, *own))
         else:
-            after = _by_passes(shape, queue, inputs)
-        before = pin(jnp.where(inputs[0] < 0, _shifted(after, stride), inputs[0]))
+            stride, queue = shape.layout.places.rows, take(self._changes.queue, link)
+            first = pin(jnp.where(link == _shifted(link, stride), -1, queue))
+            steps = [x.reshape(-1, stride) for x in (first, *own)]
+            after = walk(partial(_follow, shape), steps, shape.unroll).ravel()
+            before = pin(jnp.where(first < 0, _shifted(after, stride), first))
+            self._changes = self._changes._replace(queue=max_at(self._changes.queue, link, after))
         free_ps, slot = _unpair(shape, before)
-        return Queued(free_ps, _unpair(shape, after)[0], self.far_end.first_cell + slot, after)
+        return Queued(free_ps, _unpair(shape, after)[0], self.far_end.first_cell + slot)
 
-    def with_changes(self, queued: Queued, backlog_ps: Array, sums: Sums) -> PortChanges:
-        changes, port = self._changes, self._port
+    def with_changes(self, backlog_ps: Array, sums: Sums) -> PortChanges:
+        """After `enqueue`. Both are 0 for an empty slot."""
+        changes, link = self._changes, self.link
         pairs = zip(changes.sums, _pack_sums(self._shape, sums), strict=True)
-        return PortChanges(
-            queue=max_at(changes.queue, port, queued.queue),
-            peak_ps=max_at(changes.peak_ps, port, backlog_ps),
-            sums=tuple(add_at(old, port, new, self.present) for old, new in pairs),
+        where = serial.active() or self.present
+        return changes._replace(
+            peak_ps=max_at(changes.peak_ps, link, backlog_ps),
+            sums=tuple(add_at(old, link, new, where) for old, new in pairs),
         )
 
 
-def _arrive(shape: Shape, previous: Array, chunk: Sequence[Array]) -> Array:
-    """The queue after a chunk, given that after the previous one. A link's slots rotate."""
-    first, arrival, wire, latest, *fewer = chunk
-    queue = jnp.where(first < 0, previous, first)
+def _in_turn(
+    shape: Shape, changes: PortChanges, link: Array, own: Sequence[Array]
+) -> tuple[PortChanges, Array]:
+    """Also gives the queue that each chunk found."""
+    at = serial.entries((link, *own), link.shape)
+
+    def arrive(place: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        (queues, found), (link, *own) = so_far, at(place)
+        before = serial.read(queues, link)
+        after = _arrive(shape, before, *own)
+        return serial.write(queues, link, after), serial.write(found, place, before)
+
+    start = changes.queue, jnp.zeros(link.shape, shape.clock)
+    queues, found = serial.for_all(len(link), arrive, start)
+    return changes._replace(queue=queues), found
+
+
+def _follow(shape: Shape, previous: Array, chunk: Sequence[Array]) -> Array:
+    """The first chunk for a link brings its queue along, and any other has -1 for that."""
+    first, *rest = chunk
+    return _arrive(shape, jnp.where(first < 0, previous, first), *rest)
+
+
+def _arrive(
+    shape: Shape, queue: Array, arrival: Array, wire: Array, latest: Array, *fewer: Array
+) -> Array:
+    """The queue after a chunk. A link's slots rotate."""
     free, slot = _unpair(shape, queue)
     slot = jnp.where(slot + 1 < shape.layout.most_slots - sum(fewer), slot + 1, 0)
     return jnp.where(free <= latest, _pair(shape, jnp.maximum(free, arrival) + wire, slot), queue)
@@ -150,16 +144,3 @@ def _arrive(shape: Shape, previous: Array, chunk: Sequence[Array]) -> Array:
 
 def _shifted(x: Array, places: int) -> Array:
     return pin(lax.pad(x, x.dtype.type(-1), [(places, -places, 0)]))
-
-
-def _by_passes(shape: Shape, queue: Array, inputs: Sequence[Array]) -> Array:
-    """Each pass over the whole list settles one more chunk of every link."""
-
-    def passes(carried: tuple[Array, Array]) -> tuple[Array, Array]:
-        after = carried[0]
-        for _ in range(_PASSES):
-            last, after = after, pin(_arrive(shape, _shifted(after, 1), inputs))
-        return after, (after != last).any()
-
-    start = _arrive(shape, queue, inputs), jnp.bool_(True)
-    return lax.while_loop(lambda carried: carried[1], passes, start)[0]

@@ -4,10 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from gpuvec.runtime import serial
 from gpuvec.runtime.arrays import pin, set_at
 
 MOST_PAIRWISE = 512  # up to this many entries a row, comparing all pairs beats XLA's sort
-_SHORT_SUM = 16  # XLA's CPU back end vectorises a short sum, but writes out the terms of a long one
+SHORT_SUM = 16  # XLA's CPU back end vectorises a short sum, but writes out the terms of a long one
 
 
 def ranks(keys: Array, group_shift: int | None = None) -> Array:
@@ -15,12 +16,6 @@ def ranks(keys: Array, group_shift: int | None = None) -> Array:
 
     With `group_shift`, only those count that have the same bits from there up.
     """
-    keys = pin(keys)
-    if keys.shape[1] > MOST_PAIRWISE:
-        return _by_sorting(keys, group_shift)
-    parts = -(-keys.shape[1] // _SHORT_SUM)
-    highest = keys.dtype.type(np.iinfo(keys.dtype).max)
-    others = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % parts)), constant_values=highest)
 
     def below(other: Array, own: Array) -> Array:
         if group_shift is None:
@@ -28,6 +23,14 @@ def ranks(keys: Array, group_shift: int | None = None) -> Array:
         group = own >> group_shift << group_shift  # which cancels only in keys of the same one
         return other ^ group < own ^ group
 
+    keys = pin(keys)
+    if serial.active():  # where a long sum is vectorised, and there can be no sort
+        return pin(below(keys[:, None, :], keys[:, :, None]).sum(axis=2, dtype=jnp.int32))
+    if keys.shape[1] > MOST_PAIRWISE:
+        return _by_sorting(keys, group_shift)
+    parts = -(-keys.shape[1] // SHORT_SUM)
+    highest = keys.dtype.type(np.iinfo(keys.dtype).max)
+    others = jnp.pad(keys, ((0, 0), (0, -keys.shape[1] % parts)), constant_values=highest)
     counts = [
         below(part[:, :, None], keys[:, None, :]).astype(jnp.int32)
         for part in jnp.split(others, parts, axis=1)

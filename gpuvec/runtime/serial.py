@@ -1,0 +1,152 @@
+"""Loops and branches for one seed within one kernel of a CPU, where cost can follow the work.
+
+Arrays there are read and written an entry at a time, since XLA allows that kernel no scatter.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.experimental.layout import Layout, with_layout_constraint
+from jax.typing import ArrayLike
+
+Carry = TypeVar("Carry")
+Index: TypeAlias = ArrayLike | tuple[ArrayLike, ...]
+_ACTIVE = ContextVar("serial", default=False)
+BITS = 64
+_UNROLL = 4
+
+# The operations that XLA is known to put in one kernel. It aborts on some others, such as a sort.
+_PLAIN = re.compile(
+    r"add|sub|mul|div|rem|neg|abs|sign|max|min|clamp|and|or|xor|not|eq|ne|[lg][te]|shift_\w+|jit"
+    r"|select_n|convert_element_type|broadcast_in_dim|reshape|squeeze|concatenate|stack|unstack"
+    r"|iota|slice|dynamic_slice|gather|reduce_(sum|max|min|and|or)|argmin|argmax|cumsum"
+    r"|exp|log|sqrt|integer_pow|floor|ceil|round"
+)
+
+
+def is_plain(jaxpr: Any) -> bool:
+    """Whether a traced function, such as a user's policy, can be part of one kernel."""
+    return all(map(_PLAIN.fullmatch, re.findall(r" = (\w+)", str(jaxpr))))
+
+
+def active() -> bool:
+    """Whether what is being traced is for such a kernel."""
+    return _ACTIVE.get()
+
+
+@contextmanager
+def tracing() -> Iterator[None]:
+    token = _ACTIVE.set(True)
+    try:
+        yield
+    finally:
+        _ACTIVE.reset(token)
+
+
+def kept(x: Array) -> Array:
+    """Has XLA compute `x` once and store it, and not fuse it into each of its readers."""
+    return with_layout_constraint(x, Layout(major_to_minor=tuple(range(x.ndim))))  # type: ignore[no-any-return]
+
+
+def _corner(table: Array, index: Index) -> tuple[list[Array], tuple[int, ...]]:
+    """Where an entry or a row begins, and its size. Unsigned, an index is quicker to clamp."""
+    given = index if isinstance(index, tuple) else (index,)
+    corner = [lax.convert_element_type(x, np.uint32) for x in given]
+    rest = table.shape[len(given) :]
+    return corner + [jnp.uint32(0)] * len(rest), (1,) * len(given) + rest
+
+
+def peek(table: ArrayLike, index: Index) -> Array:
+    """An entry or a row, which each reader fetches for itself."""
+    corner, size = _corner(table := jnp.asarray(table), index)
+    axes = range(len(index) if isinstance(index, tuple) else 1)
+    return lax.squeeze(lax.dynamic_slice(table, corner, size), axes)
+
+
+def read(table: ArrayLike, index: Index) -> Array:
+    """Likewise, but stored at once. XLA would copy a table that changes before it is peeked at."""
+    return kept(peek(table, index))
+
+
+def window(table: Array, first: ArrayLike, size: int) -> Array:
+    return lax.dynamic_slice(table, _corner(table, first)[0], (size,))
+
+
+def write(table: Array, index: Index, value: ArrayLike) -> Array:
+    corner, size = _corner(table, index)
+    return lax.dynamic_update_slice(table, jnp.full(size, value, table.dtype), corner)
+
+
+def unravel(place: Array, size: tuple[int, ...]) -> tuple[Array, ...]:
+    """XLA copies a table that is flattened to be read and written."""
+    if len(size) == 1:
+        return (place,)
+    place, length = place.astype(jnp.uint32), np.uint32(size[-1])
+    return *unravel(lax.div(place, length), size[:-1]), lax.rem(place, length)
+
+
+def when(holds: Array, act: Callable[[Carry], Carry], carry: Carry) -> Carry:
+    """XLA updates a loop's tables in place, and would copy those of a conditional."""
+    once = lax.while_loop(lambda c: c[0], lambda c: (jnp.bool_(False), act(c[1])), (holds, carry))
+    return once[1]
+
+
+def as_bits(chosen: Array) -> Array:
+    """[word] Entry `i` of `chosen.ravel()` is bit `i % BITS` of word `i // BITS`."""
+    width = min(chosen.size, BITS)
+    lines = jnp.pad(kept(chosen).ravel(), (0, -chosen.size % width)).reshape(-1, width)
+    values = np.uint64(1) << np.arange(width, dtype=np.uint64)
+    return kept(jnp.where(kept(lines), values, 0).sum(axis=1, dtype=jnp.uint64))
+
+
+def for_bits(
+    word: Array, first: Array | int, act: Callable[[Array, Carry], Carry], carry: Carry
+) -> Carry:
+    """Calls `act` with `first` plus the place of each bit that is set, from the lowest."""
+
+    def lowest(own: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        word, carry = own
+        bit = lax.population_count(~word & word - 1).astype(jnp.int32)
+        return word & word - 1, act(first + bit, carry)
+
+    return lax.while_loop(lambda own: own[0] > 0, lowest, (word, carry))[1]
+
+
+def count_to(end: Array | int, act: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    if isinstance(end, int) and end == 1:
+        return act(jnp.int32(0), carry)
+    return lax.fori_loop(np.int32(0), jnp.int32(end), act, carry)  # type: ignore[no-any-return]
+
+
+def for_all(size: int, act: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    """Likewise for a short `act`, of which several share the cost of a pass."""
+    together = math.gcd(size, _UNROLL)
+
+    def several(number: Array, carry: Carry) -> Carry:
+        for place in range(together):
+            carry = act(number * together + place, carry)
+        return carry
+
+    return count_to(size // together, several, carry)
+
+
+def for_each(chosen: Array, act: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
+    """Calls `act` with each place at which `chosen.ravel()` holds. The others cost little."""
+    words = as_bits(chosen)
+    return count_to(len(words), lambda i, own: for_bits(read(words, i), i * BITS, act, own), carry)
+
+
+def entries(arrays: Any, size: tuple[int, ...]) -> Callable[[Array], Any]:
+    """What reads a tree of arrays, which broadcast to `size`, at a place of their `ravel()`."""
+    lines = jax.tree.map(
+        lambda x: kept(jnp.broadcast_to(x, size)).ravel() if jnp.ndim(x) else x, arrays
+    )
+    return lambda place: jax.tree.map(lambda x: peek(x, place) if jnp.ndim(x) else x, lines)
