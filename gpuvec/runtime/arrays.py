@@ -17,6 +17,7 @@ from jax.custom_batching import custom_vmap
 from jax.typing import ArrayLike
 
 from gpuvec.runtime import serial
+from gpuvec.runtime.narrow import Narrow
 
 _FOLD = 32  # entries of a sum that are kept apart until its end
 _FEW = 3  # updates that a CPU makes in turn, outside `vmap`
@@ -120,8 +121,13 @@ def _gather_seeds(batched: Sequence[bool], table: Array, index: Array) -> Array:
 _take: Callable[..., Array] = _with_vmap(_gather, _gather_seeds)
 
 
-def take(table: ArrayLike, index: ArrayLike) -> Array:
+def take(table: ArrayLike | Narrow, index: ArrayLike) -> Array:
     """Entries of the flattened `table`. Every index must be in range."""
+    if isinstance(table, Narrow):
+        held = jnp.asarray(table.held)
+        return (take(held, index) if held.ndim else jnp.full(jnp.shape(index), held)).astype(
+            table.dtype
+        )
     return _take(jnp.asarray(table), jnp.asarray(index))
 
 

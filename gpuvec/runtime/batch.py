@@ -167,7 +167,7 @@ class Packed:
 
 
 class Programs(NamedTuple):
-    """Each is compiled when it is first called. `positions` count from 0 on each device."""
+    """`positions` count from 0 on each device."""
 
     start: Any  # (params, seeds) -> states
     advance: Any  # (params, states) -> (states, done)
@@ -177,6 +177,7 @@ class Programs(NamedTuple):
     totals: Any  # likewise
     set_params: Any  # (own params, new rows, positions) -> own params; skips any out of range
     refill: Any  # (params, states, seeds, fresh) -> states
+    compiled: set[Hashable]  # the kinds of block that they have met
 
 
 def _for_each(function: _OfSeed, shape: Hashable, params: BlockParams, items: Any) -> Any:
@@ -263,7 +264,9 @@ def read(
     reader: _OfSeed, shape: Hashable, params: BlockParams, states: Any, positions: Any
 ) -> Packed:
     """The summaries or the totals of some seeds in one device's block."""
-    own, states = _at(positions, (params.own, states))
+    own = params.own
+    if len(jax.tree.leaves(states)[0]) > 1:  # or else a seed, which may be large, needs no copy
+        own, states = _at(positions, (own, states))
     return Packed.of(_for_each(reader, shape, params._replace(own=own), states))
 
 
@@ -334,4 +337,5 @@ def programs(
         totals=spread(partial(read, engine.totals, shape), params, BLOCKED, BLOCKED),
         set_params=spread(set_params, BLOCKED, BLOCKED, BLOCKED, donate=[0]),
         refill=spread(refill, params, BLOCKED, BLOCKED, BLOCKED, donate=[1]),
+        compiled=set(),
     )

@@ -4,9 +4,12 @@ JAX queues a program and returns. So at each pause the host first queues all tha
 next, and only then reads results, lets its caller make rows, and draws the params of later seeds.
 """
 
+import gc
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -74,6 +77,21 @@ class _Supply:
             yield lot
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Tracing makes many objects and little garbage, and a full search takes a third as long."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        yield
+
+
+def _compile(lowered: Any) -> Any:
+    with jax.enable_x64(True):  # which each thread has for itself, and is part of a cache's key
+        return lowered.compile()
+
+
 class _Occupancy:
     """The blocks of all devices, and which piece of the work each position holds.
 
@@ -107,13 +125,25 @@ class _Occupancy:
                 jax.device_put(self._tree.unflatten(shared), NamedSharding(mesh, SHARED)),
                 jax.device_put(self._as_tree(own), self._blocked),
             )
-        seeds = work.seeds[self.places]
-        if blocks.alone and len(work.seeds) > self.width:  # `refill` is compiled in any case
-            self._states = self._call(
-                "refill", self._params, self._blank(seeds), seeds, self.wanted
-            )
-        else:
-            self._states = self._call("start", self._params, seeds)
+        if (kind := (blocks.seeds, *work.varied)) not in self._programs.compiled:
+            self._compile_together()
+            self._programs.compiled.add(kind)
+        self._states = self._call("start", self._params, work.seeds[self.places])
+
+    def _compile_together(self) -> None:
+        """`advance` takes longest, on one core. So another thread has it, and this one the rest."""
+        programs, params, seeds = self._programs, self._params, self._work.seeds[self.places]
+        positions = self._groups(self.wanted, self._summarized)[0].ravel()
+        with jax.enable_x64(True), _no_collection(), ThreadPoolExecutor(1) as beside:
+            start = programs.start.trace(params, seeds)
+            states = jax.tree.map(lambda x: x.update(sharding=self._blocked), start.out_info)
+            advance = beside.submit(_compile, programs.advance.lower(params, states))
+            start.lower().compile()
+            programs.audit.lower(params, states).compile()
+            programs.summary.lower(params, states, positions).compile()
+            if len(self._work.seeds) > self.width:
+                programs.refill.lower(params, states, seeds, self.wanted).compile()
+            advance.result()
 
     def advance(self) -> Any:
         """Which positions are done, some ticks later, as an array that may not be ready yet."""
@@ -184,13 +214,6 @@ class _Occupancy:
         # The setting is entered anew each time, so that it never reaches the caller's code.
         with jax.enable_x64(True):
             return getattr(self._programs, name)(*arguments)
-
-    def _blank(self, seeds: NDArray[np.uint32]) -> Any:
-        """Zeros in place of the states, which take no compiling."""
-        with jax.enable_x64(True):
-            like = self._programs.start.eval_shape(self._params, seeds)
-            zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), like)
-            return jax.device_put(zeros, self._blocked)
 
     def _groups(self, chosen: NDArray[np.bool_], members: int) -> list[NDArray[np.int32]]:
         by_device = chosen.reshape(-1, self._size)

@@ -23,7 +23,9 @@ from helpers import (
 
 import gpuvec
 from gpuvec.fabric.packet.engine import driver
+from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.support import forms, ranking
+from gpuvec.fabric.packet.engine.support.packing import ChunkWord
 from gpuvec.runtime import batch, devices
 from gpuvec.runtime.batch import GPU_OPTIONS
 
@@ -95,8 +97,10 @@ def test_the_forms_for_large_fabrics_give_the_same(backend, monkeypatch):
     """XLA's sort and 64-bit words, as for a CPU and as for a GPU."""
     monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
     monkeypatch.setattr(forms, "MOST_PAIRWISE", 16)
+    roomy = property(lambda own: ChunkWord(own.graph, own.tick_ns, 2**24, own.marks))
+    monkeypatch.setattr(Shape, "chunk_word", roomy)
     scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
-    shape = replace(covering([scenario]), lanes=6000, backend=backend)
+    shape = replace(covering([scenario]), lanes=9, backend=backend)  # which no other test compiles
     assert shape.chunk_word.dtype == np.int64
     assert checked(scenario, [1], shape).dropped.any()
 

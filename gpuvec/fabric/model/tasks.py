@@ -163,6 +163,8 @@ def make_tasks(src: Any, bundles: Bundles | None = None, **columns: Any) -> Task
 def _column(values: Any, length: int) -> Ints:
     """Read-only, as tables share columns. One that is all the same takes no memory."""
     array = np.asarray(values, np.int64)
+    if array.ndim == 1 and array.size and array[0] == array[-1] and array.min() == array.max():
+        array = np.array(array[0])
     column = array.view() if array.ndim else np.ndarray(length, np.int64, array, strides=(0,))
     column.flags.writeable = False
     return column

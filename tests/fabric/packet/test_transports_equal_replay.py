@@ -78,6 +78,8 @@ def test_random_scenarios(name, tmp_path, monkeypatch):
     cases = list(random_family(name, SCENARIOS, tmp_path))
     shape = covering([scenario for scenario, _ in cases])
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2), backend=family.backend)
+    if name in ("uec", "paused-adaptive", "sprayed-go-back-n"):
+        shape = replace(shape, distant=True, timed=True)  # so the clock jumps past chunks on links
     for scenario, seeds in cases:
         seen.update(check_properties(scenario, compared(scenario, seeds, shape)))
     assert set(seen) >= OCCURS[name] | ALWAYS

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.packet.engine.lanes import Streams, plan_for_seeds, plan_streams
-from gpuvec.fabric.packet.engine.params import Params, make_params
+from gpuvec.fabric.packet.engine.params import Params, column_widths, make_params
 from gpuvec.fabric.packet.engine.shape import Shape, fit_shape, with_all_rings
 from gpuvec.fabric.packet.engine.sprint import sprint, suits_one_kernel
 from gpuvec.fabric.packet.engine.state import State, Trouble
@@ -58,7 +58,13 @@ class Driver(runner.Driver):
         self.scenario, self.streams = scenario, plan_streams(scenario)
 
     def fit(self, shared: Shape | None) -> Shape:
-        return _fit(self.scenario, self.streams, shared)
+        shape = self._likely if shared is None else _fit(self.scenario, self.streams, shared)
+        return replace(shape, widths=self._likely.widths)
+
+    @cached_property
+    def _likely(self) -> Shape:
+        shape = fit_shape(self.scenario, self.streams)
+        return replace(shape, widths=column_widths(self.scenario, shape))
 
     def roomy_shape(self) -> Shape:
         """One in which no seed can run out of room."""

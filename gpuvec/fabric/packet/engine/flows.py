@@ -112,7 +112,7 @@ def ending(shape: Shape, params: Params, state: State) -> Array:
 
 def loading(shape: Shape, params: Params, state: State) -> Array:
     """[host, lane] Free lanes whose streams have flows left."""
-    return (state.lanes.flow < 0) & (state.lanes.cursor < params.lanes.end)
+    return (state.lanes.flow < 0) & jnp.less(state.lanes.cursor, params.lanes.end)
 
 
 def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
@@ -133,7 +133,7 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
     def cleared(value: Array, blank: int) -> Array:
         return jnp.where(finishes, blank, value)
 
-    records, kept = put_rows(state.records, lanes.flow, record, finishes)
+    records, kept = put_rows(state.records, lanes.flow, record.lasting(shape), finishes)
     if connections is not None:
         connections, _ = put_rows(connections, spec(specs.connection), lanes.connection, finishes)
     state = state._replace(
@@ -144,7 +144,7 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
         lanes=lanes._replace(
             flow=cleared(lanes.flow, -1),
             received=received & ~finishes,
-            record=Record(*map(cleared, kept, blank_record(shape))),
+            record=Record(*map(cleared, kept.completed(record), blank_record(shape))),
         ),
     )
     offset_ns = end_ns - (state.tick - 1) * shape.tick_ns

@@ -50,7 +50,6 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     chunks = Chunk(
         port=routes.next_port(graph, far_end, way, route, tiers=[1]),
         offset_ns=links.far_end_ns(begins + wire, link.delay_ns),
-        tie=None,
         lane=turns.lane,
         route=remainder(route, graph.stride(1)),
         marked=None,

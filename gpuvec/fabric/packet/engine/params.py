@@ -4,6 +4,7 @@ Made for several seeds at once, those in which the seeds differ have a leading a
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,9 @@ from gpuvec.fabric.packet.engine.lanes import Streams
 from gpuvec.fabric.packet.engine.shape import Shape, deferred_ticks, notice_ns
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.inputs.policy import split
+from gpuvec.runtime.narrow import Widths
+
+_LONG_COLUMN = 2**18  # flows
 
 
 class Marking(NamedTuple):
@@ -234,18 +238,28 @@ def _pfc(scenario: Scenario) -> PfcParams:
     )
 
 
-def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Array:
-    padded = np.zeros((*column.shape[:-1], shape.flows), dtype)
-    padded[..., : column.shape[-1]] = column
-    return padded
+def _padded(column: Ints, shape: Shape, dtype: Any = np.int32) -> Any:
+    return shape.widths.padded("", column, dtype, shape.flows)
+
+
+def column_widths(scenario: Scenario, shape: Shape) -> Widths:
+    """Short columns stay as they are, so that more scenarios share a compilation."""
+    long = shape.flows >= _LONG_COLUMN
+    return Widths.of(own[:2] for own in _columns(scenario, shape)) if long else Widths()
 
 
 def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
-    flows, transport, word = scenario.tasks, scenario.transport, way_word(shape.graph)
-    path = scenario.network.path_delay_ns(flows.src, flows.dst)
-    retry, timeout = notice_ns(scenario, path), transport.retry_delay or 2 * path
-    network, size, nic = scenario.network, flows.size, flows.src
-    extra = {}
+    columns = _columns(scenario, shape)
+    return FlowSpecs(**{own[0]: shape.widths.padded(*own, shape.flows) for own in columns})
+
+
+def _columns(scenario: Scenario, shape: Shape) -> Iterator[tuple[str, Ints, Any]]:
+    """Each field of `FlowSpecs` with its dtype, one at a time, since they can be large."""
+    flows, transport, network = scenario.tasks, scenario.transport, scenario.network
+    path, size, nic = network.path_delay_ns(flows.src, flows.dst), flows.size, flows.src
+    yield "retry_ns", notice_ns(scenario, path), np.int32
+    if shape.goes_back:
+        yield "timeout", scenario.ticks((transport.retry_delay or 2 * path) + 0 * path), np.int64
     if shape.off_network:
         servers = network.servers
         nic, entered = servers.nic(flows.src, flows.dst), servers.entered(flows.src, flows.dst)
@@ -253,37 +267,32 @@ def _flow_specs(scenario: Scenario, shape: Shape) -> FlowSpecs:
         # So a task that has no chunks finishes 1 ns after it is received.
         path = np.maximum(path, 1)
         hold = np.where(flows.work_ns > 0, scenario.ticks(flows.work_ns) - 1, delay)
-        extra = {"from_gpu": _padded(flows.src, shape), "to_gpu": _padded(entered, shape)}
-        extra["hold"] = _padded(hold, shape, np.int64)
-    if shape.goes_back:
-        extra["timeout"] = _padded(scenario.ticks(timeout + 0 * path), shape, np.int64)
+        yield "hold", hold, np.int64
+        yield "from_gpu", flows.src, np.int32
+        yield "to_gpu", entered, np.int32
     if shape.queued:
-        ahead = np.arange(len(flows)) - flows.behind
-        extra["behind"] = _padded(np.where(flows.behind, ahead, NONE), shape)
-    chunks = size // transport.chunk
-
-    return FlowSpecs(
-        **extra,
-        src=_padded(nic, shape),
-        dst=_padded(flows.dst, shape),
-        way=_padded(word.between(nic, flows.dst), shape, word.dtype),
-        workload=_padded(flows.workload, shape),
-        size=_padded(flows.size, shape, np.int64),
-        chunks=_padded(chunks, shape, np.int64),
-        short=_padded(size - chunks * transport.chunk, shape),
-        start=_padded(scenario.ticks(flows.start_ns), shape, np.int64),
-        gap=_padded(scenario.ticks(flows.gap_ns), shape, np.int64),
-        jitter=_padded(scenario.ticks(flows.jitter_ns), shape, np.int64),
-        jitter_key=_padded(flows.jitter_key, shape, np.uint32),
-        wait=_padded(np.maximum(flows.wait, 0), shape),
-        threshold=_padded(flows.threshold, shape),
-        signal_finished=_padded(flows.signal_finished, shape),
-        signal_received=_padded(flows.signal_received, shape),
-        connection=_padded(flows.connection, shape),
-        hash_key=_padded(flows.hash_key, shape, np.uint32),
-        path_ns=_padded(path, shape),
-        retry_ns=_padded(retry, shape),
-    )
+        yield "behind", np.where(flows.behind, np.arange(len(flows)) - flows.behind, NONE), np.int32
+    word, chunks = way_word(shape.graph), size // transport.chunk
+    yield "src", nic, np.int32
+    yield "way", word.between(nic, flows.dst), word.dtype
+    yield "path_ns", path, np.int32
+    yield "size", flows.size, np.int64
+    yield "chunks", chunks, np.int64
+    yield "short", size - chunks * transport.chunk, np.int32
+    yield "wait", np.maximum(flows.wait, 0), np.int32
+    for name in ("start", "gap", "jitter"):
+        yield name, scenario.ticks(getattr(flows, f"{name}_ns")), np.int64
+    for name in ("jitter_key", "hash_key"):
+        yield name, getattr(flows, name), np.uint32
+    for name in (
+        "dst",
+        "workload",
+        "threshold",
+        "signal_finished",
+        "signal_received",
+        "connection",
+    ):
+        yield name, getattr(flows, name), np.int32
 
 
 def _lane_plan(shape: Shape, streams: Streams) -> LanePlan:

@@ -93,7 +93,7 @@ def _transmit(
     far_end_ns = links.far_end_ns(begins + wire, link.delay_ns)
     way = way_word(graph).unpack(take(lanes.look_up(params.flows.way), chunks.lane))
     next_port = routes.next_port(graph, far_end, way, chunks.route, range(2, graph.tiers))
-    onward = chunks._replace(port=next_port, offset_ns=far_end_ns, tie=None)
+    onward = chunks._replace(port=next_port, offset_ns=far_end_ns)
     column = far_end.first_cell + _rotated(port.next_slot + heads.slot, heads.own(slots))
     entries = calendar.chunk_entries(shape, column, onward)
     state = calendar.book(shape, state, goes, entries, *heads.carried)

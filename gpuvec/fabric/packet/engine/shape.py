@@ -1,7 +1,7 @@
 """What fixes the sizes of the engine's arrays, and how a shape is chosen for a scenario."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 import numpy as np
@@ -16,11 +16,13 @@ from gpuvec.fabric.packet.engine.support.layout import Layout, Slots, lay_out
 from gpuvec.fabric.packet.engine.support.packing import Chunk, ChunkWord
 from gpuvec.fabric.policies.base import Control, Router
 from gpuvec.inputs.policy import Structure, split
+from gpuvec.runtime.narrow import Widths
 from gpuvec.runtime.runner import round_up
 from gpuvec.runtime.words import Word
 
 _GPU_UNROLL = 64
 _LONGEST_NOTICE = 256  # ticks that the calendar grows to cover
+_LONGEST_HOP = 16  # ticks of delay that are quicker to go through than to keep track of
 _LIKELY_NOTICES = 64
 _LIKELY_ENTRIES = 2**24  # in all the rings of a seed
 
@@ -55,6 +57,7 @@ class Shape:
     states: int  # that those have between them
     detours: bool  # whether a link can be dead
     timed: bool  # whether a flow can wait for a time, so that ticks can be idle
+    distant: bool  # whether a link is so long that ticks can be idle while chunks are on it
     off_network: bool  # whether a task can be a computation, or cross a scale-up switch
     queued: bool  # whether a flow can be behind another
     jobs: int  # workloads; this and the next four matter only to a seed's summary
@@ -62,6 +65,7 @@ class Shape:
     energy: bool
     guessed: bool  # whether a host's lanes may be too few
     triggered: bool  # whether a flow that has no lane for certain waits for a counter
+    widths: Widths = field(default_factory=Widths)  # of the columns by flow, if they are long
     backend: Literal["cpu", "gpu"] = "cpu"  # whose form the program has; either runs anywhere
 
     @property
@@ -120,7 +124,7 @@ class Shape:
     def queued_word(self) -> Word[Chunk]:
         """Of a chunk in a queue under PFC, whose `port` is the one that it came in by."""
         ports, routes = self.graph.most_ports, self.graph.stride(1)
-        return Word(Chunk(ports, self.tick_ns, 1, self.all_lanes, routes, 1 + self.marks, 2))
+        return Word(Chunk(ports, self.tick_ns, self.all_lanes, routes, 1 + self.marks, 2))
 
     @property
     def all_lanes(self) -> int:
@@ -200,7 +204,8 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: Ints 
     guessed = bool((streams.likely < streams.enough).any())
     by_key = control.overrides("pace") or scenario.control.per_connection
     deferred, pfc = deferred_ticks(scenario), scenario.queue == "pfc"
-    waits = scenario.goes_back or deferred > 0 or (pfc and bool(scenario.faults))
+    distant = scenario.ticks(int(network.delay_ns.max())) > _LONGEST_HOP
+    waits = distant or scenario.goes_back or deferred > 0 or (pfc and bool(scenario.faults))
     phased = np.array([workload.phased for workload in scenario.workloads])
     return Shape(
         graph=network.graph,
@@ -229,6 +234,7 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: Ints 
         states=round_up(len(scenario.epochs.holding)) if scenario.faults else 0,
         detours=detours,
         timed=detours or waits or scenario.off_network or any(x.any() for x in times),
+        distant=distant,
         off_network=scenario.off_network,
         queued=bool(flows.behind.any()),
         jobs=round_up(max(len(scenario.workloads), 4)),

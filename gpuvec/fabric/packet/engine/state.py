@@ -38,8 +38,19 @@ class Record(NamedTuple):
     route_changes: Array
     end_ns: Array | None = None  # only under go-back-N, where stray copies can put it off
 
+    def lasting(self, shape: Shape) -> "Record":
+        """With None for what is known of any finished flow, which so needs no room."""
+        known: dict[str, Any] = dict.fromkeys(
+            ["delivered_bytes"] + ["route_changes"] * (not shape.moves)
+        )
+        return self._replace(**known)
 
-def blank_record(shape: Shape) -> tuple[int, ...]:
+    def completed(self, by: "Record") -> "Record":
+        own: dict[str, Any] = {name: x for name, x in self._asdict().items() if x is not None}
+        return by._replace(**own)
+
+
+def blank_record(shape: Shape) -> tuple[Any, ...]:
     return (-1, 0, 0, 0, 0) + (0,) * shape.goes_back
 
 
@@ -167,6 +178,7 @@ class State(NamedTuple):
     queues: Queues | None
     calendar: Cells  # [tick mod depth, cell]
     bookings: tuple[tuple[Array, Array], ...]  # cells and what to add; none between ticks
+    booked: Array | None  # [tick mod depth] whether a row holds anything, if links are distant
     row: Array  # of this tick in the calendar
     at_switches: Cells  # [cell] this tick's chunks
     at_hosts: Cells  # [slot, host] this tick's chunks
@@ -174,7 +186,7 @@ class State(NamedTuple):
     last_served: Array  # [host] flow
     counters: Array  # [counter]
     cleared: Array | None  # [flow] whether it has ever had nothing left to cross or send
-    records: Array  # [flow, field of Record] of finished flows
+    records: Array  # [flow, field of a lasting Record] of finished flows
     connections: Array | None  # [connection, word of Connection] between its flows
     controls: Array | None  # [hash key, word] whether a control has a state there, and that state
     paces: Array | None  # [hash key] when its next chunk may leave, in ps

@@ -47,6 +47,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
     connections = shape.connections, 1 + shape.needs[0].words
     controls = shape.keys, 1 + shape.needs[1].words
     keeps_controls = shape.per_connection and shape.needs[1].words
+    blank = jax.tree.leaves(Record(*blank_record(shape)).lasting(shape))
 
     def by_lane(value: int, dtype: DTypeLike = jnp.int64) -> Array:
         return jnp.full((graph.hosts, shape.lanes), value, dtype)
@@ -76,6 +77,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         queues=rings.empty(shape) if shape.pfc else None,
         calendar=calendar.empty(shape),
         bookings=(),
+        booked=jnp.zeros(shape.depth, bool) if shape.distant else None,
         row=jnp.int32(0),
         at_switches=at_switches,
         at_hosts=at_hosts,
@@ -99,7 +101,7 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         last_served=jnp.full(graph.hosts, -1, jnp.int32),
         counters=jnp.zeros(shape.counters, jnp.int32),
         cleared=jnp.zeros(shape.flows, bool) if shape.queued else None,
-        records=jnp.tile(jnp.array(blank_record(shape), jnp.int64), (shape.flows, 1)),
+        records=jnp.full((shape.flows, len(blank)), jnp.array(blank, jnp.int64)),
         connections=jnp.zeros(connections, jnp.int64) if shape.connections else None,
         controls=jnp.zeros(controls, jnp.int64) if keeps_controls else None,
         paces=jnp.zeros(shape.keys, jnp.int64) if shape.paced else None,

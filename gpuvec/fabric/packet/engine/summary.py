@@ -4,6 +4,7 @@ Floats are meant to have the same bits on any device. So they are added only by 
 divisor is never a constant or one number for a whole array, which XLA would invert first.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from gpuvec.fabric.model.ideal import ideal_ps
 from gpuvec.fabric.model.keys import LINKS
 from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.model.scenario import jitter_ticks
-from gpuvec.fabric.packet.engine import idling
+from gpuvec.fabric.packet.engine import idling, servers
 from gpuvec.fabric.packet.engine.params import FlowSpecs, Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Record, State, Trouble
@@ -24,6 +25,7 @@ from gpuvec.fabric.packet.engine.support import calendar
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.fabric.results.outcome import NAMED, QUANTILES, Outcome, Summary
 from gpuvec.runtime.arrays import quotient, real
+from gpuvec.runtime.narrow import widened
 from gpuvec.runtime.sums import ordered_sum
 
 _TIME_BITS = 42  # enough for the longest time limit
@@ -44,31 +46,57 @@ def trouble(shape: Shape, params: Params, state: State) -> Array:
 def progress(shape: Shape, params: Params, state: State) -> Array:
     """The share of the bytes that are delivered, or of the time limit that is gone if greater."""
     lanes = state.lanes
-    finished = Record(*state.records.T).delivered_bytes.sum(dtype=jnp.float32)
+    finished = _finished(shape, params, state).delivered_bytes.sum(dtype=jnp.float32)
     under_way = lanes.record.delivered_bytes.sum(dtype=jnp.float32)
-    delivered = (finished + under_way) / jnp.sum(params.flows.size, dtype=jnp.float32)
+    sizes = widened(params.flows.size)
+    delivered = (finished + under_way) / sizes.sum(dtype=jnp.float32, where=_present(shape, params))
     gone = state.tick.astype(jnp.float32) / jnp.asarray(params.time_limit, jnp.float32)
     return jnp.maximum(delivered, gone)
 
 
+def _present(shape: Shape, params: Params) -> Array:
+    """[flow] Those that are not spare rows."""
+    return jnp.less(jnp.arange(shape.flows, dtype=jnp.int32), params.flow_count)
+
+
+def _finished(shape: Shape, params: Params, state: State) -> Record:
+    """[flow] The records of those that have finished, and blank ones for the rest."""
+    lasting = jax.tree.unflatten(
+        jax.tree.structure(state.lanes.record.lasting(shape)), state.records.T
+    )
+    delivered = jnp.where(lasting.start_ns >= 0, widened(params.flows.size), 0)
+    known = lasting._replace(delivered_bytes=delivered, route_changes=jnp.zeros_like(delivered))
+    return lasting.completed(known)  # type: ignore[no-any-return]
+
+
+def _flow_events(params: Params, record: Record, chunked: Array | bool) -> Array:
+    """Starts, deliveries and changes of route."""
+    chunk = jnp.asarray(params.chunk, jnp.int64)
+    deliveries = jnp.where(chunked, lax.div(record.delivered_bytes + chunk - 1, chunk), 0)
+    return (deliveries + record.route_changes + (record.start_ns >= 0).astype(jnp.int64)).sum()
+
+
 def outcome_of(shape: Shape, params: Params, state: State) -> Outcome:
     """What the seed leaves behind. Its arrays by flow end with the shape's spare rows."""
-    specs, lanes, ports = params.flows, state.lanes, state.ports
-    finished = Record(*state.records.T).start_ns >= 0
-    in_lanes = state.records.at[jnp.where(lanes.flow < 0, shape.flows, lanes.flow)]
-    record = Record(*in_lanes.set(jnp.stack(jax.tree.leaves(lanes.record), axis=-1), mode="drop").T)
-    started, last_ns = record.start_ns >= 0, record.last_delivery_ns
-    chunk = jnp.asarray(params.chunk, jnp.int64)
-    deliveries = lax.div(record.delivered_bytes + chunk - 1, chunk)
-    whole = started & (record.delivered_bytes == specs.size)
+    specs, lanes, ports = widened(params.flows), state.lanes, state.ports
+    ended, rows = (
+        _finished(shape, params, state),
+        jnp.where(lanes.flow < 0, shape.flows, lanes.flow),
+    )
+    record = jax.tree.map(lambda x, own: x.at[rows].set(own, mode="drop"), ended, lanes.record)
+    finished = ended.start_ns >= 0
+    last_ns, whole = (
+        record.last_delivery_ns,
+        (record.start_ns >= 0) & (record.delivered_bytes == specs.size),
+    )
+    chunked: Any = True, True
     if shape.off_network:
-        chunked = jnp.greater(specs.chunks, 0) | jnp.greater(specs.short, 0)
-        deliveries, whole = jnp.where(chunked, deliveries, 0), jnp.where(chunked, whole, finished)
-    events = deliveries + record.route_changes
-    events += started.astype(jnp.int64) + finished.astype(jnp.int64)
-    events = events.sum() + ports.accepted.sum() + ports.dropped.sum()
+        chunked = (specs.chunks > 0) | (specs.short > 0), servers.chunks(params, lanes) > 0
+        whole = jnp.where(chunked[0], whole, finished)
+    events = sum(map(partial(_flow_events, params), (ended, lanes.record), chunked))
+    events += finished.sum(dtype=jnp.int64) + ports.accepted.sum() + ports.dropped.sum()
     events += sum(x.sum() for x in (ports.trimmed, state.recovery_events) if x is not None)
-    end_ns = last_ns + jnp.asarray(specs.path_ns, jnp.int64)
+    end_ns = ended.last_delivery_ns + jnp.asarray(specs.path_ns, jnp.int64)
     none = jnp.zeros_like(ports.dropped)
     by_pfc = dict.fromkeys(["pauses", "paused_ticks", "stalled"], none)
     if (queues := state.queues) is not None:
@@ -82,7 +110,7 @@ def outcome_of(shape: Shape, params: Params, state: State) -> Outcome:
     on_device: dict[str, Any] = {
         "start_ns": record.start_ns,
         "received_ns": jnp.where(whole, last_ns, -1),
-        "end_ns": jnp.where(finished, end_ns if record.end_ns is None else record.end_ns, -1),
+        "end_ns": jnp.where(finished, end_ns if ended.end_ns is None else ended.end_ns, -1),
         "delivered_bytes": record.delivered_bytes,
         "retried_bytes": record.retried_bytes,
         "route_changes": record.route_changes,
@@ -113,6 +141,7 @@ class _Flows(NamedTuple):
     outcome: Any
     present: Array  # not a spare row
     finished: Array
+    sums: Record  # over all, and not from `outcome`, whose columns would have to be made for that
     end_ns: Array  # NEVER if it is unfinished, and -1 in a spare row
 
 
@@ -157,8 +186,8 @@ def _summary(shape: Shape, params: Params, flows: _Flows) -> Summary:
         fct_ns=jnp.where(whole, rising[0, sides], -1),
         slowdown_p99=jnp.where(whole, slowdown_p99, 0),
         slowdown_sum=jnp.where(whole, ordered_sum(slowdown, params.flow_count), 0),
-        delivered_bytes=outcome.delivered_bytes.sum(),
-        retried_bytes=outcome.retried_bytes.sum(),
+        delivered_bytes=flows.sums.delivered_bytes,
+        retried_bytes=flows.sums.retried_bytes,
         drops=outcome.dropped.sum(),
         trims=outcome.trimmed.sum(),
         timeouts=outcome.timeouts,
@@ -167,7 +196,7 @@ def _summary(shape: Shape, params: Params, flows: _Flows) -> Summary:
         stalled=outcome.stalled.sum(),
         first_stalled=_first(outcome.stalled > 0) if shape.pfc else jnp.full(NAMED, -1),
         marks=outcome.marks,
-        route_changes=outcome.route_changes.sum(),
+        route_changes=flows.sums.route_changes,
         chunk_hops=outcome.accepted.sum(),
         events=outcome.events,
         queued_bytes=ordered_sum(queued_bytes, graph.link_count),
@@ -185,12 +214,14 @@ def _summary(shape: Shape, params: Params, flows: _Flows) -> Summary:
 
 
 def _read_flows(shape: Shape, params: Params, state: State) -> _Flows:
-    specs = jax.tree.map(jnp.asarray, params.flows)
+    specs = widened(params.flows)
     outcome = outcome_of(shape, params, state)
-    present = jnp.arange(shape.flows, dtype=jnp.int32) < params.flow_count
+    present = _present(shape, params)
     finished = jnp.greater_equal(outcome.end_ns, 0)
     end_ns = jnp.where(present & ~finished, NEVER, outcome.end_ns)
-    return _Flows(specs, outcome, present, finished, end_ns)
+    both = _finished(shape, params, state), state.lanes.record
+    sums = jax.tree.map(lambda ended, under_way: ended.sum() + under_way.sum(), *both)
+    return _Flows(specs, outcome, present, finished, sums, end_ns)
 
 
 def _alone_ns(shape: Shape, params: Params, flows: _Flows) -> Array:
@@ -205,22 +236,23 @@ def _alone_ns(shape: Shape, params: Params, flows: _Flows) -> Array:
 def _first(left: Array, started: Array | bool = True) -> Array:
     """[NAMED] Those that have started come first. A few passes cost less than a sort."""
     size = len(left)
-    keys = jnp.where(left, jnp.arange(size) + jnp.where(started, 0, size), 2 * size)
+    number = jnp.arange(size, dtype=jnp.int32)
+    keys = jnp.where(left, jnp.where(started, number, number + size), 2 * size)
 
     def following(previous: Array, _: None) -> tuple[Array, Array]:
         key = jnp.where(keys > previous, keys, 2 * size).min()
         return key, key
 
-    first = lax.scan(following, jnp.int64(-1), length=NAMED)[1]
+    first = lax.scan(following, jnp.int32(-1), length=NAMED)[1].astype(jnp.int64)
     return jnp.where(first < 2 * size, first % size, -1)
 
 
 def _job_times(shape: Shape, flows: _Flows) -> tuple[Array, Array]:
     """[job] The first start and the last end."""
     start_ns = jnp.where(flows.present, flows.outcome.start_ns, NEVER)
-    times = jnp.stack([-start_ns, flows.end_ns], axis=1)
-    latest = jnp.full((shape.jobs, 2), -NEVER).at[flows.specs.workload].max(times)
-    return -latest[:, 0], latest[:, 1]
+    never = jnp.full(shape.jobs, NEVER)
+    first, last = (x.at[flows.specs.workload] for x in (never, -never))
+    return first.min(start_ns), last.max(flows.end_ns)
 
 
 def _job_pauses(shape: Shape, flows: _Flows) -> Array:

@@ -72,7 +72,7 @@ def _serve(
     far_end_ns = links.far_end_ns(queued.departure_ps, at_link(link.delay_ns))
     way = way_word(graph).unpack(spec(specs.way))
     port = routes.next_port(graph, arrivals.far_end, way, chunks.route, range(2, graph.tiers))
-    onward = chunks._replace(port=port, offset_ns=far_end_ns, tie=None)
+    onward = chunks._replace(port=port, offset_ns=far_end_ns)
     notice_ns, trimmed, dropped = spec(specs.retry_ns), None, ~fits
     if shape.trims:  # the header goes on to the target, which answers it
         rest_ns, trimmed, dropped = at_link(params.trim_ns), sound & ~fits, ~sound

@@ -13,6 +13,7 @@ from helpers import build, checked, covering, flows, replayed_rows, small
 from scipy.stats import binomtest
 
 import gpuvec
+from gpuvec.fabric.packet.engine import driver
 from gpuvec.studies.variants import changed
 
 US, CHUNK, WIRE_BYTES = 1000, 4096, 4160
@@ -115,6 +116,33 @@ def test_an_idle_hour_takes_a_few_steps():
     with jax.enable_x64(True):
         state = jax.jit(stepped)(np.uint32(1))
     assert (int(state.tick), int(state.finished)) == (3600 * 10**6, 1)
+
+
+def test_a_chunk_on_long_links_takes_a_few_steps():
+    scenario = small(flows((0, 2, CHUNK)), topology={"uplink_delay": "10ms"})
+    shape, params = gpuvec.fabric.prepare(scenario)
+
+    def stepped(seed):
+        def once(_, state):
+            return gpuvec.fabric.step(shape, params, state)[0]
+
+        return jax.lax.fori_loop(0, 16, once, gpuvec.fabric.init(shape, params, seed))
+
+    with jax.enable_x64(True):
+        state = jax.jit(stepped)(np.uint32(1))
+    row = gpuvec.fabric.row(scenario, shape, params, state)
+    assert row["completion_us"] == pytest.approx(2 * 20_002 + 4 * 0.333)
+    assert row["digest"] == replayed_rows(scenario, [1])["digest"][0]
+
+
+def test_long_columns_are_narrow_and_give_the_same(monkeypatch):
+    monkeypatch.setattr("gpuvec.fabric.packet.engine.params._LONG_COLUMN", 0)
+    few, more = (small({"type": "ring_all_reduce", "size": size}) for size in (60_000, 9_000_001))
+    shape = covering([few, more])
+    specs = driver.Driver(few).params(shape).flows
+    assert (specs.start.held.ndim, specs.dst.held.dtype) == (0, np.int8)
+    assert specs.size.held.dtype == np.int32  # for the other, whose flows differ in size
+    checked(few, [1], shape)
 
 
 def test_a_host_that_is_cut_off_ends_at_the_time_limit_with_its_flows_named(command):

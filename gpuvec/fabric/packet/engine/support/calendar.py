@@ -22,7 +22,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Cells, State
 from gpuvec.fabric.packet.engine.support.packing import Chunk
 from gpuvec.runtime import serial
-from gpuvec.runtime.arrays import add_at, joined, masked_additions, pin, quotient, set_rows
+from gpuvec.runtime.arrays import add_at, joined, masked_additions, pin, quotient, set_at, set_rows
 
 _MARK_SHIFT = 16  # a cell counts acknowledgements below this bit, and marks or NAKs above it
 
@@ -130,6 +130,9 @@ def book(
     """Entries wait for `write_bookings`, since on a GPU each scatter is a launch."""
     row = state.row + entries.ahead
     row = jnp.where(row < shape.depth, row, row - shape.depth)
+    if state.booked is not None:
+        used = valid & (entries.value != 0)
+        state = state._replace(booked=set_at(state.booked, row, jnp.bool_(True), used))
     (words, echoes, numbers), cell = state.calendar, row * shape.cells + entries.column
     if echo is not None:
         echoes = add_at(echoes, cell, echo, valid)
@@ -145,11 +148,14 @@ def book(
 
 def write_bookings(shape: Shape, state: State, ran: Array) -> State:
     """Also clears the row of this tick, which was read before it began."""
-    rings = jax.tree.map(lambda ring: set_rows(ring, state.row, 0, ran), state.calendar)
+    rings, booked = jax.tree.map(
+        lambda ring: set_rows(ring, state.row, ring.dtype.type(0), ran),
+        (state.calendar, state.booked),
+    )
     if state.bookings:
         cells, values = map(joined, zip(*state.bookings, strict=True))
         rings = rings._replace(words=add_at(rings.words, cells, values))
-    return state._replace(calendar=rings, bookings=())
+    return state._replace(calendar=rings, booked=booked, bookings=())
 
 
 def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
@@ -216,7 +222,15 @@ def chunks_held(shape: Shape, state: State) -> Array:
     Row by row, since a sum over all of a deep calendar would first copy it.
     """
 
-    def add_row(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+    count: Any = np.int32(shape.depth)
+    if state.booked is not None:
+        rows, count = (
+            jnp.flatnonzero(state.booked, size=shape.depth),
+            state.booked.sum(dtype=jnp.int32),
+        )
+
+    def add_row(place: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
+        number = place if state.booked is None else rows[place].astype(jnp.int32)
         row = pin(lax.dynamic_index_in_dim(state.calendar.words, number, keepdims=False))
         acks, *losses = _parts(shape, row).counts[: 2 + shape.trims]
         chunks = _low_and_high(acks, shape.marks)[0] + sum(x + 1 >> 1 for x in losses)
@@ -225,6 +239,6 @@ def chunks_held(shape: Shape, state: State) -> Array:
         return so_far[0] + on_links.astype(jnp.int32), so_far[1] + unheard.astype(jnp.int64)
 
     none = jnp.zeros(shape.layout.cells, jnp.int32), jnp.zeros_like(state.lanes.in_flight)
-    on_links, unheard = lax.fori_loop(np.int32(0), np.int32(shape.depth), add_row, none)
+    on_links, unheard = lax.fori_loop(np.int32(0), count, add_row, none)
     total: Array = on_links.sum(dtype=jnp.int64) + unheard.sum()
     return total

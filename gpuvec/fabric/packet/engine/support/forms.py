@@ -76,13 +76,16 @@ def _in_one_line(shape: Shape, words: Array, tie: Array) -> tuple[Array, Array]:
     """
     layout, word, bits = shape.layout, shape.chunk_word, serial.BITS
     key_word = Word(_Key(layout.owners.number[-1] + 2, shape.tick_ns, shape.graph.most_ports))
-    last, present = np.iinfo(key_word.dtype).max, words < word.empty
-    sizes = [(len(bank.nodes), bank.width) for bank in layout.banks]
-    ties = joined([*map(jnp.broadcast_to, (_ties(shape, x, tie) for x in layout.banks), sizes)])
-    parts = _Key(jnp.asarray(layout.owners.number), word.unpack(words).offset_ns, ties)
-    begins, length = layout.stretches(bits)
-    keys = pin(jnp.where(present, key_word.pack(parts), last))
-    keys, held = pin(jnp.pad(keys, (0, length), constant_values=last)), serial.as_bits(present)
+    last, (begins, length) = np.iinfo(key_word.dtype).max, layout.stretches(bits)
+
+    def keys_of(bank: Bank) -> Array:
+        own = words[bank.cells].reshape(-1, bank.width)
+        switch = layout.owners.number[bank.first_cell] + jnp.arange(len(own), dtype=jnp.int32)
+        key = _Key(switch[:, None], word.unpack(own).offset_ns, _ties(shape, bank, tie))
+        return jnp.where(own < word.empty, key_word.pack(key), last)
+
+    keys = pin(joined([*map(keys_of, layout.banks), jnp.full(length, last, key_word.dtype)]))
+    held = serial.as_bits(words < word.empty)
 
     def place_all(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
         (line, earlier), own = so_far, serial.read(held, number)
@@ -127,12 +130,10 @@ def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, 
     """[switch, i] A bank's arrivals, and the rank of each. Empty slots have the last ranks."""
     word = shape.chunk_word
     own: Cells = jax.tree.map(lambda x: pin(x[bank.cells].reshape(-1, bank.width)), cells)
-    words = own.words
-    tied = words | _ties(shape, bank, tie).astype(word.dtype) << word.shifts.tie
+    words, keys = own.words, word.sort_key(own.words, _ties(shape, bank, tie))
     place = lax.broadcasted_iota(jnp.int32, words.shape, 1)
     if bank.width > MOST_PAIRWISE:
-        arrays, tree = jax.tree.flatten(own._replace(words=tied))
-        tied, *rest = lax.sort(arrays, is_stable=False)
-        return jax.tree.unflatten(tree, [jnp.minimum(tied, word.empty), *rest]), place
-    keys, last = (tied >> word.shifts.tie).astype(jnp.int32), word.empty >> word.shifts.tie
+        arrays, tree = jax.tree.flatten(own)
+        return jax.tree.unflatten(tree, lax.sort([keys, *arrays], is_stable=False)[1:]), place
+    last = word.empty >> word.shifts.offset_ns << word.tie_bits
     return own, ranks(jnp.where(words < word.empty, keys, last + place))

@@ -15,11 +15,10 @@ from gpuvec.runtime.words import Word
 
 
 class Chunk(NamedTuple):
-    """A chunk on its way. Switches serve chunks in the order of these fields."""
+    """A chunk on its way."""
 
     port: Any  # by which it wants to leave the node that it is heading for
     offset_ns: Any  # of its arrival, within the tick
-    tie: Any  # the rank of the port that it comes in by; set only while it is sorted
     lane: Any  # host * lanes + lane, of its flow
     route: Any  # less its first choice, which is made by then
     marked: Any  # 1 once a switch has marked it
@@ -29,8 +28,13 @@ class Chunk(NamedTuple):
 class ChunkWord(Word[Chunk]):
     def __init__(self, graph: Graph, tick_ns: int, lanes: int, marks: bool) -> None:
         ports, routes = graph.most_ports, graph.stride(1)
-        super().__init__(Chunk(ports + 1, tick_ns, ports, lanes, routes, 1 + marks, 2))
+        super().__init__(Chunk(ports + 1, tick_ns, lanes, routes, 1 + marks, 2))
         self.empty: int = ports << self.shifts.port  # sorts after every chunk
+        self.tie_bits = (ports - 1).bit_length()
+
+    def sort_key(self, words: Array, tie: Array) -> Array:
+        """By port, by time, and then by the `tie` of the port that each comes in by."""
+        return jnp.asarray(words >> self.shifts.offset_ns, jnp.int32) << self.tie_bits | tie
 
 
 class Echo(NamedTuple):

@@ -72,8 +72,8 @@ def append(
     def ranked(bank: Any) -> Array:
         own = jnp.where(kept, cells.words, word.empty)[bank.cells].reshape(-1, bank.width)
         tie = take(ties, shape.layout.ingress_ports(bank))
-        keys = (own >> word.shifts.tie).astype(jnp.int32) | tie
-        return ranks(keys, word.shifts.port - word.shifts.tie)
+        port_shift = word.shifts.port - word.shifts.offset_ns + word.tie_bits
+        return ranks(word.sort_key(own, tie), port_shift)
 
     number = take(queues.head + queues.length, link) + joined([*map(ranked, shape.layout.banks)])
     entry = jnp.where(kept, _entry(shape, link, number), len(queues.ring.words) - 1)
