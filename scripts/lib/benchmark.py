@@ -10,6 +10,7 @@ import benchmark_flow
 import benchmark_host
 import benchmark_jobs
 import benchmark_pool
+import benchmark_releases
 import benchmark_scale
 import benchmark_sweep
 import benchmark_traces
@@ -21,6 +22,7 @@ LOG = Path(__file__).resolve().parents[3] / "shared" / "data" / "pool" / "itp" /
 PARTS = {
     "fabric": benchmark_fabric,
     "scale": benchmark_scale,
+    "releases": benchmark_releases,
     "transports": benchmark_transports,
     "flow": benchmark_flow,
     "traces": benchmark_traces,
@@ -45,6 +47,10 @@ def main() -> None:
     fabric.add_argument(
         "--yardstick", type=Path, help="yardstick.cpp, or the program built from it"
     )
+    releases = parser.add_argument_group("releases")
+    releases.add_argument("--against", type=Path, help="a checkout of another release")
+    cases = benchmark_releases.CASES
+    releases.add_argument("--compare", nargs="+", choices=cases, default=cases)
     transports = parser.add_argument_group("transports")
     transports.add_argument("--uec", type=Path, help="uet-htsim's htsim_uec program")
     transports.add_argument("--roce", type=Path, help="csg-htsim's htsim_roce program")
@@ -67,6 +73,8 @@ def main() -> None:
     for path in (args.htsim, args.uec, args.roce, args.yardstick, args.log):
         if path and not path.is_file():
             parser.error(f"{path} is not a file")
+    if args.against and not (args.against / "gpuvec").is_dir():
+        parser.error(f"{args.against} is not a checkout of gpuvec")
     if args.repeats < 1:
         parser.error("--repeats is at least 1")
     for name in [args.only] if args.only else PARTS:
