@@ -8,6 +8,7 @@ waits for the next step. A rule is written for both: its indices are scalars or 
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -17,6 +18,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from gpuvec.fabric.flow.engine.shape import Shape
+from gpuvec.runtime import serial
 from gpuvec.runtime.arrays import pin
 
 Carry = TypeVar("Carry")
@@ -49,11 +51,7 @@ def when(shape: Shape, where: Array, body: Callable[[Where, Carry], Carry], carr
     """A branch, which a CPU skips and a GPU masks."""
     if shape.backend == "gpu":
         return body(where, carry)
-
-    def once(both: tuple[Array, Carry]) -> tuple[Array, Carry]:
-        return jnp.bool_(False), body(True, both[1])
-
-    return lax.while_loop(lambda both: both[0], once, (where, carry))[1]
+    return serial.when(where, partial(body, True), carry)
 
 
 def sweep(shape: Shape, length: Array, body: Body[Carry], carry: Carry) -> Carry:
@@ -74,17 +72,12 @@ def in_turn(first: Any, stop: Array, body: Body[Carry], carry: Carry) -> Carry:
 
 
 def each(shape: Shape, mask: Array, body: Body[Carry], carry: Carry) -> Carry:
-    """Goes through the entries that are set, of which a CPU can have 32."""
+    """Goes through the entries that are set, of which a CPU can have 31."""
     index = jnp.arange(len(mask), dtype=jnp.int32)
     if shape.backend == "gpu":
         return body(index, mask, carry)
-
-    def lowest(both: tuple[Array, Carry]) -> tuple[Array, Carry]:
-        bits, carry = both
-        return bits & bits - 1, body(lax.population_count(~bits & bits - 1), True, carry)
-
     bits = (mask.astype(jnp.int32) << index).sum(dtype=jnp.int32)
-    return lax.while_loop(lambda both: both[0] != 0, lowest, (bits, carry))[1]
+    return serial.for_bits(bits, 0, lambda entry, carry: body(entry, True, carry), carry)
 
 
 def _unsigned(index: ArrayLike) -> Array:
