@@ -31,6 +31,7 @@ _MERGES: dict[str, Callable[..., Array]] = {
     "set": lambda _, new: new,
 }
 
+Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -102,7 +103,7 @@ def _for_each_seed(batched: Sequence[bool], table: Array, index: Array, *rest: A
     )
     index = index if table.size < 2**31 else index.astype(jnp.int64)
     base = table.size // seeds * lax.broadcasted_iota(index.dtype, index.shape, 0)
-    return table, jnp.where(index < 0, -1, index + base), *others
+    return table, index + base, *others
 
 
 def _gather(table: Array, index: Array) -> Array:
@@ -182,8 +183,9 @@ def _scatter(method: str) -> Callable[..., Array]:
             return at_once(table, index, value)
         return lax.platform_dependent(table, index, value, cpu=in_turn, default=at_once)  # type: ignore[no-any-return]
 
-    def flattened(*args: Any) -> Array:
-        return for_seeds(*_for_each_seed(*args))
+    def flattened(batched: Sequence[bool], table: Array, index: Array, value: Array) -> Array:
+        table, in_whole, value = _for_each_seed(batched, table, index, value)
+        return for_seeds(table, jnp.where(index < 0, -1, in_whole), value)
 
     for_seeds, batchable = _with_vmap(at_once, flattened), _with_vmap(for_one_seed, flattened)
 
@@ -226,23 +228,30 @@ def set_rows(table: Array, row: Array, values: ArrayLike, where: Array) -> Array
     return serial.for_each(where, lambda i, x: serial.write(x, at(i), serial.read(rows, i)), table)
 
 
-def walk(step: Callable[..., Array], steps: Sequence[Array], unroll: int) -> Array:
-    """The values that `step` carries down arrays [i, row], from zeros that are like the first."""
+def walk(step: Callable[..., Any], steps: Sequence[Array], dtype: Any, unroll: int) -> Array:
+    """The results of a `lax.scan` along each row of arrays [row, i], from a zero of that type."""
 
     def unrolled(*arrays: Array) -> Array:
-        """A GPU fuses the steps into one kernel only if each reads whole lines of stored arrays."""
-        size = jnp.moveaxis(arrays[0], -2, 0).shape
-        lines = lax.optimization_barrier(
-            [jnp.moveaxis(x, -2, 0).reshape(size[0], -1) for x in arrays]
-        )
-        start = jnp.zeros_like(lines[0][0])
-        _, carried = lax.scan(lambda *both: (step(*both),) * 2, start, lines, unroll=unroll)
-        return jnp.moveaxis(carried.reshape(size), 0, -2)
+        """A GPU fuses the steps into one kernel only if each reads and writes whole lines."""
+        size = arrays[0].shape
+        flat = lax.optimization_barrier([x.reshape(-1, size[-1]).T.ravel() for x in arrays])
+        lines = [x.reshape(size[-1], -1) for x in flat]
+        _, results = lax.scan(step, jnp.zeros_like(lines[0][0], dtype), lines, unroll=unroll)
+        if unroll >= len(results):
+            results = jnp.stack(fence(list(results)))
+        return fence(results.T.ravel()).reshape(size)  # type: ignore[no-any-return]
 
     batchable: Callable[..., Array] = _with_vmap(
         unrolled, lambda _, *arrays: batchable(*jnp.broadcast_arrays(*arrays))
     )
     return batchable(*steps)
+
+
+def fence(arrays: Tree) -> Tree:
+    """On a GPU, all of them are stored before any is read, and no kernel reaches across."""
+    if serial.active():
+        return arrays
+    return lax.platform_dependent(arrays, cpu=lambda x: x, default=lax.optimization_barrier)  # type: ignore[no-any-return]
 
 
 def joined(arrays: Sequence[Array]) -> Array:

@@ -1,5 +1,6 @@
 """Packs small whole numbers into one integer, so that one gather or scatter moves them all."""
 
+from collections.abc import Sequence
 from functools import reduce
 from itertools import accumulate
 from operator import or_
@@ -38,4 +39,28 @@ class Word(Generic[Fields]):
             return (low & 2**width - 1).astype(np.int32 if width < 32 else np.int64)
 
         fields: Fields = self._tuple._make(map(field, self.shifts, self._widths))
+        return fields
+
+
+class Words(Generic[Fields]):
+    """Likewise in as few integers as hold the fields. Each takes bits in only one of them."""
+
+    def __init__(self, limits: Fields) -> None:
+        self._tuple = cast(Any, type(limits))
+        groups = [none := self._tuple._make([1] * len(limits))]
+        self._owners: list[int] = []  # [field] its word
+        for name, limit in zip(self._tuple._fields, limits, strict=True):
+            if Word(groups[-1]._replace(**{name: limit})).bits >= 64:
+                groups.append(none)
+            groups[-1] = groups[-1]._replace(**{name: limit})
+            self._owners.append(len(groups) - 1)
+        self._words: list[Word[Fields]] = [*map(Word, groups)]
+        self.dtypes = [word.dtype for word in self._words]
+
+    def pack(self, fields: Fields) -> tuple[Any, ...]:
+        return tuple(word.pack(fields) for word in self._words)
+
+    def unpack(self, words: Sequence[Any]) -> Fields:
+        parts = [word.unpack(x) for word, x in zip(self._words, words, strict=True)]
+        fields: Fields = self._tuple._make(parts[at][i] for i, at in enumerate(self._owners))
         return fields

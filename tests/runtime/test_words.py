@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from gpuvec.runtime.words import Word
+from gpuvec.runtime.words import Word, Words
 
 
 class Fields(NamedTuple):
@@ -44,3 +44,11 @@ def test_a_field_that_is_none_is_zero_and_only_a_wide_one_unpacks_to_64_bits():
     fields = word.unpack(word.pack(Fields(np.array([3]), None, np.array([7]))))
     assert [field.item() for field in fields] == [3, 0, 7]
     assert [field.dtype for field in fields] == [np.int32, np.int64, np.int32]
+
+
+def test_fields_that_are_too_wide_for_one_word_take_as_few_as_hold_them():
+    limits = Fields(2**40, 2**24, 2**7)
+    words, fields = Words(limits), Fields(*(np.array([0, 1, limit - 1]) for limit in limits))
+    assert words.dtypes == [np.int64, np.int32]
+    np.testing.assert_array_equal(words.unpack(words.pack(fields)), fields)
+    assert Words(Fields(2**40, 2**16, 2**7)).dtypes == [np.int64]

@@ -81,7 +81,7 @@ class Driver(runner.Driver):
                 f"{name}: a chunk could take about {show_time(horizon)} to cross one link, "
                 f"and the limit is {show_time(MOST_HORIZON_NS)}; {sooner}"
             )
-        if shape.chunk_word.bits >= 64:
+        if shape.chunk_word.bits + shape.chunk_word.tie_bits >= 64:
             raise InputError(f"{name}: too many flows at once for this many ports; use fewer")
         smaller = "lower topology.shared_buffer; or " if shape.pfc else ""
         require_memory(

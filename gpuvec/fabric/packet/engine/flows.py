@@ -11,7 +11,7 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Events, Lanes, Record, State, blank_record
 from gpuvec.fabric.packet.engine.support.packing import put_rows
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, running_sums, set_at, stored, take
+from gpuvec.runtime.arrays import add_at, fence, running_sums, set_at, stored, take
 
 
 def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:
@@ -25,7 +25,7 @@ def load_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]
     place = lanes.cursor + earlier
     loads = (free > 0) & (place < plan.end)
     lanes = lanes._replace(
-        flow=jnp.where(loads, take(plan.queue, jnp.where(loads, place, 0)), lanes.flow),
+        flow=jnp.where(loads, take(plan.queue, jnp.minimum(place, shape.flows - 1)), lanes.flow),
         cursor=jnp.minimum(lanes.cursor + taken, plan.end),
     )
     return state._replace(lanes=lanes), None
@@ -129,6 +129,8 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
     if shape.goes_back:  # it may have waited to hear of a stray copy
         end_ns = jnp.where(end_ns > now - shape.tick_ns, end_ns, now)
         record = record._replace(end_ns=end_ns)
+    # If the digest read the records, a GPU would have to copy them before they are cleared.
+    finishes, offset_ns = fence((finishes, end_ns - now + shape.tick_ns))
 
     def cleared(value: Array, blank: int) -> Array:
         return jnp.where(finishes, blank, value)
@@ -147,5 +149,4 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
             record=Record(*map(cleared, kept.completed(record), blank_record(shape))),
         ),
     )
-    offset_ns = end_ns - (state.tick - 1) * shape.tick_ns
     return state, Events(finishes, offset_ns, Kind.FINISH, lanes.flow)

@@ -18,7 +18,7 @@ from gpuvec.fabric.packet.engine.support.packing import ECHO, Chunk, Echo, raise
 from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import TAGS, Feedback
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, bits, max_at, quotient, remainder, stored, take
+from gpuvec.runtime.arrays import add_at, bits, fence, max_at, quotient, remainder, stored, take
 
 
 def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
@@ -29,6 +29,8 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     far_end = jax.tree.map(lambda column: column.astype(np.int32), far_end)
     pace, credit = pacing.paces(shape, params, state), credits(shape, params, state)
     credit = credit if pace is None else jnp.minimum(credit, pace.chunks)
+    # This changes no result, and lets a GPU slice the ports in the kernel that finds the credits.
+    credit = jnp.where(nic.free_ps[:, None] < shape.tick_ps, credit, 0)
     turns = Turns(shape, lanes.flow, state.last_served, credit)
 
     def spec(column: Array) -> Array:
@@ -44,9 +46,11 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     way = way_word(graph).unpack(spec(specs.way))
     chosen = policies.routes_and_tags(shape, params, state, turns)
     route, tag = (jnp.where(way.turning_tier > 1, x, 0) for x in chosen)
-    trouble = _flag(Trouble.NO_SUCH_TAG, goes & ((tag < 0) | (tag >= TAGS)))
-    trouble |= _flag(Trouble.NO_SUCH_ROUTE, goes & ((route < 0) | (route >= graph.routes)))
-    route = jnp.clip(route, 0, graph.routes - 1).astype(jnp.int32)
+    route = fence(jnp.clip(route, -1, graph.routes).astype(jnp.int32))
+    trouble = _flag(Trouble.NO_SUCH_TAG, (goes & ((tag < 0) | (tag >= TAGS))).any(axis=0))
+    strays = goes & ((route < 0) | (route >= graph.routes))
+    trouble |= _flag(Trouble.NO_SUCH_ROUTE, strays.any(axis=0))
+    route = jnp.clip(route, 0, graph.routes - 1)
     chunks = Chunk(
         port=routes.next_port(graph, far_end, way, route, tiers=[1]),
         offset_ns=links.far_end_ns(begins + wire, link.delay_ns),
@@ -69,7 +73,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
         log.append(Events(lost, 0, Kind.DROP, flow, turns.host, payload))
 
     work = jnp.where(goes, wire, 0).sum(axis=0, dtype=shape.clock)
-    crowded = _flag(Trouble.OUT_OF_SLOTS, turns.more & (nic.free_ps + work < shape.tick_ps))
+    crowded = _flag(Trouble.OUT_OF_SLOTS, turns.more & ((begins + wire)[-1] < shape.tick_ps))
     sent, last_served = turns.used(goes)
     left_ns = state.tick * shape.tick_ns + quotient(begins, PS_PER_NS).astype(jnp.int64)
     echo = ECHO.pack(Echo(left_ns, tag)) if shape.echoes else None
@@ -77,7 +81,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     return calendar.book(
         shape, state, goes, entries, echo, recovery.numbers(lanes, turns)
     )._replace(
-        ports=_after_sending(ports, slots, goes.sum(axis=0, dtype=jnp.int32), work),
+        ports=_after_sending(shape, ports, goes.sum(axis=0, dtype=jnp.int32), work),
         lanes=_count_sent(params, lanes, sent),
         last_served=last_served,
         trouble=state.trouble | crowded | trouble,
@@ -107,11 +111,11 @@ def _flag(trouble: Trouble, where: Array) -> Array:
     return where.astype(jnp.int32) * int(trouble)
 
 
-def _after_sending(ports: Ports, slots: int, count: Array, work_ps: Array) -> Ports:
-    next_slot = ports.next_slot[: len(count)]
+def _after_sending(shape: Shape, ports: Ports, count: Array, work_ps: Array) -> Ports:
+    next_slot, slots = raised(ports.next_slot, count), shape.layout.slots
     return ports._replace(
         free_ps=raised(ports.free_ps, work_ps),
-        next_slot=raised(ports.next_slot, remainder(next_slot + count, slots) - next_slot),
+        next_slot=jnp.where(next_slot < slots, next_slot, next_slot - slots),
         accepted=raised(ports.accepted, count),
         work_ps=raised(ports.work_ps, work_ps),
     )

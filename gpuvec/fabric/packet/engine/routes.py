@@ -135,8 +135,16 @@ def _pick(graph: Graph, tables: RouteTables, drawn: Array, ends: Ends) -> Array:
 
 @stored
 def _reached(bounds: Array, drawn: Array) -> Array:
-    reached = drawn.ravel().astype(jnp.int64) >= bounds[:, None]
-    return reached.sum(axis=0, dtype=jnp.int32).reshape(drawn.shape)
+    def by_rows() -> Array:
+        reached = drawn.ravel().astype(jnp.int64) >= bounds[:, None]
+        return reached.sum(axis=0, dtype=jnp.int32).reshape(drawn.shape)
+
+    def one_by_one() -> Array:
+        """A sum along an axis would cost a GPU a launch."""
+        each = ((drawn.astype(jnp.int64) >= bound).astype(jnp.int32) for bound in bounds)
+        return sum(each, jnp.zeros(drawn.shape, jnp.int32))
+
+    return lax.platform_dependent(cpu=by_rows, default=one_by_one)  # type: ignore[no-any-return]
 
 
 @stored

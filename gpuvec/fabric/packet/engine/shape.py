@@ -113,6 +113,11 @@ class Shape:
         return _GPU_UNROLL if self.backend == "gpu" else 1
 
     @property
+    def presorted(self) -> bool:
+        """Whether arrivals at switches are sorted as they are read, which saves a GPU a pass."""
+        return self.backend == "gpu" and not self.pfc
+
+    @property
     def layout(self) -> Layout:
         return lay_out(self.graph, self.slots, self.backend)
 

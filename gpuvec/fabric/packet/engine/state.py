@@ -180,7 +180,7 @@ class State(NamedTuple):
     bookings: tuple[tuple[Array, Array], ...]  # cells and what to add; none between ticks
     booked: Array | None  # [tick mod depth] whether a row holds anything, if links are distant
     row: Array  # of this tick in the calendar
-    at_switches: Cells  # [cell] this tick's chunks
+    at_switches: Cells  # [cell] this tick's chunks; if `shape.presorted`, those of `Rows`
     at_hosts: Cells  # [slot, host] this tick's chunks
     lanes: Lanes
     last_served: Array  # [host] flow
@@ -191,8 +191,8 @@ class State(NamedTuple):
     controls: Array | None  # [hash key, word] whether a control has a state there, and that state
     paces: Array | None  # [hash key] when its next chunk may leave, in ps
     telemetry: Telemetry | None
-    trouble: Array  # [slot, host] bits of `Trouble`
-    digest: tuple[Array, Array]  # its high and low halves
+    trouble: Array  # [host] bits of `Trouble`
+    digest_halves: Array  # [2]
 
     def has_turn(self, params: Params) -> Array | bool:
         """[host, lane] Whether the flow that each is behind, if any, has sent all."""
@@ -214,8 +214,12 @@ class State(NamedTuple):
         if not log:
             return self
         hashes = zip(*(events.hashes(bits(tick * shape.tick_ns)) for events in log), strict=True)
-        high, low = (old + total(new) for old, new in zip(self.digest, hashes, strict=True))
-        return self._replace(digest=(high, low))
+        return self._replace(digest_halves=self.digest_halves + jnp.stack([*map(total, hashes)]))
+
+    @property
+    def digest(self) -> tuple[Array, Array]:
+        """Its high and low halves."""
+        return self.digest_halves[..., 0], self.digest_halves[..., 1]
 
     @property
     def finished(self) -> Array:

@@ -34,8 +34,8 @@ from gpuvec.fabric.packet.engine.state import (
     State,
     blank_record,
 )
-from gpuvec.fabric.packet.engine.support import calendar, rings
-from gpuvec.runtime.arrays import quotient
+from gpuvec.fabric.packet.engine.support import calendar, forms, rings
+from gpuvec.runtime.arrays import fence, quotient
 from gpuvec.runtime.batch import check_seed
 
 
@@ -106,8 +106,8 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
         controls=jnp.zeros(controls, jnp.int64) if keeps_controls else None,
         paces=jnp.zeros(shape.keys, jnp.int64) if shape.paced else None,
         telemetry=telemetry.no_samples(shape) if shape.samples else None,
-        trouble=jnp.zeros((shape.layout.sent_slots, graph.hosts), jnp.int32),
-        digest=(jnp.uint32(0), jnp.uint32(0)),
+        trouble=jnp.zeros(graph.hosts, jnp.int32),
+        digest_halves=jnp.zeros(2, jnp.uint32),
     )
     return flows.time_flows(shape, params, flows.load_flows(shape, params, state)[0])[0]
 
@@ -123,17 +123,25 @@ def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, No
     else:
         level = links.at_full_speed(backlog, links.links_now(params, state).speed)
     sampled = jnp.where(ran, quotient(level, PS_PER_NS), 0).astype(jnp.int64)
-    tick, row = state.tick + ran.astype(jnp.int64), state.row + ran.astype(jnp.int32)
-    state = state._replace(
-        tick=tick,
-        row=jnp.where(row < shape.depth, row, 0),
-        ports=ports._replace(free_ps=backlog, backlog_sum_ns=ports.backlog_sum_ns + sampled),
-    )
-    due = calendar.read_row(shape, state, ran, state.running(params))
+    ports = ports._replace(free_ps=backlog, backlog_sum_ns=ports.backlog_sum_ns + sampled)
+    state, running = _move_clock(shape, params, state._replace(ports=ports), ran)
+    due = calendar.read_row(shape, state, ran, running)
     state = pauses.heed_frames(links.enter_epoch(params, state), due.frames)
     arrivals = steering.steer(shape, params, state, due.at_switches)
+    if shape.presorted:
+        arrivals = forms.in_rows(shape, arrivals, switches.ties(shape, state))
     state = state._replace(at_switches=arrivals, at_hosts=due.at_hosts)
     return hosts.take_feedback(shape, params, state, due), None
+
+
+def _move_clock(shape: Shape, params: Params, state: State, ran: Array) -> tuple[State, Array]:
+    """Also gives `running`. A GPU would copy the clock unless all that it stamps came first."""
+    tick, row, cells, record = fence((state.tick, state.row, state.calendar, state.lanes.record))
+    tick, row = tick + ran.astype(jnp.int64), row + ran.astype(jnp.int32)
+    row = jnp.where(row < shape.depth, row, 0)
+    tick, row, running = fence((tick, row, state._replace(tick=tick).running(params)))
+    lanes = state.lanes._replace(record=record)
+    return state._replace(tick=tick, row=row, calendar=cells, lanes=lanes), running
 
 
 Stage = Callable[[Shape, Params, State], tuple[State, Events | list[Events] | None]]
@@ -143,10 +151,10 @@ STAGES: tuple[Stage, ...] = (
     telemetry.sample_links,
     policies.update_routers,
     servers.cross,
+    switches.forward,  # shares no link with `send`, after which it would cost a GPU a launch
     hosts.send,
     flows.clear_flows,
     hosts.receive,
-    switches.forward,
     pfc.forward,
     pauses.ask_for_pauses,
     next_boundary,

@@ -124,7 +124,7 @@ def outcome_of(shape: Shape, params: Params, state: State) -> Outcome:
         "marks": jnp.int64(0) if state.marks is None else state.marks,
         "timeouts": jnp.int64(0) if state.timeouts is None else state.timeouts,
         "events": events,
-        "digest": jnp.stack(state.digest).astype(jnp.int64),
+        "digest": state.digest_halves.astype(jnp.int64),
     }
     return Outcome(**on_device)
 

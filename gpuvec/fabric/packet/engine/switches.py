@@ -89,12 +89,12 @@ def _serve(
 
     speed = None if link.speed is None else at_link(link.speed)
     backlog = links.at_full_speed(jnp.where(fits, queued.departure_ps - arrival, 0), speed)
-    none = jnp.zeros_like(fits)
     sums = Sums(
-        jnp.where(fits, wire, 0),
-        dropped & arrivals.present,
-        fits,
-        none if trimmed is None else trimmed,
+        work_ps=jnp.where(fits, wire, 0),
+        dropped=dropped & arrivals.present,
+        accepted=fits,
+        trimmed=trimmed,
+        idle_ps=jnp.where(fits, jnp.maximum(arrival - queued.free_ps, 0), 0),
     )
     changes = arrivals.with_changes(backlog, sums)
     transit_ns = far_end_ns - chunks.offset_ns.astype(shape.clock)

@@ -22,7 +22,16 @@ from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Cells, State
 from gpuvec.fabric.packet.engine.support.packing import Chunk
 from gpuvec.runtime import serial
-from gpuvec.runtime.arrays import add_at, joined, masked_additions, pin, quotient, set_at, set_rows
+from gpuvec.runtime.arrays import (
+    add_at,
+    fence,
+    joined,
+    masked_additions,
+    pin,
+    quotient,
+    set_at,
+    set_rows,
+)
 
 _MARK_SHIFT = 16  # a cell counts acknowledgements below this bit, and marks or NAKs above it
 
@@ -63,6 +72,9 @@ def no_arrivals(shape: Shape) -> tuple[Cells, Cells]:
     """A state's `at_switches` and `at_hosts` before the first tick."""
     layout, word = shape.layout, jnp.asarray(shape.chunk_word.empty, shape.chunk_word.dtype)
     at_hosts = Cells.filled(shape, (layout.received_slots, shape.graph.hosts), word)
+    if shape.presorted:
+        word = shape.chunk_word.with_tie(word, jnp.int32(0))
+        return Cells.filled(shape, (layout.rows.cell.size,), word), at_hosts
     return Cells.filled(shape, (layout.switch_cells,), word), at_hosts
 
 
@@ -126,8 +138,13 @@ def book(
     entries: Entries,
     echo: Array | None = None,
     number: Array | None = None,
+    *,
+    at_once: bool = False,
 ) -> State:
-    """Entries wait for `write_bookings`, since on a GPU each scatter is a launch."""
+    """Entries wait for `write_bookings`, since on a GPU each scatter is a launch.
+
+    Those that are dear to work out go `at_once`, or XLA would store them for that joint scatter.
+    """
     row = state.row + entries.ahead
     row = jnp.where(row < shape.depth, row, row - shape.depth)
     if state.booked is not None:
@@ -138,7 +155,7 @@ def book(
         echoes = add_at(echoes, cell, echo, valid)
     if number is not None:
         numbers = add_at(numbers, cell, number, valid)
-    if serial.active():
+    if serial.active() or at_once:
         words = add_at(words, cell, entries.value, valid)
         return state._replace(calendar=Cells(words, echoes, numbers))
     booking = masked_additions(words, cell, entries.value, valid)
@@ -169,13 +186,14 @@ def read_row(shape: Shape, state: State, ran: Array, running: Array) -> Row:
     words, echoes, numbers = (_Parts() if x is None else _parts(shape, x) for x in row)
     empty = shape.chunk_word.empty
     at_switches, at_hosts = (jnp.where(running, empty - x, empty) for x in words[:2])
+    at_hosts = fence(pin(at_hosts).ravel()).reshape(at_hosts.shape)  # or a GPU transposes it twice
     counts, receipts, frames = (jnp.where(ran, x, 0) for x in words[2:])
     acks, drops, *third = (x.astype(jnp.int64) for x in counts)
     acks, marks = _low_and_high(acks, shape.marks)
     accepted, naks = _low_and_high(third[0], True) if shape.goes_back else (None, None)
     return Row(
         Cells(at_switches, echoes.at_switches, numbers.at_switches),
-        Cells(pin(at_hosts), echoes.at_hosts, numbers.at_hosts),
+        Cells(at_hosts, echoes.at_hosts, numbers.at_hosts),
         acks=acks,
         marks=marks,
         drops=drops,

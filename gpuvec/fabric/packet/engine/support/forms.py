@@ -5,6 +5,7 @@ a CPU's sprint lines up only the chunks that are there, and serves them a tile a
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -33,11 +34,25 @@ def serve(shape: Shape, state: State, tie: Array, rule: Rule) -> tuple[State, Ev
     if serial.active():
         state, changes = _serve_in_tiles(shape, state, tie, rule, changes)
     else:
-        words, *carried = _in_rows(shape, state.at_switches, tie)
-        arrivals = Arrivals(shape, changes, words, shape.layout.places.first_link)
-        changes, entries, events = rule(arrivals)
-        state = calendar.book(shape, state, events.happened, entries, *carried)
+        state, changes, events = _serve_in_rows(shape, state, tie, rule, changes)
     return state._replace(ports=changes.into(shape, state.ports)), events
+
+
+def _serve_in_rows(
+    shape: Shape, state: State, tie: Array, rule: Rule, changes: PortChanges
+) -> tuple[State, PortChanges, Events]:
+    cells, rows = state.at_switches, shape.layout.rows
+    words, *carried = cells if shape.presorted else in_rows(shape, cells, tie)
+    arrivals = Arrivals(shape, changes, words, np.repeat(rows.first_link, rows.cell.shape[1]))
+    changes, entries, events = rule(arrivals)
+    present = arrivals.present
+    if shape.backend == "gpu":
+        # Four kernels take in these results. Each works out its own from the chunks and the queues
+        # that they found, since XLA would store all that they have in common, and read it back.
+        summed, peaked, booked, hashed = map(rule, islice(arrivals.repeated(), 4))
+        changes, events = summed[0]._replace(peak_ps=peaked[0].peak_ps), hashed[2]
+        entries, present = booked[1], booked[2].happened
+    return calendar.book(shape, state, present, entries, *carried, at_once=True), changes, events
 
 
 def _serve_in_tiles(
@@ -115,25 +130,21 @@ def _ties(shape: Shape, bank: Bank, tie: Array) -> Array:
     return take(tie, shape.layout.ingress_ports(bank))
 
 
-def _in_rows(shape: Shape, cells: Cells, tie: Array) -> Cells:
-    """[place] Each switch's arrivals, sorted by the port that they want and then by their turn."""
-    layout, word = shape.layout, shape.chunk_word
-    arrivals, turns = zip(*(_ranked(shape, bank, cells, tie) for bank in layout.banks), strict=True)
-    in_line = jax.tree.map(lambda *parts: joined(parts), *arrivals)
-    rows, firsts, first_link = layout.places
-    places = joined([rank * rows + first for rank, first in zip(turns, firsts, strict=True)])
-    vacant = Cells.filled(shape, first_link.shape, jnp.asarray(word.empty, word.dtype))
-    return jax.tree.map(lambda old, new: set_at(old, places, new), vacant, in_line)  # type: ignore[no-any-return]
+def in_rows(shape: Shape, cells: Cells, tie: Array) -> Cells:
+    """Each row's arrivals in turn, sorted by the port that they want and then by their time.
 
-
-def _ranked(shape: Shape, bank: Bank, cells: Cells, tie: Array) -> tuple[Cells, Array]:
-    """[switch, i] A bank's arrivals, and the rank of each. Empty slots have the last ranks."""
-    word = shape.chunk_word
-    own: Cells = jax.tree.map(lambda x: pin(x[bank.cells].reshape(-1, bank.width)), cells)
-    words, keys = own.words, word.sort_key(own.words, _ties(shape, bank, tie))
-    place = lax.broadcasted_iota(jnp.int32, words.shape, 1)
-    if bank.width > MOST_PAIRWISE:
-        arrays, tree = jax.tree.flatten(own)
-        return jax.tree.unflatten(tree, lax.sort([keys, *arrays], is_stable=False)[1:]), place
-    last = word.empty >> word.shifts.offset_ns << word.tie_bits
-    return own, ranks(jnp.where(words < word.empty, keys, last + place))
+    Their words are `with_tie`, and their ports count from the row's first link.
+    """
+    rows, word = shape.layout.rows, shape.chunk_word
+    own: Cells = jax.tree.map(lambda x: take(x, np.maximum(rows.cell, 0)), cells)
+    present = own.words < np.where(rows.cell < 0, 0, word.empty).astype(word.dtype)
+    renumbered = own.words + (rows.ports_before.astype(word.dtype) << word.shifts.port)
+    words, tie = jnp.where(present, renumbered, word.empty), take(tie, rows.ingress)
+    arrays, tree = jax.tree.flatten(own._replace(words=word.with_tie(words, tie)))
+    if shape.backend == "gpu" or rows.cell.shape[1] > MOST_PAIRWISE:
+        return Cells(*jax.tree.unflatten(tree, map(jnp.ravel, lax.sort(arrays, is_stable=False))))
+    row, i = np.indices(rows.cell.shape, np.int32)
+    keys = word.sort_key(words, jnp.where(present, tie, 0)) + jnp.where(present, 0, i)
+    places = row * i.shape[1] + ranks(keys)
+    placed = (set_at(jnp.zeros(x.size, x.dtype), places, x) for x in arrays)
+    return Cells(*jax.tree.unflatten(tree, placed))

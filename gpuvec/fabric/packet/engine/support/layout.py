@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,15 +61,13 @@ class Owner(NamedTuple):
     first_link: Any
 
 
-class Places(NamedTuple):
-    """The list of all switches' arrivals. It is cut into rows, and no switch spans two.
+class Rows(NamedTuple):
+    """All switches' cells, in rows of one length. Narrow switches that are neighbours share one."""
 
-    Number `i` of a row has the place `i * rows + row`, so each step along the rows is one slice.
-    """
-
-    rows: int
-    first: list[Any]  # [bank][switch, 1] its first place
-    first_link: Any  # [place] of its switch
+    cell: Any  # [row, i] or -1 past the row's last
+    first_link: Any  # [row]
+    ports_before: Any  # [row, i] those of the row's earlier switches
+    ingress: Any  # [row, i] the port by which the cell is filled
 
 
 class Layout:
@@ -78,10 +77,10 @@ class Layout:
     """
 
     def __init__(self, graph: Graph, slots: Slots, backend: str) -> None:
-        self._graph, self._counts = graph, slots.counts
-        self.most_slots = int(self._counts.max())
-        self.sent_slots, self.received_slots = map(int, self._counts[[0, graph.down[0]]])
-        self._incoming = self._counts[graph.links.back]  # [link] through the same port
+        self._graph, self.slots = graph, slots.counts.astype(np.int32)  # [link]
+        self.most_slots = int(self.slots.max())
+        self.sent_slots, self.received_slots = map(int, self.slots[[0, graph.down[0]]])
+        self._incoming = slots.counts[graph.links.back]  # [link] through the same port
         widths = np.add.reduceat(self._incoming, graph.first_link[:-1])[graph.hosts :]
         # A bank costs a GPU launches, and a CPU only its cells. So there, narrow ones go apart.
         octaves = 0 if backend == "gpu" else np.frexp(widths)[1]
@@ -108,7 +107,7 @@ class Layout:
         first_up = np.diff(graph.first_link)[dst] - np.append(graph.fanouts, 0)[tier]
         return FarEnd(
             first_cell=by_port[back],
-            fewer_slots=self.most_slots - self._counts,
+            fewer_slots=self.most_slots - self.slots,
             level=np.maximum(tier - 1, 0),
             first_up=np.where((src < dst) & (tier < graph.tiers), first_up, 0),
         )
@@ -155,21 +154,22 @@ class Layout:
         return begins.astype(np.int32), int((-(-ends // size) - begins).max()) * size
 
     @cached_property
-    def places(self) -> Places:
-        length, taken, firsts = self.widest, 0, []
-        for bank in self.banks:
-            row, column = np.divmod(np.arange(len(bank.nodes))[:, None], length // bank.width)
-            firsts.append(taken + row * length + column * bank.width)
-            taken += int(row.max() + 1) * length
-        rows, first_link = taken // length, np.full(taken, self._graph.hosts, np.int32)
-
-        def interleaved(place: Any) -> Any:
-            return (place % length * rows + place // length).astype(np.int32)
-
-        for bank, first in zip(self.banks, firsts, strict=True):
-            own = interleaved(first + np.arange(bank.width))
-            first_link[own] = self._graph.first_link[bank.nodes, None]
-        return Places(rows, [*map(interleaved, firsts)], first_link)
+    def rows(self) -> Rows:
+        """A row has no more ports than the largest switch, so a chunk can name any of them."""
+        graph, (src, _, back) = self._graph, self._graph.links
+        earlier, firsts = np.append(0, np.cumsum(self._incoming)), [graph.hosts]
+        for first, end in pairwise(graph.first_link[graph.hosts :]):
+            cells, ports = earlier[end] - earlier[firsts[-1]], end - firsts[-1]
+            if cells > self.widest or ports > graph.most_ports:
+                firsts.append(first)
+        first_link = np.array(firsts)
+        place = earlier[first_link, None] + np.arange(self.widest)
+        used = place < earlier[[*firsts[1:], -1], None]
+        link = np.where(used, np.searchsorted(earlier, place, "right") - 1, first_link[:, None])
+        cell = np.where(used, self.far_ends.first_cell[back[link]] + place - earlier[link], -1)
+        own_first = graph.first_link[src[link]]
+        columns = cell, first_link, own_first - first_link[:, None], link - own_first
+        return Rows(*(column.astype(np.int32) for column in columns))
 
 
 lay_out = lru_cache(maxsize=16)(Layout)

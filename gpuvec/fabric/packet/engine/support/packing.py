@@ -36,6 +36,15 @@ class ChunkWord(Word[Chunk]):
         """By port, by time, and then by the `tie` of the port that each comes in by."""
         return jnp.asarray(words >> self.shifts.offset_ns, jnp.int32) << self.tie_bits | tie
 
+    def with_tie(self, words: Array, tie: Array) -> Array:
+        """Wider words, which sort as their `sort_key` does."""
+        at, dtype = self.shifts.offset_ns, np.int32 if self.bits + self.tie_bits < 32 else np.int64
+        return self.sort_key(words, tie).astype(dtype) << at | (words & 2**at - 1).astype(dtype)
+
+    def without_tie(self, words: Array) -> Array:
+        at = self.shifts.offset_ns
+        return (words >> at + self.tie_bits << at | words & 2**at - 1).astype(self.dtype)
+
 
 class Echo(NamedTuple):
     """What a chunk's acknowledgement brings back, if a policy listens."""

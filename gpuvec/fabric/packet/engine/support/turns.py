@@ -26,9 +26,9 @@ class Turns:
         self._quota = pin(jnp.clip(credit, 0, shape.layout.sent_slots + 1))
         place = ((flow - last_served[:, None] - 1) & (_FIELD - 1)).astype(jnp.int64)
         self._first = pin(place * _FIELD + jnp.arange(shape.lanes, dtype=jnp.int64))
-        turns = self._coming(shape.layout.sent_slots + 1)
-        self._turn, self.taken = turns[:-1], turns[:-1] < _NO_TURN
-        self.more = turns[-1] < _NO_TURN  # [host] whether it has turns beyond its slots
+        self._turn = self._coming(slots := shape.layout.sent_slots)
+        self.taken = self._turn < _NO_TURN
+        self.more = self._quota.sum(axis=1) > slots  # [host] whether it has turns beyond them
         self.host = jnp.arange(len(flow), dtype=jnp.int32)[None]
         self.lane = self.host * shape.lanes + remainder(self._turn, _FIELD).astype(jnp.int32)
         self.round = quotient(self._turn, _ROUND)
