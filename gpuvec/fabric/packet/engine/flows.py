@@ -36,14 +36,24 @@ def _free(lanes: Lanes) -> Array:
     return (lanes.flow < 0).astype(jnp.int32)
 
 
+def waiting(lanes: Lanes) -> Array:
+    """[host, lane] Flows that have not started."""
+    return (lanes.flow >= 0) & (lanes.record.start_ns < 0)
+
+
 def _released(shape: Shape, params: Params, state: State) -> Array:
-    """[host, lane] Flows that have not started, and wait for no counter any more."""
+    """[host, lane] Those of them that wait for no counter any more."""
     lanes, specs = state.lanes, params.flows
-    waiting = (lanes.flow >= 0) & (lanes.record.start_ns < 0)
     if not shape.counters:
-        return waiting
+        return waiting(lanes)
     count = take(state.counters, lanes.look_up(specs.wait))
-    return waiting & (count >= lanes.look_up(specs.threshold))
+    return waiting(lanes) & (count >= lanes.look_up(specs.threshold))
+
+
+def timing(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] Flows that have just been released, or have just started."""
+    assert state.lanes.due is not None
+    return _released(shape, params, state) != (state.lanes.due < NEVER)
 
 
 def time_flows(shape: Shape, params: Params, state: State) -> tuple[State, None]:

@@ -27,11 +27,11 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     by_link = links.links_now(params, state), state.ports, shape.layout.far_ends
     link, nic, far_end = jax.tree.map(lambda column: column[: graph.hosts], by_link)
     far_end = jax.tree.map(lambda column: column.astype(np.int32), far_end)
-    pace, credit = pacing.paces(shape, params, state), credits(shape, params, state)
-    credit = credit if pace is None else jnp.minimum(credit, pace.chunks)
+    pace, credit = paced_credits(shape, params, state)
     # This changes no result, and lets a GPU slice the ports in the kernel that finds the credits.
     credit = jnp.where(nic.free_ps[:, None] < shape.tick_ps, credit, 0)
     turns = Turns(shape, lanes.flow, state.last_served, credit)
+    lane = turns.lane if lanes.lane is None else turns.of_lane(lanes.lane)
 
     def spec(column: Array) -> Array:
         return turns.of_lane(lanes.look_up(column))
@@ -54,7 +54,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     chunks = Chunk(
         port=routes.next_port(graph, far_end, way, route, tiers=[1]),
         offset_ns=links.far_end_ns(begins + wire, link.delay_ns),
-        lane=turns.lane,
+        lane=lane,
         route=remainder(route, graph.stride(1)),
         marked=None,
         short=short,
@@ -67,7 +67,7 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
         now = bits(state.tick * shape.tick_ns)
         drawn = links.chunk_draw(state.seed, now, LOSS, turns.host, chunks.offset_ns, flow)
         lost = goes & (drawn < link.loss)
-        notices = calendar.drop_entries(shape, turns.lane, spec(specs.retry_ns), short)
+        notices = calendar.drop_entries(shape, lane, spec(specs.retry_ns), short)
         entries = calendar.unless(lost, entries, notices)
         ports = ports._replace(dropped=raised(ports.dropped, lost.sum(axis=0, dtype=jnp.int32)))
         log.append(Events(lost, 0, Kind.DROP, flow, turns.host, payload))
@@ -100,6 +100,11 @@ def credits(shape: Shape, params: Params, state: State, window: Any = None) -> A
     room = window - (lanes.in_flight if lanes.go_back is None else lanes.go_back.outstanding)
     unsent = lanes.unsent + lanes.unsent_short - servers.held_back(params, lanes)
     return jnp.where(able, jnp.minimum(unsent, room), 0)
+
+
+def paced_credits(shape: Shape, params: Params, state: State) -> tuple[pacing.Pace | None, Array]:
+    pace, credit = pacing.paces(shape, params, state), credits(shape, params, state)
+    return pace, credit if pace is None else jnp.minimum(credit, pace.chunks)
 
 
 @stored
@@ -142,13 +147,19 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     """Each host takes in this tick's chunks, and acknowledges them."""
     (words, echoes, _), record = state.at_hosts, state.lanes.record
     chunks, present = shape.chunk_word.unpack(words), words < shape.chunk_word.empty
-    ack_ns = chunks.offset_ns + take(state.lanes.look_up(params.flows.path_ns), chunks.lane)
+    flow = take(state.lanes.flow, chunks.lane)
+
+    def spec(column: Any) -> Array:
+        if shape.sparse:
+            return take(column, jnp.maximum(flow, 0))
+        return take(state.lanes.look_up(column), chunks.lane)
+
+    ack_ns = chunks.offset_ns + spec(params.flows.path_ns)
     accepted, kind = present, jnp.int32(Kind.DELIVER)
     if shape.goes_back:
         state, accepted = recovery.check_order(shape, state, chunks, present, ack_ns)
         kind = jnp.where(accepted, kind, np.int32(Kind.DISCARD))
-    lanes = state.lanes
-    short = take(lanes.look_up(params.flows.short), chunks.lane)
+    lanes, short = state.lanes, spec(params.flows.short)
     payload = jnp.where(chunks.short > 0, short, params.chunk).astype(jnp.int64)
     now = state.tick * shape.tick_ns + chunks.offset_ns.astype(jnp.int64)
     record = record._replace(
@@ -160,17 +171,16 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     if shape.echoes:
         state = calendar.book(shape, state, present, calendar.receipt_entries(*ack), echoes)
     link = jnp.asarray(shape.graph.down[: shape.graph.hosts], jnp.int32)
-    flow = take(lanes.flow, chunks.lane)
     events = Events(present, chunks.offset_ns, kind, flow, link, payload)
     return state._replace(lanes=lanes._replace(record=record)), events
 
 
-def take_feedback(shape: Shape, params: Params, state: State, row: calendar.Row) -> State:
+def take_feedback(shape: Shape, params: Params, state: State, news: calendar.News) -> State:
     """Senders learn of a boundary's acknowledgements and drops, and tell their policies."""
-    state, drops = recovery.learn(shape, params, state, row)
-    state = state._replace(marks=None if state.marks is None else state.marks + row.marks.sum())
-    if row.receipts is not None:  # two that were given one slot became one
-        merged = (row.receipts.present.sum(axis=0, dtype=jnp.int64) != row.acks).any(axis=1)
+    state, drops = recovery.learn(shape, params, state, news)
+    state = state._replace(marks=None if state.marks is None else state.marks + news.marks.sum())
+    if news.receipts is not None:  # two that were given one slot became one
+        merged = (news.receipts.present.sum(axis=0, dtype=jnp.int64) != news.acks).any(axis=1)
         state = state._replace(trouble=state.trouble | _flag(Trouble.OUT_OF_SLOTS, merged))
-    feedback = Feedback(row.acks, row.marks, drops)
-    return policies.hear(shape, params, state, feedback, row.receipts)
+    feedback = Feedback(news.acks, news.marks, drops)
+    return policies.hear(shape, params, state, feedback, news.receipts)

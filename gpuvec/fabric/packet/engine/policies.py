@@ -65,7 +65,7 @@ def _ask_all(
     if shape.connections:  # or else no policy reads it
         own["sent_bytes"] = lanes.connection.sent_bytes
     if not graph.even:
-        own["line_rate"] = jnp.asarray(params.line_rate)[:, None]
+        own["line_rate"] = _line_rates(shape, params, state)
     if turns is not None:
         own, arguments = jax.tree.map(turns.of_lane, (own, arguments))
         if shape.per_chunk:
@@ -86,6 +86,13 @@ def _ask_all(
         return ask(policy, method, *views, *arguments, like=arguments[0] if arguments else ...)
 
     return over_grid(for_one, own, *arguments)
+
+
+def _line_rates(shape: Shape, params: Params, state: State) -> Array:
+    """[host, lane] Or what broadcasts to that."""
+    if shape.graph.even or state.lanes.lane is None:
+        return jnp.reshape(params.line_rate, (-1, 1))
+    return take(params.line_rate, routes.lane_ends(shape, params, state).src)
 
 
 def _with_router(state: State, router: Any) -> State:
@@ -217,4 +224,4 @@ def windows(shape: Shape, params: Params, state: State) -> Array:
 def rates(shape: Shape, params: Params, state: State) -> Array:
     """[host, lane] In bits a second."""
     wanted = _ask_all(shape, params, state, "control.pace", state.lanes.control)
-    return jnp.clip(wanted, LEAST_RATE, jnp.reshape(params.line_rate, (-1, 1)))
+    return jnp.clip(wanted, LEAST_RATE, _line_rates(shape, params, state))

@@ -65,22 +65,22 @@ def check_order(
     ), accepted
 
 
-def learn(shape: Shape, params: Params, state: State, row: calendar.Row) -> tuple[State, Array]:
+def learn(shape: Shape, params: Params, state: State, news: calendar.News) -> tuple[State, Array]:
     """Takes a boundary's feedback off the chunks in flight. Also gives each lane's drops."""
-    state, drops = _defer(shape, params, state, row.drops)
-    if row.trims is not None:
-        state, drops = _carry_headers(shape, params, state, row.trims), drops + row.trims
+    state, drops = _defer(shape, params, state, news.drops)
+    if news.trims is not None:
+        drops += news.trims
     lanes, (full, short) = state.lanes, calendar.full_and_short(drops)
-    heard = row.acks + full + short
+    heard = news.acks + full + short
     lanes = lanes._replace(in_flight=lanes.in_flight - heard)
     if (own := lanes.go_back) is None:
         return state._replace(lanes=_retry(params, lanes, full, short)), full + short
-    assert row.accepted is not None and row.naks is not None
-    outstanding, progress = own.outstanding - row.accepted, row.accepted > 0
+    assert news.accepted is not None and news.naks is not None
+    outstanding, progress = own.outstanding - news.accepted, news.accepted > 0
     own = own._replace(
-        acked=own.acked + row.accepted,
+        acked=own.acked + news.accepted,
         outstanding=jnp.maximum(outstanding, 0),
-        nak=row.naks > 0,
+        nak=news.naks > 0,
         timer=jnp.where(progress, state.tick, own.timer),
         owed=jnp.where(progress, lanes.in_flight + 1, own.owed - heard),
     )
@@ -123,11 +123,14 @@ def _defer(shape: Shape, params: Params, state: State, drops: Array) -> tuple[St
     return state._replace(lanes=lanes), released
 
 
-def _carry_headers(shape: Shape, params: Params, state: State, trims: Array) -> State:
+def carry_headers(shape: Shape, params: Params, state: State, trims: Array | None) -> State:
     """They take their time on the link to their target, where an incast's all meet."""
+    if trims is None:
+        return state
     graph, ports = shape.graph, state.ports
     link = take(graph.down[: graph.hosts].astype(np.int32), state.lanes.look_up(params.flows.dst))
-    headers = add_at(jnp.zeros(graph.link_count, jnp.int64), link, trims + 1 >> 1)
+    some = trims > 0 if shape.sparse else True
+    headers = add_at(jnp.zeros(graph.link_count, jnp.int64), link, trims + 1 >> 1, some)
     cost = links.links_now(params, state).byte_cost
     wire = links.wire_ps(shape, jnp.asarray(params.header), cost).astype(jnp.int64)
     time = jnp.minimum(headers * wire, shape.tick_ps // 2)

@@ -42,6 +42,8 @@ class Ends(NamedTuple):
 def lane_ends(shape: Shape, params: Params, state: State) -> Ends:
     """[host, lane]"""
     hosts = jnp.arange(shape.graph.hosts, dtype=jnp.int32)[:, None]
+    if state.lanes.lane is not None:
+        hosts = quotient(state.lanes.lane, shape.lanes)
     return Ends(hosts, state.lanes.look_up(params.flows.dst))
 
 

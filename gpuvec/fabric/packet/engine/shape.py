@@ -23,6 +23,8 @@ from gpuvec.runtime.words import Word
 _GPU_UNROLL = 64
 _LONGEST_NOTICE = 256  # ticks that the calendar grows to cover
 _LONGEST_HOP = 16  # ticks of delay that are quicker to go through than to keep track of
+_MANY_LANES = 128  # of a host
+COUNT_BITS = 16  # that hold any count of one lane's acknowledgements in a tick
 _LIKELY_NOTICES = 64
 _LIKELY_ENTRIES = 2**24  # in all the rings of a seed
 
@@ -43,6 +45,8 @@ class Shape:
     lossy: bool  # whether a chunk can be dropped
     stretched: bool  # whether ecn.pmax can be below 1
     lanes: int  # flows that a host can have under way
+    sparse: bool  # whether they are so many that a tick has work for few of them
+    count_bits: int  # that hold the chunks in flight of any one of them, or COUNT_BITS
     slots: Slots
     depth: int  # ticks that the calendar covers
     ring: int  # chunks that can wait for one link under PFC, a power of 2
@@ -150,10 +154,23 @@ class Shape:
         return 2 + (self.trims or self.goes_back)
 
     @property
+    def count_width(self) -> int:
+        """The bits of a count, which holds acknowledgements and marks, or twice the drops."""
+        return 2 << (min(self.count_bits, COUNT_BITS) - 1).bit_length()
+
+    @property
+    def count_cells(self) -> int:
+        """Those that hold one count of all lanes. Narrow counts share a cell."""
+        if self.count_width == 2 * COUNT_BITS:
+            return self.all_lanes
+        return -(-self.all_lanes * self.count_width // np.iinfo(self.chunk_word.dtype).bits)
+
+    @property
     def cells(self) -> int:
         """In a row of the calendar."""
-        by_lane = self.counts + self.echoes * self.layout.received_slots
-        return self.layout.cells + by_lane * self.all_lanes + self.pfc * self.graph.link_count
+        receipts = self.echoes * self.layout.received_slots * self.all_lanes
+        feedback = self.counts * self.count_cells + receipts
+        return self.layout.cells + feedback + self.pfc * self.graph.link_count
 
     @property
     def seed_bytes(self) -> int:
@@ -212,6 +229,9 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: Ints 
     distant = scenario.ticks(int(network.delay_ns.max())) > _LONGEST_HOP
     waits = distant or scenario.goes_back or deferred > 0 or (pfc and bool(scenario.faults))
     phased = np.array([workload.phased for workload in scenario.workloads])
+    sparse = lanes >= _MANY_LANES
+    packs = sparse and not scenario.goes_back  # under which a chunk's copies can be in flight
+    most_in_flight = int(_most_in_flight(scenario, streams).max()) if packs else 2**COUNT_BITS
     return Shape(
         graph=network.graph,
         tick_ns=network.tick_ns,
@@ -225,6 +245,8 @@ def fit_shape(scenario: Scenario, streams: Streams, lanes: int = 0, slots: Ints 
         lossy=scenario.lossy,
         stretched=scenario.marks and scenario.transport.ecn.pmax < 1,
         lanes=round_up(lanes),
+        sparse=sparse,
+        count_bits=min(1 << (max(most_in_flight, 1).bit_length() - 1).bit_length(), COUNT_BITS),
         slots=Slots.of(np.clip(slots, likely_slots, most_slots)),
         depth=round_up(scenario.ticks(_longest_wait_ns(scenario, streams, lanes)) + 2),
         ring=_likely_ring(scenario, streams, lanes) if pfc else 0,

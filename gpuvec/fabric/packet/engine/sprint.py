@@ -6,13 +6,14 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.fabric.packet.engine import flows, hosts
+from gpuvec.fabric.packet.engine import flows, hosts, subsets
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State
-from gpuvec.fabric.packet.engine.step import STAGES, Stage, run_stage
+from gpuvec.fabric.packet.engine.step import STAGES, Stage
 from gpuvec.fabric.packet.engine.summary import done
 from gpuvec.runtime import serial
+from gpuvec.runtime.serial import Carry
 
 _CELLS = 2**20  # that a sprint goes through, which takes some milliseconds
 _LEAST_TICKS = 32
@@ -33,27 +34,45 @@ def suits_one_kernel(shape: Shape) -> bool:
 
 
 def sprint(shape: Shape, params: Params, state: State) -> State:
-    def going(carry: tuple[Array, State]) -> Array:
-        return (carry[0] > 0) & ~done(shape, params, carry[1])
+    ticks = jnp.int32(max(_CELLS // shape.cells, _LEAST_TICKS))
 
-    def tick(carry: tuple[Array, State]) -> tuple[Array, State]:
-        return carry[0] - 1, _step(shape, params, carry[1])
+    def repeated(
+        step: Callable[..., Carry], carry: Carry, state_of: Callable[[Carry], State]
+    ) -> Carry:
+        def going(both: tuple[Array, Carry]) -> Array:
+            return (both[0] > 0) & ~done(shape, params, state_of(both[1]))
+
+        def tick(both: tuple[Array, Carry]) -> tuple[Array, Carry]:
+            return both[0] - 1, step(shape, params, both[1])
+
+        return lax.while_loop(going, tick, (ticks, carry))[1]
 
     with serial.tracing():
-        ticks = jnp.int32(max(_CELLS // shape.cells, _LEAST_TICKS))
-        return lax.while_loop(going, tick, (ticks, state))[1]
+        if not subsets.suit(shape):
+            return repeated(_step, state, lambda state: state)
+        noted = repeated(_sparse_step, subsets.with_notes(shape, state), lambda x: x.state)
+        return subsets.without_notes(params, noted)
 
 
 def _step(shape: Shape, params: Params, state: State) -> State:
     tick = state.tick
-
-    def run(stage: Stage, state: State) -> State:
-        state, log = run_stage(stage, shape, params, state)
-        return state.digested(shape, log, tick)
-
     for stage in STAGES:
-        if acts_on := _ACTS_ON.get(stage):
-            state = serial.when(acts_on(shape, params, state).any(), partial(run, stage), state)
-        else:
-            state = run(stage, state)
+        state = _on_all_lanes(stage, shape, params, state, tick)
     return state
+
+
+def _sparse_step(shape: Shape, params: Params, noted: subsets.Noted) -> subsets.Noted:
+    tick = noted.state.tick
+    for stage in STAGES:
+        if on_few_lanes := subsets.IN_PLACE_OF.get(stage):
+            noted = on_few_lanes(shape, params, noted)
+        else:
+            noted = noted._replace(state=_on_all_lanes(stage, shape, params, noted.state, tick))
+    return noted
+
+
+def _on_all_lanes(stage: Stage, shape: Shape, params: Params, state: State, tick: Array) -> State:
+    run = partial(subsets.run, stage, shape, params, tick=tick)
+    if acts_on := _ACTS_ON.get(stage):
+        return serial.when(acts_on(shape, params, state).any(), run, state)
+    return run(state)

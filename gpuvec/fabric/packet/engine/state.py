@@ -108,6 +108,7 @@ class Lanes(NamedTuple):
     crossing: Crossing | None
     go_back: GoBack | None
     notices: Notices | None
+    lane: Array | None = None  # host * lanes + lane, if these are only some: see subsets.py
 
     def look_up(self, column: ArrayLike) -> Array:
         """Each lane's entry in a column by flow; any entry, for a free lane."""
@@ -168,7 +169,7 @@ class Trouble(IntFlag):
 class State(NamedTuple):
     seed: Array
     tick: Array  # the boundary that the seed has reached
-    finished_by_host: Array  # [host] flows
+    finished_by_host: Array  # [host] flows; only the sum counts
     epoch: Array | None  # of the faults
     fault_state: Array | None  # that it has
     marks: Array | None  # that senders have learnt of

@@ -113,6 +113,11 @@ def init(shape: Shape, params: Params, seed: ArrayLike) -> State:
 
 
 def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, None]:
+    state, news = move_on(shape, params, state)
+    return hosts.take_feedback(shape, params, state, news), None
+
+
+def move_on(shape: Shape, params: Params, state: State) -> tuple[State, calendar.News]:
     """Moves the clock on by a tick, and takes from the calendar what is due then."""
     ran, ports = state.running(params), state.ports
     state = calendar.write_bookings(shape, state, ran)
@@ -131,7 +136,7 @@ def next_boundary(shape: Shape, params: Params, state: State) -> tuple[State, No
     if shape.presorted:
         arrivals = forms.in_rows(shape, arrivals, switches.ties(shape, state))
     state = state._replace(at_switches=arrivals, at_hosts=due.at_hosts)
-    return hosts.take_feedback(shape, params, state, due), None
+    return recovery.carry_headers(shape, params, state, due.news.trims), due.news
 
 
 def _move_clock(shape: Shape, params: Params, state: State, ran: Array) -> tuple[State, Array]:

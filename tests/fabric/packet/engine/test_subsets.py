@@ -1,0 +1,95 @@
+"""The forms for hosts with very many lanes, forced on small scenarios and checked by the replay."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from flow_level import RAILS
+from helpers import covering, engine_batch, flows, on_replay, small
+from random_transports import FAMILIES, Family, random_scenario
+
+from gpuvec.fabric.packet.engine import shape as shapes
+from gpuvec.fabric.packet.engine import subsets
+from gpuvec.fabric.packet.engine.driver import Driver
+from gpuvec.fabric.packet.engine.support import tiles
+from gpuvec.fabric.packet.engine.support.layout import Slots
+
+
+@pytest.fixture
+def all_are_many(monkeypatch):
+    monkeypatch.setattr(shapes, "_MANY_LANES", 1)
+    monkeypatch.setattr(tiles, "_TILE", 5)  # which cuts hosts and their streams in two
+    monkeypatch.setattr(subsets, "_RUN", 3)
+    monkeypatch.setattr(Driver, "on_device", lambda self, shape, device: shape)
+
+
+def compared(scenario, shape):
+    outcome = engine_batch(scenario, [1], shape, block=1)[0]
+    for name, expected in on_replay(scenario)[1]._asdict().items():
+        np.testing.assert_array_equal(getattr(outcome, name)[0], expected, err_msg=name)
+    return outcome
+
+
+@pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
+@pytest.mark.parametrize(
+    ("family", "occurs"),
+    [
+        (FAMILIES["uec"], ["trimmed", "marks"]),
+        (
+            Family(RAILS, 1000, "drop", "go_back_n", "adaptive", "ecn"),
+            ["timeouts", "route_changes"],
+        ),
+    ],
+    ids=["uec", "servers"],
+)
+def test_random_scenarios(family, occurs, all_are_many, tmp_path):
+    drawn = (random_scenario(random.Random(n), family, "plain", tmp_path) for n in range(5))
+    scenarios = [scenario.for_seed(1) for scenario in drawn]
+    shape = covering(scenarios)
+    shape = replace(shape, slots=Slots.of(shape.slots.counts + 2))
+    assert subsets.suit(shape)
+    outcomes = [compared(scenario, shape) for scenario in scenarios]
+    for name in occurs:
+        assert any(getattr(outcome, name).any() for outcome in outcomes), name
+
+
+def crowded(number):
+    """Flows of three chunks, which fill a count of two bits, and later ones that wait for them."""
+    rng = random.Random(number)
+    listed = [(rng.randrange(2), rng.randint(2, 5), rng.randint(2500, 3000)) for _ in range(60)]
+    return small(
+        flows(*listed),
+        {"type": "all_to_all", "size": 14_000, "rounds": 3},
+        {"type": "ring_all_reduce", "size": 9000},
+        topology={
+            "buffer": rng.choice([4000, 9000]),
+            "bandwidth": "40Gbps",
+            "uplink_bandwidth": "25Gbps",
+        },
+        transport={
+            "chunk": 1000,
+            "window": rng.choice([1000, 3000]),
+            "control": "ecn",
+            "ecn": {"high": 1},
+        },
+    )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_more_ready_lanes_than_slots(backend, all_are_many):
+    scenarios = [crowded(number) for number in range(4)]
+    shape = replace(covering(scenarios), backend=backend)
+    assert shape.count_width == 4 and shape.lanes > 2 * shape.layout.sent_slots
+    assert subsets._credit_is_the_lanes_own(shape)
+    outcomes = [compared(scenario, shape) for scenario in scenarios]
+    assert any(outcome.dropped.any() and outcome.marks.any() for outcome in outcomes)
+
+
+def test_only_many_lanes_share_cells():
+    def shape_of(count):
+        return Driver(small(flows(*[(0, 2, 100)] * count))).fit(None)
+
+    few, many = shape_of(8), shape_of(512)
+    assert not few.sparse and few.count_cells == few.all_lanes
+    assert many.sparse and many.count_cells * 16 <= many.all_lanes
