@@ -38,12 +38,15 @@ class ChunkWord(Word[Chunk]):
 
     def with_tie(self, words: Array, tie: Array) -> Array:
         """Wider words, which sort as their `sort_key` does."""
-        at, dtype = self.shifts.offset_ns, np.int32 if self.bits + self.tie_bits < 32 else np.int64
-        return self.sort_key(words, tie).astype(dtype) << at | (words & 2**at - 1).astype(dtype)
+        at: int = self.shifts.offset_ns
+        dtype = np.int32 if self.bits + self.tie_bits < 32 else np.int64
+        rest: Array = words & 2**at - 1
+        return self.sort_key(words, tie).astype(dtype) << at | rest.astype(dtype)
 
     def without_tie(self, words: Array) -> Array:
-        at = self.shifts.offset_ns
-        return (words >> at + self.tie_bits << at | words & 2**at - 1).astype(self.dtype)
+        at: int = self.shifts.offset_ns
+        rest: Array = words & 2**at - 1
+        return (words >> at + self.tie_bits << at | rest).astype(self.dtype)
 
 
 class Echo(NamedTuple):
