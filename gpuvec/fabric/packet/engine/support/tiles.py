@@ -8,6 +8,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from gpuvec.fabric.model.faults import NEVER
 from gpuvec.fabric.packet.engine.state import Lanes, State
@@ -56,7 +57,12 @@ def on_line(line: Array, act: Callable[[State], State], state: State) -> State:
     columns, structure = jax.tree.flatten(state.lanes)
     state = act(state._replace(lanes=few._replace(lane=lane)))
     both = zip(*map(jax.tree.leaves, (few, state.lanes._replace(lane=None))), strict=True)
-    changed = {i: _flat(pin(new)) for i, (old, new) in enumerate(both) if new is not old}
+    # Each depends on its column's gather. XLA would otherwise copy a column to read it later.
+    changed = {
+        i: _flat(pin(_where(there, new, old)))
+        for i, (old, new) in enumerate(both)
+        if new is not old
+    }
 
     def write(place: Array, own: dict[int, Array]) -> dict[int, Array]:
         at = serial.read(_flat(lane), place)
@@ -86,7 +92,7 @@ def _gathered(lanes: Lanes, line: Array) -> Lanes:
 
     def gathered(column: Array, free: int = 0) -> Array:
         own = take(column, lane) if column.ndim == 2 else _flat(column)[lane]
-        return jnp.where(jnp.expand_dims(there, range(2, own.ndim)), own, own.dtype.type(free))
+        return _where(there, own, own.dtype.type(free))
 
     few: Lanes = jax.tree.map(gathered, lanes)
     return few._replace(
@@ -94,6 +100,10 @@ def _gathered(lanes: Lanes, line: Array) -> Lanes:
         record=few.record._replace(start_ns=gathered(lanes.record.start_ns, -1)),
         due=None if lanes.due is None else gathered(lanes.due, NEVER),
     )
+
+
+def _where(there: Array, column: Array, other: ArrayLike) -> Array:
+    return jnp.where(jnp.expand_dims(there, range(2, column.ndim)), column, other)
 
 
 def _flat(column: Array) -> Array:
