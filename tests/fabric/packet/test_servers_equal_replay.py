@@ -45,7 +45,7 @@ def random_scenario(number):
 
 
 @pytest.mark.parametrize("number", NUMBERS)
-def test_random_scenarios(number, optimized):
+def test_random_scenarios(number):
     scenario, shape = random_scenario(number), covering(map(random_scenario, NUMBERS), ROOM)
     outcomes, _ = engine_batch(scenario, [1], shape, block=1)
     for name, expected in replayed(scenario)._asdict().items():

@@ -64,7 +64,7 @@ def conserving(name):
     return outcomes
 
 
-def test_a_thousand_flows_into_one_host(optimized):
+def test_a_thousand_flows_into_one_host():
     outcomes = conserving("crowd")
     assert (outcomes.end_ns.max(axis=1) > 8000 * WIRE_NS).all()
     assert (outcomes.retried_bytes.sum(axis=1) == CHUNK * outcomes.dropped.sum(axis=1)).all()
