@@ -60,7 +60,7 @@ def test_random_scenarios(case, backend, tmp_path, monkeypatch):
     family, seen = list(random_family(case, tmp_path)), Counter()
     shape = covering([scenario for scenario, _ in family])
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2), backend=backend)
-    if case in (1, 4, 6, 9):  # so the clock jumps while chunks are on links, short as those are
+    if case in (1, 6, 7, 9):  # so the clock jumps while chunks are on links, short as those are
         shape = replace(shape, distant=True, timed=True)
     assert not (case in (1, 5, 7, 9) and shape.layout.even)
     for scenario, seeds in family:
