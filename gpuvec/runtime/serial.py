@@ -4,7 +4,6 @@ Arrays there are read and written an entry at a time, since XLA allows that kern
 """
 
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,19 +21,6 @@ Index: TypeAlias = ArrayLike | tuple[ArrayLike, ...]
 _ACTIVE = ContextVar("serial", default=False)
 BITS = 64
 _UNROLL = 4
-
-# The operations that XLA is known to put in one kernel. It aborts on some others, such as a sort.
-_PLAIN = re.compile(
-    r"add|sub|mul|div|rem|neg|abs|sign|max|min|clamp|and|or|xor|not|eq|ne|[lg][te]|shift_\w+|jit"
-    r"|select_n|convert_element_type|broadcast_in_dim|reshape|squeeze|concatenate|stack|unstack"
-    r"|iota|slice|dynamic_slice|gather|reduce_(sum|max|min|and|or)|argmin|argmax|cumsum"
-    r"|exp|log|sqrt|integer_pow|floor|ceil|round"
-)
-
-
-def is_plain(jaxpr: Any) -> bool:
-    """Whether a traced function, such as a user's policy, can be part of one kernel."""
-    return all(map(_PLAIN.fullmatch, re.findall(r" = (\w+)", str(jaxpr))))
 
 
 def active() -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +12,8 @@ from jax import Array
 from gpuvec.fabric.policies.base import Ack, Feedback, Flow, Routes
 from gpuvec.inputs.errors import InputError
 from gpuvec.inputs.policy import Policy, Structure
+from gpuvec.runtime.plain import is_plain, without_scatters
 from gpuvec.runtime.policies import as_array, as_state, call
-from gpuvec.runtime.serial import is_plain
 
 FLOW_NUMBERS = [field.name for field in fields(Flow) if field.name != "tick_ns"]
 LookUp = Callable[[Array], Array]
@@ -63,7 +63,7 @@ class Needs(NamedTuple):
 
     state: Any  # the shape and dtype of each array
     sent_bytes: bool  # whether it reads `flow.sent_bytes`
-    plain: bool  # whether it can be part of one kernel
+    plain: bool  # whether it can be part of one kernel, `without_scatters`
 
     @property
     def words(self) -> int:
@@ -99,8 +99,10 @@ def inspect(structure: Structure, route_count: int, tick_ns: int) -> Needs:
         parameters = {key: jax.ShapeDtypeStruct(*kind) for key, *kind in structure.traced}
         arguments = number, jax.ShapeDtypeStruct((), bool), number, number, parameters
         traced, (state, _) = jax.make_jaxpr(rehearse, return_shape=True)(*arguments)
+        rewritten = jax.make_jaxpr(partial(without_scatters, rehearse))
+        plain = is_plain(traced) or is_plain(rewritten(*arguments))
     read = [*traced.jaxpr.outvars, *(x for equation in traced.eqns for x in equation.invars)]
     sent_bytes, *marks = (any(x is given for x in read) for given in traced.jaxpr.invars[:3])
     if any(marks) and not (policy := structure.bind(parameters)).marks:
         raise InputError(f"{policy.name} reads marks; set `marks = True` in it, or none are made")
-    return Needs(state, sent_bytes, is_plain(traced))
+    return Needs(state, sent_bytes, plain)

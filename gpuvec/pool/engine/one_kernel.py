@@ -13,7 +13,7 @@ from gpuvec.pool.engine.support import (
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import Cluster, Job, Need, Queue
 from gpuvec.runtime.arrays import bits
-from gpuvec.runtime.serial import is_plain
+from gpuvec.runtime.plain import is_plain
 
 
 @lru_cache(maxsize=32)

@@ -19,6 +19,7 @@ from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import Ack, Feedback, Flow, Routes
 from gpuvec.fabric.results.outcome import Kind
 from gpuvec.runtime.arrays import add_at, bits, min_at, over_grid, remainder, take
+from gpuvec.runtime.plain import without_scatters
 
 
 def blank_states(shape: Shape) -> tuple[Connection, Any]:
@@ -83,7 +84,10 @@ def _ask_all(
             pick, is_live = (partial(f, graph, tables, ends) for f in (routes.pick, routes.is_live))
             scored = score and partial(score, ends)
             views.append(offer_routes(policy, graph.routes, pick, is_live, scored))
-        return ask(policy, method, *views, *arguments, like=arguments[0] if arguments else ...)
+        asked = partial(
+            ask, policy, method, *views, *arguments, like=arguments[0] if arguments else ...
+        )
+        return asked() if policy.is_built_in else without_scatters(asked)
 
     return over_grid(for_one, own, *arguments)
 
