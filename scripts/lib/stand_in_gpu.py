@@ -56,6 +56,7 @@ def stand_in(point: Any) -> Engine:
         done=inner(real.done),
         overflowed=inner(real.overflowed),
         summary=lambda *given: (inner(real.summary)(*given), given[2][1]),
+        suits_one_kernel=lambda _: False,  # whose sprints would go past the count
     )
     recorder = with_engine(point, counting)
     object.__setattr__(
