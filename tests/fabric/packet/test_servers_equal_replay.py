@@ -1,6 +1,7 @@
 """Servers, rails, computations and recurring faults, on the packet engine and its replay."""
 
 import random
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from flow_level import RAILS, random_faults, random_workloads, replayed
 from helpers import build, covering, engine_batch
 
+from gpuvec.fabric.model.tasks import make_tasks
 from gpuvec.fabric.results.outcome import BY_FLOW
 
 ROOM = {"lanes": 96, "slots": 24, "depth": 128, "flows": 8192, "counters": 8192, "epochs": 128}
@@ -53,3 +55,13 @@ def test_random_scenarios(number):
         np.testing.assert_array_equal(
             got[: len(expected)] if name in BY_FLOW else got, expected, name
         )
+
+
+def test_a_task_does_not_start_at_the_time_of_one_that_left_its_lane_within_a_tick():
+    start_ns, host = np.arange(200) * 20_000, np.zeros(200)
+    tasks = make_tasks(host, dst=host, size=0, work_ns=500, start_ns=start_ns)
+    scenario, shape = random_scenario(0), covering(map(random_scenario, NUMBERS), ROOM)
+    unphased = (replace(scenario.workloads[0], phased=False),)
+    scenario = replace(scenario, tasks=tasks, workloads=unphased, time_limit_ns=10**9)
+    outcomes, _ = engine_batch(scenario, [1], shape, block=1)
+    np.testing.assert_array_equal(outcomes.start_ns[0], start_ns)

@@ -156,6 +156,8 @@ def finish_flows(shape: Shape, params: Params, state: State) -> tuple[State, Eve
         lanes=lanes._replace(
             flow=cleared(lanes.flow, -1),
             received=received & ~finishes,
+            # A computation can start and finish in one tick, before its start has been forgotten.
+            due=None if lanes.due is None else cleared(lanes.due, NEVER),
             record=Record(*map(cleared, kept.completed(record), blank_record(shape))),
         ),
     )
