@@ -109,6 +109,8 @@ def test_what_a_flow_waits_for_counts_towards_its_time():
 def test_a_long_run_is_announced():
     assert "a long run" in foreseen(small(flows((0, 4, "100GiB"))))
     assert "cannot finish" in foreseen(small(flows((0, 4, "200GiB"))))
+    far = {"leaves": 32, "spines": 32, "hosts_per_leaf": 32, "uplink_delay": "100ms"}
+    assert "a long run" not in foreseen(small(flows((0, 32, 4096)), topology=far))
 
 
 @pytest.mark.parametrize(
@@ -321,5 +323,5 @@ def test_one_seed_shows_its_progress_and_the_time_left(monkeypatch, capsys):
 def test_a_job_reports_the_share_of_one_seed(monkeypatch):
     monkeypatch.setattr("gpuvec.runtime.blocks._PROGRESS_SECONDS", 0)
     shares = []
-    plan_runs(small(flows((0, 4, "4MiB"))), 1).run(lambda done, _: shares.append(done))
+    plan_runs(small(flows((0, 4, "64MiB"))), 1).run(lambda done, _: shares.append(done))
     assert shares == sorted(shares) and shares[-1] == 1 and any(0 < x < 1 for x in shares)

@@ -17,6 +17,8 @@ from gpuvec.fabric.model.tasks import dry_run
 
 # Seconds of a CPU core, for one seed. docs/remarks.md gives their data and their error.
 _A_HOP, _A_TICK, _A_SLOT = 1e-7, 25e-6, 25e-9
+_IN_A_SPRINT = 1 / 3  # of those, where there is no PFC
+_TICKS_A_HOP = 20  # beside its wire time, since the clock jumps over any longer delay
 _MOST_FOLLOWED = 200_000  # flows whose waiting for one another is followed, one by one
 
 
@@ -66,7 +68,10 @@ def forecast(scenario: Scenario) -> Forecast:
     hops, ticks = share * 2 * float(chunks.astype(float) @ tiers), share * busy_ns / network.tick_ns
     # A tick visits each slot, which is a chunk's worth of a link, whether it is busy or not.
     slots = int(np.ceil(network.rates / 8e9 * network.tick_ns / transport.chunk).max())
-    seconds = hops * _A_HOP + ticks * (_A_TICK + slots * graph.link_count * _A_SLOT)
+    wire_ticks = transport.chunk * 8e9 / network.rates.min() / network.tick_ns
+    steps = ticks if scenario.off_network else min(ticks, hops * (_TICKS_A_HOP + wire_ticks))
+    seconds = hops * _A_HOP + steps * (_A_TICK + slots * graph.link_count * _A_SLOT)
+    seconds *= 1 if scenario.queue == "pfc" else _IN_A_SPRINT
     return Forecast(least_ns, cause.format(which), hops, ticks, seconds)
 
 

@@ -18,7 +18,7 @@ from gpuvec.fabric.packet.engine.state import State
 from gpuvec.fabric.packet.engine.step import Stage, move_on, next_boundary, run_stage
 from gpuvec.fabric.packet.engine.support import calendar, tiles, turns
 from gpuvec.runtime import serial
-from gpuvec.runtime.arrays import pin, quotient, set_at, take
+from gpuvec.runtime.arrays import quotient, set_at, take
 
 _RUN = 64  # lanes
 _NO_COUNT = np.iinfo(np.int32).max
@@ -66,7 +66,7 @@ def _run_of(shape: Shape, lane: Array) -> Array:
 def _with_run(shape: Shape, state: State, host: Array, run: Array) -> tuple[State, Array]:
     """And the first of its lanes. A host's last run is filled up from the one before."""
     size = min(_RUN, shape.lanes)
-    first = pin(jnp.minimum(run * _RUN, shape.lanes - size))
+    first = serial.kept(jnp.minimum(run * _RUN, shape.lanes - size))
     return tiles.with_run(state, host, first, size), first
 
 
@@ -104,7 +104,9 @@ def _among_released(
         (chosen, counter, threshold), at = so_far, serial.unravel(place, noted.counter.shape)
         host, run = (x.astype(jnp.int32) for x in at)
         few, first = _with_run(shape, state, host, run)
-        chosen = lax.dynamic_update_slice(chosen, pin(choose(shape, params, few)), (host, first))
+        chosen = lax.dynamic_update_slice(
+            chosen, serial.kept(choose(shape, params, few)), (host, first)
+        )
         if not renew:
             return chosen, counter, threshold
         which, least = _awaited(params, few)
