@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import jax
@@ -80,11 +80,13 @@ class _Supply:
 @contextmanager
 def _no_collection() -> Iterator[None]:
     """Tracing makes many objects and little garbage, and a full search takes a third as long."""
-    with ExitStack() as stack:
-        if gc.isenabled():
-            stack.callback(gc.enable)
-        gc.disable()
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
         yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _compile(lowered: Any) -> Any:

@@ -15,6 +15,7 @@ from jax import Array, lax
 from gpuvec.pool.engine.racks import recounted
 from gpuvec.pool.engine.state import HostView, State
 from gpuvec.pool.policies.base import both_branches
+from gpuvec.runtime import serial
 from gpuvec.runtime.arrays import pin
 
 Result = TypeVar("Result")
@@ -24,12 +25,7 @@ def when(state: State, holds: Array, act: Callable[..., State], *more: Any) -> S
     """`act(state, holds, *more)`, which must change nothing unless that holds."""
     if state.racks is None:
         return act(state, holds, *more)
-
-    def once(carried: tuple[Array, State]) -> tuple[Array, State]:
-        return jnp.bool_(False), act(carried[1], jnp.bool_(True), *more)
-
-    # XLA updates a loop's tables in place, and would copy those of a conditional.
-    return lax.while_loop(lambda carried: carried[0], once, (holds, state))[1]
+    return serial.when(holds, lambda state: act(state, jnp.bool_(True), *more), state)
 
 
 def branch(

@@ -79,16 +79,11 @@ def _flow_events(params: Params, record: Record, chunked: Array | bool) -> Array
 def outcome_of(shape: Shape, params: Params, state: State) -> Outcome:
     """What the seed leaves behind. Its arrays by flow end with the shape's spare rows."""
     specs, lanes, ports = widened(params.flows), state.lanes, state.ports
-    ended, rows = (
-        _finished(shape, params, state),
-        jnp.where(lanes.flow < 0, shape.flows, lanes.flow),
-    )
+    ended = _finished(shape, params, state)
+    rows = jnp.where(lanes.flow < 0, shape.flows, lanes.flow)
     record = jax.tree.map(lambda x, own: x.at[rows].set(own, mode="drop"), ended, lanes.record)
-    finished = ended.start_ns >= 0
-    last_ns, whole = (
-        record.last_delivery_ns,
-        (record.start_ns >= 0) & (record.delivered_bytes == specs.size),
-    )
+    finished, last_ns = ended.start_ns >= 0, record.last_delivery_ns
+    whole = (record.start_ns >= 0) & (record.delivered_bytes == specs.size)
     chunked: Any = True, True
     if shape.off_network:
         chunked = (specs.chunks > 0) | (specs.short > 0), servers.chunks(params, lanes) > 0

@@ -104,33 +104,26 @@ def cut_off():
     return small(traffic, faults=[{"host": 0, "at": "10us"}], time_limit="1h")
 
 
-def test_an_idle_hour_takes_a_few_steps():
-    shape, params = gpuvec.fabric.prepare(cut_off())
-
+def after_steps(count, shape, params):
     def stepped(seed):
         def once(_, state):
             return gpuvec.fabric.step(shape, params, state)[0]
 
-        return jax.lax.fori_loop(0, 100, once, gpuvec.fabric.init(shape, params, seed))
+        return jax.lax.fori_loop(0, count, once, gpuvec.fabric.init(shape, params, seed))
 
     with jax.enable_x64(True):
-        state = jax.jit(stepped)(np.uint32(1))
+        return jax.jit(stepped)(np.uint32(1))
+
+
+def test_an_idle_hour_takes_a_few_steps():
+    state = after_steps(100, *gpuvec.fabric.prepare(cut_off()))
     assert (int(state.tick), int(state.finished)) == (3600 * 10**6, 1)
 
 
 def test_a_chunk_on_long_links_takes_a_few_steps():
     scenario = small(flows((0, 2, CHUNK)), topology={"uplink_delay": "10ms"})
     shape, params = gpuvec.fabric.prepare(scenario)
-
-    def stepped(seed):
-        def once(_, state):
-            return gpuvec.fabric.step(shape, params, state)[0]
-
-        return jax.lax.fori_loop(0, 16, once, gpuvec.fabric.init(shape, params, seed))
-
-    with jax.enable_x64(True):
-        state = jax.jit(stepped)(np.uint32(1))
-    row = gpuvec.fabric.row(scenario, shape, params, state)
+    row = gpuvec.fabric.row(scenario, shape, params, after_steps(16, shape, params))
     assert row["completion_us"] == pytest.approx(2 * 20_002 + 4 * 0.333)
     assert row["digest"] == replayed_rows(scenario, [1])["digest"][0]
 
