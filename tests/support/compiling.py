@@ -16,12 +16,20 @@ from jax._src.lru_cache import LRUCache
 
 from gpuvec.runtime import batch, blocks
 
-# The test of the wheel runs with XLA's defaults.
-XLA_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
-_DEFAULTS = {"xla_backend_optimization_level": 3}
+# These only make a program quicker, and take most of the time that compiling does. The test of the
+# wheel runs with XLA's defaults.
+_SIMPLIFIERS = "simplification,post_scatter_expansion_simplification"
+_OPTIMIZING = {
+    "xla_backend_optimization_level": 3,
+    "xla_llvm_enable_alias_scope_metadata": True,
+    "xla_llvm_enable_invariant_load_metadata": True,
+    "xla_llvm_enable_noalias_metadata": True,
+}
 if jax.__version_info__ < (0, 11):  # a later XLA ends the process on meeting this flag
-    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
-    _DEFAULTS["xla_cpu_use_fusion_emitters"] = True
+    _OPTIMIZING["xla_cpu_use_fusion_emitters"] = True
+XLA_FLAGS = " ".join(f"--{name}={'false' if on is True else 0}" for name, on in _OPTIMIZING.items())
+XLA_FLAGS += f" --xla_disable_hlo_passes={_SIMPLIFIERS} --xla_cpu_parallel_codegen_split_count=1"
+_DISABLED = "xla_disable_hlo_passes"
 _KEPT_SECONDS = 7 * 86400
 # A process that a test starts writes its entries in place. One that is met half-written fails its
 # checksum, and JAX compiles the program after this warning.
@@ -49,12 +57,24 @@ def share_compiled_programs(config):
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only profiles read them
     config.addinivalue_line("filterwarnings", f"ignore:{HALF_WRITTEN}")
-    batch._LIGHTLY_OPTIMIZED.clear()  # or it would stand in for the level of XLA_FLAGS
+    # A program's own options stand in for those of XLA_FLAGS.
+    batch._LIGHTLY_OPTIMIZED.clear()
+    for options in batch._CPU_OPTIONS, batch._ONE_KERNEL:
+        options[_DISABLED] += f",{_SIMPLIFIERS}"
     LRUCache.put = _put_whole
     if compilation_cache.compress_executable(b"") == zlib.compress(b""):
         compilation_cache.compress_executable = partial(zlib.compress, level=1)
     # A shape that was dropped from gpuvec's own small cache would be traced again.
     batch.programs = blocks.programs = cache(batch.programs.__wrapped__)
+
+
+def _simplifying(options):
+    return {_DISABLED: options.get(_DISABLED, "").removesuffix(f",{_SIMPLIFIERS}")}
+
+
+def compiled_text(lowered):
+    """After all the passes that a user's XLA makes."""
+    return lowered.compile(_simplifying(dict(lowered._lowering._compiler_options_kvs))).as_text()
 
 
 def optimize_scans(monkeypatch):
@@ -63,7 +83,8 @@ def optimize_scans(monkeypatch):
 
     def optimizing(function, **settings):
         if getattr(function, "__name__", "").startswith("advance"):
-            settings["compiler_options"] = (settings.get("compiler_options") or {}) | _DEFAULTS
+            own = settings.get("compiler_options") or {}
+            settings["compiler_options"] = own | _OPTIMIZING | _simplifying(own)
         return jit(function, **settings)
 
     monkeypatch.setattr(jax, "jit", optimizing)

@@ -7,6 +7,7 @@ from functools import partial
 
 import jax
 import numpy as np
+from compiling import compiled_text
 from flow_level import ROOMY, random_flow_scenario
 
 from gpuvec.fabric.flow.engine.driver import Driver
@@ -23,7 +24,7 @@ def test_a_cpu_copies_no_table_and_compiles_its_kernel_once():
     with jax.enable_x64(True):
         params, states = beginning(ROOMY)
         traced = one_seed_advancer(Driver.engine, ROOMY).trace(BlockParams(params), states)
-        program = traced.lower().compile().as_text()
+        program = compiled_text(traced.lower())
     copied = re.findall(r"\[([\d,]*)\]\S* copy\(", program)
     assert max(math.prod(map(int, filter(None, own.split(",")))) for own in copied) <= ROOMY.block
     # A type that a step makes strong would have it compiled again for the second pause.

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from compiling import compiled_text
 from helpers import simulate
 from jax.sharding import Mesh
 from pools import batches, checked, covering, pool, with_log
@@ -88,7 +89,7 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
     with jax.enable_x64(True):
         params = batch.BlockParams(make_params(scenario, shape))
         states = jax.eval_shape(programs.start, params, np.zeros(devices * block, np.uint32))
-        program = programs.advance.lower(params, states).compile().as_text()
+        program = compiled_text(programs.advance.lower(params, states))
     assert going_through(program, JOBS // FAN) == []
     assert bool(re.search(r' call\(.*inlineable="false"', program)) == (block == 1)
 
@@ -100,7 +101,7 @@ def test_a_seed_that_takes_its_turn_copies_only_itself():
     with jax.enable_x64(True):
         params = batch.BlockParams(make_params(scenario, shape))
         states = jax.eval_shape(programs.start, params, np.zeros(seeds, np.uint32))
-        program = programs.advance.lower(params, states).compile().as_text()
+        program = compiled_text(programs.advance.lower(params, states))
     assert going_through(program, seeds * shape.jobs) == []
 
 
