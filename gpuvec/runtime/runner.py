@@ -16,10 +16,12 @@ from numpy.typing import NDArray
 
 from gpuvec.runtime.batch import Blocks, Engine, Readout, plan_blocks
 from gpuvec.runtime.blocks import Lot, Overflow, Work, run_blocks
+from gpuvec.runtime.heap import trim_heap
 from gpuvec.runtime.simulator import Progress, Results, Seeds, Wanted
 
 _POOL_BYTES, _POOL_SECONDS = 8 * 2**20, 0.5
 _LOT_BYTES = 8 * 2**20  # of the params that are drawn at once; drawing takes several times that
+_LARGE_BYTES = 2**27  # of a seed whose params leave much freed memory behind as they are made
 _COPIES = 5  # of a summary, on its way from a device to a row
 Made = TypeVar("Made")
 _Placed = tuple[NDArray[np.int64], Readout]
@@ -190,6 +192,8 @@ class Runner:
         shape, varied = family.shape, sorted(family.varied)
         params = self.drivers[which[0]].params(shape)
         sizes = [leaf.shape for leaf in jax.tree.leaves(params)]
+        if shape.seed_bytes > _LARGE_BYTES:
+            trim_heap()
 
         def lots() -> Iterator[Lot]:
             starts = np.flatnonzero(np.diff(which, prepend=-1))
