@@ -43,6 +43,8 @@ class Widths:
     @classmethod
     def of(cls, columns: Iterable[tuple[str, NDArray[Any]]]) -> "Widths":
         def width(column: NDArray[Any]) -> int:
+            if not any(column.strides):
+                return 0
             low, high = int(column.min()), int(column.max())
             return np.min_scalar_type(min(low, -high - 1)).itemsize * (low < high)
 

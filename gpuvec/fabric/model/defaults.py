@@ -21,7 +21,6 @@ from gpuvec.inputs.schema import Schema
 
 _USUAL_RATE = keys.Topology.model_fields["bandwidth"].default
 _ENOUGH = 0.99  # of the line rate
-_AT_ONCE = 2**16  # flows, so that a large table is not copied
 
 
 def scale_of(spec: keys.Fabric, network: Network) -> Scale:
@@ -46,8 +45,7 @@ def fit_defaults(
         far = np.append(hosts[~servers.together(first, hosts)], hosts[-1])
         turn = int(np.max(graph.turning_tier(servers.nic(first, far), far)))
     else:
-        parts = (slice(at, at + _AT_ONCE) for at in range(0, len(flows), _AT_ONCE))
-        turn = max(1, *(int(network.turning_tier(flows.src[p], flows.dst[p]).max()) for p in parts))
+        turn = max(1, *(int(network.turning_tier(x.src, x.dst).max()) for _, x in flows.pieces()))
     transport, wire_bytes = spec.transport, spec.transport.chunk + spec.transport.header
     # A buffer is the same under every router, so that routers are compared on one network.
     route, path = (Pipe(network, wire_bytes, turn, routes) for routes in (1, router.routes_at_once))

@@ -201,6 +201,8 @@ class Scenario(simulator.Scenario):
 
     def ticks(self, ns: Any) -> Any:
         """A time, or an array of them, in ticks, rounded up."""
+        if isinstance(ns, np.ndarray) and ns.size > 1 and not any(ns.strides):
+            return np.broadcast_to(self.ticks(ns.flat[0]), ns.shape)  # which takes no memory either
         return -(-ns // self.network.tick_ns)
 
     @property

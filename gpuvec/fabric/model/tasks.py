@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.training import TrainingJob
 
 MAX_TASKS = 10_000_000
+_PIECE = 2**15  # rows
 _COUNTERS = ("wait", "signal_finished", "signal_received")
 
 
@@ -78,6 +79,11 @@ class Tasks:
 
     def rows(self, chosen: Any) -> "Tasks":
         return replace(self, **{name: x[..., chosen] for name, x in self.columns().items()})
+
+    def pieces(self) -> Iterator[tuple[slice, "Tasks"]]:
+        """Some rows at a time, so few that what is worked out for them stays in the cache."""
+        for first in range(0, len(self), _PIECE):
+            yield (rows := slice(first, first + _PIECE)), self.rows(rows)
 
     def on_hosts(self, hosts: Ints) -> "Tasks":
         """With hosts[seed, i] in place of each host i."""

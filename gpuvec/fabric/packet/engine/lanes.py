@@ -9,9 +9,10 @@ is known. Otherwise it is a guess, and the seed's summary tells whether it was t
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuvec.fabric.model.bundles import AHEAD
-from gpuvec.fabric.model.columns import NONE, pick
+from gpuvec.fabric.model.columns import NONE, firsts, pick
 from gpuvec.fabric.model.network import Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.tasks import Tasks, dry_run
@@ -102,13 +103,13 @@ def _rows(flows: Tasks, chosen: Ints, within: Ints | None = None) -> Tasks:
 def _plan(scenario: Scenario, flows: Tasks, host: Ints, first_counter: Ints | int = 0) -> Streams:
     """The flows of several seeds are kept apart by their `host` and their `first_counter`."""
     phased = np.array([workload.phased for workload in scenario.workloads])[flows.workload]
-    begin, end = flows.wait + 1, flows.wait + 2  # their flows last one phase each
+    begin = flows.wait + 1  # their flows last one phase each
     # Timed and triggered flows drift apart, so they do not share a stream.
     triggered = ~phased & (flows.wait != NONE)
     if not phased.all():
         rest = flows.renumbered(first_counter) if triggered.any() else flows
         rest = _rows(rest, np.flatnonzero(~phased)) if phased.any() else rest
-        duration = _generous_duration_ns(scenario, rest)
+        duration, end = _generous_duration_ns(scenario, rest), np.zeros_like(begin)
         begin[~phased] = dry_run(rest, duration)
         end[~phased] = begin[~phased] + rest.jitter_ns + duration
 
@@ -119,11 +120,12 @@ def _plan(scenario: Scenario, flows: Tasks, host: Ints, first_counter: Ints | in
         on_leg = np.isin(leg, leg[flows.behind > 0])
         own = np.where(on_leg, flows.hash_key + 2, triggered)
         label = np.unique(label // 2 << 32 | own, return_inverse=True)[1]
-    queue = np.lexsort((begin, label))
-    first = np.flatnonzero(np.diff(label[queue], prepend=-1))
-    length = np.diff(first, append=len(queue))
-    overlap = _most_at_once(first, length, begin[queue], end[queue])
-    known, guess = phased[queue[first]], np.where(on_leg[queue[first]], AHEAD, 2 * overlap)
+    queue, first, overlap = _line_up(label, begin)
+    length, known = np.diff(first, append=len(queue)), phased[queue[first]]
+    if not phased.all():
+        timed = queue[np.repeat(~known, length)]
+        overlap[~known] = _most_at_once(length[~known], begin[timed], end[timed])
+    guess = np.where(on_leg[queue[first]], AHEAD, 2 * overlap)
     return Streams(
         queue=queue,
         host=host[queue[first]],
@@ -135,17 +137,47 @@ def _plan(scenario: Scenario, flows: Tasks, host: Ints, first_counter: Ints | in
     )
 
 
-def _most_at_once(first: Ints, length: Ints, begin: Ints, end: Ints) -> Ints:
+def _line_up(label: Ints, begin: Ints) -> tuple[Ints, Ints, Ints]:
+    """The rows by label and then by `begin`, which is NONE or more.
+
+    Also, for each label, its first place among them, and the most of its rows that begin together.
+    """
+    row_bits, bits = len(label).bit_length(), (int(begin.max(initial=0)) - NONE).bit_length()
+    if int(label.max(initial=0)).bit_length() + bits + row_bits > 63:
+        queue = np.lexsort((begin, label))
+        later = _changes(label[queue]) | _changes(begin[queue])
+        first = np.flatnonzero(_changes(label[queue]))
+    else:  # a sort of plain numbers is several times as quick
+        keys, queue = (label << bits) + begin - NONE << row_bits, np.arange(len(label))
+        keys |= queue
+        keys.sort()
+        np.bitwise_and(keys, 2**row_bits - 1, out=queue)
+        keys >>= row_bits
+        later = _changes(keys)
+        keys >>= bits
+        first = np.flatnonzero(_changes(keys))
+    if later.all():
+        return queue, first, np.ones_like(first)
+    together = np.flatnonzero(np.append(later, True))
+    return queue, first, np.maximum.reduceat(np.diff(together), together.searchsorted(first))
+
+
+def _changes(values: Ints) -> NDArray[np.bool_]:
+    """Where each run of equal values begins."""
+    return np.append(np.ones(len(values[:1]), bool), values[1:] != values[:-1])
+
+
+def _most_at_once(length: Ints, begin: Ints, end: Ints) -> Ints:
     """The most intervals that overlap in each of some runs, which are in order of `begin`.
 
     With a run's number above its times, one sort orders the ends of all runs. Times too late to
-    fit are cut: they are beyond any phase's number, and for other flows the result is a guess.
+    fit are cut, since the result is only a guess.
     """
-    bits = 62 - len(first).bit_length()
-    run = np.repeat(np.arange(len(first)) << bits, length)
+    bits = 62 - len(length).bit_length()
+    run = np.repeat(np.arange(len(length)) << bits, length)
     begin, end = run + begin.clip(0, 2**bits - 2), run + end.clip(0, 2**bits - 1)
     at_once = np.arange(1, len(run) + 1) - np.sort(end).searchsorted(begin, "right")
-    return np.maximum(np.maximum.reduceat(at_once, first), 1)
+    return np.maximum(np.maximum.reduceat(at_once, firsts(length)), 1)
 
 
 def _generous_duration_ns(scenario: Scenario, flows: Tasks) -> Ints:
