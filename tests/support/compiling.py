@@ -14,21 +14,20 @@ import jax
 from jax._src import compilation_cache
 from jax._src.lru_cache import LRUCache
 
+from gpuvec.fabric.flow.engine.shape import Shape as FlowShape
 from gpuvec.runtime import batch, blocks
 
-# These only make a program quicker, and take most of the time that compiling does. The test of the
-# wheel runs with XLA's defaults.
+# What is off here only makes a program quicker, and takes most of the time that compiling does.
+# The test of the wheel runs with XLA's defaults.
 _SIMPLIFIERS = "simplification,post_scatter_expansion_simplification"
-_OPTIMIZING = {
-    "xla_backend_optimization_level": 3,
-    "xla_llvm_enable_alias_scope_metadata": True,
-    "xla_llvm_enable_invariant_load_metadata": True,
-    "xla_llvm_enable_noalias_metadata": True,
-}
+_HINTS = [
+    f"xla_llvm_enable_{kind}_metadata" for kind in ("alias_scope", "invariant_load", "noalias")
+]
+XLA_FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+XLA_FLAGS += f" --xla_disable_hlo_passes={_SIMPLIFIERS}" + "".join(f" --{x}=false" for x in _HINTS)
 if jax.__version_info__ < (0, 11):  # a later XLA ends the process on meeting this flag
-    _OPTIMIZING["xla_cpu_use_fusion_emitters"] = True
-XLA_FLAGS = " ".join(f"--{name}={'false' if on is True else 0}" for name, on in _OPTIMIZING.items())
-XLA_FLAGS += f" --xla_disable_hlo_passes={_SIMPLIFIERS} --xla_cpu_parallel_codegen_split_count=1"
+    XLA_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+_OPTIMIZING = {"xla_backend_optimization_level": 1} | dict.fromkeys(_HINTS, True)
 _DISABLED = "xla_disable_hlo_passes"
 _KEPT_SECONDS = 7 * 86400
 # A process that a test starts writes its entries in place. One that is met half-written fails its
@@ -57,15 +56,26 @@ def share_compiled_programs(config):
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     jax.config.update("jax_traceback_in_locations_limit", 0)  # only profiles read them
     config.addinivalue_line("filterwarnings", f"ignore:{HALF_WRITTEN}")
-    # A program's own options stand in for those of XLA_FLAGS.
-    batch._LIGHTLY_OPTIMIZED.clear()
-    for options in batch._CPU_OPTIONS, batch._ONE_KERNEL:
-        options[_DISABLED] += f",{_SIMPLIFIERS}"
     LRUCache.put = _put_whole
     if compilation_cache.compress_executable(b"") == zlib.compress(b""):
         compilation_cache.compress_executable = partial(zlib.compress, level=1)
-    # A shape that was dropped from gpuvec's own small cache would be traced again.
-    batch.programs = blocks.programs = cache(batch.programs.__wrapped__)
+    compile_quickly()
+
+
+def compile_quickly():
+    """An engine's own options would stand in for those of XLA_FLAGS."""
+    programs = batch.programs.__wrapped__
+
+    @cache  # a shape that was dropped from gpuvec's own small cache would be traced again
+    def quick_programs(engine, shape, *form):
+        # Unsimplified, the flow engine copies its tables in every step.
+        more = "" if isinstance(shape, FlowShape) else f",{_SIMPLIFIERS}"
+        for own in batch._CPU_OPTIONS, batch._ONE_KERNEL:
+            own[_DISABLED] = _simplifying(own)[_DISABLED] + more
+        return programs(engine, shape, *form)
+
+    batch._LIGHTLY_OPTIMIZED.clear()
+    batch.programs = blocks.programs = quick_programs
 
 
 def _simplifying(options):
@@ -78,7 +88,7 @@ def compiled_text(lowered):
 
 
 def optimize_scans(monkeypatch):
-    """Undoes XLA_FLAGS for the loop over ticks, of each shape that is first met from now on."""
+    """Turns the optimiser on for the loop over ticks, of each shape that is first met from now on."""
     jit = jax.jit
 
     def optimizing(function, **settings):
