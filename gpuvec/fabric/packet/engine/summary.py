@@ -53,7 +53,7 @@ def progress(shape: Shape, params: Params, state: State) -> Array:
     """The share of the bytes that are delivered, or of the time limit that is gone if greater."""
     sizes = jnp.where(_present(shape, params), widened(params.flows.size), 0)
     finished, whole = _sums(real(_finished(shape, params, state).delivered_bytes), real(sizes))
-    delivered = (finished + real(state.lanes.record.delivered_bytes).sum()) / whole
+    delivered = (finished + real(state.lanes.record.delivered_bytes.sum())) / whole
     return jnp.maximum(delivered, real(state.tick) / real(params.time_limit)).astype(jnp.float32)
 
 
@@ -275,6 +275,8 @@ def _over_links(
     utilization = real(busy_ps) / real(jnp.where(busy_ps > 0, duration_ns * PS_PER_NS, 1))
     queued_bytes = real(network["backlog_sum_ns"]) * reporting.bytes_per_ns
     in_order = ordered_sum(jnp.stack([queued_bytes, utilization], axis=1), graph.link_count)
+    peak_bytes = real(network["backlog_peak_ps"]) * reporting.bytes_per_ps
+    queue_max_bytes, busy_max_ps = _reduced(lax.max, -NEVER, [peak_bytes, busy_ps], [0])
     first_stalled = jnp.full(NAMED, -1)
     if shape.pfc:
         first_stalled = jnp.flatnonzero(network["stalled"], size=NAMED, fill_value=-1)
@@ -282,9 +284,9 @@ def _over_links(
         **dict(zip(counts, sums, strict=False)),
         "first_stalled": first_stalled,
         "queued_bytes": in_order[0],
-        "queue_max_bytes": (real(network["backlog_peak_ps"]) * reporting.bytes_per_ps).max(),
+        "queue_max_bytes": queue_max_bytes,
         "utilization_sum": in_order[1],
-        "busy_max_ps": busy_ps.max(),
+        "busy_max_ps": busy_max_ps,
         "busy_ps": jnp.stack(sums[len(counts) :]),
         "links_used": links_used,
     }
