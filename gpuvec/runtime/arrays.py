@@ -7,7 +7,7 @@ seeds into the table and keep one index instead.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -24,13 +24,14 @@ _FEW = 3  # updates that a CPU makes in turn, outside `vmap`
 _ENTRIES = lax.GatherDimensionNumbers(
     offset_dims=(), collapsed_slice_dims=(0,), start_index_map=(0,)
 )
-_MERGES: dict[str, Callable[..., Array]] = {
+MERGES: dict[str, Callable[..., Array]] = {
     "add": jnp.add,
     "max": jnp.maximum,
     "min": jnp.minimum,
     "set": lambda _, new: new,
 }
 
+AnyArray: TypeAlias = Array | np.ndarray | np.bool_ | np.number  # params are made on the host
 Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -171,7 +172,7 @@ def _scatter(method: str) -> Callable[..., Array]:
 
         def change(i: Array, flat: Array) -> Array:
             old = lax.dynamic_slice_in_dim(flat, index[i], 1)
-            new = jnp.where(valid[i], _MERGES[method](old, value[i]), old)
+            new = jnp.where(valid[i], MERGES[method](old, value[i]), old)
             return lax.dynamic_update_slice_in_dim(flat, new, index[i], 0)
 
         count = jnp.where(valid.any(), index.size, 0)
@@ -189,23 +190,9 @@ def _scatter(method: str) -> Callable[..., Array]:
 
     for_seeds, batchable = _with_vmap(at_once, flattened), _with_vmap(for_one_seed, flattened)
 
-    def one(table: Array, index: serial.Index, value: Array, where: Array | bool = True) -> Array:
-        old = serial.peek(table, index)
-        return serial.write(table, index, jnp.where(where, _MERGES[method](old, value), old))
-
-    def serially(table: Array, index: Array, value: Array, where: Array | bool) -> Array:
-        if not (size := jnp.broadcast_shapes(*map(jnp.shape, (index, value, where)))):
-            return one(table, serial.unravel(pin(index), table.shape), value, where)
-        at = serial.entries((index, value), size)
-        if where is True:
-            loop = partial(serial.for_all, math.prod(size))
-        else:
-            loop = partial(serial.for_each, jnp.broadcast_to(where, size))
-        return loop(lambda place, flat: one(flat, *at(place)), table.ravel()).reshape(table.shape)
-
     def scatter(table: Array, index: Array, value: Array, where: Array | bool = True) -> Array:
         if serial.active():
-            return serially(table, index, value, where)
+            return changed([Change(method, table, index, value)], where)[0]
         if where is not True:
             index, value = _masked(method, table, index, value, where)
         return batchable(table, *jnp.broadcast_arrays(index, value))
@@ -214,7 +201,41 @@ def _scatter(method: str) -> Callable[..., Array]:
 
 
 # Each takes (table, index, value, where=True), and updates the flattened table where `where` holds.
-add_at, max_at, min_at, set_at = map(_scatter, ("add", "max", "min", "set"))
+_SCATTERS = {method: _scatter(method) for method in MERGES}
+add_at, max_at, min_at, set_at = (_SCATTERS[method] for method in ("add", "max", "min", "set"))
+
+
+class Change(NamedTuple):
+    """The arguments of one of those."""
+
+    method: str
+    table: Array
+    at: Array
+    value: Array
+
+
+def changed(changes: Sequence[Change], where: Array | bool = True) -> list[Array]:
+    """Their tables afterwards. Within one kernel of a CPU, they share a loop."""
+    if not serial.active():
+        return [_SCATTERS[method](*rest, where) for method, *rest in changes]
+    methods, tables, *arrays = zip(*changes, strict=True)
+
+    def one(method: str, table: Array, at: serial.Index, new: Array, where: Any = None) -> Array:
+        new = MERGES[method](old := serial.peek(table, at), new)
+        return serial.write(table, at, new if where is None else jnp.where(where, new, old))
+
+    if not (size := jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves((arrays, where))))):
+        return [
+            one(method, table, serial.unravel(pin(at), table.shape), value, where)
+            for method, table, at, value in changes
+        ]
+    at = serial.entries(arrays, size)
+    if where is True:
+        loop = partial(serial.for_all, math.prod(size))
+    else:
+        loop = partial(serial.for_each, jnp.broadcast_to(where, size))
+    lines = loop(lambda i, own: [*map(one, methods, own, *at(i))], [x.ravel() for x in tables])
+    return [line.reshape(table.shape) for line, table in zip(lines, tables, strict=True)]
 
 
 def set_rows(table: Array, row: Array, values: ArrayLike, where: Array) -> Array:

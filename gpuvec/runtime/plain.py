@@ -1,14 +1,14 @@
 """Which users' policies can be part of one kernel of a CPU, and a rewrite that lets more be."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, subjaxprs
 
 # The operations that XLA is known to put in one kernel. It aborts on some others, such as a sort.
 _PLAIN = re.compile(
@@ -16,6 +16,10 @@ _PLAIN = re.compile(
     r"|select_n|convert_element_type|broadcast_in_dim|reshape|squeeze|concatenate|stack|unstack"
     r"|iota|slice|dynamic_slice|gather|reduce_(sum|max|min|and|or)|argmin|argmax|cumsum"
     r"|exp|log|sqrt|integer_pow|floor|ceil|round|pad|split|clz|population_count"
+)
+_OWN = re.compile(
+    r"while|scan|cond|platform_index|custom_vmap_call|layout_constraint|dynamic_update_slice"
+    r"|reduce|transpose|bitcast_convert_type"
 )
 _MERGES: dict[str, Callable[[Array, Array], Array]] = {
     "scatter": lambda _, new: new,
@@ -25,8 +29,16 @@ _MERGES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def is_plain(jaxpr: ClosedJaxpr) -> bool:
-    return all(map(_PLAIN.fullmatch, re.findall(r" = (\w+)", str(jaxpr))))
+def is_plain(jaxpr: ClosedJaxpr, loops: bool = False) -> bool:
+    """With `loops`, it may also have what gpuvec's own programs do, and a user's policy may not."""
+    names = set(_operations(jaxpr.jaxpr))
+    return all(_PLAIN.fullmatch(name) or (loops and _OWN.fullmatch(name)) for name in names)
+
+
+def _operations(jaxpr: Jaxpr) -> Iterator[str]:
+    yield from (equation.primitive.name for equation in jaxpr.eqns)
+    for inner in subjaxprs(jaxpr):
+        yield from _operations(inner)
 
 
 def without_scatters(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -4,9 +4,10 @@ Arrays there are read and written an entry at a time, since XLA allows that kern
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import reduce
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -14,7 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.experimental.layout import Layout, with_layout_constraint
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
+
+from gpuvec.runtime.plain import is_plain
 
 Carry = TypeVar("Carry")
 Index: TypeAlias = ArrayLike | tuple[ArrayLike, ...]
@@ -35,6 +39,38 @@ def tracing() -> Iterator[None]:
         yield
     finally:
         _ACTIVE.reset(token)
+
+
+def in_one_kernel(
+    function: Callable[..., Any], *arguments: Any, updates: Container[int], if_plain: bool = False
+) -> Any:
+    """Calls it so, or with `if_plain` in the usual way where such a kernel cannot hold it.
+
+    XLA launches each fused operation by itself, and for a single seed the launches take most of the
+    time. It makes one kernel only of loops that touch under a kilobyte, by giving their call an
+    attribute. The same attribute is given here. XLA aborts on a scatter or a sort within such a
+    call, and on a parameter that nothing in it reads, so empty arrays are not passed, and an entry
+    of each other is read. That would cost a copy of the arguments that it `updates`.
+    """
+
+    def restored(argument: Array, passed: Array | None) -> Array:
+        return jnp.zeros(argument.shape, argument.dtype) if passed is None else passed
+
+    @jax.jit
+    def kernel(*passed: Any) -> Any:
+        kept = [own for number, own in enumerate(passed) if number not in updates]
+        firsts = (lax.slice(x, (0,) * x.ndim, (1,) * x.ndim) for x in jax.tree.leaves(kept))
+        reads_all = reduce(lax.add, (lax.reshape(x, ()).astype(jnp.int32) for x in firsts))
+        return function(*jax.tree.map(restored, arguments, passed)), reads_all
+
+    passed = jax.tree.map(lambda x: x if x.size else None, arguments)
+    results, reads_all = kernel(*passed)
+    if if_plain and not is_plain(kernel.trace(*passed).jaxpr, loops=True):
+        return results
+    # The attributes go to the operation that made the value, which the barrier keeps in use.
+    marked = set_xla_metadata(reads_all, xla_cpu_small_call="true", inlineable="false")
+    leaves, tree = jax.tree.flatten(results)
+    return tree.unflatten([*leaves[:-1], lax.optimization_barrier((leaves[-1], marked))[0]])
 
 
 def kept(x: Array) -> Array:
@@ -63,7 +99,12 @@ def read(table: ArrayLike, index: Index) -> Array:
 
 
 def window(table: Array, first: ArrayLike, size: int) -> Array:
+    """Consecutive entries."""
     return lax.dynamic_slice(table, _corner(table, first)[0], (size,))
+
+
+def write_window(table: Array, first: ArrayLike, values: Array) -> Array:
+    return lax.dynamic_update_slice(table, values, _corner(table, first)[0])
 
 
 def write(table: Array, index: Index, value: ArrayLike) -> Array:
@@ -115,13 +156,16 @@ def count_to(end: Array | int, act: Callable[[Array, Carry], Carry], carry: Carr
 def for_all(size: int, act: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:
     """Likewise for a short `act`, of which several share the cost of a pass."""
     together = math.gcd(size, _UNROLL)
+    passes = size // together
 
     def several(number: Array, carry: Carry) -> Carry:
+        # XLA clamps every index. LLVM drops those clamps that it sees to follow from this one.
+        first = lax.min(number.astype(jnp.uint32), np.uint32(passes - 1)) * np.uint32(together)
         for place in range(together):
-            carry = act(number * together + place, carry)
+            carry = act(first + np.uint32(place), carry)
         return carry
 
-    return count_to(size // together, several, carry)
+    return count_to(passes, several, carry)
 
 
 def for_each(chosen: Array, act: Callable[[Array, Carry], Carry], carry: Carry) -> Carry:

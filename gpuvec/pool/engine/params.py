@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from chex import Array
 
 from gpuvec.inputs.policy import split
 from gpuvec.pool.engine.shape import Shape
@@ -19,6 +18,7 @@ from gpuvec.pool.model.scenario import Checkpoint, Client, Faults, Host, Preempt
 from gpuvec.pool.model.units import DAY_TICKS, LOAD_ONE, Ints
 from gpuvec.pool.policies.base import NEVER, Need
 from gpuvec.pool.results.outcome import Kind, wire_times
+from gpuvec.runtime.arrays import AnyArray as Array
 
 
 class LogRows(NamedTuple):

@@ -22,12 +22,11 @@ from gpuvec.fabric.flow.engine.support import (
     each,
     gather,
     kept,
-    read,
     scatter,
-    write,
 )
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.runtime.arrays import quotient
+from gpuvec.runtime.serial import window, write
 
 
 def no_rings(shape: Shape) -> Rings | None:
@@ -51,14 +50,14 @@ def _nodes(shape: Shape, place: Array) -> Array:
 
 def _following(shape: Shape, rings: Rings, place: Array) -> tuple[Array, Array]:
     """[width] The node after each of a place's own, and whether it is another's."""
-    nodes = kept(read(rings.following, place * shape.width, shape.width))
+    nodes = kept(window(rings.following, place * shape.width, shape.width))
     return nodes, nodes != _nodes(shape, place)
 
 
 def _joined(rings: Rings, node: Array, next_node: Array) -> Rings:
     return rings._replace(
-        following=write(rings.following, node, next_node[None]),
-        preceding=write(rings.preceding, next_node, node[None]),
+        following=write(rings.following, node, next_node),
+        preceding=write(rings.preceding, next_node, node),
     )
 
 
@@ -67,9 +66,7 @@ def add_row(rings: Any, place: Array, lead: Array) -> Any:
     if rings is None or rings.sibling is None:
         return rings
     second = kept(gather(rings.sibling, lead))
-    return rings._replace(
-        sibling=write(write(rings.sibling, place, second[None]), lead, place[None])
-    )
+    return rings._replace(sibling=write(write(rings.sibling, place, second), lead, place))
 
 
 def enter(shape: Shape, rings: Any, place: Array, link: Array, loaded: Array) -> Any:
@@ -104,7 +101,7 @@ def _found(shape: Shape, rings: Rings, place: Array) -> Rings:
     last = kept(gather(rings.found_by, place))
     return rings._replace(
         found=rings.found.plus(shape, place, last < rings.search),
-        found_by=write(rings.found_by, after(last, place), rings.search[None]),
+        found_by=write(rings.found_by, after(last, place), rings.search),
     )
 
 

@@ -4,7 +4,6 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from chex import Array
 
 from gpuvec.fabric.flow.engine.paths import Entries, Paths, in_rows, link_count
 from gpuvec.fabric.flow.engine.shape import Shape
@@ -13,6 +12,7 @@ from gpuvec.fabric.model.faults import ALL_LOST, NEVER, damage
 from gpuvec.fabric.model.network import FULL_SPEED, SPEED_BITS, Ints
 from gpuvec.fabric.model.scenario import Scenario
 from gpuvec.fabric.model.transfers import UNCAPPED, distinct, late_ticks, latencies, link_capacities
+from gpuvec.runtime.arrays import AnyArray as Array
 from gpuvec.runtime.devices import host_memory, require_memory
 from gpuvec.runtime.runner import round_up
 

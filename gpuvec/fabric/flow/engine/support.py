@@ -19,17 +19,11 @@ from jax.typing import ArrayLike
 
 from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.runtime import serial
-from gpuvec.runtime.arrays import pin
+from gpuvec.runtime.arrays import MERGES, pin
 
 Carry = TypeVar("Carry")
 Where = Any  # True, or a mask
 Body = Callable[[Array, Where, Carry], Carry]  # takes an index first
-_MERGES: dict[str, Callable[..., Array]] = {
-    "add": lax.add,
-    "max": lax.max,
-    "min": lax.min,
-    "set": lambda _, new: new,
-}
 
 
 def repeat(
@@ -80,27 +74,13 @@ def each(shape: Shape, mask: Array, body: Body[Carry], carry: Carry) -> Carry:
     return serial.for_bits(bits, 0, lambda entry, carry: body(entry, True, carry), carry)
 
 
-def _unsigned(index: ArrayLike) -> Array:
-    """XLA clamps every index, and has less to do for one that cannot be negative."""
-    return lax.convert_element_type(index, jnp.uint32)
-
-
-def read(table: Array, first: ArrayLike, size: int) -> Array:
-    """Consecutive entries."""
-    return lax.dynamic_slice_in_dim(table, _unsigned(first), size)
-
-
-def write(table: Array, first: ArrayLike, values: Array) -> Array:
-    return lax.dynamic_update_slice_in_dim(table, values, _unsigned(first), 0)
-
-
 def gather(table: Any, index: ArrayLike) -> Any:
     """Entries or rows of an array, or of each array in a tree. Every index must be in range."""
-    at = _unsigned(index)
+    at = lax.convert_element_type(index, jnp.uint32)  # which is quicker to clamp
 
     def take(x: Array) -> Any:
         if not at.ndim:
-            return lax.dynamic_index_in_dim(x, at, keepdims=False)
+            return serial.peek(x, at)
         entries = jnp.asarray(x).at[at]
         return entries.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
@@ -119,8 +99,8 @@ def scatter(shape: Shape, method: str, table: Any, index: Array, value: Any, whe
 
     def one(old: Array, at: Array, new: Array) -> Array:
         entry = gather(old, at)
-        new = _MERGES[method](entry, new)
-        return write(old, at, (new if where is True else jnp.where(where, new, entry))[None])
+        new = MERGES[method](entry, new)
+        return serial.write(old, at, new if where is True else jnp.where(where, new, entry))
 
     def one_by_one(old: Array, new: Array) -> Array:
         """XLA allows no scatter in a single kernel."""
@@ -169,7 +149,7 @@ class List(NamedTuple):
 
     def plus(self, shape: Shape, place: Array, where: Where) -> "List":
         if shape.backend == "cpu":
-            return List(write(self.places, self.length, place[None]), self.length + count(where))
+            return List(serial.write(self.places, self.length, place), self.length + count(where))
         lengths = self.length + jnp.cumsum(where, dtype=jnp.int32)
         return List(scatter(shape, "set", self.places, lengths - 1, place, where), lengths[-1])
 

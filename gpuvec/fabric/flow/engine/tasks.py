@@ -18,11 +18,11 @@ from gpuvec.fabric.flow.engine.support import (
     gather,
     in_turn,
     kept,
-    read,
     scatter,
     when,
 )
 from gpuvec.fabric.model.columns import NONE
+from gpuvec.runtime.serial import window
 
 _MOST_ROWS = 4096  # that join at once on a GPU
 
@@ -43,7 +43,7 @@ def attend(shape: Shape, params: Params, state: State) -> State:
     block, free = timers.first(shape, state.timers)[1], ~_behind(state)
     until = jnp.where(free & (state.sharing.unfixed.length == 0), state.tick, -1)
     later, due = timers.expire(shape, state.timers, block, until)
-    start, end = (read(x, block * shape.block, shape.block) for x in state.times[::2])
+    start, end = (window(x, block * shape.block, shape.block) for x in state.times[::2])
     phase = jnp.where(start < 0, 0, jnp.where(end < 0, 1, 2))
     phase = kept(jnp.where(due, phase, NONE).astype(jnp.int32))
 

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from gpuvec.fabric.flow.engine.shape import Shape
-from gpuvec.fabric.flow.engine.support import Where, kept, read, scatter, write
+from gpuvec.fabric.flow.engine.support import Where, kept, scatter
 from gpuvec.runtime.arrays import quotient
+from gpuvec.runtime.serial import window, write, write_window
 
 NEVER = 2**42  # a boundary past any time limit
 _BLOCK_BITS = 20
@@ -42,11 +43,11 @@ def first(shape: Shape, timers: Array) -> tuple[Array, Array]:
 
 def expire(shape: Shape, timers: Array, block: Array, tick: Array) -> tuple[Array, Array]:
     """Without those of a block that are due by this boundary; and which those were."""
-    own = kept(read(timers, block * shape.block, shape.block))
+    own = kept(window(timers, block * shape.block, shape.block))
     due = own < tick + 1 << _BLOCK_BITS
-    timers = write(timers, block * shape.block, jnp.where(due, NEVER << _BLOCK_BITS, own))
+    timers = write_window(timers, block * shape.block, jnp.where(due, NEVER << _BLOCK_BITS, own))
     for below, level in pairwise(_levels(shape)):
-        least = read(timers, below + block * shape.block, shape.block).min(keepdims=True)
+        least = window(timers, below + block * shape.block, shape.block).min()
         timers, block = write(timers, level + block, least), quotient(block, shape.block)
     return timers, due
 

@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from chex import Array
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.faults import ALL_LOST, damage
 from gpuvec.fabric.model.network import Graph, Ints
 from gpuvec.fabric.model.scenario import Scenario
+from gpuvec.runtime.arrays import AnyArray as Array
 
 
 class Detours(NamedTuple):

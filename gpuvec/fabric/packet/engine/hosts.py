@@ -18,7 +18,7 @@ from gpuvec.fabric.packet.engine.support.packing import ECHO, Chunk, Echo, raise
 from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import TAGS, Feedback
 from gpuvec.fabric.results.outcome import Kind
-from gpuvec.runtime.arrays import add_at, bits, fence, max_at, quotient, remainder, stored, take
+from gpuvec.runtime.arrays import Change, bits, changed, fence, quotient, remainder, stored, take
 
 
 def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
@@ -162,10 +162,12 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     lanes, short = state.lanes, spec(params.flows.short)
     payload = jnp.where(chunks.short > 0, short, params.chunk).astype(jnp.int64)
     now = state.tick * shape.tick_ns + chunks.offset_ns.astype(jnp.int64)
-    record = record._replace(
-        delivered_bytes=add_at(record.delivered_bytes, chunks.lane, payload, accepted),
-        last_delivery_ns=max_at(record.last_delivery_ns, chunks.lane, now, accepted),
+    deliveries = (
+        Change("add", record.delivered_bytes, chunks.lane, payload),
+        Change("max", record.last_delivery_ns, chunks.lane, now),
     )
+    delivered, last = changed(deliveries, accepted)
+    record = record._replace(delivered_bytes=delivered, last_delivery_ns=last)
     ack = shape, chunks.lane, ack_ns, chunks.marked
     state = calendar.book(shape, state, present, calendar.ack_entries(*ack))
     if shape.echoes:

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from chex import Array
 from numpy.typing import NDArray
 
 from gpuvec.fabric.model.columns import NONE
@@ -30,6 +29,7 @@ from gpuvec.fabric.packet.engine.lanes import Streams
 from gpuvec.fabric.packet.engine.shape import Shape, deferred_ticks, notice_ns
 from gpuvec.fabric.packet.engine.support.packing import way_word
 from gpuvec.inputs.policy import split
+from gpuvec.runtime.arrays import AnyArray as Array
 from gpuvec.runtime.narrow import Widths
 
 _LONG_COLUMN = 2**18  # flows
@@ -132,6 +132,7 @@ class Reporting(NamedTuple):
 
 class Params(NamedTuple):
     links: LinkParams
+    alike: Array  # whether all links of switches have one rate, buffer, delay and marking
     flows: FlowSpecs
     lanes: LanePlan
     flow_count: Array
@@ -166,8 +167,10 @@ def make_params(scenario: Scenario, shape: Shape, streams: Streams) -> Params:
         np.pad(epochs.starts, spare, constant_values=NEVER), np.pad(epochs.state, spare)
     )
     states = np.minimum(np.arange(shape.states), len(epochs.holding) - 1)
+    links = _links(scenario, shape, epochs.holding[states])
     return Params(
-        links=_links(scenario, shape, epochs.holding[states]),
+        links=links,
+        alike=_alike(shape, links),
         flows=_flow_specs(scenario, shape),
         lanes=_lane_plan(shape, streams),
         flow_count=np.asarray(np.count_nonzero(scenario.tasks.present, axis=-1), np.int32),
@@ -216,6 +219,13 @@ def _links(scenario: Scenario, shape: Shape, holding: NDArray[np.bool_]) -> Link
         storms(scenario.faults, network.graph, holding) if shape.pfc and shape.epochs else None
     )
     return LinkParams(cost, capacity, delay, marking, loss, speed, stormed)
+
+
+def _alike(shape: Shape, links: LinkParams) -> Array:
+    if shape.epochs:
+        return np.asarray(False)
+    columns = links.byte_cost, links.capacity_ps, links.delay_ns, *(links.marking or ())
+    return np.asarray(all((x[shape.graph.hosts :] == x[-1]).all() for x in columns))
 
 
 def _trim_delays(network: Network) -> Array:

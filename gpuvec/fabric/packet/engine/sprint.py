@@ -16,7 +16,7 @@ from gpuvec.runtime import serial
 from gpuvec.runtime.serial import Carry
 
 _CELLS = 2**20  # that a sprint goes through, which takes some milliseconds
-_LEAST_TICKS = 32
+_LEAST_TICKS = 256  # since at each pause, a core waits for the others
 
 # These stages change nothing unless they have a lane to act on.
 _ACTS_ON: dict[Stage, Callable[[Shape, Params, State], Array]] = {

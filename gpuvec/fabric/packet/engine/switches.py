@@ -54,22 +54,24 @@ def _serve(
 
     # A chunk that no fault loses is accepted if it can leave before a full buffer would drain.
     payload = _payload(chunks.short, spec(specs.short), params.chunk)
-    wire = links.wire_ps(shape, payload + params.header, at_link(link.byte_cost))
+    columns = link.byte_cost, link.capacity_ps, link.delay_ns, link.marking
+    byte_cost, capacity_ps, delay_ns, marking = arrivals.at_links(columns, params.alike)
+    wire = links.wire_ps(shape, payload + params.header, byte_cost)
     arrival, sound = chunks.offset_ns.astype(shape.clock) * PS_PER_NS, arrivals.present
     if link.loss is not None:
         sound &= drawn(LOSS) >= at_link(link.loss)
-    latest = jnp.where(sound, arrival + at_link(link.capacity_ps) - wire, -1)
+    latest = jnp.where(sound, arrival + capacity_ps - wire, -1)
     queued = arrivals.enqueue(arrival, wire, latest)
     fits = queued.departure_ps > queued.free_ps
 
     kind = jnp.where(fits, np.int32(Kind.FORWARD), np.int32(Kind.DROP))
-    if link.marking is not None:
-        stretch, thresholds = params.marking_stretch, map(at_link, link.marking)
-        marks = fits & links.marks(queued.free_ps - arrival, drawn(MARK), stretch, *thresholds)
+    if marking is not None:
+        waits_ps, stretch = queued.free_ps - arrival, params.marking_stretch
+        marks = fits & links.marks(waits_ps, drawn(MARK), stretch, *marking)
         chunks = chunks._replace(marked=chunks.marked | marks.astype(jnp.int32))
         kind = jnp.where(marks, np.int32(Kind.MARK), kind)
 
-    far_end_ns = links.far_end_ns(queued.departure_ps, at_link(link.delay_ns))
+    far_end_ns = links.far_end_ns(queued.departure_ps, delay_ns)
     way = way_word(graph).unpack(spec(specs.way))
     port = routes.next_port(graph, arrivals.far_end, way, chunks.route, range(2, graph.tiers))
     onward = chunks._replace(port=port, offset_ns=far_end_ns)

@@ -6,7 +6,7 @@ a CPU's sprint lines up only the chunks that are there, and serves them a tile a
 
 from collections.abc import Callable
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +16,11 @@ from jax import Array, lax
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Cells, Events, State
 from gpuvec.fabric.packet.engine.support import calendar
-from gpuvec.fabric.packet.engine.support.layout import Bank
+from gpuvec.fabric.packet.engine.support.lining import in_one_line
 from gpuvec.fabric.packet.engine.support.queues import Arrivals, PortChanges
-from gpuvec.fabric.packet.engine.support.ranking import MOST_PAIRWISE, SHORT_SUM, ranks
+from gpuvec.fabric.packet.engine.support.ranking import MOST_PAIRWISE, ranks
 from gpuvec.runtime import serial
-from gpuvec.runtime.arrays import joined, pin, quotient, set_at, take
-from gpuvec.runtime.words import Word
+from gpuvec.runtime.arrays import pin, quotient, set_at, take
 
 _TILE = 32  # chunks
 
@@ -60,7 +59,7 @@ def _serve_in_tiles(
 ) -> tuple[State, PortChanges]:
     """Each tile's events go into the digest at once."""
     cells, tick = state.at_switches, state.tick
-    line, count = _in_one_line(shape, cells.words, tie)
+    line, count = in_one_line(shape, cells.words, tie, _TILE)
 
     def tile(number: Array, so_far: tuple[State, PortChanges]) -> tuple[State, PortChanges]:
         (state, changes), cell = so_far, serial.window(line, number * _TILE, _TILE)
@@ -75,59 +74,6 @@ def _serve_in_tiles(
         return state.digested(shape, [events], tick), changes
 
     return serial.count_to(quotient(count + _TILE - 1, _TILE), tile, (state, changes))
-
-
-class _Key(NamedTuple):
-    switch: Any
-    offset_ns: Any
-    tie: Any
-
-
-def _in_one_line(shape: Shape, words: Array, tie: Array) -> tuple[Array, Array]:
-    """The cells that hold chunks, in the order of service, and how many they are.
-
-    Keys rise from switch to switch. So a chunk's place is the number of lesser keys in a stretch
-    of cells that covers its switch, and of the chunks before that stretch.
-    """
-    layout, word, bits = shape.layout, shape.chunk_word, serial.BITS
-    key_word = Word(_Key(layout.owners.number[-1] + 2, shape.tick_ns, shape.graph.most_ports))
-    last, (begins, length) = np.iinfo(key_word.dtype).max, layout.stretches(bits)
-
-    def keys_of(bank: Bank) -> Array:
-        own = words[bank.cells].reshape(-1, bank.width)
-        switch = layout.owners.number[bank.first_cell] + jnp.arange(len(own), dtype=jnp.int32)
-        key = _Key(switch[:, None], word.unpack(own).offset_ns, _ties(shape, bank, tie))
-        return jnp.where(own < word.empty, key_word.pack(key), last)
-
-    keys = pin(joined([*map(keys_of, layout.banks), jnp.full(length, last, key_word.dtype)]))
-    held = serial.as_bits(words < word.empty)
-
-    def place_all(number: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
-        (line, earlier), own = so_far, serial.read(held, number)
-        count = serial.read(earlier, number) + lax.population_count(own).astype(jnp.int32)
-        earlier, begin = serial.write(earlier, number + 1, count), serial.read(begins, number)
-        first = number * bits
-
-        def count_lesser(part: Array, places: Array) -> Array:
-            others = serial.window(keys, begin * bits + part * SHORT_SUM, SHORT_SUM)
-            lesser = others[:, None] < serial.window(keys, first, bits)
-            return places + lesser.sum(axis=0, dtype=jnp.int32)
-
-        places = jnp.full(bits, serial.read(earlier, begin))
-        places = serial.count_to(jnp.where(own > 0, length // SHORT_SUM, 0), count_lesser, places)
-
-        def place(bit: Array, line: Array) -> Array:
-            return serial.write(line, serial.peek(places, bit), first + bit)
-
-        return serial.for_bits(own, 0, place, line), earlier
-
-    none = jnp.zeros(len(words) + _TILE, jnp.int32), jnp.zeros(len(held) + 1, jnp.int32)
-    line, earlier = serial.count_to(len(held), place_all, none)
-    return line, earlier[-1]
-
-
-def _ties(shape: Shape, bank: Bank, tie: Array) -> Array:
-    return take(tie, shape.layout.ingress_ports(bank))
 
 
 def in_rows(shape: Shape, cells: Cells, tie: Array) -> Cells:

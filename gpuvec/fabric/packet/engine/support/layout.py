@@ -143,15 +143,12 @@ class Layout:
         columns = np.arange(len(widths)), first_link
         return Owner(*(np.repeat(column, widths).astype(np.int32) for column in columns))
 
-    def stretches(self, size: int) -> tuple[Any, int]:
-        """For each run of so many cells, the run in which its first switch begins.
-
-        Also how many cells from there reach the end of its last switch, at most.
-        """
+    def stretches(self, size: int) -> tuple[Any, Any]:
+        """For each run of so many cells, the runs in which its switches begin, and end before."""
         number, first = self.owners.number, np.arange(0, self.switch_cells, size)
         begins = np.searchsorted(number, number[first]) // size
-        ends = np.searchsorted(number, np.maximum.reduceat(number, first), "right")
-        return begins.astype(np.int32), int((-(-ends // size) - begins).max()) * size
+        ends = -(-np.searchsorted(number, np.maximum.reduceat(number, first), "right") // size)
+        return begins.astype(np.int32), ends.astype(np.int32)
 
     @cached_property
     def rows(self) -> Rows:

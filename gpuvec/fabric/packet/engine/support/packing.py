@@ -28,8 +28,9 @@ class Chunk(NamedTuple):
 class ChunkWord(Word[Chunk]):
     def __init__(self, graph: Graph, tick_ns: int, lanes: int, marks: bool) -> None:
         ports, routes = graph.most_ports, graph.stride(1)
-        super().__init__(Chunk(ports + 1, tick_ns, lanes, routes, 1 + marks, 2))
-        self.empty: int = ports << self.shifts.port  # sorts after every chunk
+        super().__init__(Chunk(ports, tick_ns + 1, lanes, routes, 1 + marks, 2))
+        # It sorts after every chunk, as one that is too late for the tick at the last port.
+        self.empty: int = ports - 1 << self.shifts.port | tick_ns << self.shifts.offset_ns
         self.tie_bits = (ports - 1).bit_length()
 
     def sort_key(self, words: Array, tie: Array) -> Array:

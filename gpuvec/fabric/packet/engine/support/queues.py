@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from gpuvec.fabric.model.network import PS_PER_NS
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import Ports
 from gpuvec.fabric.packet.engine.support.layout import FarEnd
 from gpuvec.runtime import serial
-from gpuvec.runtime.arrays import add_at, fence, max_at, pin, take, walk
+from gpuvec.runtime.arrays import Change, changed, fence, pin, take, walk
 from gpuvec.runtime.words import Words
 
 
@@ -88,6 +90,17 @@ class Arrivals:
         word = shape.layout.far_end_word
         self.far_end: FarEnd = word.unpack(take(word.pack(shape.layout.far_ends), self.link))
 
+    def at_links(self, columns: Any, alike: ArrayLike) -> Any:
+        """A tree of columns by link, for each chunk. They may be `alike` at all switches' links."""
+
+        def gathered(_: Any = None) -> Any:
+            return jax.tree.map(lambda column: take(column, self.link), columns)
+
+        if not serial.active():
+            return gathered()
+        same = jax.tree.map(lambda column: jnp.full(self.link.shape, column[-1]), columns)
+        return serial.when(~jnp.asarray(alike), gathered, same)
+
     def enqueue(self, arrival_ps: Array, wire_ps: Array, latest_ps: Array) -> Queued:
         """A chunk fits if its link will be free by `latest_ps`, which is below 0 for never.
 
@@ -117,11 +130,13 @@ class Arrivals:
         """After `enqueue`. Both are 0 for an empty slot."""
         changes, link = self._changes, self.link
         pairs = zip(changes.sums, _sums_words(self._shape).pack(sums), strict=True)
-        where = serial.active() or self.present
-        return changes._replace(
-            peak_ps=max_at(changes.peak_ps, link, backlog_ps),
-            sums=tuple(add_at(old, link, new, where) for old, new in pairs),
-        )
+        peak = Change("max", changes.peak_ps, link, backlog_ps)
+        added = (Change("add", old, link, new) for old, new in pairs)
+        if serial.active():
+            peak_ps, *new = changed([peak, *added])
+        else:
+            peak_ps, *new = changed([peak]) + changed([*added], self.present)
+        return changes._replace(peak_ps=peak_ps, sums=tuple(new))
 
 
 def _in_turn(
@@ -132,9 +147,8 @@ def _in_turn(
 
     def arrive(place: Array, so_far: tuple[Array, Array]) -> tuple[Array, Array]:
         (queues, found), (link, *own) = so_far, at(place)
-        before = serial.read(queues, link)
-        after = _arrive(shape, before, *own)
-        return serial.write(queues, link, after), serial.write(found, place, before)
+        found = serial.write(found, place, serial.peek(queues, link))
+        return serial.write(queues, link, _arrive(shape, serial.peek(found, place), *own)), found
 
     start = changes.queue, jnp.zeros(link.shape, shape.clock)
     queues, found = serial.for_all(len(link), arrive, start)
@@ -157,7 +171,7 @@ def _along_rows(
     """The queue that each chunk found. The walk's input is packed, to be one kernel's output."""
     (_, wire, latest, *fewer), horizon, layout = own, shape.horizon_ps, shape.layout
     slots = int(layout.far_ends.fewer_slots.max()) + 1
-    words = Words(_Step(2, shape.tick_ns, horizon + 1, horizon + 2 << shape.slot_bits, slots))
+    words = Words(_Step(2, shape.tick_ns + 1, horizon + 1, horizon + 2 << shape.slot_bits, slots))
 
     def follow(previous: Array, packed: Sequence[Array]) -> tuple[Array, Array]:
         first, offset_ns, wire, bound, fewer = words.unpack(packed)
