@@ -31,7 +31,7 @@ MERGES: dict[str, Callable[..., Array]] = {
     "set": lambda _, new: new,
 }
 
-AnyArray: TypeAlias = Array | np.ndarray | np.bool_ | np.number  # params are made on the host
+AnyArray: TypeAlias = Any  # NumPy's where params are made, and JAX's or a `Narrow` in an engine
 Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -1,20 +1,19 @@
 """What an engine offers, and the programs that run a block of its seeds on each device."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, PartitionSpec
 from numpy.typing import NDArray
 
+from gpuvec.runtime import serial
 from gpuvec.runtime.devices import device_memory, host_memory
+from gpuvec.runtime.packed import Packed
 
 TICKS = 32  # between pauses
 # How much of a tick's work a block holds. A CPU wants it in cache, and a GPU wants wide kernels.
@@ -28,13 +27,14 @@ _GPU_SEEDS, _LEAST_BLOCKS = 1024, 8
 _HOST_SHARE = 4  # GPUs' blocks get a quarter of the host's memory, and results the rest
 # Each core has a block of its own, so keep XLA from spreading one over cores, and have it reuse
 # buffers. The hoisting pass can hand the whole scan to a slower code generator.
-_ONE_CORE: dict[str, Any] = {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting"
-}
-# Within one kernel, LLVM vectorises a plain reduction, but not XLA's tree of partial ones.
+_DISABLED = "xla_disable_hlo_passes"
+_ONE_CORE: dict[str, Any] = {_DISABLED: "cpu-parallel-task-assigner,small-while-loop-hoisting"}
+# Within one kernel, LLVM vectorises a plain reduction, but not XLA's tree of partial ones. Nor can
+# it hold the library call that a large reduction of floats would become.
 _ONE_KERNEL: dict[str, Any] = {
-    name: f"{passes},tree_reduction_rewriter" for name, passes in _ONE_CORE.items()
-} | {"xla_cpu_prefer_vector_width": 512}
+    _DISABLED: f"{_ONE_CORE[_DISABLED]},tree_reduction_rewriter,dot-library-rewriter",
+    "xla_cpu_prefer_vector_width": 512,
+}
 # LLVM's higher levels take a third longer over such a kernel, and make it no quicker.
 _LIGHTLY_OPTIMIZED: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _CPU_OPTIONS = _ONE_CORE | {"xla_cpu_enable_concurrency_optimized_scheduler": False}
@@ -72,7 +72,8 @@ def check_seed(seed: Any) -> None:
     """What each engine's `init` asks of its caller."""
     if jax.dtypes.canonicalize_dtype(jnp.int64) != jnp.int64:
         raise RuntimeError("the engine counts in 64 bits; call it in `with jax.enable_x64(True):`")
-    chex.assert_rank(seed, 0, custom_message="init takes one seed; use jax.vmap for many")
+    if jnp.ndim(seed):
+        raise AssertionError("init takes one seed; use jax.vmap for many")
 
 
 @dataclass(frozen=True)
@@ -137,35 +138,6 @@ class Readout(NamedTuple):
     summary: Any
 
 
-@partial(jax.tree_util.register_dataclass, data_fields=["lines"], meta_fields=["tree", "leaves"])
-@dataclass(frozen=True)
-class Packed:
-    """A tree of arrays [seed, ...] as one for each dtype, since every transfer has a fixed cost."""
-
-    lines: dict[str, Any]  # [seed, entry]
-    tree: Any
-    leaves: tuple[tuple[str, tuple[int, ...]], ...]  # the dtype and shape of each
-
-    @classmethod
-    def of(cls, arrays: Any) -> "Packed":
-        leaves, tree = jax.tree.flatten(arrays)
-        parts: dict[str, list[jax.Array]] = {}
-        for leaf in leaves:
-            if leaf.size:
-                parts.setdefault(leaf.dtype.name, []).append(leaf.reshape(len(leaf), -1))
-        lines = {dtype: jnp.concatenate(own, axis=1) for dtype, own in parts.items()}
-        return cls(lines, tree, tuple((leaf.dtype.name, leaf.shape[1:]) for leaf in leaves))
-
-    def unpacked(self, seeds: int) -> Any:
-        """From lines that are on the host."""
-        rest, leaves = dict(self.lines), []
-        for dtype, shape in self.leaves:
-            line, size = rest.get(dtype, np.empty((seeds, 0), dtype)), math.prod(shape)
-            leaves.append(line[:, :size].reshape(seeds, *shape))
-            rest[dtype] = line[:, size:]
-        return self.tree.unflatten(leaves)
-
-
 class Programs(NamedTuple):
     """`positions` count from 0 on each device."""
 
@@ -212,45 +184,33 @@ def _advance_one(engine: Engine, shape: Hashable, params: BlockParams, states: A
 
 
 def _advance_each(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
-    """Each seed is copied out of the block and back, unless it is the only one."""
-    if (seeds := len(jax.tree.leaves(states)[0])) == 1:
+    """Each seed is copied out of a packed block and back. One that is not packed is a lone seed."""
+    if not isinstance(states, Packed):
         return _advance_one(engine, shape, params, states)
 
     def turn(at: jax.Array, block: Any) -> Any:
-        own, state = jax.tree.map(
-            lambda x: jax.lax.dynamic_slice_in_dim(x, at, 1), (params.own, block[0])
+        own, row = jax.tree.map(
+            lambda x: serial.kept(serial.peek(x, at)[None]), (params.own, block[0])
         )
-        later = _advance_one(engine, shape, params._replace(own=own), state)
-        return jax.tree.map(
-            lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, new, at, 0), block, later
-        )
+        state = row.unpacked(1, serial.kept)
+        state, done = _advance_one(engine, shape, params._replace(own=own), state)
+        later = Packed.of(state, serial.kept), done
+        return jax.tree.map(lambda x, new: serial.write(x, at, new[0]), block, later)
 
-    return jax.lax.fori_loop(0, seeds, turn, (states, jnp.zeros(seeds, bool)))
+    return serial.count_to(_count(states), turn, (states, jnp.zeros(_count(states), bool)))
+
+
+def _count(states: Any) -> int:
+    return len(jax.tree.leaves(states)[0])
+
+
+def _unpacked(states: Any) -> Any:
+    return states.unpacked(_count(states)) if isinstance(states, Packed) else states
 
 
 def advance_alone(engine: Engine, shape: Hashable, params: BlockParams, states: Any) -> Any:
-    """Like `advance`, seed after seed in one kernel of a CPU. Compile it with `_ONE_KERNEL`.
-
-    XLA launches each fused operation by itself, and for a single seed the launches take most of the
-    time. It makes one kernel only of loops that touch under a kilobyte, by giving their call an
-    attribute. The same attribute is given here. XLA aborts on a scatter or a sort within such a
-    call, and on a parameter that nothing in it reads, so empty arrays are not passed.
-    """
-    arguments = params, states
-
-    def restored(argument: jax.Array, passed: jax.Array | None) -> jax.Array:
-        return jnp.zeros(argument.shape, argument.dtype) if passed is None else passed
-
-    @jax.jit
-    def kernel(*passed: Any) -> Any:
-        reads_all = sum(x.ravel()[0].astype(jnp.int32) for x in jax.tree.leaves(passed[0]))
-        params, states = jax.tree.map(restored, arguments, passed)
-        return *_advance_each(engine, shape, params, states), reads_all
-
-    states, done, reads_all = kernel(*jax.tree.map(lambda x: x if x.size else None, arguments))
-    # The attributes go to the operation that made the value, which the barrier keeps in use.
-    marked = set_xla_metadata(reads_all, xla_cpu_small_call="true", inlineable="false")
-    return states, jax.lax.optimization_barrier((done, marked))[0]
+    """Like `advance`, seed after seed in one kernel of a CPU. Compile it with `_ONE_KERNEL`."""
+    return serial.in_one_kernel(partial(_advance_each, engine, shape), params, states, updates=[1])
 
 
 def _at(positions: jax.Array, arrays: Any) -> Any:
@@ -264,8 +224,8 @@ def read(
     reader: _OfSeed, shape: Hashable, params: BlockParams, states: Any, positions: Any
 ) -> Packed:
     """The summaries or the totals of some seeds in one device's block."""
-    own = params.own
-    if len(jax.tree.leaves(states)[0]) > 1:  # or else a seed, which may be large, needs no copy
+    own, states = params.own, _unpacked(states)
+    if _count(states) > 1:  # or else a seed, which may be large, needs no copy
         own, states = _at(positions, (own, states))
     return Packed.of(_for_each(reader, shape, params._replace(own=own), states))
 
@@ -288,8 +248,12 @@ def _on_each_device(function: Callable[..., Any], mesh: Mesh, specs: Any) -> Cal
             check_vma=False,
         )(*jax.tree.map(filled, arguments))
 
-    mapped.__name__ = getattr(function, "func", function).__name__  # the program's, in a profile
     return mapped
+
+
+def _unwrapped(options: dict[str, Any]) -> dict[str, Any]:
+    """Within one kernel, a lone slice is a `memcpy` unless XLA wraps it in a fusion."""
+    return options | {_DISABLED: f"fusion-wrapper,{options[_DISABLED]}"}
 
 
 def one_seed_advancer(engine: Engine, shape: Hashable) -> Any:
@@ -303,10 +267,20 @@ def programs(
     engine: Engine, shape: Hashable, mesh: Mesh, tuned_for_cpu: bool, alone: bool
 ) -> Programs:
     """`alone` says that each seed of a block runs by itself."""
-    start, audit, progress = (
-        partial(_for_each, function, shape)
-        for function in (engine.init, engine.overflowed, engine.progress)
-    )
+    platform = mesh.devices.flat[0].platform
+    one_kernel = alone and platform == "cpu" and engine.suits_one_kernel(shape)
+
+    def held(states: Any) -> Any:
+        return Packed.of(states, serial.kept) if one_kernel and _count(states) > 1 else states
+
+    def start(params: BlockParams, seeds: jax.Array) -> Any:
+        return held(_for_each(engine.init, shape, params, seeds))
+
+    def audit(params: BlockParams, states: Any) -> Any:
+        return _for_each(engine.overflowed, shape, params, _unpacked(states))
+
+    def progress(params: BlockParams, states: Any) -> Any:
+        return _for_each(engine.progress, shape, params, _unpacked(states))
 
     def set_params(own: Any, rows: Any, positions: jax.Array) -> Any:
         return jax.tree.map(lambda old, new: old.at[positions].set(new, mode="drop"), own, rows)
@@ -315,22 +289,28 @@ def programs(
         def chosen(new: jax.Array, old: jax.Array) -> jax.Array:
             return old if new is old else jax.vmap(jnp.where)(fresh, new, old)
 
-        return jax.tree.map(chosen, engine.reusing(start(params, seeds), states), states)
+        new = engine.reusing(_for_each(engine.init, shape, params, seeds), _unpacked(states))
+        return jax.tree.map(chosen, held(new), states)
 
-    on_gpu = mesh.devices.flat[0].platform == "gpu"
-    options = GPU_OPTIONS if on_gpu else _CPU_OPTIONS if tuned_for_cpu else None
+    options = GPU_OPTIONS if platform == "gpu" else _CPU_OPTIONS if tuned_for_cpu else None
+    options = _ONE_KERNEL | _LIGHTLY_OPTIMIZED if one_kernel else options
     params = BlockParams(SHARED, BLOCKED)
-    scan: Callable[..., Any] = advance
-    if alone and mesh.devices.flat[0].platform == "cpu" and engine.suits_one_kernel(shape):
-        options, scan = _ONE_KERNEL | _LIGHTLY_OPTIMIZED, advance_alone
+    scan = partial(advance_alone if one_kernel else advance, engine, shape)
 
     def spread(function: Callable[..., Any], *specs: Any, donate: Sequence[int] = ()) -> Any:
+        name = getattr(function, "func", function).__name__
+        own = options
+        if one_kernel and function is scan:
+            own = _unwrapped(options or {})
+        elif one_kernel:  # most of the time to compile a small kernel is a fixed cost
+            function = partial(serial.in_one_kernel, function, updates=donate, if_plain=True)
         mapped = _on_each_device(function, mesh, specs)
-        return jax.jit(mapped, donate_argnums=donate, compiler_options=options)
+        mapped.__name__ = name  # the program's, in a profile
+        return jax.jit(mapped, donate_argnums=donate, compiler_options=own)
 
     return Programs(
         start=spread(start, params, BLOCKED),
-        advance=spread(partial(scan, engine, shape), params, BLOCKED, donate=[1]),
+        advance=spread(scan, params, BLOCKED, donate=[1]),
         audit=spread(audit, params, BLOCKED),
         progress=spread(progress, params, BLOCKED),
         summary=spread(partial(read, engine.summary, shape), params, BLOCKED, BLOCKED),

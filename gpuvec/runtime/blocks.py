@@ -23,10 +23,11 @@ from gpuvec.runtime.batch import (
     BlockParams,
     Blocks,
     Engine,
-    Packed,
     Readout,
     programs,
 )
+from gpuvec.runtime.heap import trim_heap
+from gpuvec.runtime.packed import Packed
 
 Places = NDArray[np.int64]
 Lot = list[NDArray[Any]]  # the varied leaves of consecutive seeds' params, each [seed, ...]
@@ -127,25 +128,35 @@ class _Occupancy:
                 jax.device_put(self._tree.unflatten(shared), NamedSharding(mesh, SHARED)),
                 jax.device_put(self._as_tree(own), self._blocked),
             )
-        if (kind := (blocks.seeds, *work.varied)) not in self._programs.compiled:
-            self._compile_together()
+        seeds, refills = work.seeds[self.places], len(work.seeds) > self.width
+        with jax.enable_x64(True), _no_collection():
+            states = self._programs.start.eval_shape(self._params, seeds)
+        states = jax.tree.map(lambda x: x.update(sharding=self._blocked), states)
+        # A packed block is small, so to refill an empty one costs less than to compile its start.
+        starts = not (refills and isinstance(states, Packed))
+        if (kind := (blocks.seeds, starts, *work.varied)) not in self._programs.compiled:
+            self._compile_together(states, ["start"] * starts + ["refill"] * refills)
             self._programs.compiled.add(kind)
-        self._states = self._call("start", self._params, work.seeds[self.places])
+        if starts:
+            self._states = self._call("start", self._params, seeds)
+        else:
+            with jax.enable_x64(True):
+                empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), states)
+                empty = jax.device_put(empty, self._blocked)
+            self._states = self._call("refill", self._params, empty, seeds, self.wanted)
 
-    def _compile_together(self) -> None:
+    def _compile_together(self, states: Any, starters: list[str]) -> None:
         """`advance` takes longest, on one core. So another thread has it, and this one the rest."""
         programs, params, seeds = self._programs, self._params, self._work.seeds[self.places]
         positions = self._groups(self.wanted, self._summarized)[0].ravel()
+        arguments = {"start": [seeds], "refill": [states, seeds, self.wanted]}
+        arguments |= {"audit": [states], "summary": [states, positions]}
         with jax.enable_x64(True), _no_collection(), ThreadPoolExecutor(1) as beside:
-            start = programs.start.trace(params, seeds)
-            states = jax.tree.map(lambda x: x.update(sharding=self._blocked), start.out_info)
             advance = beside.submit(_compile, programs.advance.lower(params, states))
-            start.lower().compile()
-            programs.audit.lower(params, states).compile()
-            programs.summary.lower(params, states, positions).compile()
-            if len(self._work.seeds) > self.width:
-                programs.refill.lower(params, states, seeds, self.wanted).compile()
+            for name in (*starters, "audit", "summary"):
+                getattr(programs, name).lower(params, *arguments[name]).compile()
             advance.result()
+        trim_heap()
 
     def advance(self) -> Any:
         """Which positions are done, some ticks later, as an array that may not be ready yet."""

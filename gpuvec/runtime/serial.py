@@ -65,12 +65,13 @@ def in_one_kernel(
 
     passed = jax.tree.map(lambda x: x if x.size else None, arguments)
     results, reads_all = kernel(*passed)
-    if if_plain and not is_plain(kernel.trace(*passed).jaxpr, loops=True):
+    leaves, tree = jax.tree.flatten(results)
+    if not leaves or (if_plain and not is_plain(kernel.trace(*passed).jaxpr, loops=True)):
         return results
     # The attributes go to the operation that made the value, which the barrier keeps in use.
     marked = set_xla_metadata(reads_all, xla_cpu_small_call="true", inlineable="false")
-    leaves, tree = jax.tree.flatten(results)
-    return tree.unflatten([*leaves[:-1], lax.optimization_barrier((leaves[-1], marked))[0]])
+    leaves[-1] = lax.optimization_barrier((leaves[-1], marked))[0]
+    return jax.tree.unflatten(tree, leaves)
 
 
 def kept(x: Array) -> Array:

@@ -43,7 +43,7 @@ class RunPlan:
     def remarks(self) -> Remarks:
         return Remarks(self.simulator, self.variants)
 
-    def run(self, progress: Progress = lambda *_: None) -> list[Results]:
+    def run(self, progress: Progress | None = None) -> list[Results]:
         """Give each variant's results, in the order of the seeds."""
         seeds = [self.seeds] * len(self.variants)
         return Batches(progress=progress).run(self.variants, seeds, self.wanted)
@@ -52,7 +52,7 @@ class RunPlan:
 class Batches:
     """Runs variants a batch at a time. Batches of about `usual` runs share a compilation."""
 
-    def __init__(self, usual: int = 0, progress: Progress = lambda *_: None) -> None:
+    def __init__(self, usual: int = 0, progress: Progress | None = None) -> None:
         from gpuvec.runtime.runner import Runner
 
         self.runner, self._usual, self._progress = Runner(), usual, progress
@@ -65,7 +65,8 @@ class Batches:
         from gpuvec.runtime.runner import Recorder
 
         def report(done: float, _total: int = 0) -> None:
-            self._progress(self.runs + done, self.runs + len(which))
+            if self._progress:
+                self._progress(self.runs + done, self.runs + len(which))
 
         drivers = [SIMULATORS[variant.kind].driver(variant) for variant in variants]
         which = np.repeat(np.arange(len(drivers)), list(map(len, seeds)))
@@ -78,8 +79,9 @@ class Batches:
                     parts[index].append(part)
                     report(done := done + len(part.rows))
         else:
+            watch = report if self._progress else None  # which is a program to compile
             for index, batch in self.runner.run(
-                which, np.concatenate(seeds), self._usual, outcomes=any(wanted), progress=report
+                which, np.concatenate(seeds), self._usual, outcomes=any(wanted), progress=watch
             ):
                 parts[index].append(drivers[index].results(batch, wanted))
         self.runs += len(which)

@@ -30,7 +30,7 @@ LACKING = (
 )
 # What docs/gpu-nodes.md asks of a node, and what is packed for it.
 ON_A_NODE = {
-    *("jax", "numpy", "scipy", "pandas", "chex", "psutil", "rich", "typer", "nvidia-ml-py"),
+    *("jax", "numpy", "scipy", "pandas", "psutil", "rich", "typer", "nvidia-ml-py"),
     *("pydantic", "platformdirs"),
 }
 WITHOUT = """

@@ -99,9 +99,9 @@ def _by_chunks(shape: Shape, keys: Array, held: Array, line: Array) -> tuple[Arr
         own = serial.for_bits(serial.read(held, run), run * _RUN, add_cell, tuple(lists))
         return serial.write(earlier, run + 1, own[0]), *own
 
-    none = jnp.zeros(len(held) + 1, jnp.int32), jnp.int32(0), jnp.zeros_like(line)
     last = jnp.full(len(line), np.iinfo(keys.dtype).max, keys.dtype)
-    earlier, count, cells, listed = serial.count_to(len(held), add_run, (*none, last))
+    none: tuple[Array, ...] = jnp.zeros(len(held) + 1, jnp.int32), jnp.int32(0), line, last
+    earlier, count, cells, listed = serial.count_to(len(held), add_run, none)
 
     def bound(runs: Any, chunk: Array) -> Array:
         return serial.read(earlier, serial.peek(runs, quotient(serial.peek(cells, chunk), _RUN)))
