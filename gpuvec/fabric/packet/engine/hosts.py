@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from gpuvec.fabric.model.network import PS_PER_NS
+from gpuvec.fabric.model.network import PS_PER_NS, Ints
 from gpuvec.fabric.model.purposes import LOSS
 from gpuvec.fabric.packet.engine import links, pacing, policies, recovery, routes, servers
 from gpuvec.fabric.packet.engine.params import Params
@@ -18,15 +18,22 @@ from gpuvec.fabric.packet.engine.support.packing import ECHO, Chunk, Echo, raise
 from gpuvec.fabric.packet.engine.support.turns import Turns
 from gpuvec.fabric.policies.base import TAGS, Feedback
 from gpuvec.fabric.results.outcome import Kind
+from gpuvec.runtime import serial
 from gpuvec.runtime.arrays import Change, bits, changed, fence, quotient, remainder, stored, take
 
 
-def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events]]:
-    """Each host sends the chunks that can begin within this tick. Arrays are [slot, host]."""
+def send(
+    shape: Shape, params: Params, state: State, first: Array | None = None
+) -> tuple[State, list[Events]]:
+    """Each host sends the chunks that can begin within this tick. Arrays are [slot, host].
+
+    With `first`, the state and the links are those of a group of hosts from that one on.
+    """
     graph, lanes, specs, slots = shape.graph, state.lanes, params.flows, shape.layout.sent_slots
-    by_link = links.links_now(params, state), state.ports, shape.layout.far_ends
-    link, nic, far_end = jax.tree.map(lambda column: column[: graph.hosts], by_link)
-    far_end = jax.tree.map(lambda column: column.astype(np.int32), far_end)
+    by_link, count = (links.links_now(params, state), state.ports), len(lanes.flow)
+    link, nic = jax.tree.map(lambda column: column[:count], by_link)
+    far_ends = shape.layout.far_ends, np.arange(graph.hosts)
+    far_end, host = jax.tree.map(lambda column: _of_hosts(shape, column, first, count), far_ends)
     pace, credit = paced_credits(shape, params, state)
     # This changes no result, and lets a GPU slice the ports in the kernel that finds the credits.
     credit = jnp.where(nic.free_ps[:, None] < shape.tick_ps, credit, 0)
@@ -62,15 +69,15 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
     slot = nic.next_slot + jnp.arange(slots, dtype=jnp.int32)[:, None]
     column = far_end.first_cell + jnp.where(slot < slots, slot, slot - slots)
     entries, flow = calendar.chunk_entries(shape, column, chunks), turns.of_lane(lanes.flow)
-    log, ports = [Events(goes, 0, Kind.SEND, flow, turns.host, chunks.offset_ns)], state.ports
+    log, ports = [Events(goes, 0, Kind.SEND, flow, host, chunks.offset_ns)], state.ports
     if link.loss is not None and shape.lossy:
         now = bits(state.tick * shape.tick_ns)
-        drawn = links.chunk_draw(state.seed, now, LOSS, turns.host, chunks.offset_ns, flow)
+        drawn = links.chunk_draw(state.seed, now, LOSS, host, chunks.offset_ns, flow)
         lost = goes & (drawn < link.loss)
         notices = calendar.drop_entries(shape, lane, spec(specs.retry_ns), short)
         entries = calendar.unless(lost, entries, notices)
         ports = ports._replace(dropped=raised(ports.dropped, lost.sum(axis=0, dtype=jnp.int32)))
-        log.append(Events(lost, 0, Kind.DROP, flow, turns.host, payload))
+        log.append(Events(lost, 0, Kind.DROP, flow, host, payload))
 
     work = jnp.where(goes, wire, 0).sum(axis=0, dtype=shape.clock)
     crowded = _flag(Trouble.OUT_OF_SLOTS, turns.more & ((begins + wire)[-1] < shape.tick_ps))
@@ -86,6 +93,13 @@ def send(shape: Shape, params: Params, state: State) -> tuple[State, list[Events
         last_served=last_served,
         trouble=state.trouble | crowded | trouble,
     ), log
+
+
+def _of_hosts(shape: Shape, column: Ints, first: Array | None, count: int) -> Any:
+    own = column[: shape.graph.hosts].astype(np.int32)
+    if first is None or (own == own[0]).all():
+        return own[:count]
+    return serial.window(jnp.asarray(own), first, count)
 
 
 def credits(shape: Shape, params: Params, state: State, window: Any = None) -> Array:
@@ -117,7 +131,7 @@ def _flag(trouble: Trouble, where: Array) -> Array:
 
 
 def _after_sending(shape: Shape, ports: Ports, count: Array, work_ps: Array) -> Ports:
-    next_slot, slots = raised(ports.next_slot, count), shape.layout.slots
+    next_slot, slots = raised(ports.next_slot, count), shape.layout.slots[: len(ports.next_slot)]
     return ports._replace(
         free_ps=raised(ports.free_ps, work_ps),
         next_slot=jnp.where(next_slot < slots, next_slot, next_slot - slots),
@@ -143,14 +157,19 @@ def _count_sent(params: Params, lanes: Lanes, sent: Array) -> Lanes:
     )
 
 
-def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
-    """Each host takes in this tick's chunks, and acknowledges them."""
+def receive(
+    shape: Shape, params: Params, state: State, first: Array | None = None
+) -> tuple[State, Events]:
+    """Each host takes in this tick's chunks, and acknowledges them.
+
+    With `first`, `at_hosts` is of a group of hosts from that one on.
+    """
     (words, echoes, _), record = state.at_hosts, state.lanes.record
     chunks, present = shape.chunk_word.unpack(words), words < shape.chunk_word.empty
     flow = take(state.lanes.flow, chunks.lane)
 
     def spec(column: Any) -> Array:
-        if shape.sparse:
+        if shape.sparse or first is not None:
             return take(column, jnp.maximum(flow, 0))
         return take(state.lanes.look_up(column), chunks.lane)
 
@@ -172,7 +191,7 @@ def receive(shape: Shape, params: Params, state: State) -> tuple[State, Events]:
     state = calendar.book(shape, state, present, calendar.ack_entries(*ack))
     if shape.echoes:
         state = calendar.book(shape, state, present, calendar.receipt_entries(*ack), echoes)
-    link = jnp.asarray(shape.graph.down[: shape.graph.hosts], jnp.int32)
+    link = _of_hosts(shape, shape.graph.down, first, words.shape[1])
     events = Events(present, chunks.offset_ns, kind, flow, link, payload)
     return state._replace(lanes=lanes._replace(record=record)), events
 

@@ -6,7 +6,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from gpuvec.fabric.packet.engine import flows, hosts, subsets
+from gpuvec.fabric.packet.engine import flows, groups, hosts, subsets
 from gpuvec.fabric.packet.engine.params import Params
 from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.state import State
@@ -73,6 +73,9 @@ def _sparse_step(shape: Shape, params: Params, noted: subsets.Noted) -> subsets.
 
 def _on_all_lanes(stage: Stage, shape: Shape, params: Params, state: State, tick: Array) -> State:
     run = partial(subsets.run, stage, shape, params, tick=tick)
-    if acts_on := _ACTS_ON.get(stage):
-        return serial.when(acts_on(shape, params, state).any(), run, state)
-    return run(state)
+    if stage not in _ACTS_ON:
+        return run(state)
+    busy = _ACTS_ON[stage](shape, params, state)
+    if stage in groups.IN_PLACE_OF and groups.suit(shape):
+        return groups.IN_PLACE_OF[stage](shape, params, state, busy)
+    return serial.when(busy.any(), run, state)

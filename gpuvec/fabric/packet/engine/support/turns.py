@@ -82,8 +82,8 @@ class Turns:
         self._turn = self._coming(slots := shape.layout.sent_slots)
         self.taken = self._turn < _NO_TURN
         self.more = self._quota.sum(axis=1) > slots  # [host] whether it has turns beyond them
-        self.host = jnp.arange(len(flow), dtype=jnp.int32)[None]
-        self.lane = self.host * lanes + remainder(self._turn, _FIELD).astype(jnp.int32)
+        host = jnp.arange(len(flow), dtype=jnp.int32)[None]
+        self.lane = host * lanes + remainder(self._turn, _FIELD).astype(jnp.int32)
         self.round = quotient(self._turn, _ROUND)
 
     def _coming(self, count: int) -> Array:
