@@ -143,6 +143,7 @@ def test_output_that_cannot_be_trusted_gets_the_command(read, text):
         ("name,gpus\na,2.5\n", "line 2: '2.5' in column 'gpus' is not a number of GPUs"),
         ("count,gpus\n,2\n", "line 2: .*not a number of nodes"),
         ("type,nodes,gpus\nA100,10,80\n", "line 2: 80 GPUs could be those of each node or of all"),
+        ("nodes,gpus\n4,16\n", "line 2: 16 GPUs could be those of each node or of all 4"),
         ("NODELIST NODES STATE\ng1 1 idle\ng2 1 (null)\n", "it has no column GRES"),
         ("gpus,gpu_count\n1,2\n", "could each be the gpus"),
     ],

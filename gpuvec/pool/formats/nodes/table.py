@@ -32,7 +32,7 @@ _PATTERNS = {
         "nodes|hosts|servers",
     ],
 }
-_MOST_IN_A_SERVER = 16  # GPUs
+_USUAL_MOST = 8  # GPUs in a server
 _BLANKS = BLANKS | {"<none>"}  # kubectl's
 
 
@@ -87,7 +87,7 @@ def read_table(path: Path, text: str) -> Iterator[Listing]:
         named = names[row] if names else []
         count = counts[row] if counts else max(len(named), 1)
         stated = amounts.get("", 0)
-        if may_be_total and count > 1 and stated > _MOST_IN_A_SERVER and stated % count == 0:
+        if may_be_total and count > 1 and stated > _USUAL_MOST and stated % count == 0:
             raise InputError(
                 f"{path}, line {line}: {stated:,} GPUs could be those of each node or of all "
                 f"{count:,}; give each node's, in a column called gpus_per_node"
