@@ -235,13 +235,16 @@ class _Parser:
         return speed
 
     def gpu_types(self, types: Mapping[str, str]) -> dict[str, keys.TypeKeys]:
+        """A type may be spare, for a variant to choose, unless it could be a host's, misspelt."""
         found: dict[str, keys.TypeKeys] = {}
+        all_listed = types.keys() <= {own.name.casefold() for own in self.spec.gpu_types}
         for index, own in enumerate(self.spec.gpu_types):
             key, name = f"gpu_types.{index}.name", own.name.casefold()
             self.require(name not in found, key, f"{quote(own.name)} is listed twice; list it once")
             named = [each for each in types.values() if each]
             hint = suggest(own.name, named) if named else "give the hosts a 'type'"
-            self.require(name in types, key, f"no host has the type {quote(own.name)}; {hint}")
+            problem = f"no host has the type {quote(own.name)}; {hint}"
+            self.require(name in types or (all_listed and bool(types)), key, problem)
             found[name] = own
         return found
 

@@ -24,6 +24,15 @@ def test_the_network_is_there_when_a_vlan_is_named_and_nodes_default_to_the_sche
     assert [host.segment for host in scenario.hosts] == [0, 2]
 
 
+def test_a_type_may_be_spare_unless_a_host_lacks_its_own():
+    types = [{"name": "A100"}, {"name": "H100", "speed": 2}]
+    old, new = (pool(hosts=[{"type": name}], gpu_types=types) for name in ("a100", "h100"))
+    assert new.hosts[0].speed == 2 * old.hosts[0].speed
+    for other in ({"type": "H10"}, {}):
+        with pytest.raises(gpuvec.InputError, match="no host has the type 'H100'"):
+            pool(hosts=[{"type": "A100"}, other], gpu_types=types)
+
+
 def test_only_a_run_with_no_last_job_gets_a_default_limit(tmp_path):
     (tmp_path / "log.csv").write_text("submit,duration,gpus\n0,5,1\n200000,5,1\n")
     assert pool(hosts=HOSTS, clients=[{"max_jobs": 3}, {}]).time_limit == 90 * 10**6
