@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 import signal
 import sys
 import warnings
@@ -8,11 +9,13 @@ from typing import NamedTuple
 import jax
 import missing_data
 import pytest
+import replaying
 import sharing
 from compiling import HALF_WRITTEN, optimize_scans, share_compiled_programs
 from matplotlib.figure import Figure
 
 from gpuvec.cli.main import main
+from gpuvec.runtime.devices import usable_cores
 
 # Without bytecode, every process that a test starts would compile the package's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -26,8 +29,8 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
-# The files in these folders are short. They come last, so that the workers end together.
-SHORT = {"energy", "formats", "inputs", "replay", "scripts"}
+# The files that take long, or mostly wait, come early, so that the workers end together.
+LONG = re.compile("equals?_replay|golden|calibration|gpu_check|transports|fluid|engine/|runtime/")
 
 
 def pytest_configure(config):
@@ -37,14 +40,18 @@ def pytest_configure(config):
     gc.set_threshold(200_000)  # as the command does: tracing makes many objects, and little garbage
 
 
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests wait for browsers, cards and other processes."""
+    return usable_cores() + 1
+
+
 def pytest_xdist_make_scheduler(config, log):
     return sharing.Scheduling(config, log)
 
 
 def pytest_collection_modifyitems(items):
     def turn(item):
-        short = not SHORT.isdisjoint(item.nodeid.partition("::")[0].split("/"))
-        return not sharing.group(item.nodeid), short
+        return not sharing.group(item.nodeid), not LONG.search(item.nodeid.partition("::")[0])
 
     items.sort(key=turn)
     gc.freeze()  # the modules and tests stay, and need not be searched for garbage again
@@ -52,8 +59,14 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture
 def optimized(monkeypatch):
-    """For a long simulation: each new shape takes some 3 s more to compile, and runs far faster."""
+    """For a long simulation: each new shape takes some 2 s more to compile, and runs far faster."""
     optimize_scans(monkeypatch)
+
+
+@pytest.fixture
+def replayed(monkeypatch):
+    """Short runs get their results from a replay, and compile nothing."""
+    replaying.stand_in(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

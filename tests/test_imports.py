@@ -1,6 +1,7 @@
 """Imports point one way, as docs/architecture.md says. Those in functions count too."""
 
 import ast
+from functools import cache
 from graphlib import TopologicalSorter
 
 import pytest
@@ -58,7 +59,7 @@ def imports_of(source, package, modules, for_types=True):
     """The modules that `source` imports. `for_types` includes those under TYPE_CHECKING."""
     tree = ast.parse(source)
     for node in ast.walk(tree):
-        if isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING" and not for_types:
+        if isinstance(node, ast.If) and not for_types and ast.unparse(node.test) == "TYPE_CHECKING":
             node.body.clear()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
@@ -74,15 +75,13 @@ def dotted(path):
     return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
 
 
-def read_graph(for_types):
+@cache
+def read_graph(for_types=True):
     paths = {dotted(path): path for path in (ROOT / "gpuvec").rglob("*.py")}
     return {
         name: set(imports_of(path.read_bytes(), dotted(path.parent), paths, for_types))
         for name, path in paths.items()
     }
-
-
-GRAPH = read_graph(for_types=True)
 
 
 def within(module, package):
@@ -91,10 +90,10 @@ def within(module, package):
 
 def reached_from(package):
     """All that its modules import, directly or not."""
-    reached, waiting = set(), [module for module in GRAPH if within(module, package)]
+    reached, waiting = set(), [module for module in read_graph() if within(module, package)]
     assert waiting
     while waiting:
-        new = GRAPH.get(waiting.pop(), set()) - reached
+        new = read_graph().get(waiting.pop(), set()) - reached
         reached |= new
         waiting += new
     return reached
@@ -111,14 +110,14 @@ def test_imports_point_down(package):
     depth = {part: row for row, parts in enumerate(LAYERS[package]) for part in parts.split()}
     part_of = {
         module: module.removeprefix(package).lstrip(".").partition(".")[0] or "__init__"
-        for module in GRAPH
+        for module in read_graph()
         if within(module, package)
     }
     assert set(part_of.values()) == set(depth), "give a new part its layer, here and in the docs"
     assert not [
         f"{module} imports {other}"
         for module, part in part_of.items()
-        for other in GRAPH[module] & part_of.keys()
+        for other in read_graph()[module] & part_of.keys()
         if part_of[other] != part and depth[part_of[other]] <= depth[part]
     ]
 

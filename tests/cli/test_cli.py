@@ -16,15 +16,17 @@ from gpuvec.runtime import devices
 
 
 def test_the_table_has_means_intervals_and_the_paired_change(command):
-    status, out, _ = command("run congested --router both --seeds 8 --set workloads.0.size=2MiB")
-    assert status == 0 and "congested: seeds 1 to 8 on CPU (2 devices)" in out
-    scenario = gpuvec.load("congested", {"workloads.0.size": "2MiB"})
-    means = gpuvec.run(scenario, 8, router="both").groupby("router").completion_us.mean() / 1000
-    line = re.search(r"Completion \(ms\) +(\S+) ± \S+ +(\S+) ± \S+ +(\S+)% ± \S+", out)
-    expected = means.ecmp, means.adaptive, 100 * (means.adaptive / means.ecmp - 1)
+    options = "--router ecmp,spray --seeds 4 --set workloads.0.size=256KiB"
+    status, out, _ = command(f"run congested {options}")
+    assert status == 0 and "congested: seeds 1 to 4 on CPU (2 devices)" in out
+    scenario = gpuvec.load("congested", {"workloads.0.size": "256KiB"}, router="ecmp,spray")
+    means = gpuvec.run(scenario, 4).groupby("router").completion_us.mean()
+    line = re.search(r"Completion \(us\) +(\S+) ± \S+ +(\S+) ± \S+ +(\S+)% ± \S+", out)
+    expected = means.ecmp, means.spray, 100 * (means.spray / means.ecmp - 1)
     assert tuple(map(float, line.groups())) == pytest.approx(expected, rel=0.005)
 
 
+@pytest.mark.engine
 def test_json_lines_are_the_rows_and_the_detail_is_in_input_order(command):
     status, out, err = command("run allreduce-small --seed 5 --seeds 2 --json --detail d/flows.csv")
     assert status == 0 and "CPU" in err

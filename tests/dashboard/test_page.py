@@ -32,7 +32,8 @@ def open_and_wait(page, client, seeds=8):
 
 
 def test_a_fabric(page):
-    with serving(small(RING, description=HOSTILE, topology={"buffer": "48KiB"})) as client:
+    ring = RING | {"size": "384KiB"}
+    with serving(small(ring, description=HOSTILE, topology={"buffer": "24KiB"})) as client:
         open_and_wait(page, client)
         expect(page.locator(".panel h3 .key")).to_have_text(["ecmp", "adaptive"])
         drops = client.get("/api/trace").json()["metrics"]["drops"]

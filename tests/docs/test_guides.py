@@ -10,7 +10,7 @@ from places import ROOT
 from gpuvec.fabric.workloads import catalogue, collectives, keys
 
 
-@pytest.mark.parametrize("name", GUIDES)
+@pytest.mark.parametrize("name", [pytest.param(GUIDES[0], marks=pytest.mark.engine), *GUIDES[1:]])
 def test_a_guide_runs(name, command, capsys):
     run_guide(ROOT / "docs" / name, command, capsys)
 

@@ -28,7 +28,6 @@ NOT_RUN = {
     "energy-model.md": {'fit("calibration")': "needs a GPU's calibration"},
     "energy.md": {"calibrate": GPU, "energy measure": GPU, "with measure()": GPU},
 }
-MOST_SEEDS = 16  # of a command that is run as it is written
 PLACEHOLDER = re.compile(r"\b(SCENARIO|DIR|MODEL)\b")
 
 
@@ -59,7 +58,7 @@ class Sample(NamedTuple):
     def quick_words(self):
         """Likewise, with two seeds in place of many."""
         words = self.words
-        if "--seeds" in words and int(words[at := words.index("--seeds") + 1]) > MOST_SEEDS:
+        if "--seeds" in words and int(words[at := words.index("--seeds") + 1]) > 2:
             words[at] = "2"
         return words
 

@@ -320,6 +320,7 @@ def test_one_seed_shows_its_progress_and_the_time_left(monkeypatch, capsys):
     assert capsys.readouterr().err == "Simulating: 1%, about 0:02:06 left\n"
 
 
+@pytest.mark.engine
 def test_a_job_reports_the_share_of_one_seed(monkeypatch):
     monkeypatch.setattr("gpuvec.runtime.blocks._PROGRESS_SECONDS", 0)
     shares = []

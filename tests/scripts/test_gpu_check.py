@@ -18,7 +18,7 @@ import gpu_check_wheels
 import psutil
 import pytest
 from gpu_check import Step
-from places import ROOT
+from places import ROOT, SUPPORT
 from sweeping import wait_for
 
 import gpuvec
@@ -37,7 +37,9 @@ WITHOUT = """
 import json, sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import gpu_check_steps as steps
+from compiling import compile_quickly
 from gpu_check import golden_cases
+compile_quickly()
 print(json.dumps([*steps.replay("gpu-share-min", {}), *steps.check_digests(golden_cases()[:1])]))
 import gpuvec.cli.main, gpuvec.energy.calibration.flow
 """
@@ -64,7 +66,7 @@ elif step == "look":
 """
 
 
-def test_a_wrong_digest_is_told_from_a_right_one_and_from_an_error():
+def test_a_wrong_digest_is_told_from_a_right_one_and_from_an_error(replayed):
     right = gpu_check.golden_cases()[0]
     cases = [right, right | {"digests": right["digests"][::-1]}, right | {"scenario": "absent"}]
     found = {
@@ -204,7 +206,7 @@ def test_it_starts_on_an_offline_node_with_the_wheels_that_it_packed(tmp_path):
     for entry in Path(psutil.__file__).parents[1].iterdir():
         if not entry.name.startswith(LACKING) and "gpuvec" not in entry.name:
             (packages / entry.name).symlink_to(entry)
-    subprocess.run([sys.executable, "-m", "venv", tmp_path / "node"], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "node"], check=True)
     node = {"PATH": f"{tmp_path}/node/bin:{os.defpath}", "JAX_PLATFORMS": "cpu"}
     node |= {"PIP_NO_INDEX": "1", "PIP_CONFIG_FILE": os.devnull, "PYTHONPATH": packages}
 
@@ -239,7 +241,7 @@ def test_its_steps_need_none_of_gpuvecs_other_dependencies():
         name for name, of in packages_distributions().items() if others & {*map(str.lower, of)}
     ]
     assert {"matplotlib", "pyarrow"} <= {*absent}
-    paths = {"PYTHONPATH": f"{ROOT}:{ROOT / 'scripts' / 'lib'}", "JAX_PLATFORMS": "cpu"}
+    paths = {"PYTHONPATH": f"{ROOT}:{ROOT / 'scripts' / 'lib'}:{SUPPORT}", "JAX_PLATFORMS": "cpu"}
     said = subprocess.check_output([sys.executable, "-c", WITHOUT, *absent], env=os.environ | paths)
     assert [list(part) for part in json.loads(said)] == [["equal_to_replay"], ["right_digests"]]
 

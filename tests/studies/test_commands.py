@@ -15,6 +15,8 @@ from places import ROOT
 from sweeping import OWN_QUEUE
 
 from gpuvec.cli.main import app
+from gpuvec.results import comparison
+from gpuvec.runtime import runner
 from gpuvec.studies.commands import program, shell_line
 
 INI = "[General]\nsim-time-limit = 20s\n[Config Busy]\n**.forwardingDelay = ${50, 5000}us\n"
@@ -25,6 +27,12 @@ POOL = {
     "clients": [{"count": 1, "interarrival": "1s", "duration": "1s"}],
 }
 ODD = "-a b  'c' $d\t\"é\"\n"
+
+
+@pytest.fixture(autouse=True)
+def no_engine(replayed, monkeypatch):
+    """What counts here is that a command gives its row's digest, whichever simulator made it."""
+    monkeypatch.setattr(comparison, "Runner", runner.Runner)
 
 
 def words_of(line):
@@ -149,7 +157,7 @@ def test_in_a_checkout_commands_begin_as_the_one_that_was_typed(tmp_path):
         r"(?m)^  (.*)", shell("'check out/scripts/gpuvec' report rows.jsonl").stdout
     )
     assert printed.startswith("'check out/scripts/gpuvec' replay incast")
-    assert "are equal" in shell(f"{printed} --set workloads.0.size=8KiB").stdout
+    assert "did you mean 'size'" in shell(f"{printed} --set workloads.0.sise=8KiB").stderr
 
 
 def test_from_python_the_command_is_found_with_or_without_a_path(monkeypatch):

@@ -88,7 +88,7 @@ def compiled_text(lowered):
 
 
 def optimize_scans(monkeypatch):
-    """Turns the optimiser on for the loop over ticks, of each shape that is first met from now on."""
+    """Optimises the loop over ticks, of each shape that is first met from now on."""
     jit = jax.jit
 
     def optimizing(function, **settings):

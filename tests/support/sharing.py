@@ -18,23 +18,31 @@ from gpuvec.pool.engine import driver as pool
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Blocks
 
-# Each group runs in one process. They are about equally long, and have few shapes in common.
+# Each group runs in one process. They have few shapes in common.
 GROUPS = {
     "fabrics": (
-        *("cli/", "dashboard/test_page", "dashboard/test_views", "docs/", "runtime/test_stepping"),
+        *("cli/", "dashboard/test_page", "docs/", "runtime/test_stepping"),
         *("fabric/packet/test_by_hand", "fabric/packet/test_crossings", "fabric/packet/test_trace"),
         *("fabric/packet/engine/test_step", "fabric/policies/", "fabric/results/"),
         *("fabric/flow/test_crossings", "fabric/flow/test_trace", "fabric/workloads/"),
         *("dashboard/test_training_page", "results/test_comparison"),
+        "results/test_remarks.py::test_a_job_reports",
     ),
+    "views": ("dashboard/test_views",),
     "pools": (
-        *("dashboard/test_pool_page", "inputs/test_arguments", "pool/results/", "results/"),
+        *("inputs/test_arguments", "pool/results/", "results/"),
         *("studies/", "test_api", "test_own_policies", "test_stored"),
     ),
 }
+# What these test lies above the engines, so the replays give them their rows.
+REPLAYED = (
+    *("cli/", "dashboard/", "docs/", "inputs/", "pool/results/", "results/", "studies/"),
+    *("test_api", "test_stored"),
+)
 _FABRIC = {"depth": 96, "flows": 128, "counters": 64, "timed": True}
 _FAULTS = {"epochs": 8, "states": 4, "detours": True, "lossy": True}
 _POOL = {"most_leases": 32, "likely_leases": 32, "clients": 4, "jobs": 384, "spanning": True}
+_POOL |= {"speeds": True}
 _LOG = {"log_rows": 128, "log_days": 32, "drawn_days": 32}
 
 
@@ -68,9 +76,15 @@ def _roomy_pool(shape):
 
 @pytest.fixture(autouse=True)
 def shared_programs(request, monkeypatch):
-    """A test that looks at shapes, blocks or compilations is marked `own_programs`."""
-    if group(request.node.nodeid) and not request.node.get_closest_marker("own_programs"):
+    """See the marks `own_programs` and `engine`, in pyproject.toml."""
+    test = request.node
+    if test.get_closest_marker("own_programs"):
+        return
+    if group(test.nodeid):
         share_programs(monkeypatch)
+    above = test.nodeid.removeprefix("tests/").startswith(REPLAYED)
+    if above and not test.get_closest_marker("engine"):
+        request.getfixturevalue("replayed")
 
 
 def share_programs(monkeypatch):

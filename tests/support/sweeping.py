@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import jax
 import pandas as pd
+from places import ROOT, SUPPORT
 
 import gpuvec
 
@@ -62,7 +63,7 @@ def compilations():
 @contextmanager
 def started(*arguments, folder):
     """A Python process, which is ended on the way out."""
-    settings = {"JAX_PLATFORMS": "cpu"}
+    settings = {"JAX_PLATFORMS": "cpu", "PYTHONPATH": f"{ROOT}:{SUPPORT}"}
     with (folder / f"{time.monotonic_ns()}.log").open("w+") as log:
         process = subprocess.Popen(
             [sys.executable, *arguments],

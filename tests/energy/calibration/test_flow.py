@@ -12,7 +12,7 @@ import fake_cupy
 import gpu_check
 import psutil
 import pytest
-from places import ROOT
+from places import ROOT, SUPPORT
 
 import gpuvec
 from gpuvec.energy.calibration import flow, nsight
@@ -23,7 +23,6 @@ from gpuvec.energy.suite.catalogue import benchmarks
 from gpuvec.energy.suite.microbenchmark import describe_card
 from gpuvec.runtime.process import Worker
 
-TESTS = ROOT / "tests" / "support"
 FMA, DRAM = "fp32_fma_x256", "dram_load16_x32"  # the kernels of two quick benchmarks
 CALIBRATE = "energy calibrate --quick --out cal"
 
@@ -31,7 +30,7 @@ CALIBRATE = "energy calibrate --quick --out cal"
 @pytest.fixture
 def machine(monkeypatch, tmp_path):
     """Sets what the stand-ins do."""
-    folders = [str(TESTS / "stand_ins"), str(TESTS)]
+    folders = [str(SUPPORT / "stand_ins"), str(SUPPORT)]
     monkeypatch.setattr(sys, "path", [*folders, *sys.path])
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([*folders, str(ROOT)]))
     monkeypatch.setattr(flow, "QUICK", flow.Pace(0.05, 0.6, 0.6, 100, 200, 30))

@@ -18,6 +18,8 @@ from gpuvec.pool.results.metrics import METRICS, TABLES
 from gpuvec.pool.results.outcome import FRAME_BYTES, Kind
 from gpuvec.runtime.runner import Runner
 
+pytestmark = pytest.mark.engine
+
 INI = """\
 [General]
 sim-time-limit = 60s
@@ -151,7 +153,7 @@ def test_an_overloaded_pool_shows_its_unfinished_jobs_beside_its_jct(command):
     assert re.search("JCT, mean.* none in a seed", out) and "100% of the jobs were" in err
 
 
-def test_a_log_from_the_command_keeps_its_text_and_its_file(command, tmp_path):
+def test_a_log_from_the_command_keeps_its_text_and_its_file(command, tmp_path, replayed):
     log = "Job ID;Submitted;Run time (min);GPUs\n"
     log += "=1+1;2024-03-01 10:00;1,5;2\nb;2024-03-01 09:00;120;2\n"
     (tmp_path / "log.csv").write_text(log)

@@ -12,11 +12,13 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from compiling import compile_quickly
 from distributed import Client
 from distributed.cli import dask_worker
 from distributed.system import MEMORY_LIMIT
 from distributed.worker_memory import parse_memory_limit
 from places import ROOT
+from replaying import stand_in
 from sweeping import (
     GRID,
     assert_same_rows,
@@ -53,10 +55,12 @@ def dask(tmp_path, tmp_path_factory):
         address = json.loads(file.read_text())["address"]
         client = stack.enter_context(Client(address, set_as_default=False))
         wait_for(lambda: len(client.nthreads()) == 2, *processes.values())
+        client.run(compile_quickly)
         yield client, processes
 
 
 @pytest.mark.usefixtures("forget_signed")
+@pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
     dask, command, tmp_path, monkeypatch
 ):
@@ -80,7 +84,8 @@ def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
         with pytest.raises(OSError, match="this machine has another; install the same"):
             gpuvec.sweep(log, 2, out="there", grid=grid, cluster=client)
 
-    queue, seeds, add, killed = write_queue(tmp_path), 32, run.SweepWriter.add, []
+    client.run(stand_in, pytest.MonkeyPatch())  # the rest is about which rows arrive
+    queue, seeds, add, killed = write_queue(tmp_path, time_limit="10s"), 32, run.SweepWriter.add, []
     monkeypatch.setattr(compute, "_MOST_ROWS", 1)
 
     def hold_back(until):

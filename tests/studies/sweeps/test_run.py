@@ -35,10 +35,13 @@ from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.manifest import read_manifest
 from gpuvec.studies.sweeps.stored import open_sweep
 
+pytestmark = pytest.mark.engine
+
 SWEEP = f"sweep queue.json --out out {GRID} --seeds"
 # The command, storing every few rows. It waits after six parts, so that it cannot finish unstopped.
 EAGER = """
 import itertools, time
+from compiling import compile_quickly
 from gpuvec.cli.main import main
 from gpuvec.runtime import batch, runner
 from gpuvec.studies.sweeps import run
@@ -52,6 +55,7 @@ def adding(*given, add=run.SweepWriter.add, count=itertools.count(1)):
 
 batch._COPIED_BYTES, runner._POOL_BYTES, run._SOONEST, run._LATEST = 0, 0, 0, 0
 run.SweepWriter.add = adding
+compile_quickly()
 main()
 """
 

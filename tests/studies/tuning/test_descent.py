@@ -13,6 +13,8 @@ from gpuvec.cli.search import _change
 from gpuvec.inputs.units import RATE, SIZE, TIME
 from gpuvec.studies.variants import changed
 
+pytestmark = pytest.mark.engine
+
 UNEVEN = {
     "leaves": 2,
     "spines": 4,
@@ -118,7 +120,7 @@ def test_rejecting_the_jobs_is_not_called_better(tmp_path):
     assert "reject more jobs" in tuned.caveats[-1]
 
 
-def test_tuning_steers_away_from_runs_that_do_not_finish_but_cannot_begin_among_them():
+def test_tuning_steers_away_from_runs_that_do_not_finish_but_cannot_begin_among_them(replayed):
     scenario = build(
         flows((0, 4, "200KB")), topology=UNEVEN, routing={"policy": "spray"}, time_limit="100us"
     )

@@ -9,6 +9,8 @@ import optax
 import pytest
 from helpers import flows, small
 from pools import pool
+from replaying import stand_in
+from sharing import share_programs
 from sweeping import compilations
 
 import gpuvec
@@ -18,6 +20,15 @@ from gpuvec.studies.tuning.problem import pose
 
 DURATION, GAP = "clients.0.duration", "clients.0.interarrival"
 KEY = jax.random.key(0)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def engines_process():
+    """It shares programs as this one does, and is left its optimiser for the queue's long runs."""
+    for function in share_programs, stand_in:
+        gradients._ENGINE.call(function, pytest.MonkeyPatch())
+    yield
+    gradients._ENGINE.close()
 
 
 @pytest.fixture(scope="module")
