@@ -1,4 +1,4 @@
-"""The page in headless Chromium, on the real engines."""
+"""The page in headless Chromium, on real runs."""
 
 import re
 

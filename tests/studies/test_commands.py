@@ -16,8 +16,8 @@ from sweeping import OWN_QUEUE
 
 from gpuvec.cli.main import app
 from gpuvec.results import comparison
-from gpuvec.runtime import runner
 from gpuvec.studies.commands import program, shell_line
+from gpuvec.studies.runs import Batches
 
 INI = "[General]\nsim-time-limit = 20s\n[Config Busy]\n**.forwardingDelay = ${50, 5000}us\n"
 POOL = {
@@ -32,7 +32,7 @@ ODD = "-a b  'c' $d\t\"é\"\n"
 @pytest.fixture(autouse=True)
 def no_engine(replayed, monkeypatch):
     """What counts here is that a command gives its row's digest, whichever simulator made it."""
-    monkeypatch.setattr(comparison, "Runner", runner.Runner)
+    monkeypatch.setattr(comparison, "Runner", type(Batches().runner))
 
 
 def words_of(line):

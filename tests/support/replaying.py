@@ -4,6 +4,7 @@ The engines' own tests hold the two equal. `gpuvec replay` and a fabric's trace 
 """
 
 from collections import namedtuple
+from functools import partialmethod
 from itertools import islice
 from types import SimpleNamespace
 
@@ -13,9 +14,10 @@ import numpy as np
 from gpuvec.fabric.results import metrics
 from gpuvec.pool.engine import driver as pool
 from gpuvec.pool.results.outcome import Event, Jobs
-from gpuvec.results import comparison
 from gpuvec.runtime import runner
+from gpuvec.studies.runs import Batches
 from gpuvec.studies.simulators import SIMULATORS
+from gpuvec.studies.sweeps.compute import Computer
 
 # A test's runs go to the engines once they have had so many events, which take a second or two.
 _EVENTS = {"fabric": 300_000, "pool": 50_000}
@@ -25,7 +27,7 @@ _Summary = namedtuple("_Summary", "summary")  # all that rows read of the packet
 def stand_in(monkeypatch):
     left, engines_log = dict(_EVENTS), pool.LoggedRun
 
-    class Runner(comparison.Runner):
+    class Runner(runner.Runner):
         def run(self, which, seeds, usual=0, *, outcomes=False, progress=None):
             rest = np.ones(len(seeds), bool)
             for index in np.unique(which).tolist():
@@ -45,7 +47,13 @@ def stand_in(monkeypatch):
             return _Logged(runs, _batch(scenario, seeds, runs).outcome)
         return engines_log(scenario, seeds, *form)
 
-    monkeypatch.setattr(runner, "Runner", Runner)  # `comparison` keeps the one that it imported
+    def init(self, *arguments, usual_init, **options):
+        usual_init(self, *arguments, **options)
+        self.runner.__class__ = Runner
+
+    # These make all rows. Whatever compares an engine with its replay has a runner of its own.
+    for owner in Batches, Computer:
+        monkeypatch.setattr(owner, "__init__", partialmethod(init, usual_init=owner.__init__))
     monkeypatch.setattr(pool, "LoggedRun", logged_run)
 
 
