@@ -7,13 +7,7 @@ from jax.typing import ArrayLike
 from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.state import Frame, Lines, NetworkState
-from gpuvec.pool.engine.support import (
-    or_never,
-    put,
-    row,
-    update,
-    whole,
-)
+from gpuvec.pool.engine.support import or_never, put, row, update, whole
 from gpuvec.pool.policies.base import NEVER
 from gpuvec.runtime.arrays import pin, set_at, stored, take
 

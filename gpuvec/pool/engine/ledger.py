@@ -45,14 +45,12 @@ def holding(
     if not shape.spanning:
         return booked, booked
     owned = view.owner == lease
-    return jnp.where(owned, window.of(params.hosts.gpus), booked), jnp.where(
-        owned, view.used, booked
-    )
+    with_whole_hosts = jnp.where(owned, window.of(params.hosts.gpus), booked)
+    return with_whole_hosts, jnp.where(owned, view.used, booked)
 
 
 def over_its_hosts(
     shape: Shape,
-    params: Params,
     state: State,
     where: Array,
     lease: Array,
@@ -148,7 +146,7 @@ def release(shape: Shape, params: Params, state: State, where: Array, lease: Arr
         if shape.looks_ahead:
             due = pick(shares, take(state.view.shared_due, cell), due)
         left = jnp.where(left == SHARE_ONE, -1, left)
-        state = when(state, shares, partial(set_parts, shape), lease, left)
+        state = when(state, shares, set_parts, lease, left)
 
     def on(state: State, where: Array, window: Window) -> State:
         view, rows = window.of(state.view), dict[str, Array]()
@@ -162,7 +160,7 @@ def release(shape: Shape, params: Params, state: State, where: Array, lease: Arr
         return window.written(state, unbooked=view.unbooked + booked.astype(jnp.int32), **rows)
 
     where = after(job + state.events, where)  # which counts those that read this lease
-    state = over_its_hosts(shape, params, state, where, lease, on)
+    state = over_its_hosts(shape, state, where, lease, on)
     leased, leases = (
         state.scheduler.leased - whole(where),
         update(state.leases, lease, where, job=-1),

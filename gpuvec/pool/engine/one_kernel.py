@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from gpuvec.pool.engine.shape import Shape
-from gpuvec.pool.engine.support import (
-    whole,
-)
+from gpuvec.pool.engine.support import whole
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import Cluster, Job, Need, Queue
 from gpuvec.runtime.arrays import bits

@@ -15,14 +15,7 @@ from gpuvec.pool.engine.queueing import Choice, checked
 from gpuvec.pool.engine.shape import Shape
 from gpuvec.pool.engine.shortcuts import branch, reread
 from gpuvec.pool.engine.state import State
-from gpuvec.pool.engine.support import (
-    either,
-    first,
-    first_by,
-    numbers,
-    put,
-    whole,
-)
+from gpuvec.pool.engine.support import either, first, first_by, numbers, put, whole
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import Cluster, Job
 from gpuvec.runtime.arrays import pin, quotient, remainder, take

@@ -10,13 +10,7 @@ from gpuvec.pool.engine.params import Params
 from gpuvec.pool.engine.shape import Shape, Short
 from gpuvec.pool.engine.shortcuts import branch, reread
 from gpuvec.pool.engine.state import QueueState, State, Waiting
-from gpuvec.pool.engine.support import (
-    either,
-    shift,
-    stop,
-    update,
-    whole,
-)
+from gpuvec.pool.engine.support import either, shift, stop, update, whole
 from gpuvec.pool.policies import calls
 from gpuvec.pool.policies.base import Job
 from gpuvec.runtime.arrays import pin, take

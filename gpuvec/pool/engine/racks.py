@@ -1,7 +1,8 @@
 """What a sprint keeps about racks of consecutive leases and hosts, so that it goes through neither.
 
-For leases that is the time of the next to close. For hosts it is a word with a bit for each number
-of free GPUs that one of them has. Outside a sprint, these functions go through the tables.
+For leases that is the time of the next to close. For hosts, if `Shape.racks_hosts`, it is a word
+with a bit for each number of free GPUs that one of them has. Outside a sprint, these functions go
+through the tables, as `closing` also does with a network.
 """
 
 import jax

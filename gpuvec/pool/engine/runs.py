@@ -44,7 +44,7 @@ def _on_its_hosts(
     if shape.draws == 1:
         state = state._replace(in_use=shift(params, state.in_use, state.tick, sign * amount, where))
     if shape.spanning:
-        return ledger.over_its_hosts(shape, params, state, where, lease, on)
+        return ledger.over_its_hosts(shape, state, where, lease, on)
     return happens(state, where, take(state.leases.host, lease), amount)
 
 

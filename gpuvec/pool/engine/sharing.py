@@ -32,7 +32,7 @@ def take_share(
     left = jnp.where(joins, take(view.parts, cell), SHARE_ONE) - whole(share)
     state = state._replace(leases=update(state.leases, lease, where, slot=slot))
     if not shape.looks_ahead:
-        return set_parts(shape, state, where, lease, left)
+        return set_parts(state, where, lease, left)
     before = pick(joins, take(view.shared_due, cell))
     due = jnp.maximum(before, take(state.leases.due, lease))
 
@@ -44,10 +44,10 @@ def take_share(
             state, gpu_due=gpu_due, shared_due=jnp.where(own, due, view.shared_due)
         )
 
-    return set_parts(shape, on_host(state, where, host, postpone), where, lease, left)
+    return set_parts(on_host(state, where, host, postpone), where, lease, left)
 
 
-def set_parts(shape: Shape, state: State, where: Array, lease: Array, left: Array) -> State:
+def set_parts(state: State, where: Array, lease: Array, left: Array) -> State:
     host, slot = take(state.leases.host, lease), take(state.leases.slot, lease)
 
     def on(state: State, where: Array, window: Window) -> State:

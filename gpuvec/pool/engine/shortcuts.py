@@ -1,4 +1,4 @@
-"""How a lone seed on a CPU skips work, so that a step's cost follows its event.
+"""How a sprint on a CPU skips work, so that a step's cost follows its event.
 
 Under `vmap`, and on a GPU, every stage is worked out for every host, and masks discard what is not
 needed. A sprint has one seed in one kernel, where a branch is real. The rules are written once,

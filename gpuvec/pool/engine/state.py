@@ -211,7 +211,7 @@ class State(NamedTuple):
     events: Array
     digest: tuple[Array, Array]
     log: tuple["Events", ...] = ()  # within a step
-    racks: Racks | None = None  # within a sprint, which is told by it
+    racks: Racks | None = None  # only within a sprint, so the rules tell one by it
 
     @property
     def lan(self) -> NetworkState:

@@ -59,7 +59,7 @@ from gpuvec.pool.results.outcome import Jobs, Kind
 from gpuvec.runtime.arrays import take
 from gpuvec.runtime.batch import check_seed
 
-SPRINT = 8192  # steps between two pauses of a lone seed, which is some milliseconds
+SPRINT = 8192  # steps of one seed between two pauses, which take some milliseconds
 
 
 class Phase(IntEnum):
@@ -261,7 +261,7 @@ def step(shape: Shape, params: Params, state: State) -> tuple[State, tuple[Event
 
 
 def sprint(shape: Shape, params: Params, state: State) -> State:
-    """A lone seed on a CPU, many steps later. A stage does no work unless it is its turn."""
+    """One seed on a CPU, many steps later. A stage does no work unless it is its turn."""
 
     def goes_on(carried: tuple[Array, State]) -> Array:
         return (carried[0] < SPRINT) & (next_turn(shape, params, carried[1])[1] != int(Phase.DONE))

@@ -89,9 +89,8 @@ def computed(shape: Shape, params: Params, run: Run, ticks: Array) -> tuple[Arra
         return busy, jnp.zeros_like(busy)
     interval, cost, _ = params.checkpoint
     written = lax.div(busy, jnp.broadcast_to(interval + cost, busy.shape))
-    return written * interval + jnp.minimum(
-        busy - written * (interval + cost), interval
-    ), written * interval
+    done = written * interval + jnp.minimum(busy - written * (interval + cost), interval)
+    return done, written * interval
 
 
 def as_work(run: Run, computing: Array) -> Array:

@@ -9,15 +9,7 @@ from gpuvec.fabric.flow.engine import neighbours
 from gpuvec.fabric.flow.engine.params import Params
 from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.fabric.flow.engine.state import Places, Sending, State
-from gpuvec.fabric.flow.engine.support import (
-    Where,
-    count,
-    gather,
-    kept,
-    scatter,
-    sweep,
-    when,
-)
+from gpuvec.fabric.flow.engine.support import Where, count, gather, kept, scatter, sweep, when
 from gpuvec.fabric.model.columns import NONE
 from gpuvec.fabric.model.network import BYTE
 from gpuvec.runtime.arrays import quotient

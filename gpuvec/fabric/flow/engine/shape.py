@@ -50,8 +50,8 @@ class Shape:
 
     @property
     def cells(self) -> int:
-        """A CPU's loops have lengths of their own in each seed, so there a block holds one."""
-        return 2**30 if self.backend == "cpu" else self.sending * self.width + 8 * self.block
+        """What a step goes through on a GPU. A CPU's block is sized by `seed_bytes`."""
+        return self.sending * self.width + 8 * self.block
 
     @property
     def seed_bytes(self) -> int:

@@ -88,6 +88,6 @@ class State(NamedTuple):
     stale: Array  # whether any transfer needs a new rate
     rings: Rings | None  # on a CPU
     sharing: Sharing
-    effort: Array  # the places that have been given rates in this step
+    effort: Array  # of this step: the places that searches have found, and some for each event
     booked: Array  # [routing, row] bytes that were sent on it, or that its transfers have left
     overflowed: Array  # whether there were too few places

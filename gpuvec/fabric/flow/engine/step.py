@@ -19,7 +19,7 @@ from gpuvec.runtime.arrays import quotient, remainder
 from gpuvec.runtime.batch import check_seed
 
 _ROUNDS_ON_GPU = 2  # in a step
-_EFFORT = 2**15  # rows that a CPU moves on in a step, which so takes some milliseconds
+_EFFORT = 2**15  # rows that a CPU visits in a step, which so takes some milliseconds
 _AN_EVENT = 8  # costs about as much as so many rows
 
 
