@@ -1,6 +1,5 @@
 import gc
 import os
-import re
 import signal
 import sys
 import warnings
@@ -30,7 +29,8 @@ jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 # The files that take long, or mostly wait, come early, so that the workers end together.
-LONG = re.compile("equals?_replay|golden|calibration|gpu_check|transports|fluid|engine/|runtime/")
+LONG = "_replay", "golden", "transports", "fluid/", "engine/", "runtime/"
+LONG += "calibration/", "power/test_live", "gpu_check"
 
 
 def pytest_configure(config):
@@ -51,7 +51,8 @@ def pytest_xdist_make_scheduler(config, log):
 
 def pytest_collection_modifyitems(items):
     def turn(item):
-        return not sharing.group(item.nodeid), not LONG.search(item.nodeid.partition("::")[0])
+        file = item.nodeid.partition("::")[0]
+        return not sharing.group(item.nodeid), not any(part in file for part in LONG)
 
     items.sort(key=turn)
     gc.freeze()  # the modules and tests stay, and need not be searched for garbage again

@@ -34,15 +34,15 @@ GROUPS = {
         *("studies/", "test_api", "test_own_policies", "test_stored"),
     ),
 }
-# What these test lies above the engines, so the replays give them their rows.
+# These test the code above the engines, so the replays can give them their rows.
 REPLAYED = (
     *("cli/", "dashboard/", "docs/", "inputs/", "pool/results/", "results/", "studies/"),
     *("test_api", "test_stored"),
 )
 _FABRIC = {"depth": 96, "flows": 128, "counters": 64, "timed": True}
 _FAULTS = {"epochs": 8, "states": 4, "detours": True, "lossy": True}
-_POOL = {"most_leases": 32, "likely_leases": 32, "clients": 4, "jobs": 384, "spanning": True}
-_POOL |= {"speeds": True}
+_POOL = {"most_leases": 32, "likely_leases": 32, "clients": 4, "jobs": 384}
+_POOL |= {"spanning": True, "speeds": True}
 _LOG = {"log_rows": 128, "log_days": 32, "drawn_days": 32}
 
 

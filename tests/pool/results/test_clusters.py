@@ -77,6 +77,7 @@ def test_results_by_user_and_by_type(cluster):
     assert tables["scheduler"].requeues.tolist() == [1]
 
 
+@pytest.mark.engine
 def test_a_trace_has_shares_and_preempted_runs(cluster):
     runs = [(run["gpus"], run["outcome"]) for run in gpuvec.trace(cluster)["runs"]]
     assert Counter(runs) == {(2, "preempted"): 1, (2, "ended"): 2} | {
