@@ -5,14 +5,14 @@ import random
 import flow_level
 import pandas as pd
 import pytest
-from helpers import checked, covering, flows, replayed_rows
+from helpers import checked, covering, flows, least_block, replayed_rows
 from node_lists import clos, from_file, irregular, node_list
 
 import gpuvec
 from gpuvec.inputs.errors import InputWarning
 
 ECN = {"control": "ecn"}
-LEAST_QUEUE = {"policy": "least_queue"}
+DCQCN = {"transport": {"control": "dcqcn"}, "topology": {"shared_buffer": "400KB"}}
 
 
 def scenario_of(folder, seed, tiers, delays=True, **sections):
@@ -34,16 +34,16 @@ def scenario_of(folder, seed, tiers, delays=True, **sections):
 @pytest.mark.parametrize(
     ("tiers", "keys"),
     [
-        (1, {"transport": {"control": "dcqcn"}, "topology": {"shared_buffer": "400KB"}}),
-        (2, {"transport": {"control": "nscc"}, "routing": LEAST_QUEUE, "delays": False}),
+        (2, DCQCN | {"routing": {"policy": "least_queue"}, "delays": False}),
         (3, {"transport": ECN, "routing": {"policy": "adaptive", "flowlet": 8192}}),
     ],
-    ids=["dcqcn", "least_queue", "adaptive"],
+    ids=["least_queue", "adaptive"],
 )
 def test_packets(tmp_path, tiers, keys):
     scenario = scenario_of(tmp_path, tiers, tiers, **keys)
     assert not scenario.network.graph.even
-    checked(scenario, shape=covering([scenario]))
+    shape = covering([scenario])
+    checked(scenario, shape=shape, block=least_block(shape))
 
 
 def test_packets_of_flows_that_each_seed_draws(tmp_path):

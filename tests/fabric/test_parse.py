@@ -156,10 +156,14 @@ def test_any_value_anywhere_gives_a_scenario_or_a_clean_error():
         {},
         [0],
     ]
-    rng, loaded = random.Random(0), 0
+    rng, loaded, untried = random.Random(0), 0, {}
     for name, path in bundled().items():
+        if name == "llama-16k":  # which takes a second to load, and has the keys of the other jobs
+            continue
         for key in paths(json.loads(path.read_text())):
-            for value in rng.sample(odd, 5):
+            # Most keys are in many scenarios, which take up the values where the last left off.
+            left = untried.setdefault(key, rng.sample(odd, len(odd)))
+            for value in [left.pop() for _ in left[:5]]:
                 try:
                     gpuvec.load(name, {key: deepcopy(value)})
                     loaded += 1

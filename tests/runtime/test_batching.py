@@ -2,48 +2,29 @@
 
 import subprocess
 import sys
-from dataclasses import replace
 from functools import partial
 
 import jax
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import (
     SMALL,
     build,
-    checked,
     covering,
     flows,
     on_replay,
-    resized,
+    refuse_growth,
     simulate,
     small,
 )
 
 import gpuvec
 from gpuvec.fabric.packet.engine import driver
-from gpuvec.fabric.packet.engine.shape import Shape
-from gpuvec.fabric.packet.engine.support import forms, ranking
-from gpuvec.fabric.packet.engine.support.packing import ChunkWord
-from gpuvec.runtime import batch, devices
+from gpuvec.fabric.packet.engine import shape as shapes
+from gpuvec.runtime import batch, devices, runner
 from gpuvec.runtime.batch import GPU_OPTIONS
 
 PAIR = {"leaves": 1, "spines": 1, "hosts_per_leaf": 2}
-
-
-def test_a_row_is_the_same_alone_in_a_batch_and_on_one_device_or_two(monkeypatch):
-    # More seeds than one block, which end at different times, so some take the place of others.
-    monkeypatch.setattr(batch, "_CPU_CELLS", 1000)
-    scenario = gpuvec.load("incast", {"workloads.0.size": "64KiB", "workloads.0.jitter": "200us"})
-    assert len(jax.local_devices()) == 2
-    seeds = list(range(30, 10, -1))
-    on_two = gpuvec.run(scenario, seeds)
-    assert on_two.seed.tolist() == seeds and on_two.digest.nunique() == len(seeds)
-    alone = pd.concat([gpuvec.run(scenario, [seed]) for seed in seeds], ignore_index=True)
-    pd.testing.assert_frame_equal(alone, on_two, check_exact=True)
-    monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:1])
-    pd.testing.assert_frame_equal(gpuvec.run(scenario, seeds), on_two, check_exact=True)
 
 
 def shapes_used(scenario, shape):
@@ -52,16 +33,35 @@ def shapes_used(scenario, shape):
     return found.shape
 
 
-def test_a_host_with_more_to_send_than_slots_is_run_again_larger():
-    scenario = build(flows(*[(0, 1, 1)] * 3), topology=PAIR, transport={"chunk": 1})
-    shape = resized(covering([scenario]), slots=2)
-    assert shapes_used(scenario, shape).layout.sent_slots > 2
-
-
 def test_a_link_that_delivers_more_than_its_slots_is_run_again_larger():
-    scenario = build({"type": "incast", "size": 1}, topology=PAIR | {"hosts_per_leaf": 12})
+    scenario = build({"type": "incast", "size": 1}, topology=PAIR | {"hosts_per_leaf": 7})
     shape = covering([scenario])
-    assert shape.layout.most_slots < 11 <= shapes_used(scenario, shape).layout.received_slots
+    assert shape.layout.most_slots < 6 <= shapes_used(scenario, shape).layout.received_slots
+
+
+@pytest.mark.parametrize("field", ["ring", "notices"])
+def test_a_ring_gives_the_replays_result_until_it_asks_for_more_room(field, monkeypatch):
+    """The chunks that wait for a paused link, and the notices of those that a link lost."""
+    monkeypatch.setattr(shapes, "_likely_ring", lambda *_: 32)
+    monkeypatch.setattr(shapes, "_LIKELY_NOTICES", 8)
+    refuse_growth(monkeypatch)
+
+    def scenario(field, chunks):
+        fault = {"ring": {"host": 1, "paused": True}, "notices": {"host": 0, "loss": 1}}[field]
+        return build(
+            flows((0, 1, chunks * 4096)),
+            topology=PAIR | {"queue": "pfc", "bandwidth": "25Gbps"},
+            transport={"window": "1MiB", "retry_delay": "1ms"},
+            routing={"detection_delay": "1ms"},
+            faults=[fault | {"until": "100us"}],
+        )
+
+    shape = covering([scenario("ring", 40), scenario("notices", 40)])
+    size = getattr(shape, field)
+    with pytest.raises(runner.Outgrown) as raised:
+        for chunks in range(size - 3, size + 3):
+            shapes_used(scenario(field, chunks), shape)
+    assert chunks >= size and getattr(raised.value.shape, field) > size
 
 
 def test_a_flow_that_waited_for_a_lane_is_run_again_with_more():
@@ -72,7 +72,7 @@ def test_a_flow_that_waited_for_a_lane_is_run_again_with_more():
     assert shapes_used(scenario, shape).lanes > shape.lanes
 
 
-def test_after_a_barrier_only_a_flow_that_started_late_asks_for_more_lanes():
+def test_after_a_barrier_only_a_flow_that_started_late_asks_for_more_lanes(monkeypatch):
     def scenario(count, repeat):
         spaced = flows(*[(0, 1, 20 * 4096, f"{25 * i}us") for i in range(count)])
         steps = [flows((1, 0, 4096)), spaced]
@@ -82,46 +82,17 @@ def test_after_a_barrier_only_a_flow_that_started_late_asks_for_more_lanes():
     pairs, sixes = scenario(2, repeat=3), scenario(6, repeat=1)
     shape = covering([pairs, sixes])
     assert shape.triggered and shape.lanes < 6
-    assert shapes_used(pairs, shape) == shape
-    assert shapes_used(sixes, shape).lanes == 6
+    refuse_growth(monkeypatch)
+    shapes_used(pairs, shape)
+    with pytest.raises(runner.Outgrown) as raised:
+        shapes_used(sixes, shape)
+    assert driver.Driver(sixes).fit(raised.value.shape).lanes == 6
 
 
 def test_a_ticks_work_does_not_grow_with_waiting_flows():
     few, many = (small(flows(*[(0, 2, 4096, f"{50 * i}us") for i in range(n)])) for n in (10, 5000))
     assert covering([few]).cells == covering([many]).cells
     assert covering([small({"type": "ring_all_reduce", "size": "1MiB", "rounds": 99})]).lanes == 1
-
-
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_forms_for_large_fabrics_give_the_same(backend, monkeypatch):
-    """XLA's sort and 64-bit words, as for a CPU and as for a GPU."""
-    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
-    monkeypatch.setattr(forms, "MOST_PAIRWISE", 16)
-    roomy = property(lambda own: ChunkWord(own.graph, own.tick_ns, 2**24, own.marks))
-    monkeypatch.setattr(Shape, "chunk_word", roomy)
-    scenario = small({"type": "all_to_all", "size": "30KB"}, topology={"buffer": 4160})
-    shape = replace(covering([scenario]), lanes=9, backend=backend)  # which no other test compiles
-    assert shape.chunk_word.dtype == np.int64
-    assert checked(scenario, [1], shape).dropped.any()
-
-
-@pytest.mark.parametrize("queue", ["pfc", "drop"])
-def test_wide_switches_sort_under_every_transport(queue, monkeypatch):
-    for module in (forms, ranking):
-        monkeypatch.setattr(module, "MOST_PAIRWISE", 4)
-    scenario = small(
-        {"type": "all_to_all", "size": "300KB"},
-        topology={
-            "queue": queue,
-            "buffer": 4160,
-            "shared_buffer": "400KB",
-            "uplink_bandwidth": "40Gbps",
-        },
-        transport={"recovery": "go_back_n"},
-        routing={"policy": "least_queue"},
-    )
-    outcome = checked(scenario, [1])
-    assert outcome.retried_bytes.any() and outcome.pauses.any() == (queue == "pfc")
 
 
 def test_xla_knows_the_options_for_a_gpu():

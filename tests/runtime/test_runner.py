@@ -2,8 +2,9 @@
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import build, flows, hexdigest, on_replay, roomy, small
+from helpers import build, flows, hexdigest, on_replay, replayed_rows, small
 from pools import random_pool, with_any_placement
 
 from gpuvec.fabric.packet.engine import driver
@@ -51,7 +52,12 @@ def test_fabrics_that_differ_in_every_number_equal_their_replays():
                 "delay": one_of("1us", "2500ns"),
                 "uplink_bandwidth": [one_of("25Gbps", "100Gbps"), "50Gbps"],
             },
-            transport={"window": one_of("8KiB", "64KiB"), "chunk": one_of(4096, 3000)},
+            transport={
+                "window": one_of("8KiB", "64KiB"),
+                "chunk": one_of(4096, 3000),
+                "control": "ecn",
+                "ecn": {"low": 0, "high": one_of("4KiB", "32KiB"), "gain": one_of(0.0625, 1)},
+            },
             routing={
                 "policy": "adaptive",
                 "weights": [1, one_of(1, 3)],
@@ -64,18 +70,25 @@ def test_fabrics_that_differ_in_every_number_equal_their_replays():
         )
         for _ in range(8)
     ]
-    assert digests(scenarios) == on_fabric_replay(scenarios)
+    seeds = np.array([30, 2, 11], np.uint32)
+    assert len(jax.devices()) == 2
+    for scenario, own in zip(scenarios, RunPlan(scenarios, seeds, Wanted()).run(), strict=True):
+        pd.testing.assert_frame_equal(own.rows, replayed_rows(scenario, seeds), check_exact=True)
 
 
-def test_lanes_lent_by_another_scenario_come_with_a_calendar_to_match():
+def sharing_lanes():
     # Alone, the first is given too few lanes and grows. Here it finds them spare, and fills them.
     topology = {"leaves": 2, "spines": 1, "hosts_per_leaf": 3, "buffer": "1GiB"}
     late = [(src, 3, 20 * 4096, f"{60 * i}us") for src in (0, 1, 2) for i in range(12)]
-    scenarios = [
+    return [
         build(flows(*late), topology=topology | {"uplink_bandwidth": "25Gbps"}),
         build(flows(*[(0, 3, 4096)] * 12), topology=topology),
+        build(flows((0, 3, "4MiB")), topology=topology),
     ]
-    assert digests(scenarios, [1]) == on_fabric_replay(scenarios, [1])
+
+
+def test_lanes_lent_by_another_scenario_come_with_a_calendar_to_match():
+    assert digests(sharing_lanes(), [1]) == on_fabric_replay(sharing_lanes(), [1])
 
 
 def test_unlike_pools_equal_their_replays():
@@ -91,9 +104,8 @@ def test_unlike_pools_equal_their_replays():
 
 def test_progress_counts_the_part_of_a_seed_that_is_done(monkeypatch):
     monkeypatch.setattr(blocks, "_PROGRESS_SECONDS", -1)
-    scenario, calls = small(flows((0, 2, "4MiB"))), []
-    run = runner.Runner([driver.Driver(scenario)], roomy(scenario)).run
-    list(run(np.zeros(1, int), np.ones(1, np.uint32), progress=lambda *c: calls.append(c)))
+    run, calls = runner.Runner(list(map(driver.Driver, sharing_lanes()))).run, []
+    list(run(np.full(1, 2), np.ones(1, np.uint32), progress=lambda *c: calls.append(c)))
     assert calls[-1] == (1, 1)
     # One flow at line rate does the same in every scan but the first and the last.
     steps = np.diff(sorted({done for done, _ in calls}))[1:-1]

@@ -7,22 +7,29 @@ from unittest.mock import patch
 import jax
 import numpy as np
 import pandas as pd
-from helpers import build
+from helpers import build, covering, simulate
 
 from gpuvec.fabric.flow.engine.driver import Driver
 from gpuvec.fabric.flow.engine.shape import Shape
 from gpuvec.fabric.flow.replay.kernel import Replay
+from gpuvec.fabric.packet.engine.driver import Driver as PacketDriver
 from gpuvec.fabric.packet.replay.kernel import Replay as PacketReplay
 from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import BY_FLOW
 from gpuvec.runtime import runner
 from gpuvec.runtime.batch import Blocks
+from gpuvec.runtime.simulator import Wanted
 
 ROOMY = Shape(4096, 2048, 8192, 512, 2048, 6, True, 4096, epochs=256, states=32, routings=16)
 TINY = {"layers": 4, "hidden": 256, "heads": 4, "vocabulary": 512}
 # Two groups of two servers of two GPUs.
 RAILS = {"leaves": 4, "spines": 2, "hosts_per_leaf": 2, "rails": True}
 RAILS |= {"server": {"gpus": 2, "bandwidth": "400Gbps"}}
+ADAPTIVE = {"routing": {"policy": "adaptive", "flowlet": "4KiB"}, "transport": {"control": "ecn"}}
+_ROOM = {"lanes": 96, "slots": 64, "depth": 128, "flows": 8192, "counters": 8192, "jobs": 4}
+_ROOM |= {"epochs": 128, "states": 32, "connections": 4096}
+_ROOM |= dict.fromkeys(["detours", "lossy", "timed", "off_network", "queued"], True)
+_ROOM |= dict.fromkeys(["guessed", "triggered", "sequences", "energy"], True)
 
 
 def at_flow_level(*workloads, **sections):
@@ -75,6 +82,23 @@ def checked(scenario, seeds=(1, 2), shape=ROOMY, block=1):
                 got = got[: len(expected)] if name in BY_FLOW else got
                 np.testing.assert_array_equal(got, expected, err_msg=f"{name} of seed {seed}")
     return {batch.shape for _, batch in runs}
+
+
+def checked_in_packets(scenario, seed=1):
+    """The engine's outcome, after checking it and its row. RAILS under ADAPTIVE is one shape."""
+    scenario = scenario.for_seed(seed)
+    point, blocks = PacketDriver(scenario), Blocks(tuple(jax.devices()[:1]), 2, True, alone=True)
+    with patch.object(runner, "plan_blocks", lambda *_: blocks):
+        [batch] = simulate(point, np.array([seed], np.uint32), covering([scenario], _ROOM))
+    outcome = replayed(scenario, seed)
+    for name, expected in outcome._asdict().items():
+        got = getattr(batch.outcome, name)[0]
+        np.testing.assert_array_equal(
+            got[: len(expected)] if name in BY_FLOW else got, expected, name
+        )
+    expected = metrics.rows(scenario, batch.seeds, metrics.summaries([(scenario, outcome)]))
+    pd.testing.assert_frame_equal(point.results(batch, Wanted()).rows, expected, check_exact=True)
+    return batch.outcome
 
 
 def random_workloads(rng, hosts, size):

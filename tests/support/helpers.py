@@ -12,7 +12,9 @@ import pytest
 from places import ROOT
 
 from gpuvec.fabric.packet.engine import driver
+from gpuvec.fabric.packet.engine.shape import Shape
 from gpuvec.fabric.packet.engine.support.layout import Slots
+from gpuvec.fabric.packet.engine.support.packing import ChunkWord
 from gpuvec.fabric.packet.replay.kernel import Replay
 from gpuvec.fabric.parse import parse
 from gpuvec.fabric.results import metrics
@@ -62,11 +64,39 @@ def roomy(scenario):
     return covering([scenario], ROOM | telemetry)
 
 
+def least_block(shape):
+    """A lone seed's sprint compiles soonest. Any other form is meant for a batch."""
+    return 1 if driver.Driver.engine.suits_one_kernel(shape) else 2
+
+
+def keep_backends(monkeypatch):
+    """A shape runs in the form that it names. Less unrolling makes a GPU's compile sooner."""
+    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
+    monkeypatch.setattr("gpuvec.fabric.packet.engine.shape._GPU_UNROLL", 2)
+
+
+def widen_words(monkeypatch):
+    """A chunk takes 64 bits, as on a large fabric. This is for a shape that no other test has."""
+    wide = property(lambda own: ChunkWord(own.graph, own.tick_ns, 2**24, own.marks))
+    monkeypatch.setattr(Shape, "chunk_word", wide)
+
+
+def refuse_growth(monkeypatch):
+    """A run that needs a larger shape raises `Outgrown` with that shape, and compiles no more."""
+    attempt = runner.Runner._attempt
+
+    def once(*arguments):
+        if larger := (yield from attempt(*arguments)):
+            raise runner.Outgrown(larger)
+
+    monkeypatch.setattr(runner.Runner, "_attempt", once)
+
+
 def engine_batch(scenario, seeds=(1, 2), shape=None, block=2, alone=True):
     """Outcomes and summaries, in the order of `seeds`. Any number share one compilation."""
-    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=block > 2, alone=alone)
+    blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True, alone=alone)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
-        batches = simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape)
+        batches = simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape, block == 1)
     done = np.concatenate([batch.seeds for batch in batches]).tolist()
     assert sorted(done) == sorted(seeds)
     order = [done.index(seed) for seed in seeds]
@@ -84,9 +114,9 @@ def on_replay(scenario, seed=1):
     return list(replay.events()), replay.outcome()
 
 
-def checked(scenario, seeds=(1, 2), shape=None):
+def checked(scenario, seeds=(1, 2), shape=None, block=2):
     """The engine's outcomes, after checking that the replay gives the same, and the same rows."""
-    outcomes, summaries = engine_batch(scenario, seeds, shape or roomy(scenario))
+    outcomes, summaries = engine_batch(scenario, seeds, shape or roomy(scenario), block)
     for index, seed in enumerate(seeds):
         for name, expected in on_replay(scenario, seed)[1]._asdict().items():
             got = getattr(outcomes, name)[index]
@@ -133,7 +163,10 @@ def hexdigest(high, low):
     return f"{high % 2**32:08x}{low % 2**32:08x}"
 
 
-def simulate(point, seeds, shape=None):
-    """Each seed's batch, with its outcome, in a shape at least as large as `shape`."""
-    which = np.zeros(len(seeds), np.int64)
-    return [batch for _, batch in runner.Runner([point], shape).run(which, seeds, outcomes=True)]
+def simulate(point, seeds, shape=None, apart=False):
+    """Each seed's batch, with its outcome, in a shape at least as large as `shape`.
+
+    Seeds that run `apart` need no program to put one in the place of another.
+    """
+    run, lots = runner.Runner([point], shape).run, seeds[:, None] if apart else [seeds]
+    return [own for lot in lots for _, own in run(np.zeros(len(lot), int), lot, outcomes=True)]

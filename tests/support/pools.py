@@ -1,6 +1,7 @@
 """Pool scenarios made in memory, and runs that share a few compiled shapes."""
 
 import warnings
+from collections import deque
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -83,7 +84,7 @@ def batches(scenario, seeds, shape=None, block=1, alone=False):
         scenario = with_any_placement(scenario)
     blocks = Blocks(tuple(jax.devices()[:1]), block, tuned_for_cpu=True, alone=alone)
     with patch.object(runner, "plan_blocks", lambda *_: blocks):
-        return simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape)
+        return simulate(driver.Driver(scenario), np.array(seeds, np.uint32), shape, block == 1)
 
 
 def table(make, scenario, seeds=(1,), shape=None, block=1):
@@ -93,10 +94,21 @@ def table(make, scenario, seeds=(1,), shape=None, block=1):
     return pd.concat(parts).sort_values("seed", kind="stable", ignore_index=True)
 
 
-def checked(scenario, seeds=(1, 2), shape=None, block=1):
+def replayed(make, scenario, seeds=(1,)):
+    """Likewise, with no compiling."""
+
+    def of_seed(seed):
+        deque((replay := Replay(scenario, seed)).events(), maxlen=0)
+        outcome = jax.tree.map(lambda x: np.asarray(x)[None], replay.outcome())
+        return make(scenario, np.array([seed], np.uint32), outcome)
+
+    return pd.concat(map(of_seed, seeds), ignore_index=True)
+
+
+def checked(scenario, seeds=(1, 2), shape=None, block=1, alone=False):
     """The engine's rows, and the replay's events by seed, after checking that the two agree."""
     rows, events = [], {}
-    for batch in batches(scenario, seeds, shape, block):
+    for batch in batches(scenario, seeds, shape, block, alone):
         rows.append(metrics.rows(scenario, batch.seeds, batch.outcome))
         for place, seed in enumerate(batch.seeds.tolist()):
             outcome = jax.tree.map(lambda x, place=place: x[place], batch.outcome)

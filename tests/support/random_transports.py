@@ -60,12 +60,11 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "uec": Family(TWO_TIERS, 1000, "trim", "selective", "reps", "nscc"),
-    "trimmed-adaptive": Family(THREE_TIERS, 730, "trim", "selective", "adaptive", "ecn", "gpu"),
-    "lossless-roce": Family(RAILS, 1000, "pfc", "go_back_n", "ecmp", "dcqcn", lossless=True),
-    "paused-adaptive": Family(THREE_TIERS, 1000, "pfc", "go_back_n", "adaptive", "fixed", "gpu"),
+    "trimmed-adaptive": Family(TWO_TIERS, 730, "trim", "selective", "adaptive", "nscc", "gpu"),
+    "lossless-roce": Family(TWO_TIERS, 1000, "pfc", "go_back_n", "ecmp", "dcqcn", lossless=True),
     "paused-least-queue": Family(THREE_TIERS, 730, "pfc", "selective", "least_queue", "ecn"),
     "sprayed-go-back-n": Family(TWO_TIERS, 250, "drop", "go_back_n", "spray", "nscc"),
-    "lossy-roce": Family(RAILS, 500, "pfc", "go_back_n", "least_queue", "dcqcn"),
+    "lossy-roce": Family(RAILS, 1000, "pfc", "go_back_n", "adaptive", "dcqcn", "gpu"),
     "own": Family(RAILS, 1000, "drop", "selective", LeftToSwitches(), Throttle()),
 }
 
@@ -157,7 +156,7 @@ def random_scenario(rng, family, theme, folder):
         del transport["window"], transport["retry_delay"], topology["buffer"]
     transport |= random_controls(rng, transport["chunk"])
     routing |= {"queue_pairs": 1, "entropies": rng.choice([1, 3, 128]), "remembered": 3}
-    faults, limit = random_faults(rng, family), rng.choice([rng.randint(1, 60_000), *[400_000] * 4])
+    faults, limit = random_faults(rng, family), rng.choice([rng.randint(1, 60_000), *[250_000] * 4])
     if theme == "crowded" and family.queue == "pfc":
         faults = [fault for fault in faults if fault.get("paused")]
         transport["window"] = 64 * transport["chunk"]

@@ -24,6 +24,7 @@ GROUPS = {
         *("cli/", "dashboard/test_page", "docs/", "runtime/test_stepping"),
         *("fabric/packet/test_by_hand", "fabric/packet/test_crossings", "fabric/packet/test_trace"),
         *("fabric/packet/engine/test_step", "fabric/policies/", "fabric/results/"),
+        "fabric/packet/test_servers_equal_replay",
         *("fabric/flow/test_crossings", "fabric/flow/test_trace", "fabric/workloads/"),
         *("dashboard/test_training_page", "results/test_comparison"),
         "results/test_remarks.py::test_a_job_reports",

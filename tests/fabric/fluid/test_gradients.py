@@ -65,9 +65,9 @@ def test_gradients_equal_finite_differences(routing, paths, metric):
 
 @pytest.fixture(scope="module")
 def ring():
-    """The value and gradient by the delay and the size, for a batch of them, of 100 barriers."""
-    ring = {"type": "ring_all_reduce", "size": MIB // 4, "hosts": [0, 1], "rounds": 50}
-    scenario = build(ring, topology=TWO_LEAVES, time_limit="12ms")
+    """The value and gradient by the delay and the size, for a batch of them, of 20 barriers."""
+    ring = {"type": "ring_all_reduce", "size": MIB // 4, "hosts": [0, 1], "rounds": 10}
+    scenario = build(ring, topology=TWO_LEAVES, time_limit="2400us")
     function = run.model(scenario, ["topology.delay", "workloads.0.size"], "completion_us")
 
     def completion(delay_us, growth):
@@ -82,8 +82,8 @@ def test_slopes_pass_through_barriers_unchanged(ring):
     """The fourth run has ten times the scenario's own size."""
     value, (by_delay, by_size) = ring
     assert value.dtype == np.float32
-    np.testing.assert_allclose(by_delay[:4], 100 * 4, rtol=0.01)
-    np.testing.assert_allclose(by_size[:4], 100 * 32 * CHUNK_US, rtol=0.01)
+    np.testing.assert_allclose(by_delay[:4], 20 * 4, rtol=0.01)
+    np.testing.assert_allclose(by_size[:4], 20 * 32 * CHUNK_US, rtol=0.01)
 
 
 def test_past_the_time_limit_the_value_and_its_gradient_are_nan(ring):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import build, checked, covering, flows, on_replay, rows_of, small
+from helpers import build, checked, flows, on_replay, rows_of, small
 
 from gpuvec.fabric.results import metrics
 from gpuvec.fabric.results.outcome import Kind
@@ -87,12 +87,10 @@ def test_13_gigabytes_arrive_on_time_at_1_6_terabits():
         | {"bandwidth": "1.6Tbps", "buffer": "1TiB"},
         transport={"chunk": "1MB", "window": "200MB"},
     )
-    shape = covering([scenario])
-    assert shape.clock == np.int64
-    outcome = checked(scenario, [1], shape)
-    assert outcome.delivered_bytes[0, 0] == 13 * 10**9
+    outcome = on_replay(scenario)[1]  # engine/test_step.py holds the engine to it at such sizes
+    assert outcome.delivered_bytes[0] == 13 * 10**9
     # Each chunk takes 5,000.32 ns: rounding those to nanoseconds would show here.
-    assert outcome.end_ns[0, 0] == pytest.approx(13_001 * 5000.32 + 4000, abs=2)
+    assert outcome.end_ns[0] == pytest.approx(13_001 * 5000.32 + 4000, abs=2)
 
 
 def test_a_port_forwards_at_most_one_chunk_a_nanosecond():
@@ -102,12 +100,10 @@ def test_a_port_forwards_at_most_one_chunk_a_nanosecond():
 
 def test_jitter_is_uniform_and_the_same_under_every_router():
     background = flows(*[(host, 5 - host, 100, "3us") for host in range(6)], jitter="4us")
-    starts = [
-        checked(small(background, routing={"policy": policy}), range(40)).start_ns
-        for policy in ("ecmp", "spray")
-    ]
-    np.testing.assert_array_equal(*starts)
-    values, counts = np.unique(starts[0], return_counts=True)
+    starts = checked(small(background), range(40)).start_ns
+    sprayed = small(background, routing={"policy": "spray"})
+    np.testing.assert_array_equal(starts, [on_replay(sprayed, n)[1].start_ns for n in range(40)])
+    values, counts = np.unique(starts, return_counts=True)
     assert values.tolist() == [3000, 4000, 5000, 6000, 7000]
     assert counts == pytest.approx([48] * 5, abs=19)  # three deviations
 

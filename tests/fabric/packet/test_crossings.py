@@ -43,14 +43,14 @@ def total(trace, name):
     "scenario",
     [
         faulty(DEAD, LOSSY),
-        build(
+        small(
             INCAST,
-            topology=THREE_TIERS | RAILS | {"queue": "trim", "buffer": "32KiB"},
+            topology={"queue": "trim", "buffer": "32KiB"},
             routing={"policy": "least_queue"},
-            faults=[{"core": 1, "at": "5us"}],
+            faults=[DEAD],
         ),
     ],
-    ids=["queue pairs", "routed in switches, on rails"],
+    ids=["queue pairs", "routed in switches"],
 )
 def test_a_link_lists_the_flows_whose_chunks_came_to_it(scenario):
     assert record_trace(scenario, SEED)["link_flows"] == replayed(scenario)
@@ -73,8 +73,9 @@ def test_faults_have_the_drops_that_no_buffer_would_have_prevented():
 
 def test_under_pfc_a_flow_is_listed_where_it_waits_for_ever():
     stuck = small(
-        flows((2, 0, "64KB")),
-        topology={"queue": "pfc"},
+        flows((2, 0, "1MiB")),
+        topology={"queue": "pfc", "shared_buffer": "1MiB"},
+        transport={"window": "512KiB"},
         faults=[{"host": 0, "paused": True}, {"host": 2, "loss": 0.2}],
         time_limit="100us",
     )
@@ -97,8 +98,8 @@ def test_thinned_lists_keep_the_largest_flows_and_the_true_counts(monkeypatch):
 
 
 def test_flags_are_bounded_and_then_no_count_is_claimed(monkeypatch):
-    scenario = small(INCAST, topology={"spines": 3})  # which no other test compiles
-    monkeypatch.setattr(crossings, "_stride", lambda _: 2)
+    scenario = build(INCAST, topology=THREE_TIERS | RAILS, faults=[{"core": 1, "at": "5us"}])
+    monkeypatch.setattr(crossings, "_stride", lambda _: 2)  # no other test compiles this shape
     expected = {row["link"]: [x for x in row["flows"] if x % 2 == 0] for row in replayed(scenario)}
     assert record_trace(scenario, SEED)["link_flows"] == [
         {"link": link, "count": None, "flows": own} for link, own in expected.items() if own

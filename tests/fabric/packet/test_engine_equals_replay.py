@@ -11,20 +11,19 @@ from itertools import product
 
 import numpy as np
 import pytest
-from helpers import build, checked, covering
+from helpers import build, checked, covering, keep_backends, least_block, widen_words
 from own_policies import ByDelay, Recycling, Restless, under
 from random_packets import RATES, random_content, unequal
 
-from gpuvec.fabric.packet.engine import driver
 from gpuvec.fabric.packet.engine.support import forms
 from gpuvec.fabric.packet.engine.support.layout import Slots
 
 POLICIES = ("ecmp", "adaptive", "spray")
 OWN = {9: [Recycling(), ByDelay()], 10: [Restless()]}  # by case
 SCENARIOS = int(os.environ.get("GPUVEC_TEST_SCENARIOS", "12"))
-# The families of test_transports_equal_replay.py have adaptive routing in the GPU's form, and
-# echoes in the CPU's.
-CASES = [(0, "gpu"), (3, "cpu"), (5, "gpu"), (7, "cpu"), (8, "cpu"), (9, "gpu"), (10, "cpu")]
+# test_transports_equal_replay.py has adaptive routing in the GPU's form and spraying in the CPU's,
+# and test_servers_equal_replay.py has adaptive routing in the CPU's.
+CASES = [(0, "gpu"), (3, "cpu"), (8, "gpu"), (9, "gpu"), (10, "cpu")]
 if "GPUVEC_TEST_SCENARIOS" in os.environ:
     CASES = list(product(range(11), ["cpu", "gpu"]))
 
@@ -54,17 +53,20 @@ def random_family(case, folder):
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 @pytest.mark.parametrize(("case", "backend"), CASES)
 def test_random_scenarios(case, backend, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
+    keep_backends(monkeypatch)
+    if case in (8, 10):
+        widen_words(monkeypatch)
     if case % 2:
         monkeypatch.setattr(forms, "_TILE", 7)  # which cuts links' queues in two
     family, seen = list(random_family(case, tmp_path)), Counter()
     shape = covering([scenario for scenario, _ in family])
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2), backend=backend)
-    if case in (1, 6, 7, 9):  # so the clock jumps while chunks are on links, short as those are
+    if case in (1, 6, 7, 9, 10):  # so the clock jumps while chunks are on links, short as those are
         shape = replace(shape, distant=True, timed=True)
     assert not (case in (1, 5, 7, 9) and shape.layout.even)
+    assert case not in (8, 10) or shape.chunk_word.dtype == np.int64
     for scenario, seeds in family:
-        outcome = checked(scenario, seeds, shape)
+        outcome = checked(scenario, seeds, shape, least_block(shape))
         finished = outcome.end_ns >= 0
         assert (outcome.delivered_bytes <= scenario.tasks.size).all()
         assert (outcome.delivered_bytes == scenario.tasks.size)[finished].all()

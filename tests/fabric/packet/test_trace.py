@@ -131,12 +131,15 @@ def three_tiers(*faults):
     )
 
 
+FAULTS = [
+    {"spine": 0, "at": "30us", "until": "150us"},
+    {"core": 3, "speed": 0.25, "at": "60us", "until": "500us"},
+    {"host": 2, "loss": 0.05},
+]
+
+
 def test_three_tiers_with_faults_match_the_replay(monkeypatch):
-    faulty = three_tiers(
-        {"spine": 0, "at": "30us", "until": "150us"},
-        {"core": 3, "speed": 0.25, "at": "60us", "until": "500us"},
-        {"host": 2, "loss": 0.05},
-    )
+    faulty = three_tiers(*FAULTS)
     trace, (events, outcome) = record_trace(faulty, SEED), on_replay(faulty, SEED)
     assert [trace["metrics"]] == records(replayed_rows(faulty, [SEED]))
     tiers = {(node["kind"], node["tier"]) for node in trace["topology"]["nodes"]}
@@ -162,7 +165,10 @@ def test_three_tiers_with_faults_match_the_replay(monkeypatch):
 
 
 @pytest.mark.parametrize("make", [scenario, three_tiers])
-def test_flows_begin_on_the_paths_that_their_chunks_take(make):
+def test_flows_begin_on_the_paths_that_their_chunks_take(make, monkeypatch):
+    if make is three_tiers:  # in the shape that was compiled above
+        shape = Driver(three_tiers(*FAULTS)).fit(None)
+        monkeypatch.setattr(Driver, "fit", lambda *_: shape)
     trace, events = record_trace(make(), SEED), on_replay(make(), SEED)[0]
     crossed, links = defaultdict(set), trace["topology"]["links"]
     for event in events:

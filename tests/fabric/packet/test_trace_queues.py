@@ -144,6 +144,7 @@ def test_route_changes_are_found_under_go_back_n():
 
 
 def test_a_backlog_that_outlasts_a_slow_fault_leaves_the_row_alone():
-    scenario = small(INCAST, faults=[{"host": 0, "speed": 0.25, "until": "50us"}])
+    slow = {"host": 0, "speed": 0.25, "until": "50us"}
+    scenario = small(INCAST, faults=[slow], routing={"queue_pairs": 2})  # as in test_crossings.py
     trace = record_trace(scenario, SEED)
     assert [trace["metrics"]] == records(replayed_rows(scenario, [SEED]))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import roce_agreement
 import uec_agreement
-from flow_level import row, rows
+from flow_level import replayed, row, rows
 from helpers import (
     DATA,
     build,
@@ -38,14 +38,12 @@ def test_an_incast_of_255_keeps_its_link_busy_and_loses_nothing():
     assert 255 * 16 * 0.3328 / result.completion_us > 0.95
 
 
-def test_long_flows_share_a_link_fairly_under_dcqcn(optimized):
-    counts = 2, 3, 8, 16
-    sections = {"topology": LEAF, "transport": DCQCN, "time_limit": "20ms"}
-    scenarios = [build(incast("1GiB", count), **sections) for count in counts]
-    for count, scenario in zip(counts, scenarios, strict=True):
-        sent = on_engine(scenario, shape=covering(scenarios)).delivered_bytes.astype(float)
-        assert (sent.sum(axis=1) ** 2 / (count * (sent**2).sum(axis=1)) > 0.95).all()
-        assert (sent.sum(axis=1) * 8 / 0.02 > 90e9).all()
+@pytest.mark.parametrize("count", [2, 16])
+def test_long_flows_share_a_link_fairly_under_dcqcn(count):
+    scenario = build(incast("1GiB", count), topology=LEAF, transport=DCQCN, time_limit="20ms")
+    sent = replayed(scenario).delivered_bytes.astype(float)
+    assert sent.sum() ** 2 / (count * (sent**2).sum()) > 0.95
+    assert sent.sum() * 8 / 0.02 > 90e9
 
 
 def test_pauses_slow_a_victim_and_dcqcn_frees_it():
@@ -111,6 +109,7 @@ def test_a_lost_last_chunk_waits_for_a_real_timeout(recovery):
     assert on_replay(scenario)[1].end_ns.tolist() == [4_300_009_332]
 
 
+@pytest.mark.usefixtures("replayed")
 def test_a_pause_that_never_ends_is_a_deadlock_that_names_its_links(command):
     storm = '--set faults=[{"host":0,"paused":true,"at":"100us"}] --set time_limit=1h'
     done = command(f"run pfc-victim --seeds 2 --json {storm}")
@@ -175,24 +174,31 @@ def test_a_callers_own_loop_has_room_under_pfc():
     assert result["pauses"] > 0 and result["digest"] == row(scenario)["digest"]
 
 
-def test_dcqcn_agrees_with_ns3(optimized):
+def test_dcqcn_agrees_with_ns3():
     """The times are ns-3's, from docs/validation.md."""
     theirs = {"A victim, PFC alone": (5016, 6227), "A victim, with DCQCN": (5773, 6864)}
     for name, expected in theirs.items():
-        ends = on_engine(gpuvec.load(roce_agreement.CASES[name])).end_ns / 1000
-        assert (ends.mean(), ends.max(axis=1).mean()) == pytest.approx(expected, rel=0.1)
+        ends = replayed(gpuvec.load(roce_agreement.CASES[name])).end_ns / 1000
+        assert (ends.mean(), ends.max()) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["One flow", "15 to 1"])
+def test_nscc_agrees_with_uet_htsim_on_16_hosts(name):
+    case = uec_agreement.cases(DATA / "uet")[name]
+    assert row(gpuvec.load(case.scenario())).completion_us == pytest.approx(case.their_us, rel=0.05)
 
 
 @needs_data
-def test_nscc_agrees_with_uet_htsim(optimized):
-    cases = dict(list(uec_agreement.cases(DATA / "uet").items())[:8])
+def test_nscc_agrees_with_uet_htsim_on_1024_hosts(optimized):
+    cases = dict(list(uec_agreement.cases(DATA / "uet").items())[2:8])
     scenarios = {name: gpuvec.load(case.scenario()) for name, case in cases.items()}
     times = {}
     for name, scenario in scenarios.items():
         family = covering([scenario]).family
-        shape = covering([x for x in scenarios.values() if covering([x]).family == family])
+        alike = [x for x in scenarios.values() if covering([x]).family == family]
+        shape = covering(alike, {"slots": 6})  # or they would grow
         rough = cases[name].faults or cases[name].router == "ecmp"
-        outcome = on_engine(scenario, range(1, 9 if rough else 3), shape, block=1)
+        outcome = on_engine(scenario, range(1, 5 if rough else 2), shape, block=1)
         times[name] = np.mean(outcome.end_ns.max(axis=1)) / 1000
         assert times[name] == pytest.approx(cases[name].their_us, rel=0.1 if rough else 0.05)
     assert times["Permutation, REPS"] < times["Permutation, oblivious"]

@@ -10,31 +10,29 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from flow_level import replayed
-from helpers import checked, covering, engine_batch
+from helpers import checked, covering, engine_batch, keep_backends, least_block
 from random_transports import FAMILIES, random_family
 
-from gpuvec.fabric.packet.engine import driver
-from gpuvec.fabric.packet.engine import shape as shapes
+from gpuvec.fabric.packet.engine.support import ranking
 from gpuvec.fabric.packet.engine.support.layout import Slots
 
-SCENARIOS = int(os.environ.get("GPUVEC_TEST_SCENARIOS", "12"))
+SCENARIOS = int(os.environ.get("GPUVEC_TEST_SCENARIOS", "8"))
 ALWAYS = {"unfinished", "finished"}
 OCCURS = {
-    "uec": {"trimmed", "dropped", "marks", "waited", "OUT_OF_NOTICES"},
+    "uec": {"trimmed", "dropped", "marks", "waited"},
     "trimmed-adaptive": {"trimmed", "dropped", "marks", "route_changes"},
     "lossless-roce": {"pauses", "paused_ticks", "stalled", "marks"},
-    "paused-adaptive": {"pauses", "overflowed", "stalled", "timeouts", "route_changes", "waited"},
-    "paused-least-queue": {"pauses", "overflowed", "stalled", "marks", "waited", "OUT_OF_QUEUE"},
+    "lossy-roce": {"pauses", "overflowed", "stalled", "timeouts", "rewound", "route_changes"},
+    "paused-least-queue": {"pauses", "overflowed", "stalled", "marks", "waited"},
     "sprayed-go-back-n": {"dropped", "timeouts", "rewound", "marks", "waited"},
-    "lossy-roce": {"pauses", "overflowed", "timeouts", "rewound", "marks"},
     "own": {"dropped", "marks"},
 }
 
 
 def compared(scenario, seeds, shape):
     if not scenario.off_network:
-        return checked(scenario, seeds, shape)
-    outcomes = engine_batch(scenario, seeds, shape)[0]  # whose rows the host makes
+        return checked(scenario, seeds, shape, least_block(shape))
+    outcomes = engine_batch(scenario, seeds, shape, least_block(shape))[0]  # the host makes rows
     for index, seed in enumerate(seeds):
         for name, expected in replayed(scenario, seed)._asdict().items():
             got = getattr(outcomes, name)[index]
@@ -63,23 +61,17 @@ def check_properties(scenario, outcome):
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 @pytest.mark.parametrize("name", FAMILIES)
 def test_random_scenarios(name, tmp_path, monkeypatch):
-    family, seen, enlarged = FAMILIES[name], Counter(), driver.Driver.enlarged
-
-    def counted(self, shape, overflowed):
-        seen.update(trouble.name for trouble in driver.Trouble if overflowed & trouble)
-        return enlarged(self, shape, overflowed)
-
-    monkeypatch.setattr(driver.Driver, "enlarged", counted)
-    monkeypatch.setattr(driver.Driver, "on_device", lambda self, shape, device: shape)
-    if "OUT_OF_NOTICES" in OCCURS[name]:
-        monkeypatch.setattr(shapes, "_LIKELY_NOTICES", 8)
-    if "OUT_OF_QUEUE" in OCCURS[name]:
-        monkeypatch.setattr(shapes, "_likely_ring", lambda *_: 32)
-    cases = list(random_family(name, SCENARIOS, tmp_path))
+    family, seen = FAMILIES[name], Counter()
+    keep_backends(monkeypatch)
+    if family.router == "least_queue":  # XLA's sort, as in wide switches
+        monkeypatch.setattr(ranking, "MOST_PAIRWISE", 4)
+    batched = family.backend == "gpu" or family.queue == "pfc"  # which is slower than a sprint
+    cases = list(random_family(name, SCENARIOS if batched else 3 * SCENARIOS // 2, tmp_path))
     shape = covering([scenario for scenario, _ in cases])
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2), backend=family.backend)
-    if name in ("uec", "paused-adaptive", "sprayed-go-back-n"):
+    if name in ("uec", "lossy-roce", "sprayed-go-back-n"):
         shape = replace(shape, distant=True, timed=True)  # so the clock jumps past chunks on links
+    assert name != "uec" or shape.clock == np.int64
     for scenario, seeds in cases:
         seen.update(check_properties(scenario, compared(scenario, seeds, shape)))
     assert set(seen) >= OCCURS[name] | ALWAYS

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from flow_level import RAILS, row, training
-from helpers import build, flows
+from flow_level import ADAPTIVE, RAILS, checked_in_packets, row, training
+from helpers import SMALL, build, flows
 from node_lists import from_file, simai
 from places import SHARED
 from trace_files import aicb, chakra, compute, goal, layer, traced
@@ -217,13 +217,18 @@ def test_an_unfinished_run_has_no_energy_and_one_without_the_key_no_such_columns
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
 def test_the_engine_gives_the_replays_numbers(fidelity, workload):
     energy = {"card": "h100", "power_cap": "250W"} | SITE
+    sections = {"topology": SMALL}
     if workload["type"] == "training":
         workload = workload | {"model": workload["model"] | {"hidden": 32}, "sequence": 32}
-    topology = RAILS if workload["type"] == "training" else RAILS | {"server": None, "rails": False}
-    scenario = build(workload, topology=topology, fidelity=fidelity, energy=energy)
-    found, expected = gpuvec.run(scenario, seed=3).iloc[0], row(scenario, 3)
+        sections = {"topology": RAILS} | (ADAPTIVE if fidelity == "packet" else {})
+    scenario = build(workload, fidelity=fidelity, energy=energy, **sections)
+    expected = row(scenario, 3)
     assert expected["energy_joules"] > 0
-    pd.testing.assert_series_equal(found, expected, check_exact=True)
+    if "routing" in sections:
+        checked_in_packets(scenario, 3)
+    else:
+        found = gpuvec.run(scenario, seed=3).iloc[0]
+        pd.testing.assert_series_equal(found, expected, check_exact=True)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Utilisation by tier, and the table by link."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,9 +93,11 @@ def test_a_run_gives_the_table_that_the_replay_gives(placement):
 
 
 def test_the_command_writes_what_python_gives(command):
-    done = command("run allreduce-small --seeds 2 --router ecmp,spray --links links.csv")
+    scenario = small({"type": "ring_all_reduce", "size": "1MiB"})
+    Path("ring.json").write_text(json.dumps(scenario.document.content))
+    done = command("run ring.json --seeds 2 --router ecmp,spray --links links.csv")
     assert "Utilisation, uplinks" in done.out and "Utilisation, cores" not in done.out
-    expected = gpuvec.links("allreduce-small", 2, router="ecmp,spray")
+    expected = gpuvec.links("ring.json", 2, router="ecmp,spray")
     assert len(expected) == 2 * 2 * 24
     pd.testing.assert_frame_equal(pd.read_csv("links.csv"), expected, check_dtype=False)
     assert "--detail writes this" in command("run incast --links a.csv --detail a.csv").err

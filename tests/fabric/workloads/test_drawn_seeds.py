@@ -1,11 +1,12 @@
 """Flows and faults that are drawn for many seeds at once are those of each seed alone."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import flows, on_replay, replayed_rows, small
+from helpers import covering, flows, on_replay, replayed_rows, resized, small
 
 import gpuvec
 from gpuvec.fabric import simulator
@@ -79,7 +80,11 @@ def test_a_seeds_faults_do_not_depend_on_the_seeds_beside_it():
 def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(monkeypatch):
     energy = {"idle": "71W", "busy": "500W"}
     scenarios = [small(*workloads, energy=energy) for workloads in WORKLOADS.values()]
-    scenarios += [small(RING, faults=FAULTS), small(POISSON, RING, time_limit="25us")]
+    scenarios += [small(*WORKLOADS["dense"], faults=FAULTS), small(RING, faults=FAULTS)]
+    scenarios += [small(POISSON, RING, time_limit="25us")]
+    roomy = covering([scenario.for_seed(1) for scenario in scenarios])
+    roomy = resized(roomy, lanes=32, slots=32, flows=512)  # so that it is compiled once
+    monkeypatch.setattr(runner, "Runner", partial(runner.Runner, shape=roomy))
     results = RunPlan(scenarios, SEEDS, Wanted(detail=True)).run()
     for scenario, found in zip(scenarios, results, strict=True):
         pd.testing.assert_frame_equal(found.rows, replayed_rows(scenario, SEEDS), check_exact=True)
@@ -91,8 +96,8 @@ def test_rows_and_flows_of_seeds_drawn_together_are_the_replays(monkeypatch):
     assert " more; --detail has all" in results[-1].unfinished
 
     monkeypatch.setattr(runner, "_LOT_BYTES", 1)  # so each seed is drawn by itself
-    singly = RunPlan(scenarios, SEEDS, Wanted(detail=True)).run()
-    for found, expected in zip(singly, results, strict=True):
+    singly = RunPlan(scenarios[-3:], SEEDS, Wanted(detail=True)).run()
+    for found, expected in zip(singly, results[-3:], strict=True):
         assert found.rows.equals(expected.rows) and found.detail.equals(expected.detail)
 
 

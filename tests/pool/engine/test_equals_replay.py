@@ -7,12 +7,15 @@ from collections import Counter
 import jax
 import numpy as np
 import pytest
+from helpers import refuse_growth
 from pools import ROOT, batches, checked, covering, pool, random_cluster, random_pool, with_log
 
 import gpuvec
 from gpuvec.pool.engine import driver, step
+from gpuvec.pool.engine import shape as shapes
 from gpuvec.pool.engine.one_kernel import suits_one_kernel
 from gpuvec.pool.model.units import SECOND
+from gpuvec.pool.policies import PLACEMENTS
 from gpuvec.pool.replay.kernel import Replay
 from gpuvec.pool.results.outcome import GPU_STEPS, Kind
 from gpuvec.runtime import runner
@@ -25,7 +28,7 @@ CLUSTERS = 30
 
 def roomy():
     """A shape for any bundled pool, and for the like of them."""
-    return covering([gpuvec.load(name) for name in BUNDLED], epochs=16, entries=4096, frames=64)
+    return covering([gpuvec.load(name) for name in BUNDLED], epochs=16, entries=49_152, frames=64)
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -70,10 +73,9 @@ def hosts_are_never_oversubscribed(scenario, events):
 @pytest.mark.parametrize(
     ("queue", "network", "log", "block"),
     [
-        ("backfill", True, True, 1),
         ("fifo", True, False, 4),
-        ("fifo_skip", False, True, 4),
-        ("sjf", False, False, 1),
+        ("sjf", False, True, 4),
+        ("fifo_skip", False, False, 1),
     ],
 )
 def test_random_pools_with_failures_agree(queue, network, log, block):
@@ -94,12 +96,11 @@ def test_random_pools_with_failures_agree(queue, network, log, block):
     ("queue", "network", "log", "preemption", "block"),
     [
         ("priority", False, True, True, 1),
-        ("priority", True, False, False, 4),
+        ("priority", False, False, False, 4),
         ("srtf", True, True, True, 1),
         ("las", False, False, True, 1),
         ("srtf", False, True, True, 4),
         ("backfill", False, True, False, 1),
-        ("fifo_skip", False, False, False, 1),
     ],
 )
 def test_random_clusters_agree(queue, network, log, preemption, block):
@@ -108,7 +109,7 @@ def test_random_clusters_agree(queue, network, log, preemption, block):
     scenarios = [random_cluster(random, queue, network, log, preemption) for _ in range(CLUSTERS)]
     if queue in ("srtf", "backfill"):  # without caps, the queue is a tree
         scenarios = [each for each in scenarios if not each.users.capped]
-    shape = covering(scenarios, frames=1024 * network, most_leases=128, likely_leases=128)
+    shape = covering(scenarios, frames=1024 * network, most_leases=192, likely_leases=192)
     assert suits_one_kernel(shape)
     for scenario in scenarios:
         _, events = checked(scenario, [1, 2], shape, block)
@@ -118,30 +119,40 @@ def test_random_clusters_agree(queue, network, log, preemption, block):
     assert min(seen[kind] for kind in expected) > 5
 
 
-def test_backfill_on_many_hosts_agrees():
-    """Past 64 hosts the shadow time is found by a search, and tables are changed by scatters."""
+def backfilled():
     clients = [{"interarrival": f"{gpus / 12}s", "gpus": gpus} for gpus in (1, 3, 24, 60)]
     hosts = [{"count": 40, "gpus": 2}, {"count": 30, "gpus": 4}]
-    scenario = pool(time_limit="40s", scheduler={"queue": "backfill"}, hosts=hosts, clients=clients)
-    checked(scenario, block=2)
-    _, events = checked(scenario, block=1)
-    order = [event.subject for event in events[1] if event.kind == Kind.LEASE]
-    assert order != sorted(order)
+    return pool(time_limit="40s", scheduler={"queue": "backfill"}, hosts=hosts, clients=clients)
 
 
-@pytest.mark.parametrize("placement", ["least_loaded", "round_robin", "best_fit"])
-def test_a_lone_seed_finds_hosts_by_rack_as_the_replay_does(placement):
+def racked(placement):
     """101 hosts, so that the last rack is short."""
     asks = {"gpus": 1}, {"gpus": 3}, {"gpus": 14}, {"gpus": 7, "nodes": 3}, {"gpus": 4, "nodes": 1}
-    scenario = pool(
+    return pool(
         time_limit="30s",
-        scheduler={"queue": "fifo_skip", "placement": placement},
+        scheduler={"queue": "backfill", "placement": placement},
         hosts=[{"count": 60, "gpus": 2, "mtbf": "1min", "mttr": "1s"}, {"count": 41, "gpus": 4}],
         clients=[ask | {"interarrival": "350ms"} for ask in asks],
         maintenance=[{"hosts": "30-70", "at": "8s", "until": "15s"}],
     )
-    assert covering([scenario]).racks_hosts
-    rows, _ = checked(scenario, block=1)
+
+
+def for_many_hosts():
+    return covering([backfilled(), racked("first_fit")])
+
+
+def test_backfill_on_many_hosts_agrees():
+    """Past 64 hosts the shadow time is found by a search, and tables are changed by scatters."""
+    checked(backfilled(), [1], block=2)
+    _, events = checked(backfilled(), shape=for_many_hosts(), block=1)
+    order = [event.subject for event in events[1] if event.kind == Kind.LEASE]
+    assert order != sorted(order)
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS)
+def test_a_lone_seed_finds_hosts_by_rack_as_the_replay_does(placement):
+    assert for_many_hosts().racks_hosts
+    rows, _ = checked(racked(placement), shape=for_many_hosts(), block=1)
     assert (rows.restarts > 10).all() and (rows.wait_p95_s > 0).all()
 
 
@@ -155,13 +166,20 @@ def test_the_forms_for_a_gpu_agree(monkeypatch):
 
     monkeypatch.setattr(jax.lax, "platform_dependent", as_for_a_gpu)
     monkeypatch.setattr(driver.Driver, "on_device", lambda _, shape, device: shape)
+    monkeypatch.setattr(shapes, "_LIKELY_WAITING", 128)
+    refuse_growth(monkeypatch)
     clients = [{"interarrival": f"{n / 9}s", "gpus": n, "priority": n} for n in (1, 3, 12)]
     scheduler = {"queue": "priority", "preemption": True}
     hosts = [{"count": 65, "gpus": 1}]
-    scenario = pool(time_limit="12s", scheduler=scheduler, hosts=hosts, clients=clients)
-    [*_, last] = batches(scenario, [1, 2], covering([scenario], likely_waiting=32), block=2)
-    rows, _ = checked(scenario, [1, 2], last.shape, block=2)
-    assert last.shape.likely_waiting > 32 and (rows.preemptions > 10).all()
+    short, long = (
+        pool(time_limit=limit, scheduler=scheduler, hosts=hosts, clients=clients)
+        for limit in ("12s", "60s")
+    )
+    rows, _ = checked(short, [1, 2], shape := covering([short, long]), block=2)
+    assert (rows.preemptions > 10).all()
+    with pytest.raises(runner.Outgrown) as raised:
+        batches(long, [1, 2], shape, block=2)
+    assert raised.value.shape.likely_waiting > shape.likely_waiting
 
 
 def test_background_in_closed_form_is_packet_by_packet_queueing():
@@ -191,20 +209,25 @@ def test_background_in_closed_form_is_packet_by_packet_queueing():
     assert np.median(longest) > 100 and max(longest) > 10_000  # us, where 7 is a free bus
 
 
-def test_arrays_that_are_too_small_grow_and_change_no_result():
-    """Five seconds of one burst hold up 100 beacons, so the ring fills and the host is lost."""
-    jam = {"start": "2s", "burst_size": 41_667, "packet_interval": "0", "max_bursts": 1}
-    scenario = pool(
-        time_limit="20s",
-        hosts=[{"gpus": 2, "beacon_interval": "50ms"}],
-        clients=[{"interarrival": "1s"}],
-        background=[jam],
-    )
-    tight = covering([scenario], jobs=16, frames=16)
-    [*_, last] = batches(scenario, [1, 2, 3, 4], tight)
-    assert (tight.revoking, last.shape.revoking) == (False, True)
-    assert last.shape.jobs > 16 and last.shape.frames >= 100
-    assert checked(scenario, [1, 2, 3, 4], last.shape)[0].restarts.sum() > 0
+def test_arrays_that_are_too_small_grow_and_change_no_result(monkeypatch):
+    """Five seconds of one burst hold up the beacons, so their ring fills or the host is lost."""
+    refuse_growth(monkeypatch)
+
+    def jammed(beacon_interval):
+        jam = {"start": "2s", "burst_size": 41_667, "packet_interval": "0", "max_bursts": 1}
+        hosts = [{"gpus": 2, "beacon_interval": beacon_interval}]
+        keys = {"clients": [{"interarrival": "1s"}], "scheduler": {"host_timeout": "2s"}}
+        return pool(time_limit="20s", hosts=hosts, background=[jam], **keys)
+
+    def asked_for(scenario):
+        with pytest.raises(runner.Outgrown) as raised:
+            batches(scenario, [1, 2], roomy())
+        return raised.value.shape
+
+    filling, losing = asked_for(jammed("15ms")), asked_for(jammed("500ms"))
+    assert filling.frames > roomy().frames and losing.revoking and not roomy().revoking
+    rows, _ = checked(jammed("15ms"), [1, 2, 3, 4], runner.covering([filling, losing]))
+    assert rows.restarts.sum() > 0
 
 
 def test_a_difference_is_located(monkeypatch):

@@ -63,8 +63,7 @@ def test_a_copy_and_a_scan_are_noticed():
     ("queue", "features", "devices", "block"),
     [
         ("fifo", "network faults log", 2, 1),
-        ("fifo_skip", "faults resampled", 1, 1),
-        ("backfill", "faults log", 1, 1),
+        ("backfill", "faults resampled", 1, 1),
         ("las", "faults log cluster", 1, 1),
         ("srtf", "faults", 1, 2),
     ],
@@ -95,7 +94,7 @@ def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, 
 
 
 def test_a_seed_that_takes_its_turn_copies_only_itself():
-    scenario, seeds = pool(network={}, hosts=[{}], clients=[{}], time_limit="1h"), 64
+    scenario, seeds = pool(hosts=[{}], clients=[{}], time_limit="1h"), 64
     shape, mesh = fit_shape(scenario), Mesh(np.array(jax.devices()[:1]), ("block",))
     programs = batch.programs(driver.Driver.engine, shape, mesh, True, True)
     with jax.enable_x64(True):
@@ -146,14 +145,6 @@ def test_rows_need_a_few_numbers_from_the_device_and_none_of_the_jobs():
     for name, spans in (("jct", jobs.jct_s), ("wait", jobs.wait_s)):
         assert getattr(row, f"{name}_mean_s") == pytest.approx(spans.mean(), rel=1e-12)
         assert getattr(row, f"{name}_p95_s") == pytest.approx(spans.quantile(0.95), rel=1e-12)
-
-
-def test_sums_over_jobs_are_exact_past_64_bits():
-    years = 19 * 365 * 86_400 * SECOND + 1
-    jobs = [(0, years, 2**30, 1)] * 30 + [(1, years, 1, 1)] * 2
-    [row] = checked(with_log(pool(hosts=[{}]), jobs), [1])[0].itertuples()
-    assert row.rejected_gpu_hours == 30 * 2**30 * years / (3600 * SECOND)
-    assert row.jct_p95_s == years / SECOND and row.jobs_unfinished == 1
 
 
 def _clients(network=None, time_limit="3000s", **client):

@@ -14,12 +14,14 @@ from pool_agreement import (
     tiresias_pool,
     tuned_interval_s,
 )
-from pools import DATA, checked, covering, needs_data, pool, table, with_log
+from pools import DATA, checked, covering, needs_data, pool, replayed, table, with_log
 
 from gpuvec.pool.model.log import Resample
 from gpuvec.pool.model.units import DAY_TICKS, SECOND
 from gpuvec.pool.results import metrics
 from gpuvec.results.intervals import estimate
+
+BLOCK = 4  # seeds, which take turns in one kernel
 
 
 def test_erlang_c_has_its_textbook_values():
@@ -28,9 +30,20 @@ def test_erlang_c_has_its_textbook_values():
     )
 
 
+def overloaded():
+    client = {"interarrival": "1s", "duration": "6s", "gpus": 2}
+    endless = pool(hosts=[{"gpus": 10}], clients=[client], time_limit="1000s", warmup="200s")
+    return endless, pool(hosts=[{"gpus": 10}], clients=[client | {"max_jobs": 800}])
+
+
+def rows_of_clients(scenario, seeds):
+    shape = covering([queueing_pool(0.9), *overloaded()])
+    return table(metrics.rows, scenario, seeds, shape, block=32)
+
+
 @pytest.mark.parametrize("load", [0.5, 0.9])
 def test_waits_match_erlang_c_and_littles_law_holds(load, optimized):
-    rows = table(metrics.rows, queueing_pool(load), range(1, 33), block=32)
+    rows = rows_of_clients(queueing_pool(load), range(1, 33))
     wait, margin = estimate(rows.wait_mean_s)
     assert abs(wait - erlang_c_wait(SERVERS, load) * SERVERS * load) < margin < 0.1 * wait
     rate = rows.jobs_submitted / 18_000
@@ -42,17 +55,23 @@ def test_waits_match_erlang_c_and_littles_law_holds(load, optimized):
     assert (rate * rows.jct_mean_s).mean() == pytest.approx(in_system.mean(), rel=0.005)
 
 
-def for_logs(scenario, **sizes):
+def for_logs(scenario):
     """One shape for each queue, for any of the logs below."""
     room = {"hosts": 16, "most_leases": 128, "jobs": 2560, "log_rows": 2560, "spanning": True}
-    return covering([scenario], True, **room, likely_leases=128, log_days=8, drawn_days=64, **sizes)
+    room |= {"likely_leases": 128, "log_days": 32, "drawn_days": 64, "large_hosts": True}
+    return covering([scenario], True, **room)
+
+
+def engine_table(make, scenario):
+    return table(make, scenario, shape=for_logs(scenario), block=BLOCK)
 
 
 @needs_data
 @pytest.mark.parametrize("name", TIRESIAS)
 def test_every_start_and_end_is_tiresiass(name):
     scenario = tiresias_pool(DATA, name)
-    ours = table(metrics.detail, scenario, shape=for_logs(scenario))
+    run = engine_table if scenario.queue.name == "fifo" else replayed  # with no other to compile
+    ours = run(metrics.detail, scenario)
     theirs = pd.read_csv(DATA / "tiresias" / f"{name}.csv").sort_values("job_id")
     np.testing.assert_array_equal(ours.end_s, theirs.end_time)
     whole = ours.get("preemptions", 0 * ours.job).to_numpy() == 0  # Tiresias gives first starts
@@ -62,7 +81,7 @@ def test_every_start_and_end_is_tiresiass(name):
 
 @needs_data
 def test_every_start_is_that_of_batsims_easy():
-    ours = table(metrics.detail, batsim_pool(DATA), block=1)
+    ours = replayed(metrics.detail, batsim_pool(DATA))
     theirs = pd.read_csv(DATA / "batsim-easy" / "easy_out_jobs.csv")
     assert len(ours) == 801
     np.testing.assert_allclose(ours.start_s, theirs.starting_time, atol=1e-6, rtol=0)
@@ -90,9 +109,8 @@ def logged(hosts, *jobs, resample=None, time_limit=None, warmup="0", **scheduler
 
 
 def run(scenario):
-    shape = for_logs(scenario)
-    [row] = checked(scenario, [1], shape)[0].itertuples()
-    return row, table(metrics.detail, scenario, shape=shape)
+    [row] = checked(scenario, [1], for_logs(scenario), BLOCK, alone=True)[0].itertuples()
+    return row, engine_table(metrics.detail, scenario)
 
 
 def test_utilisation_is_exactly_one_when_each_job_starts_as_the_last_ends():
@@ -109,6 +127,14 @@ def test_sums_of_ticks_beyond_64_bits_are_exact():
     assert (row.gpu_utilization, row.jct_mean_s) == (1, 19 * year)
     row, _ = run(logged([1], *[(0, 19 * year, 2**30)] * 3))
     assert row.rejected_gpu_hours == pytest.approx(3 * 19 * 365 * 24 * 2**30, rel=1e-15)
+
+
+def test_sums_over_jobs_are_exact_past_64_bits():
+    years = 19 * 365 * 86_400 * SECOND + 1
+    jobs = [(0, years, 2**30, 1)] * 30 + [(1, years, 1, 1)] * 2
+    row, _ = run(with_log(pool(hosts=[{}]), jobs))
+    assert row.rejected_gpu_hours == 30 * 2**30 * years / (3600 * SECOND)
+    assert row.jct_p95_s == years / SECOND and row.jobs_unfinished == 1
 
 
 def test_a_large_job_takes_whole_hosts_and_one_too_large_blocks_nobody():
@@ -134,7 +160,7 @@ def test_placement(placement, hosts):
 
 @pytest.mark.parametrize(("queue", "starts"), [("fifo", [0, 10, 15]), ("fifo_skip", [0, 22, 2])])
 def test_a_job_that_does_not_fit_blocks_or_is_passed(queue, starts):
-    _, jobs = run(logged([4], (0, 10, 3), (1, 5, 4), (2, 20, 1), queue=queue))
+    jobs = replayed(metrics.detail, logged([4], (0, 10, 3), (1, 5, 4), (2, 20, 1), queue=queue))
     assert jobs.start_s.tolist() == starts
 
 
@@ -160,12 +186,10 @@ def test_work_is_counted_whole_and_waits_that_were_cut_off_are_stated():
     assert row.jobs_waiting == 0 and np.isnan([row.waited_mean_s, row.offered_load]).all()
 
 
-def test_an_overload_shows_in_the_offered_load_though_the_queue_drains():
-    client = {"interarrival": "1s", "duration": "6s", "gpus": 2}
-    endless = pool(hosts=[{"gpus": 10}], clients=[client], time_limit="1000s", warmup="200s")
-    capped = pool(hosts=[{"gpus": 10}], clients=[client | {"max_jobs": 800}])
+def test_an_overload_shows_in_the_offered_load_though_the_queue_drains(optimized):
+    endless, capped = overloaded()
     for scenario in endless, capped:
-        rows = table(metrics.rows, scenario, range(16), covering([endless, capped]))
+        rows = rows_of_clients(scenario, range(16))
         load, margin = estimate(rows.offered_load)
         assert abs(load - 1.2) < 2 * margin < 0.1
         assert set(rows.jobs_waiting > 0) == {scenario is endless}
@@ -180,10 +204,10 @@ def test_resampling_keeps_days_whole_and_scales_the_load():
     day = DAY_TICKS // SECOND
     jobs = [(500, 60, 1), (900, 60, 1), (500 + 2 * day, 60, 2), (700 + 3 * day, 60, 3)]
     scenario = logged([8], *jobs, resample=Resample(draws=60, load=2000))
-    rows, _ = checked(scenario, range(8), for_logs(scenario))
+    rows, _ = checked(scenario, range(8), for_logs(scenario), BLOCK, alone=True)
     assert rows.jobs_submitted.nunique() > 1 and (rows.run_s < 30 * day).all()
     assert rows.jobs_submitted.mean() == pytest.approx(60, abs=3 * (60 * 0.5 / 8) ** 0.5)
-    detail = table(metrics.detail, scenario, shape=for_logs(scenario))
+    detail = engine_table(metrics.detail, scenario)
     drawn, offset = divmod(2 * detail.submit_s, day)
     assert set(zip(detail.log_job, offset, strict=True)) == {(0, 0), (1, 400), (2, 0), (3, 200)}
     assert set(detail.groupby(drawn).log_job.agg(tuple)) == {(0, 1), (2,), (3,)}
@@ -213,6 +237,5 @@ def test_a_log_that_begins_at_zero_is_resampled_as_in_version_1():
 
 def test_a_seeds_row_does_not_depend_on_its_batch():
     scenario = logged([2], (0, 7, 1), (1, 3, 2), (90_000, 1, 1), resample=Resample(50, 1000))
-    together = table(metrics.rows, scenario, range(11), for_logs(scenario), block=4)
-    alone = table(metrics.rows, scenario, [7], for_logs(scenario))
-    assert together.iloc[7].equals(alone.iloc[0])
+    together = table(metrics.rows, scenario, range(11), for_logs(scenario), BLOCK)
+    assert together.iloc[7].equals(replayed(metrics.rows, scenario, [7]).iloc[0])

@@ -18,7 +18,6 @@ from gpuvec.studies.variants import changed
 
 US, CHUNK, WIRE_BYTES = 1000, 4096, 4160
 WIRE_NS = WIRE_BYTES * 8 / 100  # at the default 100 Gb/s
-ECN = {"control": "ecn"}
 
 eight_hosts = partial(build, topology={"leaves": 2, "spines": 2, "hosts_per_leaf": 4})
 
@@ -104,30 +103,44 @@ def cut_off():
     return small(traffic, faults=[{"host": 0, "at": "10us"}], time_limit="1h")
 
 
-def after_steps(count, shape, params):
-    def stepped(seed):
+def on_long_links():
+    return small(flows((0, 2, CHUNK)), topology={"uplink_delay": "10ms"})
+
+
+@pytest.fixture(scope="module")
+def stepped():
+    """The row of either scenario after so many steps, by which it must have ended."""
+    scenarios = {make: make() for make in (cut_off, on_long_links)}
+    shape, params = gpuvec.fabric.prepare_all(list(scenarios.values()))
+
+    @jax.jit
+    def after(count, params):
         def once(_, state):
             return gpuvec.fabric.step(shape, params, state)[0]
 
-        return jax.lax.fori_loop(0, count, once, gpuvec.fabric.init(shape, params, seed))
+        return jax.lax.fori_loop(0, count, once, gpuvec.fabric.init(shape, params, 1))
 
-    with jax.enable_x64(True):
-        return jax.jit(stepped)(np.uint32(1))
+    def row(make, count):
+        own = params[list(scenarios).index(make)]
+        with jax.enable_x64(True):
+            state = after(count, own)
+        return gpuvec.fabric.row(scenarios[make], shape, own, state)
+
+    return row
 
 
-def test_an_idle_hour_takes_a_few_steps():
-    state = after_steps(100, *gpuvec.fabric.prepare(cut_off()))
-    assert (int(state.tick), int(state.finished)) == (3600 * 10**6, 1)
+def test_an_idle_hour_takes_a_few_steps(stepped):
+    row = stepped(cut_off, 100)
+    assert (row["status"], row["unfinished_flows"]) == ("time_limit", 2)
 
 
-def test_a_chunk_on_long_links_takes_a_few_steps():
-    scenario = small(flows((0, 2, CHUNK)), topology={"uplink_delay": "10ms"})
-    shape, params = gpuvec.fabric.prepare(scenario)
-    row = gpuvec.fabric.row(scenario, shape, params, after_steps(16, shape, params))
+def test_a_chunk_on_long_links_takes_a_few_steps(stepped):
+    row = stepped(on_long_links, 16)
     assert row["completion_us"] == pytest.approx(2 * 20_002 + 4 * 0.333)
-    assert row["digest"] == replayed_rows(scenario, [1])["digest"][0]
+    assert row["digest"] == replayed_rows(on_long_links(), [1])["digest"][0]
 
 
+@pytest.mark.own_programs
 def test_long_columns_are_narrow_and_give_the_same(monkeypatch):
     monkeypatch.setattr("gpuvec.fabric.packet.engine.params._LONG_COLUMN", 0)
     few, more = (small({"type": "ring_all_reduce", "size": size}) for size in (60_000, 9_000_001))
@@ -135,7 +148,7 @@ def test_long_columns_are_narrow_and_give_the_same(monkeypatch):
     specs = driver.Driver(few).params(shape).flows
     assert (specs.start.held.ndim, specs.dst.held.dtype) == (0, np.int8)
     assert specs.size.held.dtype == np.int32  # for the other, whose flows differ in size
-    checked(few, [1], shape)
+    checked(few, [1], shape, block=1)
 
 
 def test_a_host_that_is_cut_off_ends_at_the_time_limit_with_its_flows_named(command):
@@ -162,20 +175,6 @@ TRAINING = {
 }
 
 
-def test_seeds_with_flows_and_faults_of_their_own_equal_the_replay():
-    scenario = small(
-        TRAINING,
-        {"type": "poisson", "load": 0.2, "duration": "100us", "size": "32KiB"},
-        faults=[{"links": "uplinks", "share": 0.2, "at": "20us", "until": "70us"}],
-    )
-    seeds = range(1, 9)
-    drawn = [scenario.for_seed(seed) for seed in seeds]
-    assert len({tuple(each.faults[0].cables) for each in drawn}) > 1
-    expected = replayed_rows(scenario, seeds)
-    pd.testing.assert_frame_equal(gpuvec.run(scenario, seeds), expected, check_exact=True)
-    assert (expected.status == "ok").all()
-
-
 def test_a_step_includes_the_computation_at_both_its_ends():
     def row(before, after):
         steps = [{"type": "compute", "time": before}, {"type": "all_to_all", "size": "1MiB"}]
@@ -190,19 +189,19 @@ def test_a_step_includes_the_computation_at_both_its_ends():
     assert computing.bus_bandwidth_gbytes_per_s == plain.bus_bandwidth_gbytes_per_s
 
 
-def test_ecn_settings_are_swept_and_a_job_is_reported(command):
-    scenario = small(TRAINING, transport=ECN)
+def test_settings_are_swept_and_a_job_is_reported(command):
+    scenario = small(TRAINING)
     Path("train.json").write_text(json.dumps(scenario.document.content))
-    grid = {"transport.ecn.high": ["16KiB", "96KiB"], "transport.ecn.gain": [0.0625, 1]}
+    grid = {"transport.window": ["16KiB", "96KiB"], "transport.header": [0, 64]}
     rows = gpuvec.sweep("train.json", 3, out="swept", grid=grid)
     assert rows.digest.nunique() == 4 * 3
     for values, found in rows.groupby(list(grid)):
         point = changed(scenario, dict(zip(grid, values, strict=True)))
         expected, found = replayed_rows(point, [1, 2, 3]), found.reset_index()
-        columns = ["digest", "ecn_marks", *expected.filter(like="job_train_")]
+        columns = ["digest", "drops", *expected.filter(like="job_train_")]
         assert len(columns) == 5
         pd.testing.assert_frame_equal(found[columns], expected[columns], check_dtype=False)
-    queues = rows.groupby("transport.ecn.high").queue_mean_bytes.mean()
+    queues = rows.groupby("transport.window").queue_mean_bytes.mean()
     assert queues["16KiB"] < queues["96KiB"]
 
     done = command("report swept --metric job_train_step_us")

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from flow_level import RAILS
-from helpers import covering, engine_batch, flows, on_replay, small
-from random_transports import FAMILIES, Family, random_scenario
+from helpers import covering, engine_batch, flows, keep_backends, on_replay, small
+from random_transports import Family, random_scenario
 
 from gpuvec.fabric.packet.engine import shape as shapes
 from gpuvec.fabric.packet.engine import subsets
@@ -21,7 +21,7 @@ def all_are_many(monkeypatch):
     monkeypatch.setattr(shapes, "_MANY_LANES", 1)
     monkeypatch.setattr(tiles, "_TILE", 5)  # which cuts hosts and their streams in two
     monkeypatch.setattr(subsets, "_RUN", 3)
-    monkeypatch.setattr(Driver, "on_device", lambda self, shape, device: shape)
+    keep_backends(monkeypatch)
 
 
 def compared(scenario, shape):
@@ -32,29 +32,20 @@ def compared(scenario, shape):
 
 
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
-@pytest.mark.parametrize(
-    ("family", "occurs"),
-    [
-        (FAMILIES["uec"], ["trimmed", "marks"]),
-        (
-            Family(RAILS, 1000, "drop", "go_back_n", "adaptive", "ecn"),
-            ["timeouts", "route_changes"],
-        ),
-    ],
-    ids=["uec", "servers"],
-)
-def test_random_scenarios(family, occurs, all_are_many, tmp_path):
-    drawn = (random_scenario(random.Random(n), family, "plain", tmp_path) for n in range(5))
+def test_random_scenarios(all_are_many, tmp_path):
+    family = Family(RAILS, 1000, "drop", "go_back_n", "adaptive", "nscc")
+    themes = enumerate(["plain", "patient"] * 3)
+    drawn = (random_scenario(random.Random(n), family, theme, tmp_path) for n, theme in themes)
     scenarios = [scenario.for_seed(1) for scenario in drawn]
     shape = covering(scenarios)
     shape = replace(shape, slots=Slots.of(shape.slots.counts + 2))
     assert subsets.suit(shape)
     outcomes = [compared(scenario, shape) for scenario in scenarios]
-    for name in occurs:
+    for name in "timeouts", "route_changes", "marks":
         assert any(getattr(outcome, name).any() for outcome in outcomes), name
 
 
-def crowded(number):
+def crowded(number, queue, router):
     """Flows of three chunks, which fill a count of two bits, and later ones that wait for them."""
     rng = random.Random(number)
     listed = [(rng.randrange(2), rng.randint(2, 5), rng.randint(2500, 3000)) for _ in range(60)]
@@ -63,6 +54,7 @@ def crowded(number):
         {"type": "all_to_all", "size": 14_000, "rounds": 3},
         {"type": "ring_all_reduce", "size": 9000},
         topology={
+            "queue": queue,
             "buffer": rng.choice([4000, 9000]),
             "bandwidth": "40Gbps",
             "uplink_bandwidth": "25Gbps",
@@ -73,17 +65,21 @@ def crowded(number):
             "control": "ecn",
             "ecn": {"high": 1},
         },
+        routing={"policy": router},
     )
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_more_ready_lanes_than_slots(backend, all_are_many):
-    scenarios = [crowded(number) for number in range(4)]
+@pytest.mark.parametrize(
+    ("backend", "queue", "router"), [("cpu", "trim", "reps"), ("gpu", "drop", "ecmp")]
+)
+def test_more_ready_lanes_than_slots(backend, queue, router, all_are_many):
+    scenarios = [crowded(number, queue, router) for number in range(4)]
     shape = replace(covering(scenarios), backend=backend)
     assert shape.count_width == 4 and shape.lanes > 2 * shape.layout.sent_slots
     assert subsets._credit_is_the_lanes_own(shape)
     outcomes = [compared(scenario, shape) for scenario in scenarios]
-    assert any(outcome.dropped.any() and outcome.marks.any() for outcome in outcomes)
+    lost = "trimmed" if queue == "trim" else "dropped"
+    assert any(getattr(outcome, lost).any() and outcome.marks.any() for outcome in outcomes)
 
 
 def test_only_many_lanes_share_cells():

@@ -5,10 +5,9 @@ import json
 import shutil
 
 import flow_level
-import helpers
 import numpy as np
 import pytest
-from flow_level import RAILS, replayed, row, training
+from flow_level import ADAPTIVE, RAILS, checked_in_packets, replayed, row, training
 from helpers import build, flows
 from trace_files import (
     ALL_GATHER,
@@ -41,6 +40,7 @@ from gpuvec import InputError
 from gpuvec.fabric.results.remarks import foresee
 from gpuvec.studies.sweeps.experiment import plan_experiment
 from gpuvec.studies.sweeps.manifest import COPIES, manifest_of, write_copies
+from gpuvec.studies.variants import changed
 
 LEVELS = pytest.mark.parametrize("fidelity", ["flow", "packet"])
 # Each with the share of the built-in one's size that its node states, for 8 ranks.
@@ -207,12 +207,9 @@ def test_the_flow_engine_equals_the_replay(number, tmp_path):
 
 
 def test_the_packet_engine_equals_the_replay(tmp_path):
-    scenario = mixed(tmp_path, 1, "packet", RAILS)
-    outcomes = helpers.on_engine(scenario, [1, 2])
-    for place, seed in enumerate([1, 2]):
-        for name, expected in replayed(scenario, seed)._asdict().items():
-            got = getattr(outcomes, name)[place]
-            np.testing.assert_array_equal(got[: len(expected)] if got.ndim else got, expected, name)
+    scenario = changed(mixed(tmp_path, 1, "packet", RAILS), ADAPTIVE)
+    for seed in 1, 2:
+        checked_in_packets(scenario, seed)
     assert row(scenario).status == "ok"
 
 
