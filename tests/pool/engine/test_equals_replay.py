@@ -85,10 +85,12 @@ def test_random_pools_with_failures_agree(queue, network, log, block):
     shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
     for scenario in scenarios:
         rows, events = checked(scenario, [1, 2], shape, block)
-        hosts_are_never_oversubscribed(scenario, events[1])
-        ends = Counter(event[2:4] for event in events[1] if event.kind == Kind.END)
-        assert set(ends.values()) <= {1} and (rows.gpu_utilization.dropna() <= 1).all()
-        seen.update(event.kind for event in events[1])
+        assert (rows.gpu_utilization.dropna() <= 1).all()
+        for of_seed in events.values():
+            hosts_are_never_oversubscribed(scenario, of_seed)
+            ends = Counter(event[2:4] for event in of_seed if event.kind == Kind.END)
+            assert set(ends.values()) <= {1}
+            seen.update(event.kind for event in of_seed)
     assert min(seen[kind] for kind in (Kind.END, Kind.KILL, Kind.LOST, Kind.REJECT)) > 20
 
 
