@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
-from flow_level import ROOMY, at_flow_level, checked, random_flow_scenario
+from flow_level import ROOMY, at_flow_level, checked, random_flow_scenario, replayed
 from helpers import SMALL, flows
 
 
@@ -33,3 +34,11 @@ def test_too_short_a_list_of_transfers_grows_and_single_rows_need_no_pooling():
     scenario = at_flow_level(flows((0, 2, 1), *late), topology=SMALL)
     [shape] = checked(scenario, [1], replace(ROOMY, sending=256, long=False))
     assert shape.sending == 1024 and not shape.long
+
+
+def test_a_task_that_waits_for_nothing_counts_its_gap_from_the_start_of_the_run():
+    scenario = at_flow_level(flows((0, 2, 5000), (1, 3, 5000, "9us")), topology=SMALL)
+    gaps = np.array([20_000, 4_000])
+    scenario = replace(scenario, tasks=replace(scenario.tasks, gap_ns=gaps))
+    checked(scenario)
+    assert replayed(scenario, 1).start_ns.tolist() == [20_000, 9_000]

@@ -124,7 +124,8 @@ class Workloads:
         )
 
     def starts(self, shape: Shape) -> Starts:
-        times = self.scenario.tasks.start_ns, self.scenario.tasks.gap_ns
+        tasks = self.scenario.tasks
+        times = np.maximum(tasks.start_ns, tasks.gap_ns), tasks.gap_ns  # no gap begins before 0
         return Starts(*(_padded(self.scenario.ticks(x), (shape.timer_levels[0],)) for x in times))
 
     def most_at_once(self, rows: Ints) -> int:
