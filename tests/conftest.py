@@ -28,6 +28,11 @@ jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 2)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 
+# CPython keeps frames in chunks of 16 KiB, and maps and unmaps one whenever a call crosses the end,
+# as tracing does all the time. A frame this large gets a chunk with room for all calls below it.
+_run = pytest.Function.runtest
+_run.__code__ = _run.__code__.replace(co_stacksize=2**16)
+
 # The files that take long, or mostly wait, come early, so that the workers end together.
 LONG = "_replay", "golden", "transports", "fluid/", "engine/", "runtime/"
 LONG += "calibration/", "power/test_live", "gpu_check"
@@ -56,6 +61,10 @@ def pytest_collection_modifyitems(items):
 
     items.sort(key=turn)
     gc.freeze()  # the modules and tests stay, and need not be searched for garbage again
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # nor need all the traced programs be, on the way out
 
 
 @pytest.fixture
