@@ -86,5 +86,6 @@ def test_golden_digests_of_training_jobs(optimized):
             assert row(load(name, router))["digest"] == GOLDEN[name][router][0], (name, router)
 
 
+@pytest.mark.slow
 def test_the_golden_digest_of_16_384_gpus(optimized):
     assert gpuvec.run(load(*LARGEST), 1)["digest"].tolist() == GOLDEN[LARGEST[0]][LARGEST[1]]

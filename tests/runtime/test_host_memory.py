@@ -33,6 +33,7 @@ def test_a_gpu_gets_many_large_seeds_at_once_only_in_a_long_run_and_if_they_fit(
     assert (block(2000, MB), block(10**5, MB), block(10**5, 80 * MB)) == (256, 1024, 512)
 
 
+@pytest.mark.slow
 def test_drawn_flows_stay_within_the_hosts_memory(monkeypatch, optimized):
     ring = {"type": "ring_all_reduce", "size": 6000, "rounds": 40, "random_hosts": 4}
     scenario, seeds, limit = small(ring), 1024, 8 * MB

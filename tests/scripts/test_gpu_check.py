@@ -194,6 +194,7 @@ def write_wheel(name, folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the wheels are for Linux")
+@pytest.mark.slow
 def test_it_starts_on_an_offline_node_with_the_wheels_that_it_packed(tmp_path):
     checkout, index, packages = (tmp_path / name for name in ("checkout", "index", "packages"))
     for name in "gpuvec", "scripts":

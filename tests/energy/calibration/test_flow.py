@@ -132,6 +132,7 @@ def test_an_interruption_keeps_what_was_measured_and_leaves_no_process(machine, 
     assert set(psutil.Process().children()) <= before
 
 
+@pytest.mark.slow
 def test_many_kernels_that_always_fail_stop_neither_a_run_nor_the_next(machine, tmp_path):
     machine(ncu=False, fail=[DRAM, "int_add_x256", "l1_load16_x32", "library"])
     for _ in range(2):

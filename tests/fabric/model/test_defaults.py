@@ -106,6 +106,7 @@ def test_adaptive_routing_acts_at_800_gbps():
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_1024_host_permutation_needs_no_window(optimized):
     def under(bandwidth):
         topology = {"file": "fat_tree_1024.topo", "bandwidth": bandwidth}

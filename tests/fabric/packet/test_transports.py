@@ -189,6 +189,7 @@ def test_nscc_agrees_with_uet_htsim_on_16_hosts(name):
 
 
 @needs_data
+@pytest.mark.slow
 def test_nscc_agrees_with_uet_htsim_on_1024_hosts(optimized):
     cases = dict(list(uec_agreement.cases(DATA / "uet").items())[2:8])
     scenarios = {name: gpuvec.load(case.scenario()) for name, case in cases.items()}

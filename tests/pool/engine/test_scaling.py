@@ -68,6 +68,7 @@ def test_a_copy_and_a_scan_are_noticed():
         ("srtf", "faults", 1, 2),
     ],
 )
+@pytest.mark.slow
 def test_a_scan_goes_through_no_table_that_grows_with_the_jobs(queue, features, devices, block):
     faults = {"mtbf": "1d", "mttr": "1h"} if "faults" in features else {}
     more = {"sharing": True, "kill_at_limit": True, "checkpoint": True, "preemption": True}

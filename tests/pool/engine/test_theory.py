@@ -95,6 +95,7 @@ def test_checkpoints_lose_what_dalys_formula_says(minutes, tmp_path):
     assert set(rows.status) == {"ok"}
 
 
+@pytest.mark.slow
 def test_tuning_finds_dalys_best_interval(tmp_path):
     least = min(map(daly_lost_hours, range(300, 36_000, 10)))
     assert daly_lost_hours(tuned_interval_s(tmp_path)) < 1.02 * least < daly_lost_hours(600) / 2

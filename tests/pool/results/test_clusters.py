@@ -239,6 +239,7 @@ def test_carried_jobs_hold_their_gpus_in_a_log_that_is_resampled_by_week(tmp_pat
 
 @needs_data
 @pytest.mark.parametrize("load", [None, 10])
+@pytest.mark.slow
 def test_alibabas_pods_never_overfill_a_gpu(load):
     """As they were, and at ten times the rate on every 20th node, where they have to queue."""
     folder = DATA / "alibaba-openb"

@@ -61,6 +61,7 @@ def dask(tmp_path, tmp_path_factory):
 
 @pytest.mark.usefixtures("forget_signed")
 @pytest.mark.filterwarnings("ignore::gpuvec.InputWarning")
+@pytest.mark.slow
 def test_rows_survive_a_worker_and_then_the_scheduler_being_killed(
     dask, command, tmp_path, monkeypatch
 ):

@@ -25,6 +25,7 @@ QUICK = "--steps 12 --seeds 8 --fresh-seeds 16"
 
 
 @pytest.mark.parametrize("gradient", ["paired", "smooth"])
+@pytest.mark.slow
 def test_both_gradients_find_weights_as_good_as_those_in_proportion_to_capacity(
     gradient, optimized
 ):
