@@ -19,7 +19,9 @@ from gpuvec.runtime import batch, blocks
 
 # What is off here only makes a program quicker, and takes most of the time that compiling does.
 # The test of the wheel runs with XLA's defaults.
-_SIMPLIFIERS = "simplification,post_scatter_expansion_simplification"
+_SIMPLIFIERS = "simplification"
+if jax.__version_info__ < (0, 11):  # a later XLA ends the process on a gather that neither has seen
+    _SIMPLIFIERS += ",post_scatter_expansion_simplification"
 _HINTS = [
     f"xla_llvm_enable_{kind}_metadata" for kind in ("alias_scope", "invariant_load", "noalias")
 ]
