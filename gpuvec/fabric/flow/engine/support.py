@@ -98,7 +98,7 @@ def scatter(shape: Shape, method: str, table: Any, index: Array, value: Any, whe
         return getattr(entries, method)(new, mode="drop", wrap_negative_indices=False)  # type: ignore[no-any-return]
 
     def one(old: Array, at: Array, new: Array) -> Array:
-        entry = gather(old, at)
+        entry = kept(gather(old, at))
         new = MERGES[method](entry, new)
         return serial.write(old, at, new if where is True else jnp.where(where, new, entry))
 
