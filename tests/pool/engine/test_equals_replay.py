@@ -81,7 +81,7 @@ def hosts_are_never_oversubscribed(scenario, events):
 def test_random_pools_with_failures_agree(queue, network, log, block):
     """A block of one is a kernel with no scatter, as on a CPU. A larger one is as on a GPU."""
     random, seen = np.random.default_rng(len(queue)), Counter()
-    scenarios = [random_pool(random, queue, network, log) for _ in range(30)]
+    scenarios = [random_pool(random, queue, network, log) for _ in range(50)]
     shape = covering(scenarios, frames=1024 * network, most_leases=40, likely_leases=40)
     for scenario in scenarios:
         rows, events = checked(scenario, [1, 2], shape, block)
@@ -90,7 +90,7 @@ def test_random_pools_with_failures_agree(queue, network, log, block):
             hosts_are_never_oversubscribed(scenario, of_seed)
             ends = Counter(event[2:4] for event in of_seed if event.kind == Kind.END)
             assert set(ends.values()) <= {1}
-            seen.update(event.kind for event in of_seed)
+        seen.update(event.kind for event in events[1])
     assert min(seen[kind] for kind in (Kind.END, Kind.KILL, Kind.LOST, Kind.REJECT)) > 20
 
 
