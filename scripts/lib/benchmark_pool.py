@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import asdict
@@ -21,6 +22,7 @@ Overrides = dict[str, Any]
 
 def measure(name: str, overrides: Overrides, seeds: int, repeats: int) -> tuple[Timing, float]:
     """Also gives the mean number of jobs in a seed."""
+    warnings.simplefilter("ignore")  # some of the pools are overloaded on purpose
     timing, rows = time_runs(gpuvec.load(name, overrides), seeds, repeats)
     return timing, float(rows["jobs_submitted"].mean())
 

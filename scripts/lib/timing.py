@@ -6,7 +6,6 @@ import resource
 import statistics
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, suppress
@@ -53,8 +52,7 @@ def timed_run(scenario: Any, seeds: int) -> tuple[float, Any]:
     import gpuvec
 
     began = time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=gpuvec.InputWarning):  # on the results
-        rows = gpuvec.run(scenario, seeds)
+    rows = gpuvec.run(scenario, seeds)
     return time.perf_counter() - began, rows
 
 
